@@ -1,0 +1,46 @@
+"""A Gaussian pyramid, with one output for each level."""
+
+import math
+
+import halide as hl
+from filters import BINOMIAL_TAPS, clamp_edges, separable_filter
+
+WIDTH, HEIGHT = 2400, 1600
+
+
+@hl.generator(name="gaussian_pyramid")
+class GaussianPyramid(hl.Generator):
+    """Blur and halve an image `levels` times, into the outputs `level_1`, `level_2` and so on.
+
+    Sizes round up, and each level repeats its own edges.
+    """
+
+    levels = hl.GeneratorParam(4)
+
+    image = hl.InputBuffer(hl.Float(32), 2)
+
+    def configure(self) -> None:
+        if self.levels < 1:
+            raise ValueError(f"levels must be at least 1, but is {self.levels}")
+        for level in range(1, self.levels + 1):
+            self.add_output(f"level_{level}", hl.OutputBuffer(hl.Float(32), 2))
+
+    def generate(self) -> None:
+        self.image.set_estimates([(0, WIDTH), (0, HEIGHT)])
+
+        reductions = []
+        finer, width, height = self.image, self.image.width(), self.image.height()
+        for level in range(1, self.levels + 1):
+            output = getattr(self, f"level_{level}")
+            clamped = clamp_edges(finer, width, height, f"clamped_{level - 1}")
+            reductions.append(separable_filter(clamped, output, BINOMIAL_TAPS, step=2))
+            output.set_estimates([(0, math.ceil(WIDTH / 2**level)), (0, math.ceil(HEIGHT / 2**level))])
+            finer, width, height = output, (width + 1) // 2, (height + 1) // 2
+
+        if self.using_autoscheduler():
+            return
+        for reduction in reductions:
+            if self.target().has_gpu_feature():
+                reduction.schedule_on_gpu()
+            else:
+                reduction.schedule_on_cpu(2 * self.natural_vector_size(hl.Float(32)))
