@@ -9,6 +9,7 @@ from operator import add
 import halide as hl
 
 x, y = hl.Var("x"), hl.Var("y")
+strip, row = hl.Var("strip"), hl.Var("row")
 
 BINOMIAL_TAPS = (1 / 16, 4 / 16, 6 / 16, 4 / 16, 1 / 16)
 
@@ -50,12 +51,12 @@ def _weighted_sum(
 class SeparableFilter:
     """The two passes of a filter. The vertical one is first, so that decimation skips whole rows."""
 
+    source: hl.Func
     vertical: hl.Func
     result: hl.Func
 
     def schedule_on_cpu(self, vector_size: int) -> None:
         """Run strips in parallel, filtering each row horizontally while it is still in the cache."""
-        strip, row = hl.Var("strip"), hl.Var("row")
         self.result.compute_root().split(y, strip, row, 16, hl.TailStrategy.GuardWithIf)
         self.result.parallel(strip).vectorize(x, vector_size, hl.TailStrategy.GuardWithIf)
         self.vertical.compute_at(self.result, row).hoist_storage(hl.LoopLevel(self.result, strip))
@@ -63,9 +64,7 @@ class SeparableFilter:
 
     def schedule_on_gpu(self) -> None:
         """Run both passes in one kernel, with the vertical pass in shared memory."""
-        block_x, block_y, thread_x, thread_y, column, row = hl.vars(
-            "block_x block_y thread_x thread_y column row"
-        )
+        block_x, block_y, thread_x, thread_y, column = hl.vars("block_x block_y thread_x thread_y column")
         guard = hl.TailStrategy.GuardWithIf
         self.result.compute_root().tile(x, y, block_x, block_y, x, y, 96, 16, guard)
         self.result.tile(x, y, column, row, thread_x, thread_y, 32, 4)
@@ -82,9 +81,11 @@ def separable_filter(
     source: hl.Func, result: hl.Func, taps: Sequence[float], *, step: int = 1, axes: Sequence[hl.Var] = (x, y)
 ) -> SeparableFilter:
     """Define `result` as `source` filtered along x and y, keeping every `step`-th sample of both."""
-    vertical = filter_axis(source, 1, taps, f"{result.name().split('$')[0]}_vertical", axes=axes, step=step)
+    # Halide makes a repeated name unique with a suffix such as "$1".
+    name = result.name().partition("$")[0]
+    vertical = filter_axis(source, 1, taps, f"{name}_vertical", axes=axes, step=step)
     result[list(axes)] = _weighted_sum(vertical, axes, 0, taps, step)
-    return SeparableFilter(vertical, result)
+    return SeparableFilter(source, vertical, result)
 
 
 def clamp_edges(source: hl.Func, width: hl.Expr, height: hl.Expr, name: str) -> hl.Func:

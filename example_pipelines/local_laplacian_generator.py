@@ -1,7 +1,7 @@
 """Edge-aware detail enhancement with a local Laplacian filter."""
 
 import halide as hl
-from filters import SeparableFilter, clamp_edges, separable_filter, x, y
+from filters import SeparableFilter, clamp_edges, row, separable_filter, strip, x, y
 
 WIDTH, HEIGHT = 1536, 1024
 ANCHORS = 8
@@ -91,7 +91,7 @@ class LocalLaplacian(hl.Generator):
             reduction.schedule_on_cpu(vector_size)
         for reduction in details:
             # All the anchors of a row read the same few rows of the image.
-            reduction.result.reorder(x, anchor, *hl.vars("row strip"))
+            reduction.result.reorder(x, anchor, row, strip)
         for stage in stored:
             stage.compute_root().parallel(y, 16, hl.TailStrategy.GuardWithIf).vectorize(x, vector_size)
 

@@ -1,10 +1,10 @@
 """A multi-scale L2 loss between two images, and its gradient."""
 
 import halide as hl
-from filters import SeparableFilter, gaussian_taps, pad_with_zeros, separable_filter, x, y
+from filters import SeparableFilter, gaussian_taps, pad_with_zeros, separable_filter, strip, x, y
 from reductions import BANDS, LANES, band, lane, sum_grids
 
-WIDTH, HEIGHT = 2048, 1536
+WIDTH, HEIGHT = 2400, 1600
 
 
 @hl.generator(name="multiscale_loss")
@@ -71,6 +71,9 @@ class MultiscaleLoss(hl.Generator):
             reduction.schedule_on_cpu(vector_size)
             for blur in self._blurs:
                 blur.schedule_on_cpu(2 * vector_size)
+                # Pad each strip once, rather than once for every tap that reads it.
+                blur.source.compute_at(blur.result, strip)
+                blur.source.vectorize(x, 2 * vector_size)
             for stage in stored:
                 stage.compute_root().parallel(y, 16, guard).vectorize(x, 2 * vector_size, guard)
 
