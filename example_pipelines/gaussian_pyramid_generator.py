@@ -3,7 +3,7 @@
 import math
 
 import halide as hl
-from filters import BINOMIAL_TAPS, clamp_edges, separable_filter
+from filters import BINOMIAL_TAPS, clamp_edges, separable_filter, x, y
 
 WIDTH, HEIGHT = 2400, 1600
 
@@ -33,9 +33,13 @@ class GaussianPyramid(hl.Generator):
         for level in range(1, self.levels + 1):
             output = getattr(self, f"level_{level}")
             clamped = clamp_edges(finer, width, height, f"clamped_{level - 1}")
-            reductions.append(separable_filter(clamped, output, BINOMIAL_TAPS, step=2))
+            # Anderson2021 rejects an output that feeds another stage, so autoschedulers get a copy to make.
+            reduced = hl.Func(f"reduced_{level}") if self.using_autoscheduler() else output
+            reductions.append(separable_filter(clamped, reduced, BINOMIAL_TAPS, step=2))
+            if reduced is not output:
+                output[x, y] = reduced[x, y]
             output.set_estimates([(0, math.ceil(WIDTH / 2**level)), (0, math.ceil(HEIGHT / 2**level))])
-            finer, width, height = output, (width + 1) // 2, (height + 1) // 2
+            finer, width, height = reduced, (width + 1) // 2, (height + 1) // 2
 
         if self.using_autoscheduler():
             return

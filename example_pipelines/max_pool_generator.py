@@ -22,15 +22,16 @@ class MaxPool(hl.Generator):
         width, height = self.activations.dim(1).extent(), self.activations.dim(2).extent()
 
         # Clamping stands in for padding: a repeated pixel changes neither the maximum nor its index.
-        columns = [hl.clamp(2 * x + offset, 0, width - 1) for offset in (-1, 0, 1)]
-        rows = [hl.clamp(2 * y + offset, 0, height - 1) for offset in (-1, 0, 1)]
-        window = [
-            (self.activations[c, column, row, n], row * width + column) for row in rows for column in columns
-        ]
-        best_value, best_index = window[0]
-        for value, index in window[1:]:
-            best_index = hl.select(value > best_value, index, best_index)
-            best_value = hl.max(value, best_value)
+        window = hl.RDom([(-1, 3), (-1, 3)], "window")
+        column, row = hl.clamp(2 * x + window.x, 0, width - 1), hl.clamp(2 * y + window.y, 0, height - 1)
+        value = self.activations[c, column, row, n]
+        best = hl.Func("best")
+        best[c, x, y, n] = (hl.Float(32).min(), hl.max(2 * y - 1, 0) * width + hl.max(2 * x - 1, 0))
+        best_value, best_index = best[c, x, y, n][0], best[c, x, y, n][1]
+        best[c, x, y, n] = (
+            hl.max(value, best_value),
+            hl.select(value > best_value, row * width + column, best_index),
+        )
         self.values[c, x, y, n] = best_value
         self.indices[c, x, y, n] = best_index
 
@@ -44,15 +45,15 @@ class MaxPool(hl.Generator):
         for axis in range(4):
             bounds = self.values.output_buffer().dim(axis)
             self.indices.output_buffer().dim(axis).set_bounds(bounds.min(), bounds.extent())
-        row, thread_c, thread_x = hl.vars("row thread_c thread_x")
+        line, thread_c, thread_x = hl.vars("line thread_c thread_x")
         guard = hl.TailStrategy.GuardWithIf
+        best.update().unroll(window.x).unroll(window.y)
         if self.target().has_gpu_feature():
             for output in (self.values, self.indices):
-                output.fuse(y, n, row).gpu_tile(c, x, thread_c, thread_x, 32, 8, guard).gpu_blocks(row)
+                output.fuse(y, n, line).gpu_tile(c, x, thread_c, thread_x, 32, 8, guard).gpu_blocks(line)
             self.indices.compute_with(self.values, thread_c)
         else:
+            vector_size = self.natural_vector_size(hl.Float(32))
             for output in (self.values, self.indices):
-                output.fuse(y, n, row).parallel(row).vectorize(
-                    c, self.natural_vector_size(hl.Float(32)), guard
-                )
+                output.fuse(y, n, line).parallel(line).vectorize(c, vector_size, guard)
             self.indices.compute_with(self.values, c)
