@@ -22,9 +22,7 @@ class BilateralGrid(hl.Generator):
 
     def generate(self) -> None:
         # The lower limit keeps a block's histograms within a GPU's shared memory.
-        self.add_requirement(
-            self.range_sigma >= 1 / 64, "range_sigma must be at least 1/64, but is", self.range_sigma
-        )
+        self.add_requirement(self.range_sigma >= 1 / 64, "range_sigma must be at least 1/64, but is", self.range_sigma)
         bins_per_unit = 1.0 / self.range_sigma
         clamped = clamp_edges(self.image, self.image.width(), self.image.height(), "clamped")
 
@@ -54,9 +52,7 @@ class BilateralGrid(hl.Generator):
             return hl.lerp(upper, lower, down)
 
         sliced = hl.Func("sliced")
-        sliced[x, y, moment] = hl.lerp(
-            interpolate_bin(front), interpolate_bin(front + 1), depth - hl.f32(front + 1)
-        )
+        sliced[x, y, moment] = hl.lerp(interpolate_bin(front), interpolate_bin(front + 1), depth - hl.f32(front + 1))
         self.smoothed[x, y] = sliced[x, y, 1] / sliced[x, y, 0]
 
         self.image.set_estimates([(0, WIDTH), (0, HEIGHT)])

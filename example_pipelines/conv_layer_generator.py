@@ -26,9 +26,7 @@ class ConvLayer(hl.Generator):
         channel, dx, dy = taps.x, taps.y, taps.z
         convolved = hl.Func("convolved")
         convolved[c, x, y, n] = self.bias[c]
-        convolved[c, x, y, n] += (
-            self.weights[c, channel, dx, dy] * self.activations[channel, x + dx, y + dy, n]
-        )
+        convolved[c, x, y, n] += self.weights[c, channel, dx, dy] * self.activations[channel, x + dx, y + dy, n]
         self.features[c, x, y, n] = hl.max(convolved[c, x, y, n], 0.0)
 
         self.activations.set_estimates(

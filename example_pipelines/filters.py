@@ -31,9 +31,7 @@ def filter_axis(
     return result
 
 
-def _weighted_sum(
-    source: hl.Func, axes: Sequence[hl.Var], axis: int, taps: Sequence[float], step: int
-) -> hl.Expr:
+def _weighted_sum(source: hl.Func, axes: Sequence[hl.Var], axis: int, taps: Sequence[float], step: int) -> hl.Expr:
     def sample(tap: int) -> hl.Expr:
         position = list(axes)
         position[axis] = step * axes[axis] + (tap - (len(taps) - 1) // 2)

@@ -49,9 +49,7 @@ class LocalLaplacian(hl.Generator):
         for level in range(1, self.levels):
             guide, detail = hl.Func(f"guide_{level}"), hl.Func(f"detail_{level}")
             guide_filters.append(separable_filter(guides[-1], guide, REDUCE_TAPS, step=2))
-            detail_filters.append(
-                separable_filter(details[-1], detail, REDUCE_TAPS, step=2, axes=(x, y, anchor))
-            )
+            detail_filters.append(separable_filter(details[-1], detail, REDUCE_TAPS, step=2, axes=(x, y, anchor)))
             guides.append(guide)
             details.append(detail)
 
@@ -59,9 +57,7 @@ class LocalLaplacian(hl.Generator):
         for level in reversed(range(self.levels - 1)):
             position = hl.clamp(guides[level][x, y], 0.0, 1.0) * (ANCHORS - 1)
             below = hl.clamp(hl.i32(position), 0, ANCHORS - 2)
-            lower, upper = (
-                details[level][x, y, k] - expand(details[level + 1], k) for k in (below, below + 1)
-            )
+            lower, upper = (details[level][x, y, k] - expand(details[level + 1], k) for k in (below, below + 1))
             coefficient = hl.lerp(lower, upper, position - hl.f32(below))
             # The coarsest level is left out, so that the overall brightness stays as it was.
             change = hl.Func(f"change_{level}")
@@ -103,6 +99,4 @@ class LocalLaplacian(hl.Generator):
         for reduction in details:
             reduction.result.gpu_blocks(anchor)
         for stage in stored:
-            stage.compute_root().gpu_tile(
-                x, y, *hl.vars("thread_x thread_y"), 32, 8, hl.TailStrategy.GuardWithIf
-            )
+            stage.compute_root().gpu_tile(x, y, *hl.vars("thread_x thread_y"), 32, 8, hl.TailStrategy.GuardWithIf)

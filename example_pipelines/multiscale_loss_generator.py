@@ -30,8 +30,7 @@ class MultiscaleLoss(hl.Generator):
             raise ValueError(f"scales must be at least 1, but is {self.scales}")
         if not 0 <= self.start_stage < self.scales:
             raise ValueError(
-                f"start_stage must be at least 0 and less than scales ({self.scales}), "
-                f"but is {self.start_stage}"
+                f"start_stage must be at least 0 and less than scales ({self.scales}), but is {self.start_stage}"
             )
         if self.smoothing < 0:
             raise ValueError(f"smoothing must be a positive sigma, or 0 for none, but is {self.smoothing}")
@@ -107,9 +106,7 @@ class MultiscaleLoss(hl.Generator):
     def _define_squares(self, scale: int, padded: hl.Func) -> hl.Func:
         """Deal one scale's share of the loss out over a grid of accumulators."""
         width, height = self._size(scale)
-        tiles = hl.RDom(
-            [(0, (width + LANES - 1) // LANES), (0, (height + BANDS - 1) // BANDS)], f"tiles_{scale}"
-        )
+        tiles = hl.RDom([(0, (width + LANES - 1) // LANES), (0, (height + BANDS - 1) // BANDS)], f"tiles_{scale}")
         error = padded[tiles.x * LANES + lane, tiles.y * BANDS + band]
         squares = hl.Func(f"squares_{scale}")
         squares[lane, band] = 0.0

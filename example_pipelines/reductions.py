@@ -49,9 +49,7 @@ class GridSum:
             staged.compute_root().gpu_blocks(band).gpu_threads(lane)
             grid.compute_at(staged, lane)
 
-        band_groups = (
-            self.lane_sums.update().split(self.bands.x, outer, inner, BANDS // 8).rfactor(outer, group)
-        )
+        band_groups = self.lane_sums.update().split(self.bands.x, outer, inner, BANDS // 8).rfactor(outer, group)
         staged = self.lane_sums.in_()
         staged.compute_root().gpu_tile(lane, block, thread, 32)
         self.lane_sums.compute_at(staged, thread)

@@ -151,9 +151,7 @@ def bilateral_grid(image: Array, range_sigma: float) -> Array:
     sums = np.stack([np.bincount(slots, weights, np.prod(shape)) for weights in (padded.ravel(), None)])
     grid = _filter(sums.reshape(2, *shape), _BINOMIAL, mode="constant", axes=(1, 2, 3))
 
-    total, count = sum(
-        _tent(depth + 0.5 - index) * _enlarge(grid[:, index], cell) for index in range(shape[0])
-    )
+    total, count = sum(_tent(depth + 0.5 - index) * _enlarge(grid[:, index], cell) for index in range(shape[0]))
     return (total / count)[margin : margin + image.shape[0], margin : margin + image.shape[1]]
 
 

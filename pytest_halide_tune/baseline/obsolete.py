@@ -1,0 +1,39 @@
+"""Baselines that nothing uses any more. One that a run merely leaves out is not obsolete."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.store.baselines import Baseline
+
+# Joins a test's name to a number, when it tunes more than one workload.
+CALL_MARK = " #"
+
+
+@dataclass
+class Census:
+    """What collection found, before any selection."""
+
+    # Files, from the rootdir, whose every item is among the users.
+    complete: set[str] = field(default_factory=set)
+    # Variants, each with its test.
+    users: list[tuple[Variant, str]] = field(default_factory=list)
+
+
+def owner(baseline: Baseline) -> str:
+    """The file that makes the baseline's item."""
+    return baseline.identity.test.partition("::")[0] or baseline.identity.variant.path
+
+
+def why_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
+    variant, test = baseline.identity.variant, baseline.identity.test.partition(CALL_MARK)[0]
+    for path in (variant.path, owner(baseline)):
+        if not (root / path).exists():
+            return f"{path} is gone"
+    if owner(baseline) not in census.complete:
+        return None
+    for used, used_by in census.users:
+        same_generator = (used.path, used.generator, used_by) == (variant.path, variant.generator, test)
+        if same_generator and (baseline.ad_hoc or used.params == variant.params):
+            return None
+    return f"{owner(baseline)} no longer has it"

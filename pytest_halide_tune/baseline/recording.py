@@ -1,0 +1,86 @@
+"""When a run's candidates become the baseline."""
+
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from pytest_halide_tune.gate.verdict import Verdict, drift, limit_for
+from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.outcome import Judgement, Origin, Outcome, Role, Row
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.store.baselines import Acceptance, Baseline, Identity, Record
+from pytest_halide_tune.task import GateSettings, Task
+
+# Enough for a median that is good to a percent or so, in a file that people commit.
+_SAMPLES_PER_PROCESS = 40
+
+
+def accepts(verdict: Verdict, gate: GateSettings) -> bool:
+    # Under --halide-strict `new` fails, and must go on failing until someone accepts it.
+    return gate.update or (verdict is Verdict.NEW and not gate.strict and gate.revision is None)
+
+
+def record(rig: Rig, task: Task, identity: Identity, compared: Baseline | None, outcome: Outcome) -> tuple[Role, ...]:
+    """Gives the roles that were written."""
+    written = []
+
+    def edit(stored: Baseline | None) -> Baseline | None:
+        inherited = compared.records if compared and task.gate.revision is None and not task.gate.strict else {}
+        records = dict(stored.records if stored else inherited)
+        for role, judgement in outcome.judgements.items():
+            row, before = outcome.row(role), records.get(role.value)
+            # Another run may have recorded it since this one found it new.
+            if row and accepts(judgement.verdict, task.gate) and (task.gate.update or before is None):
+                records[role.value] = _updated(before, row, judgement, outcome, rig.revisions.head())
+                if records[role.value] is not before:
+                    written.append(role)
+        if task.gate.update and outcome.row(Role.MANUAL) is None:
+            records.pop(Role.MANUAL.value, None)
+        ad_hoc = task.ad_hoc and (stored is None or stored.ad_hoc)
+        return Baseline(identity, records, ad_hoc) if records and (written or not stored or task.gate.update) else None
+
+    rig.store.baselines.change(identity, edit)
+    return tuple(written)
+
+
+def _updated(before: Record | None, row: Row, judgement: Judgement, outcome: Outcome, commit: str | None) -> Record:
+    if before and before.candidate.code == row.candidate.code and before.conditions == outcome.conditions:
+        # The file stays as it is, unless today's sources reach the same code by another recipe.
+        return before if before.candidate == row.candidate else replace(before, candidate=row.candidate)
+    raced = before and judgement.earlier and judgement.earlier.code == before.candidate.code
+    acceptance = Acceptance(
+        date=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        commit=commit,
+        recipe=str(row.candidate.recipe),
+        seconds=_rounded(row.seconds),
+        ratio=_step(judgement) if raced else None,
+    )
+    samples = tuple(
+        tuple(map(_rounded, process[:: -(-len(process) // _SAMPLES_PER_PROCESS)])) for process in row.samples
+    )
+    history = (*(before.history if before else ()), acceptance)
+    return Record(row.candidate, wheel.version(), outcome.conditions, samples, history)
+
+
+def _step(judgement: Judgement) -> float | None:
+    if judgement.same_code:
+        return 1.0
+    return _rounded(judgement.ratio.value) if judgement.ratio and judgement.origin is not Origin.SAMPLES else None
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.5g}")
+
+
+def drift_warning(role: Role, record: Record | None, judgement: Judgement) -> str | None:
+    """Small slowdowns, each accepted, add up to one that no single race would show."""
+    today = _step(judgement)
+    if record is None or today is None:
+        return None
+    accepted = [acceptance.ratio for acceptance in record.history]
+    total = drift([*accepted, today])
+    if drift(accepted) == 1 or total <= limit_for(judgement.threshold):
+        return None
+    return (
+        f"{role.value} is {total - 1:.1%} slower than the best ever recorded, through slowdowns that were accepted "
+        "one by one. See them with `halide-tune history`, or forgive them with `halide-tune prune --history`."
+    )

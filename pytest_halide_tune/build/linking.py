@@ -1,0 +1,62 @@
+"""Makes loadable libraries of object files, with the C compiler."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.store.objects import Objects
+
+
+def c_compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+        if found := shutil.which(command[0]):
+            return [str(Path(found).absolute()), *command[1:]]
+    looked_for = f"CC={chosen[0]} was not found" if chosen else "none of cc, gcc and clang is on PATH"
+    raise TuneError(
+        f"Linking Halide's objects needs a C compiler, but {looked_for}. "
+        "Install one (on Debian or Ubuntu: apt install gcc), or name it in CC."
+    )
+
+
+@dataclass(frozen=True)
+class Linker:
+    """Libraries last for one run. Kept longer, they would be code that no hash vouches for."""
+
+    objects: Objects
+    folder: Path
+
+    def runtime(self, name: str) -> Path:
+        return self._link(name, "-ldl", "-lpthread")
+
+    def pipeline(self, code: Code) -> Path:
+        # Bound to its own runtime rather than a global one, so that two Halide versions can meet in one race.
+        return self._link(code.pipeline, str(self.runtime(code.runtime)), suffix=code.runtime[:16])
+
+    def compile_c(self, source: Path) -> Path:
+        library = self.folder / f"{source.stem}.so"
+        if not library.exists():
+            self._make(library, "-O2", "-fPIC", str(source))
+        return library
+
+    def _link(self, name: str, *libraries: str, suffix: str = "") -> Path:
+        library = self.folder / f"{name}{suffix}.so"
+        if not library.exists():
+            with tempfile.NamedTemporaryFile(suffix=".o") as checked:
+                Path(checked.name).write_bytes(self.objects.read(name))
+                self._make(library, checked.name, *libraries, "-lm")
+        return library
+
+    def _make(self, library: Path, *arguments: str) -> None:
+        partial = library.with_suffix(f".{os.getpid()}")
+        command = [*c_compiler(), "-shared", "-Wl,-z,noexecstack", "-o", str(partial), *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise TuneError(f"The C compiler failed: {shlex.join(command)}\n{done.stderr.strip()}")
+        partial.replace(library)

@@ -1,0 +1,1 @@
+"""What differs between cpu, opencl and cuda: target, identity and limits."""

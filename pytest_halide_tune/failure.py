@@ -1,0 +1,42 @@
+"""The two ways in which things go wrong: a value for one candidate, an exception for the whole task."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class TuneError(Exception):
+    """Something that the user can put right. The message is complete, and is shown without a traceback."""
+
+
+class FailureKind(Enum):
+    GENERATOR = "generator error"
+    NO_MANUAL = "no manual schedule"
+    AUTOSCHEDULER = "autoscheduler error"
+    COMPILE = "compile error"
+    CRASH = "crashed"
+    TIMEOUT = "out of time"
+    MEMORY = "out of memory"
+    BUDGET = "out of budget"
+    MISFIT = "does not fit the workload"
+    RUN = "runtime error"
+    WRONG = "wrong output"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why one job gave no result. The others go on."""
+
+    kind: FailureKind
+    message: str
+    stage: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind.value}: {self.message}"
+
+
+class JobError(Exception):
+    """Raised inside a child to end its job with a `Failure`."""
+
+    def __init__(self, kind: FailureKind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind

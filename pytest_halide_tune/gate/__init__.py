@@ -1,0 +1,1 @@
+"""Statistics and verdicts. Nothing here touches a process or a disk."""

@@ -1,0 +1,69 @@
+"""Ratios of times, with intervals. docs/gate.md explains the method.
+
+The unit of evidence is a process, not a sample: where a process's memory happens to lie moves all its samples
+together, so a million samples from one process say no more than a hundred do.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Samples = Sequence[float]
+
+CONFIDENCE = 0.95
+MIN_PROCESSES = 3
+_TRIMMED_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Ratio:
+    value: float
+    low: float
+    high: float
+
+    def inverse(self) -> "Ratio":
+        return Ratio(1 / self.value, 1 / self.high, 1 / self.low)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One process's estimate of a log ratio."""
+
+    value: float
+    standard_error: float
+
+
+def paired_reading(times: Samples, others: Samples) -> Reading:
+    """From the rounds that both were in. Whatever slowed a whole round divides out."""
+    logs = sorted(math.log(a / b) for a, b in zip(times, others, strict=False))
+    # The median's rank is uncertain by sqrt(n) / 2, whatever the distribution.
+    middle, reach = (len(logs) - 1) / 2, math.sqrt(len(logs)) / 2
+    low, high = max(0, math.floor(middle - reach)), min(len(logs) - 1, math.ceil(middle + reach))
+    return Reading(statistics.median(logs), (logs[high] - logs[low]) * reach / max(1, high - low))
+
+
+def unpaired_reading(times: Samples, stored_seconds: float) -> Reading:
+    return paired_reading(times, [stored_seconds] * len(times))
+
+
+def combine(readings: Sequence[Reading], confidence: float = CONFIDENCE) -> Ratio:
+    """A trimmed mean with Yuen's interval, so that one freak process neither decides nor blurs the answer."""
+    from scipy.special import stdtrit  # Slow to import, and children have no use for it.
+
+    count = len(readings)
+    cut = int(_TRIMMED_SHARE * count)
+    values = sorted(reading.value for reading in readings)
+    kept = values[cut : count - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    between = math.sqrt(statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1)))
+    # A few processes can agree by luck more closely than their own samples allow.
+    within = statistics.median(reading.standard_error for reading in readings) / math.sqrt(count)
+    reach = float(stdtrit(len(kept) - 1, (1 + confidence) / 2)) * max(between, within)
+    centre = statistics.fmean(kept)
+    reach = min(reach, 100.0)  # Keeps the ends finite, for JSON.
+    return Ratio(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
+
+
+def median_of(processes: Sequence[Samples]) -> float:
+    return statistics.median(sample for samples in processes for sample in samples)

@@ -1,0 +1,1 @@
+"""Variants, and the front ends that turn a generator into an object file."""

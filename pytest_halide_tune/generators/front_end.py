@@ -1,0 +1,69 @@
+"""What every language's front end takes and gives. Nothing downstream knows which one was used."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune.generators.sources import Sources
+from pytest_halide_tune.generators.variant import Generator, Variant
+from pytest_halide_tune.signature import Estimates
+
+# One name for all, so that equal code has equal bytes whatever its generator is called.
+FUNCTION_NAME = "pipeline"
+
+GENERATING = "running the generator"
+AUTOSCHEDULING = "autoscheduling"
+COMPILING = "compiling"
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The generators of one file."""
+
+    path: str
+    generators: tuple[Generator, ...]
+    sources: Sources
+
+    @property
+    def own(self) -> list[Generator]:
+        """Those that are items when no test is written."""
+        return [one for one in self.generators if one.declared_here and not one.only_names_a_recipe]
+
+    def find(self, name: str | None) -> Generator:
+        """With no name, the file must declare exactly one generator."""
+        if name is None:
+            matches = [one for one in self.own if one.base is None]
+        else:
+            matches = [one for one in self.generators if one.name == name]
+        if len(matches) == 1:
+            return matches[0]
+        names = ", ".join(one.name for one in self.generators) or "none"
+        problem = f"has no generator {name!r}" if name else f"needs a name, as in {Path(self.path).name}::name"
+        raise TuneError(f"{self.path} {problem}. Its generators: {names}.")
+
+
+@dataclass(frozen=True)
+class Order:
+    """Everything but the sources that decides what a build gives."""
+
+    variant: Variant
+    target: str
+    autoscheduler: str | None = None
+    autoscheduler_params: dict[str, str] = field(default_factory=dict)
+    # Set after the generator has run, in place of its own.
+    estimates: Estimates = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    object_code: bytes
+    schedule: str
+    sources: Sources
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A failure that the same sources would give again, so that it can be cached like a success."""
+
+    failure: Failure
+    sources: Sources

@@ -1,0 +1,153 @@
+"""Imports a Python generator file and reads Halide's registry. Only for use in a child.
+
+This module and `python` are the only users of the private names of Halide's Python bindings.
+"""
+
+import ast
+import importlib.util
+import os
+import sys
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import halide as hl
+from halide import _generator_helpers as private
+
+from pytest_halide_tune.failure import FailureKind, JobError, TuneError
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text
+
+_KINDS = {bool: ParameterKind.BOOL, int: ParameterKind.INT, float: ParameterKind.FLOAT}
+
+
+@dataclass(frozen=True)
+class Registered:
+    generator: Generator
+    # Never a preset's class: one that names an autoscheduler can't be made under another.
+    cls: Any
+
+
+class _Registry(dict[str, Any]):
+    """Also notes which file's import registered each name, and on what line. A class can't say."""
+
+    def __init__(self) -> None:
+        self.origins: dict[str, tuple[str, int]] = {}
+
+    def __setitem__(self, name: str, cls: Any) -> None:
+        super().__setitem__(name, cls)
+        frame = next(frame for frame in reversed(traceback.extract_stack()) if frame.name == "<module>")
+        self.origins[name] = (frame.filename, frame.lineno or 1)
+
+
+def load(tree: SourceTree, path: str) -> dict[str, Registered]:
+    file = tree.locate(path)
+    registry = private._python_generators = _Registry()
+    hl.main = lambda *_: None  # Called unguarded, it would read our command line and exit.
+    os.chdir(tree.root)
+    try:
+        _import(file, tree)
+        entries = [_read(cls, *registry.origins[name], file) for name, cls in registry.items()]
+    except (Exception, SystemExit) as error:
+        raise JobError(FailureKind.GENERATOR, explain(error)) from None
+    return {entry.generator.name: entry for entry in entries}
+
+
+def _import(file: Path, tree: SourceTree) -> None:
+    top, parts = file.parent, [file.stem]
+    while (top / "__init__.py").exists() and top.name.isidentifier():
+        top, parts = top.parent, [top.name, *parts]
+    sys.path[:] = dict.fromkeys([str(top), *(tree.import_paths or sys.path), str(file.parent)])
+    name = ".".join(parts)
+    if len(parts) > 1:
+        importlib.import_module(name)
+        return
+    # By location, since a file's name need not be an identifier, nor differ from a loaded module's.
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    spec.loader.exec_module(module)
+
+
+def _read(cls: Any, origin: str, line: int, file: Path) -> Registered:
+    preset = dict(cls.__dict__.get("_halide_alias_generator_params", {}))
+    base = cls.__mro__[1] if "_halide_alias_generator_params" in cls.__dict__ else cls
+    autoscheduler = preset.pop("autoscheduler", None)
+    prefixed = [key for key in preset if key.startswith("autoscheduler.")]
+    generator = Generator(
+        name=public_name(cls),
+        parameters=dict(_parameters(base)),
+        line=line,
+        declared_here=origin == str(file),
+        base=None if base is cls else public_name(base),
+        autoscheduler=autoscheduler,
+        autoscheduler_params={key.partition(".")[2]: as_text(preset.pop(key)) for key in prefixed},
+    )
+    return Registered(replace(generator, preset=generator.normalise(preset)), base)
+
+
+def public_name(cls: Any) -> str:
+    """An unnamed generator is registered as module.Class, which depends on how its file was imported."""
+    return str(cls._halide_registered_name).rpartition(".")[2]
+
+
+def _parameters(cls: Any) -> list[tuple[str, Parameter]]:
+    found = []
+    for name, member in private._unsorted_cls_dir(cls):
+        if isinstance(member, hl.GeneratorParam):
+            kind = _KINDS.get(type(member._value), ParameterKind.TEXT)
+            found.append((name, Parameter(kind, member._value if kind in _KINDS.values() else as_text(member._value))))
+        elif isinstance(member, hl.InputBuffer | hl.InputScalar | hl.OutputBuffer):
+            types, dimensions = member._get_types_and_dimensions()
+            if not types:
+                found.append((f"{name}.type", Parameter(ParameterKind.TEXT, None)))
+            if dimensions < 0:
+                found.append((f"{name}.dim", Parameter(ParameterKind.INT, None)))
+    return found
+
+
+def explain(error: BaseException) -> str:
+    """The error, then the frames of the user's own code that led to it."""
+    headline = "".join(traceback.format_exception_only(error)).strip()
+    if isinstance(error, hl.HalideError | TuneError):
+        headline = str(error).strip().removeprefix("Error: ")
+    return "\n".join([headline, *(line.rstrip() for line in traceback.format_list(_user_frames(error)))])
+
+
+def _user_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    not_the_users = (f"{Path(__file__).parents[1]}/", f"{hl.install_dir()}/", "<frozen", importlib.__file__)
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if not frame.filename.startswith(not_the_users)]
+
+
+def insists_on_an_autoscheduler(error: BaseException) -> bool:
+    """Whether the generator refused on purpose, as against a manual schedule with a mistake in it.
+
+    That is `assert self.using_autoscheduler()`, or a branch on it that holds nothing but the refusal.
+    """
+    for frame in _user_frames(error)[-1:]:
+        with suppress(OSError, SyntaxError):
+            for node in ast.walk(ast.parse(Path(frame.filename).read_bytes())):
+                if isinstance(node, ast.Assert | ast.If) and "using_autoscheduler" in ast.unparse(node.test):
+                    branches = [[node]] if isinstance(node, ast.Assert) else [node.body, node.orelse]
+                    if any(_is_lone_refusal(branch, frame.lineno) for branch in branches):
+                        return True
+    return False
+
+
+def _is_lone_refusal(branch: list[Any], line: int | None) -> bool:
+    if len(branch) != 1 or not isinstance(branch[0], ast.Assert | ast.Raise):
+        return False
+    return line in range(branch[0].lineno, (branch[0].end_lineno or 0) + 1)
+
+
+def locate(cls: Any) -> tuple[Path, str]:
+    """The file and name of a class that the caller has already imported."""
+    if not (isinstance(cls, type) and hasattr(cls, "_halide_registered_name")):
+        raise TuneError(f"generator= takes a class decorated with @hl.generator, not {cls!r}.")
+    # The decorator returns a subclass that reports `abc` as its module.
+    users = next(base for base in cls.__mro__ if "_halide_registered_name" not in base.__dict__)
+    return Path(sys.modules[users.__module__].__file__ or ""), public_name(cls)

@@ -1,0 +1,101 @@
+"""Generators as their files declare them, and the variants made from them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from pytest_halide_tune.failure import TuneError
+
+Value = bool | int | float | str
+
+_TRUTH = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`params` holds only what the user set, so that editing a default or a preset is gated like any edit."""
+
+    path: str
+    generator: str
+    params: dict[str, Value] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.generator}[{params_id(self.params)}]" if self.params else self.generator
+
+
+class ParameterKind(Enum):
+    BOOL = "true or false"
+    INT = "a whole number"
+    FLOAT = "a number"
+    TEXT = "text"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    kind: ParameterKind
+    default: Value | None
+
+    def convert(self, value: Any) -> Value:
+        """Halide's own conversion makes True of "false", and 0 of 0.5. Raises ValueError instead."""
+        text = as_text(value)
+        if self.kind is ParameterKind.TEXT:
+            return text
+        if self.kind is ParameterKind.BOOL:
+            if text.lower() not in _TRUTH:
+                raise ValueError(text)
+            return _TRUTH[text.lower()]
+        number = float(text)
+        if not math.isfinite(number) or (self.kind is ParameterKind.INT and not number.is_integer()):
+            raise ValueError(text)
+        if self.kind is ParameterKind.FLOAT:
+            return number
+        return int(text) if text.lstrip("+-").isdigit() else int(number)
+
+
+@dataclass(frozen=True)
+class Generator:
+    """One registered name: a generator, or a preset of one."""
+
+    name: str
+    parameters: dict[str, Parameter]
+    line: int = 1
+    # False when the file only imports it.
+    declared_here: bool = True
+    # For a preset: the generator that it configures, and how.
+    base: str | None = None
+    preset: dict[str, Value] = field(default_factory=dict)
+    # An autoscheduler that a preset names, with its parameters.
+    autoscheduler: str | None = None
+    autoscheduler_params: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def only_names_a_recipe(self) -> bool:
+        return self.autoscheduler is not None and not self.preset
+
+    def normalise(self, params: Mapping[str, Any]) -> dict[str, Value]:
+        normalised = {}
+        for name, value in sorted(params.items()):
+            if name not in self.parameters:
+                raise TuneError(f"{self.name} has no parameter {name!r}. {self.list_parameters()}")
+            try:
+                normalised[name] = self.parameters[name].convert(value)
+            except ValueError:
+                wanted = self.parameters[name].kind.value
+                raise TuneError(f"Parameter {name} of {self.name} takes {wanted}, not {value!r}.") from None
+        return normalised
+
+    def list_parameters(self) -> str:
+        return f"Its parameters: {', '.join(self.parameters) or 'none'}."
+
+
+def as_text(value: Any) -> str:
+    """A parameter's value as a generator's command line would spell it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(as_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def params_id(params: Mapping[str, Any]) -> str:
+    return "-".join(f"{name}={as_text(value)}" for name, value in params.items())

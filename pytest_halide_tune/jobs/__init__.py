@@ -1,0 +1,1 @@
+"""Child processes with limits, where everything that can abort or hang is run."""

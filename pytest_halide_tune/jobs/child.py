@@ -1,0 +1,73 @@
+"""The child's side of a job: load it, run it, write down what came of it."""
+
+import fcntl
+import os
+import pickle
+import resource
+import select
+import signal
+import traceback
+from pathlib import Path
+from typing import NoReturn, Protocol, TypeVar
+
+from pytest_halide_tune.failure import Failure, FailureKind, JobError, TuneError
+
+Result_co = TypeVar("Result_co", covariant=True)
+
+JOB_FILE = "job.pickle"
+RESULT_FILE = "result.pickle"
+STAGE_BYTES = 120
+
+_stage_descriptor: int | None = None
+
+
+class Job(Protocol[Result_co]):
+    """A picklable description of work. `run` raises `JobError` when the work can't be done."""
+
+    def run(self) -> Result_co: ...
+
+
+def enter_stage(stage: str) -> None:
+    """Leave word of what is about to happen, for the parent to read if this process dies of it."""
+    if _stage_descriptor is not None:
+        os.pwrite(_stage_descriptor, stage.encode().ljust(STAGE_BYTES)[:STAGE_BYTES], 0)
+
+
+def main(folder: str, lifeline: str, stage: str) -> NoReturn:
+    global _stage_descriptor
+    _stage_descriptor = int(stage)
+    _die_with_parent(int(lifeline))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    result: object
+    try:
+        result = pickle.loads(Path(folder, JOB_FILE).read_bytes()).run()
+    except JobError as error:
+        result = Failure(error.kind, str(error))
+    except MemoryError as error:
+        result = Failure(FailureKind.MEMORY, str(error) or "an allocation failed")
+    except (TuneError, OSError) as error:
+        # Trouble with the machine, such as a full disk, says nothing about the candidate.
+        result = error
+    except Exception:
+        result = Failure(FailureKind.CRASH, traceback.format_exc())
+    try:
+        Path(folder, RESULT_FILE).write_bytes(pickle.dumps(result))
+    except OSError as error:
+        os._exit(error.errno or 1)
+    # GPU drivers and Halide's runtime tear each other down in no fixed order at exit, and can crash or hang.
+    os._exit(0)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """Have the kernel kill this whole process group when the parent's end of the pipe closes.
+
+    A watching thread would not do: Halide holds the GIL for as long as it compiles. PR_SET_PDEATHSIG would
+    spare the compilers and generator programs that a job starts.
+    """
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    poller = select.poll()
+    poller.register(lifeline)
+    if poller.poll(0):
+        os._exit(1)

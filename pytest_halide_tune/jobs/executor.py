@@ -1,0 +1,100 @@
+"""Runs jobs on this machine, several at a time."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.jobs.child import Job
+from pytest_halide_tune.jobs.locks import Claim, holding
+from pytest_halide_tune.jobs.process import Limits, run_in_child
+from pytest_halide_tune.progress import Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_TICK_SECONDS = 0.25
+_CPU_WORK = Claim()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def usable_memory() -> int:
+    """The machine's memory, or a container's share of it."""
+    total = int(psutil.virtual_memory().total)
+    with suppress(OSError, ValueError):
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+def never() -> bool:
+    return False
+
+
+class Executor:
+    def __init__(self, scratch: Path, workers: int, progress: Progress) -> None:
+        self.scratch = scratch
+        self.workers = workers
+        self.progress = progress
+        self._cancelled = threading.Event()
+        self._queued_seconds = 0.0
+
+    def clock(self) -> float:
+        """Seconds that stand still while another run has the device, so that its races cost us no budget."""
+        return time.monotonic() - self._queued_seconds
+
+    def run(
+        self,
+        job: Job[Result],
+        limits: Limits,
+        *,
+        claim: Claim = _CPU_WORK,
+        environment: Mapping[str, str] | None = None,
+        give_up: Callable[[], bool] = never,
+    ) -> Result | Failure:
+        def watch() -> bool:
+            self._tick()
+            return give_up()
+
+        with self.claiming(claim):
+            return run_in_child(job, limits, self.scratch, environment or {}, watch)
+
+    @contextmanager
+    def claiming(self, claim: Claim = _CPU_WORK) -> Iterator[None]:
+        """For heavy work in this process. No job may be run inside."""
+        asked = time.monotonic()
+        with holding(claim, self._tick):
+            pooled = threading.current_thread().name.startswith(__name__)
+            self._queued_seconds += (time.monotonic() - asked) / (self.workers if pooled else 1)
+            yield
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Start the tasks in order. An exception in one, or Ctrl-C, ends the children of all."""
+        pool = ThreadPoolExecutor(self.workers, thread_name_prefix=__name__)
+        try:
+            futures = [pool.submit(task, item) for item in items]
+            pending = set(futures)
+            while pending:
+                done, pending = wait(pending, _TICK_SECONDS, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+                self.progress.tick()
+            return [future.result() for future in futures]
+        finally:
+            self._cancelled.set()
+            pool.shutdown(cancel_futures=True)
+            self._cancelled.clear()
+
+    def _tick(self) -> None:
+        if self._cancelled.is_set():
+            raise CancelledError
+        self.progress.tick()

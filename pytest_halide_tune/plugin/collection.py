@@ -1,0 +1,114 @@
+"""Makes an item of each variant, from generator files and from marked tests."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.generators import parameter_sets
+from pytest_halide_tune.generators.variant import params_id
+from pytest_halide_tune.plugin import marker
+
+if TYPE_CHECKING:
+    from pytest_halide_tune.plugin.session import TuneSession
+
+FIXTURE = "halide_variant"
+
+_DECLARES_A_GENERATOR = re.compile(r"^\s*@(\w+\.)?generator\b", re.MULTILINE)
+_USES_HALIDE = re.compile(r"^\s*(import|from)\s+halide\b", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ParameterSet:
+    """One item's generator parameters, as the user wrote them."""
+
+    values: dict[str, Any]
+    # They come, at least in part, from --halide-args.
+    ad_hoc: bool = False
+
+    @property
+    def id(self) -> str:
+        return params_id(self.values)
+
+
+def collectors_for(path: Path, parent: pytest.Collector, others: list[Any], session: TuneSession | None) -> list[Any]:
+    if not _is_generator_file(path, parent.config):
+        return others
+    # pytest imports any .py file that is named on the command line, and generators must not run in its process.
+    kept = [collector for collector in others if not isinstance(collector, pytest.Module)]
+    return [*kept, GeneratorFile.from_parent(parent, path=path, tune_session=session)] if session else kept
+
+
+def _is_generator_file(path: Path, config: pytest.Config) -> bool:
+    if any(fnmatch(path.name, pattern) or path.match(pattern) for pattern in config.getini("python_files")):
+        return False
+    text = path.read_bytes().decode("utf-8-sig", errors="replace")
+    if path.stem.endswith("_generator"):
+        return bool(_USES_HALIDE.search(text) or _DECLARES_A_GENERATOR.search(text))
+    return bool(_USES_HALIDE.search(text) and "generator" in text) and not _has_tests(text)
+
+
+def _has_tests(source: str) -> bool:
+    try:
+        return any(getattr(node, "name", "").lower().startswith("test") for node in ast.parse(source).body)
+    except SyntaxError:
+        return True  # pytest explains those well.
+
+
+class GeneratorFile(pytest.Module):
+    """A Module, so that fixtures of every scope work, but one that is never imported."""
+
+    def __init__(self, *, tune_session: TuneSession, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._variants = tune_session.variants
+
+    def _getobj(self) -> ModuleType:
+        return ModuleType(self.path.stem)
+
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            listed = self._variants.in_file(self.path)
+        except (TuneError, OSError) as error:
+            raise self.CollectError(str(error)) from None
+        for generator, parameters in listed:
+            name = f"{generator.name}[{parameters.id}]" if parameters.values else generator.name
+            item = GeneratorItem.from_parent(self, name=name, originalname=generator.name, callobj=_tune)
+            item.line, item.parameters = generator.line, parameters
+            item.add_marker(pytest.mark.halide(f"{self.path.name}::{generator.name}"))
+            yield item
+
+
+def _tune(halide_tune: Callable[[], object]) -> None:
+    halide_tune()
+
+
+class GeneratorItem(pytest.Function):
+    line: int
+    parameters: ParameterSet
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self.line - 1, self.name
+
+
+def parametrize(metafunc: pytest.Metafunc, session: TuneSession | None) -> None:
+    """Without a session this needs nothing but the marker, so that ids are the same and Halide stays unloaded."""
+    try:
+        marked = marker.read(metafunc.definition)
+        sets = [ParameterSet(values) for values in parameter_sets.expand(marked.keywords.get("params"))]
+    except TuneError:
+        return  # The test fails with this error when it runs, and the others in its file go on.
+    if session:
+        sets = session.variants.with_args(marked, sets)
+    if any(one.values for one in sets):
+        if FIXTURE not in metafunc.fixturenames:
+            metafunc.fixturenames.append(FIXTURE)
+        metafunc.parametrize(FIXTURE, sets, ids=[one.id or "defaults" for one in sets], indirect=True)

@@ -1,0 +1,36 @@
+"""Spells commands that run one item again, from where the user stands."""
+
+import os
+
+import pytest
+
+from pytest_halide_tune.plugin import options
+from pytest_halide_tune.report.messages import Commands
+
+_SEARCH = {"autoschedulers", "candidates", "autoscheduler-params"}
+
+
+def for_item(item: pytest.Item) -> Commands:
+    config, here = item.config, item.config.invocation_params.dir
+    start = ["pytest", "--halide-tune", f"{os.path.relpath(item.path, here)}::{item.nodeid.partition('::')[2]}"]
+    if config.getoption("inifilename"):
+        start += ["-c", config.getoption("inifilename")]
+    # With no ini file the rootdir follows from the arguments, and other arguments would mean another store.
+    if config.getoption("rootdir") or (config.inipath is None and not item.path.is_relative_to(here)):
+        start.append(f"--rootdir={config.rootpath}")
+    start += [
+        f"--override-ini={one}"
+        for one in config.getoption("override_ini") or ()
+        if one.startswith(("halide", "python"))
+    ]
+
+    given = [(name, config.getoption(options.key(name))) for name in ("baseline", *(one[0] for one in options.VALUES))]
+    given += [
+        (name, one) for name in ("args", "autoscheduler-params") for one in config.getoption(options.key(name)) or ()
+    ]
+    spelled = [(name, f"--halide-{name}={value}") for name, value in given if value is not None]
+    spelled += [("transfers", "--halide-transfers")] if config.getoption(options.key("transfers")) else []
+    return Commands(
+        same=(*start, *(text for _, text in spelled)),
+        bare=(*start, *(text for name, text in spelled if name not in _SEARCH)),
+    )

@@ -1,0 +1,72 @@
+"""Declares the command-line and ini options. `settings` reads them."""
+
+import argparse
+from pathlib import Path
+
+import pytest
+
+# Name, metavar, help. Each is also an ini option, with underscores: halide_device.
+VALUES = (
+    ("device", "NAME", "cpu (the default), cuda, opencl, or auto for the first of cuda, opencl and cpu that works."),
+    ("target", "TARGET", "The Halide target, in place of the one detected for the device."),
+    ("autoschedulers", "A,B", "Those to try. Default: all that suit the device. 'none' gates manual alone."),
+    ("candidates", "N", "Probes for each variant. Default: 8."),
+    ("budget", "SECONDS", "Time to build and verify each variant's candidates. Default: 45."),
+    ("seed", "N", "Chooses the probes and the input data. Default: 0."),
+    ("threshold", "PERCENT", "The slowdown that is a regression. Default: 3."),
+    ("min-speedup", "RATIO", "Fail unless tuned is this many times as fast as manual. Default: no floor."),
+    ("rtol", "NUMBER", "Relative tolerance of outputs. Default: by their type."),
+    ("atol", "NUMBER", "Absolute tolerance of outputs. Default: by their type and size."),
+    ("race-time", "SECONDS", "How long a variant may race before it is inconclusive. Default: 30."),
+    ("build-timeout", "SECONDS", "Limit on building one candidate. Default: 120."),
+    ("run-timeout", "SECONDS", "Limit on verifying one candidate. Default: 60."),
+    ("memory-limit", "GIB", "Limit on each child process. Default: a share of the machine's memory."),
+    ("jobs", "N", "Builds at a time. Default: one for each core."),
+    ("store", "DIR", "The folder of baselines and caches. Default: .halide-tune in the rootdir."),
+)
+SWITCHES = (
+    ("strict", "Also fail when a verdict is new, inconclusive or incomparable, or when nothing was gated."),
+    ("transfers", "Time the copies to and from the device as part of each call."),
+)
+_INI_LISTS = (
+    ("autoscheduler_params", "Autoscheduler parameters, one on a line: Adams2019.beam_size=8."),
+    ("estimates", "Estimates for generators that lack them, one on a line: blur.image = (1080, 1920)."),
+    ("sizes", "Other sizes that must work, one on a line: blur = {'image': (33, 47)}."),
+)
+
+
+def add(parser: pytest.Parser) -> None:
+    option = parser.getgroup("halide-tune", "tuning and gating Halide generators").addoption
+    option("--halide-tune", action="store_true", help="Collect generators; search, verify, race and gate them.")
+    option("--halide-update", action="store_true", help="Accept this run as the baseline.")
+    option("--halide-baseline", metavar="REF", help="Take the earlier code from a git revision, not the store.")
+    option("--halide-args", action="append", metavar="SETS", help="Sets of generator parameters: 'a=1;b=2 a=3'.")
+    option(
+        "--halide-autoscheduler-params",
+        action="append",
+        metavar="PARAMS",
+        help="Autoscheduler parameters: 'Adams2019.beam_size=8;parallelism=4'.",
+    )
+    # How `halide-tune prune` asks what is obsolete.
+    option("--halide-list-obsolete", help=argparse.SUPPRESS)
+    for name, metavar, text in VALUES:
+        option(f"--halide-{name}", metavar=metavar, help=text)
+        parser.addini(key(name), f"As --halide-{name}.")
+    for name, text in SWITCHES:
+        option(f"--halide-{name}", action="store_true", help=text)
+        parser.addini(key(name), f"As --halide-{name}.", type="bool", default=False)
+    for name, text in _INI_LISTS:
+        parser.addini(key(name), text, type="linelist")
+
+
+def key(name: str) -> str:
+    return f"halide_{name.replace('-', '_')}"
+
+
+def needing_a_run(config: pytest.Config) -> str | None:
+    """An option that makes its user believe that something was gated or recorded. Others may sit in addopts."""
+    return next((f"--halide-{name}" for name in ("update", "baseline", "strict") if config.getoption(key(name))), None)
+
+
+def may_hold_generators(path: Path, parent: pytest.Collector) -> bool:
+    return path.suffix == ".py" and (path.stem.endswith("_generator") or parent.session.isinitpath(path))

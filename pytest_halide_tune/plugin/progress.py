@@ -1,0 +1,63 @@
+"""Shows long work: a status line on a terminal, and a line now and then in a log."""
+
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import pytest
+
+from pytest_halide_tune.progress import Progress
+
+_LOG_SECONDS = 10.0
+_TERMINAL_SECONDS = 1.0
+# The status goes on the line below pytest's own, and the cursor returns to where pytest left it. Index and
+# reverse index come first so that any scrolling is over before the position is saved.
+_BELOW = "\x1bD\x1bM\x1b7\x1bD\r\x1b[2K{}\x1b8"
+
+
+class TerminalProgress(Progress):
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._is_worker = hasattr(config, "workerinput")
+        self._on_terminal = sys.stdout.isatty() and not self._is_worker
+        self._name = self._activity = ""
+        self._started = self._shown = 0.0
+        self._thread = threading.current_thread()
+
+    @contextmanager
+    def following(self, name: str) -> Iterator[None]:
+        self._name, self._activity = name, "starting"
+        self._started = self._shown = time.monotonic()
+        self._thread = threading.current_thread()
+        try:
+            yield
+        finally:
+            if self._on_terminal and self._shown > self._started:
+                self._write("")
+            self._name = ""
+
+    def say(self, activity: str) -> None:
+        self._activity = activity
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        due = now - self._shown >= (_TERMINAL_SECONDS if self._on_terminal else _LOG_SECONDS)
+        # Lifting pytest's capture is not safe from other threads.
+        if self._name and due and threading.current_thread() is self._thread:
+            self._shown = now
+            self._write(f"halide-tune: {self._name}: {self._activity} ({now - self._started:.0f} s)")
+
+    def _write(self, text: str) -> None:
+        plugins = self._config.pluginmanager
+        capture, terminal = plugins.get_plugin("capturemanager"), plugins.get_plugin("terminalreporter")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            if self._is_worker:
+                print(text, file=sys.stderr, flush=True)  # xdist passes on a worker's stderr, not its stdout.
+            elif self._on_terminal:
+                print(_BELOW.format(text[: shutil.get_terminal_size().columns - 1]), end="", flush=True)
+            elif terminal:
+                terminal.write_line(text)
+                terminal.flush()

@@ -1,0 +1,122 @@
+"""Gathers outcomes from test reports, and ends the run: the summary, the exit status and GitHub's output."""
+
+import os
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from pytest_halide_tune.devices.device import Backend, Device
+from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
+from pytest_halide_tune.plugin.settings import Settings
+from pytest_halide_tune.report import github, summary
+from pytest_halide_tune.report.summary import Entry
+from pytest_halide_tune.report.units import counted
+
+# An attribute of reports, and a key of a worker's output. xdist carries both to the controller.
+ENTRIES = "halide_tune_entries"
+STORE_REMARKS = "halide_tune_store_remarks"
+
+_COLOURS = {
+    "regressed": "red",
+    "failed": "red",
+    "inconclusive": "yellow",
+    "incomparable": "yellow",
+    "improved": "green",
+}
+
+
+class Reporting:
+    def __init__(self, config: pytest.Config, settings: Settings, device: Device, rows: BenchmarkRows) -> None:
+        self.store_remarks: list[str] = []
+        self._config = config
+        self._settings = settings
+        self._device = device
+        self._rows = rows
+        self._entries: list[Entry] = []
+
+    def pytest_report_header(self) -> list[str]:
+        device, settings = self._device, self._settings
+        why = {None: " (the default; --halide-device=auto looks for a GPU)", "auto": " (auto: the first that works)"}
+        chosen = "" if settings.target else why.get(settings.device_option, "")
+        unsuited = [name for name in settings.autoschedulers or () if name not in settings.search.autoschedulers]
+        return [
+            f"halide-tune: device {device.backend.value}, {device.name}{chosen}",
+            *(f"halide-tune: {reason}" for reason in device.passed_over),
+            *(["halide-tune: this device runs GPU schedules on the CPU; its times are not a GPU's"] * device.emulated),
+            *(f"halide-tune: {name} is left out, since it can't schedule for this device" for name in unsuited),
+            f"halide-tune: target {device.target}",
+            f"halide-tune: store {settings.store}",
+        ]
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for entry in msgspec.json.decode(getattr(report, ENTRIES, "[]"), type=list[Entry]):
+            self._entries.append(entry)
+            if entry.outcome:
+                self._rows.add(report.nodeid, entry)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self.store_remarks = getattr(node, "workeroutput", {}).get(STORE_REMARKS, self.store_remarks)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._settings.gate.strict and self._shortcomings() and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _shortcomings(self) -> list[str]:
+        """What --halide-strict fails the run for, beyond any one test."""
+        shortcomings = []
+        if not any(entry.outcome for entry in self._entries):
+            shortcomings.append("Nothing was gated: no variant was raced.")
+        if self._settings.device_option == "auto" and self._device.backend is Backend.CPU and not self._settings.target:
+            shortcomings.append("--halide-device=auto found no GPU, and fell back to the CPU.")
+        return shortcomings
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        entries, write = self._entries, terminalreporter.write_line
+        device = f"{self._device.name} ({self._device.backend.value}{', emulated on the CPU' * self._device.emulated})"
+        terminalreporter.section(f"halide-tune: {device}")
+        if entries:
+            table = summary.cells(entries)
+            verdicts = ["", "", *(line[table[0].index("verdict")] for line in table[1:])]
+            for line, verdict in zip(summary.as_text(table), verdicts, strict=False):
+                write(line, **({_COLOURS[verdict]: True} if verdict in _COLOURS else {}))
+            write("")
+        footer = [*summary.legend(entries, self._settings.gate.revision), *self._closing_lines()]
+        for line in footer:
+            write(line)
+        for entry in entries:
+            # A warning is repeated here because -p no:warnings, or a filter, would otherwise silence it.
+            if asides := [*entry.remarks.warnings, *entry.remarks.notes]:
+                write(f"\n{entry.name}:\n" + textwrap.indent("\n".join(asides), "  "))
+        self._tell_github(terminalreporter, device, footer)
+
+    def _closing_lines(self) -> list[str]:
+        outcomes = [entry.outcome for entry in self._entries if entry.outcome]
+        lines = [
+            f"{text} --halide-strict fails this." if self._settings.gate.strict else text
+            for text in self._shortcomings()
+        ]
+        if recorded := sum(bool(outcome.recorded) for outcome in outcomes):
+            lines.append(f"Recorded the baseline of {counted(recorded, 'variant')} in {self._settings.store}.")
+        verdicts = [judgement.verdict for outcome in outcomes for judgement in outcome.judgements.values()]
+        if verdicts and all(verdict in (Verdict.NEW, Verdict.INCOMPARABLE) for verdict in verdicts):
+            lines.append("No earlier code was raced, so this run could not have caught a regression.")
+        return [*lines, *self.store_remarks]
+
+    def _tell_github(self, terminalreporter: Any, device: str, footer: list[str]) -> None:
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            workspace = os.environ.get("GITHUB_WORKSPACE", self._config.rootpath)
+            for entry in self._entries:
+                for line in github.annotations(entry, os.path.relpath(self._config.rootpath / entry.path, workspace)):
+                    terminalreporter.write_line(line)
+        if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+            try:
+                with Path(path).open("a", encoding="utf-8") as file:
+                    file.write(github.job_summary(device, self._entries, footer))
+            except OSError as error:
+                terminalreporter.write_line(f"The job summary could not be written: {error}", yellow=True)

@@ -1,0 +1,159 @@
+"""The plugin that --halide-tune registers: sets the run up, and sees each test through."""
+
+import json
+import sys
+import warnings
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from pytest_halide_tune.baseline.git import Revisions
+from pytest_halide_tune.build.builder import Builder
+from pytest_halide_tune.build.linking import c_compiler
+from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.jobs.executor import Executor
+from pytest_halide_tune.plugin import public, reporting, settings
+from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
+from pytest_halide_tune.plugin.census import CensusTaker
+from pytest_halide_tune.plugin.progress import TerminalProgress
+from pytest_halide_tune.plugin.tuner import Tuner, explain_error, without_traceback
+from pytest_halide_tune.plugin.variants import Variants
+from pytest_halide_tune.report.units import counted
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.run.runner import Runner
+from pytest_halide_tune.store.store import Store
+
+_TUNER: pytest.StashKey[Tuner] = pytest.StashKey()
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except (TuneError, OSError) as error:
+        raise pytest.UsageError(explain_error(error)) from None
+
+
+class TuneSession:
+    def __init__(self, config: pytest.Config) -> None:
+        if sys.platform != "linux":
+            raise pytest.UsageError("--halide-tune runs only on Linux.")
+        self._config = config
+        self._cleanup = ExitStack()
+        config.add_cleanup(self._cleanup.close)
+        with _as_usage_error():
+            self._settings = settings.read(config)
+            self._rows = BenchmarkRows(config)
+        config.pluginmanager.register(self._rows)
+        self._store = Store(self._settings.store)
+        self._reporting: reporting.Reporting | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        config = self._config
+        self._progress = TerminalProgress(config)
+        with _as_usage_error():
+            executor = Executor(self._cleanup.enter_context(self._store.scratch()), self._settings.jobs, self._progress)
+            builder = Builder(self._store, executor, self._settings.build_limits)
+            self.variants = Variants(config.rootpath, builder, self._settings.args)
+            self._census = CensusTaker(config, self.variants)
+            config.pluginmanager.register(self._census)
+            # Listing items needs no device, so that it works on any machine.
+            if not config.getoption("collectonly"):
+                self._set_up_rig(executor, builder)
+
+    def _set_up_rig(self, executor: Executor, builder: Builder) -> None:
+        c_compiler()
+        revisions = Revisions(self._config.rootpath, executor.scratch)
+        if self._settings.gate.revision is not None:
+            revisions.resolve(self._settings.gate.revision)
+        device = select(executor, self._settings.backend, self._settings.target)
+        self._settings = self._settings.suited_to(device)
+        runner = Runner(self._store, executor, device, self._settings.run_limits)
+        self._rig = Rig(self.variants.tree, self._store, executor, builder, device, runner, revisions)
+        if not hasattr(self._config, "workerinput"):
+            self._reporting = reporting.Reporting(self._config, self._settings, device, self._rows)
+            self._config.pluginmanager.register(self._reporting)
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """The store can hold exports of the user's own repository."""
+        return True if collection_path.resolve() == self._store.cache.folder else None
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # Under xdist a worker's usage error is an internal one; there, each test reports it instead.
+        if not hasattr(self._config, "workerinput"):
+            with _as_usage_error():
+                self.variants.check_args()
+        count = sum(item.get_closest_marker("halide") is not None for item in session.items)
+        self._settings = replace(self._settings, gate=replace(self._settings.gate, variants_in_run=max(1, count)))
+
+        obsolete, remarks = self._census.obsolete(self._store.baselines)
+        if listing := self._config.getoption("halide_list_obsolete"):
+            Path(listing).write_text(json.dumps(obsolete))
+        if obsolete:
+            remarks.append(f"{counted(len(obsolete), 'obsolete baseline')}, which `halide-tune prune` removes:")
+            remarks += [f"  {text}" for text in obsolete.values()]
+        if self._reporting:
+            self._reporting.store_remarks = remarks
+        getattr(self._config, "workeroutput", {})[reporting.STORE_REMARKS] = remarks
+
+    def public_device(self) -> public.HalideDevice:
+        device = self._rig.device
+        return public.HalideDevice(device.backend.value, device.name, device.target)
+
+    def public_variant(self, item: pytest.Item) -> public.HalideVariant:
+        with without_traceback():
+            self.variants.check_args()
+            of = self.variants.of_item(item)
+        defaults = {name: parameter.default for name, parameter in of.generator.parameters.items()}
+        path = self._rig.tree.locate(of.variant.path)
+        return public.HalideVariant(path, of.variant.generator, public._Params(of.params, defaults))
+
+    def tuner(self, item: pytest.Item) -> Tuner:
+        rig = replace(self._rig, tree=self.variants.tree)
+        item.stash[_TUNER] = Tuner(item, self.variants.of_item(item), rig, self._settings, self._progress)
+        return item.stash[_TUNER]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except (Exception, pytest.fail.Exception):
+            # The test's own failure is shown, but must not hide a regression.
+            if _TUNER in item.stash and (verdict := item.stash[_TUNER].verdict_on_the_test()):
+                item.add_report_section("call", "halide-tune", verdict)
+            raise
+        finally:
+            _issue_warnings(item)
+        if _TUNER in item.stash and (verdict := item.stash[_TUNER].verdict_on_the_test()):
+            pytest.fail(verdict, pytrace=False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "teardown" and _TUNER in item.stash:
+            setattr(report, reporting.ENTRIES, msgspec.json.encode(item.stash[_TUNER].entries).decode())
+            del item.stash[_TUNER]
+        return report
+
+
+def _issue_warnings(item: pytest.Item) -> None:
+    """Straight to pytest's summary: under `-W error` a noisy machine must not fail what the gate passed."""
+    entries = item.stash[_TUNER].entries if _TUNER in item.stash else []
+    texts = [text for entry in entries for text in entry.remarks.warnings]
+    if item.get_closest_marker("halide") and not entries:
+        texts.append("The test has a halide marker, but did not get as far as halide_tune(), so nothing was gated.")
+    for text in texts:
+        line = (item.location[1] or 0) + 1
+        message = warnings.WarningMessage(
+            public.HalideTuneWarning(text), public.HalideTuneWarning, str(item.path), line
+        )
+        item.ihook.pytest_warning_recorded.call_historic(
+            kwargs={"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
+        )

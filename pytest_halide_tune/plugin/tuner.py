@@ -1,0 +1,105 @@
+"""What the `halide_tune` fixture gives: turns a test's call into a task, and keeps what came of it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from pytest_halide_tune.baseline.obsolete import CALL_MARK
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.outcome import Remarks
+from pytest_halide_tune.plugin import commands
+from pytest_halide_tune.plugin.progress import TerminalProgress
+from pytest_halide_tune.plugin.public import TuneResult
+from pytest_halide_tune.plugin.settings import Settings
+from pytest_halide_tune.plugin.variants import ItemVariant
+from pytest_halide_tune.report import messages
+from pytest_halide_tune.report.summary import Entry
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.task import Given, Task
+from pytest_halide_tune.tuning import tune
+
+
+def explain_error(error: TuneError | OSError) -> str:
+    if isinstance(error, TuneError):
+        return str(error)
+    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}. Nothing stored was lost."
+
+
+@contextmanager
+def without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except (TuneError, OSError) as error:
+        raise pytest.fail.Exception(explain_error(error), pytrace=False) from None
+
+
+class Tuner:
+    def __init__(
+        self, item: pytest.Item, of: ItemVariant, rig: Rig, settings: Settings, progress: TerminalProgress
+    ) -> None:
+        self.entries: list[Entry] = []
+        self._item = item
+        self._of = of
+        self._rig = rig
+        self._settings = settings
+        self._progress = progress
+
+    def __call__(
+        self,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        reference: Callable[..., Any] | None = None,
+        estimates: Mapping[str, Any] | None = None,
+        sizes: Sequence[Mapping[str, Any]] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> TuneResult:
+        """Returns even on a regression; the test fails once its body is done."""
+        __tracebackhide__ = True
+        called = {"estimates": estimates, "sizes": sizes, "rtol": rtol, "atol": atol}
+        keywords = self._of.keywords | {name: value for name, value in called.items() if value is not None}
+        call = f"{CALL_MARK}{len(self.entries) + 1}" if self.entries else ""
+        entry = Entry(self._item.name + call, self._of.variant.path, self._of.generator.line, None, Remarks())
+        try:
+            task = self._task(keywords, inputs, reference, call)
+            with self._progress.following(entry.name):
+                outcome = tune(self._rig, task)
+        except (TuneError, OSError) as error:
+            problem = f"{self._of.variant}: {explain_error(error)}"
+            self.entries.append(replace(entry, remarks=Remarks([problem])))
+            raise pytest.fail.Exception(problem, pytrace=False) from None
+        verbose = self._item.config.get_verbosity() > 0
+        remarks = messages.compose(outcome, task.gate, commands.for_item(self._item), verbose=verbose)
+        self.entries.append(replace(entry, outcome=outcome, remarks=remarks))
+        return TuneResult(outcome)
+
+    def _task(self, keywords: dict[str, Any], inputs: Any, reference: Any, call: str) -> Task:
+        of, settings = self._of, self._settings.overridden(keywords)
+        estimates, sizes = keywords.get("estimates", {}), keywords.get("sizes")
+        if not isinstance(estimates, Mapping):
+            raise TuneError(f"estimates takes a dict from arguments' names to shapes or values, not {estimates!r}.")
+        if sizes is not None and not (isinstance(sizes, Sequence) and all(isinstance(one, Mapping) for one in sizes)):
+            raise TuneError(f"sizes takes a list of dicts from arguments' names to shapes, not {sizes!r}.")
+        # Configuration for a generator also holds for its presets.
+        names = [name for name in (of.generator.base, of.generator.name) if name]
+        configured = {key: value for name in names for key, value in settings.estimates.get(name, {}).items()}
+        given = Given(
+            inputs={} if inputs is None else inputs,
+            reference=reference,
+            estimates={**configured, **estimates},
+            sizes=[size for name in names for size in settings.sizes.get(name, [])] if sizes is None else sizes,
+            tolerance=settings.tolerance,
+        )
+        search = replace(settings.search, recipes=of.preset_recipes)
+        return Task(of.variant, of.params, of.test + call, of.ad_hoc, given, search, settings.gate)
+
+    def verdict_on_the_test(self) -> str:
+        """Why the test fails although every call returned. Empty if it does not."""
+        return "\n\n".join(
+            f"{entry.outcome.variant}: " + "\n".join(entry.remarks.problems)
+            for entry in self.entries
+            if entry.outcome and entry.remarks.problems
+        )

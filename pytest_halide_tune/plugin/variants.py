@@ -1,0 +1,131 @@
+"""Connects pytest's items with the variants that they stand for."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_halide_tune.build.builder import Builder
+from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.generators import parameter_sets
+from pytest_halide_tune.generators.front_end import Catalog
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Generator, Value, Variant
+from pytest_halide_tune.plugin import marker
+from pytest_halide_tune.plugin.collection import FIXTURE, GeneratorItem, ParameterSet
+from pytest_halide_tune.plugin.marker import Marked
+
+
+@dataclass(frozen=True)
+class ItemVariant:
+    variant: Variant
+    generator: Generator
+    catalog: Catalog
+    # Names the test among those of one variant. Empty for an item with no test.
+    test: str
+    ad_hoc: bool
+    keywords: dict[str, Any]
+
+    @property
+    def params(self) -> dict[str, Value]:
+        return self.generator.preset | self.variant.params
+
+    @property
+    def preset_recipes(self) -> tuple[Recipe, ...]:
+        """Its own, if it is a preset that names an autoscheduler, and those of presets that do nothing else."""
+        recipes = []
+        for one in self.catalog.generators:
+            if one.autoscheduler and (
+                one is self.generator or (one.only_names_a_recipe and one.base == self.generator.name)
+            ):
+                autoscheduler = autoscheduler_named(one.autoscheduler)
+                recipes.append(Recipe(autoscheduler.name, autoscheduler.check(one.autoscheduler_params)))
+        return tuple(recipes)
+
+
+class Variants:
+    def __init__(self, root: Path, builder: Builder, args: list[dict[str, str]]) -> None:
+        self._root = root
+        self._builder = builder
+        self._args = args
+        self._catalogs: dict[Path, Catalog] = {}
+        self._offered: dict[str, Generator] = {}
+
+    @property
+    def tree(self) -> SourceTree:
+        """Generators import what tests can, which conftest.py files and the pythonpath setting add to."""
+        return SourceTree(self._root, tuple(os.path.normpath(Path(path).absolute()) for path in sys.path))
+
+    def in_file(self, file: Path) -> list[tuple[Generator, ParameterSet]]:
+        listed: dict[str, tuple[Generator, ParameterSet]] = {}
+        for generator in self._catalog(file).own:
+            for parameters in self._apply_args(generator, [ParameterSet({})]):
+                # --halide-args can override all that tells a preset from its generator.
+                same = (generator.base or generator.name, sorted((generator.preset | parameters.values).items()))
+                listed.setdefault(repr(same) if parameters.ad_hoc else generator.name, (generator, parameters))
+        return list(listed.values())
+
+    def with_args(self, marked: Marked, sets: list[ParameterSet]) -> list[ParameterSet]:
+        try:
+            return self._apply_args(self._catalog(marked.file).find(marked.name), sets) if self._args else sets
+        except TuneError:
+            return sets  # The test fails with this error when it runs.
+
+    def _apply_args(self, generator: Generator, sets: list[ParameterSet]) -> list[ParameterSet]:
+        """A set goes to each generator that has all its names. One that takes none runs as it would have."""
+        self._offered[generator.name] = generator
+        taken = [args for args in self._args if set(args) <= set(generator.parameters)]
+        merged = (ParameterSet(one.values | args, ad_hoc=True) for args in taken for one in sets)
+        return list({one.id: one for one in merged}.values()) or sets
+
+    def check_args(self) -> None:
+        """Once everything is collected: a set that no generator takes is a mistake, not an empty selection."""
+        generators = list(self._offered.values())
+        for args in self._args if generators else ():
+            takers = [generator for generator in generators if set(args) <= set(generator.parameters)]
+            if not takers:
+                listed = "\n".join(f"  {one.name}: {', '.join(one.parameters) or 'none'}" for one in generators)
+                raise TuneError(f"--halide-args: no generator has {' and '.join(args)}. Their parameters:\n{listed}")
+            for generator in takers:
+                generator.normalise(args)
+
+    def of_item(self, item: pytest.Item) -> ItemVariant:
+        marked = marker.read(item)
+        catalog = self._catalog(marked.file)
+        generator = catalog.find(marked.name)
+        parameters, test = _parameters_and_test(item, marked.keywords)
+        variant = Variant(catalog.path, generator.name, generator.normalise(parameters.values))
+        return ItemVariant(variant, generator, catalog, test, parameters.ad_hoc, marked.keywords)
+
+    def _catalog(self, file: Path) -> Catalog:
+        if file not in self._catalogs:
+            self._catalogs[file] = self._builder.describe(self.tree, os.path.relpath(file, self._root))
+        return self._catalogs[file]
+
+
+def _parameters_and_test(item: pytest.Item, keywords: Mapping[str, Any]) -> tuple[ParameterSet, str]:
+    if isinstance(item, GeneratorItem):
+        return item.parameters, ""
+    # Not the node id, which leaves out the path of a file outside the rootdir.
+    path = os.path.relpath(item.path, item.config.rootpath)
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    name = item.name
+    callspec = getattr(item, "callspec", None)
+    if callspec and isinstance(parameters := callspec.params.get(FIXTURE), ParameterSet):
+        # The variant's part of the id is spelled as the user likes. The rest may change the workload.
+        position = list(callspec.params).index(FIXTURE)
+        function, _, ids = name.removesuffix("]").partition("[")
+        own = (parameters.id or "defaults").encode("unicode_escape").decode()
+        rest = ids.replace(f"-{own}" if position else own, "", 1).strip("-")
+        name = f"{function}[{rest}]" if rest else function
+    else:
+        sets = parameter_sets.expand(keywords.get("params"))
+        if len(sets) > 1:
+            raise TuneError("A halide marker inside pytest.param() takes one set of parameters, not several.")
+        parameters = ParameterSet(sets[0])
+    return parameters, "::".join([path, *classes, name])

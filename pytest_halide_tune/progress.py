@@ -1,0 +1,11 @@
+"""How the core tells whoever is watching what it is doing."""
+
+
+class Progress:
+    """Reports nothing; subclasses show it. Both methods may be called from any thread."""
+
+    def say(self, activity: str) -> None:
+        """The work has moved on to `activity`."""
+
+    def tick(self) -> None:
+        """Called a few times a second while waiting."""

@@ -1,0 +1,36 @@
+"""What a row carries in `extra_info["halide"]` of pytest-benchmark's JSON. docs/reference.md lists the keys."""
+
+from dataclasses import asdict
+from typing import Any
+
+from pytest_halide_tune.outcome import Outcome, Role, Row
+
+VERSION = 1
+
+
+def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
+    judgement = outcome.judgements.get(row.role)
+    return {
+        "version": VERSION,
+        "path": outcome.variant.path,
+        "generator": outcome.variant.generator,
+        "params": outcome.params,
+        "role": row.role.value,
+        "schedule": row.candidate.recipe.schedule,
+        "autoscheduler_params": row.candidate.recipe.params,
+        "object": row.candidate.code.pipeline,
+        "backend": outcome.device.backend,
+        "device": outcome.device.name,
+        "target": outcome.device.target,
+        "parallelism": outcome.conditions.parallelism,
+        "workload": outcome.conditions.workload,
+        "ran_on": row.placement.value,
+        "transfers_included": outcome.conditions.transfers_included,
+        "transfer_seconds": asdict(outcome.transfers) if outcome.transfers else None,
+        "first_call_seconds": row.first_call,
+        "samples_per_process": [len(samples) for samples in row.samples],
+        "verdict": judgement.verdict.value if judgement else None,
+        "earlier_from": judgement.origin.value if judgement and judgement.origin else None,
+        "ratio": asdict(judgement.ratio) if judgement and judgement.ratio else None,
+        "speedup": asdict(outcome.speedup) if outcome.speedup and row.role is Role.TUNED else None,
+    }

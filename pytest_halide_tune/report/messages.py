@@ -1,0 +1,142 @@
+"""What an outcome has to say to the user: failures, warnings and notes."""
+
+import difflib
+import shlex
+from collections import Counter
+from dataclasses import dataclass
+
+from pytest_halide_tune.build.candidate import Candidate, Setback
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.failure import FailureKind
+from pytest_halide_tune.gate.statistics import CONFIDENCE
+from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.outcome import Judgement, Origin, Outcome, Remarks, Role
+from pytest_halide_tune.report.failures import describe_setback
+from pytest_halide_tune.report.units import counted, duration, interval
+from pytest_halide_tune.task import GateSettings
+
+_MOST_DIFF_LINES = 80
+
+
+@dataclass(frozen=True)
+class Commands:
+    """The start of a command that runs this one item again: as it was run, and without the search's options."""
+
+    same: tuple[str, ...]
+    bare: tuple[str, ...]
+
+    @property
+    def accept(self) -> str:
+        return shlex.join([*self.same, "--halide-update"])
+
+    def repeat(self, recipe: Recipe) -> str:
+        params = ";".join(f"{name}={shlex.quote(value)}" for name, value in recipe.params.items())
+        options = [f"--halide-autoschedulers={recipe.schedule}", "--halide-candidates=0"]
+        return shlex.join([*self.bare, *options, *([f"--halide-autoscheduler-params={params}"] if params else [])])
+
+
+def describe_origin(origin: Origin, revision: str | None) -> str:
+    return {
+        Origin.STORE: "the store's objects",
+        Origin.REVISION: f"a build of the git revision {revision}",
+        Origin.REBUILT: "the baseline's code, rebuilt to the same bytes",
+        Origin.SAMPLES: "the baseline's stored samples",
+    }[origin]
+
+
+def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose: bool) -> Remarks:
+    own = outcome.remarks
+    remarks = Remarks(list(own.problems), list(own.warnings), list(own.notes))
+    # Setbacks explain a failed search, and are otherwise an aside.
+    (remarks.problems if own.problems else remarks.notes).extend(_setbacks(outcome, commands, verbose))
+    unaccepted = False
+    for role, judgement in outcome.judgements.items():
+        text, verdict = _verdict(outcome, role, judgement, gate), judgement.verdict
+        if judgement.origin is Origin.SAMPLES and judgement.ratio:
+            remarks.warnings.append(
+                f"{role.value} was compared with stored samples, at a threshold of {judgement.threshold:g}%, because "
+                "the baseline's objects are gone and could not be rebuilt. That is much weaker than a race. Keep "
+                "the store's objects/ folder between runs, or use --halide-baseline."
+            )
+        if role in outcome.recorded:
+            if verdict is not Verdict.NEW:
+                remarks.notes.append(f"{role.value} ({verdict.value}) was accepted as the baseline.")
+        elif gate.update and not own.problems:
+            continue
+        elif verdict.fails(strict=gate.strict):
+            diff = _diff(outcome, role, judgement) if verdict is Verdict.REGRESSED else "--halide-strict fails this."
+            remarks.problems.append(f"{text}\n{diff}")
+            unaccepted = True
+        elif verdict in (Verdict.INCONCLUSIVE, Verdict.INCOMPARABLE):
+            remarks.warnings.append(text)
+        elif verdict is Verdict.IMPROVED and gate.revision is None:
+            remarks.notes.append(f"{role.value} improved. To accept it: {commands.accept}")
+    if unaccepted:
+        remarks.problems.append(f"To accept this as the baseline: {commands.accept}")
+    if outcome.floor in (Verdict.REGRESSED, Verdict.INCONCLUSIVE):
+        below = "is below" if outcome.floor is Verdict.REGRESSED else "is too noisy to tell from"
+        text = f"The speedup of tuned over manual, {interval(outcome.speedup)}, {below} the floor of {gate.min_speedup:g}x."
+        (remarks.problems if outcome.floor.fails(strict=gate.strict) else remarks.warnings).append(text)
+    return remarks
+
+
+def _verdict(outcome: Outcome, role: Role, judgement: Judgement, gate: GateSettings) -> str:
+    row = outcome.row(role)
+    if row is None or judgement.origin is None:
+        where = (
+            f"it does not exist at {gate.revision}" if gate.revision else f"it has no baseline on {outcome.device.name}"
+        )
+        return f"{role.value} is new: {where}."
+    if judgement.ratio is None:
+        cure = "" if gate.revision else " Nothing is gated until --halide-update records a new baseline."
+        return f"{role.value} is incomparable: {judgement.obstacle.rstrip('.')}.{cure}"
+    verb = "regressed" if judgement.verdict is Verdict.REGRESSED else f"is {judgement.verdict.value}"
+    text = (
+        f"{role.value} {verb}: {duration(row.seconds)} now, {duration(judgement.earlier_seconds)} earlier.\n"
+        f"The ratio is {interval(judgement.ratio)} ({CONFIDENCE:.0%} interval, {judgement.processes} processes), and "
+        f"the threshold is {judgement.threshold:g}%. Earlier is {describe_origin(judgement.origin, gate.revision)}."
+    )
+    if judgement.verdict is Verdict.INCONCLUSIVE:
+        text += " A quieter machine or a longer --halide-race-time would narrow the interval."
+    return text
+
+
+def _diff(outcome: Outcome, role: Role, judgement: Judgement) -> str:
+    row = outcome.row(role)
+    assert row and judgement.earlier
+    return schedule_diff(judgement.earlier, row.candidate) or (
+        "The schedule's diff is empty, so look for the cause in the algorithm or in Halide."
+    )
+
+
+def schedule_diff(earlier: Candidate, today: Candidate) -> str:
+    names = f"earlier schedule ({earlier.recipe})", f"this schedule ({today.recipe})"
+    lines = list(difflib.unified_diff(earlier.schedule, today.schedule, *names, lineterm=""))
+    if len(lines) > _MOST_DIFF_LINES:
+        lines[_MOST_DIFF_LINES:] = [f"... and {counted(len(lines) - _MOST_DIFF_LINES, 'more line')}"]
+    return "\n".join(lines)
+
+
+def _setbacks(outcome: Outcome, commands: Commands, verbose: bool) -> list[str]:
+    def in_full(setback: Setback) -> bool:
+        first_wrong = next((one for one in outcome.setbacks if one.failure.kind is FailureKind.WRONG), None)
+        started = setback.failure.kind is not FailureKind.BUDGET or setback.failure.stage
+        return verbose or setback is first_wrong or bool(started and not setback.recipe.is_probe)
+
+    texts = [
+        f"{describe_setback(one, outcome.device.target)}\n    To repeat it: {commands.repeat(one.recipe)}"
+        for one in outcome.setbacks
+        if in_full(one)
+    ]
+    brief = Counter(
+        (one.recipe.schedule, "probe" if one.recipe.is_probe else "search", one.failure.kind.value)
+        for one in outcome.setbacks
+        if not in_full(one)
+    )
+    if brief:
+        parts = (
+            f"{counted(count, f'{name} probe') if what == 'probe' else name}: {kind}"
+            for (name, what, kind), count in brief.items()
+        )
+        texts.append(f"Dropped {'; '.join(parts)}. See them with -v.")
+    return texts

@@ -1,0 +1,119 @@
+"""The table of a whole run."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pytest_halide_tune.gate.statistics import CONFIDENCE
+from pytest_halide_tune.outcome import GATED, Outcome, Remarks, Role, Row
+from pytest_halide_tune.report.messages import describe_origin
+from pytest_halide_tune.report.units import duration, interval
+from pytest_halide_tune.run.verification import Placement
+
+_COLUMNS = (
+    "variant",
+    "schedule",
+    "time",
+    "speedup",
+    "earlier",
+    "now / earlier",
+    "verdict",
+    "first call",
+    "copy in + out",
+)
+_RIGHT_ALIGNED = {"time", "earlier", "first call"}
+_PLACEMENTS = {Placement.CPU: " (stayed on the CPU)", Placement.MIXED: " (partly on the CPU)", Placement.DEVICE: ""}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One call of the tuner. With no outcome, the first of the problems says why."""
+
+    name: str
+    # The generator's file, from the rootdir, and its line.
+    path: str
+    line: int
+    outcome: Outcome | None
+    remarks: Remarks
+
+
+def cells(entries: Sequence[Entry]) -> list[list[str]]:
+    """The header, then a line for each gated role. Columns with nothing in them are left out."""
+    lines = [line for entry in entries for line in _lines(entry)]
+    used = [column for column in _COLUMNS if any(line.get(column) for line in lines)]
+    return [used, *([line.get(column, "") for column in used] for line in lines)]
+
+
+def _lines(entry: Entry) -> list[dict[str, str]]:
+    outcome = entry.outcome
+    if outcome is None:
+        return [{"variant": entry.name, "verdict": "failed"}]
+    lines = []
+    for role in GATED:
+        if row := outcome.row(role):
+            judgement = outcome.judgements[role]
+            lines.append(
+                {
+                    "schedule": _schedule(row, outcome),
+                    "time": duration(row.seconds),
+                    "speedup": interval(outcome.speedup) if role is Role.TUNED else "",
+                    "earlier": duration(judgement.earlier_seconds),
+                    "now / earlier": "same code" if judgement.same_code else interval(judgement.ratio),
+                    "verdict": judgement.verdict.value,
+                    "first call": duration(row.first_call),
+                }
+            )
+    if outcome.setbacks and not outcome.row(Role.TUNED):
+        lines.append({"schedule": Role.TUNED.value, "verdict": "failed"})
+    lines[0]["variant"] = entry.name
+    if outcome.transfers:
+        lines[0]["copy in + out"] = f"{duration(outcome.transfers.to_device)} + {duration(outcome.transfers.to_host)}"
+    return lines
+
+
+def _schedule(row: Row, outcome: Outcome) -> str:
+    name = "manual" if row.role is Role.MANUAL else f"tuned: {row.candidate.recipe}"
+    return name if outcome.device.backend == "cpu" else name + _PLACEMENTS[row.placement]
+
+
+def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
+    outcomes = [entry.outcome for entry in entries if entry.outcome]
+    if not outcomes:
+        return []
+    lines = [
+        f"Times are medians, per call. Speedup is manual's time over tuned's. Brackets hold {CONFIDENCE:.0%} intervals."
+    ]
+    if any(outcome.transfers for outcome in outcomes):
+        included = any(outcome.conditions.transfers_included for outcome in outcomes)
+        lines.append(
+            "Transfers are included in the times."
+            if included
+            else "Transfers are not included: inputs and outputs stay on the device (see --halide-transfers)."
+        )
+    origins = dict.fromkeys(one.origin for outcome in outcomes for one in outcome.judgements.values() if one.origin)
+    if origins:
+        lines.append(f"Earlier is {'; or '.join(describe_origin(origin, revision) for origin in origins)}.")
+    return lines
+
+
+def as_text(table_cells: Sequence[Sequence[str]]) -> list[str]:
+    """As wide as it needs to be: a log can scroll, and a folded table can't be read or searched."""
+    header, *body = table_cells
+    table = Table(
+        box=box.Box("    \n    \n -  \n" + "    \n" * 5, ascii=True),
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, 1, 0, 0),
+    )
+    for name in header:
+        table.add_column(Text(name), justify="right" if name in _RIGHT_ALIGNED else "left", no_wrap=True)
+    for line in body:
+        table.add_row(*map(Text, line))
+    output = io.StringIO()
+    Console(file=output, width=10_000, color_system=None).print(table)
+    return [line.rstrip() for line in output.getvalue().splitlines()]

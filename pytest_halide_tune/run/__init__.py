@@ -1,0 +1,1 @@
+"""Calling compiled pipelines: workloads, verification and timing."""

@@ -1,0 +1,132 @@
+"""Candidates bound to a workload's buffers, ready to be called. Only for use in a child."""
+
+import ctypes
+import mmap
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.failure import FailureKind, JobError
+from pytest_halide_tune.run import abi, elements
+from pytest_halide_tune.run.layout import Strides, strides_for
+from pytest_halide_tune.run.pipeline import Demand, Pipeline
+from pytest_halide_tune.run.runtime import Runtime
+from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.signature import Argument, ArgumentKind, describe_region, shape_of
+
+_HARNESS = Path(__file__).with_name("harness.c")
+
+
+class _Plan(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_void_p)
+        for name in ("pipeline", "arguments", "inputs", "outputs", "device_sync", "copy_to_host")
+    )
+
+
+@dataclass(frozen=True)
+class Bound:
+    """One buffer: Halide's description of it, and its host memory in numpy's axis order."""
+
+    argument: Argument
+    buffer: abi.Buffer
+    host: elements.Array
+
+
+class Call:
+    def __init__(
+        self, pipeline: Pipeline, workload: Workload, buffers: list[Bound], harness: ctypes.CDLL, transfers: bool
+    ) -> None:
+        self.runtime = pipeline.runtime
+        self.inputs = [one for one in buffers if one.argument.kind is ArgumentKind.INPUT]
+        self.outputs = [one for one in buffers if one.argument.kind is ArgumentKind.OUTPUT]
+        on_device, library = self.runtime.interface is not None, self.runtime.library
+        self._time_calls = harness.time_calls
+        self._referred_to_by_plan = (
+            pipeline.entry,
+            pipeline.argv(workload.shape, {one.argument.name: one.buffer for one in buffers}),
+            _null_terminated(self.inputs),
+            _null_terminated(self.outputs),
+            library.halide_device_sync if on_device else None,
+            library.halide_copy_to_host if on_device and transfers else None,
+        )
+        self.pipeline = pipeline
+        self._plan = _Plan(*(ctypes.cast(one or 0, ctypes.c_void_p) for one in self._referred_to_by_plan))
+
+    def time(self, calls: int = 1) -> float:
+        """Seconds per call, waiting for the device after each."""
+        seconds = ctypes.c_double()
+        self.runtime.check(self._time_calls(ctypes.byref(self._plan), calls, ctypes.byref(seconds)))
+        return seconds.value
+
+
+def _null_terminated(buffers: list[Bound]) -> "ctypes.Array[ctypes.c_void_p]":
+    return (ctypes.c_void_p * (len(buffers) + 1))(*(ctypes.addressof(one.buffer) for one in buffers))
+
+
+class Loader:
+    """Gives all candidates the same buffers where it can, so that none is luckier with its memory."""
+
+    def __init__(self, linker: Linker, backend: Backend) -> None:
+        self._linker = linker
+        self._backend = backend
+        self._runtimes: dict[str, Runtime] = {}
+        self._buffers: dict[tuple[Runtime, str, Strides], Bound] = {}
+
+    def pipeline(self, code: Code) -> Pipeline:
+        library = self._linker.pipeline(code)
+        try:
+            if code.runtime not in self._runtimes:
+                self._runtimes[code.runtime] = Runtime(self._linker.runtime(code.runtime), self._backend)
+            return Pipeline(library, self._runtimes[code.runtime])
+        except OSError as error:
+            reason = str(error).removeprefix(f"{library}: ")
+            raise JobError(FailureKind.RUN, f"it can't be loaded: {reason}") from None
+
+    def call(self, code: Code, workload: Workload, *, transfers: bool = False) -> Call:
+        pipeline = self.pipeline(code)
+        if difference := pipeline.signature.difference(workload.shape):
+            raise JobError(FailureKind.MISFIT, difference)
+        demands = pipeline.query(workload.shape)
+        buffers = [
+            self._bind(pipeline, workload, argument, demands[argument.name])
+            for argument in workload.shape.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT)
+        ]
+        return Call(pipeline, workload, buffers, ctypes.CDLL(str(self._linker.compile_c(_HARNESS))), transfers)
+
+    def _bind(self, pipeline: Pipeline, workload: Workload, argument: Argument, demand: Demand) -> Bound:
+        region = argument.region or ()
+        # Checked here as well as by Halide, since a no_asserts build would read past the end instead.
+        if any(need.min < have.min or need.end > have.end for need, have in zip(demand.region, region, strict=True)):
+            raise JobError(
+                FailureKind.MISFIT,
+                f"it needs {argument.name} to cover {describe_region(demand.region)}, "
+                f"and the workload's is {describe_region(region)}",
+            )
+        strides = strides_for(region, demand.region, demand.strides)
+        key = (pipeline.runtime, argument.name, strides)
+        if key not in self._buffers:
+            host = _allocate(argument, strides)
+            if argument.kind is ArgumentKind.INPUT:
+                host[...] = np.load(workload.data(argument.name), mmap_mode="r")
+            buffer = pipeline.describe_buffer(argument.name, region, strides)
+            # A stage that stays on the CPU reads host memory, so both copies are kept.
+            buffer.host = host.ctypes.data
+            pipeline.runtime.upload(buffer)
+            self._buffers[key] = Bound(argument, buffer, host)
+        return self._buffers[key]
+
+
+def _allocate(argument: Argument, strides: Strides) -> elements.Array:
+    """Page-aligned, and without the huge pages that numpy asks for and a C program would not get."""
+    region, dtype = argument.region or (), elements.storage_type(argument.type)
+    count = 1 + sum((span.extent - 1) * stride for span, stride in zip(region, strides, strict=True))
+    try:
+        memory = mmap.mmap(-1, count * dtype.itemsize + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
+    except OSError:
+        raise MemoryError(f"no room for {argument.name}") from None
+    return np.ndarray(shape_of(region), dtype, memory, strides=[one * dtype.itemsize for one in reversed(strides)])

@@ -1,0 +1,70 @@
+"""Questions for a compiled pipeline that don't need it to run on data."""
+
+import bisect
+from dataclasses import dataclass, replace
+
+from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.run.call import Loader
+from pytest_halide_tune.run.pipeline import Pipeline
+from pytest_halide_tune.signature import ArgumentKind, Signature, Span
+
+
+@dataclass(frozen=True)
+class SignatureJob:
+    linker: Linker
+    code: Code
+
+    def run(self) -> Signature:
+        return Loader(self.linker, Backend.CPU).pipeline(self.code).signature
+
+
+@dataclass(frozen=True)
+class FitJob:
+    """Trims guessed outputs until the inputs cover what they need, as a stencil with no boundary requires."""
+
+    linker: Linker
+    backend: Backend
+    code: Code
+    shape: Signature
+    guessed: tuple[str, ...]
+
+    def run(self) -> Signature:
+        pipeline = Loader(self.linker, self.backend).pipeline(self.code)
+        shape = self.shape
+        outputs = [one for one in shape.arguments if one.name in self.guessed]
+        for dimension in range(max(one.dimensions for one in outputs)):
+            for low in (True, False):
+                shape = self._trim_enough(pipeline, shape, dimension, low)
+        return shape
+
+    def _trim_enough(self, pipeline: Pipeline, shape: Signature, dimension: int, low: bool) -> Signature:
+        def overreach(cut: int) -> int:
+            return _overreach(pipeline, self._trim(shape, dimension, low, cut), low)
+
+        regions = [one.region or () for one in shape.arguments if one.name in self.guessed]
+        cuts = range(min(region[dimension].extent for region in regions if dimension < len(region)))
+        least = overreach(cuts[-1])
+        return self._trim(shape, dimension, low, bisect.bisect_left(cuts, True, key=lambda c: overreach(c) <= least))
+
+    def _trim(self, shape: Signature, dimension: int, low: bool, cut: int) -> Signature:
+        arguments = []
+        for argument in shape.arguments:
+            region = list(argument.region or ())
+            if argument.name in self.guessed and dimension < len(region):
+                start, extent = region[dimension]
+                region[dimension] = Span(start + cut if low else start, extent - cut)
+                argument = replace(argument, region=tuple(region))
+            arguments.append(argument)
+        return Signature(tuple(arguments))
+
+
+def _overreach(pipeline: Pipeline, shape: Signature, low: bool) -> int:
+    """How far the pipeline would read past the inputs' low or high edges, all added up."""
+    demands = pipeline.query(shape)
+    return sum(
+        max(0, have.min - need.min if low else need.end - have.end)
+        for argument in shape.of_kind(ArgumentKind.INPUT)
+        for need, have in zip(demands[argument.name].region, argument.region or (), strict=True)
+    )

@@ -1,0 +1,95 @@
+"""A loaded candidate: its signature, and what it asks of its buffers. Only for use in a child."""
+
+import ctypes
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pytest_halide_tune.generators.front_end import FUNCTION_NAME
+from pytest_halide_tune.run import abi, elements
+from pytest_halide_tune.run.layout import Strides, dense_strides
+from pytest_halide_tune.run.runtime import Runtime
+from pytest_halide_tune.signature import Argument, ArgumentKind, Region, Signature, Span
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a bounds query answers for one buffer."""
+
+    region: Region
+    strides: Strides
+
+
+class Pipeline:
+    def __init__(self, library: Path, runtime: Runtime) -> None:
+        self.runtime = runtime
+        loaded = ctypes.CDLL(str(library))
+        self.entry = getattr(loaded, f"{FUNCTION_NAME}_argv")
+        get_metadata = getattr(loaded, f"{FUNCTION_NAME}_metadata")
+        get_metadata.restype = ctypes.POINTER(abi.FilterMetadata)
+        metadata = get_metadata().contents
+        self._answers_queries = b"no_bounds_query" not in metadata.target
+        self._declared = {one.name.decode(): one for one in metadata.arguments[: metadata.num_arguments]}
+        self.signature = Signature(
+            tuple(_argument(one) for one in self._declared.values() if one.type.name != abi.HANDLE)
+        )
+        # Even a bounds query has the driver load the kernels, which is most of what a first call costs.
+        self.query_seconds = 0.0
+        self._scalars: list[elements.Array] = []
+
+    def describe_buffer(self, name: str, region: Region, strides: Strides) -> abi.Buffer:
+        dimensions = [abi.Dimension(*span, stride) for span, stride in zip(region, strides, strict=True)]
+        array = (abi.Dimension * len(dimensions))(*dimensions)
+        return abi.Buffer(type=self._declared[name].type, dimensions=len(region), dim=array)
+
+    def argv(self, workload: Signature, buffers: Mapping[str, abi.Buffer]) -> "ctypes.Array[ctypes.c_void_p]":
+        addresses = {name: ctypes.addressof(buffer) for name, buffer in buffers.items()}
+        for scalar in workload.of_kind(ArgumentKind.SCALAR):
+            value = np.array([scalar.value], elements.numpy_type(scalar.type))
+            addresses[scalar.name] = self._keep(elements.to_storage(value, scalar.type))
+        null_handle = self._keep(np.zeros(1, np.uint64))
+        return (ctypes.c_void_p * len(self._declared))(*(addresses.get(name, null_handle) for name in self._declared))
+
+    def query(self, workload: Signature) -> dict[str, Demand]:
+        """Call with no memory behind the buffers, which makes a pipeline write down what it would need."""
+        buffers = {}
+        for argument in workload.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT):
+            assert argument.region is not None
+            strides = dense_strides(argument.region)
+            buffers[argument.name] = self.describe_buffer(argument.name, argument.region, strides)
+        if self._answers_queries:
+            argv, start = self.argv(workload, buffers), time.perf_counter()
+            self.runtime.check(self.entry(argv))
+            self.query_seconds = time.perf_counter() - start
+        return {name: _demand(buffer.dim[: buffer.dimensions]) for name, buffer in buffers.items()}
+
+    def _keep(self, scalar: elements.Array) -> int:
+        self._scalars.append(scalar)
+        return scalar.ctypes.data
+
+
+def _demand(dimensions: list[Any]) -> Demand:
+    return Demand(tuple(Span(one.min, one.extent) for one in dimensions), tuple(one.stride for one in dimensions))
+
+
+def _argument(declared: abi.FilterArgument) -> Argument:
+    name, kind, type_name = declared.name.decode(), ArgumentKind(declared.kind), declared.type.name
+    if kind is ArgumentKind.SCALAR:
+        return Argument(name, kind, type_name, value=_scalar(declared.scalar_estimate, type_name))
+    count = 2 * declared.dimensions
+    pointers = declared.buffer_estimates[:count] if declared.buffer_estimates else [None] * count
+    region = None
+    if all(pointers):
+        region = tuple(Span(pointers[i][0], pointers[i + 1][0]) for i in range(0, count, 2))
+    return Argument(name, kind, type_name, declared.dimensions, region)
+
+
+def _scalar(address: int | None, type_name: str) -> Any:
+    if not address:
+        return None
+    stored = np.frombuffer(ctypes.string_at(address, 8), elements.storage_type(type_name), count=1)
+    return elements.from_storage(stored, type_name).astype(elements.numpy_type(type_name)).item()

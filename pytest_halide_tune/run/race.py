@@ -1,0 +1,138 @@
+"""One process's share of a race."""
+
+import gc
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.jobs.child import enter_stage
+from pytest_halide_tune.run import abi
+from pytest_halide_tune.run.call import Call, Loader
+from pytest_halide_tune.run.workload import Workload
+
+# Shorter calls are batched up to this, so that the clock and a cold start are a small part of a sample.
+MIN_SAMPLE_SECONDS = 2e-4
+MIN_ROUNDS = 3
+_WARM_UP_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Group:
+    """Candidates, by label, that are timed in the same rounds until they have used their seconds."""
+
+    entrants: dict[str, Code]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    # Seconds per call. All start in round 0, so two timings from one process pair up by position.
+    samples: tuple[float, ...]
+    calls_per_sample: int
+    first_call: float
+
+
+@dataclass(frozen=True)
+class Transfers:
+    """Seconds to copy all the inputs in, and all the outputs back."""
+
+    to_device: float
+    to_host: float
+
+
+@dataclass(frozen=True)
+class Heat:
+    """What one process measured."""
+
+    timings: dict[str, Timing]
+    transfers: Transfers | None
+
+
+@dataclass(frozen=True)
+class RaceJob:
+    """If it fails, the failure's stage is the label of the candidate that was running."""
+
+    linker: Linker
+    backend: Backend
+    workload: Workload
+    groups: tuple[Group, ...]
+    include_transfers: bool
+    seed: int
+
+    def run(self) -> Heat:
+        rng = random.Random(self.seed)
+        entrants = [entrant for group in self.groups for entrant in group.entrants.items()]
+        rng.shuffle(entrants)
+        loader = Loader(self.linker, self.backend)
+        calls, first_calls, warm = {}, {}, {}
+        for label, code in entrants:
+            enter_stage(label)
+            calls[label] = loader.call(code, self.workload, transfers=self.include_transfers)
+            first_calls[label] = calls[label].pipeline.query_seconds + calls[label].time()
+            warm[label] = _warm_up(calls[label])
+        batches = {}
+        for group in self.groups:
+            # One size for the group: the first call of a batch is the coldest, and all must pay for it alike.
+            slowest = max(warm[label] for label in group.entrants)
+            batches |= dict.fromkeys(group.entrants, math.ceil(MIN_SAMPLE_SECONDS / slowest))
+        samples = self._sample(calls, batches, rng)
+        return Heat(
+            {label: Timing(tuple(samples[label]), batches[label], first_calls[label]) for label in calls},
+            None if self.backend is Backend.CPU else _time_transfers(calls[entrants[0][0]]),
+        )
+
+    def _sample(self, calls: dict[str, Call], batches: dict[str, int], rng: random.Random) -> dict[str, list[float]]:
+        gc.disable()
+        samples: dict[str, list[float]] = {label: [] for label in calls}
+        spent = dict.fromkeys(calls, 0.0)
+        rounds = 0
+        while running := [
+            label
+            for group in self.groups
+            if rounds < MIN_ROUNDS or sum(spent[label] for label in group.entrants) < group.seconds
+            for label in group.entrants
+        ]:
+            rng.shuffle(running)
+            for label in running:
+                enter_stage(label)
+                samples[label].append(calls[label].time(batches[label]))
+                spent[label] += samples[label][-1] * batches[label]
+            rounds += 1
+        return samples
+
+
+def _warm_up(call: Call) -> float:
+    """Seconds for one warm call."""
+    calls, seconds = 1, call.time()
+    while calls * seconds < _WARM_UP_SECONDS / 2:
+        calls *= 2
+        seconds = call.time(calls)
+    return seconds
+
+
+def _time_transfers(call: Call) -> Transfers:
+    def upload() -> None:
+        for bound in call.inputs:
+            call.runtime.upload(bound.buffer)
+
+    def download() -> None:
+        for bound in call.outputs:
+            bound.buffer.flags = abi.DEVICE_DIRTY
+            call.runtime.download(bound.buffer)
+
+    return Transfers(_median_seconds(upload), _median_seconds(download))
+
+
+def _median_seconds(action: Callable[[], None]) -> float:
+    durations = []
+    for _ in range(3):
+        start = time.perf_counter()
+        action()
+        durations.append(time.perf_counter() - start)
+    return statistics.median(durations)

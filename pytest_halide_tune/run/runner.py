@@ -1,0 +1,135 @@
+"""The parent's side of running candidates: one runner for every device."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.devices.device import Device
+from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune.jobs.executor import Executor, never
+from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.run.comparison import Tolerance
+from pytest_halide_tune.run.inspection import FitJob, SignatureJob
+from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob
+from pytest_halide_tune.run.verification import ReferenceJob, Verification, VerifyJob
+from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.signature import Signature
+from pytest_halide_tune.store.store import Store
+
+
+@dataclass
+class Reference:
+    """The outputs that candidates must match."""
+
+    # How to name it to the user.
+    origin: str
+    # Stands for the outputs in the cache's keys.
+    digest: str
+    folder: Path
+    # Set while the outputs are still to be computed, which a run that verifies nothing new never needs.
+    pending: Code | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass(frozen=True)
+class RanBefore:
+    """In the cache for code that has served as the reference for a workload."""
+
+
+class Runner:
+    def __init__(self, store: Store, executor: Executor, device: Device, limits: Limits) -> None:
+        self.limits = limits
+        self._cache = store.cache
+        self._executor = executor
+        self._device = device
+        self._linker = Linker(store.objects, executor.scratch)
+        self._heats = 0
+
+    def signature(self, code: Code) -> Signature:
+        signature = self._cache.get(Signature, code) or self._executor.run(
+            SignatureJob(self._linker, code), self.limits
+        )
+        if isinstance(signature, Failure):
+            raise TuneError(f"The compiled generator does not load: {signature.message}")
+        self._cache.put(code, signature)
+        return signature
+
+    def fit(self, code: Code, shape: Signature, guessed: Sequence[str]) -> Signature:
+        """Gives the guess back if the pipeline rejects it outright; running it will then say why."""
+        key = [code, shape, guessed]
+        fitted = self._cache.get(Signature, key) or self._executor.run(
+            FitJob(self._linker, self._device.backend, code, shape, tuple(guessed)),
+            self.limits,
+            claim=self._device.running,
+            environment=self._device.hardware.environment,
+        )
+        if isinstance(fitted, Failure):
+            return shape
+        self._cache.put(key, fitted)
+        return fitted
+
+    def reference(self, origin: str, code: Code, workload: Workload, seconds: float) -> Reference | Failure:
+        """Take the outputs of `code`, which is built for the CPU, as right."""
+        folder = Path(tempfile.mkdtemp(dir=workload.folder))
+        reference = Reference(origin, code.pipeline, folder, pending=code)
+        if self._cache.get(RanBefore, [code, workload.digest]) is None:
+            if failure := self._compute(reference, workload, seconds):
+                return failure
+            self._cache.put([code, workload.digest], RanBefore())
+        return reference
+
+    def verify(
+        self,
+        code: Code,
+        workload: Workload,
+        reference: Reference,
+        tolerance: Tolerance,
+        give_up: Callable[[], bool] = never,
+    ) -> Verification | Failure:
+        """A `Failure` could not be run. One that ran and was wrong is a `Verification` that says so."""
+        device = self._device
+        key = [code, workload.digest, reference.digest, tolerance, device.name, device.hardware.driver]
+        if cached := self._cache.get(Verification, key):
+            return cached
+        if failure := self._compute(reference, workload, self.limits.seconds):
+            raise TuneError(f"The reference, {reference.origin}, no longer runs: {failure}")
+        result = self._executor.run(
+            VerifyJob(self._linker, device.backend, code, workload, reference.folder, tolerance),
+            self.limits,
+            claim=device.running,
+            environment=device.hardware.environment,
+            give_up=give_up,
+        )
+        if isinstance(result, Verification):
+            self._cache.put(key, result)
+        return result
+
+    def heat(self, groups: Sequence[Group], workload: Workload, include_transfers: bool) -> Heat | Failure:
+        """Race in one fresh process, with the device to itself."""
+        self._heats += 1
+        # Verification made two calls of each within the limit; the first call and the warm-up come on top.
+        allowance = self.limits.seconds * (MIN_ROUNDS + 2) / 2
+        seconds = sum(group.seconds + allowance * len(group.entrants) for group in groups)
+        return self._executor.run(
+            RaceJob(self._linker, self._device.backend, workload, tuple(groups), include_transfers, self._heats),
+            Limits(seconds, self.limits.memory_bytes),
+            claim=self._device.racing,
+            environment=self._device.hardware.environment,
+        )
+
+    def _compute(self, reference: Reference, workload: Workload, seconds: float) -> Failure | None:
+        with reference.lock:
+            if reference.pending is None:
+                return None
+            failure = self._executor.run(
+                ReferenceJob(self._linker, reference.pending, workload, reference.folder),
+                Limits(seconds, self.limits.memory_bytes),
+                environment=self._device.hardware.environment,
+            )
+            if failure is None:
+                reference.pending = None
+            return failure

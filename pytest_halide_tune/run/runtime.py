@@ -1,0 +1,59 @@
+"""A loaded Halide runtime. Only for use in a child."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.failure import FailureKind, JobError
+from pytest_halide_tune.run import abi
+
+_Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
+# Values of halide_error_code_t that refuse the arguments: bounds, constraints, ranges and requirements.
+_MISFIT_ERRORS = {-2, -4, -7, -8, -9, -10, -27}
+
+
+class Runtime:
+    """Every allocation, copy and wait goes through Halide's own device interface, on every backend."""
+
+    def __init__(self, library: Path, backend: Backend) -> None:
+        if backend is Backend.CUDA:
+            # Halide opens libcuda.so, which containers often lack, unless the symbols are already there.
+            ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+        self.library = ctypes.CDLL(str(library))
+        self._errors: list[str] = []
+        # Without a handler, any error aborts.
+        self._handler = _Handler(self._on_error)
+        self.library.halide_set_error_handler(self._handler)
+        self.interface: ctypes.c_void_p | None = None
+        if backend is not Backend.CPU:
+            get_interface = getattr(self.library, f"halide_{backend.value}_device_interface")
+            get_interface.restype = ctypes.c_void_p
+            self.interface = ctypes.c_void_p(get_interface())
+            self._create_context()
+
+    def _create_context(self) -> None:
+        """Now, so that the first candidate's first call is not charged for it."""
+        byte = ctypes.c_uint8()
+        self.upload(abi.Buffer(host=ctypes.addressof(byte), type=abi.Type(1, 8, 1)))
+
+    def upload(self, buffer: abi.Buffer) -> None:
+        """Make the device's copy equal to the host's, allocating it the first time."""
+        if self.interface:
+            buffer.flags = abi.HOST_DIRTY
+            self.check(self.library.halide_copy_to_device(None, ctypes.byref(buffer), self.interface))
+            self.check(self.library.halide_device_sync(None, ctypes.byref(buffer)))
+
+    def download(self, buffer: abi.Buffer) -> None:
+        """Does nothing unless the device's copy is the newer."""
+        self.check(self.library.halide_copy_to_host(None, ctypes.byref(buffer)))
+
+    def check(self, status: int) -> None:
+        if status:
+            messages, self._errors = self._errors, []
+            message = "\n".join(dict.fromkeys(messages)) or f"Halide's runtime returned error {status}"
+            raise JobError(FailureKind.MISFIT if status in _MISFIT_ERRORS else FailureKind.RUN, message)
+
+    def _on_error(self, _user_context: int | None, message: bytes) -> None:
+        self._errors.append(message.decode(errors="replace").strip())
+        print(self._errors[-1], file=sys.stderr)  # In case the process does not live to return it.

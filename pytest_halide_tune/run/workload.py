@@ -1,0 +1,27 @@
+"""A workload as jobs receive it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_halide_tune.signature import ArgumentKind, Signature, describe_region
+
+
+@dataclass(frozen=True)
+class Workload:
+    # Every argument's estimate is filled in with what it is run at.
+    shape: Signature
+    # Holds the inputs' data.
+    folder: Path
+    digest: str
+
+    def data(self, name: str) -> Path:
+        return self.folder / f"{name}.npy"
+
+    def __str__(self) -> str:
+        """Everything but the data."""
+        return ", ".join(
+            f"{one.name}={one.value}"
+            if one.kind is ArgumentKind.SCALAR
+            else f"{one.name} {one.type}{describe_region(one.region or ())}"
+            for one in self.shape.arguments
+        )

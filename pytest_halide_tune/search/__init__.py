@@ -1,0 +1,1 @@
+"""Which candidates to try, and which of them is the tuned one."""

@@ -1,0 +1,65 @@
+"""A variant that is ready for candidates: they can be built, and checked against a reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pytest_halide_tune.build.candidate import Candidate, Code, Setback
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.generators.sources import Sources, SourceTree
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.jobs.executor import never
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.run.comparison import Tolerance
+from pytest_halide_tune.run.runner import Reference
+from pytest_halide_tune.run.verification import Verification
+from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.signature import Estimates
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A workload with its right answer."""
+
+    workload: Workload
+    reference: Reference
+
+
+@dataclass(frozen=True)
+class Verified:
+    """A candidate that gave the right answer."""
+
+    candidate: Candidate
+    verification: Verification
+    sources: Sources
+
+
+@dataclass(frozen=True)
+class Subject:
+    rig: Rig
+    tree: SourceTree
+    variant: Variant
+    # Where the workload differs from the generator's estimates: candidates are scheduled for what is raced.
+    estimates: Estimates
+    tolerance: Tolerance
+    raced: Trial
+    # Other sizes that every candidate must get right.
+    required: tuple[Trial, ...] = ()
+
+    def attempt(self, recipe: Recipe, give_up: Callable[[], bool] = never) -> Verified | Setback:
+        build = self.rig.builder.build(self.tree, self.variant, recipe, self.rig.device.target, self.estimates, give_up)
+        if isinstance(build, Failure):
+            return Setback(recipe, build)
+        verification = self.check(build.candidate.code, self.raced, give_up)
+        if isinstance(verification, Failure):
+            return Setback(recipe, verification)
+        for trial in self.required:
+            if isinstance(failure := self.check(build.candidate.code, trial, give_up), Failure):
+                return Setback(recipe, replace(failure, message=f"at {trial.workload}: {failure.message}"))
+        return Verified(build.candidate, verification, build.sources)
+
+    def check(self, code: Code, trial: Trial, give_up: Callable[[], bool] = never) -> Verification | Failure:
+        result = self.rig.runner.verify(code, trial.workload, trial.reference, self.tolerance, give_up)
+        if isinstance(result, Verification) and result.wrong:
+            return replace(result.wrong, message=f"{result.wrong.message} The reference is {trial.reference.origin}.")
+        return result

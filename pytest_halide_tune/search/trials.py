@@ -1,0 +1,163 @@
+"""Makes workloads, and finds their right answers."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pytest_halide_tune import digest
+from pytest_halide_tune.build.builder import Build
+from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.jobs.executor import usable_memory
+from pytest_halide_tune.report.failures import explain
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.run import arrays, elements, sizing
+from pytest_halide_tune.run.runner import Reference
+from pytest_halide_tune.run.verification import expected_file
+from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.search.subject import Subject, Trial
+from pytest_halide_tune.signature import ArgumentKind, Estimates, Signature, shape_of
+from pytest_halide_tune.task import Given
+
+# Stand-ins for a manual schedule on the CPU, in order of how often they finish quickly.
+_CHEAP_RECIPES = (Recipe("Mullapudi2016"), Recipe("Li2018"), Recipe("Adams2019", {"beam_size": "1"}))
+# A generator with only a GPU schedule is fully inlined on the CPU, which can take hours.
+_MANUAL_REFERENCE_SECONDS = 15.0
+_DATA = (ArgumentKind.SCALAR, ArgumentKind.INPUT)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Makes trials for one variant, in a folder that the caller clears away."""
+
+    rig: Rig
+    tree: SourceTree
+    variant: Variant
+    folder: Path
+    seed: int
+    # The generator's own estimates, and a build that can answer bounds queries.
+    declared: Signature
+    code: Code
+
+    @classmethod
+    def of(cls, rig: Rig, tree: SourceTree, variant: Variant, folder: Path, seed: int) -> "Trials":
+        manual = rig.builder.build(tree, variant, MANUAL, rig.device.target)
+        if isinstance(manual, Failure) and manual.kind is not FailureKind.NO_MANUAL:
+            raise TuneError(f"The manual schedule fails: {explain(manual, rig.device.target)}")
+        builds = [manual]
+        if isinstance(manual, Failure) or not rig.runner.signature(manual.candidate.code).estimated:
+            # Some generators set their estimates only under an autoscheduler.
+            for recipe in _CHEAP_RECIPES:
+                builds.insert(0, rig.builder.build(tree, variant, recipe, rig.device.cpu_target))
+                if isinstance(builds[0], Build):
+                    break
+        codes = [build.candidate.code for build in builds if isinstance(build, Build)]
+        if not codes:
+            assert isinstance(builds[0], Failure)
+            raise TuneError(f"It has no manual schedule, and no autoscheduler takes it: {explain(builds[0])}")
+        return cls(rig, tree, variant, folder, seed, rig.runner.signature(codes[0]), codes[-1])
+
+    def subject(self, given: Given) -> Subject:
+        raced = self.from_given(given)
+        required = [self.at(sizing.read_estimates(self.declared, size), raced.workload.shape) for size in given.sizes]
+        estimates = sizing.changed_estimates(self.declared, raced.workload.shape)
+        return Subject(self.rig, self.tree, self.variant, estimates, given.tolerance, raced, tuple(required))
+
+    def from_given(self, given: Given) -> Trial:
+        estimates = sizing.read_estimates(self.declared, given.estimates)
+        estimated = sizing.with_estimates(self.declared, estimates)
+        inputs = arrays.read_inputs(self.declared, given.inputs)
+        for argument in estimated.of_kind(*_DATA):
+            if (value := inputs.get(argument.name)) is not None:
+                is_buffer = argument.kind is ArgumentKind.INPUT
+                estimates[argument.name] = sizing.region(argument, value.shape) if is_buffer else value
+        shape = sizing.with_estimates(self.declared, estimates)
+        # Outputs may follow from what the user gave, but are never made up from nothing.
+        sizing.require_estimates(shape.of_kind(*_DATA) if estimates else list(shape.arguments))
+        inputs = self._fill(shape, inputs)
+        if given.reference is None:
+            workload = self._save(self._with_outputs(self.declared, estimates), inputs)
+            return Trial(workload, self.default_reference(workload))
+        with self.rig.executor.claiming():
+            expected = arrays.call_reference(given.reference, inputs, shape)
+        workload = self._save(sizing.with_expected(self.declared, estimates, expected), inputs)
+        for name, array in expected.items():
+            np.save(expected_file(workload.folder, name), array)
+        return Trial(workload, Reference("the test's function", _digest(expected), workload.folder))
+
+    def at(self, estimates: Estimates, shape: Signature, *, manual_only: bool = False) -> Trial:
+        """`shape` with other estimates, and seeded data."""
+        resized = self._with_outputs(shape, estimates)
+        workload = self._save(resized, self._fill(resized, {}))
+        return Trial(workload, self.default_reference(workload, () if manual_only else _CHEAP_RECIPES))
+
+    def default_reference(self, workload: Workload, stand_ins: Sequence[Recipe] = _CHEAP_RECIPES) -> Reference:
+        setbacks = []
+        for recipe in (MANUAL, *stand_ins):
+            result = self._reference_from(recipe, workload)
+            if isinstance(result, Reference):
+                return result
+            setbacks.append(f"  {recipe}: {explain(result)}")
+        raise TuneError("\n".join([f"No CPU build can be run on {workload} to serve as the reference:", *setbacks]))
+
+    def _reference_from(self, recipe: Recipe, workload: Workload) -> Reference | Failure:
+        rig, estimates = self.rig, sizing.changed_estimates(self.declared, workload.shape)
+        build = rig.builder.build(self.tree, self.variant, recipe, rig.device.cpu_target, estimates)
+        if isinstance(build, Failure):
+            return build
+        seconds = rig.runner.limits.seconds
+        if recipe == MANUAL and rig.device.is_gpu:
+            seconds = min(seconds, _MANUAL_REFERENCE_SECONDS)
+        return rig.runner.reference(f"the {recipe} schedule on the CPU", build.candidate.code, workload, seconds)
+
+    def _with_outputs(self, before: Signature, estimates: Estimates) -> Signature:
+        shape = sizing.with_estimates(before, estimates)
+        guesses: Estimates = {
+            output.name: guess
+            for output in shape.of_kind(ArgumentKind.OUTPUT)
+            if output.name not in estimates and (output.region is None or sizing.inputs_differ(before, shape))
+            if (guess := sizing.guess_output(output, before, shape))
+        }
+        shape = sizing.with_estimates(shape, guesses)
+        sizing.require_estimates(list(shape.arguments))
+        return self.rig.runner.fit(self.code, shape, list(guesses)) if guesses else shape
+
+    def _fill(self, shape: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every input's value, with seeded data for the buffers that were not given."""
+        sizing.require_room(list(shape.arguments), usable_memory())
+        inputs = {}
+        for argument in shape.of_kind(*_DATA):
+            if argument.name in given:
+                inputs[argument.name] = given[argument.name]
+            elif argument.region is None:
+                inputs[argument.name] = argument.value
+            else:
+                rng = np.random.default_rng([self.seed, *argument.name.encode()])
+                inputs[argument.name] = elements.seeded(argument.type, shape_of(argument.region), rng)
+        return inputs
+
+    def _save(self, shape: Signature, inputs: Mapping[str, Any]) -> Workload:
+        sizing.require_room(list(shape.arguments), usable_memory())
+        stored = {
+            one.name: elements.to_storage(inputs[one.name], one.type) for one in shape.of_kind(ArgumentKind.INPUT)
+        }
+        with self.rig.executor.claiming():
+            workload = Workload(
+                shape, Path(tempfile.mkdtemp(dir=self.folder)), digest.of_values(shape, _digest(stored))
+            )
+            for name, array in stored.items():
+                np.save(workload.data(name), array)
+        return workload
+
+
+def _digest(named: Mapping[str, elements.Array]) -> str:
+    return digest.of_values(
+        {name: [str(array.dtype), digest.of_bytes(np.ascontiguousarray(array).data)] for name, array in named.items()}
+    )

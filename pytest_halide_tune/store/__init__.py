@@ -1,0 +1,1 @@
+"""The folder of baselines, objects and cached results."""

@@ -1,0 +1,188 @@
+"""Baseline files: what people commit and review. docs/store.md describes the format."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from pytest_halide_tune import digest
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.store.files import locked, write_atomically
+
+FORMAT = "pytest-halide-tune baseline"
+VERSION = 1
+
+
+_Positive = Annotated[float, msgspec.Meta(gt=0)]
+_Samples = Annotated[tuple[_Positive, ...], msgspec.Meta(min_length=1)]
+
+
+@dataclass(frozen=True)
+class DeviceKind:
+    """Times from two kinds are never compared."""
+
+    backend: str
+    name: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Identity:
+    variant: Variant
+    device: DeviceKind
+    # The test that gives the workload, since two tests may run one variant at two sizes. Empty with no test.
+    test: str = ""
+
+    def __str__(self) -> str:
+        by = f" by {self.test}" if self.test else ""
+        return f"{self.variant.path}::{self.variant}{by}"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What must match for a stored time to say anything about today's."""
+
+    workload: str
+    parallelism: int
+    transfers_included: bool
+
+    def __str__(self) -> str:
+        transfers = ", transfers included" if self.transfers_included else ""
+        return f"{self.workload} at parallelism {self.parallelism}{transfers}"
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    date: str
+    commit: str | None
+    recipe: str
+    seconds: _Positive
+    # To the baseline that it replaced, from their race. None when there was no race.
+    ratio: _Positive | None
+
+
+@dataclass(frozen=True)
+class Record:
+    """One role's accepted candidate."""
+
+    candidate: Candidate
+    halide: str
+    conditions: Conditions
+    # Seconds per call, for each process.
+    samples: Annotated[tuple[_Samples, ...], msgspec.Meta(min_length=1)]
+    # Oldest first. The last is this record's own.
+    history: Annotated[tuple[Acceptance, ...], msgspec.Meta(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    identity: Identity
+    # By role: manual, tuned.
+    records: dict[str, Record] = field(default_factory=dict)
+    # Its parameters came from the command line, so a run without them does not make it obsolete.
+    ad_hoc: bool = False
+
+
+class Baselines:
+    """One file for each, so that every write is atomic and two branches rarely touch the same file."""
+
+    def __init__(self, folder: Path, lock: Path) -> None:
+        self.folder = folder
+        self._lock = lock
+
+    def path(self, identity: Identity) -> Path:
+        device = _slug(f"{identity.device.backend}-{identity.device.name}", identity.device)
+        name = _slug(identity.test.partition("::")[2], identity.test) if identity.test else "estimates"
+        return self.folder / device / _variant_slug(identity.variant) / f"{name}.json"
+
+    def load(self, identity: Identity) -> Baseline | None:
+        path = self.path(identity)
+        return self.read(path) if path.exists() or path.is_symlink() else None
+
+    def siblings(self, identity: Identity) -> list[Baseline]:
+        """The variant's baselines on this kind of device, whichever test they belong to."""
+        return [self.read(path) for path in sorted(self.path(identity).parent.glob("*.json"))]
+
+    def paths(self) -> Iterator[Path]:
+        yield from sorted(self.folder.glob("*/*/*.json"))
+
+    def read(self, path: Path) -> Baseline:
+        try:
+            baseline = _decode(path.read_bytes())
+        except OSError as error:
+            raise TuneError(f"The baseline {path} can't be read: {error.strerror}.") from None
+        except ValueError as error:
+            raise TuneError(f"The baseline {path} {error}") from None
+        if self.path(baseline.identity) != path:
+            raise TuneError(f"The baseline {path} was moved or copied. It belongs at {self.path(baseline.identity)}.")
+        return baseline
+
+    def change(self, identity: Identity, edit: Callable[[Baseline | None], Baseline | None]) -> None:
+        """`edit` sees the file as it is now, which another run may have just written. None leaves it."""
+        with locked(self._lock):
+            before = self.load(identity)
+            after = edit(before)
+            if after is not None and after != before:
+                write_atomically(self.path(identity), _encode(after), durable=True)
+
+    def remove(self, identity: Identity) -> None:
+        path = self.path(identity)
+        with locked(self._lock):
+            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.parent.rmdir()
+                path.parent.parent.rmdir()
+
+
+def _slug(readable: str, identity: object) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_.=]+', '-', readable).strip('-.')[:60]}-{digest.of_values(identity)[:8]}"
+
+
+def _variant_slug(variant: Variant) -> str:
+    """The same when a formatter has rewritten sigma 2.0 as 2, or reordered the parameters."""
+    params = {name: f"{value!r}".removesuffix(".0") for name, value in sorted(variant.params.items())}
+    return _slug(str(Variant("", variant.generator, dict(params))), [variant.path, variant.generator, params])
+
+
+def _encode(baseline: Baseline) -> bytes:
+    content = json.loads(msgspec.json.encode(baseline))
+    text = json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(content), **content}, indent=1)
+    # A list of numbers on one line, so that the schedule's diff is not lost among the samples'.
+    compact = re.sub(r"\[\n((?: *[-+.\de]+,?\n)+) *\]", lambda match: f"[{' '.join(match[1].split())}]", text)
+    return f"{compact}\n".encode()
+
+
+def _decode(data: bytes) -> Baseline:
+    """Raises ValueError with the rest of a sentence that starts with the file's name."""
+    remedy = "It was left as it is. Restore it from git, or delete it to start a new baseline."
+    if re.search(rb"^(<{7}|>{7})", data, re.MULTILINE):
+        raise ValueError("has a merge conflict. Take one side whole, with git checkout --ours or --theirs.")
+    try:
+        content = json.loads(data)  # Given bytes, it sees through a BOM and UTF-16.
+    except ValueError as error:
+        raise ValueError(f"is truncated or is not JSON ({error}). {remedy}") from None
+    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+        raise ValueError(f"is not a baseline file. {remedy}")
+    version = content.pop("version", None)
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(
+            f"has format version {version}, and this release reads up to {VERSION}. Upgrade pytest-halide-tune."
+        )
+    if version != VERSION or content.pop("checksum", None) != _checksum(content):
+        raise ValueError(f"was edited: it does not match its checksum. {remedy}")
+    try:
+        return msgspec.convert(content, Baseline)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"is damaged: {error}. {remedy}") from None
+
+
+def _checksum(content: Any) -> str:
+    """Of the values, not the text, so that a formatter may reorder keys and write 1.0 as 1."""
+    return digest.of_values(json.loads(json.dumps(content), parse_int=float))[:32]

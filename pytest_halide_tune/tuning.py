@@ -1,0 +1,140 @@
+"""The whole job for one variant: build, verify, race, judge, record."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_halide_tune.baseline import earlier as earlier_code
+from pytest_halide_tune.baseline import recording
+from pytest_halide_tune.baseline.earlier import Earlier
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.failure import FailureKind, TuneError
+from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.judging import Lineup, judge
+from pytest_halide_tune.outcome import Outcome, Role
+from pytest_halide_tune.report.failures import explain, list_setbacks
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.search.search import Field, search
+from pytest_halide_tune.search.sizes import brittleness
+from pytest_halide_tune.search.subject import Subject, Verified
+from pytest_halide_tune.search.trials import Trials
+from pytest_halide_tune.store.baselines import Baseline, Conditions, Identity
+from pytest_halide_tune.task import Task
+
+
+def tune(rig: Rig, task: Task) -> Outcome:
+    """Raises `TuneError` when there is nothing correct to race. Anything less is in the outcome."""
+    identity = Identity(task.variant, rig.device_kind, task.test)
+    present = earlier_code.objects_present(rig, identity)
+    with tempfile.TemporaryDirectory(dir=rig.executor.scratch) as folder:
+        rig.say("building and verifying the manual schedule")
+        trials = Trials.of(rig, rig.tree, task.variant, Path(folder), task.search.seed)
+        subject = trials.subject(task.given)
+        manual = _verified_manual(subject)
+
+        conditions = _conditions(subject, task)
+        baseline = earlier_code.stored_baseline(rig, identity, conditions)
+        if task.gate.revision:
+            earlier = earlier_code.from_revision(trials, subject, task, task.gate.revision)
+        else:
+            earlier = earlier_code.from_store(baseline, present)
+        incumbent = _recipe_of(earlier.get(Role.TUNED)) if task.search.autoschedulers else None
+        field = search(subject, task.search, incumbent, task.gate.include_transfers)
+
+        lineup = _line_up(subject, manual, field, baseline, earlier)
+        outcome = _judge_fairly(subject, task, conditions, lineup, field, incumbent)
+        _remark(outcome, trials, subject, task, lineup, field)
+    if _is_in_doubt(outcome):
+        return outcome
+    return replace(outcome, recorded=recording.record(rig, task, identity, baseline, outcome))
+
+
+def _verified_manual(subject: Subject) -> Verified | None:
+    manual = subject.attempt(MANUAL)
+    if isinstance(manual, Verified):
+        return manual
+    if manual.failure.kind is FailureKind.NO_MANUAL:
+        return None
+    raise TuneError(f"The manual schedule fails: {explain(manual.failure, subject.rig.device.target)}")
+
+
+def _conditions(subject: Subject, task: Task) -> Conditions:
+    device = subject.rig.device
+    return Conditions(
+        str(subject.raced.workload), device.hardware.parallelism, task.gate.include_transfers and device.is_gpu
+    )
+
+
+def _recipe_of(earlier: Earlier | None) -> Recipe | None:
+    return earlier.candidate.recipe if earlier and earlier.candidate else None
+
+
+def _line_up(
+    subject: Subject, manual: Verified | None, field: Field, baseline: Baseline | None, earlier: dict[Role, Earlier]
+) -> Lineup:
+    lineup = Lineup(manual, field.finalists, earlier)
+    if not lineup.gated:
+        tried = list_setbacks(field.setbacks, subject.rig.device.target) or "None was asked for."
+        raise TuneError(f"It has no manual schedule, and no autoscheduler gave a correct one.\n{tried}")
+    if baseline:
+        for role in lineup.gated.keys() & earlier.keys():
+            earlier[role] = earlier_code.rebuilt_if_possible(subject, baseline, earlier[role])
+    return lineup
+
+
+def _judge_fairly(
+    subject: Subject, task: Task, conditions: Conditions, lineup: Lineup, field: Field, incumbent: Recipe | None
+) -> Outcome:
+    """If the search's winner loses to the baseline, the search may be at fault: try the baseline's recipe."""
+
+    def passes(outcome: Outcome) -> bool:
+        tuned = outcome.judgements.get(Role.TUNED)
+        return tuned is None or tuned.verdict not in (Verdict.REGRESSED, Verdict.INCONCLUSIVE)
+
+    outcome = judge(subject, task, conditions, lineup)
+    if not passes(outcome) and incumbent in field.correct and incumbent is not None:
+        rebuilt = subject.attempt(incumbent)
+        if isinstance(rebuilt, Verified) and rebuilt.candidate.code != lineup.finalists[0].candidate.code:
+            others = (one for one in lineup.finalists if one.candidate.recipe.schedule != incumbent.schedule)
+            second = judge(subject, task, conditions, replace(lineup, finalists=(rebuilt, *others)))
+            outcome = second if passes(second) else outcome
+    return replace(outcome, setbacks=(*field.setbacks, *outcome.setbacks))
+
+
+def _is_in_doubt(outcome: Outcome) -> bool:
+    """When every autoscheduled build disagrees with manual, manual may well be the one that is wrong."""
+    return outcome.row(Role.TUNED) is None and any(one.failure.kind is FailureKind.WRONG for one in outcome.setbacks)
+
+
+def _remark(outcome: Outcome, trials: Trials, subject: Subject, task: Task, lineup: Lineup, field: Field) -> None:
+    remarks, asked = outcome.remarks, task.search.autoschedulers
+    manual, tuned = outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
+    incumbent = _recipe_of(lineup.earlier.get(Role.TUNED))
+    working = {recipe.schedule for recipe in field.correct} if tuned else set()
+    cut_short = {one.recipe.schedule for one in field.setbacks if one.failure.kind is FailureKind.BUDGET}
+
+    if asked and not (working | cut_short) & set(asked):
+        remarks.problems.append(f"Every autoscheduler failed: {', '.join(asked)}.")
+    elif asked and incumbent and incumbent.schedule not in working and not task.gate.update:
+        remarks.problems.append(f"{incumbent.schedule} made the baseline's tuned schedule, and no longer works.")
+    if not manual and _recipe_of(lineup.earlier.get(Role.MANUAL)) and not task.gate.update:
+        remarks.problems.append("The baseline has a manual schedule, and the generator no longer does.")
+    if task.gate.min_speedup is not None and outcome.floor is None:
+        remarks.warnings.append("The floor on the speedup was not checked: it needs both manual and tuned.")
+    if incumbent and not asked:
+        remarks.notes.append("The baseline's tuned schedule was not gated, since no autoscheduler was asked for.")
+    if tuned and tuned.candidate.recipe.schedule not in asked:
+        remarks.notes.append(f"{tuned.candidate.recipe} was not asked for, but the baseline's recipe always runs.")
+
+    for role, judgement in outcome.judgements.items():
+        record = lineup.earlier[role].record if role in lineup.earlier else None
+        remarks.warnings += filter(None, [recording.drift_warning(role, record, judgement)])
+    if (
+        manual
+        and tuned
+        and (finding := brittleness(trials, subject, manual.candidate.code, tuned.candidate.code).finding)
+    ):
+        remarks.notes.append(
+            f"The tuned schedule fails at a size where manual runs: {finding}. If such sizes must work, list them "
+            "in sizes= on the marker or in halide_sizes, and only schedules that take them can win."
+        )
