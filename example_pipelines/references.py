@@ -151,7 +151,8 @@ def bilateral_grid(image: Array, range_sigma: float) -> Array:
     sums = np.stack([np.bincount(slots, weights, np.prod(shape)) for weights in (padded.ravel(), None)])
     grid = _filter(sums.reshape(2, *shape), _BINOMIAL, mode="constant", axes=(1, 2, 3))
 
-    total, count = sum(_tent(depth + 0.5 - index) * _enlarge(grid[:, index], cell) for index in range(shape[0]))
+    slices = (_tent(depth + 0.5 - index) * _enlarge(grid[:, index], cell) for index in range(shape[0]))
+    total, count = sum(slices, np.zeros(()))
     return (total / count)[margin : margin + image.shape[0], margin : margin + image.shape[1]]
 
 
@@ -171,3 +172,21 @@ def conv_layer(activations: Array, weights: Array, bias: Array) -> Array:
     windows = sliding_window_view(activations.astype(np.float64), (3, 3), axis=(1, 2))
     convolved = np.einsum("nyxihw,hwio->nyxo", windows, weights.astype(np.float64), optimize=True)
     return np.maximum(convolved + bias, 0)
+
+
+def sharpen(image: Array, *, amount: int = 16) -> Array:
+    """Add back `amount` sixteenths of what a binomial blur takes away, rounding halves up."""
+    blurred = np.floor(_filter(image, _BINOMIAL) + 0.5)
+    return np.clip(image + np.floor((image - blurred) * amount / 16 + 0.5), 0, 255).astype(np.uint8)
+
+
+def derivatives(image: Array) -> dict[str, Array]:
+    """Correlate with the two Sobel kernels."""
+    windows = sliding_window_view(np.pad(image.astype(np.float64), 1, mode="edge"), (3, 3))
+    along_x = np.outer([1, 2, 1], [-1, 0, 1])
+    return {f"derivative_{axis}": np.einsum("yxij,ij->yx", windows, k) for axis, k in enumerate([along_x, along_x.T])}
+
+
+def edge_strength(image: Array) -> Array:
+    """Take the length of the Sobel gradient."""
+    return np.hypot(*derivatives(image).values())

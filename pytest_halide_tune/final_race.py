@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pytest_halide_tune.failure import Failure
 from pytest_halide_tune.gate.statistics import MIN_PROCESSES, Reading, paired_reading, unpaired_reading
 from pytest_halide_tune.gate.verdict import Test, Verdict, decide
-from pytest_halide_tune.outcome import Row
+from pytest_halide_tune.outcome import Role, Row
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.race import Group, Heat, Transfers
 from pytest_halide_tune.run.workload import Workload
@@ -16,7 +16,8 @@ from pytest_halide_tune.task import GateSettings
 # Seconds in each process: for a group whose verdict is open, and for one that is only reported.
 _ASKED_SECONDS = (0.3, 2.0)
 _ASKED_ROUNDS = 10
-_REPORTED_SECONDS = 0.04
+_REPORTED_SECONDS = 0.1
+_CONTENDER_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ def race(
 
 
 def _group(entrants: Sequence[Entrant], is_asked: bool) -> Group:
+    reported = _CONTENDER_SECONDS if entrants[0].row.role is Role.CONTENDER else _REPORTED_SECONDS
     least, most = _ASKED_SECONDS
     for_enough_rounds = _ASKED_ROUNDS * sum(entrant.rough_seconds for entrant in entrants)
-    seconds = min(max(least, for_enough_rounds), most) if is_asked else _REPORTED_SECONDS * len(entrants)
+    seconds = min(max(least, for_enough_rounds), most) if is_asked else reported
     return Group({entrant.row.label: entrant.row.candidate.code for entrant in entrants}, seconds)

@@ -12,7 +12,7 @@ from pytest_halide_tune.failure import FailureKind, TuneError
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.judging import Lineup, judge
 from pytest_halide_tune.outcome import Outcome, Role
-from pytest_halide_tune.report.failures import explain, list_setbacks
+from pytest_halide_tune.report.failures import explain, list_setbacks, type_trouble
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.search.search import Field, search
 from pytest_halide_tune.search.sizes import brittleness
@@ -45,6 +45,7 @@ def tune(rig: Rig, task: Task) -> Outcome:
         outcome = _judge_fairly(subject, task, conditions, lineup, field, incumbent)
         _remark(outcome, trials, subject, task, lineup, field)
     if _is_in_doubt(outcome):
+        outcome.remarks.notes.append("Nothing was recorded, since the outputs are in doubt.")
         return outcome
     return replace(outcome, recorded=recording.record(rig, task, identity, baseline, outcome))
 
@@ -55,7 +56,7 @@ def _verified_manual(subject: Subject) -> Verified | None:
         return manual
     if manual.failure.kind is FailureKind.NO_MANUAL:
         return None
-    raise TuneError(f"The manual schedule fails: {explain(manual.failure, subject.rig.device.target)}")
+    raise TuneError(f"The manual schedule fails: {explain(manual.failure)}")
 
 
 def _conditions(subject: Subject, task: Task) -> Conditions:
@@ -74,7 +75,7 @@ def _line_up(
 ) -> Lineup:
     lineup = Lineup(manual, field.finalists, earlier)
     if not lineup.gated:
-        tried = list_setbacks(field.setbacks, subject.rig.device.target) or "None was asked for."
+        tried = list_setbacks(field.setbacks) or "None was asked for."
         raise TuneError(f"It has no manual schedule, and no autoscheduler gave a correct one.\n{tried}")
     if baseline:
         for role in lineup.gated.keys() & earlier.keys():
@@ -114,7 +115,9 @@ def _remark(outcome: Outcome, trials: Trials, subject: Subject, task: Task, line
     cut_short = {one.recipe.schedule for one in field.setbacks if one.failure.kind is FailureKind.BUDGET}
 
     if asked and not (working | cut_short) & set(asked):
-        remarks.problems.append(f"Every autoscheduler failed: {', '.join(asked)}.")
+        remarks.problems.append(
+            f"Every autoscheduler failed: {', '.join(asked)}.{type_trouble(trials.declared, subject.rig.device)}"
+        )
     elif asked and incumbent and incumbent.schedule not in working and not task.gate.update:
         remarks.problems.append(f"{incumbent.schedule} made the baseline's tuned schedule, and no longer works.")
     if not manual and _recipe_of(lineup.earlier.get(Role.MANUAL)) and not task.gate.update:

@@ -2,7 +2,7 @@
 
 import halide as hl
 
-WIDTH, HEIGHT = 1280, 1100
+WIDTH, HEIGHT = 2048, 1100
 
 
 @hl.generator(name="calibration")

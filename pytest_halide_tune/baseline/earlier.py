@@ -1,8 +1,10 @@
 """Finds the earlier code: in the store, in a git revision, or by building it again."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pytest_halide_tune.build.candidate import Candidate, Setback
+from pytest_halide_tune.build.programs import is_prebuilt
 from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.failure import FailureKind, TuneError
 from pytest_halide_tune.generators import wheel
@@ -71,11 +73,9 @@ def rebuilt_if_possible(subject: Subject, baseline: Baseline, earlier: Earlier) 
         rig.say("building the baseline again from git")
         committed_in = rig.revisions.last_to_change(rig.store.baselines.path(baseline.identity))
         for commit in filter(None, dict.fromkeys([committed_in, record.history[-1].commit, rig.revisions.head()])):
-            try:
+            with suppress(TuneError):
                 tree = rig.revisions.export(rig.revisions.resolve(commit), rig.tree)
-            except TuneError:
-                continue
-            rig.builder.build(tree, subject.variant, record.candidate.recipe, rig.device.target, subject.estimates)
+                rig.builder.build(tree, subject.variant, record.candidate.recipe, rig.device.target, subject.estimates)
             if rig.builder.has(code):
                 break
     return replace(earlier, origin=Origin.REBUILT) if rig.builder.has(code) else earlier
@@ -86,9 +86,11 @@ def from_revision(trials: Trials, today: Subject, task: Task, revision: str) -> 
     rig = today.rig
     rig.say(f"building {revision}")
     tree = rig.revisions.export(rig.revisions.resolve(revision), rig.tree)
-    if not tree.locate(task.variant.path).is_file():
-        return {}
     try:
+        if not tree.locate(task.variant.path).is_file():
+            if is_prebuilt(task.variant.path):
+                raise TuneError("git does not hold this executable. Name its source file, or use the store's baseline")
+            return {}
         catalog = rig.builder.describe(tree, task.variant.path)
         namesakes = [one for one in catalog.generators if one.name == task.variant.generator]
         if not any(set(task.variant.params) <= set(one.parameters) for one in namesakes):

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from pytest_halide_tune import digest
 from pytest_halide_tune.build.candidate import Candidate, Code
+from pytest_halide_tune.build.programs import Programs
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.generators.front_end import Catalog, Order, Refusal
-from pytest_halide_tune.generators.jobs import BuildJob, DescribeJob, RuntimeJob
+from pytest_halide_tune.generators.jobs import CppBuildJob, DescribeJob, PythonBuildJob, RuntimeJob
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import Executor, never, usable_memory
@@ -44,6 +45,7 @@ class Builder:
         self._executor = executor
         self._shared_limits = Limits(max(_SHARED_JOB_SECONDS, limits.seconds), usable_memory())
         self._runtime_lock = threading.Lock()
+        self._programs = Programs(store, executor, self._shared_limits)
 
     def describe(self, tree: SourceTree, path: str) -> Catalog:
         if not tree.locate(path).is_file():
@@ -52,7 +54,7 @@ class Builder:
         for cached in self._store.cache.entries(Catalog, key):
             if cached.sources.unchanged_in(tree):
                 return cached
-        catalog = self._executor.run(DescribeJob(tree, path), self._shared_limits)
+        catalog = self._executor.run(DescribeJob(tree, path, self._programs.of(tree, path)), self._shared_limits)
         if isinstance(catalog, Failure):
             raise TuneError(f"{path} can't be loaded: {catalog.message}")
         self._store.cache.put(key, catalog, slot=catalog.sources)
@@ -77,7 +79,7 @@ class Builder:
         for refusal in self._store.cache.entries(Refusal, key):
             if refusal.sources.unchanged_in(tree):
                 return refusal.failure
-        compiled = self._executor.run(BuildJob(tree, order), self.limits, give_up=give_up)
+        compiled = self._executor.run(self._job(tree, order), self.limits, give_up=give_up)
         if isinstance(compiled, Failure):
             return compiled
         if isinstance(compiled, Refusal):
@@ -94,7 +96,15 @@ class Builder:
     def key(self, tree: SourceTree, path: str) -> str:
         """What anything made from a generator file depends on, before its other sources are known."""
         variables = [os.environ.get(name) for name in _COMPILER_VARIABLES]
-        return digest.of_values(wheel.version(), variables, path, digest.of_file(tree.locate(path)))
+        return digest.of_values(
+            wheel.version(), variables, path, digest.of_file(tree.locate(path)), tree.cxx_words(path)
+        )
+
+    def _job(self, tree: SourceTree, order: Order) -> PythonBuildJob | CppBuildJob:
+        path = order.variant.path
+        if program := self._programs.of(tree, path):
+            return CppBuildJob(tree, order, program, self.describe(tree, path).find(order.variant.generator))
+        return PythonBuildJob(tree, order)
 
     def _runtime(self, target: str) -> str:
         key = [wheel.version(), target]

@@ -2,27 +2,15 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.compilers import c_compiler
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.store.objects import Objects
-
-
-def c_compiler() -> list[str]:
-    chosen = shlex.split(os.environ.get("CC", ""))
-    for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
-        if found := shutil.which(command[0]):
-            return [str(Path(found).absolute()), *command[1:]]
-    looked_for = f"CC={chosen[0]} was not found" if chosen else "none of cc, gcc and clang is on PATH"
-    raise TuneError(
-        f"Linking Halide's objects needs a C compiler, but {looked_for}. "
-        "Install one (on Debian or Ubuntu: apt install gcc), or name it in CC."
-    )
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ class Recipe:
         return SEED in self.params
 
     def __str__(self) -> str:
-        return f"{self.schedule} probe {self.params[SEED]}" if self.is_probe else self.schedule
+        if self.is_probe:
+            return f"{self.schedule} probe {self.params[SEED]}"
+        return f"{self.schedule} beam {self.params['beam_size']}" if "beam_size" in self.params else self.schedule
 
 
 MANUAL = Recipe("manual")

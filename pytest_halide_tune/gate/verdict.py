@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from pytest_halide_tune.gate.statistics import CONFIDENCE, MIN_PROCESSES, Reading, combine
+from pytest_halide_tune.gate.statistics import CONFIDENCE, MIN_PROCESSES, Ratio, Reading, combine
 
 DEFAULT_THRESHOLD = 3.0
 # Between two sittings on a shared machine, identical code often differs by more than 10%.
@@ -62,6 +62,13 @@ def decide(readings: Sequence[Reading], test: Test, *, out_of_time: bool) -> Ver
         if statistics.median(fresh) > math.log(test.limit) and cautious.low > test.limit:
             return Verdict.REGRESSED
     return Verdict.INCONCLUSIVE if out_of_time else None
+
+
+def read_off(ratio: Ratio, limit: float) -> Verdict:
+    """For samples that were stored, where no more can be taken."""
+    if ratio.high < limit:
+        return Verdict.IMPROVED if ratio.high < 1 / limit else Verdict.UNCHANGED
+    return Verdict.REGRESSED if ratio.low > limit else Verdict.INCONCLUSIVE
 
 
 def _first_suspicion(readings: Sequence[Reading], limit: float) -> int | None:

@@ -1,26 +1,32 @@
-"""The jobs that need Halide's compiler. They import it only when run, which is always in a child."""
+"""The jobs that need a compiler. They import Halide only when run, which is always in a child."""
 
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_halide_tune.generators import cpp, cpp_compiler
 from pytest_halide_tune.generators.front_end import Catalog, Compiled, Order, Refusal
 from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Generator
 
 
 @dataclass(frozen=True)
 class DescribeJob:
     tree: SourceTree
     path: str
+    # None for a Python file.
+    program: cpp.Program | None
 
     def run(self) -> Catalog:
+        if self.program:
+            return cpp.describe(self.tree, self.path, self.program)
         from pytest_halide_tune.generators import python
 
         return python.describe(self.tree, self.path)
 
 
 @dataclass(frozen=True)
-class BuildJob:
+class PythonBuildJob:
     tree: SourceTree
     order: Order
 
@@ -28,6 +34,29 @@ class BuildJob:
         from pytest_halide_tune.generators import python
 
         return python.build(self.tree, self.order)
+
+
+@dataclass(frozen=True)
+class CppBuildJob:
+    tree: SourceTree
+    order: Order
+    program: cpp.Program
+    generator: Generator
+
+    def run(self) -> Compiled | Refusal:
+        return cpp.build(self.tree, self.order, self.program, self.generator)
+
+
+@dataclass(frozen=True)
+class CompileJob:
+    tree: SourceTree
+    # A generator file, or None for our plugin.
+    path: str | None
+
+    def run(self) -> cpp_compiler.Binary:
+        return (
+            cpp_compiler.compile_program(self.tree, self.path) if self.path else cpp_compiler.compile_plugin(self.tree)
+        )
 
 
 @dataclass(frozen=True)

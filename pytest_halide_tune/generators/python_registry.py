@@ -9,7 +9,7 @@ import os
 import sys
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from halide import _generator_helpers as private
 
 from pytest_halide_tune.failure import FailureKind, JobError, TuneError
 from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text
+from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text, with_preset
 
 _KINDS = {bool: ParameterKind.BOOL, int: ParameterKind.INT, float: ParameterKind.FLOAT}
 
@@ -73,20 +73,16 @@ def _import(file: Path, tree: SourceTree) -> None:
 
 
 def _read(cls: Any, origin: str, line: int, file: Path) -> Registered:
-    preset = dict(cls.__dict__.get("_halide_alias_generator_params", {}))
-    base = cls.__mro__[1] if "_halide_alias_generator_params" in cls.__dict__ else cls
-    autoscheduler = preset.pop("autoscheduler", None)
-    prefixed = [key for key in preset if key.startswith("autoscheduler.")]
+    preset = cls.__dict__.get("_halide_alias_generator_params")
+    base = cls if preset is None else cls.__mro__[1]
     generator = Generator(
         name=public_name(cls),
         parameters=dict(_parameters(base)),
         line=line,
         declared_here=origin == str(file),
-        base=None if base is cls else public_name(base),
-        autoscheduler=autoscheduler,
-        autoscheduler_params={key.partition(".")[2]: as_text(preset.pop(key)) for key in prefixed},
+        base=None if preset is None else public_name(base),
     )
-    return Registered(replace(generator, preset=generator.normalise(preset)), base)
+    return Registered(with_preset(generator, preset or {}), base)
 
 
 def public_name(cls: Any) -> str:

@@ -6,7 +6,7 @@ import sysconfig
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from pytest_halide_tune import digest
 
@@ -17,6 +17,11 @@ class SourceTree:
 
     root: Path
     import_paths: tuple[str, ...] = ()
+    # Patterns of C++ files, each with the extra sources and compiler arguments for those that match.
+    cxx: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    def cxx_words(self, name: str) -> list[str]:
+        return [word for pattern, words in self.cxx if PurePath(name).match(pattern) for word in words]
 
     def name(self, path: Path) -> str:
         """The user's own files go by relative names, which mean the same in every tree."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -88,6 +88,18 @@ class Generator:
 
     def list_parameters(self) -> str:
         return f"Its parameters: {', '.join(self.parameters) or 'none'}."
+
+
+def with_preset(generator: Generator, preset: Mapping[str, Any]) -> Generator:
+    """Sorts a preset's settings into the generator's parameters and the autoscheduler's."""
+    own = {key: value for key, value in preset.items() if key.partition(".")[0] != "autoscheduler"}
+    extra = {key.partition(".")[2]: as_text(value) for key, value in preset.items() if key.startswith("autoscheduler.")}
+    return replace(
+        generator,
+        preset=generator.normalise(own),
+        autoscheduler=preset.get("autoscheduler"),
+        autoscheduler_params=extra,
+    )
 
 
 def as_text(value: Any) -> str:

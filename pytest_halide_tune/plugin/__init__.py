@@ -42,11 +42,17 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, list[Any], list[Any]]:
     collectors = yield
     session = parent.config.stash.get(SESSION, None)
-    if not (session or collectors) or not options.may_hold_generators(file_path, parent):
+    if not (session or collectors) or not _may_hold_generators(file_path, parent):
         return collectors
     from pytest_halide_tune.plugin import collection
 
     return collection.collectors_for(file_path, parent, collectors, session)
+
+
+def _may_hold_generators(path: Path, parent: pytest.Collector) -> bool:
+    if not (path.name.endswith(("_generator.py", "_generator.cpp")) or parent.session.isinitpath(path)):
+        return False
+    return not any(path.match(pattern) for pattern in parent.config.getini("python_files"))
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

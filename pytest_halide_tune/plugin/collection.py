@@ -6,7 +6,6 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ import pytest
 
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators import parameter_sets
+from pytest_halide_tune.generators.cpp_compiler import SUFFIXES
 from pytest_halide_tune.generators.variant import params_id
 from pytest_halide_tune.plugin import marker
 
@@ -41,16 +41,19 @@ class ParameterSet:
 
 
 def collectors_for(path: Path, parent: pytest.Collector, others: list[Any], session: TuneSession | None) -> list[Any]:
-    if not _is_generator_file(path, parent.config):
+    if not _is_generator_file(path):
         return others
     # pytest imports any .py file that is named on the command line, and generators must not run in its process.
     kept = [collector for collector in others if not isinstance(collector, pytest.Module)]
     return [*kept, GeneratorFile.from_parent(parent, path=path, tune_session=session)] if session else kept
 
 
-def _is_generator_file(path: Path, config: pytest.Config) -> bool:
-    if any(fnmatch(path.name, pattern) or path.match(pattern) for pattern in config.getini("python_files")):
-        return False
+def _is_generator_file(path: Path) -> bool:
+    if path.suffix in SUFFIXES:
+        return re.search(rb"\bHalide\b|HALIDE_REGISTER_GENERATOR", path.read_bytes()) is not None
+    if path.suffix != ".py":
+        content = path.read_bytes()
+        return content.startswith(b"\x7fELF") and b"RegisterGenerator" in content
     text = path.read_bytes().decode("utf-8-sig", errors="replace")
     if path.stem.endswith("_generator"):
         return bool(_USES_HALIDE.search(text) or _DECLARES_A_GENERATOR.search(text))
@@ -78,13 +81,23 @@ class GeneratorFile(pytest.Module):
         try:
             listed = self._variants.in_file(self.path)
         except (TuneError, OSError) as error:
-            raise self.CollectError(str(error)) from None
+            # A collection error would stop every other file, so it is kept for when there is no test to fail.
+            if self.config.getoption("collectonly") or any("::" in argument for argument in self.config.args):
+                raise self.CollectError(str(error)) from None
+            message = str(error)
+            yield self._item("load", "", 1, ParameterSet({}), lambda: pytest.fail(message, pytrace=False))
+            return
         for generator, parameters in listed:
-            name = f"{generator.name}[{parameters.id}]" if parameters.values else generator.name
-            item = GeneratorItem.from_parent(self, name=name, originalname=generator.name, callobj=_tune)
-            item.line, item.parameters = generator.line, parameters
-            item.add_marker(pytest.mark.halide(f"{self.path.name}::{generator.name}"))
-            yield item
+            yield self._item(generator.name, f"::{generator.name}", generator.line, parameters, _tune)
+
+    def _item(
+        self, name: str, suffix: str, line: int, parameters: ParameterSet, body: Callable[..., None]
+    ) -> pytest.Item:
+        full_name = f"{name}[{parameters.id}]" if parameters.values else name
+        item = GeneratorItem.from_parent(self, name=full_name, originalname=name, callobj=body)
+        item.line, item.parameters = line, parameters
+        item.add_marker(pytest.mark.halide(f"{self.path.name}{suffix}"))
+        return item
 
 
 def _tune(halide_tune: Callable[[], object]) -> None:

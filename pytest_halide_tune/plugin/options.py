@@ -1,7 +1,6 @@
 """Declares the command-line and ini options. `settings` reads them."""
 
 import argparse
-from pathlib import Path
 
 import pytest
 
@@ -30,6 +29,7 @@ SWITCHES = (
 )
 _INI_LISTS = (
     ("autoscheduler_params", "Autoscheduler parameters, one on a line: Adams2019.beam_size=8."),
+    ("cxx", "Extra sources and compiler arguments for C++ files: blur_generator.cpp = taps.cpp -Iinclude."),
     ("estimates", "Estimates for generators that lack them, one on a line: blur.image = (1080, 1920)."),
     ("sizes", "Other sizes that must work, one on a line: blur = {'image': (33, 47)}."),
 )
@@ -66,7 +66,3 @@ def key(name: str) -> str:
 def needing_a_run(config: pytest.Config) -> str | None:
     """An option that makes its user believe that something was gated or recorded. Others may sit in addopts."""
     return next((f"--halide-{name}" for name in ("update", "baseline", "strict") if config.getoption(key(name))), None)
-
-
-def may_hold_generators(path: Path, parent: pytest.Collector) -> bool:
-    return path.suffix == ".py" and (path.stem.endswith("_generator") or parent.session.isinitpath(path))

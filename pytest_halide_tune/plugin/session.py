@@ -13,7 +13,7 @@ import pytest
 
 from pytest_halide_tune.baseline.git import Revisions
 from pytest_halide_tune.build.builder import Builder
-from pytest_halide_tune.build.linking import c_compiler
+from pytest_halide_tune.compilers import c_compiler
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.jobs.executor import Executor
@@ -60,7 +60,7 @@ class TuneSession:
         with _as_usage_error():
             executor = Executor(self._cleanup.enter_context(self._store.scratch()), self._settings.jobs, self._progress)
             builder = Builder(self._store, executor, self._settings.build_limits)
-            self.variants = Variants(config.rootpath, builder, self._settings.args)
+            self.variants = Variants(config.rootpath, builder, self._settings)
             self._census = CensusTaker(config, self.variants)
             config.pluginmanager.register(self._census)
             # Listing items needs no device, so that it works on any machine.
@@ -121,7 +121,6 @@ class TuneSession:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        __tracebackhide__ = True
         try:
             yield
         except (Exception, pytest.fail.Exception):
@@ -130,7 +129,11 @@ class TuneSession:
                 item.add_report_section("call", "halide-tune", verdict)
             raise
         finally:
-            _issue_warnings(item)
+            for entry in item.stash[_TUNER].entries if _TUNER in item.stash else ():
+                for text in entry.remarks.warnings:
+                    _warn(item, text)
+        if item.get_closest_marker("halide") and not (_TUNER in item.stash and item.stash[_TUNER].entries):
+            _warn(item, "The test has a halide marker but never called halide_tune(), so nothing was gated.")
         if _TUNER in item.stash and (verdict := item.stash[_TUNER].verdict_on_the_test()):
             pytest.fail(verdict, pytrace=False)
 
@@ -143,17 +146,10 @@ class TuneSession:
         return report
 
 
-def _issue_warnings(item: pytest.Item) -> None:
+def _warn(item: pytest.Item, text: str) -> None:
     """Straight to pytest's summary: under `-W error` a noisy machine must not fail what the gate passed."""
-    entries = item.stash[_TUNER].entries if _TUNER in item.stash else []
-    texts = [text for entry in entries for text in entry.remarks.warnings]
-    if item.get_closest_marker("halide") and not entries:
-        texts.append("The test has a halide marker, but did not get as far as halide_tune(), so nothing was gated.")
-    for text in texts:
-        line = (item.location[1] or 0) + 1
-        message = warnings.WarningMessage(
-            public.HalideTuneWarning(text), public.HalideTuneWarning, str(item.path), line
-        )
-        item.ihook.pytest_warning_recorded.call_historic(
-            kwargs={"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
-        )
+    category, line = public.HalideTuneWarning, (item.location[1] or 0) + 1
+    message = warnings.WarningMessage(category(text), category, str(item.path), line)
+    item.ihook.pytest_warning_recorded.call_historic(
+        kwargs={"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
+    )

@@ -2,7 +2,9 @@
 
 import ast
 import math
+import shlex
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,6 +39,7 @@ class Settings:
     # By generator.
     estimates: dict[str, dict[str, Any]]
     sizes: dict[str, list[dict[str, Any]]]
+    cxx: tuple[tuple[str, tuple[str, ...]], ...]
     tolerance: Tolerance
     search: SearchSettings
     gate: GateSettings
@@ -104,6 +107,7 @@ def read(config: pytest.Config) -> Settings:
         ],
         estimates=listed("estimates", _estimates),
         sizes=listed("sizes", _sizes),
+        cxx=listed("cxx", lambda lines: tuple(map(_cxx, lines))),
         tolerance=Tolerance(value("rtol", _not_negative, None), value("atol", _not_negative, None)),
         search=SearchSettings(
             params=_checked("--halide-autoscheduler-params", _params, params),
@@ -217,12 +221,20 @@ def _marker_params(given: Any) -> dict[str, dict[str, str]]:
     """Flat, as on the command line, or a dict for each autoscheduler."""
     if not isinstance(given, Mapping):
         raise TuneError(f"expected a dict such as {{'Adams2019': {{'beam_size': 8}}}}, not {given!r}.")
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in given.items():
         flat |= (
             {f"{name}.{inner}": one for inner, one in value.items()} if isinstance(value, Mapping) else {name: value}
         )
     return sort_params(flat)
+
+
+def _cxx(line: str) -> tuple[str, tuple[str, ...]]:
+    pattern, equals, words = (part.strip() for part in line.partition("="))
+    with suppress(ValueError):
+        if equals and pattern and not pattern.startswith("-"):
+            return pattern, tuple(shlex.split(words))
+    raise TuneError(f"can't read the line {line!r}. Write it like: *_generator.cpp = taps.cpp -Iinclude")
 
 
 def _literal(line: str, example: str) -> tuple[str, Any]:

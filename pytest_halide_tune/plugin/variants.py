@@ -19,6 +19,7 @@ from pytest_halide_tune.generators.variant import Generator, Value, Variant
 from pytest_halide_tune.plugin import marker
 from pytest_halide_tune.plugin.collection import FIXTURE, GeneratorItem, ParameterSet
 from pytest_halide_tune.plugin.marker import Marked
+from pytest_halide_tune.plugin.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -49,17 +50,18 @@ class ItemVariant:
 
 
 class Variants:
-    def __init__(self, root: Path, builder: Builder, args: list[dict[str, str]]) -> None:
+    def __init__(self, root: Path, builder: Builder, settings: Settings) -> None:
         self._root = root
         self._builder = builder
-        self._args = args
-        self._catalogs: dict[Path, Catalog] = {}
+        self._args = settings.args
+        self._cxx = settings.cxx
+        self._catalogs: dict[Path, Catalog | TuneError] = {}
         self._offered: dict[str, Generator] = {}
 
     @property
     def tree(self) -> SourceTree:
         """Generators import what tests can, which conftest.py files and the pythonpath setting add to."""
-        return SourceTree(self._root, tuple(os.path.normpath(Path(path).absolute()) for path in sys.path))
+        return SourceTree(self._root, tuple(os.path.normpath(Path(path).absolute()) for path in sys.path), self._cxx)
 
     def in_file(self, file: Path) -> list[tuple[Generator, ParameterSet]]:
         listed: dict[str, tuple[Generator, ParameterSet]] = {}
@@ -104,8 +106,13 @@ class Variants:
 
     def _catalog(self, file: Path) -> Catalog:
         if file not in self._catalogs:
-            self._catalogs[file] = self._builder.describe(self.tree, os.path.relpath(file, self._root))
-        return self._catalogs[file]
+            try:
+                self._catalogs[file] = self._builder.describe(self.tree, os.path.relpath(file, self._root))
+            except TuneError as error:
+                self._catalogs[file] = error
+        if isinstance(catalog := self._catalogs[file], TuneError):
+            raise catalog
+        return catalog
 
 
 def _parameters_and_test(item: pytest.Item, keywords: Mapping[str, Any]) -> tuple[ParameterSet, str]:

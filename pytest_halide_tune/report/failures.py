@@ -5,7 +5,9 @@ import textwrap
 from collections.abc import Iterable
 
 from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.failure import Failure, FailureKind
+from pytest_halide_tune.signature import Signature
 
 _MOST_LINES = 25
 
@@ -14,8 +16,8 @@ _GUARD = (
     "`if not self.using_autoscheduler():` (in C++, `if (!using_autoscheduler())`)."
 )
 _CAUSES = {
-    r"since it is scheduled|is not compute_root|partially specified schedules|already scheduled|since it has "
-    r"partially|Cannot auto-schedule": _GUARD,
+    r"cannot auto-schedule function|has scheduling directive": _GUARD,
+    r"CL_BUILD_PROGRAM_FAILURE|clBuildProgram failed": "The OpenCL driver rejects the kernel that Halide wrote.",
     r"CL_INVALID_WORK_(GROUP|ITEM)_SIZE": "The schedule has more GPU threads in a block than the device allows.",
     r"CL_OUT_OF_RESOURCES": "The schedule probably uses more shared memory or registers than the device has.",
     r"[Nn]eed an estimate|provide a valid estimate|provide an estimate": (
@@ -29,7 +31,7 @@ _ADVICE = {
 }
 
 
-def explain(failure: Failure, target: str = "") -> str:
+def explain(failure: Failure) -> str:
     message = failure.message or "Halide raised an error with no text, which is usually a fault in Halide itself."
     lines = message.splitlines()
     if len(lines) > _MOST_LINES and failure.kind is not FailureKind.GENERATOR:
@@ -40,10 +42,23 @@ def explain(failure: Failure, target: str = "") -> str:
     return f"{failure.kind.value}{stage}: " + "\n".join(lines)
 
 
-def describe_setback(setback: Setback, target: str) -> str:
-    return f"{setback.recipe}: " + textwrap.indent(explain(setback.failure, target), "    ").lstrip()
+def type_trouble(signature: Signature, device: Device) -> str:
+    """Halide's own errors for these name the wrong type, or come from deep inside LLVM."""
+    troublesome = {Backend.CUDA: {"bfloat16"}, Backend.OPENCL: {"bfloat16", "float16"}}.get(device.backend, set())
+    if "cl_half" in device.target:
+        troublesome.discard("float16")
+    if found := [argument for argument in signature.arguments if argument.type in troublesome]:
+        return (
+            f"\n{found[0].name} is {found[0].type}, which Halide can't compile for {device.backend.value} on this "
+            "device. Use float32, or keep the bits in a uint16 and convert them in the generator."
+        )
+    return ""
 
 
-def list_setbacks(setbacks: Iterable[Setback], target: str) -> str:
+def describe_setback(setback: Setback) -> str:
+    return f"{setback.recipe}: " + textwrap.indent(explain(setback.failure), "    ").lstrip()
+
+
+def list_setbacks(setbacks: Iterable[Setback]) -> str:
     """Probes are left out: they only repeat their autoscheduler's trouble."""
-    return "\n".join(describe_setback(one, target) for one in setbacks if not one.recipe.is_probe)
+    return "\n".join(describe_setback(one) for one in setbacks if not one.recipe.is_probe)

@@ -75,7 +75,7 @@ def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose
         remarks.problems.append(f"To accept this as the baseline: {commands.accept}")
     if outcome.floor in (Verdict.REGRESSED, Verdict.INCONCLUSIVE):
         below = "is below" if outcome.floor is Verdict.REGRESSED else "is too noisy to tell from"
-        text = f"The speedup of tuned over manual, {interval(outcome.speedup)}, {below} the floor of {gate.min_speedup:g}x."
+        text = f"Tuned's speedup over manual, {interval(outcome.speedup)}, {below} the floor of {gate.min_speedup:g}x."
         (remarks.problems if outcome.floor.fails(strict=gate.strict) else remarks.warnings).append(text)
     return remarks
 
@@ -124,7 +124,7 @@ def _setbacks(outcome: Outcome, commands: Commands, verbose: bool) -> list[str]:
         return verbose or setback is first_wrong or bool(started and not setback.recipe.is_probe)
 
     texts = [
-        f"{describe_setback(one, outcome.device.target)}\n    To repeat it: {commands.repeat(one.recipe)}"
+        f"{describe_setback(one)}\n    To repeat it: {commands.repeat(one.recipe)}"
         for one in outcome.setbacks
         if in_full(one)
     ]

@@ -38,14 +38,12 @@ class Bound:
 
 
 class Call:
-    def __init__(
-        self, pipeline: Pipeline, workload: Workload, buffers: list[Bound], harness: ctypes.CDLL, transfers: bool
-    ) -> None:
+    def __init__(self, pipeline: Pipeline, workload: Workload, buffers: list[Bound], transfers: bool) -> None:
         self.runtime = pipeline.runtime
         self.inputs = [one for one in buffers if one.argument.kind is ArgumentKind.INPUT]
         self.outputs = [one for one in buffers if one.argument.kind is ArgumentKind.OUTPUT]
         on_device, library = self.runtime.interface is not None, self.runtime.library
-        self._time_calls = harness.time_calls
+        self._time_calls = pipeline.harness.time_calls
         self._referred_to_by_plan = (
             pipeline.entry,
             pipeline.argv(workload.shape, {one.argument.name: one.buffer for one in buffers}),
@@ -74,6 +72,7 @@ class Loader:
     def __init__(self, linker: Linker, backend: Backend) -> None:
         self._linker = linker
         self._backend = backend
+        self._harness = ctypes.CDLL(str(linker.compile_c(_HARNESS)))
         self._runtimes: dict[str, Runtime] = {}
         self._buffers: dict[tuple[Runtime, str, Strides], Bound] = {}
 
@@ -82,7 +81,7 @@ class Loader:
         try:
             if code.runtime not in self._runtimes:
                 self._runtimes[code.runtime] = Runtime(self._linker.runtime(code.runtime), self._backend)
-            return Pipeline(library, self._runtimes[code.runtime])
+            return Pipeline(library, self._runtimes[code.runtime], self._harness)
         except OSError as error:
             reason = str(error).removeprefix(f"{library}: ")
             raise JobError(FailureKind.RUN, f"it can't be loaded: {reason}") from None
@@ -96,7 +95,7 @@ class Loader:
             self._bind(pipeline, workload, argument, demands[argument.name])
             for argument in workload.shape.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT)
         ]
-        return Call(pipeline, workload, buffers, ctypes.CDLL(str(self._linker.compile_c(_HARNESS))), transfers)
+        return Call(pipeline, workload, buffers, transfers)
 
     def _bind(self, pipeline: Pipeline, workload: Workload, argument: Argument, demand: Demand) -> Bound:
         region = argument.region or ()

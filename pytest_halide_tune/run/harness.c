@@ -1,4 +1,6 @@
-/* The timed loop. It is in C so that a call costs nanoseconds more than it does in the user's program. */
+/* Calls pipelines. It is in C so that a timed call costs nanoseconds more than it does in the user's program. */
+#include <setjmp.h>
+#include <signal.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -48,4 +50,22 @@ int time_calls(const struct plan *plan, int calls, double *seconds_per_call) {
     clock_gettime(CLOCK_MONOTONIC, &end);
     *seconds_per_call = ((double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec)) / calls;
     return status;
+}
+
+static sigjmp_buf before_query;
+
+static void abandon_query(int signal) { siglongjmp(before_query, signal); }
+
+/* A bounds query has no memory behind its buffers. A pipeline whose bounds depend on an input's values reads them
+   anyway, before it has taken any lock. Returns 0 in that case, and 1 when *status holds the pipeline's answer. */
+int try_query(int (*pipeline)(void **), void **arguments, int *status) {
+    struct sigaction guard = {.sa_handler = abandon_query}, previous;
+    volatile int answered = 0;
+    sigaction(SIGSEGV, &guard, &previous);
+    if (!sigsetjmp(before_query, 1)) {
+        *status = pipeline(arguments);
+        answered = 1;
+    }
+    sigaction(SIGSEGV, &previous, 0);
+    return answered;
 }

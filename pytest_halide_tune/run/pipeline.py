@@ -25,8 +25,9 @@ class Demand:
 
 
 class Pipeline:
-    def __init__(self, library: Path, runtime: Runtime) -> None:
+    def __init__(self, library: Path, runtime: Runtime, harness: ctypes.CDLL) -> None:
         self.runtime = runtime
+        self.harness = harness
         loaded = ctypes.CDLL(str(library))
         self.entry = getattr(loaded, f"{FUNCTION_NAME}_argv")
         get_metadata = getattr(loaded, f"{FUNCTION_NAME}_metadata")
@@ -55,15 +56,19 @@ class Pipeline:
         return (ctypes.c_void_p * len(self._declared))(*(addresses.get(name, null_handle) for name in self._declared))
 
     def query(self, workload: Signature) -> dict[str, Demand]:
-        """Call with no memory behind the buffers, which makes a pipeline write down what it would need."""
+        """Call with no memory behind the buffers, which makes a pipeline write down what it would need.
+
+        One that can't say is taken to want the buffers as they are. Its own checks still run when it is called.
+        """
         buffers = {}
         for argument in workload.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT):
             assert argument.region is not None
             strides = dense_strides(argument.region)
             buffers[argument.name] = self.describe_buffer(argument.name, argument.region, strides)
         if self._answers_queries:
-            argv, start = self.argv(workload, buffers), time.perf_counter()
-            self.runtime.check(self.entry(argv))
+            argv, status, start = self.argv(workload, buffers), ctypes.c_int(), time.perf_counter()
+            if self.harness.try_query(self.entry, argv, ctypes.byref(status)):
+                self.runtime.check(status.value)
             self.query_seconds = time.perf_counter() - start
         return {name: _demand(buffer.dim[: buffer.dimensions]) for name, buffer in buffers.items()}
 
@@ -81,7 +86,7 @@ def _argument(declared: abi.FilterArgument) -> Argument:
     if kind is ArgumentKind.SCALAR:
         return Argument(name, kind, type_name, value=_scalar(declared.scalar_estimate, type_name))
     count = 2 * declared.dimensions
-    pointers = declared.buffer_estimates[:count] if declared.buffer_estimates else [None] * count
+    pointers: list[Any] = declared.buffer_estimates[:count] if declared.buffer_estimates else [None] * count
     region = None
     if all(pointers):
         region = tuple(Span(pointers[i][0], pointers[i + 1][0]) for i in range(0, count, 2))

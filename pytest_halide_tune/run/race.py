@@ -76,7 +76,7 @@ class RaceJob:
             calls[label] = loader.call(code, self.workload, transfers=self.include_transfers)
             first_calls[label] = calls[label].pipeline.query_seconds + calls[label].time()
             warm[label] = _warm_up(calls[label])
-        batches = {}
+        batches: dict[str, int] = {}
         for group in self.groups:
             # One size for the group: the first call of a batch is the coldest, and all must pay for it alike.
             slowest = max(warm[label] for label in group.entrants)

@@ -16,7 +16,7 @@ from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import usable_memory
-from pytest_halide_tune.report.failures import explain
+from pytest_halide_tune.report.failures import explain, type_trouble
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run import arrays, elements, sizing
 from pytest_halide_tune.run.runner import Reference
@@ -50,7 +50,11 @@ class Trials:
     def of(cls, rig: Rig, tree: SourceTree, variant: Variant, folder: Path, seed: int) -> "Trials":
         manual = rig.builder.build(tree, variant, MANUAL, rig.device.target)
         if isinstance(manual, Failure) and manual.kind is not FailureKind.NO_MANUAL:
-            raise TuneError(f"The manual schedule fails: {explain(manual, rig.device.target)}")
+            trouble = ""
+            on_cpu = rig.builder.build(tree, variant, MANUAL, rig.device.cpu_target) if rig.device.is_gpu else None
+            if isinstance(on_cpu, Build):
+                trouble = type_trouble(rig.runner.signature(on_cpu.candidate.code), rig.device)
+            raise TuneError(f"The manual schedule fails: {explain(manual)}{trouble}")
         builds = [manual]
         if isinstance(manual, Failure) or not rig.runner.signature(manual.candidate.code).estimated:
             # Some generators set their estimates only under an autoscheduler.

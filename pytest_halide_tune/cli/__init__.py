@@ -1,0 +1,80 @@
+"""The `halide-tune` command. It exits with 0, with 1 for a regression, or with 2 for an error."""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_halide_tune.cli import compare, listing, prune
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD
+from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    try:
+        if options.command == "compare":
+            return compare.compare(options.earlier, options.later, options.threshold)
+        store = _open_store(options.store)
+        if options.command == "show":
+            listing.show(store, options.name, schedules=options.schedules)
+        elif options.command == "history":
+            listing.history(store, options.name)
+        elif options.history:
+            prune.forget_history(store, dry_run=options.dry_run)
+        else:
+            prune.prune(store, options.rootdir, dry_run=options.dry_run)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        sys.stdout = None
+    except (TuneError, OSError) as error:
+        print(f"halide-tune: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="halide-tune", description="Look after what `pytest --halide-tune` stores.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    show = commands.add_parser("show", help="list the baselines")
+    show.add_argument("--schedules", action="store_true", help="print each schedule too")
+    history = commands.add_parser("history", help="list every schedule that was ever accepted")
+    for command in (show, history):
+        command.add_argument("name", nargs="?", default="", help="only variants whose name or path contains this")
+
+    comparing = commands.add_parser("compare", help="compare two pytest-benchmark JSON files; weaker than a race")
+    comparing.add_argument("earlier", type=Path)
+    comparing.add_argument("later", type=Path)
+    comparing.add_argument(
+        "--threshold", type=_percent, default=STORED_SAMPLES_THRESHOLD, metavar="PERCENT", help="default: %(default)g"
+    )
+
+    pruning = commands.add_parser("prune", help="remove obsolete baselines")
+    pruning.add_argument("--dry-run", action="store_true", help="only say what would go")
+    pruning.add_argument("--history", action="store_true", help="instead, forget all but each baseline's last entry")
+    pruning.add_argument("--rootdir", type=Path, help=f"pytest's rootdir; default: the folder of {DEFAULT_FOLDER}")
+    for command in (show, history, pruning):
+        command.add_argument(
+            "--store", "--halide-store", type=Path, metavar="DIR", help=f"default: the nearest {DEFAULT_FOLDER}"
+        )
+    return parser
+
+
+def _percent(text: str) -> float:
+    try:
+        value = float(text.removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number, 0 or more, not {text!r}")
+    return value
+
+
+def _open_store(given: Path | None) -> Store:
+    here = Path.cwd()
+    for folder in [given] if given else [parent / DEFAULT_FOLDER for parent in (here, *here.parents)]:
+        if (store := Store(folder.resolve())).baselines.folder.is_dir() or store.cache.folder.is_dir():
+            return store
+    where = f"at {given}" if given else f"called {DEFAULT_FOLDER} here or above"
+    raise TuneError(f"There is no store {where}. Run pytest --halide-tune first, or name one with --store.")

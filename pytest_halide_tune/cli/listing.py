@@ -1,0 +1,54 @@
+"""`halide-tune show` and `halide-tune history`."""
+
+import itertools
+from collections.abc import Iterator
+
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.gate.verdict import drift
+from pytest_halide_tune.report.summary import as_text
+from pytest_halide_tune.report.units import duration
+from pytest_halide_tune.store.baselines import Baseline
+from pytest_halide_tune.store.store import Store
+
+
+def show(store: Store, name: str, *, schedules: bool) -> None:
+    for baselines in _by_device(store, name):
+        lines = [["variant", "role", "schedule", "time", "accepted", "objects", "workload"]]
+        for baseline in baselines:
+            for role, record in baseline.records.items():
+                last, code = record.history[-1], record.candidate.code
+                paths = [store.objects.path(one) for one in (code.pipeline, code.runtime)]
+                intact = store.objects.intact(code.pipeline) and store.objects.intact(code.runtime)
+                objects = "present" if intact else "damaged" if all(path.exists() for path in paths) else "gone"
+                facts = [str(record.candidate.recipe), duration(last.seconds), last.date[:10], objects]
+                lines.append([str(baseline.identity), role, *facts, record.conditions.workload])
+        print(*as_text(lines), "", sep="\n")
+        for baseline in baselines if schedules else ():
+            for role, record in baseline.records.items():
+                print(f"{baseline.identity}, {role}:", *record.candidate.schedule, "", sep="\n")
+
+
+def history(store: Store, name: str) -> None:
+    for baselines in _by_device(store, name):
+        lines = [["variant", "role", "accepted", "commit", "schedule", "time", "to the last", "to the best"]]
+        for baseline in baselines:
+            for role, record in baseline.records.items():
+                for index, one in enumerate(record.history):
+                    to_best = drift([earlier.ratio for earlier in record.history[: index + 1]])
+                    ratios = ["not raced", ""] if one.ratio is None else [f"{one.ratio:.3f}x", f"{to_best:.3f}x"]
+                    facts = [one.date, (one.commit or "")[:10], one.recipe, duration(one.seconds)]
+                    lines.append([str(baseline.identity), role, *facts, *ratios])
+        print(*as_text(lines), "", sep="\n")
+
+
+def _by_device(store: Store, name: str) -> Iterator[list[Baseline]]:
+    """Prints a heading for each kind of device as it goes."""
+    everything = [store.baselines.read(path) for path in store.baselines.paths()]
+    chosen = [baseline for baseline in everything if name in str(baseline.identity)]
+    if name and not chosen:
+        raise TuneError(f"No baseline in {store.folder} matches {name!r}.")
+    if not chosen:
+        print(f"{store.folder} has no baselines.")
+    for device, baselines in itertools.groupby(chosen, key=lambda baseline: baseline.identity.device):
+        print(f"{device.name} ({device.backend}), {device.target}")
+        yield list(baselines)

@@ -1,0 +1,164 @@
+"""The front end for C++ generators, which drives a generator program. Only for use in a child."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_halide_tune.failure import Failure, FailureKind, JobError
+from pytest_halide_tune.generators import front_end, wheel
+from pytest_halide_tune.generators.cpp_compiler import SUFFIXES
+from pytest_halide_tune.generators.front_end import Catalog, Compiled, Order, Refusal
+from pytest_halide_tune.generators.sources import Sources, SourceTree
+from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text, with_preset
+from pytest_halide_tune.jobs.child import enter_stage
+from pytest_halide_tune.jobs.process import describe_exit
+
+_STAGE_LINE = "halide-tune: "
+_KINDS = {
+    front_end.GENERATING: FailureKind.GENERATOR,
+    front_end.AUTOSCHEDULING: FailureKind.AUTOSCHEDULER,
+    front_end.COMPILING: FailureKind.COMPILE,
+}
+_REGISTRATION = re.compile(r"^[ \t]*HALIDE_REGISTER_GENERATOR\(\s*[^,]+,\s*(\w+)", re.MULTILINE)
+_ALIAS = re.compile(r"^[ \t]*HALIDE_REGISTER_GENERATOR_ALIAS\(\s*(\w+)\s*,\s*(\w+)\s*,(.*?\})\s*\)", re.M | re.DOTALL)
+_STRING_PAIR = re.compile(r'\{\s*"([^"]*)"\s*,\s*"([^"]*)"\s*\}')
+_REFUSAL = re.compile(r"(Assertion|Condition failed|failed:).{0,40}?(?<![!\w])using_autoscheduler\(\)")
+
+
+@dataclass(frozen=True)
+class Program:
+    """A generator program, ours or the user's, with what it was compiled from."""
+
+    path: Path
+    plugin: Path
+    sources: Sources
+
+
+def describe(tree: SourceTree, path: str, program: Program) -> Catalog:
+    listing = Path(tempfile.gettempdir(), "generators.tsv")
+    _run(tree, program, ["-p", str(program.plugin)], [["describe", listing]])
+    parameters: dict[str, dict[str, Parameter]] = {}
+    for kind, name, *rest in (line.split("\t") for line in listing.read_text(errors="replace").splitlines()):
+        if kind == "generator":
+            own = parameters[name] = {}
+        else:
+            own[name] = _parameter(*rest)
+    generators = {name: Generator(name, own) for name, own in parameters.items()}
+    if path.endswith(SUFFIXES):
+        generators = _with_source_details(generators, tree.locate(path).read_text(errors="replace"))
+    return Catalog(path, tuple(generators.values()), program.sources)
+
+
+def _parameter(c_type: str, literal: str) -> Parameter:
+    kind = {"bool": ParameterKind.BOOL, "float": ParameterKind.FLOAT, "double": ParameterKind.FLOAT}.get(c_type)
+    if kind is None:
+        kind = ParameterKind.INT if re.fullmatch(r"u?int(\d+_t)?", c_type) else ParameterKind.TEXT
+    text = literal.strip('"') if c_type == "std::string" else literal.rpartition("::")[2]
+    with suppress(ValueError):
+        return Parameter(kind, Parameter(kind, None).convert(text.removesuffix("f") if c_type == "float" else text))
+    return Parameter(kind, None)
+
+
+def _with_source_details(generators: dict[str, Generator], source: str) -> dict[str, Generator]:
+    """The program knows neither lines, nor which names are presets, nor which came from an extra source."""
+
+    def line(match: re.Match[str]) -> int:
+        return source.count("\n", 0, match.start()) + 1
+
+    named_here = {name for name in generators if re.search(rf"\b{name}\b", source)} or set(generators)
+    detailed = {name: replace(one, declared_here=name in named_here) for name, one in generators.items()}
+    for match in _REGISTRATION.finditer(source):
+        if match[1] in detailed:
+            detailed[match[1]] = replace(detailed[match[1]], line=line(match))
+    for match in _ALIAS.finditer(source):
+        only_literals = not _STRING_PAIR.sub("", match[3]).strip("{}, \t\r\n")
+        if match[1] in detailed and match[2] in generators and only_literals:
+            preset = replace(generators[match[2]], name=match[1], line=line(match), base=match[2])
+            detailed[match[1]] = with_preset(preset, dict(_STRING_PAIR.findall(match[3])))
+    return detailed
+
+
+def build(tree: SourceTree, order: Order, program: Program, generator: Generator) -> Compiled | Refusal:
+    folder, target = Path(tempfile.gettempdir()), f"{order.target}-no_runtime"
+    # Never by a preset's own name: one that names an autoscheduler can't be made under another.
+    name = generator.base or generator.name
+    params = {key: as_text(value) for key, value in (generator.preset | order.variant.params).items()}
+    arguments = ["-g", name, "-f", front_end.FUNCTION_NAME, "-n", "pipeline", "-e", "object", "-o", str(folder)]
+    arguments += [f"target={target}", *(f"{key}={value}" for key, value in params.items())]
+    requests: list[Sequence[object]] = [["schedule", folder / "schedule"]]
+    if order.autoscheduler:
+        # The list is split at commas, which a folder's name may hold.
+        plugins = [folder / "autoscheduler.so", folder / "plugin.so"]
+        plugins[0].symlink_to(_autoscheduler_library(program, order.autoscheduler))
+        plugins[1].symlink_to(program.plugin)
+        arguments += ["-p", ",".join(map(str, plugins)), f"autoscheduler={order.autoscheduler}"]
+        arguments += [f"autoscheduler.{key}={value}" for key, value in order.autoscheduler_params.items()]
+        for argument, estimate in order.estimates.items():
+            numbers = [one for span in estimate for one in span] if isinstance(estimate, tuple) else [float(estimate)]
+            requests.append(["estimate", argument, *numbers])
+    try:
+        _run(tree, program, arguments, requests)
+    except JobError as error:
+        if error.kind is FailureKind.AUTOSCHEDULER:
+            return Refusal(Failure(error.kind, str(error), front_end.AUTOSCHEDULING), program.sources)
+        if not order.autoscheduler and _REFUSAL.search(str(error)):
+            return Refusal(Failure(FailureKind.NO_MANUAL, str(error)), program.sources)
+        raise
+    if order.autoscheduler:
+        schedule = (folder / "schedule").read_text(errors="replace")
+    else:
+        schedule = _loop_nest(tree, program, [name, target, *(word for pair in params.items() for word in pair)])
+    return Compiled((folder / "pipeline.o").read_bytes(), schedule, program.sources)
+
+
+def _loop_nest(tree: SourceTree, program: Program, words: list[str]) -> str:
+    with suppress(JobError):
+        return _run(tree, program, ["-p", str(program.plugin)], [["loops", *words]])
+    return ""
+
+
+def _autoscheduler_library(program: Program, autoscheduler: str) -> Path:
+    """A plugin only works with its own libHalide, and the user's program may have another than the wheel's."""
+    ours = wheel.autoscheduler_library(autoscheduler)
+    environment = _environment() | {"LD_TRACE_LOADED_OBJECTS": "1"}
+    loaded = subprocess.run([program.path], env=environment, capture_output=True, text=True, errors="replace").stdout
+    match = re.search(r"libHalide\.so\S* => (.+) \(0x", loaded)
+    beside = Path(match[1]).with_name(ours.name) if match else ours
+    return beside if beside.exists() else ours
+
+
+def _environment() -> dict[str, str]:
+    folders = [os.environ.get("LD_LIBRARY_PATH"), str(wheel.library("libHalide.so").parent)]
+    return {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+
+
+def _run(tree: SourceTree, program: Program, arguments: list[str], requests: Iterable[Sequence[object]]) -> str:
+    """Gives what the program wrote to stderr."""
+    request = "\n".join("\t".join(map(str, words)) for words in requests)
+    stage, lines = front_end.GENERATING, []
+    enter_stage(stage)
+    with subprocess.Popen(
+        [program.path, *arguments],
+        cwd=tree.root,
+        env=_environment() | {"HALIDE_TUNE_REQUEST": request},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    ) as process:
+        for line in process.stderr or ():
+            if (announced := line.rpartition(_STAGE_LINE)[2].strip()) in _KINDS:
+                enter_stage(stage := announced)
+            else:
+                lines.append(line)
+    output = "".join(lines).strip()
+    if process.returncode < 0:
+        raise JobError(FailureKind.CRASH, f"{describe_exit(process.returncode)}\n{output}".strip())
+    if process.returncode:
+        raise JobError(_KINDS[stage], re.sub(r"Unhandled exception: (Error: ?)?", "", output).strip())
+    return output
