@@ -1,0 +1,3 @@
+"""Shared by every test run in this repository."""
+
+pytest_plugins = ["pytester"]

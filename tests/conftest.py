@@ -1,0 +1,240 @@
+"""Fixtures for tests that run the product as a user does: a real pytest, real Halide and a real store."""
+
+import ctypes
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+REPOSITORY = Path(__file__).parents[1]
+# No search, unless a test asks for one.
+QUICK = ("--halide-autoschedulers=none", "--halide-candidates=0")
+
+# `work` makes it slower without changing its output, by so much that no amount of noise can hide it.
+BLUR = """
+import halide as hl
+{prelude}
+
+@hl.generator(name="blur")
+class Blur:
+    gain = hl.GeneratorParam(1.0)
+    flip = hl.GeneratorParam(False)
+    image = hl.InputBuffer(hl.Float(32), 2)
+    out = hl.OutputBuffer(hl.Float(32), 2)
+
+    def generate(self):
+        x, y, xi, yi = hl.vars("x y xi yi")
+        value = (self.image[x, y] + self.image[x + 1, y]) * hl.f32(self.gain)
+        work = {work}
+        if work:
+            ballast, r = hl.Func("ballast"), hl.RDom([(0, work)], "r")
+            ballast[x, y] = value
+            ballast[x, y] = hl.sin(ballast[x, y] + r.x)
+            value = hl.select(ballast[x, y] > 2, 0.0, value)
+        self.out[x, y] = {result}
+        self.image.set_estimates([(0, 129), (0, 64)])
+        self.out.set_estimates([(0, 128), (0, 64)])
+        if self.using_autoscheduler():
+            return
+        if self.target().has_gpu_feature():
+            self.out.gpu_tile(x, y, xi, yi, 8, 8, hl.TailStrategy.GuardWithIf)
+        else:
+            self.out.vectorize(x, 8, hl.TailStrategy.GuardWithIf)
+"""
+
+
+class Run:
+    def __init__(self, done, json_file):
+        self.status, self.text = done.returncode, done.stdout
+        self.benchmarks = json.loads(json_file.read_text() or "{}").get("benchmarks", []) if json_file.exists() else []
+        self.rows = [benchmark["extra_info"]["halide"] for benchmark in self.benchmarks]
+        assert "INTERNALERROR" not in self.text, self.text
+        assert not re.search(r"pytest_halide_tune/\S+\.py(:\d+:|\", line)", self.text), self.text
+
+    def expect(self, status, *phrases):
+        assert self.status == status, self.text
+        for phrase in phrases:
+            assert phrase in self.text, f"{phrase!r} is not in:\n{self.text}"
+        return self
+
+    def row(self, role):
+        (row,) = (row for row in self.rows if row["role"] == role)
+        return row
+
+    @property
+    def verdicts(self):
+        return {row["role"]: row["verdict"] for row in self.rows if row["verdict"]}
+
+    @property
+    def ids(self):
+        return [line for line in self.text.splitlines() if re.fullmatch(r"\S.*::\S+", line)]
+
+
+class Project:
+    """A user's folder."""
+
+    def __init__(self, folder, environment):
+        self.folder = folder
+        self.environment = environment
+        self.store = folder / ".halide-tune"
+        self.write("pytest.ini", "[pytest]\n")
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lines = text.splitlines()
+        indent = min((len(line) - len(line.lstrip()) for line in lines if line.strip()), default=0)
+        path.write_text("\n".join(line[indent:] for line in lines) + "\n")
+        return path
+
+    def blur(self, name="blur_generator.py", work=0, result="-value if self.flip else value", prelude=""):
+        return self.write(name, BLUR.format(work=work, result=result, prelude=prelude))
+
+    def awkward(self, name):
+        shutil.copy(REPOSITORY / "tests" / "awkward_generators" / f"{name}_generator.py", self.folder)
+
+    def run(self, *command, **environment):
+        json_file = self.folder.parent / "rows.json"
+        json_file.unlink(missing_ok=True)
+        done = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=self.environment | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=600,
+        )
+        return Run(done, json_file)
+
+    def pytest(self, *arguments, **environment):
+        return self.run(sys.executable, "-m", "pytest", *arguments, **environment)
+
+    def tune_arguments(self, *arguments):
+        return ["--halide-tune", f"--benchmark-json={self.folder.parent / 'rows.json'}", *QUICK, *arguments]
+
+    def tune(self, *arguments, **environment):
+        return self.pytest(*self.tune_arguments(*arguments), **environment)
+
+    def start(self, *arguments):
+        command = [sys.executable, "-m", "pytest", "--halide-tune", *QUICK, *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes)
+
+    def cli(self, *arguments):
+        return self.run(str(Path(sys.executable).with_name("halide-tune")), *arguments)
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+        return self.run("git", *identity, *arguments).expect(0).text
+
+    def commit(self):
+        self.git("init", "-q")
+        self.git("add", "-A")
+        self.git("commit", "-q", "-m", "Work")
+
+    def baselines(self):
+        return {path: path.read_bytes() for path in sorted(self.store.glob("baselines/*/*/*.json"))}
+
+    def builds(self):
+        """Changes whenever anything is built."""
+        return {path: path.stat().st_mtime_ns for path in self.store.glob("cache/*/build/*/*.entry")}
+
+    def children(self):
+        """Live processes that work for this project's store."""
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            try:
+                if os.fsencode(self.store) in (process / "cmdline").read_bytes():
+                    found.append(int(process.name))
+            except OSError:
+                continue
+        return found
+
+
+@pytest.fixture(scope="session")
+def environment(tmp_path_factory):
+    shared = tmp_path_factory.mktemp("shared")
+    # pytest-benchmark spends a second on py-cpuinfo for each JSON file, which no test here looks at.
+    (shared / "no_cpuinfo.py").write_text(
+        "import pytest\n@pytest.hookimpl(tryfirst=True)\ndef pytest_benchmark_generate_machine_info(): return {}\n"
+    )
+    unwanted = ("PYTEST_", "GITHUB_", "HL_", "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PYTHONPATH": str(shared),
+        "PYTHONPYCACHEPREFIX": str(shared / "bytecode"),
+        "PYTEST_ADDOPTS": "-p no:hypothesispytest",
+        "PYTEST_PLUGINS": "no_cpuinfo",
+        # Device locks of its own, so that parallel tests don't queue. None depends on a quiet machine.
+        "TMPDIR": str(shared),
+        "COLUMNS": "200",
+    }
+
+
+@pytest.fixture(scope="session")
+def runtimes(tmp_path_factory, environment):
+    """A store that holds only Halide's runtimes, which take longer to build than most tests take to run."""
+    project = Project(tmp_path_factory.mktemp("runtimes") / "project", environment)
+    project.blur()
+    project.tune().expect(0)
+    project.tune("--halide-device=opencl")
+    shutil.rmtree(project.store / "baselines")
+    for folder in project.store.glob("cache/v*/*"):
+        if folder.name != "runtime":
+            shutil.rmtree(folder)
+    return project.store
+
+
+@pytest.fixture
+def project(tmp_path, environment, runtimes):
+    made = Project(tmp_path / "project", environment)
+    shutil.copytree(runtimes, made.store)
+    return made
+
+
+def _need(what, present):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    """The option that selects it."""
+    try:
+        ctypes.CDLL("libOpenCL.so.1")
+        present = any(Path("/etc/OpenCL/vendors").glob("*.icd"))
+    except OSError:
+        present = False
+    _need("OpenCL (pocl-opencl-icd and ocl-icd-libopencl1)", present)
+    return "--halide-device=opencl"
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Gives the path of a program that a test can't do without."""
+
+    def find(name):
+        _need(name, path := shutil.which(name, path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"))
+        return path
+
+    return find
+
+
+@pytest.fixture(params=["cpu", "opencl"])
+def device(request):
+    return request.getfixturevalue("opencl") if request.param == "opencl" else "--halide-device=cpu"
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return REPOSITORY

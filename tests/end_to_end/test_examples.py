@@ -1,0 +1,46 @@
+"""The examples' manual schedules against their numpy references, and the package as users install it."""
+
+import shutil
+import sys
+
+CHECK = """
+    import functools, pytest, references
+
+    CASES = [(f"{name}_generator.py::{name}", {}) for name in (
+        "downsample", "sum_reduction", "gaussian_pyramid", "local_laplacian", "bilateral_grid", "max_pool", "conv_layer"
+    )] + [
+        ("gaussian_generator.py::gaussian_sigma_2", {}),
+        ("multiscale_loss_generator.py", {"scales": 3, "start_stage": 1, "smoothing": 1.0, "loss_only": False}),
+        ("sharpen_generator.cpp::sharpen_strong", {}),
+        ("edges_generator.cpp::derivatives", {}),
+        ("edges_generator.cpp::edge_strength", {}),
+    ]
+
+    @pytest.mark.parametrize("_", [pytest.param(g, marks=pytest.mark.halide(g, params=p)) for g, p in CASES])
+    def test_reference(halide_tune, halide_variant, _):
+        name = halide_variant.generator.removesuffix("_sigma_2").removesuffix("_strong")
+        halide_tune(reference=functools.partial(getattr(references, name), **halide_variant.params))
+"""
+
+
+def test_every_example_matches_its_reference(project, device, repository):
+    shutil.copytree(repository / "example_pipelines", project.folder, dirs_exist_ok=True)
+    project.write("test_references.py", CHECK)
+    run = project.tune("test_references.py", device).expect(0, "12 passed")
+    assert {row["ran_on"] for row in run.rows} == {"device" if "opencl" in device else "cpu"}
+
+
+def test_the_written_examples_run(project, repository):
+    shutil.copytree(repository / "example_pipelines", project.folder, dirs_exist_ok=True)
+    chosen = ["test_gaussian.py::test_photo[sigma=1]", "test_multiscale_loss.py", "-k", "photo or scales=1"]
+    project.tune(*chosen, "--halide-autoschedulers=Li2018").expect(0, "2 passed")
+
+
+def test_a_built_wheel_holds_all_that_the_main_job_needs(project, repository, tmp_path):
+    build = f"import os, hatchling.build as b; os.chdir({str(repository)!r}); b.build_wheel({str(tmp_path)!r})"
+    project.run(sys.executable, "-c", build).expect(0)
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    shutil.copy(repository / "example_pipelines" / "sharpen_generator.cpp", project.folder)
+    project.write("conftest.py", "import pytest_halide_tune as p; assert '/site/' in p.__file__")
+    path = f"{tmp_path / 'site'}:{project.environment['PYTHONPATH']}"
+    project.tune("sharpen_generator.cpp::sharpen", PYTHONPATH=path).expect(0, "1 passed")

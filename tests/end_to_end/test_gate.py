@@ -1,0 +1,165 @@
+import json
+import re
+import shlex
+import shutil
+
+LI = "--halide-autoschedulers=Li2018"
+SLOW = 200
+# For code that differs only in bytes, so that a busy machine can't make the verdict inconclusive.
+LENIENT = "--halide-threshold=500"
+
+
+def test_a_regression_fails_until_it_is_accepted(project, device):
+    project.blur()
+    assert project.tune(device).expect(0, "Recorded the baseline").verdicts == {"manual": "new"}
+    recorded = project.baselines()
+
+    project.blur(work=SLOW)
+    run = project.tune(device).expect(1, "manual regressed", "Earlier is the store's objects", "+++ this schedule")
+    assert re.search(r"[\d.]+ m?s now, [\d.]+ [mu]s earlier", run.text)
+    assert re.search(r"The ratio is [\d.]+x \[[\d.]+, [\d.]+\] \(95% interval, \d+ processes\)", run.text)
+    assert re.search(r"^\+\s*produce ballast", run.text, re.MULTILINE)
+    assert run.verdicts == {"manual": "regressed"}
+    assert len(run.row("manual")["samples_per_process"]) >= 5
+    assert project.baselines() == recorded
+
+    accept = shlex.split(re.search("To accept this as the baseline: (.*)", run.text)[1])
+    project.run(*accept).expect(0, "manual (regressed) was accepted")
+    run = project.tune(device, "--halide-strict").expect(0, "slower than the best ever recorded")
+    assert run.verdicts == {"manual": "unchanged"}
+
+    project.blur()
+    accepted = project.baselines()
+    assert project.tune(device, "--halide-strict").expect(0, "To accept it").verdicts == {"manual": "improved"}
+    assert project.baselines() == accepted
+
+
+def test_manual_and_tuned_are_gated_apart_and_the_test_body_finishes(project):
+    project.write(
+        "test_blur.py",
+        """
+        import pathlib, pytest
+        @pytest.mark.halide("blur.py::blur")
+        def test_blur(halide_tune):
+            pathlib.Path("verdict").write_text(halide_tune().verdicts["tuned"])
+        """,
+    )
+    project.blur("blur.py")
+    project.tune(LI).expect(0)
+    project.blur("blur.py", work=f"{SLOW} * self.using_autoscheduler()")
+    assert project.tune(LI).expect(1, "1 failed").verdicts == {"manual": "unchanged", "tuned": "regressed"}
+    assert (project.folder / "verdict").read_text() == "regressed"
+
+    project.tune("--halide-update").expect(0, "tuned schedule was not gated")
+    assert b'"tuned"' in next(iter(project.baselines().values()))
+
+
+def test_other_outputs_are_raced_and_another_signature_is_incomparable(project):
+    project.blur()
+    project.tune().expect(0)
+    path = project.blur(result="value + 1")
+    assert project.tune(LENIENT).expect(0, "the algorithm has changed").verdicts == {"manual": "unchanged"}
+
+    path.write_text(path.read_text().replace("image", "photo"))
+    run = project.tune("-W", "error").expect(0, "HalideTuneWarning: manual is incomparable", "only this code has image")
+    assert run.verdicts == {"manual": "incomparable"}
+    project.tune("--halide-strict").expect(1, "--halide-strict fails this")
+    project.tune("--halide-strict", "--halide-update").expect(0)
+    assert project.tune("--halide-strict").expect(0).verdicts == {"manual": "unchanged"}
+
+
+def test_strict_fails_what_would_pass_by_doing_nothing(project):
+    project.blur()
+    project.tune("--halide-strict").expect(1, "manual is new")
+    assert project.baselines() == {}
+    project.write("test_other.py", "def test_other(): ...")
+    project.tune("test_other.py").expect(0, "Nothing was gated")
+    project.tune("test_other.py", "--halide-strict").expect(1, "Nothing was gated")
+
+    no_gpu = {"OCL_ICD_VENDORS": str(project.folder), "CUDA_VISIBLE_DEVICES": ""}
+    project.tune("--halide-device=auto", **no_gpu).expect(0, "device cpu", "opencl is not available")
+    project.tune("--halide-device=auto", "--halide-strict", **no_gpu).expect(1, "2 passed", "fell back to the CPU")
+
+
+def test_thresholds_from_the_ini_file_the_command_line_and_the_marker(project):
+    test = "import pytest\n@pytest.mark.halide('blur.py', {})\ndef test_blur(halide_tune): halide_tune()"
+    project.write("test_blur.py", test.format(""))
+    project.blur("blur.py")
+    project.tune().expect(0)
+    project.blur("blur.py", work=SLOW)
+    project.write("pytest.ini", "[pytest]\nhalide_threshold = 1e9")
+    project.tune().expect(0)
+    project.tune("--halide-threshold=5%").expect(1, "the threshold is 5%")
+    project.write("test_blur.py", test.format("threshold=1e9"))
+    project.tune("--halide-threshold=5").expect(0)
+
+
+def test_the_floor_on_the_speedup(project):
+    project.blur(work=f"{SLOW} * self.using_autoscheduler()")
+    project.tune(LI).expect(0)
+    project.tune(LI, "--halide-min-speedup=0.9").expect(1, "is below the floor of 0.9x")
+    project.tune(LI, "--halide-min-speedup=1e-9").expect(0)
+
+
+def test_the_baselines_recipe_always_runs_and_must_keep_working(project):
+    project.blur()
+    project.tune(LI).expect(0)
+    mullapudi = "--halide-autoschedulers=Mullapudi2016"
+    project.blur(work=f"{SLOW} * (self.autoscheduler().name == 'Mullapudi2016')")
+    run = project.tune(mullapudi).expect(0, "the baseline's recipe always runs")
+    assert (run.row("tuned")["schedule"], run.verdicts["tuned"]) == ("Li2018", "unchanged")
+
+    project.blur(result="value + 0 / (self.autoscheduler().name != 'Li2018')")
+    project.tune(mullapudi, "--halide-threshold=1e9").expect(1, "Li2018 made the baseline's tuned schedule")
+
+
+def test_update_refuses_wrong_outputs_and_leaves_deselected_variants(project):
+    project.blur("a_generator.py")
+    project.blur("b_generator.py")
+    project.tune().expect(0)
+    recorded = project.baselines()
+    project.blur("a_generator.py", result="value + (not self.using_autoscheduler())")
+    project.blur("b_generator.py", result="value * 3")
+    run = project.tune(LI, "--halide-update", "-k", "a_generator").expect(1, "Nothing was recorded")
+    assert project.baselines() == recorded
+    assert "obsolete" not in run.text
+
+
+def test_baselines_are_never_compared_across_targets(project, opencl):
+    project.blur()
+    project.tune().expect(0)
+    project.blur(work=SLOW)
+    assert project.tune(opencl).expect(0).verdicts == {"manual": "new"}
+    assert project.tune("--halide-target=host-no_asserts").expect(0).verdicts == {"manual": "new"}
+    assert len(project.baselines()) == 3
+
+
+def test_without_objects_the_baseline_is_rebuilt_or_its_samples_are_used(project):
+    def lose_objects():
+        (baseline,) = project.baselines().values()
+        (
+            project.store
+            / "objects"
+            / f"{json.loads(baseline)['records']['manual']['candidate']['code']['pipeline']}.o"
+        ).unlink()
+
+    project.blur()
+    project.tune().expect(0)
+    shutil.rmtree(project.store / "objects")
+    shutil.rmtree(project.store / "cache")
+    assert project.tune().expect(0, "rebuilt to the same bytes").row("manual")["earlier_from"] == "rebuilt"
+
+    lose_objects()
+    project.blur(work=SLOW)
+    run = project.tune().expect(1, "much weaker than a race", "the threshold is 25%")
+    assert [(row["role"], row["earlier_from"]) for row in run.rows] == [("manual", "samples")]
+
+    project.blur()
+    project.commit()
+    assert [name.split("/")[1] for name in project.git("ls-files", ".halide-tune").split()] == [
+        ".gitignore",
+        "baselines",
+    ]
+    project.blur(work=SLOW)
+    run = project.tune().expect(1, "the threshold is 3%")
+    assert run.row("manual")["earlier_from"] == "rebuilt"

@@ -1,0 +1,46 @@
+import sys
+
+
+def repository_state(project):
+    return project.git("status", "--porcelain"), project.git("for-each-ref"), project.git("worktree", "list")
+
+
+def test_earlier_is_built_from_the_revision_with_its_own_helpers(project):
+    project.write("pytest.ini", "[pytest]\npythonpath = lib")
+    project.write(".gitattributes", "lib export-ignore")
+    project.write("lib/amount.py", "WORK = 0")
+    project.blur("filters/blur_generator.py", prelude="import amount", work="amount.WORK")
+    project.commit()
+    options = ["--halide-baseline=HEAD", "--halide-autoschedulers=Li2018"]
+    run = project.tune(*options, "--halide-strict").expect(0, "a build of the git revision HEAD")
+    assert run.verdicts == {"manual": "unchanged", "tuned": "unchanged"}
+
+    project.write("lib/amount.py", "WORK = 200")
+    project.blur("filters/new_generator.py")
+    before = repository_state(project)
+    run = project.tune(*options).expect(1, "1 failed, 1 passed")
+    assert [row["verdict"] for row in run.rows if row["verdict"]] == ["regressed", "regressed", "new", "new"]
+    assert repository_state(project) == before
+    assert project.baselines() == {}
+
+
+def test_a_revision_that_reads_todays_files_is_not_taken_for_earlier(project):
+    project.write("lib/amount.py", "WORK = 0")
+    prelude = f"import sys; sys.path.insert(0, {str(project.folder / 'lib')!r}); import amount"
+    project.blur(prelude=prelude, work="amount.WORK")
+    project.commit()
+    project.write("lib/amount.py", "WORK = 200")
+    run = project.tune("--halide-baseline=HEAD").expect(0, "still reads today's lib/amount.py")
+    assert run.verdicts == {"manual": "incomparable"}
+
+
+def test_a_revision_that_cant_be_had_is_explained(project):
+    project.blur()
+    project.tune("--halide-baseline=main", GIT_CEILING_DIRECTORIES=str(project.folder.parent)).expect(4, "not a git")
+    project.commit()
+    project.tune("--halide-baseline=--help").expect(4, "does not know the revision '--help'")
+    project.blur(result="value * 2")
+    project.commit()
+    project.git("clone", "-q", "--depth=1", project.folder.as_uri(), "../shallow")
+    arguments = ["--halide-tune", "--halide-baseline=HEAD~1", "../shallow"]
+    project.run(sys.executable, "-m", "pytest", *arguments).expect(4, "shallow clone", "fetch-depth: 0")

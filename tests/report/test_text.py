@@ -1,0 +1,48 @@
+"""Users' text stays text."""
+
+import shlex
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.outcome import Remarks
+from pytest_halide_tune.report import github, summary
+from pytest_halide_tune.report.messages import Commands
+from pytest_halide_tune.report.summary import Entry
+from pytest_halide_tune.report.units import duration
+
+NAME = "blur[a=<b>|*x*]"
+
+
+def test_markdown():
+    text = github.job_summary("CPU", [Entry(NAME, "g.py", 1, None, Remarks(["```\n# heading"]))], [])
+    assert "| blur\\[a=&lt;b&gt;\\|\\*x\\*\\] | failed |" in text
+    assert "````text\n```\n# heading\n````" in text
+
+
+@given(st.text(min_size=1))
+def test_an_annotation_is_one_command(text):
+    (line,) = github.annotations(Entry(text, "g.py", 1, None, Remarks([text])), text)
+    assert not {"\n", "\r"} & set(line)
+    assert line.split("::")[1].count(",") == 2
+
+
+def test_the_terminal_table_takes_no_markup():
+    assert summary.as_text([["variant"], ["[bold]x[/bold] :smile:"]])[-1] == "[bold]x[/bold] :smile:"
+
+
+def test_commands_are_quoted():
+    start = ("pytest", "my file.py::blur[a=$(x)]")
+    command = Commands(start, start).repeat(Recipe("Li2018", {"parallelism": "2", "x": "y"}))
+    assert shlex.split(command)[1::3] == [start[1], "--halide-autoscheduler-params=parallelism=2;x=y"]
+
+
+def test_durations():
+    assert list(map(duration, (12.34, 0.99999, 0.0123, 4.567e-4, 5e-8))) == [
+        "12.3 s",
+        "1.00 s",
+        "12.3 ms",
+        "457 us",
+        "50.0 ns",
+    ]
