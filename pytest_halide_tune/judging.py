@@ -129,8 +129,7 @@ def _match(
         judgement = replace(judgement, threshold=wider, earlier_seconds=seconds)
         return _Match(entrants, judgement, Question(role.value, seconds, Test(limit_for(wider), family)))
 
-    trial = subject.raced
-    ran = subject.rig.runner.verify(earlier.candidate.code, trial.workload, trial.reference, subject.tolerance)
+    ran = subject.run(earlier.candidate.code, subject.raced)
     if isinstance(ran, Failure):
         what = "can't run on today's workload" if ran.kind is FailureKind.MISFIT else "no longer runs"
         return _Match(entrants, replace(judgement, obstacle=f"the earlier code {what}: {ran.message}"))

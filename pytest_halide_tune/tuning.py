@@ -129,6 +129,11 @@ def _remark(outcome: Outcome, trials: Trials, subject: Subject, task: Task, line
     if tuned and tuned.candidate.recipe.schedule not in asked:
         remarks.notes.append(f"{tuned.candidate.recipe} was not asked for, but the baseline's recipe always runs.")
 
+    for name, slack in {k: v for one in lineup.gated.values() for k, v in one.verification.slack.items()}.items():
+        remarks.notes.append(
+            f"{name} is rounded from floats, so it was allowed to be off by {slack}. Set atol to choose."
+        )
+
     for role, judgement in outcome.judgements.items():
         record = lineup.earlier[role].record if role in lineup.earlier else None
         remarks.warnings += filter(None, [recording.drift_warning(role, record, judgement)])

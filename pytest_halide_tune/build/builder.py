@@ -23,6 +23,8 @@ from pytest_halide_tune.store.store import Store
 
 # Halide's compiler and autoschedulers read these behind our back.
 _COMPILER_VARIABLES = ("HL_LLVM_ARGS", "HL_NUM_PASSES", "HL_RANDOMIZE_WEIGHTS", "HL_PERMIT_FAILED_UNROLL")
+# These say nothing about the runtime, which does not even compile under strict_float.
+_PIPELINE_FEATURES = ("strict_float", "no_asserts", "no_bounds_query", "no_runtime", "user_context")
 # For the jobs that every candidate depends on, which --halide-build-timeout is not about.
 _SHARED_JOB_SECONDS = 300
 
@@ -107,6 +109,7 @@ class Builder:
         return PythonBuildJob(tree, order)
 
     def _runtime(self, target: str) -> str:
+        target = "-".join(feature for feature in target.split("-") if feature not in _PIPELINE_FEATURES)
         key = [wheel.version(), target]
         with self._runtime_lock:
             runtime = self._store.cache.get(Runtime, key)

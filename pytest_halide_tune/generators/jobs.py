@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_halide_tune.failure import FailureKind, JobError
 from pytest_halide_tune.generators import cpp, cpp_compiler
 from pytest_halide_tune.generators.front_end import Catalog, Compiled, Order, Refusal
 from pytest_halide_tune.generators.sources import SourceTree
@@ -69,5 +70,8 @@ class RuntimeJob:
         import halide as hl
 
         output = Path(tempfile.gettempdir(), "runtime.o")
-        hl.compile_standalone_runtime(str(output), hl.Target(self.target))
+        try:
+            hl.compile_standalone_runtime(str(output), hl.Target(self.target))
+        except hl.HalideError as error:
+            raise JobError(FailureKind.COMPILE, str(error).strip()) from None
         return output.read_bytes()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -68,16 +68,18 @@ def _has_tests(source: str) -> bool:
 
 
 class GeneratorFile(pytest.Module):
-    """A Module, so that fixtures of every scope work, but one that is never imported."""
+    """Stands in for the file, which is never imported, with a module of one marked function for each generator."""
 
     def __init__(self, *, tune_session: TuneSession, **keywords: Any) -> None:
         super().__init__(**keywords)
         self._variants = tune_session.variants
+        self.sets: dict[str, list[ParameterSet]] = {}
+
+    def funcnamefilter(self, name: str) -> bool:
+        return name in self.sets
 
     def _getobj(self) -> ModuleType:
-        return ModuleType(self.path.stem)
-
-    def collect(self) -> Iterator[pytest.Item]:
+        module = ModuleType(self.path.stem)
         try:
             listed = self._variants.in_file(self.path)
         except (TuneError, OSError) as error:
@@ -85,31 +87,26 @@ class GeneratorFile(pytest.Module):
             if self.config.getoption("collectonly") or any("::" in argument for argument in self.config.args):
                 raise self.CollectError(str(error)) from None
             message = str(error)
-            yield self._item("load", "", 1, ParameterSet({}), lambda: pytest.fail(message, pytrace=False))
-            return
+            self._add(module, "load", 1, self.path.name, lambda: pytest.fail(message, pytrace=False))
+            return module
         for generator, parameters in listed:
-            yield self._item(generator.name, f"::{generator.name}", generator.line, parameters, _tune)
+            if generator.name not in self.sets:
+                self._add(module, generator.name, generator.line, f"{self.path.name}::{generator.name}", _new_test())
+            self.sets[generator.name].append(parameters)
+        return module
 
-    def _item(
-        self, name: str, suffix: str, line: int, parameters: ParameterSet, body: Callable[..., None]
-    ) -> pytest.Item:
-        full_name = f"{name}[{parameters.id}]" if parameters.values else name
-        item = GeneratorItem.from_parent(self, name=full_name, originalname=name, callobj=body)
-        item.line, item.parameters = line, parameters
-        item.add_marker(pytest.mark.halide(f"{self.path.name}{suffix}"))
-        return item
-
-
-def _tune(halide_tune: Callable[[], object]) -> None:
-    halide_tune()
+    def _add(self, module: ModuleType, name: str, line: int, generator: str, test: Callable[..., None]) -> None:
+        # So that reports and editors point at the generator.
+        test.__code__ = test.__code__.replace(co_filename=str(self.path), co_firstlineno=line)
+        setattr(module, name, pytest.mark.halide(generator)(test))
+        self.sets[name] = []
 
 
-class GeneratorItem(pytest.Function):
-    line: int
-    parameters: ParameterSet
+def _new_test() -> Callable[..., None]:
+    def test(halide_tune: Callable[[], object]) -> None:
+        halide_tune()
 
-    def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, self.line - 1, self.name
+    return test
 
 
 def parametrize(metafunc: pytest.Metafunc, session: TuneSession | None) -> None:
@@ -119,7 +116,9 @@ def parametrize(metafunc: pytest.Metafunc, session: TuneSession | None) -> None:
         sets = [ParameterSet(values) for values in parameter_sets.expand(marked.keywords.get("params"))]
     except TuneError:
         return  # The test fails with this error when it runs, and the others in its file go on.
-    if session:
+    if isinstance(file := metafunc.definition.parent, GeneratorFile):
+        sets = file.sets[metafunc.definition.name]
+    elif session:
         sets = session.variants.with_args(marked, sets)
     if any(one.values for one in sets):
         if FIXTURE not in metafunc.fixturenames:

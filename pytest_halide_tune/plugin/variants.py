@@ -17,7 +17,7 @@ from pytest_halide_tune.generators.front_end import Catalog
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator, Value, Variant
 from pytest_halide_tune.plugin import marker
-from pytest_halide_tune.plugin.collection import FIXTURE, GeneratorItem, ParameterSet
+from pytest_halide_tune.plugin.collection import FIXTURE, GeneratorFile, ParameterSet
 from pytest_halide_tune.plugin.marker import Marked
 from pytest_halide_tune.plugin.settings import Settings
 
@@ -116,8 +116,6 @@ class Variants:
 
 
 def _parameters_and_test(item: pytest.Item, keywords: Mapping[str, Any]) -> tuple[ParameterSet, str]:
-    if isinstance(item, GeneratorItem):
-        return item.parameters, ""
     # Not the node id, which leaves out the path of a file outside the rootdir.
     path = os.path.relpath(item.path, item.config.rootpath)
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
@@ -135,4 +133,4 @@ def _parameters_and_test(item: pytest.Item, keywords: Mapping[str, Any]) -> tupl
         if len(sets) > 1:
             raise TuneError("A halide marker inside pytest.param() takes one set of parameters, not several.")
         parameters = ParameterSet(sets[0])
-    return parameters, "::".join([path, *classes, name])
+    return parameters, "" if isinstance(item.parent, GeneratorFile) else "::".join([path, *classes, name])

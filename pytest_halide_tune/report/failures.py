@@ -17,6 +17,10 @@ _GUARD = (
 )
 _CAUSES = {
     r"cannot auto-schedule function|has scheduling directive": _GUARD,
+    r"In schedule for .*could not find split dimension": f"If only autoschedulers say this: {_GUARD}",
+    r"you may need to specify|ArraySize is unspecified": "Set generator parameters with --halide-args or params=.",
+    r"requires <\w+> but no compatible target": "The schedule is for a GPU. Choose one with --halide-device.",
+    r"can't be loaded: undefined symbol": "Only Halide's runtime and libm are linked, not extern functions.",
     r"CL_BUILD_PROGRAM_FAILURE|clBuildProgram failed": "The OpenCL driver rejects the kernel that Halide wrote.",
     r"CL_INVALID_WORK_(GROUP|ITEM)_SIZE": "The schedule has more GPU threads in a block than the device allows.",
     r"CL_OUT_OF_RESOURCES": "The schedule probably uses more shared memory or registers than the device has.",

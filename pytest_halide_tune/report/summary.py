@@ -1,8 +1,9 @@
 """The table of a whole run."""
 
 import io
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich import box
 from rich.console import Console
@@ -44,7 +45,11 @@ class Entry:
 
 def cells(entries: Sequence[Entry]) -> list[list[str]]:
     """The header, then a line for each gated role. Columns with nothing in them are left out."""
-    lines = [line for entry in entries for line in _lines(entry)]
+    paths = Counter(name for name, _ in {(entry.name, entry.path) for entry in entries})
+    named = (
+        replace(entry, name=f"{entry.path}::{entry.name}") if paths[entry.name] > 1 else entry for entry in entries
+    )
+    lines = [line for entry in named for line in _lines(entry)]
     used = [column for column in _COLUMNS if any(line.get(column) for line in lines)]
     return [used, *([line.get(column, "") for column in used] for line in lines)]
 

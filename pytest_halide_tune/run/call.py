@@ -84,7 +84,7 @@ class Loader:
             return Pipeline(library, self._runtimes[code.runtime], self._harness)
         except OSError as error:
             reason = str(error).removeprefix(f"{library}: ")
-            raise JobError(FailureKind.RUN, f"it can't be loaded: {reason}") from None
+            raise JobError(FailureKind.RUN, f"the pipeline can't be loaded: {reason}") from None
 
     def call(self, code: Code, workload: Workload, *, transfers: bool = False) -> Call:
         pipeline = self.pipeline(code)

@@ -1,7 +1,7 @@
 """Whether an output is the reference's, within a tolerance."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,6 +20,8 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
+    # In place of the default atol, for integer outputs that are known to depend on rounding.
+    slack: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):

@@ -8,7 +8,8 @@ from pytest_halide_tune.build.linking import Linker
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.run.call import Loader
 from pytest_halide_tune.run.pipeline import Pipeline
-from pytest_halide_tune.signature import ArgumentKind, Signature, Span
+from pytest_halide_tune.run.sizing import with_estimates
+from pytest_halide_tune.signature import ArgumentKind, Estimates, Signature, Span
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,28 @@ class SignatureJob:
 
     def run(self) -> Signature:
         return Loader(self.linker, Backend.CPU).pipeline(self.code).signature
+
+
+@dataclass(frozen=True)
+class CoverJob:
+    """Widens inputs whose estimates are smaller than the outputs' estimates need. Autoschedulers never notice."""
+
+    linker: Linker
+    backend: Backend
+    code: Code
+    shape: Signature
+
+    def run(self) -> Signature:
+        demands = Loader(self.linker, self.backend).pipeline(self.code).query(self.shape)
+        regions: Estimates = {
+            argument.name: tuple(map(_union, argument.region or (), demands[argument.name].region))
+            for argument in self.shape.of_kind(ArgumentKind.INPUT)
+        }
+        return with_estimates(self.shape, regions)
+
+
+def _union(a: Span, b: Span) -> Span:
+    return Span(start := min(a.min, b.min), max(a.end, b.end) - start)
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.jobs.executor import Executor, never
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.report.failures import explain
 from pytest_halide_tune.run.comparison import Tolerance
-from pytest_halide_tune.run.inspection import FitJob, SignatureJob
+from pytest_halide_tune.run.elements import Array
+from pytest_halide_tune.run.inspection import CoverJob, FitJob, SignatureJob
 from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob
-from pytest_halide_tune.run.verification import ReferenceJob, Verification, VerifyJob
+from pytest_halide_tune.run.verification import ReferenceJob, Verification, VerifyJob, expected_file
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.signature import Signature
 from pytest_halide_tune.store.store import Store
@@ -50,27 +54,30 @@ class Runner:
         self._heats = 0
 
     def signature(self, code: Code) -> Signature:
-        signature = self._cache.get(Signature, code) or self._executor.run(
-            SignatureJob(self._linker, code), self.limits
-        )
+        if cached := self._cache.get(Signature, code):
+            return cached
+        signature = self._executor.run(SignatureJob(self._linker, code), self.limits)
         if isinstance(signature, Failure):
-            raise TuneError(f"The compiled generator does not load: {signature.message}")
+            raise TuneError(explain(signature))
         self._cache.put(code, signature)
         return signature
 
     def fit(self, code: Code, shape: Signature, guessed: Sequence[str]) -> Signature:
-        """Gives the guess back if the pipeline rejects it outright; running it will then say why."""
-        key = [code, shape, guessed]
-        fitted = self._cache.get(Signature, key) or self._executor.run(
-            FitJob(self._linker, self._device.backend, code, shape, tuple(guessed)),
-            self.limits,
-            claim=self._device.running,
-            environment=self._device.hardware.environment,
-        )
-        if isinstance(fitted, Failure):
-            return shape
-        self._cache.put(key, fitted)
-        return fitted
+        return self._resize(FitJob(self._linker, self._device.backend, code, shape, tuple(guessed)), guessed)
+
+    def cover(self, code: Code, shape: Signature) -> Signature:
+        return self._resize(CoverJob(self._linker, self._device.backend, code, shape), None)
+
+    def _resize(self, job: FitJob | CoverJob, detail: object) -> Signature:
+        """Gives the shape back if the pipeline rejects it outright; running it will then say why."""
+        device, key = self._device, [job.code, job.shape, detail]
+        if cached := self._cache.get(Signature, key):
+            return cached
+        resized = self._executor.run(job, self.limits, claim=device.running, environment=device.hardware.environment)
+        if isinstance(resized, Failure):
+            return job.shape
+        self._cache.put(key, resized)
+        return resized
 
     def reference(self, origin: str, code: Code, workload: Workload, seconds: float) -> Reference | Failure:
         """Take the outputs of `code`, which is built for the CPU, as right."""
@@ -81,6 +88,13 @@ class Runner:
                 return failure
             self._cache.put([code, workload.digest], RanBefore())
         return reference
+
+    def outputs(self, code: Code, workload: Workload, names: Sequence[str]) -> dict[str, Array] | None:
+        """What `code`, which is built for the CPU, computes. None if it does not run."""
+        reference = Reference("", "", Path(tempfile.mkdtemp(dir=workload.folder)), pending=code)
+        if self._compute(reference, workload, self.limits.seconds):
+            return None
+        return {name: np.load(expected_file(reference.folder, name), mmap_mode="r") for name in names}
 
     def verify(
         self,

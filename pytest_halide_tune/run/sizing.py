@@ -104,7 +104,7 @@ def require_estimates(arguments: list[Argument]) -> None:
     if missing := [one for one in arguments if one.estimate is None]:
         names = ", ".join(f"{one.name} ({one.kind.name.lower()})" for one in missing)
         first = missing[0]
-        example = 1 if first.kind is ArgumentKind.SCALAR else (1024,) * first.dimensions
+        example = 1 if first.kind is ArgumentKind.SCALAR else (1024 if first.dimensions < 3 else 64,) * first.dimensions
         raise TuneError(
             f"There is no estimate for: {names}. Call set_estimates() in the generator, or leave it as it is and "
             f"pass inputs=, or estimates={{{first.name!r}: {example}}} on the marker, or set halide_estimates in "

@@ -1,7 +1,7 @@
 """Runs a candidate on poisoned outputs, to make a reference or to be checked against one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
@@ -37,6 +37,8 @@ class Verification:
     # Of one warm call, on a machine that may be busy. Only good for telling slow from hopeless.
     seconds: float
     wrong: Failure | None = None
+    # What it needed to pass, from `Tolerance.slack`.
+    slack: dict[str, int] = field(default_factory=dict)
 
 
 def expected_file(folder: Path, output: str, poison: int = 0) -> Path:
@@ -89,11 +91,12 @@ class VerifyJob:
             if (difference := self._compare(bound.argument.name, bound.argument.type, (a, b), input_values))
         ]
         wrong = Failure(FailureKind.WRONG, "\n".join(differences)) if differences else None
-        return Verification(placement, seconds, wrong)
+        return Verification(placement, seconds, wrong, self.tolerance.slack)
 
     def _compare(self, name: str, halide_type: str, runs: tuple[Array, Array], input_values: int) -> str | None:
         expected = np.load(expected_file(self.expected, name))
         rtol, atol = self.tolerance.resolve(halide_type, expected, input_values / math.prod(expected.shape))
+        atol = self.tolerance.slack.get(name, atol)
         for index, stored in enumerate(runs):
             if index and expected_file(self.expected, name, index).exists():
                 expected = np.load(expected_file(self.expected, name, index))

@@ -1,7 +1,9 @@
 """A variant that is ready for candidates: they can be built, and checked against a reference."""
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pytest_halide_tune.build.candidate import Candidate, Code, Setback
 from pytest_halide_tune.build.recipe import Recipe
@@ -14,6 +16,7 @@ from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.run.runner import Reference
 from pytest_halide_tune.run.verification import Verification
 from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.search import rounding
 from pytest_halide_tune.signature import Estimates
 
 
@@ -23,6 +26,8 @@ class Trial:
 
     workload: Workload
     reference: Reference
+    # Held while measuring its rounding, which several candidates may ask for at once.
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,18 @@ class Subject:
         return Verified(build.candidate, verification, build.sources)
 
     def check(self, code: Code, trial: Trial, give_up: Callable[[], bool] = never) -> Verification | Failure:
-        result = self.rig.runner.verify(code, trial.workload, trial.reference, self.tolerance, give_up)
+        result = self.run(code, trial, give_up)
         if isinstance(result, Verification) and result.wrong:
             return replace(result.wrong, message=f"{result.wrong.message} The reference is {trial.reference.origin}.")
+        return result
+
+    def run(self, code: Code, trial: Trial, give_up: Callable[[], bool] = never) -> Verification | Failure:
+        """As `check`, but wrong outputs are still a `Verification`."""
+        verify = partial(self.rig.runner.verify, code, trial.workload, trial.reference, give_up=give_up)
+        result = verify(self.tolerance)
+        if isinstance(result, Verification) and result.wrong and self.tolerance.atol is None:
+            with trial.lock:
+                slack = rounding.measure(self.rig, self.tree, self.variant, self.estimates, trial.workload)
+            if slack:
+                result = verify(replace(self.tolerance, slack=slack))
         return result

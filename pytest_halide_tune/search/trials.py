@@ -50,11 +50,11 @@ class Trials:
     def of(cls, rig: Rig, tree: SourceTree, variant: Variant, folder: Path, seed: int) -> "Trials":
         manual = rig.builder.build(tree, variant, MANUAL, rig.device.target)
         if isinstance(manual, Failure) and manual.kind is not FailureKind.NO_MANUAL:
-            trouble = ""
+            subject, trouble = "" if manual.kind is FailureKind.GENERATOR else "The manual schedule fails: ", ""
             on_cpu = rig.builder.build(tree, variant, MANUAL, rig.device.cpu_target) if rig.device.is_gpu else None
             if isinstance(on_cpu, Build):
                 trouble = type_trouble(rig.runner.signature(on_cpu.candidate.code), rig.device)
-            raise TuneError(f"The manual schedule fails: {explain(manual)}{trouble}")
+            raise TuneError(f"{subject}{explain(manual)}{trouble}")
         builds = [manual]
         if isinstance(manual, Failure) or not rig.runner.signature(manual.candidate.code).estimated:
             # Some generators set their estimates only under an autoscheduler.
@@ -85,6 +85,9 @@ class Trials:
         shape = sizing.with_estimates(self.declared, estimates)
         # Outputs may follow from what the user gave, but are never made up from nothing.
         sizing.require_estimates(shape.of_kind(*_DATA) if estimates else list(shape.arguments))
+        if not estimates and given.reference is None:
+            shape = self.rig.runner.cover(self.code, shape)
+            estimates = {one.name: one.region for one in shape.arguments if one.region is not None}
         inputs = self._fill(shape, inputs)
         if given.reference is None:
             workload = self._save(self._with_outputs(self.declared, estimates), inputs)

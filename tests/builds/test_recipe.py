@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 
@@ -16,16 +17,21 @@ def test_a_bare_name_goes_to_all_that_have_it_and_a_qualified_one_wins():
 
 @pytest.mark.parametrize("autoscheduler", AUTOSCHEDULERS, ids=lambda one: one.name)
 def test_halide_accepts_every_parameter_that_we_list(autoscheduler):
-    # An unknown name makes Halide list all that it does not know.
-    script = f"""
+    def apply(params):
+        script = f"""
 import halide as hl
 hl.load_plugin({str(wheel.autoscheduler_library(autoscheduler.name))!r})
 f, x = hl.Func("f"), hl.Var("x")
 f[x] = x
-params = dict.fromkeys({[*autoscheduler.parameters, "bogus"]}, "1")
-hl.Pipeline(f).apply_autoscheduler(hl.Target("host"), hl.AutoschedulerParams({autoscheduler.name!r}, params))
+f.set_estimates([(0, 1024)])
+target = hl.Target({"host" if autoscheduler.for_cpu else "host-opencl"!r})
+hl.Pipeline(f).apply_autoscheduler(target, hl.AutoschedulerParams({autoscheduler.name!r}, {params}))
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    unknown = (done.stdout + done.stderr).partition("unknown keys:")[2].split()
-    assert "bogus" in unknown
-    assert not set(unknown) & set(autoscheduler.parameters)
+        return subprocess.run([sys.executable, "-c", script], capture_output=True).returncode
+
+    off = ("disable", "experimental", "freeze", "randomize")
+    values = {"search_space_options": "1111", "memory_limit": "-1", "num_passes": "1"}
+    names = [name for name in autoscheduler.parameters if not name.endswith("_path")]
+    params = {name: values.get(name, "0" if name.startswith(off) else "32") for name in names}
+    assert apply(params) == 0
+    assert apply(params | {"bogus": "1"}) == -signal.SIGABRT

@@ -66,12 +66,31 @@ def test_wrong_gpu_schedules_fail_the_test_and_are_not_timed_or_stored(project, 
 
 
 def test_a_winner_that_needs_the_estimated_size_is_flagged_and_can_be_ruled_out(project):
-    project.awkward("matrix_product")
-    project.tune(LI).expect(0, "fails at a size where manual runs")
-    sizes = "halide_sizes=matrix_product = {'left': (50, 50), 'right': (50, 50)}"
-    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "-o", sizes, "--halide-update")
-    run.expect(0, "Li2018: does not fit the workload: at left float32[50, 50]")
+    # Which sizes a real schedule takes depends on the machine, so here one says so outright.
+    requirement = "if self.autoscheduler().name == 'Li2018': self.add_requirement(src.width() >= 200, 'too small')"
+    odd(project, "out[x] = src[x]", requirement)
+    project.tune(LI).expect(0, "fails at a size where manual runs: src float32[127], out float32[127]")
+    sizes = "halide_sizes=odd = {'src': (150,)}"
+    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "-o", sizes, "--halide-store=other")
+    run.expect(0, "Li2018: does not fit the workload: at src float32[150]")
     assert run.row("tuned")["schedule"] == "Mullapudi2016"
+
+
+def test_an_input_estimate_that_is_too_small_is_widened(project):
+    odd(project, "out[x] = src[x - 1] + src[x + 2]")
+    assert project.tune(LI).expect(0).row("tuned")["workload"] == "src float32[-1:258], out float32[256]"
+
+
+def test_integers_rounded_from_floats_get_slack_and_exact_ones_do_not(project):
+    def tune(value, error):
+        odd(project, f"out[x] = hl.u16({value}) + hl.u16({error} * auto)", out="hl.UInt(16)", sizes=(2**16, 2**16))
+        return project.tune(LI, "--halide-update", "--halide-threshold=1e9")
+
+    # Halide folds the constants unless told not to, which rounds differently.
+    rounded = "(src[x] * 1234.567) * 47.891 / 1.1"
+    tune(rounded, 1).expect(0, "out is rounded from floats, so it was allowed to be off by 4")
+    tune(rounded, 9).expect(1, "values of out are wrong (rtol=0, atol=4)")
+    tune("src[x] * 256", 1).expect(1, "values of out are wrong (rtol=0, atol=0)")
 
 
 def test_an_unsupported_type_is_named_with_its_backend(project, opencl):
@@ -140,7 +159,7 @@ def test_a_generator_with_no_manual_schedule_as_inductor_writes_them(project):
     odd(project, "out[x] = src[x] * 2", estimates=estimates)
     assert project.tune(LI).expect(0).verdicts == {"manual": "new", "tuned": "new"}
     odd(project, "out[x] = src[x] * 2", "if not self.using_autoscheduler(): out.vectorise(x, 8)")
-    project.tune(LI).expect(1, "The manual schedule fails", "vectorise")
+    project.tune(LI).expect(1, "generator error", "vectorise")
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,8 @@ def test_halide_args(project):
         "blur_generator.py::blur_flipped[gain=4]",
         "bool_mask_generator.py::bool_mask",
     ]
+    one = "blur_generator.py::blur[gain=4]"
+    assert collected(project, "--halide-args=gain=3 gain=4", one).ids == [one]
     collected(project, "--halide-args=gian=3").expect(4, "gian", "blur: gain, flip")
     collected(project, "--halide-args=flip=maybe").expect(4, "flip of blur takes true or false, not 'maybe'")
 

@@ -32,7 +32,7 @@ def test_every_example_matches_its_reference(project, device, repository):
 
 def test_the_written_examples_run(project, repository):
     shutil.copytree(repository / "example_pipelines", project.folder, dirs_exist_ok=True)
-    chosen = ["test_gaussian.py::test_photo[sigma=1]", "test_multiscale_loss.py", "-k", "photo or scales=1"]
+    chosen = ["test_gaussian.py::test_photo[sigma=1]", "test_multiscale_loss.py", "-k", "photo or false"]
     project.tune(*chosen, "--halide-autoschedulers=Li2018").expect(0, "2 passed")
 
 

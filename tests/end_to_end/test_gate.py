@@ -41,7 +41,7 @@ def test_manual_and_tuned_are_gated_apart_and_the_test_body_finishes(project):
         import pathlib, pytest
         @pytest.mark.halide("blur.py::blur")
         def test_blur(halide_tune):
-            pathlib.Path("verdict").write_text(halide_tune().verdicts["tuned"])
+            pathlib.Path("verdict").write_text(halide_tune().verdicts.get("tuned", ""))
         """,
     )
     project.blur("blur.py")

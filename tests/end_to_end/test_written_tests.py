@@ -19,7 +19,8 @@ def test_inputs_reference_and_result(project, device):
         def test_blur(halide_tune, halide_variant, halide_device):
             photo, calls = np.arange(40 * 81, dtype=np.float32).reshape(81, 40).T, []
             gain = halide_variant.params["gain"]
-            result = halide_tune(inputs={"image": photo}, reference=lambda image: calls.append(1) or gain * pairs(image))
+            reference = lambda image: calls.append(1) or gain * pairs(image)
+            result = halide_tune(inputs={"image": photo}, reference=reference)
             assert calls == [1]
             assert halide_variant.params["flip"] is False
             assert (halide_variant.generator, halide_variant.path.name) == ("blur", "blur_generator.py")

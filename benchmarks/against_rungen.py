@@ -1,0 +1,107 @@
+"""Our time for an object beside that of Halide's own RunGen, and what our harness adds to a call."""
+
+import argparse
+import re
+import statistics
+import subprocess
+from pathlib import Path
+
+from workbench import CALIBRATION, manual, temporary_rig
+
+from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.compilers import cxx_compiler
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.run.call import Loader
+from pytest_halide_tune.run.race import Group
+from pytest_halide_tune.search.subject import Subject
+
+EXAMPLES = ("gaussian", "conv_layer", "multiscale_loss", "local_laplacian", "bilateral_grid")
+REGISTRATION = """
+struct halide_filter_metadata_t;
+extern "C" int pipeline_argv(void **);
+extern "C" const halide_filter_metadata_t *pipeline_metadata();
+extern "C" void halide_register_argv_and_metadata(
+    int (*)(void **), const halide_filter_metadata_t *, const char *const *);
+static const char *const no_extras[] = {nullptr, nullptr};
+static const bool registered = (halide_register_argv_and_metadata(pipeline_argv, pipeline_metadata(), no_extras), true);
+"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=30, help="how many times to run the two in turn")
+    pairs = parser.parse_args().pairs
+    with temporary_rig(Backend.CPU) as rig:
+        compile_rungen(rig.executor.scratch)
+        for name in EXAMPLES:
+            subject, verified = manual(rig, Variant(f"example_pipelines/{name}_generator.py", name))
+            compare(subject, verified.candidate.code, pairs)
+
+        subject, verified = manual(rig, Variant(CALIBRATION, "nothing"))
+        code = verified.candidate.code
+        call = Loader(Linker(rig.store.objects, rig.executor.scratch), Backend.CPU).call(code, subject.raced.workload)
+        unbatched = statistics.median(call.time() for _ in range(10_000))
+        theirs, _, _ = run_rungen(link_rungen(rig, code))
+        print(
+            f"an empty pipeline: {unbatched * 1e9:.0f} ns a call unbatched, {call.time(10**6) * 1e9:.0f} ns batched, "
+            f"{theirs * 1e9:.0f} ns in RunGen"
+        )
+
+
+def compare(subject: Subject, code: Code, pairs: int) -> None:
+    """RunGen gives the best of several means, so the same is taken of as many of our samples."""
+    program, ratios, times = link_rungen(subject.rig, code), [], []
+    for _ in range(pairs):
+        theirs, batches, calls = run_rungen(program)
+        heat = subject.rig.runner.heat(
+            [Group({"ours": code}, 2 * theirs * batches * calls)], subject.raced.workload, False
+        )
+        if isinstance(heat, Failure):
+            raise SystemExit(str(heat))
+        samples = heat.timings["ours"].samples
+        means = [statistics.fmean(samples[start : start + calls]) for start in range(0, len(samples), calls)]
+        ratios.append(min(means[:batches]) / theirs)
+        times.append(theirs)
+    low, middle, high = statistics.quantiles(ratios, n=4)
+    print(
+        f"{subject.variant}: RunGen {statistics.median(times) * 1e3:.2f} ms; ours / RunGen {middle:.3f} "
+        f"(quartiles {low:.3f} and {high:.3f})",
+        flush=True,
+    )
+
+
+def compile_rungen(folder: Path) -> None:
+    (folder / "registration.cpp").write_text(REGISTRATION)
+    flags = ["-std=c++17", "-O2", "-DHALIDE_NO_PNG", "-DHALIDE_NO_JPEG", f"-I{wheel.folder() / 'include'}"]
+    sources = [wheel.folder() / "share/tools/RunGenMain.cpp", "registration.cpp"]
+    subprocess.run([*cxx_compiler(), *flags, "-c", *map(str, sources)], cwd=folder, check=True)
+
+
+def link_rungen(rig: Rig, code: Code) -> Path:
+    objects = [
+        "RunGenMain.o",
+        "registration.o",
+        *(str(rig.store.objects.path(one)) for one in (code.pipeline, code.runtime)),
+    ]
+    subprocess.run(
+        [*cxx_compiler(), *objects, "-ldl", "-lpthread", "-o", "rungen"], cwd=rig.executor.scratch, check=True
+    )
+    return rig.executor.scratch / "rungen"
+
+
+def run_rungen(program: Path) -> tuple[float, int, int]:
+    """Its best time, its number of samples, and the calls in each."""
+    command = [str(program), "--benchmarks=all", "--estimate_all", "--parsable_output"]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    values = dict(re.findall(r"(\w+) +(\S+)$", output, re.MULTILINE))
+    samples = int(values["SAMPLES"])
+    return float(values["BEST_TIME_MSEC_PER_ITER"]) / 1e3, samples, int(values["ITERATIONS"]) // samples
+
+
+if __name__ == "__main__":
+    main()
