@@ -18,7 +18,7 @@ class SearchSettings:
     # Named by the generator's presets.
     recipes: tuple[Recipe, ...] = ()
     probes: int = 8
-    budget: float = 45.0
+    budget: float = 40.0
     seed: int = 0
 
 

@@ -118,7 +118,7 @@ def _remark(outcome: Outcome, trials: Trials, subject: Subject, task: Task, line
         remarks.problems.append(
             f"Every autoscheduler failed: {', '.join(asked)}.{type_trouble(trials.declared, subject.rig.device)}"
         )
-    elif asked and incumbent and incumbent.schedule not in working and not task.gate.update:
+    elif asked and incumbent and incumbent.schedule not in working | cut_short and not task.gate.update:
         remarks.problems.append(f"{incumbent.schedule} made the baseline's tuned schedule, and no longer works.")
     if not manual and _recipe_of(lineup.earlier.get(Role.MANUAL)) and not task.gate.update:
         remarks.problems.append("The baseline has a manual schedule, and the generator no longer does.")

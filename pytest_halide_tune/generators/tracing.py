@@ -74,7 +74,7 @@ class Tracer:
 def _asking_file() -> Path:
     """The code that asked for a variable, past `os.getenv` and the methods of a mapping."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals["__name__"] in ("os", "collections.abc", "_collections_abc"):
+    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
         frame = frame.f_back
     return Path(frame.f_globals.get("__file__", ""))
 

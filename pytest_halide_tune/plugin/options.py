@@ -10,7 +10,7 @@ VALUES = (
     ("target", "TARGET", "The Halide target, in place of the one detected for the device."),
     ("autoschedulers", "A,B", "Those to try. Default: all that suit the device. 'none' gates manual alone."),
     ("candidates", "N", "Probes for each variant. Default: 8."),
-    ("budget", "SECONDS", "Time to build and verify each variant's candidates. Default: 45."),
+    ("budget", "SECONDS", "Time to build and verify each variant's candidates. Default: 40."),
     ("seed", "N", "Chooses the probes and the input data. Default: 0."),
     ("threshold", "PERCENT", "The slowdown that is a regression. Default: 3."),
     ("min-speedup", "RATIO", "Fail unless tuned is this many times as fast as manual. Default: no floor."),

@@ -9,6 +9,9 @@ from pytest_halide_tune.failure import FailureKind, JobError
 from pytest_halide_tune.run import abi
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
+# Unless their symbols are already loaded, Halide opens libcuda.so, and Halide 19 libOpenCL.so. Those names come
+# with development packages, which containers often lack.
+_DRIVERS = {Backend.CUDA: "libcuda.so.1", Backend.OPENCL: "libOpenCL.so.1"}
 # Values of halide_error_code_t that refuse the arguments: bounds, constraints, ranges and requirements.
 _MISFIT_ERRORS = {-2, -4, -7, -8, -9, -10, -27}
 
@@ -17,9 +20,8 @@ class Runtime:
     """Every allocation, copy and wait goes through Halide's own device interface, on every backend."""
 
     def __init__(self, library: Path, backend: Backend) -> None:
-        if backend is Backend.CUDA:
-            # Halide opens libcuda.so, which containers often lack, unless the symbols are already there.
-            ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+        if backend in _DRIVERS:
+            ctypes.CDLL(_DRIVERS[backend], ctypes.RTLD_GLOBAL)
         self.library = ctypes.CDLL(str(library))
         self._errors: list[str] = []
         # Without a handler, any error aborts.
