@@ -131,7 +131,7 @@ def _remark(outcome: Outcome, trials: Trials, subject: Subject, task: Task, line
 
     for name, slack in {k: v for one in lineup.gated.values() for k, v in one.verification.slack.items()}.items():
         remarks.notes.append(
-            f"{name} is rounded from floats, so it was allowed to be off by {slack}. Set atol to choose."
+            f"{name} is rounded from floats, so a few values may be off by up to {slack}. Set atol to choose."
         )
 
     for role, judgement in outcome.judgements.items():

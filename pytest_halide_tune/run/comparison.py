@@ -62,6 +62,12 @@ def wrong_values(got: Array, expected: Array, rtol: float, atol: float) -> Array
     return wrong
 
 
+def mostly_equal(got: Array, expected: Array) -> bool:
+    """Rounding tips a few integers, however far. It does not move them all."""
+    differing = got != expected
+    return bool(np.abs(got[differing].astype(np.float64) - expected[differing]).sum() <= got.size / 2)
+
+
 def describe_difference(name: str, wrong: Array, got: Array, expected: Array, rtol: float, atol: float) -> str:
     first = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
     text = (

@@ -96,13 +96,14 @@ class VerifyJob:
     def _compare(self, name: str, halide_type: str, runs: tuple[Array, Array], input_values: int) -> str | None:
         expected = np.load(expected_file(self.expected, name))
         rtol, atol = self.tolerance.resolve(halide_type, expected, input_values / math.prod(expected.shape))
-        atol = self.tolerance.slack.get(name, atol)
         for index, stored in enumerate(runs):
             if index and expected_file(self.expected, name, index).exists():
                 expected = np.load(expected_file(self.expected, name, index))
             elif index and np.array_equal(*runs):
                 break
             got = elements.from_storage(stored, halide_type)
+            if name in self.tolerance.slack and comparison.mostly_equal(got, expected):
+                atol = self.tolerance.slack[name]
             wrong = comparison.wrong_values(got, expected, rtol, atol)
             if wrong.any():
                 difference = comparison.describe_difference(name, wrong, got, expected, rtol, atol)

@@ -83,14 +83,21 @@ def test_an_input_estimate_that_is_too_small_is_widened(project):
 
 def test_integers_rounded_from_floats_get_slack_and_exact_ones_do_not(project):
     def tune(value, error):
-        odd(project, f"out[x] = hl.u16({value}) + hl.u16({error} * auto)", out="hl.UInt(16)", sizes=(2**16, 2**16))
+        odd(
+            project,
+            f"out[x] = hl.u16({value}) + hl.u16(({error}) * int(auto))",
+            out="hl.UInt(16)",
+            sizes=(2**16, 2**16),
+        )
         return project.tune(LI, "--halide-update", "--halide-threshold=1e9")
 
     # Halide folds the constants unless told not to, which rounds differently.
     rounded = "(src[x] * 1234.567) * 47.891 / 1.1"
-    tune(rounded, 1).expect(0, "out is rounded from floats, so it was allowed to be off by 4")
-    tune(rounded, 9).expect(1, "values of out are wrong (rtol=0, atol=4)")
-    tune("src[x] * 256", 1).expect(1, "values of out are wrong (rtol=0, atol=0)")
+    rarely = "hl.i32(x % 100 == 0)"
+    tune(rounded, rarely).expect(0, "out is rounded from floats, so a few values may be off by up to 4")
+    tune(rounded, f"9 * {rarely}").expect(1, "values of out are wrong (rtol=0, atol=4)")
+    tune(rounded, "1").expect(1, "values of out are wrong (rtol=0, atol=0)")
+    tune("src[x] * 256", rarely).expect(1, "values of out are wrong (rtol=0, atol=0)")
 
 
 def test_an_unsupported_type_is_named_with_its_backend(project, opencl):
