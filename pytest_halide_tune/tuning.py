@@ -25,7 +25,7 @@ from pytest_halide_tune.task import Task
 def tune(rig: Rig, task: Task) -> Outcome:
     """Raises `TuneError` when there is nothing correct to race. Anything less is in the outcome."""
     identity = Identity(task.variant, rig.device_kind, task.test)
-    present = earlier_code.objects_present(rig, identity)
+    present = set() if task.gate.revision else earlier_code.objects_present(rig, identity)
     with tempfile.TemporaryDirectory(dir=rig.executor.scratch) as folder:
         rig.say("building and verifying the manual schedule")
         trials = Trials.of(rig, rig.tree, task.variant, Path(folder), task.search.seed)
@@ -33,10 +33,10 @@ def tune(rig: Rig, task: Task) -> Outcome:
         manual = _verified_manual(subject)
 
         conditions = _conditions(subject, task)
-        baseline = earlier_code.stored_baseline(rig, identity, conditions)
         if task.gate.revision:
-            earlier = earlier_code.from_revision(trials, subject, task, task.gate.revision)
+            baseline, earlier = None, earlier_code.from_revision(trials, subject, task, task.gate.revision)
         else:
+            baseline = earlier_code.stored_baseline(rig, identity, conditions)
             earlier = earlier_code.from_store(baseline, present)
         incumbent = _recipe_of(earlier.get(Role.TUNED)) if task.search.autoschedulers else None
         field = search(subject, task.search, incumbent, task.gate.include_transfers)
@@ -56,7 +56,7 @@ def _verified_manual(subject: Subject) -> Verified | None:
         return manual
     if manual.failure.kind is FailureKind.NO_MANUAL:
         return None
-    raise TuneError(f"The manual schedule fails: {explain(manual.failure)}")
+    raise TuneError("\n".join([f"The manual schedule fails: {explain(manual.failure)}", *subject.raced.oddities]))
 
 
 def _conditions(subject: Subject, task: Task) -> Conditions:
@@ -114,6 +114,7 @@ def _remark(outcome: Outcome, trials: Trials, subject: Subject, task: Task, line
     working = {recipe.schedule for recipe in field.correct} if tuned else set()
     cut_short = {one.recipe.schedule for one in field.setbacks if one.failure.kind is FailureKind.BUDGET}
 
+    remarks.warnings += subject.raced.oddities
     if asked and not (working | cut_short) & set(asked):
         remarks.problems.append(
             f"Every autoscheduler failed: {', '.join(asked)}.{type_trouble(trials.declared, subject.rig.device)}"
@@ -123,7 +124,9 @@ def _remark(outcome: Outcome, trials: Trials, subject: Subject, task: Task, line
     if not manual and _recipe_of(lineup.earlier.get(Role.MANUAL)) and not task.gate.update:
         remarks.problems.append("The baseline has a manual schedule, and the generator no longer does.")
     if task.gate.min_speedup is not None and outcome.floor is None:
-        remarks.warnings.append("The floor on the speedup was not checked: it needs both manual and tuned.")
+        (remarks.problems if task.gate.strict else remarks.warnings).append(
+            "The floor on the speedup was not checked: it needs both manual and tuned."
+        )
     if incumbent and not asked:
         remarks.notes.append("The baseline's tuned schedule was not gated, since no autoscheduler was asked for.")
     if tuned and tuned.candidate.recipe.schedule not in asked:

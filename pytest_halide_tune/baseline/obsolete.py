@@ -25,7 +25,13 @@ def owner(baseline: Baseline) -> str:
     return baseline.identity.test.partition("::")[0] or baseline.identity.variant.path
 
 
-def why_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
+def describe_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
+    """None while it is in use."""
+    why = _why_obsolete(baseline, root, census)
+    return why and f"{baseline.identity} on {baseline.identity.device.name}: {why}"
+
+
+def _why_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
     variant, test = baseline.identity.variant, baseline.identity.test.partition(CALL_MARK)[0]
     for path in (variant.path, owner(baseline)):
         if not (root / path).exists():

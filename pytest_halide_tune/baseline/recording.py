@@ -16,15 +16,17 @@ _SAMPLES_PER_PROCESS = 40
 
 def accepts(verdict: Verdict, gate: GateSettings) -> bool:
     # Under --halide-strict `new` fails, and must go on failing until someone accepts it.
-    return gate.update or (verdict is Verdict.NEW and not gate.strict and gate.revision is None)
+    return gate.update or (verdict is Verdict.NEW and not gate.strict)
 
 
 def record(rig: Rig, task: Task, identity: Identity, compared: Baseline | None, outcome: Outcome) -> tuple[Role, ...]:
     """Gives the roles that were written."""
+    if task.gate.revision and not task.gate.update:
+        return ()
     written = []
 
     def edit(stored: Baseline | None) -> Baseline | None:
-        inherited = compared.records if compared and task.gate.revision is None and not task.gate.strict else {}
+        inherited = compared.records if compared and not task.gate.strict else {}
         records = dict(stored.records if stored else inherited)
         for role, judgement in outcome.judgements.items():
             row, before = outcome.row(role), records.get(role.value)
@@ -81,6 +83,6 @@ def drift_warning(role: Role, record: Record | None, judgement: Judgement) -> st
     if drift(accepted) == 1 or total <= limit_for(judgement.threshold):
         return None
     return (
-        f"{role.value} is {total - 1:.1%} slower than the best ever recorded, through slowdowns that were accepted "
-        "one by one. See them with `halide-tune history`, or forgive them with `halide-tune prune --history`."
+        f"{role.value} is {total - 1:.1%} slower than the best ever recorded, counting what was accepted since. "
+        "See that with `halide-tune history`, or forgive it with `halide-tune prune --history`."
     )

@@ -43,12 +43,14 @@ def history(store: Store, name: str) -> None:
 
 def _by_device(store: Store, name: str) -> Iterator[list[Baseline]]:
     """Prints a heading for each kind of device as it goes."""
-    everything = [store.baselines.read(path) for path in store.baselines.paths()]
+    everything, errors = store.baselines.read_all()
     chosen = [baseline for baseline in everything if name in str(baseline.identity)]
     if name and not chosen:
-        raise TuneError(f"No baseline in {store.folder} matches {name!r}.")
-    if not chosen:
+        errors.append(f"No baseline in {store.folder} matches {name!r}.")
+    if not chosen and not errors:
         print(f"{store.folder} has no baselines.")
     for device, baselines in itertools.groupby(chosen, key=lambda baseline: baseline.identity.device):
         print(f"{device.name} ({device.backend}), {device.target}")
         yield list(baselines)
+    if errors:
+        raise TuneError("\n".join(errors))

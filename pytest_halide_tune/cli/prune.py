@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_halide_tune.baseline.obsolete import Census, owner, why_obsolete
+from pytest_halide_tune.baseline.obsolete import Census, describe_obsolete, owner
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.report.units import counted
 from pytest_halide_tune.store.baselines import Baseline
@@ -19,11 +19,9 @@ def prune(store: Store, rootdir: Path | None, *, dry_run: bool) -> None:
     root = rootdir.resolve() if rootdir else _find_root(store, list(baselines.values()))
     if not root.is_dir():
         raise TuneError(f"There is no folder {root}.")
-    owners = sorted({owner(baseline) for baseline in baselines.values() if not why_obsolete(baseline, root, Census())})
-    obsolete = _ask_pytest(store, root, owners) if owners else {}
-    for path, baseline in baselines.items():
-        if why := why_obsolete(baseline, root, Census()):
-            obsolete.setdefault(path, f"{baseline.identity} on {baseline.identity.device.name}: {why}")
+    gone = {path: text for path, one in baselines.items() if (text := describe_obsolete(one, root, Census()))}
+    owners = sorted({owner(baseline) for path, baseline in baselines.items() if path not in gone})
+    obsolete = gone | (_ask_pytest(store, root, owners) if owners else {})
     for path, description in obsolete.items():
         print(description)
         if not dry_run:

@@ -23,12 +23,11 @@ class BenchmarkRows:
             raise TuneError("--benchmark-skip asks for no timing, and --halide-tune can't gate without it. Drop one.")
         self._config: Any = config
 
-    def add(self, nodeid: str, entry: Entry) -> None:
+    def add(self, fullname: str, entry: Entry) -> None:
         from pytest_benchmark.stats import Metadata
 
         outcome = entry.outcome
         assert outcome is not None
-        fullname = f"{nodeid.partition('[')[0].rpartition('::')[0]}::{entry.name}"
         for row in outcome.rows:
             as_if_a_fixture = SimpleNamespace(
                 name=f"{entry.name}:{row.label}",

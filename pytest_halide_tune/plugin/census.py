@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_halide_tune.baseline.obsolete import Census, why_obsolete
+from pytest_halide_tune.baseline.obsolete import Census, describe_obsolete
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.plugin.variants import Variants
 from pytest_halide_tune.store.baselines import Baselines
@@ -47,13 +47,10 @@ class CensusTaker:
         # Both of these change what a file yields.
         if not (self._config.getoption("lf", False) or self._config.getoption("halide_args")):
             self._census.complete = {os.path.relpath(path, root) for path in set(self._files.values()) - self._partial}
-        obsolete, errors = {}, []
-        for path in baselines.paths():
-            try:
-                baseline = baselines.read(path)
-            except TuneError as error:
-                errors.append(str(error))
-                continue
-            if why := why_obsolete(baseline, root, self._census):
-                obsolete[str(path)] = f"{baseline.identity} on {baseline.identity.device.name}: {why}"
+        readable, errors = baselines.read_all()
+        obsolete = {
+            str(baselines.path(baseline.identity)): description
+            for baseline in readable
+            if (description := describe_obsolete(baseline, root, self._census))
+        }
         return obsolete, errors

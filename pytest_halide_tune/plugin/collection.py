@@ -45,7 +45,17 @@ def collectors_for(path: Path, parent: pytest.Collector, others: list[Any], sess
         return others
     # pytest imports any .py file that is named on the command line, and generators must not run in its process.
     kept = [collector for collector in others if not isinstance(collector, pytest.Module)]
-    return [*kept, GeneratorFile.from_parent(parent, path=path, tune_session=session)] if session else kept
+    if session:
+        return [*kept, GeneratorFile.from_parent(parent, path=path, tune_session=session)]
+    return [*kept, IdleFile.from_parent(parent, path=path)] if kept != others else kept
+
+
+class IdleFile(pytest.File):
+    """A generator file named without --halide-tune. With no collector at all, pytest would call it not found."""
+
+    def collect(self) -> list[pytest.Item]:
+        self.warn(pytest.PytestCollectionWarning("This file holds Halide generators, which need --halide-tune."))
+        return []
 
 
 def _is_generator_file(path: Path) -> bool:
@@ -86,8 +96,7 @@ class GeneratorFile(pytest.Module):
             # A collection error would stop every other file, so it is kept for when there is no test to fail.
             if self.config.getoption("collectonly") or any("::" in argument for argument in self.config.args):
                 raise self.CollectError(str(error)) from None
-            message = str(error)
-            self._add(module, "load", 1, self.path.name, lambda: pytest.fail(message, pytrace=False))
+            self._add(module, "load", 1, self.path.name, _failing_test(str(error)))
             return module
         for generator, parameters in listed:
             if generator.name not in self.sets:
@@ -100,6 +109,13 @@ class GeneratorFile(pytest.Module):
         test.__code__ = test.__code__.replace(co_filename=str(self.path), co_firstlineno=line)
         setattr(module, name, pytest.mark.halide(generator)(test))
         self.sets[name] = []
+
+
+def _failing_test(message: str) -> Callable[..., None]:
+    def test() -> None:
+        pytest.fail(message, pytrace=False)
+
+    return test
 
 
 def _new_test() -> Callable[..., None]:

@@ -57,7 +57,8 @@ class TerminalProgress(Progress):
             if self._is_worker:
                 print(text, file=sys.stderr, flush=True)  # xdist passes on a worker's stderr, not its stdout.
             elif self._on_terminal:
-                print(_BELOW.format(text[: shutil.get_terminal_size().columns - 1]), end="", flush=True)
+                width = max(20, shutil.get_terminal_size().columns - 1)
+                print(_BELOW.format(text if len(text) <= width else f"...{text[3 - width :]}"), end="", flush=True)
             elif terminal:
                 terminal.write_line(text)
                 terminal.flush()

@@ -2,12 +2,15 @@
 
 import os
 import textwrap
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
 
+from pytest_halide_tune.baseline.obsolete import CALL_MARK
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
@@ -15,10 +18,11 @@ from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.report import github, summary
 from pytest_halide_tune.report.summary import Entry
 from pytest_halide_tune.report.units import counted
+from pytest_halide_tune.store.store import DEFAULT_FOLDER
 
 # An attribute of reports, and a key of a worker's output. xdist carries both to the controller.
 ENTRIES = "halide_tune_entries"
-STORE_REMARKS = "halide_tune_store_remarks"
+COLLECTION_REMARKS = "halide_tune_collection_remarks"
 
 _COLOURS = {
     "regressed": "red",
@@ -31,12 +35,13 @@ _COLOURS = {
 
 class Reporting:
     def __init__(self, config: pytest.Config, settings: Settings, device: Device, rows: BenchmarkRows) -> None:
-        self.store_remarks: list[str] = []
+        self.collection_remarks: list[str] = []
         self._config = config
         self._settings = settings
         self._device = device
         self._rows = rows
         self._entries: list[Entry] = []
+        self._nodeids: list[str] = []
 
     def pytest_report_header(self) -> list[str]:
         device, settings = self._device, self._settings
@@ -52,15 +57,26 @@ class Reporting:
             f"halide-tune: store {settings.store}",
         ]
 
+    def _other_store(self) -> list[str]:
+        """With no configuration file, pytest's rootdir is wherever it is run from, and so is the store."""
+        root = self._config.rootpath
+        if self._config.inipath or self._settings.store != (root / DEFAULT_FOLDER).resolve():
+            return []
+        above = [parent / DEFAULT_FOLDER for parent in root.parents if (parent / DEFAULT_FOLDER).is_dir()]
+        return [
+            f"{store} was not used. A pytest.ini beside it would make it the store here too." for store in above[:1]
+        ]
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for entry in msgspec.json.decode(getattr(report, ENTRIES, "[]"), type=list[Entry]):
             self._entries.append(entry)
+            self._nodeids.append(report.nodeid)
             if entry.outcome:
-                self._rows.add(report.nodeid, entry)
+                self._rows.add(_full_name(report.nodeid, entry), entry)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self.store_remarks = getattr(node, "workeroutput", {}).get(STORE_REMARKS, self.store_remarks)
+        self.collection_remarks = getattr(node, "workeroutput", {}).get(COLLECTION_REMARKS, self.collection_remarks)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._settings.gate.strict and self._shortcomings() and session.exitstatus == pytest.ExitCode.OK:
@@ -77,6 +93,11 @@ class Reporting:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        uses = Counter(entry.name for entry in self._entries)
+        self._entries = [
+            replace(entry, name=_full_name(nodeid, entry)) if uses[entry.name] > 1 else entry
+            for nodeid, entry in zip(self._nodeids, self._entries, strict=True)
+        ]
         entries, write = self._entries, terminalreporter.write_line
         device = f"{self._device.name} ({self._device.backend.value}{', emulated on the CPU' * self._device.emulated})"
         terminalreporter.section(f"halide-tune: {device}")
@@ -106,7 +127,7 @@ class Reporting:
         verdicts = [judgement.verdict for outcome in outcomes for judgement in outcome.judgements.values()]
         if verdicts and all(verdict in (Verdict.NEW, Verdict.INCOMPARABLE) for verdict in verdicts):
             lines.append("No earlier code was raced, so this run could not have caught a regression.")
-        return [*lines, *self.store_remarks]
+        return [*lines, *self._other_store(), *self.collection_remarks]
 
     def _tell_github(self, terminalreporter: Any, device: str, footer: list[str]) -> None:
         if os.environ.get("GITHUB_ACTIONS") == "true":
@@ -120,3 +141,8 @@ class Reporting:
                     file.write(github.job_summary(device, self._entries, footer))
             except OSError as error:
                 terminalreporter.write_line(f"The job summary could not be written: {error}", yellow=True)
+
+
+def _full_name(nodeid: str, entry: Entry) -> str:
+    """The node id, and the number of the call if it is not the test's first."""
+    return nodeid + "".join(entry.name.rpartition("]")[2].partition(CALL_MARK)[1:])

@@ -58,6 +58,8 @@ class TuneSession:
         config = self._config
         self._progress = TerminalProgress(config)
         with _as_usage_error():
+            if self._store.folder.is_file():
+                raise TuneError(f"--halide-store: {self._store.folder} is a file, not a folder.")
             executor = Executor(self._cleanup.enter_context(self._store.scratch()), self._settings.jobs, self._progress)
             builder = Builder(self._store, executor, self._settings.build_limits)
             self.variants = Variants(config.rootpath, builder, self._settings)
@@ -93,14 +95,15 @@ class TuneSession:
         self._settings = replace(self._settings, gate=replace(self._settings.gate, variants_in_run=max(1, count)))
 
         obsolete, remarks = self._census.obsolete(self._store.baselines)
+        remarks += self.variants.oversights()
         if listing := self._config.getoption("halide_list_obsolete"):
             Path(listing).write_text(json.dumps(obsolete))
         if obsolete:
             remarks.append(f"{counted(len(obsolete), 'obsolete baseline')}, which `halide-tune prune` removes:")
             remarks += [f"  {text}" for text in obsolete.values()]
         if self._reporting:
-            self._reporting.store_remarks = remarks
-        getattr(self._config, "workeroutput", {})[reporting.STORE_REMARKS] = remarks
+            self._reporting.collection_remarks = remarks
+        getattr(self._config, "workeroutput", {})[reporting.COLLECTION_REMARKS] = remarks
 
     def public_device(self) -> public.HalideDevice:
         device = self._rig.device
@@ -133,7 +136,10 @@ class TuneSession:
                 for text in entry.remarks.warnings:
                     _warn(item, text)
         if item.get_closest_marker("halide") and not (_TUNER in item.stash and item.stash[_TUNER].entries):
-            _warn(item, "The test has a halide marker but never called halide_tune(), so nothing was gated.")
+            idle = "The test has a halide marker but never called halide_tune(), so nothing was gated."
+            if self._settings.gate.strict:
+                pytest.fail(f"{idle} --halide-strict fails this.", pytrace=False)
+            _warn(item, idle)
         if _TUNER in item.stash and (verdict := item.stash[_TUNER].verdict_on_the_test()):
             pytest.fail(verdict, pytrace=False)
 

@@ -1,8 +1,7 @@
 """Reads and checks options, from the command line, the ini file and the marker."""
 
 import ast
-import math
-import shlex
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,12 +10,14 @@ from typing import Any, TypeVar
 
 import pytest
 
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, autoscheduler_named, sort_params
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators import parameter_sets
+from pytest_halide_tune.generators.variant import as_text
 from pytest_halide_tune.jobs.executor import usable_cores, usable_memory
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.plugin import readers
 from pytest_halide_tune.plugin.options import key
 from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.store.store import DEFAULT_FOLDER
@@ -63,12 +64,14 @@ class Settings:
         """With a test's own settings, which win over the run's."""
         search, gate = self.search, self.gate
         if "threshold" in marker:
-            gate = replace(gate, threshold=_checked("threshold", _percent, marker["threshold"]))
+            gate = replace(gate, threshold=_checked("threshold", readers.percent, marker["threshold"]))
         if "min_speedup" in marker:
             floor = marker["min_speedup"]
-            gate = replace(gate, min_speedup=None if floor is None else _checked("min_speedup", _positive, floor))
+            gate = replace(
+                gate, min_speedup=None if floor is None else _checked("min_speedup", readers.positive, floor)
+            )
         if "autoscheduler_params" in marker:
-            own = _checked("autoscheduler_params", _marker_params, marker["autoscheduler_params"])
+            own = _checked("autoscheduler_params", readers.marker_params, marker["autoscheduler_params"])
             search = replace(
                 search, params={name: search.params.get(name, {}) | own.get(name, {}) for name in search.params | own}
             )
@@ -80,7 +83,7 @@ def read(config: pytest.Config) -> Settings:
     def value(name: str, parse: Callable[[str], Parsed], default: Parsed) -> Parsed:
         if (given := config.getoption(key(name))) is not None:
             return _checked(f"--halide-{name}", parse, given)
-        given = _ini(config, name)
+        given = as_text(_ini(config, name))
         return _checked(key(name), parse, given) if given != "" else default
 
     def switch(name: str) -> bool:
@@ -89,9 +92,9 @@ def read(config: pytest.Config) -> Settings:
     def listed(name: str, parse: Callable[[list[str]], Parsed]) -> Parsed:
         return _checked(key(name), parse, _ini(config, name))
 
-    device, target = value("device", _device, None), value("target", str, None)
-    jobs = value("jobs", _count, max(1, usable_cores()))
-    memory = value("memory-limit", lambda text: int(_positive(text) * _GIB), None)
+    device, target = value("device", readers.device, None), value("target", str, None)
+    jobs = value("jobs", readers.count, max(1, usable_cores()))
+    memory = value("memory-limit", lambda text: int(readers.positive(text) * _GIB), None)
     params = [*_ini(config, "autoscheduler-params"), *(config.getoption(key("autoscheduler-params")) or [])]
     # A path on the command line is from where the user stands; one in the ini file is from that file.
     base = config.invocation_params.dir if config.getoption(key("store")) else config.rootpath
@@ -99,39 +102,39 @@ def read(config: pytest.Config) -> Settings:
         backend=None if device == "auto" or (target and not device) else Backend(device or "cpu"),
         device_option=device,
         target=target,
-        autoschedulers=value("autoschedulers", _autoschedulers, None),
+        autoschedulers=value("autoschedulers", readers.autoschedulers, None),
         args=[
             one
             for text in config.getoption(key("args")) or []
             for one in _checked("--halide-args", parameter_sets.parse, text)
         ],
-        estimates=listed("estimates", _estimates),
-        sizes=listed("sizes", _sizes),
-        cxx=listed("cxx", lambda lines: tuple(map(_cxx, lines))),
-        tolerance=Tolerance(value("rtol", _not_negative, None), value("atol", _not_negative, None)),
+        estimates=listed("estimates", readers.estimates),
+        sizes=listed("sizes", readers.sizes),
+        cxx=listed("cxx", lambda lines: tuple(map(readers.cxx, lines))),
+        tolerance=Tolerance(value("rtol", readers.not_negative, None), value("atol", readers.not_negative, None)),
         search=SearchSettings(
-            params=_checked("--halide-autoscheduler-params", _params, params),
-            probes=value("candidates", _whole, SearchSettings.probes),
-            budget=value("budget", _not_negative, SearchSettings.budget),
-            seed=value("seed", _seed, SearchSettings.seed),
+            params=_checked("--halide-autoscheduler-params", readers.params, params),
+            probes=value("candidates", readers.whole, SearchSettings.probes),
+            budget=value("budget", readers.not_negative, SearchSettings.budget),
+            seed=value("seed", readers.seed, SearchSettings.seed),
         ),
         gate=GateSettings(
-            threshold=value("threshold", _percent, GateSettings.threshold),
-            min_speedup=value("min-speedup", _positive, None),
+            threshold=value("threshold", readers.percent, GateSettings.threshold),
+            min_speedup=value("min-speedup", readers.positive, None),
             strict=switch("strict"),
             update=config.getoption(key("update")),
             revision=config.getoption(key("baseline")),
             include_transfers=switch("transfers"),
-            race_seconds=value("race-time", _not_negative, GateSettings.race_seconds),
+            race_seconds=value("race-time", readers.not_negative, GateSettings.race_seconds),
         ),
         store=value(
-            "store", lambda text: base / Path(_filled(text)).expanduser(), config.rootpath / DEFAULT_FOLDER
+            "store", lambda text: base / Path(readers.filled(text)).expanduser(), config.rootpath / DEFAULT_FOLDER
         ).resolve(),
         jobs=jobs,
         build_limits=Limits(
-            value("build-timeout", _positive, 120.0), memory or max(2 * _GIB, usable_memory() // 2 // jobs)
+            value("build-timeout", readers.positive, 120.0), memory or max(2 * _GIB, usable_memory() // 2 // jobs)
         ),
-        run_limits=Limits(value("run-timeout", _positive, 60.0), memory or usable_memory() * 3 // 4),
+        run_limits=Limits(value("run-timeout", readers.positive, 60.0), memory or usable_memory() * 3 // 4),
     )
 
 
@@ -140,11 +143,11 @@ def _ini(config: pytest.Config, name: str) -> Any:
         return config.getini(key(name))
     except ValueError as error:
         raise TuneError(f"{key(name)}: {error}") from None
-    except TypeError as error:
-        # pytest's native TOML table is typed, and refuses `halide_threshold = 5` for a text option.
-        given = getattr(config, "_inicfg", {}).get(key(name))
-        if isinstance(getattr(given, "value", None), int | float):
-            return str(given.value)  # type: ignore[union-attr]
+    except (TypeError, pytest.UsageError) as error:
+        # pytest's native TOML table is typed, and refuses a number or a list for an option that may be text.
+        with suppress(SyntaxError, ValueError):
+            if refused := re.search(r"expects a string, got \w+: (.*)", str(error)):
+                return ast.literal_eval(refused[1])
         raise TuneError(str(error)) from None
 
 
@@ -153,116 +156,3 @@ def _checked(where: str, parse: Callable[[Any], Parsed], given: Any) -> Parsed:
         return parse(given)
     except TuneError as error:
         raise TuneError(f"{where}: {error}") from None
-
-
-def _number(given: Any, wanted: str, accepts: Callable[[float], bool]) -> float:
-    try:
-        number = float(given)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not (math.isfinite(number) and accepts(number)):
-        raise TuneError(f"expected {wanted}, not {given!r}.")
-    return number
-
-
-def _positive(given: Any) -> float:
-    return _number(given, "a number above 0", lambda number: number > 0)
-
-
-def _not_negative(given: Any) -> float:
-    return _number(given, "a number, 0 or more", lambda number: number >= 0)
-
-
-def _percent(given: Any) -> float:
-    return _not_negative(given.strip().removesuffix("%") if isinstance(given, str) else given)
-
-
-def _whole(given: Any) -> int:
-    return int(_number(given, "a whole number from 0 to 99999", lambda number: number in range(100_000)))
-
-
-def _seed(given: Any) -> int:
-    return int(_number(given, "a whole number from 0 to 9999", lambda number: number in range(10_000)))
-
-
-def _count(given: Any) -> int:
-    return int(_number(given, "a whole number, 1 or more", lambda number: number >= 1 and number.is_integer()))
-
-
-def _filled(text: str) -> str:
-    if not text.strip():
-        raise TuneError("it is empty.")
-    return text
-
-
-def _device(text: str) -> str:
-    names = ["auto", *(backend.value for backend in Backend)]
-    if text.strip().lower() not in names:
-        raise TuneError(f"expected one of {', '.join(names)}, not {text!r}.")
-    return text.strip().lower()
-
-
-def _autoschedulers(text: str) -> tuple[str, ...]:
-    names = _filled(text.replace(",", " ")).lower().split()
-    return (
-        ()
-        if names == ["none"]
-        else tuple(dict.fromkeys(autoscheduler_named(name).name for name in text.replace(",", " ").split()))
-    )
-
-
-def _params(texts: list[str]) -> dict[str, dict[str, str]]:
-    return sort_params(
-        {name: value for text in texts for one in parameter_sets.parse(text) for name, value in one.items()}
-    )
-
-
-def _marker_params(given: Any) -> dict[str, dict[str, str]]:
-    """Flat, as on the command line, or a dict for each autoscheduler."""
-    if not isinstance(given, Mapping):
-        raise TuneError(f"expected a dict such as {{'Adams2019': {{'beam_size': 8}}}}, not {given!r}.")
-    flat: dict[str, Any] = {}
-    for name, value in given.items():
-        flat |= (
-            {f"{name}.{inner}": one for inner, one in value.items()} if isinstance(value, Mapping) else {name: value}
-        )
-    return sort_params(flat)
-
-
-def _cxx(line: str) -> tuple[str, tuple[str, ...]]:
-    pattern, equals, words = (part.strip() for part in line.partition("="))
-    with suppress(ValueError):
-        if equals and pattern and not pattern.startswith("-"):
-            return pattern, tuple(shlex.split(words))
-    raise TuneError(f"can't read the line {line!r}. Write it like: *_generator.cpp = taps.cpp -Iinclude")
-
-
-def _literal(line: str, example: str) -> tuple[str, Any]:
-    name, _, text = line.partition("=")
-    try:
-        return name.strip(), ast.literal_eval(text.strip())
-    except (SyntaxError, ValueError, TypeError):
-        raise TuneError(f"can't read the line {line!r}. Write it like: {example}") from None
-
-
-def _estimates(lines: list[str]) -> dict[str, dict[str, Any]]:
-    example = "blur.image = (1080, 1920)"
-    estimates: dict[str, dict[str, Any]] = {}
-    for line in lines:
-        name, value = _literal(line, example)
-        generator, _, argument = name.partition(".")
-        if not argument:
-            raise TuneError(f"the line {line!r} needs a generator and an argument, like: {example}")
-        estimates.setdefault(generator, {})[argument] = value
-    return estimates
-
-
-def _sizes(lines: list[str]) -> dict[str, list[dict[str, Any]]]:
-    example = "blur = {'image': (33, 47)}"
-    sizes: dict[str, list[dict[str, Any]]] = {}
-    for line in lines:
-        generator, size = _literal(line, example)
-        if not isinstance(size, dict):
-            raise TuneError(f"the line {line!r} needs a dict of shapes, like: {example}")
-        sizes.setdefault(generator, []).append(size)
-    return sizes

@@ -68,7 +68,7 @@ class Tuner:
             with self._progress.following(entry.name):
                 outcome = tune(self._rig, task)
         except (TuneError, OSError) as error:
-            problem = f"{self._of.variant}: {explain_error(error)}"
+            problem = f"{entry.name}: {explain_error(error)}"
             self.entries.append(replace(entry, remarks=Remarks([problem])))
             raise pytest.fail.Exception(problem, pytrace=False) from None
         verbose = self._item.config.get_verbosity() > 0
@@ -99,7 +99,7 @@ class Tuner:
     def verdict_on_the_test(self) -> str:
         """Why the test fails although every call returned. Empty if it does not."""
         return "\n\n".join(
-            f"{entry.outcome.variant}: " + "\n".join(entry.remarks.problems)
+            f"{entry.name}: " + "\n".join(entry.remarks.problems)
             for entry in self.entries
             if entry.outcome and entry.remarks.problems
         )

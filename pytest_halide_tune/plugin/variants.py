@@ -1,5 +1,6 @@
 """Connects pytest's items with the variants that they stand for."""
 
+import difflib
 import os
 import sys
 from collections.abc import Mapping
@@ -54,6 +55,8 @@ class Variants:
         self._root = root
         self._builder = builder
         self._args = settings.args
+        self._configured = {"halide_estimates": list(settings.estimates), "halide_sizes": list(settings.sizes)}
+        self._empty_files: list[str] = []
         self._cxx = settings.cxx
         self._catalogs: dict[Path, Catalog | TuneError] = {}
         self._offered: dict[str, Generator] = {}
@@ -70,7 +73,26 @@ class Variants:
                 # --halide-args can override all that tells a preset from its generator.
                 same = (generator.base or generator.name, sorted((generator.preset | parameters.values).items()))
                 listed.setdefault(repr(same) if parameters.ad_hoc else generator.name, (generator, parameters))
+        if not self._catalog(file).generators:
+            self._empty_files.append(self._catalog(file).path)
         return list(listed.values())
+
+    def oversights(self) -> list[str]:
+        """What looks as if it was meant to be gated or obeyed, and was not."""
+        found = [
+            f"{path} registers no generator. Is @hl.generator or HALIDE_REGISTER_GENERATOR missing?"
+            for path in self._empty_files
+        ]
+        catalogs = (catalog for catalog in self._catalogs.values() if isinstance(catalog, Catalog))
+        known = {generator.name for catalog in catalogs for generator in catalog.generators}
+        for setting, names in self._configured.items():
+            # A name that is merely unknown may be in a file that this run did not collect.
+            for name in set(names) - known:
+                for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.8):
+                    found.append(
+                        f"{setting} names {name}, which this run did not collect. Is that meant to be {meant}?"
+                    )
+        return found
 
     def with_args(self, marked: Marked, sets: list[ParameterSet]) -> list[ParameterSet]:
         try:

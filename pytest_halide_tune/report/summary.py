@@ -1,9 +1,8 @@
 """The table of a whole run."""
 
 import io
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rich import box
 from rich.console import Console
@@ -45,11 +44,7 @@ class Entry:
 
 def cells(entries: Sequence[Entry]) -> list[list[str]]:
     """The header, then a line for each gated role. Columns with nothing in them are left out."""
-    paths = Counter(name for name, _ in {(entry.name, entry.path) for entry in entries})
-    named = (
-        replace(entry, name=f"{entry.path}::{entry.name}") if paths[entry.name] > 1 else entry for entry in entries
-    )
-    lines = [line for entry in named for line in _lines(entry)]
+    lines = [line for entry in entries for line in _lines(entry)]
     used = [column for column in _COLUMNS if any(line.get(column) for line in lines)]
     return [used, *([line.get(column, "") for column in used] for line in lines)]
 
@@ -91,7 +86,8 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
     if not outcomes:
         return []
     lines = [
-        f"Times are medians, per call. Speedup is manual's time over tuned's. Brackets hold {CONFIDENCE:.0%} intervals."
+        "Times are medians, per call. Speedup is manual over tuned. "
+        f"Ratios are of paired samples, with {CONFIDENCE:.0%} intervals."
     ]
     if any(outcome.transfers for outcome in outcomes):
         included = any(outcome.conditions.transfers_included for outcome in outcomes)

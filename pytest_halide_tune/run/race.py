@@ -20,6 +20,8 @@ from pytest_halide_tune.run.workload import Workload
 MIN_SAMPLE_SECONDS = 2e-4
 MIN_ROUNDS = 3
 _WARM_UP_SECONDS = 0.01
+# A call this long is its own warm-up, and averages over noise by itself.
+_LONG_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,9 @@ class RaceJob:
         for label, code in entrants:
             enter_stage(label)
             calls[label] = loader.call(code, self.workload, transfers=self.include_transfers)
-            first_calls[label] = calls[label].pipeline.query_seconds + calls[label].time()
-            warm[label] = _warm_up(calls[label])
+            first = calls[label].time()
+            first_calls[label] = calls[label].pipeline.query_seconds + first
+            warm[label] = first if first > _LONG_SECONDS else _warm_up(calls[label])
         batches: dict[str, int] = {}
         for group in self.groups:
             # One size for the group: the first call of a batch is the coldest, and all must pay for it alike.
@@ -95,7 +98,7 @@ class RaceJob:
         while running := [
             label
             for group in self.groups
-            if rounds < MIN_ROUNDS or sum(spent[label] for label in group.entrants) < group.seconds
+            if _goes_on(group, rounds, sum(spent[label] for label in group.entrants))
             for label in group.entrants
         ]:
             rng.shuffle(running)
@@ -105,6 +108,10 @@ class RaceJob:
                 spent[label] += samples[label][-1] * batches[label]
             rounds += 1
         return samples
+
+
+def _goes_on(group: Group, rounds: int, spent: float) -> bool:
+    return spent < group.seconds or (rounds < MIN_ROUNDS and spent < 2 * _LONG_SECONDS * len(group.entrants))
 
 
 def _warm_up(call: Call) -> float:

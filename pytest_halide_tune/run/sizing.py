@@ -146,6 +146,20 @@ def guess_output(output: Argument, declared: Signature, shape: Signature) -> Reg
     )
 
 
+def surprising_outputs(declared: Signature, shape: Signature, settled: Estimates) -> tuple[str, ...]:
+    """A reference that crops or transposes by mistake would have only that part verified and timed."""
+    surprises = []
+    for before, output in zip(declared.of_kind(ArgumentKind.OUTPUT), shape.of_kind(ArgumentKind.OUTPUT), strict=True):
+        guess = guess_output(before, declared, shape) if before.region and output.name not in settled else None
+        actual, likely = shape_of(output.region or ()), shape_of(guess or ())
+        if any(not math.isclose(a, b, rel_tol=0.25, abs_tol=2) for a, b in zip(actual, likely, strict=False)):
+            surprises.append(
+                f"{output.name} takes the reference's shape, {actual}, though the inputs suggest {likely}. "
+                "If that is meant, say so in estimates=."
+            )
+    return tuple(surprises)
+
+
 def _follow(dimension: int, extent: int, changes: list[tuple[int, int, int]]) -> int:
     # An equal extent in any dimension is the better clue: a transpose or a row sum moves dimensions about.
     clues = sorted(changes, key=lambda change: (change[1] != extent, change[0] != dimension))

@@ -26,6 +26,8 @@ class Trial:
 
     workload: Workload
     reference: Reference
+    # What is surprising about it, though it may be meant.
+    oddities: tuple[str, ...] = ()
     # Held while measuring its rounding, which several candidates may ask for at once.
     lock: threading.Lock = field(default_factory=threading.Lock)
 

@@ -97,7 +97,8 @@ class Trials:
         workload = self._save(sizing.with_expected(self.declared, estimates, expected), inputs)
         for name, array in expected.items():
             np.save(expected_file(workload.folder, name), array)
-        return Trial(workload, Reference("the test's function", _digest(expected), workload.folder))
+        reference = Reference("the test's function", _digest(expected), workload.folder)
+        return Trial(workload, reference, sizing.surprising_outputs(self.declared, workload.shape, estimates))
 
     def at(self, estimates: Estimates, shape: Signature, *, manual_only: bool = False) -> Trial:
         """`shape` with other estimates, and seeded data."""
@@ -112,6 +113,8 @@ class Trials:
             if isinstance(result, Reference):
                 return result
             setbacks.append(f"  {recipe}: {explain(result)}")
+            if recipe == MANUAL and result.kind is FailureKind.MISFIT:
+                setbacks.append("    Choose shapes that it takes, with inputs=, estimates= or halide_estimates.")
         raise TuneError("\n".join([f"No CPU build can be run on {workload} to serve as the reference:", *setbacks]))
 
     def _reference_from(self, recipe: Recipe, workload: Workload) -> Reference | Failure:

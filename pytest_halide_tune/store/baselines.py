@@ -113,6 +113,16 @@ class Baselines:
     def paths(self) -> Iterator[Path]:
         yield from sorted(self.folder.glob("*/*/*.json"))
 
+    def read_all(self) -> tuple[list[Baseline], list[str]]:
+        """Those that can be read, and an error for each of the others."""
+        baselines, errors = [], []
+        for path in self.paths():
+            try:
+                baselines.append(self.read(path))
+            except TuneError as error:
+                errors.append(str(error))
+        return baselines, errors
+
     def read(self, path: Path) -> Baseline:
         try:
             baseline = _decode(path.read_bytes())

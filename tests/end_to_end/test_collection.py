@@ -60,7 +60,7 @@ def test_a_named_file_is_collected_whatever_its_name_but_never_imported_by_pytes
     project.blur("my filter é.py", prelude="import sys; assert '_pytest' not in sys.modules")
     assert collected(project).expect(5).ids == []
     project.tune("my filter é.py").expect(0, "1 passed")
-    project.pytest("my filter é.py").expect(4)
+    project.pytest("my filter é.py").expect(5, "need --halide-tune")
 
 
 def test_without_the_flag_ids_stay_and_tests_skip_and_halide_is_not_imported(project):
@@ -141,7 +141,9 @@ def test_files_that_misbehave_on_import(project):
     project.blur("chatty_generator.py", prelude="print('hello'); hl.main()")
     project.blur("broken_generator.py", prelude="import no_such_module")
     project.blur("exits_generator.py", prelude="import os; os.abort()")
-    project.tune().expect(1, "2 failed, 1 passed", "No module named 'no_such_module'", "line 3", "signal 6")
+    project.write("empty_generator.py", "import halide")
+    run = project.tune().expect(1, "FAILED broken_generator.py::load", "empty_generator.py registers no generator")
+    run.expect(1, "2 failed, 1 passed", "No module named 'no_such_module'", "line 3", "signal 6")
     project.tune("broken_generator.py::blur").expect(4, "No module named 'no_such_module'")
 
 
@@ -167,7 +169,7 @@ def test_a_generator_in_a_package_may_import_its_neighbours(project):
         ("--halide-args=gain", "Expected name=value"),
         ("--halide-target=host-warp9", "is not a Halide target"),
         ("--halide-target=arm-64-osx", "can't run on this machine"),
-        ("--halide-store=pytest.ini", "Not a directory"),
+        ("--halide-store=pytest.ini", "is a file, not a folder"),
         ("--benchmark-skip", "can't gate without it"),
         ("--override-ini=halide_estimates=blur", "Write it like"),
     ],
@@ -178,3 +180,27 @@ def test_a_wrong_option_is_a_usage_error(project, option, phrase):
 
 def test_options_that_promise_a_gate_need_one(project):
     project.pytest("--halide-strict").expect(4, "does nothing without --halide-tune")
+
+
+def test_a_broken_files_baseline_is_not_obsolete(project):
+    project.blur()
+    project.tune().expect(0)
+    project.blur(prelude="import no_such_module")
+    assert "obsolete" not in project.tune().expect(1).text
+
+
+@pytest.mark.parametrize("table", ["tool.pytest.ini_options", "tool.pytest"])
+def test_toml_numbers_and_lists(project, table):
+    if table == "tool.pytest" and pytest.version_tuple < (9,):
+        pytest.skip("pytest reads this table from version 9")
+    (project.folder / "pytest.ini").unlink()
+    settings = ['halide_autoschedulers = ["Li2018"]', "halide_threshold = 2.5", 'halide_sizes = ["blr = {}"]']
+    project.write("pyproject.toml", "\n".join([f"[{table}]", *settings]))
+    project.blur()
+    project.pytest("--halide-tune").expect(0, "tuned: Li2018", "halide_sizes names blr", "meant to be blur?")
+
+
+def test_a_store_above_the_rootdir_is_pointed_out(project):
+    (project.folder / "pytest.ini").unlink()
+    project.blur("sub/blur_generator.py")
+    project.tune("--rootdir=sub", "sub").expect(0, f"{project.store} was not used")

@@ -76,6 +76,15 @@ def test_strict_fails_what_would_pass_by_doing_nothing(project):
     project.tune("test_other.py").expect(0, "Nothing was gated")
     project.tune("test_other.py", "--halide-strict").expect(1, "Nothing was gated")
 
+    project.tune("--halide-strict", "--halide-update", "--halide-min-speedup=2").expect(
+        1, "floor on the speedup was not"
+    )
+    idle = project.write(
+        "test_idle.py", "import pytest\n@pytest.mark.halide('blur_generator.py')\ndef test_idle(): ..."
+    )
+    project.tune("--halide-strict").expect(1, "1 failed, 2 passed", "never called halide_tune()")
+    idle.unlink()
+
     no_gpu = {"OCL_ICD_VENDORS": str(project.folder), "CUDA_VISIBLE_DEVICES": ""}
     project.tune("--halide-device=auto", **no_gpu).expect(0, "device cpu", "opencl is not available")
     project.tune("--halide-device=auto", "--halide-strict", **no_gpu).expect(1, "2 passed", "fell back to the CPU")

@@ -95,6 +95,9 @@ def test_tolerances_and_mistakes(project):
         def test_transposed(halide_tune):
             halide_tune(reference=lambda image: pairs(image).T)
 
+        def test_cropped(halide_tune):
+            halide_tune(inputs={"image": np.ones((32, 65), np.float32)}, reference=lambda image: pairs(image)[:8])
+
         def test_dtype(halide_tune):
             halide_tune(inputs={"image": np.zeros((64, 129))})
 
@@ -118,7 +121,8 @@ def test_tolerances_and_mistakes(project):
     )
     project.tune("test_blur.py").expect(
         1,
-        "5 failed, 3 passed",
+        "5 failed, 4 passed",
+        "takes the reference's shape, (8, 64), though the inputs suggest (32, 64)",
         "2 of 8192 values of out are wrong",
         "The first is at [3, 7]",
         "has shape (128, 64), but the estimates give (64, 128)",
@@ -130,7 +134,7 @@ def test_tolerances_and_mistakes(project):
         "no generator 'blurr'. Its generators: blur",
         "never called halide_tune()",
     )
-    assert len(project.baselines()) == 2
+    assert len(project.baselines()) == 3
 
 
 def test_each_workload_has_its_own_baseline_and_a_renamed_test_keeps_it(project):

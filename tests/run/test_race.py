@@ -34,7 +34,12 @@ def test_each_round_holds_each_candidate_once_in_shuffled_order(monkeypatch):
 
 
 def test_short_calls_are_batched_and_a_slow_rival_does_not_starve_them(monkeypatch):
-    timings, _ = run(monkeypatch, [race.Group({"short": 2**-20}, 0.1), race.Group({"slow": 5.0}, 0.1)])
+    timings, _ = run(monkeypatch, [race.Group({"short": 2**-20}, 0.1), race.Group({"slow": 0.5}, 0.1)])
     assert timings["short"].calls_per_sample == 210
     assert len(timings["short"].samples) == 500
     assert (timings["slow"].calls_per_sample, len(timings["slow"].samples)) == (1, race.MIN_ROUNDS)
+
+
+def test_a_very_long_call_is_made_only_twice(monkeypatch):
+    timings, order = run(monkeypatch, [race.Group({"long": 5.0}, 0.1)])
+    assert (timings["long"].samples, order) == ((5.0,), [5.0, 5.0])

@@ -1,0 +1,126 @@
+"""Each function reads one kind of setting, or raises a `TuneError` that says what it expected."""
+
+import ast
+import math
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pytest_halide_tune.build.recipe import autoscheduler_named, sort_params
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.generators import parameter_sets
+
+
+def _number(given: Any, wanted: str, accepts: Callable[[float], bool]) -> float:
+    try:
+        number = float(given)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not (math.isfinite(number) and accepts(number)):
+        raise TuneError(f"expected {wanted}, not {given!r}.")
+    return number
+
+
+def positive(given: Any) -> float:
+    return _number(given, "a number above 0", lambda number: number > 0)
+
+
+def not_negative(given: Any) -> float:
+    return _number(given, "a number, 0 or more", lambda number: number >= 0)
+
+
+def percent(given: Any) -> float:
+    return not_negative(given.strip().removesuffix("%") if isinstance(given, str) else given)
+
+
+def whole(given: Any) -> int:
+    return int(_number(given, "a whole number from 0 to 99999", lambda number: number in range(100_000)))
+
+
+def seed(given: Any) -> int:
+    return int(_number(given, "a whole number from 0 to 9999", lambda number: number in range(10_000)))
+
+
+def count(given: Any) -> int:
+    return int(_number(given, "a whole number, 1 or more", lambda number: number >= 1 and number.is_integer()))
+
+
+def filled(text: str) -> str:
+    if not text.strip():
+        raise TuneError("it is empty.")
+    return text
+
+
+def device(text: str) -> str:
+    names = ["auto", *(backend.value for backend in Backend)]
+    if text.strip().lower() not in names:
+        raise TuneError(f"expected one of {', '.join(names)}, not {text!r}.")
+    return text.strip().lower()
+
+
+def autoschedulers(text: str) -> tuple[str, ...]:
+    names = filled(text.replace(",", " ")).lower().split()
+    return (
+        ()
+        if names == ["none"]
+        else tuple(dict.fromkeys(autoscheduler_named(name).name for name in text.replace(",", " ").split()))
+    )
+
+
+def params(texts: list[str]) -> dict[str, dict[str, str]]:
+    return sort_params(
+        {name: value for text in texts for one in parameter_sets.parse(text) for name, value in one.items()}
+    )
+
+
+def marker_params(given: Any) -> dict[str, dict[str, str]]:
+    """Flat, as on the command line, or a dict for each autoscheduler."""
+    if not isinstance(given, Mapping):
+        raise TuneError(f"expected a dict such as {{'Adams2019': {{'beam_size': 8}}}}, not {given!r}.")
+    flat: dict[str, Any] = {}
+    for name, value in given.items():
+        flat |= (
+            {f"{name}.{inner}": one for inner, one in value.items()} if isinstance(value, Mapping) else {name: value}
+        )
+    return sort_params(flat)
+
+
+def cxx(line: str) -> tuple[str, tuple[str, ...]]:
+    pattern, equals, words = (part.strip() for part in line.partition("="))
+    with suppress(ValueError):
+        if equals and pattern and not pattern.startswith("-"):
+            return pattern, tuple(shlex.split(words))
+    raise TuneError(f"can't read the line {line!r}. Write it like: *_generator.cpp = taps.cpp -Iinclude")
+
+
+def _literal(line: str, example: str) -> tuple[str, Any]:
+    name, _, text = line.partition("=")
+    try:
+        return name.strip(), ast.literal_eval(text.strip())
+    except (SyntaxError, ValueError, TypeError):
+        raise TuneError(f"can't read the line {line!r}. Write it like: {example}") from None
+
+
+def estimates(lines: list[str]) -> dict[str, dict[str, Any]]:
+    example = "blur.image = (1080, 1920)"
+    estimates: dict[str, dict[str, Any]] = {}
+    for line in lines:
+        name, value = _literal(line, example)
+        generator, _, argument = name.partition(".")
+        if not argument:
+            raise TuneError(f"the line {line!r} needs a generator and an argument, like: {example}")
+        estimates.setdefault(generator, {})[argument] = value
+    return estimates
+
+
+def sizes(lines: list[str]) -> dict[str, list[dict[str, Any]]]:
+    example = "blur = {'image': (33, 47)}"
+    sizes: dict[str, list[dict[str, Any]]] = {}
+    for line in lines:
+        generator, size = _literal(line, example)
+        if not isinstance(size, dict):
+            raise TuneError(f"the line {line!r} needs a dict of shapes, like: {example}")
+        sizes.setdefault(generator, []).append(size)
+    return sizes
