@@ -74,8 +74,8 @@ def describe_difference(name: str, wrong: Array, got: Array, expected: Array, rt
         f"{np.count_nonzero(wrong)} of {wrong.size} values of {name} are wrong (rtol={rtol:.2g}, atol={atol:.2g}). "
         f"The first is at {list(first)} in numpy's order: got {got[first]!s}, expected {expected[first]!s}."
     )
-    if got.dtype.kind in "iu" and not atol and expected.max() > 1:
+    with np.errstate(invalid="ignore"):
         largest = np.abs(got[wrong].astype(np.float64) - expected[wrong]).max()
-        if largest <= 1:
-            text += " None is off by more than 1; if they are rounded floats, allow that with atol=1."
-    return text
+    if got.dtype.kind in "iu" and largest <= 1 < expected.max():
+        return f"{text} None is off by more than 1; if they are rounded floats, allow that with atol=1."
+    return f"{text} The largest difference is {largest:.3g}." if np.isfinite(largest) else text
