@@ -16,8 +16,8 @@ from pytest_halide_tune.task import GateSettings
 # Seconds in each process: for a group whose verdict is open, and for one that is only reported.
 _ASKED_SECONDS = (0.3, 2.0)
 _ASKED_ROUNDS = 10
-_REPORTED_SECONDS = 0.1
-_CONTENDER_SECONDS = 0.03
+_REPORTED_SECONDS = 0.06
+_CONTENDER_SECONDS = 0.02
 
 
 @dataclass(frozen=True)

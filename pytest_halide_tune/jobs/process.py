@@ -3,6 +3,7 @@
 import errno
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -51,8 +52,9 @@ def run_in_child(
         (folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
         lifeline, held_end = os.pipe()
         stage, log = os.memfd_create("stage"), os.open(folder / "log", os.O_RDWR | os.O_CREAT)
-        for descriptor in (lifeline, held_end, stage, log):
+        for descriptor in (held_end, stage, log):
             cleanup.callback(os.close, descriptor)
+        childs_end = cleanup.enter_context(os.fdopen(lifeline, "rb"))
         process = subprocess.Popen(
             [sys.executable, "-c", _BOOTSTRAP, _PACKAGE_PARENT, folder, str(lifeline), str(stage)],
             stdin=subprocess.DEVNULL,
@@ -64,7 +66,8 @@ def run_in_child(
             start_new_session=True,
         )
         try:
-            overrun = _watch(process, limits, give_up)
+            childs_end.close()
+            overrun = _watch(process, held_end, limits, give_up)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -75,12 +78,17 @@ def run_in_child(
         return cast(Result, result)
 
 
-def _watch(process: "subprocess.Popen[bytes]", limits: Limits, give_up: Callable[[], bool]) -> Failure | None:
+def _watch(
+    process: "subprocess.Popen[bytes]", lifeline: int, limits: Limits, give_up: Callable[[], bool]
+) -> Failure | None:
     deadline = time.monotonic() + limits.seconds
     watched = psutil.Process(process.pid)
+    # The pipe breaks as the child ends. Popen.wait would poll for that, and be up to 50 ms late.
+    ending = select.poll()
+    ending.register(lifeline, select.POLLERR)
     while True:
         with suppress(subprocess.TimeoutExpired):
-            process.wait(_WATCH_SECONDS)
+            process.wait(_WATCH_SECONDS if ending.poll(_WATCH_SECONDS * 1000) else 0)
             return None
         if give_up():
             return Failure(FailureKind.BUDGET, "stopped when the search's budget was spent")
