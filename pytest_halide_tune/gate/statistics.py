@@ -8,6 +8,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 Samples = Sequence[float]
 
@@ -49,8 +50,6 @@ def unpaired_reading(times: Samples, stored_seconds: float) -> Reading:
 
 def combine(readings: Sequence[Reading], confidence: float = CONFIDENCE) -> Ratio:
     """A trimmed mean with Yuen's interval, so that one freak process neither decides nor blurs the answer."""
-    from scipy.special import stdtrit  # Slow to import, and children have no use for it.
-
     count = len(readings)
     cut = int(_TRIMMED_SHARE * count)
     values = sorted(reading.value for reading in readings)
@@ -59,10 +58,33 @@ def combine(readings: Sequence[Reading], confidence: float = CONFIDENCE) -> Rati
     between = math.sqrt(statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1)))
     # A few processes can agree by luck more closely than their own samples allow.
     within = statistics.median(reading.standard_error for reading in readings) / math.sqrt(count)
-    reach = float(stdtrit(len(kept) - 1, (1 + confidence) / 2)) * max(between, within)
+    reach = student_t(len(kept) - 1, confidence) * max(between, within)
     centre = statistics.fmean(kept)
     reach = min(reach, 100.0)  # Keeps the ends finite, for JSON.
     return Ratio(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
+
+
+@cache
+def student_t(freedom: int, confidence: float) -> float:
+    """Half the width of a two-sided interval, in standard errors.
+
+    scipy has this, but importing it costs a quarter of a run in which nothing has changed. For whole degrees of
+    freedom the probability is a finite series in the angle atan(t / sqrt(freedom)), which is solved by bisection.
+    """
+
+    def probability(angle: float) -> float:
+        odd = freedom % 2
+        series, term = 0.0, math.cos(angle) ** odd
+        for power in range(odd, freedom - 1, 2):
+            series += term
+            term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+        return 2 / math.pi * (angle + math.sin(angle) * series) if odd else math.sin(angle) * series
+
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if probability(middle) < confidence else (low, middle)
+    return math.sqrt(freedom) * math.tan(low)
 
 
 def median_of(processes: Sequence[Samples]) -> float:

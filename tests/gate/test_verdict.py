@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pytest_halide_tune.gate.statistics import Ratio, Reading, combine, paired_reading
+from pytest_halide_tune.gate.statistics import Ratio, Reading, combine, paired_reading, student_t
 from pytest_halide_tune.gate.verdict import Test, Verdict, decide, drift, read_off
 
 THREE_PERCENT = Test(1.03)
@@ -35,6 +35,11 @@ def test_a_readings_error_is_that_of_a_median():
     rng = random.Random(1)
     reading = paired_reading([math.exp(rng.gauss(0, 0.1)) for _ in range(40_000)], [1.0] * 40_000)
     assert reading.standard_error == pytest.approx(math.sqrt(math.pi / 2) * 0.1 / 200, rel=0.15)
+
+
+@given(st.integers(1, 200), st.floats(0.5, 0.999999))
+def test_students_t_is_scipys(freedom, confidence):
+    assert student_t(freedom, confidence) == pytest.approx(stats.t.ppf((1 + confidence) / 2, freedom), rel=1e-6)
 
 
 def test_few_processes_give_students_interval():
