@@ -1,3 +1,3 @@
-"""Shared by every test run in this repository."""
+"""Keeps `pytest --halide-tune .` to the examples. The other generators here are meant to fail, or to be timed."""
 
-pytest_plugins = ["pytester"]
+collect_ignore = ["benchmarks", "tests/awkward_generators"]

@@ -20,12 +20,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         clone, empty = Path(folder, "clone"), Path(folder, "empty")
         subprocess.run(["git", "clone", "--quiet", REPOSITORY, clone], check=True)
-        seconds, output = timed(["bash", "-c", match[0]], clone)
-        print(output[output.index("= halide-tune:") :])
+        seconds, _ = timed(["bash", "-c", match[0]], clone)
         print(f"the first command, set-up included: {seconds:.0f} s")
 
         builds = stamps(clone)
-        seconds, _ = timed(["bash", "-c", f"{match[0]} --junitxml=rerun.xml"], clone)
+        seconds, output = timed(["bash", "-c", f"{match[0]} --junitxml=rerun.xml"], clone)
+        print(output[output.index("= halide-tune:") :])
         each = [float(case.attrib["time"]) for case in ElementTree.parse(clone / "rerun.xml").iter("testcase")]
         print(f"again: {seconds:.1f} s in all, {each} s for the variants; built anything: {stamps(clone) != builds}")
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_halide_tune.baseline.git import Revisions
 from pytest_halide_tune.build.builder import Builder
 from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import Executor, usable_cores, usable_memory

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from pytest_halide_tune.baseline.git import Revisions
 from pytest_halide_tune.build.builder import Builder
 from pytest_halide_tune.devices.device import Device
+from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.run.runner import Runner

@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pytest_halide_tune.baseline.git import Revisions
 from pytest_halide_tune.build.builder import Builder
 from pytest_halide_tune.compilers import c_compiler
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.plugin import public, reporting, settings
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows

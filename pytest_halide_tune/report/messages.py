@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from pytest_halide_tune.build.candidate import Candidate, Setback
 from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.diagnosis import describe_setback
 from pytest_halide_tune.failure import FailureKind
 from pytest_halide_tune.gate.statistics import CONFIDENCE
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.outcome import Judgement, Origin, Outcome, Remarks, Role
-from pytest_halide_tune.report.failures import describe_setback
 from pytest_halide_tune.report.units import counted, duration, interval
 from pytest_halide_tune.task import GateSettings
 

@@ -11,10 +11,10 @@ import numpy as np
 from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
 from pytest_halide_tune.devices.device import Device
+from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.jobs.executor import Executor, never
 from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.report.failures import explain
 from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.run.inspection import CoverJob, FitJob, SignatureJob
