@@ -77,10 +77,13 @@ def _line_up(
     if not lineup.gated:
         tried = list_setbacks(field.setbacks) or "None was asked for."
         raise TuneError(f"It has no manual schedule, and no autoscheduler gave a correct one.\n{tried}")
-    if baseline:
-        for role in lineup.gated.keys() & earlier.keys():
-            earlier[role] = earlier_code.rebuilt_if_possible(subject, baseline, earlier[role])
-    return lineup
+    if baseline is None:
+        return lineup
+    rebuilt = {
+        role: earlier_code.rebuilt_if_possible(subject, baseline, earlier[role])
+        for role in lineup.gated.keys() & earlier.keys()
+    }
+    return replace(lineup, earlier=earlier | rebuilt)
 
 
 def _judge_fairly(

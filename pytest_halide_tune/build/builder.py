@@ -93,7 +93,7 @@ class Builder:
         return build
 
     def has(self, code: Code) -> bool:
-        return self._store.objects.intact(code.pipeline) and self._store.objects.intact(code.runtime)
+        return self._store.objects.intact(code.pipeline, code.runtime)
 
     def key(self, tree: SourceTree, path: str) -> str:
         """What anything made from a generator file depends on, before its other sources are known."""

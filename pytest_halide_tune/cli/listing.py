@@ -18,7 +18,7 @@ def show(store: Store, name: str, *, schedules: bool) -> None:
             for role, record in baseline.records.items():
                 last, code = record.history[-1], record.candidate.code
                 paths = [store.objects.path(one) for one in (code.pipeline, code.runtime)]
-                intact = store.objects.intact(code.pipeline) and store.objects.intact(code.runtime)
+                intact = store.objects.intact(code.pipeline, code.runtime)
                 objects = "present" if intact else "damaged" if all(path.exists() for path in paths) else "gone"
                 facts = [str(record.candidate.recipe), duration(last.seconds), last.date[:10], objects]
                 lines.append([str(baseline.identity), role, *facts, record.conditions.workload])

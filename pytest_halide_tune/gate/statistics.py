@@ -23,9 +23,6 @@ class Ratio:
     low: float
     high: float
 
-    def inverse(self) -> "Ratio":
-        return Ratio(1 / self.value, 1 / self.high, 1 / self.low)
-
 
 @dataclass(frozen=True)
 class Reading:

@@ -21,8 +21,8 @@ class Objects:
             write_atomically(self.path(name), code, durable=True)
         return name
 
-    def intact(self, name: str) -> bool:
-        return digest.of_file(self.path(name)) == name
+    def intact(self, *names: str) -> bool:
+        return all(digest.of_file(self.path(name)) == name for name in names)
 
     def read(self, name: str) -> bytes:
         """The only way to an object's bytes, so none is loaded unchecked."""
