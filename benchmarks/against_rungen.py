@@ -45,7 +45,7 @@ def main() -> None:
         subject, verified = manual(rig, Variant(CALIBRATION, "nothing"))
         code = verified.candidate.code
         call = Loader(Linker(rig.store.objects, rig.executor.scratch), Backend.CPU).call(code, subject.raced.workload)
-        unbatched = statistics.median(call.time() for _ in range(10_000))
+        unbatched = statistics.median(call.time().seconds for _ in range(10_000))
         theirs, _, _ = run_rungen(link_rungen(rig, code))
         print(
             f"an empty pipeline: {unbatched * 1e9:.0f} ns a call unbatched, {call.time(10**6) * 1e9:.0f} ns batched, "

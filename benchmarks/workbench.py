@@ -5,18 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_halide_tune.build.builder import Builder
 from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
-from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.jobs.executor import Executor, usable_cores, usable_memory
-from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.progress import Progress
-from pytest_halide_tune.rig import Rig
-from pytest_halide_tune.run.runner import Runner
+from pytest_halide_tune.rig import Rig, plain_executor, plain_rig
 from pytest_halide_tune.search.subject import Subject, Verified
 from pytest_halide_tune.search.trials import Trials
 from pytest_halide_tune.store.store import Store
@@ -28,13 +22,8 @@ CALIBRATION = "benchmarks/pipelines/calibration_generator.py"
 
 @contextmanager
 def temporary_rig(backend: Backend) -> Iterator[Rig]:
-    with tempfile.TemporaryDirectory() as folder:
-        store, limits = Store(Path(folder)), Limits(300, usable_memory())
-        with store.scratch() as scratch:
-            executor = Executor(scratch, usable_cores(), Progress())
-            device = select(executor, backend, None)
-            builder, runner = Builder(store, executor, limits), Runner(store, executor, device, limits)
-            yield Rig(SourceTree(REPOSITORY), store, executor, builder, device, runner, Revisions(REPOSITORY, scratch))
+    with tempfile.TemporaryDirectory() as folder, plain_executor(store := Store(Path(folder))) as executor:
+        yield plain_rig(store, executor, SourceTree(REPOSITORY), select(executor, backend, None))
 
 
 def manual(rig: Rig, variant: Variant) -> tuple[Subject, Verified]:

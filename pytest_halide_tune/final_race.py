@@ -2,13 +2,17 @@
 
 import statistics
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from pytest_halide_tune.devices.device import Hardware
+from pytest_halide_tune.devices.readout import Readout
 from pytest_halide_tune.failure import Failure
 from pytest_halide_tune.gate.statistics import MIN_PROCESSES, Reading, paired_reading, unpaired_reading
 from pytest_halide_tune.gate.verdict import Test, Verdict, decide
 from pytest_halide_tune.outcome import Role, Row
 from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.run.lanes import LaneLostError
 from pytest_halide_tune.run.race import Group, Heat, Transfers
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.task import GateSettings
@@ -50,6 +54,23 @@ class Results:
         return [unpaired_reading(one[label].samples, against) for one in timings]
 
     @property
+    def readout(self) -> Readout | None:
+        """The last one, with what happened in any."""
+        readouts = [heat.readout for heat in self.heats if heat.readout]
+        if not readouts:
+            return None
+        reasons = [one.throttle_reasons for one in readouts if one.throttle_reasons is not None]
+        return replace(
+            readouts[-1],
+            throttle_reasons=tuple(sorted({reason for some in reasons for reason in some})) if reasons else None,
+            other_processes=max(
+                (one.other_processes for one in readouts if one.other_processes is not None), default=None
+            ),
+            rounds_dropped=sum(one.rounds_dropped for one in readouts),
+            rounds_slowed=sum(one.rounds_slowed for one in readouts),
+        )
+
+    @property
     def transfers(self) -> Transfers | None:
         measured = [heat.transfers for heat in self.heats if heat.transfers]
         if not measured:
@@ -62,7 +83,20 @@ class Results:
 def race(
     rig: Rig, workload: Workload, groups: Sequence[Sequence[Entrant]], questions: Sequence[Question], gate: GateSettings
 ) -> Results | Failure:
-    """A failure's stage is the label of the candidate at fault."""
+    """All on one lane. A failure's stage is the label of the candidate at fault."""
+    while True:
+        with suppress(LaneLostError):
+            return _race_on(rig.runner.lanes.pick(), rig, workload, groups, questions, gate)
+
+
+def _race_on(
+    lane: Hardware,
+    rig: Rig,
+    workload: Workload,
+    groups: Sequence[Sequence[Entrant]],
+    questions: Sequence[Question],
+    gate: GateSettings,
+) -> Results | Failure:
     results = Results((), {})
     start = rig.executor.clock()
     while (open_questions := [one for one in questions if one not in results.verdicts]) or len(
@@ -75,7 +109,7 @@ def race(
             for entrants in groups
             if (is_asked := any(one.row.label in asked for one in entrants)) or len(results.heats) < MIN_PROCESSES
         ]
-        heat = rig.runner.heat(lineup, workload, gate.include_transfers)
+        heat = rig.runner.heat(lineup, workload, gate.include_transfers, lane)
         if isinstance(heat, Failure):
             return heat
         results = Results((*results.heats, heat), results.verdicts)

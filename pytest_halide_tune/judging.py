@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pytest_halide_tune.baseline.earlier import Earlier
 from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.final_race import Entrant, Question, Results, race
@@ -23,6 +24,10 @@ class Lineup:
     # The tuned candidate, then the contenders.
     finalists: tuple[Verified, ...]
     earlier: Mapping[Role, Earlier]
+
+    def earlier_recipe(self, role: Role) -> Recipe | None:
+        earlier = self.earlier.get(role)
+        return earlier.candidate.recipe if earlier and earlier.candidate else None
 
     @property
     def gated(self) -> dict[Role, Verified]:
@@ -98,6 +103,8 @@ def _judge_once(subject: Subject, task: Task, conditions: Conditions, lineup: Li
         transfers=results.transfers,
         setbacks=(),
         remarks=remarks,
+        hardware=next(lane for lane in subject.rig.device.lanes if lane.index == results.heats[0].lane),
+        readout=results.readout,
     )
 
 

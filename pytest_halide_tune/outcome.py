@@ -4,6 +4,10 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from pytest_halide_tune.build.candidate import Candidate, Setback
+from pytest_halide_tune.build.ptx import Resources
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.devices.device import Hardware
+from pytest_halide_tune.devices.readout import Readout
 from pytest_halide_tune.gate.statistics import Ratio, median_of
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.generators.variant import Value, Variant
@@ -98,8 +102,28 @@ class Outcome:
     transfers: Transfers | None
     setbacks: tuple[Setback, ...]
     remarks: Remarks
+    # The lane of the final race, and on CUDA its state.
+    hardware: Hardware
+    readout: Readout | None
+    # Seconds of search, each with the best time by then over the autoschedulers' best.
+    progress: tuple[tuple[float, float], ...] = ()
     # The roles whose baseline this run wrote.
     recorded: tuple[Role, ...] = ()
 
     def row(self, role: Role) -> Row | None:
         return next((row for row in self.rows if row.role is role), None)
+
+
+@dataclass(frozen=True)
+class Built:
+    recipe: Recipe
+    # None unless ptxas has assembled it.
+    resources: Resources | None
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What came of --halide-compile-only."""
+
+    built: tuple[Built, ...]
+    setbacks: tuple[Setback, ...]

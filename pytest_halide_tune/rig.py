@@ -1,15 +1,21 @@
 """Everything that one run shares between its variants."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 
 from pytest_halide_tune.build.builder import Builder
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.jobs.executor import Executor
+from pytest_halide_tune.jobs.executor import Executor, usable_cores, usable_memory
+from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.progress import Progress
 from pytest_halide_tune.run.runner import Runner
 from pytest_halide_tune.store.baselines import DeviceKind
 from pytest_halide_tune.store.store import Store
+
+_PLAIN_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -26,5 +32,21 @@ class Rig:
     def device_kind(self) -> DeviceKind:
         return DeviceKind(self.device.backend.value, self.device.name, self.device.target)
 
+    def on(self, device: Device) -> "Rig":
+        return replace(self, device=device, runner=Runner(self.store, self.executor, device, self.runner.limits))
+
     def say(self, activity: str) -> None:
         self.executor.progress.say(activity)
+
+
+@contextmanager
+def plain_executor(store: Store) -> Iterator[Executor]:
+    """For work outside pytest, at the default settings."""
+    with store.scratch() as scratch, closing(Executor(scratch, usable_cores(), Progress())) as executor:
+        yield executor
+
+
+def plain_rig(store: Store, executor: Executor, tree: SourceTree, device: Device) -> Rig:
+    limits = Limits(_PLAIN_SECONDS, usable_memory())
+    builder, runner = Builder(store, executor, limits), Runner(store, executor, device, limits)
+    return Rig(tree, store, executor, builder, device, runner, Revisions(tree.root, executor.scratch))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from pytest_halide_tune.build.recipe import Recipe
@@ -17,9 +18,27 @@ class SearchSettings:
     params: dict[str, dict[str, str]] = field(default_factory=dict)
     # Named by the generator's presets.
     recipes: tuple[Recipe, ...] = ()
+    # The name of the store's retrained weights, if there are any.
+    weights: str = ""
     probes: int = 8
+    edits: int = 16
     budget: float = 40.0
     seed: int = 0
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    batches: int = 2
+    # In each batch, for each variant.
+    probes: int = 32
+    beam: bool = True
+    after_each_batch: bool = True
+    epochs: int = 200
+    rates: tuple[float, ...] = (0.001, 0.01)
+    repeats: int = 2
+    # The folder of Halide's retraining programs. None is the wheel's.
+    programs: Path | None = None
+    imports: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)

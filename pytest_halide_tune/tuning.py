@@ -1,6 +1,9 @@
 """The whole job for one variant: build, verify, race, judge, record."""
 
+import shutil
 import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,29 +11,37 @@ from pytest_halide_tune.baseline import earlier as earlier_code
 from pytest_halide_tune.baseline import recording
 from pytest_halide_tune.baseline.earlier import Earlier
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
-from pytest_halide_tune.diagnosis import explain, list_setbacks, type_trouble
+from pytest_halide_tune.diagnosis import explain, list_setbacks
 from pytest_halide_tune.failure import FailureKind, TuneError
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.judging import Lineup, judge
 from pytest_halide_tune.outcome import Outcome, Role
+from pytest_halide_tune.remarking import remark
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.search.search import Field, search
-from pytest_halide_tune.search.sizes import brittleness
 from pytest_halide_tune.search.subject import Subject, Verified
 from pytest_halide_tune.search.trials import Trials
 from pytest_halide_tune.store.baselines import Baseline, Conditions, Identity
 from pytest_halide_tune.task import Task
 
 
-def tune(rig: Rig, task: Task) -> Outcome:
-    """Raises `TuneError` when there is nothing correct to race. Anything less is in the outcome."""
+def tune(rig: Rig, task: Task, keep: Callable[[Subject], None] | None = None) -> Outcome:
+    """Raises `TuneError` when there is nothing correct to race. Anything less is in the outcome.
+
+    `keep` is given the subject, whose workload then lasts as long as the run.
+    """
     identity = Identity(task.variant, rig.device_kind, task.test)
     present = set() if task.gate.revision else earlier_code.objects_present(rig, identity)
-    with tempfile.TemporaryDirectory(dir=rig.executor.scratch) as folder:
+    with ExitStack() as cleanup:
+        folder = Path(tempfile.mkdtemp(dir=rig.executor.scratch))
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         rig.say("building and verifying the manual schedule")
-        trials = Trials.of(rig, rig.tree, task.variant, Path(folder), task.search.seed)
+        trials = Trials.of(rig, rig.tree, task.variant, folder, task.search.seed)
         subject = trials.subject(task.given)
         manual = _verified_manual(subject)
+        if keep:
+            keep(subject)
+            cleanup.pop_all()
 
         conditions = _conditions(subject, task)
         if task.gate.revision:
@@ -38,12 +49,12 @@ def tune(rig: Rig, task: Task) -> Outcome:
         else:
             baseline = earlier_code.stored_baseline(rig, identity, conditions)
             earlier = earlier_code.from_store(baseline, present)
-        incumbent = _recipe_of(earlier.get(Role.TUNED)) if task.search.autoschedulers else None
+        incumbent = Lineup(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.autoschedulers else None
         field = search(subject, task.search, incumbent, task.gate.include_transfers)
 
         lineup = _line_up(subject, manual, field, baseline, earlier)
         outcome = _judge_fairly(subject, task, conditions, lineup, field, incumbent)
-        _remark(outcome, trials, subject, task, lineup, field)
+        remark(outcome, trials, subject, task, lineup, field)
     if _is_in_doubt(outcome):
         outcome.remarks.notes.append("Nothing was recorded, since the outputs are in doubt.")
         return outcome
@@ -61,13 +72,10 @@ def _verified_manual(subject: Subject) -> Verified | None:
 
 def _conditions(subject: Subject, task: Task) -> Conditions:
     device = subject.rig.device
+    transfers, stopwatch = task.gate.include_transfers and device.is_gpu, device.stopwatch
     return Conditions(
-        str(subject.raced.workload), device.hardware.parallelism, task.gate.include_transfers and device.is_gpu
+        str(subject.raced.workload), device.hardware.parallelism, transfers, stopwatch.timer, stopwatch.cold
     )
-
-
-def _recipe_of(earlier: Earlier | None) -> Recipe | None:
-    return earlier.candidate.recipe if earlier and earlier.candidate else None
 
 
 def _line_up(
@@ -102,53 +110,9 @@ def _judge_fairly(
             others = (one for one in lineup.finalists if one.candidate.recipe.schedule != incumbent.schedule)
             second = judge(subject, task, conditions, replace(lineup, finalists=(rebuilt, *others)))
             outcome = second if passes(second) else outcome
-    return replace(outcome, setbacks=(*field.setbacks, *outcome.setbacks))
+    return replace(outcome, setbacks=(*field.setbacks, *outcome.setbacks), progress=field.progress)
 
 
 def _is_in_doubt(outcome: Outcome) -> bool:
     """When every autoscheduled build disagrees with manual, manual may well be the one that is wrong."""
     return outcome.row(Role.TUNED) is None and any(one.failure.kind is FailureKind.WRONG for one in outcome.setbacks)
-
-
-def _remark(outcome: Outcome, trials: Trials, subject: Subject, task: Task, lineup: Lineup, field: Field) -> None:
-    remarks, asked = outcome.remarks, task.search.autoschedulers
-    manual, tuned = outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
-    incumbent = _recipe_of(lineup.earlier.get(Role.TUNED))
-    working = {recipe.schedule for recipe in field.correct} if tuned else set()
-    cut_short = {one.recipe.schedule for one in field.setbacks if one.failure.kind is FailureKind.BUDGET}
-
-    remarks.warnings += subject.raced.oddities
-    if asked and not (working | cut_short) & set(asked):
-        remarks.problems.append(
-            f"Every autoscheduler failed: {', '.join(asked)}.{type_trouble(trials.declared, subject.rig.device)}"
-        )
-    elif asked and incumbent and incumbent.schedule not in working | cut_short and not task.gate.update:
-        remarks.problems.append(f"{incumbent.schedule} made the baseline's tuned schedule, and no longer works.")
-    if not manual and _recipe_of(lineup.earlier.get(Role.MANUAL)) and not task.gate.update:
-        remarks.problems.append("The baseline has a manual schedule, and the generator no longer does.")
-    if task.gate.min_speedup is not None and outcome.floor is None:
-        (remarks.problems if task.gate.strict else remarks.warnings).append(
-            "The floor on the speedup was not checked: it needs both manual and tuned."
-        )
-    if incumbent and not asked:
-        remarks.notes.append("The baseline's tuned schedule was not gated, since no autoscheduler was asked for.")
-    if tuned and tuned.candidate.recipe.schedule not in asked:
-        remarks.notes.append(f"{tuned.candidate.recipe} was not asked for, but the baseline's recipe always runs.")
-
-    for name, slack in {k: v for one in lineup.gated.values() for k, v in one.verification.slack.items()}.items():
-        remarks.notes.append(
-            f"{name} is rounded from floats, so a few values may be off by up to {slack}. Set atol to choose."
-        )
-
-    for role, judgement in outcome.judgements.items():
-        record = lineup.earlier[role].record if role in lineup.earlier else None
-        remarks.warnings += filter(None, [recording.drift_warning(role, record, judgement)])
-    if (
-        manual
-        and tuned
-        and (finding := brittleness(trials, subject, manual.candidate.code, tuned.candidate.code).finding)
-    ):
-        remarks.notes.append(
-            f"The tuned schedule fails at a size where manual runs: {finding}. If such sizes must work, list them "
-            "in sizes= on the marker or in halide_sizes, and only schedules that take them can win."
-        )

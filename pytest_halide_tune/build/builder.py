@@ -3,21 +3,25 @@
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_halide_tune import digest
 from pytest_halide_tune.build.candidate import Candidate, Code
 from pytest_halide_tune.build.programs import Programs
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
-from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.generators.front_end import Catalog, Order, Refusal
-from pytest_halide_tune.generators.jobs import CppBuildJob, DescribeJob, PythonBuildJob, RuntimeJob
+from pytest_halide_tune.generators.cpp import Program
+from pytest_halide_tune.generators.front_end import Catalog, Dissection, Order, Refusal
+from pytest_halide_tune.generators.jobs import BuildJob, DescribeJob, DissectJob, RuntimeJob
 from pytest_halide_tune.generators.sources import Sources, SourceTree
-from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.generators.variant import Generator, Variant
 from pytest_halide_tune.jobs.executor import Executor, never, usable_memory
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.schedules import directives, printed
+from pytest_halide_tune.schedules.anatomy import Anatomy
+from pytest_halide_tune.schedules.directives import UnreplayableError
 from pytest_halide_tune.signature import Estimates
 from pytest_halide_tune.store.store import Store
 
@@ -33,6 +37,9 @@ _SHARED_JOB_SECONDS = 300
 class Build:
     candidate: Candidate
     sources: Sources
+    # The name of its featurization among the store's objects, if it has one.
+    features: str = ""
+    shared_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,23 +81,67 @@ class Builder:
         order = Order(variant, target)
         if recipe != MANUAL:
             order = Order(variant, target, recipe.schedule, recipe.params, estimates or {})
-        key = [self.key(tree, variant.path), order, files_named_by(recipe, tree)]
+        key = [self.key(tree, variant.path), order, recipe, files_named_by(recipe, tree)]
         for cached in self._store.cache.entries(Build, key):
-            if cached.sources.unchanged_in(tree) and self.has(cached.candidate.code):
+            intact = self.has(cached.candidate.code) and self._store.objects.intact(*filter(None, [cached.features]))
+            if cached.sources.unchanged_in(tree) and intact:
                 return cached
-        for refusal in self._store.cache.entries(Refusal, key):
-            if refusal.sources.unchanged_in(tree):
-                return refusal.failure
-        compiled = self._executor.run(self._job(tree, order), self.limits, give_up=give_up)
+        if refusal := self._refusal(tree, key):
+            return refusal
+        if isinstance(completed := self._complete(tree, order, recipe), Failure):
+            return completed
+        order, source = completed
+        job = BuildJob(tree, order, self._cpp_generator(tree, variant))
+        compiled = self._executor.run(job, self.limits, give_up=give_up)
         if isinstance(compiled, Failure):
             return compiled
         if isinstance(compiled, Refusal):
             self._store.cache.put(key, compiled, slot=compiled.sources)
             return compiled.failure
-        code = Code(self._store.objects.add(compiled.object_code), self._runtime(target))
-        build = Build(Candidate(recipe, code, tuple(compiled.schedule.strip().splitlines())), compiled.sources)
+        objects = self._store.objects
+        code = Code(objects.add(compiled.object_code), self._runtime(target))
+        candidate = Candidate(recipe, code, tuple(source or compiled.schedule.strip().splitlines()))
+        features = objects.add(compiled.featurization) if compiled.featurization else ""
+        build = Build(candidate, compiled.sources, features, compiled.shared_bytes)
         self._store.cache.put(key, build, slot=build.sources)
         return build
+
+    def anatomy(self, tree: SourceTree, order: Order) -> Anatomy | Failure:
+        """The pipeline as the order's autoscheduler would get it."""
+        order = Order(order.variant, order.target, order.autoscheduler, estimates=order.estimates)
+        key = [self.key(tree, order.variant.path), order, Dissection.__name__]
+        for cached in self._store.cache.entries(Dissection, key):
+            if cached.sources.unchanged_in(tree):
+                return cached.anatomy
+        if refusal := self._refusal(tree, key):
+            return refusal
+        found = self._executor.run(DissectJob(tree, order, self._cpp_generator(tree, order.variant)), self.limits)
+        if isinstance(found, Failure):
+            return found
+        self._store.cache.put(key, found, slot=found.sources)
+        return found.failure if isinstance(found, Refusal) else found.anatomy
+
+    def _refusal(self, tree: SourceTree, key: object) -> Failure | None:
+        cached = self._store.cache.entries(Refusal, key)
+        return next((refusal.failure for refusal in cached if refusal.sources.unchanged_in(tree)), None)
+
+    def _complete(self, tree: SourceTree, order: Order, recipe: Recipe) -> tuple[Order, list[str]] | Failure:
+        """The order with what the recipe only refers to; and an edited schedule's source."""
+        if recipe.weights:
+            if (content := self._store.weights.find(recipe.weights)) is None:
+                return Failure(FailureKind.AUTOSCHEDULER, f"the store no longer has the weights {recipe.weights}")
+            order = replace(order, weights=content.hex())
+        if not (recipe.inline or recipe.edited):
+            return order, []
+        if isinstance(anatomy := self.anatomy(tree, order), Failure):
+            return anatomy
+        if recipe.inline:
+            return replace(order, inline=anatomy.pointwise), []
+        try:
+            schedule = directives.from_lines(recipe.edited, anatomy)
+        except UnreplayableError as error:
+            return Failure(FailureKind.AUTOSCHEDULER, f"the edited schedule no longer applies: {error}")
+        return replace(order, replay=directives.steps(schedule, anatomy)), printed.as_cpp(schedule, anatomy)
 
     def has(self, code: Code) -> bool:
         return self._store.objects.intact(code.pipeline, code.runtime)
@@ -102,11 +153,9 @@ class Builder:
             wheel.version(), variables, path, digest.of_file(tree.locate(path)), tree.cxx_words(path)
         )
 
-    def _job(self, tree: SourceTree, order: Order) -> PythonBuildJob | CppBuildJob:
-        path = order.variant.path
-        if program := self._programs.of(tree, path):
-            return CppBuildJob(tree, order, program, self.describe(tree, path).find(order.variant.generator))
-        return PythonBuildJob(tree, order)
+    def _cpp_generator(self, tree: SourceTree, variant: Variant) -> tuple[Program, Generator] | None:
+        program = self._programs.of(tree, variant.path)
+        return (program, self.describe(tree, variant.path).find(variant.generator)) if program else None
 
     def _runtime(self, target: str) -> str:
         target = "-".join(feature for feature in target.split("-") if feature not in _PIPELINE_FEATURES)

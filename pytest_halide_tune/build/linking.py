@@ -1,9 +1,9 @@
 """Makes loadable libraries of object files, with the C compiler."""
 
-import os
 import shlex
 import subprocess
 import tempfile
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +42,7 @@ class Linker:
         return library
 
     def _make(self, library: Path, *arguments: str) -> None:
-        partial = library.with_suffix(f".{os.getpid()}")
+        partial = library.with_suffix(f".{uuid.uuid4().hex}")
         command = [*c_compiler(), "-shared", "-Wl,-z,noexecstack", "-o", str(partial), *arguments]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:

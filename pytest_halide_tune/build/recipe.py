@@ -15,12 +15,20 @@ class Recipe:
 
     schedule: str
     params: dict[str, str] = field(default_factory=dict)
+    # The name of retrained weights in the store. Empty for the built-in ones, or those at `weights_path`.
+    weights: str = ""
+    # Pointwise Funcs are inlined before the autoscheduler runs.
+    inline: bool = False
+    # A schedule that is replayed in place of running the autoscheduler, as `directives.to_lines` writes it.
+    edited: tuple[str, ...] = ()
 
     @property
     def is_probe(self) -> bool:
         return SEED in self.params
 
     def __str__(self) -> str:
+        if self.edited:
+            return f"{self.schedule} edited"
         if self.is_probe:
             return f"{self.schedule} probe {self.params[SEED]}"
         return f"{self.schedule} beam {self.params['beam_size']}" if "beam_size" in self.params else self.schedule
@@ -93,6 +101,11 @@ AUTOSCHEDULERS = (
         probe=_PROBE | {"randomize_tilings": "1"},
     ),
 )
+
+
+def with_cost_model(*, gpu: bool) -> Autoscheduler:
+    """The one whose weights can be retrained for such a device."""
+    return next(one for one in AUTOSCHEDULERS if one.probe and one.suits(gpu=gpu))
 
 
 def autoscheduler_named(name: str) -> Autoscheduler:

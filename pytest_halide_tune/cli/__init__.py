@@ -1,4 +1,4 @@
-"""The `halide-tune` command. It exits with 0, with 1 for a regression, or with 2 for an error."""
+"""The `halide-tune` command. It exits with 0, with 1 for a regression or a broken set-up, or with 2 for an error."""
 
 import argparse
 import math
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_halide_tune.cli import compare, listing, prune
+from pytest_halide_tune.cli import compare, doctor, listing, prune, training
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
@@ -17,8 +17,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if options.command == "compare":
             return compare.compare(options.earlier, options.later, options.threshold)
+        if options.command == "doctor":
+            return doctor.doctor()
         store = _open_store(options.store)
-        if options.command == "show":
+        if options.command == "weights":
+            training.weights(store, options.device, options.restore)
+        elif options.command == "samples":
+            training.samples(store, options.name, every=options.all)
+        elif options.command == "show":
             listing.show(store, options.name, schedules=options.schedules)
         elif options.command == "history":
             listing.history(store, options.name)
@@ -40,7 +46,13 @@ def _parser() -> argparse.ArgumentParser:
     show = commands.add_parser("show", help="list the baselines")
     show.add_argument("--schedules", action="store_true", help="print each schedule too")
     history = commands.add_parser("history", help="list every schedule that was ever accepted")
-    for command in (show, history):
+    samples = commands.add_parser("samples", help="list the training samples, with each pipeline's best")
+    samples.add_argument("--all", action="store_true", help="every sample, not only the best")
+    weights = commands.add_parser("weights", help="list the retrained weights, or go back to earlier ones")
+    weights.add_argument("device", nargs="?", default="", help="only kinds of device whose line contains this")
+    weights.add_argument("--restore", metavar="NAME", help="use these from now on; 'builtin' for Halide's own")
+    commands.add_parser("doctor", help="check compilers, libraries and devices, and say how to get what is missing")
+    for command in (show, history, samples):
         command.add_argument("name", nargs="?", default="", help="only variants whose name or path contains this")
 
     comparing = commands.add_parser("compare", help="compare two pytest-benchmark JSON files; weaker than a race")
@@ -54,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     pruning.add_argument("--dry-run", action="store_true", help="only say what would go")
     pruning.add_argument("--history", action="store_true", help="instead, forget all but each baseline's last entry")
     pruning.add_argument("--rootdir", type=Path, help=f"pytest's rootdir; default: the folder of {DEFAULT_FOLDER}")
-    for command in (show, history, pruning):
+    for command in (show, history, samples, weights, pruning):
         command.add_argument(
             "--store", "--halide-store", type=Path, metavar="DIR", help=f"default: the nearest {DEFAULT_FOLDER}"
         )

@@ -28,6 +28,8 @@ class _Info:
     workload: str
     transfers_included: bool
     samples_per_process: list[Annotated[int, msgspec.Meta(gt=0)]]
+    timer: str = "wall"
+    cold: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def compare(earlier_file: Path, later_file: Path, threshold: float) -> int:
 
 
 def _differing_conditions(before: _Info, after: _Info) -> list[str]:
-    names = ("device", "target", "parallelism", "workload", "transfers_included")
+    names = ("device", "target", "parallelism", "workload", "transfers_included", "timer", "cold")
     return [name for name in names if getattr(before, name) != getattr(after, name)]
 
 

@@ -19,8 +19,20 @@ class UnavailableError(Exception):
 
 
 @dataclass(frozen=True)
+class Card:
+    """What only a CUDA device has."""
+
+    uuid: str
+    bus_id: str
+    # 86 for 8.6.
+    capability: int
+    l2_bytes: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
 class Hardware:
-    """What a backend finds out about the device that it would use."""
+    """One GPU, or the host's cores."""
 
     name: str
     # Cores, SMs or compute units.
@@ -31,17 +43,57 @@ class Hardware:
     lock: str = CPU
     # Makes Halide's runtime choose this device.
     environment: dict[str, str] = field(default_factory=dict)
+    # Anderson2021's machine parameters, as far as the device tells them.
+    limits: dict[str, int] = field(default_factory=dict)
+    # Its number for --halide-devices.
+    index: int = 0
+    card: Card | None = None
+
+    def is_like(self, other: "Hardware") -> bool:
+        return all(
+            getattr(self, name) == getattr(other, name) for name in ("name", "parallelism", "features", "limits")
+        )
+
+    @property
+    def running(self) -> Claim:
+        return Claim(shared=(CPU, self.lock))
+
+    @property
+    def racing(self) -> Claim:
+        return Claim(exclusive=(self.lock,))
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    """How a sample is timed."""
+
+    # By CUDA events on cupy's stream, not by the wall clock.
+    events: bool = False
+    # With the L2 cache flushed before each call. It needs events.
+    cold: bool = False
+
+    @property
+    def timer(self) -> str:
+        return "events" if self.events else "wall"
 
 
 @dataclass(frozen=True)
 class Device:
     backend: Backend
-    hardware: Hardware
+    # All alike. Each runs one race at a time.
+    lanes: tuple[Hardware, ...]
     target: str
     # The same target without the GPU, for the default reference.
     cpu_target: str
-    # Why `auto` passed over each earlier backend.
-    passed_over: tuple[str, ...] = ()
+    # For the header: why `auto` passed over each earlier backend, and the like.
+    notes: tuple[str, ...] = ()
+    stopwatch: Stopwatch = Stopwatch()
+    # True when it only stands for a target, to build for.
+    absent: bool = False
+
+    @property
+    def hardware(self) -> Hardware:
+        return self.lanes[0]
 
     @property
     def name(self) -> str:
@@ -54,12 +106,4 @@ class Device:
 
     @property
     def emulated(self) -> bool:
-        return self.is_gpu and self.hardware.lock == CPU
-
-    @property
-    def running(self) -> Claim:
-        return Claim(shared=(CPU, self.hardware.lock))
-
-    @property
-    def racing(self) -> Claim:
-        return Claim(exclusive=(self.hardware.lock,))
+        return self.is_gpu and not self.absent and self.hardware.lock == CPU

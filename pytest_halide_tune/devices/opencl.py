@@ -7,6 +7,7 @@ list other platforms.
 import ctypes
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pytest_halide_tune import digest
@@ -25,8 +26,8 @@ _FEATURES = {"cl_khr_fp64": "cl_doubles", "cl_khr_fp16": "cl_half", "cl_khr_int6
 _STEERING = ("HL_OCL_PLATFORM_NAME", "HL_OCL_DEVICE_TYPE", "HL_GPU_DEVICE")
 
 
-def find() -> Hardware:
-    """The first real GPU, or else the first device, among those that Halide's own variables allow."""
+def find() -> list[Hardware]:
+    """Real GPUs first, among the devices that Halide's own variables allow."""
     try:
         loader = ctypes.CDLL("libOpenCL.so.1")
     except OSError:
@@ -41,7 +42,8 @@ def find() -> Hardware:
             if steering
             else "no OpenCL driver offers a device (install your GPU's, or for the CPU: apt install pocl-opencl-icd)"
         )
-    return min(found, key=lambda hardware: hardware.lock == CPU)
+    numbered = (replace(hardware, index=index) for index, hardware in enumerate(found))
+    return sorted(numbered, key=lambda hardware: hardware.lock == CPU)
 
 
 def _devices(loader: ctypes.CDLL) -> Iterator[Hardware]:

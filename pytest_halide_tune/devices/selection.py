@@ -1,6 +1,7 @@
-"""Turns --halide-device and --halide-target into a `Device`."""
+"""Turns --halide-device, --halide-devices and --halide-target into a `Device`."""
 
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pytest_halide_tune.devices import cpu
@@ -20,12 +21,12 @@ class HardwareJob:
 
     backend: Backend
 
-    def run(self) -> Hardware | str:
+    def run(self) -> list[Hardware] | str:
         try:
-            hardware: Hardware = importlib.import_module(f"{__package__}.{self.backend.value}").find()
+            found: list[Hardware] = importlib.import_module(f"{__package__}.{self.backend.value}").find()
         except UnavailableError as error:
             return str(error)
-        return hardware
+        return found
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class TargetJob:
     """Spells a target in full, as Halide does, and checks that this machine can run it."""
 
     target: str
+    to_run: bool
 
     def run(self) -> str:
         import halide as hl
@@ -43,9 +45,9 @@ class TargetJob:
         if not hl.Target.validate_target_string(text):
             raise TuneError(f"{self.target!r} is not a Halide target. One that is: {host}")
         target, native = hl.Target(text), hl.Target(host)
-        if (target.arch, target.bits, target.os) != (native.arch, native.bits, native.os):
+        if self.to_run and (target.arch, target.bits, target.os) != (native.arch, native.bits, native.os):
             raise TuneError(f"The target {self.target} can't run on this machine, which is {host}.")
-        if lacking := cpu.unsupported(str(target), flags):
+        if self.to_run and (lacking := cpu.unsupported(str(target), flags)):
             raise TuneError(f"The target {self.target} needs {', '.join(lacking)}, which this CPU lacks.")
         return str(target)
 
@@ -57,30 +59,77 @@ def backend_of(target: str) -> Backend:
     return next((backend for backend in Backend if backend.value in features), Backend.CPU)
 
 
-def select(executor: Executor, backend: Backend | None, target: str | None) -> Device:
-    """With no backend, take the target's, or failing that the first that works."""
-    if target:
-        implied = backend_of(target)
-        if backend not in (None, implied):
-            raise TuneError(f"The target {target} is for {implied.value}, but the device is {backend.value}.")
-        backend = implied
-    limits = Limits(_PROBE_SECONDS, usable_memory())
+def present(executor: Executor, backend: Backend) -> list[Hardware] | str:
+    """The backend's devices, the default first; or what is missing."""
     host = cpu.find()
-    passed_over = []
-    for tried in [backend] if backend else Backend:
-        hardware = host if tried is Backend.CPU else executor.run(HardwareJob(tried), limits)
-        if isinstance(hardware, Hardware):
+    if backend is Backend.CPU:
+        return [host]
+    found = executor.run(HardwareJob(backend), Limits(_PROBE_SECONDS, usable_memory()))
+    if isinstance(found, Failure | str):
+        return str(found)
+    return [replace(one, environment=host.environment | one.environment) for one in found]
+
+
+def select(
+    executor: Executor, backend: Backend | None, target: str | None, indices: Sequence[int] | None = None
+) -> Device:
+    """With no backend, take the target's, or failing that the first that works. No indices at all means every one."""
+    backend = _agreed(backend, target)
+    if backend is Backend.CPU and indices is not None:
+        raise TuneError("--halide-devices chooses among GPUs, but the device is cpu.")
+    notes = []
+    for tried in [backend] if backend else [one for one in Backend if one is not Backend.CPU or indices is None]:
+        if isinstance(found := present(executor, tried), list):
             break
-        passed_over.append(f"{tried.value} is not available: {hardware}")
+        notes.append(f"{tried.value} is not available: {found}")
     else:
-        raise TuneError(f"The device {passed_over[0]}.")
-    spelled = executor.run(TargetJob(target or "-".join(["host", *hardware.features])), limits)
+        raise TuneError(f"The device {'; '.join(notes)}.")
+    first, *others = found[:1] if indices is None else _chosen(found, indices, tried)
+    notes += [
+        f"device {one.index}, {one.name}, is left out: it is unlike device {first.index}, so it needs a run of its own"
+        for one in others
+        if not one.is_like(first)
+    ]
+    return device_of(executor, tried, (first, *(one for one in others if one.is_like(first))), target, notes)
+
+
+def device_of(
+    executor: Executor, backend: Backend, lanes: tuple[Hardware, ...], target: str | None, notes: Sequence[str] = ()
+) -> Device:
+    spelled = _spell(executor, target or "-".join(["host", *lanes[0].features]), to_run=True)
+    return Device(backend, lanes, spelled, _without_gpu(spelled), tuple(notes))
+
+
+def absent(executor: Executor, backend: Backend | None, target: str) -> Device:
+    """A device to build for, with no limits of its own: the autoschedulers keep their defaults."""
+    spelled = _spell(executor, target, to_run=False)
+    hardware = Hardware("none needed", parallelism=0)
+    return Device(_agreed(backend, target) or Backend.CPU, (hardware,), spelled, _without_gpu(spelled), absent=True)
+
+
+def _agreed(backend: Backend | None, target: str | None) -> Backend | None:
+    if not target:
+        return backend
+    implied = backend_of(target)
+    if backend not in (None, implied):
+        raise TuneError(f"The target {target} is for {implied.value}, but the device is {backend.value}.")
+    return implied
+
+
+def _chosen(found: list[Hardware], indices: Sequence[int], backend: Backend) -> list[Hardware]:
+    by_index = {one.index: one for one in found}
+    if missing := [index for index in indices if index not in by_index]:
+        listed = ", ".join(f"{index} ({by_index[index].name})" for index in sorted(by_index))
+        raise TuneError(f"--halide-devices: there is no {backend.value} device {missing[0]}. There are: {listed}.")
+    return [by_index[index] for index in indices] or found
+
+
+def _spell(executor: Executor, target: str, *, to_run: bool) -> str:
+    spelled = executor.run(TargetJob(target, to_run), Limits(_PROBE_SECONDS, usable_memory()))
     if isinstance(spelled, Failure):
         raise TuneError(f"Halide does not start: {spelled}")
-    return Device(
-        backend=tried,
-        hardware=replace(hardware, environment=host.environment | hardware.environment),
-        target=spelled,
-        cpu_target="-".join(word for word in spelled.split("-") if not word.startswith(_GPU_FEATURES)),
-        passed_over=tuple(passed_over),
-    )
+    return spelled
+
+
+def _without_gpu(target: str) -> str:
+    return "-".join(word for word in target.split("-") if not word.startswith(_GPU_FEATURES))

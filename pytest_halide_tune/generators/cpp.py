@@ -12,11 +12,13 @@ from pathlib import Path
 from pytest_halide_tune.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.generators import front_end, wheel
 from pytest_halide_tune.generators.cpp_compiler import SUFFIXES
-from pytest_halide_tune.generators.front_end import Catalog, Compiled, Order, Refusal
+from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text, with_preset
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.jobs.process import describe_exit
+from pytest_halide_tune.schedules import anatomy
+from pytest_halide_tune.schedules.anatomy import Definition, Printed
 
 _STAGE_LINE = "halide-tune: "
 _KINDS = {
@@ -83,37 +85,72 @@ def _with_source_details(generators: dict[str, Generator], source: str) -> dict[
     return detailed
 
 
+def dissect(tree: SourceTree, order: Order, program: Program, generator: Generator) -> Dissection | Refusal:
+    listing = Path(tempfile.gettempdir(), "funcs.tsv")
+    loop_nest = _generate(tree, order, program, generator, [["dissect", listing]])
+    if isinstance(loop_nest, Refusal):
+        return loop_nest
+    funcs: list[Printed] = []
+    for kind, *words in (line.split("\t") for line in listing.read_text(errors="replace").splitlines()):
+        if kind == "func":
+            funcs.append(Printed(words[0], int(words[1]), words[2] == "1", ()))
+        else:
+            dimensions = int(words[0])
+            values, *rvars = words[1 + dimensions :]
+            definition = Definition(tuple(words[1 : 1 + dimensions]), values, tuple(rvars))
+            funcs[-1] = replace(funcs[-1], definitions=(*funcs[-1].definitions, definition))
+    return Dissection(anatomy.read(funcs, f"{loop_nest}\n"), program.sources)
+
+
 def build(tree: SourceTree, order: Order, program: Program, generator: Generator) -> Compiled | Refusal:
-    folder, target = Path(tempfile.gettempdir()), f"{order.target}-no_runtime"
+    folder = Path(tempfile.gettempdir())
+    requests: list[Sequence[object]] = [["results", folder / "schedule", folder / "featurization"]]
+    requests += [["inline", name] for name in order.inline]
+    if order.replay is not None:
+        requests += [["replay"], *(["step", *step] for step in order.replay)]
+    if isinstance(refusal := _generate(tree, order, program, generator, requests), Refusal):
+        return refusal
+    code, shared_bytes = (folder / "pipeline.o").read_bytes(), front_end.shared_bytes_in(folder / "pipeline.stmt")
+    if order.autoscheduler:
+        schedule = (folder / "schedule").read_text(errors="replace")
+        return Compiled(code, schedule, program.sources, (folder / "featurization").read_bytes(), shared_bytes)
+    name, target, params = _invocation(order, generator)
+    words = [name, target, *(word for pair in params.items() for word in pair)]
+    return Compiled(code, _loop_nest(tree, program, words), program.sources, b"", shared_bytes)
+
+
+def _invocation(order: Order, generator: Generator) -> tuple[str, str, dict[str, str]]:
     # Never by a preset's own name: one that names an autoscheduler can't be made under another.
-    name = generator.base or generator.name
     params = {key: as_text(value) for key, value in (generator.preset | order.variant.params).items()}
-    arguments = ["-g", name, "-f", front_end.FUNCTION_NAME, "-n", "pipeline", "-e", "object", "-o", str(folder)]
+    return generator.base or generator.name, f"{order.target}-no_runtime", params
+
+
+def _generate(
+    tree: SourceTree, order: Order, program: Program, generator: Generator, requests: list[Sequence[object]]
+) -> str | Refusal:
+    folder = Path(tempfile.gettempdir())
+    name, target, params = _invocation(order, generator)
+    arguments = ["-g", name, "-f", front_end.FUNCTION_NAME, "-n", "pipeline", "-o", str(folder)]
+    arguments += ["-e", "object,stmt" if order.is_cuda else "object"]
     arguments += [f"target={target}", *(f"{key}={value}" for key, value in params.items())]
-    requests: list[Sequence[object]] = [["schedule", folder / "schedule"]]
     if order.autoscheduler:
         # The list is split at commas, which a folder's name may hold.
         plugins = [folder / "autoscheduler.so", folder / "plugin.so"]
         plugins[0].symlink_to(_autoscheduler_library(program, order.autoscheduler))
         plugins[1].symlink_to(program.plugin)
         arguments += ["-p", ",".join(map(str, plugins)), f"autoscheduler={order.autoscheduler}"]
-        arguments += [f"autoscheduler.{key}={value}" for key, value in order.autoscheduler_params.items()]
+        arguments += [f"autoscheduler.{key}={value}" for key, value in order.params_in(folder).items()]
         for argument, estimate in order.estimates.items():
             numbers = [one for span in estimate for one in span] if isinstance(estimate, tuple) else [float(estimate)]
-            requests.append(["estimate", argument, *numbers])
+            requests = [*requests, ["estimate", argument, *numbers]]
     try:
-        _run(tree, program, arguments, requests)
+        return _run(tree, program, arguments, requests)
     except JobError as error:
         if error.kind is FailureKind.AUTOSCHEDULER:
             return Refusal(Failure(error.kind, str(error), front_end.AUTOSCHEDULING), program.sources)
         if not order.autoscheduler and _REFUSAL.search(str(error)):
             return Refusal(Failure(FailureKind.NO_MANUAL, str(error)), program.sources)
         raise
-    if order.autoscheduler:
-        schedule = (folder / "schedule").read_text(errors="replace")
-    else:
-        schedule = _loop_nest(tree, program, [name, target, *(word for pair in params.items() for word in pair)])
-    return Compiled((folder / "pipeline.o").read_bytes(), schedule, program.sources)
 
 
 def _loop_nest(tree: SourceTree, program: Program, words: list[str]) -> str:
@@ -139,13 +176,14 @@ def _environment() -> dict[str, str]:
 
 def _run(tree: SourceTree, program: Program, arguments: list[str], requests: Iterable[Sequence[object]]) -> str:
     """Gives what the program wrote to stderr."""
-    request = "\n".join("\t".join(map(str, words)) for words in requests)
+    request = Path(tempfile.gettempdir(), "request.tsv")
+    request.write_text("\n".join("\t".join(map(str, words)) for words in requests), errors="surrogateescape")
     stage, lines = front_end.GENERATING, []
     enter_stage(stage)
     with subprocess.Popen(
         [program.path, *arguments],
         cwd=tree.root,
-        env=_environment() | {"HALIDE_TUNE_REQUEST": request},
+        env=_environment() | {"HALIDE_TUNE_REQUEST": str(request)},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,

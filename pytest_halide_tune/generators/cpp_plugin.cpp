@@ -1,6 +1,6 @@
 // Loaded into a generator program with -p, to do what its command line can't. The variable HALIDE_TUNE_REQUEST
-// holds one line of tab-separated words for each request; cpp.py writes it. This is the only user of Halide's
-// private C++ names, and needs -fno-access-control.
+// names a file with one line of tab-separated words for each request; cpp.py writes it. This is the only user of
+// Halide's private C++ names, and needs -fno-access-control.
 #include "Halide.h"
 
 #include <cstdlib>
@@ -16,7 +16,8 @@ using Words = std::vector<std::string>;
 
 std::vector<Words> requests(const std::string &kind) {
     std::vector<Words> found;
-    for (const std::string &line : split_string(get_env_variable("HALIDE_TUNE_REQUEST"), "\n")) {
+    std::ifstream file(get_env_variable("HALIDE_TUNE_REQUEST"));
+    for (std::string line; std::getline(file, line);) {
         Words words = split_string(line, "\t");
         if (words[0] == kind) found.emplace_back(words.begin() + 1, words.end());
     }
@@ -74,14 +75,110 @@ void set_estimate(const Pipeline &pipeline, const Words &words) {
     }
 }
 
+std::vector<Func> funcs_of(const Pipeline &pipeline) {
+    std::vector<Function> outputs;
+    for (const Func &output : pipeline.outputs()) outputs.push_back(output.function());
+    std::map<std::string, Function> environment = build_environment(outputs);
+    std::vector<Func> funcs;
+    for (const std::string &name : topological_order(outputs, environment)) funcs.emplace_back(environment.at(name));
+    return funcs;
+}
+
+void describe_definition(std::ostream &out, const Definition &definition) {
+    out << "definition\t" << definition.args().size() << "\t";
+    for (const Expr &coordinate : definition.args()) out << coordinate << "\t";
+    for (const Expr &value : definition.values()) out << value << " ";
+    for (const ReductionVariable &rvar : definition.schedule().rvars()) out << "\t" << rvar.var;
+    out << "\n";
+}
+
+// The twin of dissect() in python_schedules.py. The loop nest goes to stderr.
+void dissect(Pipeline pipeline, const std::string &file) {
+    std::ofstream out(file);
+    for (Func func : funcs_of(pipeline)) {
+        bool is_output = false;
+        for (const Func &output : pipeline.outputs()) is_output |= output.name() == func.name();
+        int bits = 64;
+        for (const Type &type : func.types()) bits = std::min(bits, type.bits());
+        out << "func\t" << func.name() << "\t" << bits << "\t" << is_output << "\n";
+        describe_definition(out, func.function().definition());
+        for (const Definition &update : func.function().updates()) describe_definition(out, update);
+        if (is_output) {
+            for (Bound one : std::vector(func.function().schedule().estimates())) func.bound(one.var, one.min, one.extent);
+        } else if (!ends_with(func.name(), "_im")) {
+            func.compute_root();
+        }
+    }
+    out.close();
+    pipeline.print_loop_nest();
+}
+
+void inline_everywhere(const Pipeline &pipeline, const std::string &name) {
+    std::vector<Func> funcs = funcs_of(pipeline);
+    for (size_t callee = 0; callee < funcs.size(); callee++) {
+        for (size_t caller = callee + 1; funcs[callee].name() == name && caller < funcs.size(); caller++) {
+            inline_function(funcs[caller].function(), funcs[callee].function());
+        }
+    }
+}
+
+// schedules/directives.py describes a step.
+void apply(const std::vector<Func> &funcs, const Words &step) {
+    static const std::map<std::string, TailStrategy> tails{
+        {"Auto", TailStrategy::Auto}, {"RoundUp", TailStrategy::RoundUp}, {"GuardWithIf", TailStrategy::GuardWithIf},
+        {"Predicate", TailStrategy::Predicate}, {"ShiftInwards", TailStrategy::ShiftInwards}};
+    static const std::map<std::string, MemoryType> memories{
+        {"Stack", MemoryType::Stack}, {"Register", MemoryType::Register}, {"GPUShared", MemoryType::GPUShared}};
+    Func func = funcs.at(std::stoi(step[0]));
+    if (std::stoi(step[1]) >= 0) func = func.in(funcs.at(std::stoi(step[1])));
+    Stage stage = std::stoi(step[2]) ? func.update(std::stoi(step[2]) - 1) : Stage(func);
+    const std::string &method = step[3];
+    auto word = [&](size_t index) { return step.at(4 + index).substr(1); };
+    std::vector<VarOrRVar> vars;
+    std::vector<Var> pure;
+    for (size_t i = 4; i < step.size(); i++) {
+        if (step[i][0] == 'v' || step[i][0] == 'r') vars.emplace_back(step[i].substr(1), step[i][0] == 'r');
+        if (step[i][0] == 'v') pure.emplace_back(step[i].substr(1));
+    }
+    auto level = [&] { return LoopLevel(funcs.at(std::stoi(word(0))), vars[0]); };
+
+    if (method == "split") stage.split(vars[0], vars[1], vars[2], std::stoi(word(3)), tails.at(word(4)));
+    else if (method == "fuse") stage.fuse(vars[0], vars[1], vars[2]);
+    else if (method == "reorder") stage.reorder(vars);
+    else if (method == "unroll") stage.unroll(vars[0]);
+    else if (method == "vectorize") stage.vectorize(vars[0]);
+    else if (method == "parallel") stage.parallel(vars[0]);
+    else if (method == "gpu_blocks") stage.gpu_blocks(vars[0]);
+    else if (method == "gpu_threads") stage.gpu_threads(vars[0]);
+    else if (method == "gpu_single_thread") stage.gpu_single_thread();
+    else if (method == "never_partition_all") stage.never_partition_all();
+    else if (method == "compute_with") stage.compute_with(Stage(funcs.at(std::stoi(word(0)))), vars[0]);
+    else if (method == "compute_root") func.compute_root();
+    else if (method == "store_root") func.store_root();
+    else if (method == "compute_at") func.compute_at(level());
+    else if (method == "store_at") func.store_at(level());
+    else if (method == "hoist_storage") func.hoist_storage(level());
+    else if (method == "store_in") func.store_in(memories.at(word(0)));
+    else if (method == "reorder_storage") func.reorder_storage(pure);
+    else if (method == "bound_extent") func.bound_extent(pure[0], std::stoi(word(1)));
+    else throw std::invalid_argument("there is no scheduling call " + method);
+}
+
 void wrap_autoschedulers() {
     for (auto &entry : Pipeline::get_autoscheduler_map()) {
         entry.second = [real = entry.second](const Pipeline &pipeline, const Target &target,
                                              const AutoschedulerParams &params, AutoSchedulerResults *results) {
             std::cerr << "halide-tune: autoscheduling" << std::endl;
             for (const Words &words : requests("estimate")) set_estimate(pipeline, words);
-            real(pipeline, target, params, results);
-            std::ofstream(requests("schedule").at(0).at(0)) << results->schedule_source;
+            for (const Words &words : requests("dissect")) dissect(pipeline, words[0]), std::_Exit(0);
+            for (const Words &words : requests("inline")) inline_everywhere(pipeline, words[0]);
+            if (requests("replay").empty()) real(pipeline, target, params, results);
+            const std::vector<Func> funcs = funcs_of(pipeline);
+            for (const Words &step : requests("step")) apply(funcs, step);
+
+            const Words files = requests("results").at(0);
+            std::ofstream(files[0]) << results->schedule_source;
+            std::ofstream(files[1]).write((const char *)results->featurization.data(), results->featurization.size());
             std::cerr << "halide-tune: compiling" << std::endl;
         };
     }

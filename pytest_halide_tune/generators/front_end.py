@@ -1,11 +1,14 @@
 """What every language's front end takes and gives. Nothing downstream knows which one was used."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.generators.sources import Sources
 from pytest_halide_tune.generators.variant import Generator, Variant
+from pytest_halide_tune.schedules.anatomy import Anatomy
+from pytest_halide_tune.schedules.directives import Step
 from pytest_halide_tune.signature import Estimates
 
 # One name for all, so that equal code has equal bytes whatever its generator is called.
@@ -52,12 +55,48 @@ class Order:
     autoscheduler_params: dict[str, str] = field(default_factory=dict)
     # Set after the generator has run, in place of its own.
     estimates: Estimates = field(default_factory=dict)
+    # The content of a weights file, as hexadecimal text.
+    weights: str = ""
+    # Funcs to inline before the autoscheduler runs.
+    inline: tuple[str, ...] = ()
+    # A schedule to apply in place of running the autoscheduler.
+    replay: tuple[Step, ...] | None = None
+
+    @property
+    def is_cuda(self) -> bool:
+        return "cuda" in self.target.split("-")
+
+    def params_in(self, folder: Path) -> dict[str, str]:
+        """For the autoscheduler, which takes weights only from a file whose name ends in .weights."""
+        if not self.weights:
+            return self.autoscheduler_params
+        (folder / "given.weights").write_bytes(bytes.fromhex(self.weights))
+        return self.autoscheduler_params | {"weights_path": str(folder / "given.weights")}
 
 
 @dataclass(frozen=True)
 class Compiled:
     object_code: bytes
     schedule: str
+    sources: Sources
+    # What the cost model saw of the schedule. Empty unless there is a cost model.
+    featurization: bytes = b""
+    # The most that a CUDA launch asks for. It is no part of the PTX, so ptxas can't tell.
+    shared_bytes: int = 0
+
+
+def shared_bytes_in(statement: Path) -> int:
+    """From Halide's lowered statement, which is written only for CUDA. A size that is not constant is left out."""
+    text = statement.read_text(errors="replace") if statement.exists() else ""
+    return max(
+        map(int, re.findall(r"halide_cuda_run\(.*?, (?:\(int32\))?(\d+), \((?:void|uint64_t|size_t) \*", text)),
+        default=0,
+    )
+
+
+@dataclass(frozen=True)
+class Dissection:
+    anatomy: Anatomy
     sources: Sources
 
 

@@ -6,13 +6,17 @@ from pathlib import Path
 
 from pytest_halide_tune.failure import FailureKind, JobError
 from pytest_halide_tune.generators import cpp, cpp_compiler
-from pytest_halide_tune.generators.front_end import Catalog, Compiled, Order, Refusal
+from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator
 
 
+class _WithHalide:
+    PRELOAD = f"{__name__} {__package__}.python"
+
+
 @dataclass(frozen=True)
-class DescribeJob:
+class DescribeJob(_WithHalide):
     tree: SourceTree
     path: str
     # None for a Python file.
@@ -27,29 +31,36 @@ class DescribeJob:
 
 
 @dataclass(frozen=True)
-class PythonBuildJob:
+class BuildJob(_WithHalide):
     tree: SourceTree
     order: Order
+    # None for a Python file.
+    cpp_generator: tuple[cpp.Program, Generator] | None
 
     def run(self) -> Compiled | Refusal:
+        if self.cpp_generator:
+            return cpp.build(self.tree, self.order, *self.cpp_generator)
         from pytest_halide_tune.generators import python
 
         return python.build(self.tree, self.order)
 
 
 @dataclass(frozen=True)
-class CppBuildJob:
+class DissectJob(_WithHalide):
     tree: SourceTree
     order: Order
-    program: cpp.Program
-    generator: Generator
+    cpp_generator: tuple[cpp.Program, Generator] | None
 
-    def run(self) -> Compiled | Refusal:
-        return cpp.build(self.tree, self.order, self.program, self.generator)
+    def run(self) -> Dissection | Refusal:
+        if self.cpp_generator:
+            return cpp.dissect(self.tree, self.order, *self.cpp_generator)
+        from pytest_halide_tune.generators import python
+
+        return python.dissect(self.tree, self.order)
 
 
 @dataclass(frozen=True)
-class CompileJob:
+class CompileJob(_WithHalide):
     tree: SourceTree
     # A generator file, or None for our plugin.
     path: str | None
@@ -61,7 +72,7 @@ class CompileJob:
 
 
 @dataclass(frozen=True)
-class RuntimeJob:
+class RuntimeJob(_WithHalide):
     """Compiles the runtime that all of a target's candidates share."""
 
     target: str

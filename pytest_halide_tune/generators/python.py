@@ -1,16 +1,15 @@
 """The front end for Python generators. Only for use in a child."""
 
-import os
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import halide as hl
 
 from pytest_halide_tune.failure import Failure, FailureKind, JobError
-from pytest_halide_tune.generators import front_end, python_registry, wheel
-from pytest_halide_tune.generators.front_end import Catalog, Compiled, Order, Refusal
-from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators import front_end, python_registry, python_schedules, wheel
+from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal
+from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.tracing import Tracer
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.signature import Estimates
@@ -25,10 +24,66 @@ def describe(tree: SourceTree, path: str) -> Catalog:
     return Catalog(path, tuple(entry.generator for entry in registered.values()), tracer.stop())
 
 
+def dissect(tree: SourceTree, order: Order) -> Dissection | Refusal:
+    generated = _generate(tree, order)
+    if isinstance(generated, Refusal):
+        return generated
+    try:
+        return Dissection(python_schedules.dissect(generated.pipeline, order.estimates), generated.sources)
+    except _CPP_ERRORS as error:
+        return Refusal(Failure(FailureKind.AUTOSCHEDULER, _text(error)), generated.sources)
+
+
 def build(tree: SourceTree, order: Order) -> Compiled | Refusal:
+    if order.inline:
+        python_schedules.inline_when_defined(order.inline)
+    generated = _generate(tree, order)
+    if isinstance(generated, Refusal):
+        return generated
+    generator, pipeline, target, autoscheduler, sources = generated
+
+    schedule, featurization = "", b""
+    if order.autoscheduler:
+        enter_stage(front_end.AUTOSCHEDULING)
+        try:
+            _set_estimates(generator, order.estimates)
+            if order.replay is None:
+                hl.load_plugin(str(wheel.autoscheduler_library(order.autoscheduler)))
+                results = pipeline.apply_autoscheduler(target, autoscheduler)
+                schedule, featurization = results.schedule_source, bytes(results.featurization)
+            else:
+                python_schedules.replay(pipeline, order.replay)
+        except _CPP_ERRORS as error:
+            return Refusal(Failure(FailureKind.AUTOSCHEDULER, _text(error), front_end.AUTOSCHEDULING), sources)
+
+    enter_stage(front_end.COMPILING)
+    output = Path(tempfile.gettempdir(), "pipeline.o")
+    arguments = [generator._get_input_parameter(name)._to_argument() for name in _inputs(generator)]
+    statement = output.with_suffix(".stmt")
+    files = {hl.OutputFileType.object: output} | ({hl.OutputFileType.stmt: statement} if order.is_cuda else {})
+    try:
+        pipeline.compile_to(
+            {kind: str(path) for kind, path in files.items()}, arguments, front_end.FUNCTION_NAME, target
+        )
+    except _CPP_ERRORS as error:
+        raise JobError(FailureKind.COMPILE, _text(error)) from None
+    if not order.autoscheduler:
+        schedule = python_schedules.loop_nest(pipeline)
+    return Compiled(output.read_bytes(), schedule, sources, featurization, front_end.shared_bytes_in(statement))
+
+
+class _Generated(NamedTuple):
+    generator: Any
+    pipeline: Any
+    target: Any
+    autoscheduler: Any
+    sources: Sources
+
+
+def _generate(tree: SourceTree, order: Order) -> _Generated | Refusal:
     target = hl.Target(order.target).with_feature(hl.TargetFeature.NoRuntime)
     # Halide drops autoscheduler parameters that arrive as generator parameters, without a word.
-    autoscheduler = hl.AutoschedulerParams(order.autoscheduler or "", order.autoscheduler_params)
+    autoscheduler = hl.AutoschedulerParams(order.autoscheduler or "", order.params_in(Path(tempfile.gettempdir())))
 
     enter_stage(front_end.GENERATING)
     tracer = Tracer(tree)
@@ -41,26 +96,7 @@ def build(tree: SourceTree, order: Order) -> Compiled | Refusal:
         if order.autoscheduler or not python_registry.insists_on_an_autoscheduler(error):
             raise JobError(FailureKind.GENERATOR, python_registry.explain(error)) from None
         return Refusal(Failure(FailureKind.NO_MANUAL, python_registry.explain(error)), tracer.stop())
-    sources = tracer.stop()
-
-    schedule = None
-    if order.autoscheduler:
-        enter_stage(front_end.AUTOSCHEDULING)
-        hl.load_plugin(str(wheel.autoscheduler_library(order.autoscheduler)))
-        try:
-            _set_estimates(generator, order.estimates)
-            schedule = pipeline.apply_autoscheduler(target, autoscheduler).schedule_source
-        except _CPP_ERRORS as error:
-            return Refusal(Failure(FailureKind.AUTOSCHEDULER, _text(error), front_end.AUTOSCHEDULING), sources)
-
-    enter_stage(front_end.COMPILING)
-    output = Path(tempfile.gettempdir(), "pipeline.o")
-    arguments = [generator._get_input_parameter(name)._to_argument() for name in _inputs(generator)]
-    try:
-        pipeline.compile_to_object(str(output), arguments, front_end.FUNCTION_NAME, target)
-    except _CPP_ERRORS as error:
-        raise JobError(FailureKind.COMPILE, _text(error)) from None
-    return Compiled(output.read_bytes(), schedule or _loop_nest(pipeline), sources)
+    return _Generated(generator, pipeline, target, autoscheduler, tracer.stop())
 
 
 def _text(error: Exception) -> str:
@@ -79,18 +115,3 @@ def _set_estimates(generator: Any, estimates: Estimates) -> None:
             argument.set_estimates([hl.Range(*span) for span in estimate])
         else:
             argument.set_estimate(estimate)
-
-
-def _loop_nest(pipeline: Any) -> str:
-    """The nearest thing to source that Halide gives for a manual schedule. It only prints it."""
-    with tempfile.TemporaryFile() as capture:
-        stderr = os.dup(2)
-        os.dup2(capture.fileno(), 2)
-        try:
-            pipeline.print_loop_nest()
-        except hl.HalideError:
-            return ""  # It lowers for the host, which some schedules that compile for their target don't suit.
-        finally:
-            os.dup2(stderr, 2)
-        capture.seek(0)
-        return capture.read().decode(errors="replace")

@@ -1,11 +1,7 @@
 """The child's side of a job: load it, run it, write down what came of it."""
 
-import fcntl
 import os
 import pickle
-import resource
-import select
-import signal
 import traceback
 from pathlib import Path
 from typing import NoReturn, Protocol, TypeVar
@@ -22,7 +18,10 @@ _stage_descriptor: int | None = None
 
 
 class Job(Protocol[Result_co]):
-    """A picklable description of work. `run` raises `JobError` when the work can't be done."""
+    """A picklable description of work. `run` raises `JobError` when the work can't be done.
+
+    A class may name modules in `PRELOAD`. Its jobs then run in forks of a process that has imported them.
+    """
 
     def run(self) -> Result_co: ...
 
@@ -33,11 +32,9 @@ def enter_stage(stage: str) -> None:
         os.pwrite(_stage_descriptor, stage.encode().ljust(STAGE_BYTES)[:STAGE_BYTES], 0)
 
 
-def main(folder: str, lifeline: str, stage: str) -> NoReturn:
+def main(folder: str, stage: str) -> NoReturn:
     global _stage_descriptor
     _stage_descriptor = int(stage)
-    _die_with_parent(int(lifeline))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     result: object
     try:
         result = pickle.loads(Path(folder, JOB_FILE).read_bytes()).run()
@@ -56,18 +53,3 @@ def main(folder: str, lifeline: str, stage: str) -> NoReturn:
         os._exit(error.errno or 1)
     # GPU drivers and Halide's runtime tear each other down in no fixed order at exit, and can crash or hang.
     os._exit(0)
-
-
-def _die_with_parent(lifeline: int) -> None:
-    """Have the kernel kill this whole process group when the parent's end of the pipe closes.
-
-    A watching thread would not do: Halide holds the GIL for as long as it compiles. PR_SET_PDEATHSIG would
-    spare the compilers and generator programs that a job starts.
-    """
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    poller = select.poll()
-    poller.register(lifeline)
-    if poller.poll(0):
-        os._exit(1)

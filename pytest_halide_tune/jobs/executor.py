@@ -14,7 +14,7 @@ import psutil
 from pytest_halide_tune.failure import Failure
 from pytest_halide_tune.jobs.child import Job
 from pytest_halide_tune.jobs.locks import Claim, holding
-from pytest_halide_tune.jobs.process import Limits, run_in_child
+from pytest_halide_tune.jobs.process import Children, Limits
 from pytest_halide_tune.progress import Progress
 
 Item = TypeVar("Item")
@@ -47,6 +47,10 @@ class Executor:
         self.progress = progress
         self._cancelled = threading.Event()
         self._queued_seconds = 0.0
+        self._children = Children(scratch)
+
+    def close(self) -> None:
+        self._children.close()
 
     def clock(self) -> float:
         """Seconds that stand still while another run has the device, so that its races cost us no budget."""
@@ -66,7 +70,7 @@ class Executor:
             return give_up()
 
         with self.claiming(claim):
-            return run_in_child(job, limits, self.scratch, environment or {}, watch)
+            return self._children.run(job, limits, environment or {}, watch)
 
     @contextmanager
     def claiming(self, claim: Claim = _CPU_WORK) -> Iterator[None]:
@@ -77,9 +81,9 @@ class Executor:
             self._queued_seconds += (time.monotonic() - asked) / (self.workers if pooled else 1)
             yield
 
-    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> list[Result]:
         """Start the tasks in order. An exception in one, or Ctrl-C, ends the children of all."""
-        pool = ThreadPoolExecutor(self.workers, thread_name_prefix=__name__)
+        pool = ThreadPoolExecutor(workers or self.workers, thread_name_prefix=__name__)
         try:
             futures = [pool.submit(task, item) for item in items]
             pending = set(futures)

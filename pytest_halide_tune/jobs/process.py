@@ -1,13 +1,15 @@
 """The parent's side of a job: one fresh child, watched until it ends or passes a limit."""
 
 import errno
+import json
 import os
 import pickle
 import select
 import signal
+import socket
 import subprocess
-import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -18,18 +20,15 @@ from typing import TypeVar, cast
 import psutil
 
 from pytest_halide_tune.failure import Failure, FailureKind
-from pytest_halide_tune.jobs import child
+from pytest_halide_tune.jobs import child, nursery
 
 Result = TypeVar("Result")
 
 _WATCH_SECONDS = 0.25
 _LOG_TAIL_BYTES = 3000
-_PACKAGE_PARENT = str(Path(__file__).parents[2])
-# `-m` would let a file in the user's folder stand in for numpy or halide.
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]];"
-    "from pytest_halide_tune.jobs.child import main; main(*sys.argv[2:])"
-)
+# A process reads these as it starts, so a fork can't be given others.
+_READ_AT_START = ("LD_", "PYTHON")
+_SECONDS_TO_DIE = 10
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # A generator that iterates over a set must still give the same bytes.
     "PYTHONUNBUFFERED": "1",  # What Halide prints just before it aborts is the only explanation there is.
@@ -43,69 +42,99 @@ class Limits:
     memory_bytes: int
 
 
-def run_in_child(
-    job: child.Job[Result], limits: Limits, scratch: Path, environment: Mapping[str, str], give_up: Callable[[], bool]
-) -> Result | Failure:
-    """`give_up` is asked a few times a second. However this returns or raises, the child is gone."""
-    with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
-        (folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
-        lifeline, held_end = os.pipe()
-        stage, log = os.memfd_create("stage"), os.open(folder / "log", os.O_RDWR | os.O_CREAT)
-        for descriptor in (held_end, stage, log):
-            cleanup.callback(os.close, descriptor)
-        childs_end = cleanup.enter_context(os.fdopen(lifeline, "rb"))
-        process = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP, _PACKAGE_PARENT, folder, str(lifeline), str(stage)],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd=folder,
-            env={**os.environ, **_ENVIRONMENT, **environment, "TMPDIR": str(folder)},
-            pass_fds=(lifeline, stage),
-            start_new_session=True,
-        )
-        try:
-            childs_end.close()
-            overrun = _watch(process, held_end, limits, give_up)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+class Children:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._nurseries: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+        self._lock = threading.Lock()
+
+    def run(
+        self, job: child.Job[Result], limits: Limits, environment: Mapping[str, str], give_up: Callable[[], bool]
+    ) -> Result | Failure:
+        """`give_up` is asked a few times a second. However this returns or raises, the child is gone."""
+        with ExitStack() as cleanup:
+            folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
+            environment = {**os.environ, **_ENVIRONMENT, **environment, "TMPDIR": str(folder)}
+            (folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
+            (folder / nursery.ENVIRONMENT_FILE).write_text(json.dumps(environment))
+            stage, log = os.memfd_create("stage"), os.open(folder / "log", os.O_RDWR | os.O_CREAT)
+            (lifeline, held_end), (news, reporting_end) = os.pipe(), os.pipe()
+            for descriptor in (stage, log, news):
+                cleanup.callback(os.close, descriptor)
+            try:
+                try:
+                    self._start(job, environment, folder, [lifeline, reporting_end, stage, log])
+                finally:
+                    os.close(lifeline)
+                    os.close(reporting_end)
+                ending = _watch(news, limits, give_up)
+            finally:
+                os.close(held_end)
+                while _read(news, _SECONDS_TO_DIE):
+                    pass
+            result = ending if isinstance(ending, Failure) else _collect(ending, folder, log)
+            if isinstance(result, Failure):
+                return replace(result, stage=os.pread(stage, child.STAGE_BYTES, 0).decode(errors="replace").strip())
+            return cast(Result, result)
+
+    def close(self) -> None:
+        for process, requests in self._nurseries.values():
+            requests.close()
+            process.kill()
             process.wait()
-        result = overrun or _collect(process.returncode, folder, log)
-        if isinstance(result, Failure):
-            return replace(result, stage=os.pread(stage, child.STAGE_BYTES, 0).decode().strip())
-        return cast(Result, result)
+        self._nurseries.clear()
+
+    def _start(self, job: object, environment: Mapping[str, str], folder: Path, descriptors: list[int]) -> None:
+        preload = getattr(job, "PRELOAD", "")
+        key = repr([preload, [item for item in sorted(environment.items()) if item[0].startswith(_READ_AT_START)]])
+        with self._lock:
+            if key not in self._nurseries or self._nurseries[key][0].poll() is not None:
+                ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+                with theirs:
+                    process = subprocess.Popen(
+                        nursery.command("nursery", self._scratch, theirs.fileno(), preload),
+                        stdin=subprocess.DEVNULL,
+                        stdout=subprocess.DEVNULL,
+                        stderr=subprocess.DEVNULL,
+                        cwd=self._scratch,
+                        env=environment,
+                        pass_fds=[theirs.fileno()],
+                        start_new_session=True,
+                    )
+                self._nurseries[key] = process, ours
+            socket.send_fds(self._nurseries[key][1], [os.fsencode(folder)], descriptors)
 
 
-def _watch(
-    process: "subprocess.Popen[bytes]", lifeline: int, limits: Limits, give_up: Callable[[], bool]
-) -> Failure | None:
-    deadline = time.monotonic() + limits.seconds
-    watched = psutil.Process(process.pid)
-    # The pipe breaks as the child ends. Popen.wait would poll for that, and be up to 50 ms late.
-    ending = select.poll()
-    ending.register(lifeline, select.POLLERR)
-    while True:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_WATCH_SECONDS if ending.poll(_WATCH_SECONDS * 1000) else 0)
-            return None
+def _read(news: int, seconds: float) -> bytes | None:
+    """None if nothing came in time, and empty at the end."""
+    waiting = select.poll()
+    waiting.register(news, select.POLLIN)
+    return os.read(news, 64) if waiting.poll(seconds * 1000) else None
+
+
+def _watch(news: int, limits: Limits, give_up: Callable[[], bool]) -> int | Failure:
+    """The child's exit status, or the limit that it passed."""
+    deadline, heard = time.monotonic() + limits.seconds, b""
+    while (more := _read(news, _WATCH_SECONDS)) != b"":
+        heard += more or b""
+        if len(lines := heard.split()) == 2:
+            return int(lines[1])
         if give_up():
             return Failure(FailureKind.BUDGET, "stopped when the search's budget was spent")
         if time.monotonic() > deadline:
             return Failure(FailureKind.TIMEOUT, f"stopped after {limits.seconds:.3g} s")
         # An address-space limit would be simpler, but GPU drivers reserve terabytes that they never touch.
-        if _resident_bytes(watched) > limits.memory_bytes:
+        if lines and _resident_bytes(int(lines[0])) > limits.memory_bytes:
             return Failure(FailureKind.MEMORY, f"stopped at {limits.memory_bytes / 2**30:.3g} GiB")
+    return -signal.SIGKILL
 
 
-def _resident_bytes(process: psutil.Process) -> int:
+def _resident_bytes(pid: int) -> int:
     total = 0
     with suppress(psutil.Error, OSError):
-        total = process.memory_info().rss
+        total = psutil.Process(pid).memory_info().rss
         # psutil's children() reads all of /proc, which is too much work to do beside a race.
-        for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
-            total += _resident_bytes(psutil.Process(int(pid)))
+        total += sum(map(_resident_bytes, map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())))
     return total
 
 

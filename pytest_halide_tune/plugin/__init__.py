@@ -29,7 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "halide(generator, params=None, **settings): tune this Halide generator, given as 'file::name', once for "
         "each set of parameters. Skipped without --halide-tune.",
     )
-    if config.getoption("halide_tune"):
+    if options.starts_a_run(config):
         from pytest_halide_tune.plugin.session import TuneSession
 
         config.stash[SESSION] = TuneSession(config)

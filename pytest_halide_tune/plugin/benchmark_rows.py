@@ -39,7 +39,8 @@ class BenchmarkRows:
                 cprofile_stats=None,
                 has_error=False,
             )
-            options = {"timer": "CLOCK_MONOTONIC", "disable_gc": True, "warmup": True}
+            timer = "CUDA events" if outcome.conditions.timer == "events" else "CLOCK_MONOTONIC"
+            options = {"timer": timer, "disable_gc": True, "warmup": True}
             metadata = Metadata(as_if_a_fixture, iterations=row.timings[0].calls_per_sample, options=options)
             metadata.stats.data.extend(sample for samples in row.samples for sample in samples)
             self._config._benchmarksession.benchmarks.append(metadata)

@@ -7,7 +7,7 @@ import pytest
 from pytest_halide_tune.plugin import options
 from pytest_halide_tune.report.messages import Commands
 
-_SEARCH = {"autoschedulers", "candidates", "autoscheduler-params"}
+_SEARCH = {"autoschedulers", "candidates", "edits", "weights", "training", "autoscheduler-params"}
 
 
 def for_item(item: pytest.Item) -> Commands:
@@ -29,7 +29,8 @@ def for_item(item: pytest.Item) -> Commands:
         (name, one) for name in ("args", "autoscheduler-params") for one in config.getoption(options.key(name)) or ()
     ]
     spelled = [(name, f"--halide-{name}={value}") for name, value in given if value is not None]
-    spelled += [("transfers", "--halide-transfers")] if config.getoption(options.key("transfers")) else []
+    switches = ("transfers", "cold", "compile-only")
+    spelled += [(name, f"--halide-{name}") for name in switches if config.getoption(options.key(name))]
     return Commands(
         same=(*start, *(text for _, text in spelled)),
         bare=(*start, *(text for name, text in spelled if name not in _SEARCH)),

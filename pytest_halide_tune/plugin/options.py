@@ -7,10 +7,14 @@ import pytest
 # Name, metavar, help. Each is also an ini option, with underscores: halide_device.
 VALUES = (
     ("device", "NAME", "cpu (the default), cuda, opencl, or auto for the first of cuda, opencl and cpu that works."),
+    ("devices", "0,1", "Which GPUs, or 'all'. Each runs races of its own. Default: the first."),
     ("target", "TARGET", "The Halide target, in place of the one detected for the device."),
     ("autoschedulers", "A,B", "Those to try. Default: all that suit the device. 'none' gates manual alone."),
-    ("candidates", "N", "Probes for each variant. Default: 8."),
-    ("budget", "SECONDS", "Time to build and verify each variant's candidates. Default: 40."),
+    ("candidates", "N", "Probes for each variant. Default: 8, and 32 in a batch of retraining."),
+    ("edits", "N", "Edited schedules for each variant. Default: twice the probes; no limit if only a budget is given."),
+    ("budget", "SECONDS", "Time to search for each variant, in all. Raise it to go on searching. Default: 40."),
+    ("weights", "FILE", "The cost model's weights: a file, a name in the store, or 'builtin'. Default: the store's."),
+    ("training", "SETTINGS", "For --halide-retrain: 'batches=2;epochs=200;rates=0.001,0.01;repeats=2;train=each'."),
     ("seed", "N", "Chooses the probes and the input data. Default: 0."),
     ("threshold", "PERCENT", "The slowdown that is a regression. Default: 3."),
     ("min-speedup", "RATIO", "Fail unless tuned is this many times as fast as manual. Default: no floor."),
@@ -25,6 +29,7 @@ VALUES = (
 )
 SWITCHES = (
     ("strict", "Also fail when a verdict is new, inconclusive or incomparable, or when nothing was gated."),
+    ("cold", "Flush a CUDA device's L2 cache before each call."),
     ("transfers", "Time the copies to and from the device as part of each call."),
 )
 _INI_LISTS = (
@@ -38,6 +43,9 @@ _INI_LISTS = (
 def add(parser: pytest.Parser) -> None:
     option = parser.getgroup("halide-tune", "tuning and gating Halide generators").addoption
     option("--halide-tune", action="store_true", help="Collect generators; search, verify, race and gate them.")
+    option("--halide-retrain", action="store_true", help="As --halide-tune, and then retrain the cost model.")
+    option("--halide-compile-only", action="store_true", help="Only build. With --halide-target it needs no device.")
+    option("--halide-import-samples", action="append", metavar="DIR", help="Also retrain on this folder's samples.")
     option("--halide-update", action="store_true", help="Accept this run as the baseline.")
     option("--halide-baseline", metavar="REF", help="Take the earlier code from a git revision, not the store.")
     option("--halide-args", action="append", metavar="SETS", help="Sets of generator parameters: 'a=1;b=2 a=3'.")
@@ -63,6 +71,17 @@ def key(name: str) -> str:
     return f"halide_{name.replace('-', '_')}"
 
 
+def starts_a_run(config: pytest.Config) -> bool:
+    return any(config.getoption(key(name)) for name in ("tune", "retrain", "compile-only"))
+
+
 def needing_a_run(config: pytest.Config) -> str | None:
     """An option that makes its user believe that something was gated or recorded. Others may sit in addopts."""
-    return next((f"--halide-{name}" for name in ("update", "baseline", "strict") if config.getoption(key(name))), None)
+    return next(
+        (
+            f"--halide-{name}"
+            for name in ("update", "baseline", "strict", "import-samples")
+            if config.getoption(key(name))
+        ),
+        None,
+    )

@@ -5,12 +5,14 @@ import math
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pytest_halide_tune.build.recipe import autoscheduler_named, sort_params
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators import parameter_sets
+from pytest_halide_tune.task import TrainingSettings
 
 
 def _number(given: Any, wanted: str, accepts: Callable[[float], bool]) -> float:
@@ -124,3 +126,42 @@ def sizes(lines: list[str]) -> dict[str, list[dict[str, Any]]]:
             raise TuneError(f"the line {line!r} needs a dict of shapes, like: {example}")
         sizes.setdefault(generator, []).append(size)
     return sizes
+
+
+def indices(text: str) -> tuple[int, ...]:
+    """Empty for all."""
+    words = filled(text.replace(",", " ")).lower().split()
+    if words == ["all"]:
+        return ()
+    if not all(word.isascii() and word.isdigit() for word in words):
+        raise TuneError(f"expected numbers such as 0,1,3, or all, not {text!r}.")
+    return tuple(dict.fromkeys(map(int, words)))
+
+
+def training(text: str, base: Path) -> TrainingSettings:
+    def one_of(*words: str) -> Callable[[str], bool]:
+        def is_first(given: str) -> bool:
+            if given.lower() not in words:
+                raise TuneError(f"expected {' or '.join(words)}, not {given!r}.")
+            return given.lower() == words[0]
+
+        return is_first
+
+    known: dict[str, tuple[str, Callable[[str], Any]]] = {
+        "batches": ("batches", whole),
+        "beam": ("beam", one_of("on", "off")),
+        "train": ("after_each_batch", one_of("each", "once")),
+        "epochs": ("epochs", count),
+        "rates": ("rates", lambda given: tuple(map(positive, given.split(",")))),
+        "repeats": ("repeats", count),
+        "programs": ("programs", lambda given: base / Path(given).expanduser()),
+    }
+    values = {}
+    for name, given in (pair for one in parameter_sets.parse(text) for pair in one.items()):
+        if name.lower() not in known:
+            raise TuneError(f"there is no setting {name!r}. There are: {', '.join(known)}.")
+        try:
+            values[known[name.lower()][0]] = known[name.lower()][1](given)
+        except TuneError as error:
+            raise TuneError(f"{name}: {error}") from None
+    return TrainingSettings(**values)

@@ -11,11 +11,12 @@ import msgspec
 import pytest
 
 from pytest_halide_tune.baseline.obsolete import CALL_MARK
+from pytest_halide_tune.build import ptx
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.settings import Settings
-from pytest_halide_tune.report import github, summary
+from pytest_halide_tune.report import compilation, github, summary
 from pytest_halide_tune.report.summary import Entry
 from pytest_halide_tune.report.units import counted
 from pytest_halide_tune.store.store import DEFAULT_FOLDER
@@ -46,14 +47,17 @@ class Reporting:
     def pytest_report_header(self) -> list[str]:
         device, settings = self._device, self._settings
         why = {None: " (the default; --halide-device=auto looks for a GPU)", "auto": " (auto: the first that works)"}
-        chosen = "" if settings.target else why.get(settings.device_option, "")
+        chosen = "" if settings.target or settings.indices is not None else why.get(settings.device_option, "")
+        if settings.indices is not None:
+            chosen = f" (devices {', '.join(str(lane.index) for lane in device.lanes)})"
         unsuited = [name for name in settings.autoschedulers or () if name not in settings.search.autoschedulers]
         return [
             f"halide-tune: device {device.backend.value}, {device.name}{chosen}",
-            *(f"halide-tune: {reason}" for reason in device.passed_over),
+            *(f"halide-tune: {reason}" for reason in device.notes),
             *(["halide-tune: this device runs GPU schedules on the CPU; its times are not a GPU's"] * device.emulated),
             *(f"halide-tune: {name} is left out, since it can't schedule for this device" for name in unsuited),
             f"halide-tune: target {device.target}",
+            *([f"halide-tune: weights {settings.search.weights}"] if settings.search.weights else []),
             f"halide-tune: store {settings.store}",
         ]
 
@@ -101,7 +105,10 @@ class Reporting:
         entries, write = self._entries, terminalreporter.write_line
         device = f"{self._device.name} ({self._device.backend.value}{', emulated on the CPU' * self._device.emulated})"
         terminalreporter.section(f"halide-tune: {device}")
-        if entries:
+        if entries and self._settings.compile_only:
+            for line in [*summary.as_text(compilation.cells(entries)), "", *self._on_assembly()]:
+                write(line)
+        elif entries:
             table = summary.cells(entries)
             verdicts = ["", "", *(line[table[0].index("verdict")] for line in table[1:])]
             for line, verdict in zip(summary.as_text(table), verdicts, strict=False):
@@ -116,6 +123,13 @@ class Reporting:
                 write(f"\n{entry.name}:\n" + textwrap.indent("\n".join(asides), "  "))
         self._tell_github(terminalreporter, device, footer)
 
+    def _on_assembly(self) -> list[str]:
+        if self._device.backend is not Backend.CUDA:
+            return []
+        if ptx.assembler() is None:
+            return ["The PTX was not checked, since there is no ptxas (pip install nvidia-cuda-nvcc-cu12)."]
+        return ["ptxas assembled each. A figure is the most that any one kernel uses, at Halide's limit on registers."]
+
     def _closing_lines(self) -> list[str]:
         outcomes = [entry.outcome for entry in self._entries if entry.outcome]
         lines = [
@@ -127,6 +141,9 @@ class Reporting:
         verdicts = [judgement.verdict for outcome in outcomes for judgement in outcome.judgements.values()]
         if verdicts and all(verdict in (Verdict.NEW, Verdict.INCOMPARABLE) for verdict in verdicts):
             lines.append("No earlier code was raced, so this run could not have caught a regression.")
+        lines += [
+            f"{note[0].upper()}{note[1:]}." for note in self._device.notes if "left out" in note or "since" in note
+        ]
         return [*lines, *self._other_store(), *self.collection_remarks]
 
     def _tell_github(self, terminalreporter: Any, device: str, footer: list[str]) -> None:

@@ -12,21 +12,27 @@ import msgspec
 import pytest
 
 from pytest_halide_tune.build.builder import Builder
+from pytest_halide_tune.build.recipe import with_cost_model
 from pytest_halide_tune.compilers import c_compiler
-from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.devices import selection
+from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.plugin import public, reporting, settings
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
+from pytest_halide_tune.plugin.collection import GeneratorFile
 from pytest_halide_tune.plugin.progress import TerminalProgress
-from pytest_halide_tune.plugin.tuner import Tuner, explain_error, without_traceback
+from pytest_halide_tune.plugin.retraining import RetrainingPlugin
+from pytest_halide_tune.plugin.tuner import OnlyCompiled, Tuner, explain_error, without_traceback
 from pytest_halide_tune.plugin.variants import Variants
 from pytest_halide_tune.report.units import counted
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.runner import Runner
+from pytest_halide_tune.self_check import with_best_stopwatch
 from pytest_halide_tune.store.store import Store
+from pytest_halide_tune.training import trainer
 
 _TUNER: pytest.StashKey[Tuner] = pytest.StashKey()
 
@@ -52,6 +58,7 @@ class TuneSession:
         config.pluginmanager.register(self._rows)
         self._store = Store(self._settings.store)
         self._reporting: reporting.Reporting | None = None
+        self._retraining: RetrainingPlugin | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -61,6 +68,7 @@ class TuneSession:
             if self._store.folder.is_file():
                 raise TuneError(f"--halide-store: {self._store.folder} is a file, not a folder.")
             executor = Executor(self._cleanup.enter_context(self._store.scratch()), self._settings.jobs, self._progress)
+            self._cleanup.callback(executor.close)
             builder = Builder(self._store, executor, self._settings.build_limits)
             self.variants = Variants(config.rootpath, builder, self._settings)
             self._census = CensusTaker(config, self.variants)
@@ -71,16 +79,28 @@ class TuneSession:
 
     def _set_up_rig(self, executor: Executor, builder: Builder) -> None:
         c_compiler()
+        given, plugins = self._settings, self._config.pluginmanager
         revisions = Revisions(self._config.rootpath, executor.scratch)
-        if self._settings.gate.revision is not None:
-            revisions.resolve(self._settings.gate.revision)
-        device = select(executor, self._settings.backend, self._settings.target)
-        self._settings = self._settings.suited_to(device)
-        runner = Runner(self._store, executor, device, self._settings.run_limits)
-        self._rig = Rig(self.variants.tree, self._store, executor, builder, device, runner, revisions)
+        if given.gate.revision is not None:
+            revisions.resolve(given.gate.revision)
+        if given.compile_only and given.target:
+            device = selection.absent(executor, given.backend, given.target)
+        else:
+            device = selection.select(executor, given.backend, given.target, given.indices)
+        runner = Runner(self._store, executor, device, given.run_limits)
+        rig = Rig(self.variants.tree, self._store, executor, builder, device, runner, revisions)
+        trained = with_cost_model(gpu=device.is_gpu)
+        self._settings = given.suited_to(device).with_weights(self._store, rig.device_kind, trained.name)
+        self._rig = rig if given.compile_only else with_best_stopwatch(rig, cold=given.cold)
+        self._host = selection.select(executor, Backend.CPU, None) if given.compile_only else None
         if not hasattr(self._config, "workerinput"):
-            self._reporting = reporting.Reporting(self._config, self._settings, device, self._rows)
-            self._config.pluginmanager.register(self._reporting)
+            self._reporting = reporting.Reporting(self._config, self._settings, self._rig.device, self._rows)
+            plugins.register(self._reporting)
+        if given.training and not given.compile_only:
+            trainer.program(trained.name, given.training.programs)
+            start = self._settings.search.weights
+            self._retraining = RetrainingPlugin(self._rig, trained, given.training, start, self._progress)
+            plugins.register(self._retraining)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """The store can hold exports of the user's own repository."""
@@ -119,13 +139,18 @@ class TuneSession:
 
     def tuner(self, item: pytest.Item) -> Tuner:
         rig = replace(self._rig, tree=self.variants.tree)
-        item.stash[_TUNER] = Tuner(item, self.variants.of_item(item), rig, self._settings, self._progress)
+        trainees = self._retraining.trainees if self._retraining else None
+        of = self.variants.of_item(item)
+        item.stash[_TUNER] = Tuner(item, of, rig, self._settings, self._progress, self._host, trainees)
         return item.stash[_TUNER]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         try:
             yield
+        except OnlyCompiled:
+            if not isinstance(item.parent, GeneratorFile):
+                pytest.skip("its candidates were built, but --halide-compile-only runs nothing")
         except (Exception, pytest.fail.Exception):
             # The test's own failure is shown, but must not hide a regression.
             if _TUNER in item.stash and (verdict := item.stash[_TUNER].verdict_on_the_test()):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import pytest
 
+from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.failure import TuneError
@@ -20,12 +21,15 @@ from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.plugin import readers
 from pytest_halide_tune.plugin.options import key
 from pytest_halide_tune.run.comparison import Tolerance
-from pytest_halide_tune.store.store import DEFAULT_FOLDER
-from pytest_halide_tune.task import GateSettings, SearchSettings
+from pytest_halide_tune.store.baselines import DeviceKind
+from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
+from pytest_halide_tune.store.weights import BUILT_IN
+from pytest_halide_tune.task import GateSettings, SearchSettings, TrainingSettings
 
 Parsed = TypeVar("Parsed")
 
 _GIB = 2**30
+_NO_LIMIT = 10**9
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,15 @@ class Settings:
     # None takes the target's backend, or else the first that works.
     backend: Backend | None
     device_option: str | None
+    # None is the first, and empty is all.
+    indices: tuple[int, ...] | None
     target: str | None
+    cold: bool
+    compile_only: bool
+    # None without --halide-retrain.
+    training: TrainingSettings | None
+    # As the user gave them, and as a path. None is the store's.
+    weights: tuple[str, Path] | None
     # None is all that suit the device.
     autoschedulers: tuple[str, ...] | None
     args: list[dict[str, str]]
@@ -59,6 +71,23 @@ class Settings:
                 f"These can: {', '.join(suitable)}."
             )
         return replace(self, search=replace(self.search, autoschedulers=tuple(asked)))
+
+    def with_weights(self, store: Store, device: DeviceKind, autoscheduler: str) -> "Settings":
+        """Settles the weights, once for the run."""
+        if "weights_path" in self.search.params.get(autoscheduler, {}) and (self.training or self.weights):
+            raise TuneError("Name the weights with --halide-weights alone, not with the parameter weights_path.")
+        if self.weights is None:
+            name = store.weights.current(device)
+        elif self.weights[0].lower() == BUILT_IN:
+            name = ""
+        elif re.fullmatch("[0-9a-f]{12}", name := self.weights[0]) and (content := store.weights.find(name)):
+            if fault := weights_file.fault_in(content, autoscheduler):
+                raise TuneError(f"--halide-weights: {name} {fault}.")
+        else:
+            content = _checked("--halide-weights", lambda path: weights_file.read(path, autoscheduler), self.weights[1])
+            store.samples.prepare()
+            name = store.weights.keep(content)
+        return replace(self, search=replace(self.search, weights=name))
 
     def overridden(self, marker: Mapping[str, Any]) -> "Settings":
         """With a test's own settings, which win over the run's."""
@@ -96,10 +125,30 @@ def read(config: pytest.Config) -> Settings:
     jobs = value("jobs", readers.count, max(1, usable_cores()))
     memory = value("memory-limit", lambda text: int(readers.positive(text) * _GIB), None)
     params = [*_ini(config, "autoscheduler-params"), *(config.getoption(key("autoscheduler-params")) or [])]
-    # A path on the command line is from where the user stands; one in the ini file is from that file.
-    base = config.invocation_params.dir if config.getoption(key("store")) else config.rootpath
+    indices = value("devices", readers.indices, None)
+    probes, budget = value("candidates", readers.whole, None), value("budget", readers.not_negative, None)
+    usual_edits = 2 * probes if probes is not None else SearchSettings.edits if budget is None else _NO_LIMIT
+
+    def base(name: str) -> Path:
+        """A path on the command line is from where the user stands; one in the ini file is from that file."""
+        return config.invocation_params.dir if config.getoption(key(name)) else config.rootpath
+
+    def path(name: str) -> Callable[[str], Path]:
+        return lambda text: base(name) / Path(readers.filled(text)).expanduser()
+
+    training = value("training", lambda text: readers.training(text, base("training")), TrainingSettings())
+    imports = tuple(map(path("import-samples"), config.getoption(key("import-samples")) or ()))
+    training = replace(training, imports=imports, probes=training.probes if probes is None else probes)
+    _refuse_contradictions(config)
     return Settings(
-        backend=None if device == "auto" or (target and not device) else Backend(device or "cpu"),
+        backend=None
+        if device == "auto" or (not device and (target or indices is not None))
+        else Backend(device or "cpu"),
+        indices=indices,
+        cold=switch("cold"),
+        compile_only=config.getoption(key("compile-only")),
+        training=training if config.getoption(key("retrain")) else None,
+        weights=value("weights", lambda text: (text, path("weights")(text)), None),
         device_option=device,
         target=target,
         autoschedulers=value("autoschedulers", readers.autoschedulers, None),
@@ -114,8 +163,9 @@ def read(config: pytest.Config) -> Settings:
         tolerance=Tolerance(value("rtol", readers.not_negative, None), value("atol", readers.not_negative, None)),
         search=SearchSettings(
             params=_checked("--halide-autoscheduler-params", readers.params, params),
-            probes=value("candidates", readers.whole, SearchSettings.probes),
-            budget=value("budget", readers.not_negative, SearchSettings.budget),
+            probes=SearchSettings.probes if probes is None else probes,
+            edits=value("edits", readers.whole, usual_edits),
+            budget=SearchSettings.budget if budget is None else budget,
             seed=value("seed", readers.seed, SearchSettings.seed),
         ),
         gate=GateSettings(
@@ -127,15 +177,26 @@ def read(config: pytest.Config) -> Settings:
             include_transfers=switch("transfers"),
             race_seconds=value("race-time", readers.not_negative, GateSettings.race_seconds),
         ),
-        store=value(
-            "store", lambda text: base / Path(readers.filled(text)).expanduser(), config.rootpath / DEFAULT_FOLDER
-        ).resolve(),
+        store=value("store", path("store"), config.rootpath / DEFAULT_FOLDER).resolve(),
         jobs=jobs,
         build_limits=Limits(
             value("build-timeout", readers.positive, 120.0), memory or max(2 * _GIB, usable_memory() // 2 // jobs)
         ),
         run_limits=Limits(value("run-timeout", readers.positive, 60.0), memory or usable_memory() * 3 // 4),
     )
+
+
+def _refuse_contradictions(config: pytest.Config) -> None:
+    def given(name: str) -> bool:
+        return bool(config.getoption(key(name)))
+
+    for name in ("update", "baseline"):
+        if given(name) and given("compile-only"):
+            raise TuneError(f"--halide-{name} needs a race, and --halide-compile-only runs nothing. Drop one.")
+    if given("import-samples") and (given("compile-only") or not given("retrain")):
+        raise TuneError("--halide-import-samples needs --halide-retrain, without --halide-compile-only.")
+    if given("retrain") and config.getoption("numprocesses", None):
+        raise TuneError("--halide-retrain trains on all variants together, so it can't be split by xdist. Add -n0.")
 
 
 def _ini(config: pytest.Config, name: str) -> Any:

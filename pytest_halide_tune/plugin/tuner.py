@@ -8,6 +8,9 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.baseline.obsolete import CALL_MARK
+from pytest_halide_tune.build.recipe import with_cost_model
+from pytest_halide_tune.compiling import compile_only
+from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.outcome import Remarks
 from pytest_halide_tune.plugin import commands
@@ -18,7 +21,9 @@ from pytest_halide_tune.plugin.variants import ItemVariant
 from pytest_halide_tune.report import messages
 from pytest_halide_tune.report.summary import Entry
 from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.search.subject import Subject
 from pytest_halide_tune.task import Given, Task
+from pytest_halide_tune.training.trainee import Trainee
 from pytest_halide_tune.tuning import tune
 
 
@@ -36,10 +41,24 @@ def without_traceback() -> Iterator[None]:
         raise pytest.fail.Exception(explain_error(error), pytrace=False) from None
 
 
+class OnlyCompiled(BaseException):
+    """Ends a test that has no result to go on with. Like pytest's own outcomes, `except Exception` lets it by."""
+
+
 class Tuner:
     def __init__(
-        self, item: pytest.Item, of: ItemVariant, rig: Rig, settings: Settings, progress: TerminalProgress
+        self,
+        item: pytest.Item,
+        of: ItemVariant,
+        rig: Rig,
+        settings: Settings,
+        progress: TerminalProgress,
+        host: Device | None,
+        trainees: list[Trainee] | None,
     ) -> None:
+        """`host` is given to compile only, and `trainees` to retrain."""
+        self._host = host
+        self._trainees = trainees
         self.entries: list[Entry] = []
         self._item = item
         self._of = of
@@ -63,16 +82,29 @@ class Tuner:
         keywords = self._of.keywords | {name: value for name, value in called.items() if value is not None}
         call = f"{CALL_MARK}{len(self.entries) + 1}" if self.entries else ""
         entry = Entry(self._item.name + call, self._of.variant.path, self._of.generator.line, None, Remarks())
+        again, verbose = commands.for_item(self._item), self._item.config.get_verbosity() > 0
+
+        def enrol(subject: Subject) -> None:
+            assert self._trainees is not None
+            trained = with_cost_model(gpu=self._rig.device.is_gpu)
+            self._trainees.append(Trainee(entry.name, subject, replace(task, given=Given()), trained, again.repeat))
+
         try:
             task = self._task(keywords, inputs, reference, call)
             with self._progress.following(entry.name):
-                outcome = tune(self._rig, task)
+                if self._host:
+                    training = self._settings.training
+                    probes = training.batches * training.probes if training else 0
+                    built = compile_only(self._rig, self._rig.on(self._host), task, probes)
+                    notes = messages.describe_setbacks(built.setbacks, again, verbose=verbose)
+                    self.entries.append(replace(entry, compilation=built, remarks=Remarks(notes=notes)))
+                    raise OnlyCompiled
+                outcome = tune(self._rig, task, None if self._trainees is None else enrol)
         except (TuneError, OSError) as error:
             problem = f"{entry.name}: {explain_error(error)}"
             self.entries.append(replace(entry, remarks=Remarks([problem])))
             raise pytest.fail.Exception(problem, pytrace=False) from None
-        verbose = self._item.config.get_verbosity() > 0
-        remarks = messages.compose(outcome, task.gate, commands.for_item(self._item), verbose=verbose)
+        remarks = messages.compose(outcome, task.gate, again, verbose=verbose)
         self.entries.append(replace(entry, outcome=outcome, remarks=remarks))
         return TuneResult(outcome)
 

@@ -18,10 +18,17 @@ def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
         "role": row.role.value,
         "schedule": row.candidate.recipe.schedule,
         "autoscheduler_params": row.candidate.recipe.params,
+        "weights": row.candidate.recipe.weights or None,
+        "edited": bool(row.candidate.recipe.edited),
         "object": row.candidate.code.pipeline,
         "backend": outcome.device.backend,
         "device": outcome.device.name,
         "target": outcome.device.target,
+        "device_index": outcome.hardware.index,
+        "gpu": _gpu(outcome),
+        "timer": outcome.conditions.timer,
+        "cold": outcome.conditions.cold,
+        "wall_seconds": [sample for timing in row.timings for sample in timing.wall] or None,
         "parallelism": outcome.conditions.parallelism,
         "workload": outcome.conditions.workload,
         "ran_on": row.placement.value,
@@ -34,3 +41,10 @@ def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
         "ratio": asdict(judgement.ratio) if judgement and judgement.ratio else None,
         "speedup": asdict(outcome.speedup) if outcome.speedup and row.role is Role.TUNED else None,
     }
+
+
+def _gpu(outcome: Outcome) -> dict[str, Any] | None:
+    hardware = outcome.hardware
+    if hardware.card is None or outcome.readout is None:
+        return None
+    return {"name": hardware.name, "uuid": hardware.card.uuid, "driver": hardware.driver, **asdict(outcome.readout)}

@@ -3,16 +3,18 @@
 import difflib
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_halide_tune.build.candidate import Candidate, Setback
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
 from pytest_halide_tune.diagnosis import describe_setback
 from pytest_halide_tune.failure import FailureKind
 from pytest_halide_tune.gate.statistics import CONFIDENCE
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.outcome import Judgement, Origin, Outcome, Remarks, Role
 from pytest_halide_tune.report.units import counted, duration, interval
+from pytest_halide_tune.store.weights import BUILT_IN
 from pytest_halide_tune.task import GateSettings
 
 _MOST_DIFF_LINES = 80
@@ -30,8 +32,12 @@ class Commands:
         return shlex.join([*self.same, "--halide-update"])
 
     def repeat(self, recipe: Recipe) -> str:
+        if recipe.edited:  # Only its search leads to it.
+            return shlex.join(self.same)
         params = ";".join(f"{name}={shlex.quote(value)}" for name, value in recipe.params.items())
         options = [f"--halide-autoschedulers={recipe.schedule}", "--halide-candidates=0"]
+        if autoscheduler_named(recipe.schedule).probe and "weights_path" not in recipe.params:
+            options.append(f"--halide-weights={recipe.weights or BUILT_IN}")
         return shlex.join([*self.bare, *options, *([f"--halide-autoscheduler-params={params}"] if params else [])])
 
 
@@ -48,7 +54,9 @@ def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose
     own = outcome.remarks
     remarks = Remarks(list(own.problems), list(own.warnings), list(own.notes))
     # Setbacks explain a failed search, and are otherwise an aside.
-    (remarks.problems if own.problems else remarks.notes).extend(_setbacks(outcome, commands, verbose))
+    (remarks.problems if own.problems else remarks.notes).extend(
+        describe_setbacks(outcome.setbacks, commands, verbose=verbose)
+    )
     unaccepted = False
     for role, judgement in outcome.judgements.items():
         text, verdict = _verdict(outcome, role, judgement, gate), judgement.verdict
@@ -117,26 +125,26 @@ def schedule_diff(earlier: Candidate, today: Candidate) -> str:
     return "\n".join(lines)
 
 
-def _setbacks(outcome: Outcome, commands: Commands, verbose: bool) -> list[str]:
+def describe_setbacks(setbacks: Sequence[Setback], commands: Commands, *, verbose: bool) -> list[str]:
     def in_full(setback: Setback) -> bool:
-        first_wrong = next((one for one in outcome.setbacks if one.failure.kind is FailureKind.WRONG), None)
+        first_wrong = next((one for one in setbacks if one.failure.kind is FailureKind.WRONG), None)
         started = setback.failure.kind is not FailureKind.BUDGET or setback.failure.stage
-        return verbose or setback is first_wrong or bool(started and not setback.recipe.is_probe)
+        return verbose or setback is first_wrong or bool(started and _kind(setback.recipe) == "search")
 
     texts = [
-        f"{describe_setback(one)}\n    To repeat it: {commands.repeat(one.recipe)}"
-        for one in outcome.setbacks
-        if in_full(one)
+        f"{describe_setback(one)}\n    To repeat it: {commands.repeat(one.recipe)}" for one in setbacks if in_full(one)
     ]
     brief = Counter(
-        (one.recipe.schedule, "probe" if one.recipe.is_probe else "search", one.failure.kind.value)
-        for one in outcome.setbacks
-        if not in_full(one)
+        (one.recipe.schedule, _kind(one.recipe), one.failure.kind.value) for one in setbacks if not in_full(one)
     )
     if brief:
         parts = (
-            f"{counted(count, f'{name} probe') if what == 'probe' else name}: {kind}"
+            f"{counted(count, f'{name} {what}') if what != 'search' else name}: {kind}"
             for (name, what, kind), count in brief.items()
         )
         texts.append(f"Dropped {'; '.join(parts)}. See them with -v.")
     return texts
+
+
+def _kind(recipe: Recipe) -> str:
+    return "edit" if recipe.edited else "probe" if recipe.is_probe else "search"

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pytest_halide_tune.gate.statistics import CONFIDENCE
-from pytest_halide_tune.outcome import GATED, Outcome, Remarks, Role, Row
+from pytest_halide_tune.outcome import GATED, Compilation, Outcome, Remarks, Role, Row
 from pytest_halide_tune.report.messages import describe_origin
 from pytest_halide_tune.report.units import duration, interval
 from pytest_halide_tune.run.verification import Placement
@@ -40,6 +40,8 @@ class Entry:
     line: int
     outcome: Outcome | None
     remarks: Remarks
+    # In place of an outcome, with --halide-compile-only.
+    compilation: Compilation | None = None
 
 
 def cells(entries: Sequence[Entry]) -> list[list[str]]:
@@ -96,6 +98,9 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
             if included
             else "Transfers are not included: inputs and outputs stay on the device (see --halide-transfers)."
         )
+    if any(outcome.conditions.timer == "events" for outcome in outcomes):
+        cache = "flushed before each call" if outcomes[0].conditions.cold else "warm"
+        lines.append(f"Times are by CUDA events, with the L2 cache {cache}. The JSON has the wall times too.")
     origins = dict.fromkeys(one.origin for outcome in outcomes for one in outcome.judgements.values() if one.origin)
     if origins:
         lines.append(f"Earlier is {'; or '.join(describe_origin(origin, revision) for origin in origins)}.")

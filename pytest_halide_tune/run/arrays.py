@@ -20,8 +20,17 @@ def read_inputs(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any
     for name, value in given.items():
         argument = sizing.named(signature, name, ArgumentKind.SCALAR, ArgumentKind.INPUT)[0]
         read = sizing.scalar if argument.kind is ArgumentKind.SCALAR else _input_array
-        inputs[argument.name] = read(argument, value)
+        inputs[argument.name] = read(argument, _on_host(value))
     return inputs
+
+
+def is_cupy(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] == "cupy"
+
+
+def _on_host(value: Any) -> Any:
+    """cupy refuses to be converted by numpy."""
+    return value.get() if is_cupy(value) else value
 
 
 def _input_array(argument: Argument, value: Any) -> Array:
@@ -43,7 +52,10 @@ def call_reference(reference: Callable[..., Any], inputs: Mapping[str, Any], sig
     if not callable(reference):
         raise TuneError(f"reference takes a function of the inputs, not {type(reference).__name__}.")
     # Copies, since the pipeline must get the inputs as they were even if the reference works in place.
-    copies = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in inputs.items()}
+    copies = {
+        name: value.copy() if isinstance(value, np.ndarray) or is_cupy(value) else value
+        for name, value in inputs.items()
+    }
     positional, keywords = _arguments_for(reference, copies)
     returned = reference(*positional, **keywords)
     outputs = signature.of_kind(ArgumentKind.OUTPUT)
@@ -82,7 +94,7 @@ def _arguments_for(reference: Callable[..., Any], inputs: Mapping[str, Any]) -> 
 
 
 def _expected_array(output: Argument, value: Any) -> Array:
-    array = np.asarray(value)
+    array = np.asarray(_on_host(value))
     if array.dtype.kind not in "biuf":
         raise TuneError(f"The reference returned {type(value).__name__} for {output.name}, not an array of numbers.")
     if array.ndim != output.dimensions:

@@ -4,14 +4,16 @@ import ctypes
 import mmap
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
-from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.devices.device import Backend, Hardware
 from pytest_halide_tune.failure import FailureKind, JobError
 from pytest_halide_tune.run import abi, elements
+from pytest_halide_tune.run.cupy_stream import CupyStream
 from pytest_halide_tune.run.layout import Strides, strides_for
 from pytest_halide_tune.run.pipeline import Demand, Pipeline
 from pytest_halide_tune.run.runtime import Runtime
@@ -21,10 +23,16 @@ from pytest_halide_tune.signature import Argument, ArgumentKind, describe_region
 _HARNESS = Path(__file__).with_name("harness.c")
 
 
+class WithNumpy:
+    """For jobs that run a pipeline but don't time it. A race needs a process whose memory is laid out anew."""
+
+    PRELOAD = f"{__package__}.verification {__package__}.inspection"
+
+
 class _Plan(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_void_p)
-        for name in ("pipeline", "arguments", "inputs", "outputs", "device_sync", "copy_to_host")
+        for name in ("pipeline", "arguments", "inputs", "outputs", "device_sync", "copy_to_host", "events")
     )
 
 
@@ -35,6 +43,13 @@ class Bound:
     argument: Argument
     buffer: abi.Buffer
     host: elements.Array
+
+
+class Sample(NamedTuple):
+    """Seconds per call. The two are the same unless there are events."""
+
+    seconds: float
+    wall: float
 
 
 class Call:
@@ -51,15 +66,17 @@ class Call:
             _null_terminated(self.outputs),
             library.halide_device_sync if on_device else None,
             library.halide_copy_to_host if on_device and transfers else None,
+            ctypes.addressof(self.runtime.stream.events) if self.runtime.stream else None,
         )
         self.pipeline = pipeline
         self._plan = _Plan(*(ctypes.cast(one or 0, ctypes.c_void_p) for one in self._referred_to_by_plan))
 
-    def time(self, calls: int = 1) -> float:
-        """Seconds per call, waiting for the device after each."""
-        seconds = ctypes.c_double()
-        self.runtime.check(self._time_calls(ctypes.byref(self._plan), calls, ctypes.byref(seconds)))
-        return seconds.value
+    def time(self, calls: int = 1) -> Sample:
+        """Waits for the device after each call."""
+        seconds, wall = ctypes.c_double(), ctypes.c_double()
+        self.runtime.check(self._time_calls(ctypes.byref(self._plan), calls, ctypes.byref(seconds), ctypes.byref(wall)))
+        # Events tick about every half microsecond, so work that is all on the host can take no time by them.
+        return Sample(max(seconds.value / calls, 1e-9), wall.value / calls)
 
 
 def _null_terminated(buffers: list[Bound]) -> "ctypes.Array[ctypes.c_void_p]":
@@ -73,14 +90,19 @@ class Loader:
         self._linker = linker
         self._backend = backend
         self._harness = ctypes.CDLL(str(linker.compile_c(_HARNESS)))
+        self._stream: CupyStream | None = None
         self._runtimes: dict[str, Runtime] = {}
         self._buffers: dict[tuple[Runtime, str, Strides], Bound] = {}
+
+    def use_events(self, hardware: Hardware, *, cold: bool) -> None:
+        """Before anything is loaded."""
+        self._stream = CupyStream(hardware, self._harness, cold=cold)
 
     def pipeline(self, code: Code) -> Pipeline:
         library = self._linker.pipeline(code)
         try:
             if code.runtime not in self._runtimes:
-                self._runtimes[code.runtime] = Runtime(self._linker.runtime(code.runtime), self._backend)
+                self._runtimes[code.runtime] = Runtime(self._linker.runtime(code.runtime), self._backend, self._stream)
             return Pipeline(library, self._runtimes[code.runtime], self._harness)
         except OSError as error:
             reason = str(error).removeprefix(f"{library}: ")

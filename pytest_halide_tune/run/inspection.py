@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.run.call import Loader
+from pytest_halide_tune.run.call import Loader, WithNumpy
 from pytest_halide_tune.run.pipeline import Pipeline
+from pytest_halide_tune.run.runtime import Runtime
 from pytest_halide_tune.run.sizing import with_estimates
 from pytest_halide_tune.signature import ArgumentKind, Estimates, Signature, Span
 
 
 @dataclass(frozen=True)
-class SignatureJob:
+class SignatureJob(WithNumpy):
     linker: Linker
     code: Code
 
@@ -22,7 +23,19 @@ class SignatureJob:
 
 
 @dataclass(frozen=True)
-class CoverJob:
+class PingJob(WithNumpy):
+    """Starts the device, copies a byte to it and waits. No candidate can be to blame if that fails."""
+
+    linker: Linker
+    backend: Backend
+    runtime: str
+
+    def run(self) -> None:
+        Runtime(self.linker.runtime(self.runtime), self.backend)
+
+
+@dataclass(frozen=True)
+class CoverJob(WithNumpy):
     """Widens inputs whose estimates are smaller than the outputs' estimates need. Autoschedulers never notice."""
 
     linker: Linker
@@ -44,7 +57,7 @@ def _union(a: Span, b: Span) -> Span:
 
 
 @dataclass(frozen=True)
-class FitJob:
+class FitJob(WithNumpy):
     """Trims guessed outputs until the inputs cover what they need, as a stencil with no boundary requires."""
 
     linker: Linker

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
-from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
+from pytest_halide_tune.devices.readout import Readout
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.run import abi
-from pytest_halide_tune.run.call import Call, Loader
+from pytest_halide_tune.run.call import Call, Loader, Sample
+from pytest_halide_tune.run.throttle import ThrottleGuard
 from pytest_halide_tune.run.workload import Workload
 
 # Shorter calls are batched up to this, so that the clock and a cold start are a small part of a sample.
@@ -30,6 +32,8 @@ class Group:
 
     entrants: dict[str, Code]
     seconds: float
+    # If set, one that has shown itself this many times slower than the best stops early. The first never does.
+    drop_ratio: float | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Timing:
     samples: tuple[float, ...]
     calls_per_sample: int
     first_call: float
+    # The same samples by the wall clock, when they were timed by events.
+    wall: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,9 @@ class Heat:
 
     timings: dict[str, Timing]
     transfers: Transfers | None
+    # The index of the GPU, and on CUDA its state.
+    lane: int = 0
+    readout: Readout | None = None
 
 
 @dataclass(frozen=True)
@@ -66,47 +75,70 @@ class RaceJob:
     groups: tuple[Group, ...]
     include_transfers: bool
     seed: int
+    stopwatch: Stopwatch
+    hardware: Hardware
+    pytest_pid: int
 
     def run(self) -> Heat:
         rng = random.Random(self.seed)
         entrants = [entrant for group in self.groups for entrant in group.entrants.items()]
         rng.shuffle(entrants)
         loader = Loader(self.linker, self.backend)
+        if self.stopwatch.events:
+            loader.use_events(self.hardware, cold=self.stopwatch.cold)
         calls, first_calls, warm = {}, {}, {}
         for label, code in entrants:
             enter_stage(label)
             calls[label] = loader.call(code, self.workload, transfers=self.include_transfers)
-            first = calls[label].time()
+            first = calls[label].time().wall
             first_calls[label] = calls[label].pipeline.query_seconds + first
             warm[label] = first if first > _LONG_SECONDS else _warm_up(calls[label])
         batches: dict[str, int] = {}
         for group in self.groups:
             # One size for the group: the first call of a batch is the coldest, and all must pay for it alike.
             slowest = max(warm[label] for label in group.entrants)
-            batches |= dict.fromkeys(group.entrants, math.ceil(MIN_SAMPLE_SECONDS / slowest))
-        samples = self._sample(calls, batches, rng)
-        return Heat(
-            {label: Timing(tuple(samples[label]), batches[label], first_calls[label]) for label in calls},
-            None if self.backend is Backend.CPU else _time_transfers(calls[entrants[0][0]]),
-        )
+            batches |= dict.fromkeys(
+                group.entrants, 1 if self.stopwatch.cold else math.ceil(MIN_SAMPLE_SECONDS / slowest)
+            )
+        throttle = ThrottleGuard(self.hardware.card)
+        samples = self._sample(calls, batches, throttle, rng)
+        readout = throttle.readout(self.pytest_pid)
+        timings = {
+            label: Timing(
+                tuple(one.seconds for one in taken),
+                batches[label],
+                first_calls[label],
+                tuple(one.wall for one in taken if self.stopwatch.events),
+            )
+            for label, taken in samples.items()
+        }
+        transfers = None if self.backend is Backend.CPU else _time_transfers(calls[entrants[0][0]])
+        return Heat(timings, transfers, self.hardware.index, readout)
 
-    def _sample(self, calls: dict[str, Call], batches: dict[str, int], rng: random.Random) -> dict[str, list[float]]:
+    def _sample(
+        self, calls: dict[str, Call], batches: dict[str, int], throttle: ThrottleGuard, rng: random.Random
+    ) -> dict[str, list[Sample]]:
         gc.disable()
-        samples: dict[str, list[float]] = {label: [] for label in calls}
+        samples: dict[str, list[Sample]] = {label: [] for label in calls}
         spent = dict.fromkeys(calls, 0.0)
         rounds = 0
         while running := [
             label
             for group in self.groups
             if _goes_on(group, rounds, sum(spent[label] for label in group.entrants))
-            for label in group.entrants
+            for label in _still_in(group, samples, rounds)
         ]:
             rng.shuffle(running)
+            taken = {}
             for label in running:
                 enter_stage(label)
-                samples[label].append(calls[label].time(batches[label]))
-                spent[label] += samples[label][-1] * batches[label]
-            rounds += 1
+                taken[label] = calls[label].time(batches[label])
+            # A whole round goes, so that samples still pair up.
+            if throttle.keeps_round():
+                for label, sample in taken.items():
+                    samples[label].append(sample)
+                    spent[label] += sample.wall * batches[label]
+                rounds += 1
         return samples
 
 
@@ -114,12 +146,21 @@ def _goes_on(group: Group, rounds: int, spent: float) -> bool:
     return spent < group.seconds or (rounds < MIN_ROUNDS and spent < 2 * _LONG_SECONDS * len(group.entrants))
 
 
+def _still_in(group: Group, samples: dict[str, list[Sample]], rounds: int) -> list[str]:
+    """Those that have taken every round so far. Their test is repeated only when the rounds have doubled."""
+    first, *others = labels = [label for label in group.entrants if len(samples[label]) == rounds]
+    if group.drop_ratio is None or rounds < 2 or rounds & (rounds - 1):
+        return labels
+    best = min(statistics.median(one.seconds for one in samples[label]) for label in labels)
+    return [first, *(label for label in others if min(samples[label]).seconds < group.drop_ratio * best)]
+
+
 def _warm_up(call: Call) -> float:
     """Seconds for one warm call."""
-    calls, seconds = 1, call.time()
+    calls, seconds = 1, call.time().wall
     while calls * seconds < _WARM_UP_SECONDS / 2:
         calls *= 2
-        seconds = call.time(calls)
+        seconds = call.time(calls).wall
     return seconds
 
 

@@ -1,28 +1,42 @@
 """The parent's side of running candidates: one runner for every device."""
 
+import itertools
+import os
+import re
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
-from pytest_halide_tune.devices.device import Device
+from pytest_halide_tune.devices import cuda_errors
+from pytest_halide_tune.devices.device import Device, Hardware
 from pytest_halide_tune.diagnosis import explain
-from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.jobs.child import Job
 from pytest_halide_tune.jobs.executor import Executor, never
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.run.elements import Array
-from pytest_halide_tune.run.inspection import CoverJob, FitJob, SignatureJob
+from pytest_halide_tune.run.inspection import CoverJob, FitJob, PingJob, SignatureJob
+from pytest_halide_tune.run.lanes import Lanes
 from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob
 from pytest_halide_tune.run.verification import ReferenceJob, Verification, VerifyJob, expected_file
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.signature import Signature
 from pytest_halide_tune.store.store import Store
+
+Result = TypeVar("Result")
+
+_MAYBE_THE_LANES = (FailureKind.CRASH, FailureKind.RUN, FailureKind.TIMEOUT)
+# Killed from outside, or the device was not to be had just then.
+_INTERRUPTED = re.compile(r"died of signal (9|15) |cuInit|cuCtxCreate|clCreateContext|ECC_UNCORRECTABLE")
 
 
 @dataclass
@@ -51,7 +65,8 @@ class Runner:
         self._executor = executor
         self._device = device
         self._linker = Linker(store.objects, executor.scratch)
-        self._heats = 0
+        self._heats = itertools.count(1)
+        self.lanes = Lanes(device.lanes)
 
     def signature(self, code: Code) -> Signature:
         if cached := self._cache.get(Signature, code):
@@ -70,10 +85,10 @@ class Runner:
 
     def _resize(self, job: FitJob | CoverJob, detail: object) -> Signature:
         """Gives the shape back if the pipeline rejects it outright; running it will then say why."""
-        device, key = self._device, [job.code, job.shape, detail]
+        key = [job.code, job.shape, detail]
         if cached := self._cache.get(Signature, key):
             return cached
-        resized = self._executor.run(job, self.limits, claim=device.running, environment=device.hardware.environment)
+        resized = self._on_a_lane(lambda _: job, job.code, self.limits)
         if isinstance(resized, Failure):
             return job.shape
         self._cache.put(key, resized)
@@ -111,29 +126,65 @@ class Runner:
             return cached
         if failure := self._compute(reference, workload, self.limits.seconds):
             raise TuneError(f"The reference, {reference.origin}, no longer runs: {failure}")
-        result = self._executor.run(
-            VerifyJob(self._linker, device.backend, code, workload, reference.folder, tolerance),
-            self.limits,
-            claim=device.running,
-            environment=device.hardware.environment,
-            give_up=give_up,
-        )
+        job = VerifyJob(self._linker, device.backend, code, workload, reference.folder, tolerance)
+        result = self._on_a_lane(lambda _: job, code, self.limits, give_up=give_up)
         if isinstance(result, Verification):
             self._cache.put(key, result)
         return result
 
-    def heat(self, groups: Sequence[Group], workload: Workload, include_transfers: bool) -> Heat | Failure:
-        """Race in one fresh process, with the device to itself."""
-        self._heats += 1
+    def heat(
+        self, groups: Sequence[Group], workload: Workload, include_transfers: bool, lane: Hardware | None = None
+    ) -> Heat | Failure:
+        """Race in one fresh process, with a lane to itself. Raises `LaneLostError` if the given one is retired."""
+        device, seed = self._device, next(self._heats)
+
+        def job(hardware: Hardware) -> RaceJob:
+            race = (workload, tuple(groups), include_transfers, seed)
+            return RaceJob(self._linker, device.backend, *race, device.stopwatch, hardware, os.getpid())
+
         # Verification made two calls of each within the limit; the first call and the warm-up come on top.
         allowance = self.limits.seconds * (MIN_ROUNDS + 2) / 2
         seconds = sum(group.seconds + allowance * len(group.entrants) for group in groups)
-        return self._executor.run(
-            RaceJob(self._linker, self._device.backend, workload, tuple(groups), include_transfers, self._heats),
-            Limits(seconds, self.limits.memory_bytes),
-            claim=self._device.racing,
-            environment=self._device.hardware.environment,
-        )
+        code = next(iter(groups[0].entrants.values()))
+        return self._on_a_lane(job, code, Limits(seconds, self.limits.memory_bytes), racing=True, pinned=lane)
+
+    def _on_a_lane(
+        self,
+        job: Callable[[Hardware], Job[Result]],
+        code: Code,
+        limits: Limits,
+        *,
+        racing: bool = False,
+        pinned: Hardware | None = None,
+        give_up: Callable[[], bool] = never,
+    ) -> Result | Failure:
+        """A failure that is returned is the candidate's. One that is the lane's has the job run again."""
+        restarted = False
+        while True:
+            with self.lanes.take(pinned) as lane:
+                claim = lane.racing if racing else lane.running
+                result = self._executor.run(
+                    job(lane), limits, claim=claim, environment=lane.environment, give_up=give_up
+                )
+            if not (isinstance(result, Failure) and result.kind in _MAYBE_THE_LANES and self._device.is_gpu):
+                return result
+            if fault := self._fault_of(lane, code):
+                if not self.lanes.retire(lane, fault):
+                    raise TuneError(f"Device {lane.index}, {lane.name}, does not work: {fault}")
+            elif _INTERRUPTED.search(result.message) and not restarted:
+                restarted = True
+            else:
+                return replace(result, message=self._with_cause(result.message, lane))
+
+    def _fault_of(self, lane: Hardware, code: Code) -> str:
+        """Empty if it starts, at the first or the second try."""
+        job = PingJob(self._linker, self._device.backend, code.runtime)
+        ping = partial(self._executor.run, job, self.limits, claim=lane.running, environment=lane.environment)
+        failure = ping() and ping()
+        return self._with_cause(failure.message, lane) if failure else ""
+
+    def _with_cause(self, message: str, lane: Hardware) -> str:
+        return f"{message}\n{cuda_errors.cause(message, lane, self._device.target)}".strip()
 
     def _compute(self, reference: Reference, workload: Workload, seconds: float) -> Failure | None:
         with reference.lock:

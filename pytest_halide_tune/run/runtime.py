@@ -7,6 +7,7 @@ from pathlib import Path
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.failure import FailureKind, JobError
 from pytest_halide_tune.run import abi
+from pytest_halide_tune.run.cupy_stream import CupyStream
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
 # Unless their symbols are already loaded, Halide opens libcuda.so, and Halide 19 libOpenCL.so. Those names come
@@ -19,10 +20,13 @@ _MISFIT_ERRORS = {-2, -4, -7, -8, -9, -10, -27}
 class Runtime:
     """Every allocation, copy and wait goes through Halide's own device interface, on every backend."""
 
-    def __init__(self, library: Path, backend: Backend) -> None:
+    def __init__(self, library: Path, backend: Backend, stream: CupyStream | None = None) -> None:
         if backend in _DRIVERS:
             ctypes.CDLL(_DRIVERS[backend], ctypes.RTLD_GLOBAL)
         self.library = ctypes.CDLL(str(library))
+        self.stream = stream
+        if stream:
+            stream.lend_to(self.library)
         self._errors: list[str] = []
         # Without a handler, any error aborts.
         self._handler = _Handler(self._on_error)
@@ -53,7 +57,10 @@ class Runtime:
     def check(self, status: int) -> None:
         if status:
             messages, self._errors = self._errors, []
-            message = "\n".join(dict.fromkeys(messages)) or f"Halide's runtime returned error {status}"
+            message = (
+                "\n".join(dict.fromkeys(messages))
+                or f"{'The driver' if status > 0 else 'The pipeline'} returned error {status}"
+            )
             raise JobError(FailureKind.MISFIT if status in _MISFIT_ERRORS else FailureKind.RUN, message)
 
     def _on_error(self, _user_context: int | None, message: bytes) -> None:

@@ -13,7 +13,7 @@ from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.run import abi, comparison, elements
-from pytest_halide_tune.run.call import Call, Loader
+from pytest_halide_tune.run.call import Call, Loader, WithNumpy
 from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.run.workload import Workload
@@ -47,7 +47,7 @@ def expected_file(folder: Path, output: str, poison: int = 0) -> Path:
 
 
 @dataclass(frozen=True)
-class ReferenceJob:
+class ReferenceJob(WithNumpy):
     linker: Linker
     code: Code
     workload: Workload
@@ -68,7 +68,7 @@ class ReferenceJob:
 
 
 @dataclass(frozen=True)
-class VerifyJob:
+class VerifyJob(WithNumpy):
     linker: Linker
     backend: Backend
     code: Code
@@ -117,7 +117,7 @@ def _run_poisoned(call: Call, poison: int) -> tuple[list[Array], float, bool]:
     for bound in call.outputs:
         bound.host[...] = _filled(bound.host, poison)
         call.runtime.upload(bound.buffer)
-    seconds = call.time()
+    seconds = call.time().seconds
     wrote_on_host = any(not bound.buffer.flags & abi.DEVICE_DIRTY for bound in call.outputs)
     for bound in call.outputs:
         call.runtime.download(bound.buffer)

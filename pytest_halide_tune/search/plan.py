@@ -1,42 +1,91 @@
 """Which recipes a search tries, and in what order. Pure functions."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, SEED, Autoscheduler, Recipe, autoscheduler_named
 from pytest_halide_tune.devices.device import Device
+from pytest_halide_tune.schedules.anatomy import Anatomy
 from pytest_halide_tune.task import SearchSettings
 
 _SEEDS_PER_RUN = 100_000
+# A beam search's time grows steeply with the number of Funcs. Below this, it may as well decide about them all.
+_POINTWISE_TO_BLOW_UP = 8
 
 
-def recipes(settings: SearchSettings, device: Device) -> list[Recipe]:
+def recipes(settings: SearchSettings, device: Device, *, inline: bool = False) -> list[Recipe]:
     """Each autoscheduler's own answer, cheapest first; then the presets' recipes; then the probes."""
     asked = {
-        one.name: _for_device(one, device) | settings.params.get(one.name, {})
+        one.name: one_shot(one, settings, device, inline)
         for one in AUTOSCHEDULERS
         if one.name in settings.autoschedulers
     }
-    planned = [Recipe(name, params) for name, params in asked.items()]
+    planned = list(asked.values())
     planned += [
-        Recipe(one.schedule, asked[one.schedule] | one.params) for one in settings.recipes if one.schedule in asked
+        replace(asked[one.schedule], params=asked[one.schedule].params | one.params)
+        for one in settings.recipes
+        if one.schedule in asked
     ]
-    for name, params in asked.items():
-        if probe := autoscheduler_named(name).probe:
-            # From 1, since Halide takes a seed of 0 to mean the clock.
-            seeds = range(settings.seed * _SEEDS_PER_RUN + 1, settings.seed * _SEEDS_PER_RUN + 1 + settings.probes)
-            planned += [Recipe(name, params | probe | {SEED: str(seed)}) for seed in seeds]
-    return [recipe for index, recipe in enumerate(planned) if recipe not in planned[:index]]
+    for recipe in asked.values():
+        planned += probes(recipe, settings.seed, range(settings.probes))
+    return distinct(planned)
+
+
+def one_shot(autoscheduler: Autoscheduler, settings: SearchSettings, device: Device, inline: bool) -> Recipe:
+    params = _for_device(autoscheduler, device) | settings.params.get(autoscheduler.name, {})
+    if not autoscheduler.probe:
+        return Recipe(autoscheduler.name, params)
+    return Recipe(autoscheduler.name, params, "" if "weights_path" in params else settings.weights, inline)
+
+
+def probes(recipe: Recipe, seed: int, numbers: Iterable[int]) -> list[Recipe]:
+    probe = autoscheduler_named(recipe.schedule).probe
+    # From 1, since Halide takes a seed of 0 to mean the clock.
+    seeds = [seed * _SEEDS_PER_RUN + 1 + number for number in numbers] if probe else []
+    return [replace(recipe, params=probe | recipe.params | {"beam_size": "1", SEED: str(one)}) for one in seeds]
+
+
+def probe_number(recipe: Recipe) -> int:
+    return (int(recipe.params[SEED]) - 1) % _SEEDS_PER_RUN
+
+
+def distinct(planned: Sequence[Recipe]) -> list[Recipe]:
+    return list({repr(recipe): recipe for recipe in planned}.values())
+
+
+def needs_inlining(anatomy: object) -> bool:
+    return isinstance(anatomy, Anatomy) and len(anatomy.pointwise) >= _POINTWISE_TO_BLOW_UP
 
 
 def _for_device(autoscheduler: Autoscheduler, device: Device) -> dict[str, str]:
     if autoscheduler.name == "Mullapudi2016" and device.is_gpu:
         # On a GPU its `parallelism` counts threads, not SMs, and its default suits.
         return {"experimental_gpu_schedule": "1"}
-    return {"parallelism": str(device.hardware.parallelism)}
+    known = {} if device.absent else machine_params(device)
+    return {name: value for name, value in known.items() if name in autoscheduler.parameters}
+
+
+def machine_params(device: Device) -> dict[str, str]:
+    hardware = device.hardware
+    return {name: str(value) for name, value in {"parallelism": hardware.parallelism, **hardware.limits}.items()}
+
+
+def machine_option(device: Device) -> str:
+    """Gives the autoschedulers, on any machine, what they would be told of this device."""
+    params = [
+        f"{one.name}.{name}={value}"
+        for one in AUTOSCHEDULERS
+        if one.suits(gpu=device.is_gpu)
+        for name, value in _for_device(one, device).items()
+        if name in machine_params(device)
+    ]
+    return f"--halide-autoscheduler-params='{';'.join(params)}'"
 
 
 def cheaper(recipe: Recipe) -> Recipe | None:
     """What to try when a beam search runs out of time or memory."""
     autoscheduler = autoscheduler_named(recipe.schedule)
-    if not autoscheduler.probe or recipe.params.get("beam_size") == "1":
+    if not autoscheduler.probe or recipe.edited or recipe.params.get("beam_size") == "1":
         return None
     greedy = {name: value for name, value in autoscheduler.probe.items() if name != "random_dropout"}
-    return Recipe(recipe.schedule, recipe.params | greedy)
+    return replace(recipe, params=recipe.params | greedy)

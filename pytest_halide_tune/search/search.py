@@ -1,30 +1,36 @@
-"""Builds and verifies a plan's recipes within the budget, and keeps the best of each autoscheduler."""
+"""Spends a variant's budget: autoschedulers first, then edits of what they found. Keeps the best of each."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
+from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.build.builder import files_named_by
 from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import Recipe
-from pytest_halide_tune.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
+from pytest_halide_tune.failure import FailureKind, TuneError
 from pytest_halide_tune.generators.sources import Sources, merged
-from pytest_halide_tune.search import plan, selection
+from pytest_halide_tune.schedules.anatomy import Anatomy
+from pytest_halide_tune.search import edits, plan, prebuilt, selection
+from pytest_halide_tune.search.attempts import Attempts
+from pytest_halide_tune.search.climb import Climb, Climber
 from pytest_halide_tune.search.subject import Subject, Verified
 from pytest_halide_tune.task import SearchSettings
 
-_EXHAUSTED = (FailureKind.TIMEOUT, FailureKind.MEMORY, FailureKind.BUDGET)
-# A beam search is stopped early enough for a cheaper one to take its place.
-_BEAM_SHARE_OF_BUDGET = 0.75
+# When edits are to follow. They find more in a second than a beam search does.
+_AUTOSCHEDULERS_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What a search found, as the cache keeps it."""
+    """What a finished search found, as the cache keeps it."""
 
     # The best recipe of each autoscheduler, fastest first.
     best: tuple[Recipe, ...]
     correct: tuple[Recipe, ...]
     setbacks: tuple[Setback, ...]
     sources: Sources
+    progress: tuple[tuple[float, float], ...] = ()
 
     def tried(self, recipe: Recipe) -> bool:
         spent = [one.recipe for one in self.setbacks if one.failure.kind is not FailureKind.BUDGET]
@@ -37,92 +43,105 @@ class Field:
     finalists: tuple[Verified, ...] = ()
     correct: tuple[Recipe, ...] = ()
     setbacks: tuple[Setback, ...] = ()
+    # Seconds of search, each with the best time by then over the autoschedulers' best.
+    progress: tuple[tuple[float, float], ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def search(subject: Subject, settings: SearchSettings, incumbent: Recipe | None, include_transfers: bool) -> Field:
     """`incumbent` is the baseline's recipe. Without it, an unlucky search would look like a regression."""
     rig = subject.rig
-    recipes = plan.recipes(settings, rig.device)
-    if not recipes:
+    if not settings.autoschedulers:
         return Field()
-    files = [files_named_by(recipe, subject.tree) for recipe in recipes]
-    if missing := [name for named in files for name, content in named.items() if content is None]:
-        raise TuneError(f"There is no file {missing[0]}. Halide would go on with random weights and not say so.")
-    key = [
-        [rig.builder.key(subject.tree, subject.variant.path), subject.variant, rig.device_kind, recipes, files],
+    task = [
+        [rig.builder.key(subject.tree, subject.variant.path), subject.variant, rig.device_kind],
         [trial.workload.shape for trial in (subject.raced, *subject.required)],
-        [subject.tolerance, settings.budget, rig.builder.limits, rig.runner.limits, include_transfers],
+        [subject.tolerance, include_transfers, settings.autoschedulers, settings.params],
     ]
+    planned = plan.recipes(settings, rig.device)
+    for recipe in planned:
+        if path := recipe.params.get("weights_path"):
+            weights_file.read(Path(os.path.relpath(subject.tree.locate(path))), recipe.schedule)
+    files = [files_named_by(recipe, subject.tree) for recipe in planned]
+    if missing := [name for named in files for name, content in named.items() if content is None]:
+        raise TuneError(f"There is no file {missing[0]}.")
+    key = [task, settings, files, rig.device.hardware.parallelism, rig.builder.limits, rig.runner.limits]
+    saved = (one for one in rig.store.cache.entries(Climb, task) if one.sources.unchanged_in(subject.tree))
+    climb = next(saved, Climb(Sources()))
+    incumbents = [recipe for recipe in (incumbent, climb.chosen) if recipe]
     for findings in rig.store.cache.entries(Findings, key):
-        if findings.sources.unchanged_in(subject.tree) and (incumbent is None or findings.tried(incumbent)):
+        if findings.sources.unchanged_in(subject.tree) and all(map(findings.tried, incumbents)):
             again = rig.executor.map(subject.attempt, findings.best)
             if len(finalists := tuple(one for one in again if isinstance(one, Verified))) == len(again):
-                return Field(finalists, findings.correct, findings.setbacks)
+                return Field(finalists, findings.correct, findings.setbacks, findings.progress)
 
-    results = _Attempts(subject, settings.budget, incumbent).run(recipes)
-    verified = [result for result in results if isinstance(result, Verified)]
-    # Of recipes that give the same code, the first stands for all.
-    distinct = list({one.candidate.code: one for one in reversed(verified)}.values())[::-1]
-    rig.say(f"racing {len(distinct)} candidates to choose one")
-    ranked, crashed = selection.rank(subject, distinct, incumbent, include_transfers)
-    field = Field(
-        finalists=_best_of_each(ranked, verified),
-        correct=tuple(one.candidate.recipe for one in verified),
-        setbacks=(*(result for result in results if isinstance(result, Setback)), *crashed),
-    )
+    field = _search_afresh(subject, settings, incumbents, include_transfers, climb, task)
     if field.finalists:
-        sources = merged(one.sources for one in verified)
+        sources = merged(one.sources for one in field.finalists)
         best = tuple(one.candidate.recipe for one in field.finalists)
-        rig.store.cache.put(key, Findings(best, field.correct, field.setbacks, sources), slot=sources)
+        rig.store.cache.put(key, Findings(best, field.correct, field.setbacks, sources, field.progress), slot=sources)
     return field
 
 
-def _best_of_each(ranked: list[Verified], verified: list[Verified]) -> tuple[Verified, ...]:
+def _search_afresh(
+    subject: Subject, settings: SearchSettings, incumbents: list[Recipe], transfers: bool, climb: Climb, task: object
+) -> Field:
+    rig, start = subject.rig, subject.rig.executor.clock()
+    if climb.seed != settings.seed:
+        climb.seed, climb.seconds, climb.edits = settings.seed, 0.0, 0
+    spent_before = climb.seconds
+
+    def spent() -> float:
+        return spent_before + rig.executor.clock() - start
+
+    budget = max(0.0, settings.budget - spent_before) * (_AUTOSCHEDULERS_SHARE if settings.edits else 1)
+    searching = [name for name in settings.autoschedulers if autoscheduler_named(name).probe]
+    inline = any(plan.needs_inlining(subject.anatomy(name)) for name in searching)
+    recipes = plan.recipes(settings, rig.device, inline=inline)
+    recipes, notes = prebuilt.substitute(rig, subject.variant, settings, recipes)
+    results = Attempts(subject, budget, incumbents).run(recipes)
+    verified = [result for result in results if isinstance(result, Verified)]
+    setbacks = [result for result in results if isinstance(result, Setback)]
+    rig.say(f"racing {len(verified)} candidates to choose one")
+    leaders, crashed = selection.rank(subject, verified, incumbents, transfers)
+    setbacks += crashed
+    if not leaders:
+        return Field(setbacks=tuple(setbacks))
+    climb.sources = merged([climb.sources, *(one.sources for one in verified)])
+    slot = merged(one.sources for one in leaders)
+
+    def save() -> None:
+        climb.seconds = spent()
+        rig.store.cache.put(task, climb, slot=slot)
+
+    def out_of_time() -> bool:
+        return spent() > settings.budget
+
+    wants_edits = climb.edits < settings.edits and not out_of_time()
+    if wants_edits and isinstance(anatomy := subject.anatomy(leaders[0].candidate.recipe.schedule), Anatomy):
+        editor = edits.Editor(anatomy, rig.device.is_gpu, edits.vector_bits(rig.device.target))
+        climber = Climber(subject, editor, climb, transfers)
+        climber.start_from(_best_of_each(leaders))
+        climb.progress.append((spent(), climber.gain))
+        while climber.step(settings.edits - climb.edits, out_of_time):
+            climb.progress.append((spent(), climber.gain))
+            save()
+            rig.say(f"editing the best schedules, {climb.edits} tried, {1 / climber.gain:.2f}x as fast")
+        setbacks += climber.setbacks
+        verified += climber.best
+        held = [one for one in leaders if one.candidate.recipe in incumbents]
+        leaders, crashed = selection.rank(
+            subject, [*held, *_best_of_each(leaders), *climber.best], incumbents, transfers
+        )
+        setbacks += crashed
+    climb.chosen = leaders[0].candidate.recipe if leaders else None
+    save()
+    correct = tuple(one.candidate.recipe for one in verified)
+    return Field(_best_of_each(leaders), correct, tuple(setbacks), tuple(climb.progress), tuple(notes))
+
+
+def _best_of_each(ranked: list[Verified]) -> tuple[Verified, ...]:
     best: dict[str, Verified] = {}
-    for leader in ranked:
-        for one in verified:
-            if one.candidate.code == leader.candidate.code:
-                best.setdefault(one.candidate.recipe.schedule, one)
+    for one in ranked:
+        best.setdefault(one.candidate.recipe.schedule, one)
     return tuple(best.values())
-
-
-class _Attempts:
-    def __init__(self, subject: Subject, budget: float, incumbent: Recipe | None) -> None:
-        self._subject = subject
-        self._budget = budget
-        self._incumbent = incumbent
-        self._clock = subject.rig.executor.clock
-        self._start = self._clock()
-        self._has_an_answer = False
-        self._done = self._total = 0
-
-    def run(self, recipes: list[Recipe]) -> list[Verified | Setback]:
-        if self._incumbent:
-            recipes = [self._incumbent, *(recipe for recipe in recipes if recipe != self._incumbent)]
-        self._total = len(recipes)
-        self._say()
-        return [result for results in self._subject.rig.executor.map(self._try, recipes) for result in results]
-
-    def _try(self, recipe: Recipe) -> list[Verified | Setback]:
-        fallback = plan.cheaper(recipe)
-        first = self._attempt(recipe, _BEAM_SHARE_OF_BUDGET if fallback else 1)
-        results = [first]
-        if fallback and isinstance(first, Setback) and first.failure.kind in _EXHAUSTED:
-            results.append(self._attempt(fallback, 1))
-        self._done += 1
-        self._say()
-        return results
-
-    def _attempt(self, recipe: Recipe, share: float) -> Verified | Setback:
-        def give_up() -> bool:
-            spent = self._clock() - self._start > share * self._budget
-            return spent and self._has_an_answer and recipe != self._incumbent
-
-        if give_up():
-            return Setback(recipe, Failure(FailureKind.BUDGET, "not started, since the search's budget was spent"))
-        result = self._subject.attempt(recipe, give_up)
-        self._has_an_answer |= isinstance(result, Verified)
-        return result
-
-    def _say(self) -> None:
-        self._subject.rig.say(f"building and verifying candidates, {self._done} of {self._total} done")

@@ -28,21 +28,23 @@ def hopeless(one: Verified, among: Sequence[Verified]) -> bool:
 
 
 def rank(
-    subject: Subject, verified: Sequence[Verified], incumbent: Recipe | None, include_transfers: bool
+    subject: Subject, verified: Sequence[Verified], incumbents: Sequence[Recipe], include_transfers: bool
 ) -> tuple[list[Verified], list[Setback]]:
-    """The fastest first, and those that failed in a race."""
-    racing = {str(index): one for index, one in enumerate(verified) if not hopeless(one, verified)}
-    too_slow = sorted((one for one in verified if hopeless(one, verified)), key=lambda one: one.verification.seconds)
+    """The fastest first, and those that failed in a race. Of recipes that give the same code, the first races."""
+    distinct = {one.candidate.code: one for one in reversed(verified)}
+    racing = {str(index): one for index, one in enumerate(reversed(distinct.values())) if not hopeless(one, verified)}
+    too_slow = [one for one in distinct.values() if hopeless(one, verified)]
     setbacks = []
-    while isinstance(order := _order(subject, racing, incumbent, include_transfers), Failure):
+    while isinstance(order := _order(subject, racing, incumbents, include_transfers), Failure):
         if order.stage not in racing:
             raise TuneError(f"The race could not be run: {order}")
         setbacks.append(Setback(racing.pop(order.stage).candidate.recipe, Failure(order.kind, order.message)))
-    return [racing[label] for label in order] + too_slow, setbacks
+    leaders = [racing[label] for label in order] + sorted(too_slow, key=lambda one: one.verification.seconds)
+    return [one for leader in leaders for one in verified if one.candidate.code == leader.candidate.code], setbacks
 
 
 def _order(
-    subject: Subject, racing: dict[str, Verified], incumbent: Recipe | None, include_transfers: bool
+    subject: Subject, racing: dict[str, Verified], held: Sequence[Recipe], include_transfers: bool
 ) -> list[str] | Failure:
     def heat(groups: list[Group]) -> Heat | Failure:
         return subject.rig.runner.heat(groups, subject.raced.workload, include_transfers)
@@ -54,7 +56,7 @@ def _order(
         return screening
     medians = {label: statistics.median(timing.samples) for label, timing in screening.timings.items()}
     order = sorted(racing, key=medians.__getitem__)
-    incumbents = [label for label in order if racing[label].candidate.recipe == incumbent]
+    incumbents = [label for label in order if racing[label].candidate.recipe in held]
     close = [
         label
         for label in dict.fromkeys([*order[:_PLAYOFF_SIZE], *incumbents])

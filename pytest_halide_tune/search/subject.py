@@ -8,6 +8,7 @@ from functools import partial
 from pytest_halide_tune.build.candidate import Candidate, Code, Setback
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.generators.front_end import Order
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import never
@@ -16,8 +17,9 @@ from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.run.runner import Reference
 from pytest_halide_tune.run.verification import Verification
 from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.schedules.anatomy import Anatomy
 from pytest_halide_tune.search import rounding
-from pytest_halide_tune.signature import Estimates
+from pytest_halide_tune.signature import ArgumentKind, Estimates
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Verified:
     candidate: Candidate
     verification: Verification
     sources: Sources
+    # The name of its featurization among the store's objects, if it has one.
+    features: str = ""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,14 @@ class Subject:
         for trial in self.required:
             if isinstance(failure := self.check(build.candidate.code, trial, give_up), Failure):
                 return Setback(recipe, replace(failure, message=f"at {trial.workload}: {failure.message}"))
-        return Verified(build.candidate, verification, build.sources)
+        return Verified(build.candidate, verification, build.sources, build.features)
+
+    def anatomy(self, autoscheduler: str) -> Anatomy | Failure:
+        outputs = self.raced.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        estimates = self.estimates | {one.name: one.region for one in outputs if one.region}
+        return self.rig.builder.anatomy(
+            self.tree, Order(self.variant, self.rig.device.target, autoscheduler, {}, estimates)
+        )
 
     def check(self, code: Code, trial: Trial, give_up: Callable[[], bool] = never) -> Verification | Failure:
         result = self.run(code, trial, give_up)

@@ -47,9 +47,11 @@ class Trials:
     code: Code
 
     @classmethod
-    def of(cls, rig: Rig, tree: SourceTree, variant: Variant, folder: Path, seed: int) -> "Trials":
+    def of(
+        cls, rig: Rig, tree: SourceTree, variant: Variant, folder: Path, seed: int, *, needs_manual: bool = True
+    ) -> "Trials":
         manual = rig.builder.build(tree, variant, MANUAL, rig.device.target)
-        if isinstance(manual, Failure) and manual.kind is not FailureKind.NO_MANUAL:
+        if isinstance(manual, Failure) and manual.kind is not FailureKind.NO_MANUAL and needs_manual:
             subject, trouble = "" if manual.kind is FailureKind.GENERATOR else "The manual schedule fails: ", ""
             on_cpu = rig.builder.build(tree, variant, MANUAL, rig.device.cpu_target) if rig.device.is_gpu else None
             if isinstance(on_cpu, Build):
@@ -65,6 +67,8 @@ class Trials:
         codes = [build.candidate.code for build in builds if isinstance(build, Build)]
         if not codes:
             assert isinstance(builds[0], Failure)
+            if builds[0].kind is FailureKind.GENERATOR and not needs_manual:
+                raise TuneError(explain(builds[0]))
             raise TuneError(f"It has no manual schedule, and no autoscheduler takes it: {explain(builds[0])}")
         return cls(rig, tree, variant, folder, seed, rig.runner.signature(codes[0]), codes[-1])
 
@@ -75,6 +79,15 @@ class Trials:
         return Subject(self.rig, self.tree, self.variant, estimates, given.tolerance, raced, tuple(required))
 
     def from_given(self, given: Given) -> Trial:
+        workload, expected, oddities = self.workload_from(given)
+        if expected is None:
+            return Trial(workload, self.default_reference(workload))
+        for name, array in expected.items():
+            np.save(expected_file(workload.folder, name), array)
+        return Trial(workload, Reference("the test's function", _digest(expected), workload.folder), oddities)
+
+    def workload_from(self, given: Given) -> tuple[Workload, dict[str, elements.Array] | None, tuple[str, ...]]:
+        """With what the user's reference returns, which may decide the outputs' shapes, and what is odd about those."""
         estimates = sizing.read_estimates(self.declared, given.estimates)
         estimated = sizing.with_estimates(self.declared, estimates)
         inputs = arrays.read_inputs(self.declared, given.inputs)
@@ -90,15 +103,13 @@ class Trials:
             estimates = {one.name: one.region for one in shape.arguments if one.region is not None}
         inputs = self._fill(shape, inputs)
         if given.reference is None:
-            workload = self._save(self._with_outputs(self.declared, estimates), inputs)
-            return Trial(workload, self.default_reference(workload))
+            return self._save(self._with_outputs(self.declared, estimates), inputs), None, ()
+        # Whoever gives cupy arrays has written a reference for them.
+        as_given = inputs | {name: value for name, value in given.inputs.items() if arrays.is_cupy(value)}
         with self.rig.executor.claiming():
-            expected = arrays.call_reference(given.reference, inputs, shape)
+            expected = arrays.call_reference(given.reference, as_given, shape)
         workload = self._save(sizing.with_expected(self.declared, estimates, expected), inputs)
-        for name, array in expected.items():
-            np.save(expected_file(workload.folder, name), array)
-        reference = Reference("the test's function", _digest(expected), workload.folder)
-        return Trial(workload, reference, sizing.surprising_outputs(self.declared, workload.shape, estimates))
+        return workload, expected, sizing.surprising_outputs(self.declared, workload.shape, estimates)
 
     def at(self, estimates: Estimates, shape: Signature, *, manual_only: bool = False) -> Trial:
         """`shape` with other estimates, and seeded data."""

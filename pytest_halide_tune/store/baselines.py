@@ -1,12 +1,11 @@
 """Baseline files: what people commit and review. docs/store.md describes the format."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
@@ -14,11 +13,8 @@ from pytest_halide_tune import digest
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.store.files import locked, write_atomically
-
-FORMAT = "pytest-halide-tune baseline"
-VERSION = 1
-
+from pytest_halide_tune.store.documents import Format
+from pytest_halide_tune.store.files import locked
 
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 _Samples = Annotated[tuple[_Positive, ...], msgspec.Meta(min_length=1)]
@@ -31,6 +27,10 @@ class DeviceKind:
     backend: str
     name: str
     target: str
+
+    @property
+    def slug(self) -> str:
+        return slug(f"{self.backend}-{self.name}", self)
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,14 @@ class Conditions:
     workload: str
     parallelism: int
     transfers_included: bool
+    timer: str = "wall"
+    cold: bool = False
 
     def __str__(self) -> str:
         transfers = ", transfers included" if self.transfers_included else ""
-        return f"{self.workload} at parallelism {self.parallelism}{transfers}"
+        return (
+            f"{self.workload} at parallelism {self.parallelism}{transfers}, by {self.timer} time{', cold' * self.cold}"
+        )
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,10 @@ class Baseline:
     ad_hoc: bool = False
 
 
+# 2 added a recipe's weights, inline and edited, and the conditions' timer and cold.
+FORMAT = Format("baseline", 2, Baseline, "Restore it from git, or delete it to start a new baseline.")
+
+
 class Baselines:
     """One file for each, so that every write is atomic and two branches rarely touch the same file."""
 
@@ -98,9 +106,8 @@ class Baselines:
         self._lock = lock
 
     def path(self, identity: Identity) -> Path:
-        device = _slug(f"{identity.device.backend}-{identity.device.name}", identity.device)
-        name = _slug(identity.test.partition("::")[2], identity.test) if identity.test else "estimates"
-        return self.folder / device / _variant_slug(identity.variant) / f"{name}.json"
+        name = slug(identity.test.partition("::")[2], identity.test) if identity.test else "estimates"
+        return self.folder / identity.device.slug / _variant_slug(identity.variant) / f"{name}.json"
 
     def load(self, identity: Identity) -> Baseline | None:
         path = self.path(identity)
@@ -109,6 +116,10 @@ class Baselines:
     def siblings(self, identity: Identity) -> list[Baseline]:
         """The variant's baselines on this kind of device, whichever test they belong to."""
         return [self.read(path) for path in sorted(self.path(identity).parent.glob("*.json"))]
+
+    def of_variant(self, variant: Variant) -> list[Baseline]:
+        """On every kind of device."""
+        return [self.read(path) for path in sorted(self.folder.glob(f"*/{_variant_slug(variant)}/*.json"))]
 
     def paths(self) -> Iterator[Path]:
         yield from sorted(self.folder.glob("*/*/*.json"))
@@ -124,12 +135,7 @@ class Baselines:
         return baselines, errors
 
     def read(self, path: Path) -> Baseline:
-        try:
-            baseline = _decode(path.read_bytes())
-        except OSError as error:
-            raise TuneError(f"The baseline {path} can't be read: {error.strerror}.") from None
-        except ValueError as error:
-            raise TuneError(f"The baseline {path} {error}") from None
+        baseline = FORMAT.read(path)
         if self.path(baseline.identity) != path:
             raise TuneError(f"The baseline {path} was moved or copied. It belongs at {self.path(baseline.identity)}.")
         return baseline
@@ -140,7 +146,7 @@ class Baselines:
             before = self.load(identity)
             after = edit(before)
             if after is not None and after != before:
-                write_atomically(self.path(identity), _encode(after), durable=True)
+                FORMAT.write(self.path(identity), after)
 
     def remove(self, identity: Identity) -> None:
         path = self.path(identity)
@@ -151,48 +157,11 @@ class Baselines:
                 path.parent.parent.rmdir()
 
 
-def _slug(readable: str, identity: object) -> str:
+def slug(readable: str, identity: object) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_.=]+', '-', readable).strip('-.')[:60]}-{digest.of_values(identity)[:8]}"
 
 
 def _variant_slug(variant: Variant) -> str:
     """The same when a formatter has rewritten sigma 2.0 as 2, or reordered the parameters."""
     params = {name: f"{value!r}".removesuffix(".0") for name, value in sorted(variant.params.items())}
-    return _slug(str(Variant("", variant.generator, dict(params))), [variant.path, variant.generator, params])
-
-
-def _encode(baseline: Baseline) -> bytes:
-    content = json.loads(msgspec.json.encode(baseline))
-    text = json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(content), **content}, indent=1)
-    # A list of numbers on one line, so that the schedule's diff is not lost among the samples'.
-    compact = re.sub(r"\[\n((?: *[-+.\de]+,?\n)+) *\]", lambda match: f"[{' '.join(match[1].split())}]", text)
-    return f"{compact}\n".encode()
-
-
-def _decode(data: bytes) -> Baseline:
-    """Raises ValueError with the rest of a sentence that starts with the file's name."""
-    remedy = "It was left as it is. Restore it from git, or delete it to start a new baseline."
-    if re.search(rb"^(<{7}|>{7})", data, re.MULTILINE):
-        raise ValueError("has a merge conflict. Take one side whole, with git checkout --ours or --theirs.")
-    try:
-        content = json.loads(data)  # Given bytes, it sees through a BOM and UTF-16.
-    except ValueError as error:
-        raise ValueError(f"is truncated or is not JSON ({error}). {remedy}") from None
-    if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
-        raise ValueError(f"is not a baseline file. {remedy}")
-    version = content.pop("version", None)
-    if isinstance(version, int) and version > VERSION:
-        raise ValueError(
-            f"has format version {version}, and this release reads up to {VERSION}. Upgrade pytest-halide-tune."
-        )
-    if version != VERSION or content.pop("checksum", None) != _checksum(content):
-        raise ValueError(f"was edited: it does not match its checksum. {remedy}")
-    try:
-        return msgspec.convert(content, Baseline)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"is damaged: {error}. {remedy}") from None
-
-
-def _checksum(content: Any) -> str:
-    """Of the values, not the text, so that a formatter may reorder keys and write 1.0 as 1."""
-    return digest.of_values(json.loads(json.dumps(content), parse_int=float))[:32]
+    return slug(str(Variant("", variant.generator, dict(params))), [variant.path, variant.generator, params])

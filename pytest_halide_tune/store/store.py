@@ -1,4 +1,4 @@
-"""The store's layout. What people commit is in baselines/; the rest is disposable and ignored by git."""
+"""The store's layout. What people commit is in baselines/ and weights/; git ignores the rest."""
 
 import fcntl
 import shutil
@@ -11,6 +11,8 @@ from pytest_halide_tune.store.baselines import Baselines
 from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.files import PARTIAL_SUFFIX, locked, write_atomically
 from pytest_halide_tune.store.objects import Objects
+from pytest_halide_tune.store.samples import Samples
+from pytest_halide_tune.store.weights import Weights
 
 DEFAULT_FOLDER = ".halide-tune"
 
@@ -25,6 +27,8 @@ class Store:
         self.cache = Cache(folder / "cache")
         self._lock = self.cache.folder / "store.lock"
         self.baselines = Baselines(folder / "baselines", self._lock)
+        self.samples = Samples(folder / "samples")
+        self.weights = Weights(folder / "weights", self.samples.folder / "weights", self._lock)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -1,0 +1,135 @@
+"""`halide-tune doctor`: what this machine has, whether it works, and how to get what it lacks."""
+
+import importlib.metadata
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_halide_tune import self_check
+from pytest_halide_tune.build import ptx
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL
+from pytest_halide_tune.compilers import c_compiler, cxx_compiler
+from pytest_halide_tune.devices import selection
+from pytest_halide_tune.devices.device import Backend, Hardware
+from pytest_halide_tune.diagnosis import explain
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.jobs.executor import Executor
+from pytest_halide_tune.rig import Rig, plain_executor, plain_rig
+from pytest_halide_tune.search import plan
+from pytest_halide_tune.search.subject import Verified
+from pytest_halide_tune.search.trials import Trials
+from pytest_halide_tune.store.store import Store
+from pytest_halide_tune.task import Given
+from pytest_halide_tune.training import trainer
+
+_OK, _ABSENT, _BROKEN = "ok", "absent", "BROKEN"
+
+
+@dataclass(frozen=True)
+class _Finding:
+    state: str
+    what: str
+    detail: str
+
+
+def doctor() -> int:
+    """1 if something that is needed is missing, or something that is present does not work."""
+    broken = False
+    with tempfile.TemporaryDirectory() as folder, plain_executor(store := Store(Path(folder))) as executor:
+        for title, findings in (
+            ("Compilers", _compilers()),
+            ("Libraries", _libraries()),
+            ("Devices", _devices(store, executor)),
+        ):
+            print(title)
+            for one in findings:
+                print(f"  {one.state:7} {one.what}: {one.detail}".replace("\n", "\n" + " " * 12), flush=True)
+                broken |= one.state == _BROKEN
+    return int(broken)
+
+
+def _check(what: str, find: Callable[[], str], failing: str) -> _Finding:
+    try:
+        return _Finding(_OK, what, find())
+    except (TuneError, OSError) as error:
+        return _Finding(failing, what, str(error))
+
+
+def _version_of(command: list[str], line: int = 0) -> str:
+    done = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace")
+    if done.returncode or not done.stdout.strip():
+        raise TuneError(f"{shlex.join(command)} does not run. {done.stderr.strip()}")
+    return f"{command[0]}, {done.stdout.strip().splitlines()[line]}"
+
+
+def _compilers() -> Iterator[_Finding]:
+    yield _check("C", lambda: _version_of(c_compiler()), _BROKEN)
+    yield _check("C++", lambda: _version_of(cxx_compiler()), _ABSENT)
+    if assembler := ptx.assembler():
+        yield _check("ptxas", lambda: _version_of([str(assembler)], -1), _BROKEN)
+    else:
+        yield _Finding(_ABSENT, "ptxas", "--halide-compile-only checks PTX with it: pip install nvidia-cuda-nvcc-cu12")
+
+
+def _libraries() -> Iterator[_Finding]:
+    yield _check("halide", lambda: f"{wheel.version()} in {wheel.folder()}", _BROKEN)
+    yield _check(
+        "autoschedulers",
+        lambda: ", ".join(one.name for one in AUTOSCHEDULERS if wheel.autoscheduler_library(one.name)),
+        _BROKEN,
+    )
+    searching = [one.name for one in AUTOSCHEDULERS if one.probe]
+    yield _check("retraining", lambda: ", ".join(trainer.program(name, None).name for name in searching), _ABSENT)
+    installed = {(one.name or "").lower(): one.version for one in importlib.metadata.distributions()}
+    optional = {
+        "pytest-benchmark": "pip install pytest-benchmark",
+        "nvidia-ml-py": "pip install nvidia-ml-py",
+        "cupy": "for timing by CUDA events: pip install cupy-cuda12x, or cupy-cuda13x, to match the driver",
+    }
+    for name, cure in optional.items():
+        found = [
+            f"{one} {version}" for one, version in installed.items() if one == name or one.startswith(f"{name}-cuda")
+        ]
+        yield _Finding(_OK if found else _ABSENT, name, ", ".join(found) or cure)
+
+
+def _devices(store: Store, executor: Executor) -> Iterator[_Finding]:
+    for backend in reversed(Backend):
+        found = selection.present(executor, backend)
+        if isinstance(found, str):
+            yield _Finding(_ABSENT, backend.value, found)
+            continue
+        for hardware in found:
+            what = backend.value if backend is Backend.CPU else f"{backend.value} {hardware.index}"
+            lines = [", ".join(filter(None, [hardware.name, hardware.driver, f"parallelism {hardware.parallelism}"]))]
+            try:
+                rig = plain_rig(
+                    store, executor, self_check.TRIAL_TREE, selection.device_of(executor, backend, (hardware,), None)
+                )
+                lines += _details(rig, hardware)
+                _run_trial(rig)
+                yield _Finding(_OK, what, "\n".join([*lines, "a small pipeline gave the right answer"]))
+            except (TuneError, OSError) as error:
+                yield _Finding(_BROKEN, what, "\n".join([*lines, f"a small pipeline failed: {error}"]))
+
+
+def _details(rig: Rig, hardware: Hardware) -> Iterator[str]:
+    target = f"--halide-target={rig.device.target}"
+    yield f"to build for it elsewhere: --halide-compile-only {target} {plan.machine_option(rig.device)}"
+    if rig.device.emulated:
+        yield "it runs GPU schedules on the CPU, so its times are not a GPU's"
+    if hardware.card:
+        trouble = self_check.event_trouble(rig)
+        yield f"no event timing, since {trouble}" if trouble else "CUDA events agree with the wall clock"
+        if "driver for CUDA" in hardware.driver:
+            yield "no sensors, since NVML does not load (a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility)"
+
+
+def _run_trial(rig: Rig) -> None:
+    subject = Trials.of(rig, rig.tree, self_check.TRIAL, rig.executor.scratch, seed=0).subject(Given())
+    if not isinstance(result := subject.attempt(MANUAL), Verified):
+        raise TuneError(explain(result.failure))

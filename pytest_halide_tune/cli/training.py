@@ -1,0 +1,89 @@
+"""`halide-tune weights` and `halide-tune samples`."""
+
+from pytest_halide_tune.build import weights_file
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.report.summary import as_text
+from pytest_halide_tune.report.units import counted, duration, interval
+from pytest_halide_tune.store.samples import Provenance
+from pytest_halide_tune.store.store import Store
+from pytest_halide_tune.store.weights import BUILT_IN, Ledger
+
+
+def weights(store: Store, device: str, restore: str | None) -> None:
+    ledgers = [one for one in store.weights.ledgers() if device.lower() in _title(one).lower()]
+    if restore is not None:
+        _restore(store, ledgers, "" if restore == BUILT_IN else restore)
+        return
+    if not ledgers:
+        print(f"{store.folder} has no retrained weights{f' for {device!r}' * bool(device)}.")
+    for ledger in ledgers:
+        lines = [
+            ["weights", "in use", "promoted", "over", "speedup", "samples"],
+            [BUILT_IN, "*" * (not ledger.current), "", "", "", ""],
+        ]
+        lines += [
+            [
+                one.name,
+                "*" * (one.name == ledger.current),
+                one.date,
+                one.over or BUILT_IN,
+                interval(one.speedup),
+                str(one.samples),
+            ]
+            for one in ledger.promotions
+        ]
+        print(
+            _title(ledger),
+            *as_text(lines),
+            f"autoscheduler.weights_path={store.weights.path_for_builds(ledger)}\n",
+            sep="\n",
+        )
+
+
+def _title(ledger: Ledger) -> str:
+    return f"{ledger.autoscheduler} on {ledger.device.name} ({ledger.device.backend}), {ledger.device.target}"
+
+
+def _restore(store: Store, ledgers: list[Ledger], name: str) -> None:
+    holders = [one for one in ledgers if not name or name in (promotion.name for promotion in one.promotions)]
+    if not holders:
+        raise TuneError(f"No weights called {name or BUILT_IN} can be restored. `halide-tune weights` lists them.")
+    if len(holders) > 1:
+        listed = "".join(f"\n  {_title(one)}" for one in holders)
+        raise TuneError(f"Say for which kind of device, by adding a word of its line:{listed}")
+    store.weights.restore(holders[0].device, name, weights_file.built_in(holders[0].autoscheduler))
+    print(f"{_title(holders[0])} now uses the weights {name or BUILT_IN}.")
+
+
+def samples(store: Store, name: str, *, every: bool) -> None:
+    errors, shown = [], 0
+    for folder in store.samples.pipeline_folders():
+        stored, damaged = store.samples.read(folder)
+        errors += damaged
+        records = sorted((one.provenance for one in stored), key=lambda one: one.seconds)
+        if records and name in records[0].pipeline:
+            shown += 1
+            best, device = records[0], records[0].device
+            print(f"{best.pipeline}\n{device.name} ({device.backend}): {counted(len(records), 'sample')} in {folder}")
+            print(
+                *as_text(
+                    [
+                        ["time", "batch", "schedule", "weights", "to repeat it"],
+                        *map(_line, records if every else [best]),
+                    ]
+                ),
+                sep="\n",
+            )
+            print("The best so far:", *best.candidate.schedule, "", sep="\n") if best.candidate else print()
+    if name and not shown:
+        errors.append(f"No sample in {store.folder} matches {name!r}.")
+    if errors:
+        raise TuneError("\n".join(errors))
+    if not shown:
+        print(f"{store.folder} has no samples. `pytest --halide-retrain` makes them.")
+
+
+def _line(record: Provenance) -> list[str]:
+    recipe = record.candidate.recipe if record.candidate else None
+    made = [str(record.batch), str(recipe), recipe.weights or BUILT_IN] if recipe else ["", "imported", ""]
+    return [duration(record.seconds), *made, record.command]

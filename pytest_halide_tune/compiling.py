@@ -1,0 +1,64 @@
+"""--halide-compile-only for one variant: build what a search would, and run none of it."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_halide_tune.build import ptx
+from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.recipe import MANUAL, Recipe, autoscheduler_named
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.diagnosis import explain, list_setbacks
+from pytest_halide_tune.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.generators.front_end import Order
+from pytest_halide_tune.outcome import Built, Compilation
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.run import sizing
+from pytest_halide_tune.search import plan, prebuilt
+from pytest_halide_tune.search.trials import Trials
+from pytest_halide_tune.store.baselines import Baseline
+from pytest_halide_tune.task import Task
+
+
+def compile_only(rig: Rig, host: Rig, task: Task, training_probes: int = 0) -> Compilation:
+    """`host` is this machine's CPU. A build for it works out the workload's shapes, which schedules depend on."""
+    tree, variant, device = rig.tree, task.variant, rig.device
+    rig.say("working out the workload")
+    with tempfile.TemporaryDirectory(dir=rig.executor.scratch) as folder:
+        trials = Trials.of(host, tree, variant, Path(folder), task.search.seed, needs_manual=False)
+        shape = trials.workload_from(task.given)[0].shape
+    estimates = sizing.changed_estimates(trials.declared, shape)
+    searching = [name for name in task.search.autoschedulers if autoscheduler_named(name).probe]
+    orders = [Order(variant, device.target, name, {}, estimates) for name in searching]
+    inline = any(plan.needs_inlining(rig.builder.anatomy(tree, order)) for order in orders)
+    planned = plan.recipes(replace(task.search, probes=max(task.search.probes, training_probes)), device, inline=inline)
+    accepted = _accepted_recipes(rig.store.baselines.of_variant(variant), device.target) if planned else []
+
+    def build(recipe: Recipe) -> Built | Setback:
+        made = rig.builder.build(tree, variant, recipe, device.target, estimates)
+        if isinstance(made, Failure):
+            return Setback(recipe, made)
+        if device.backend is not Backend.CUDA or (assembler := ptx.assembler()) is None:
+            return Built(recipe, None)
+        job = ptx.AssembleJob(assembler, rig.store.objects, made.candidate.code.pipeline)
+        if isinstance(used := rig.executor.run(job, rig.builder.limits), Failure):
+            return Setback(recipe, used)
+        return Built(recipe, replace(used, shared_bytes=used.shared_bytes + made.shared_bytes))
+
+    rig.say(f"building {1 + len(planned)} candidates")
+    results = rig.executor.map(build, plan.distinct([MANUAL, *planned, *accepted]))
+    rig.builder.build(tree, variant, MANUAL, device.cpu_target)  # The default reference.
+    manual, *others = results
+    if isinstance(manual, Setback) and manual.failure.kind is not FailureKind.NO_MANUAL:
+        raise TuneError(f"The manual schedule fails: {explain(manual.failure)}")
+    setbacks = tuple(one for one in others if isinstance(one, Setback))
+    if others and len(setbacks) == len(others):
+        raise TuneError(f"Every autoscheduler failed.\n{list_setbacks(setbacks)}")
+    prebuilt.record(rig, variant, planned)
+    return Compilation(tuple(one for one in results if isinstance(one, Built)), setbacks)
+
+
+def _accepted_recipes(baselines: Sequence[Baseline], target: str) -> list[Recipe]:
+    records = (record for one in baselines if one.identity.device.target == target for record in one.records.values())
+    return [record.candidate.recipe for record in records]

@@ -1,0 +1,17 @@
+"""The state of a GPU during a race. None stands for what the card, its driver or a container does not tell."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Readout:
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    power_w: float | None = None
+    # Every reason that was seen.
+    throttle_reasons: tuple[str, ...] | None = None
+    other_processes: int | None = None
+    # Rounds under a thermal or power slowdown: those taken again, and those kept once the limit was reached.
+    rounds_dropped: int = 0
+    rounds_slowed: int = 0

@@ -1,0 +1,48 @@
+"""Retrains once every test has had its verdict, so that the gate never sees new weights."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from pytest_halide_tune.build.recipe import Autoscheduler
+from pytest_halide_tune.plugin.progress import TerminalProgress
+from pytest_halide_tune.plugin.tuner import explain_error
+from pytest_halide_tune.report.retraining import describe
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.task import TrainingSettings
+from pytest_halide_tune.training.retraining import Retraining, retrain
+from pytest_halide_tune.training.trainee import Trainee
+
+
+class RetrainingPlugin:
+    def __init__(
+        self, rig: Rig, autoscheduler: Autoscheduler, settings: TrainingSettings, start: str, progress: TerminalProgress
+    ) -> None:
+        self.trainees: list[Trainee] = []
+        self._rig = rig
+        self._autoscheduler = autoscheduler.name
+        self._settings = settings
+        self._start = start
+        self._progress = progress
+        self._result: Retraining | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        result = yield
+        with self._progress.following("retraining"):
+            try:
+                self._result = retrain(self._rig, self._autoscheduler, self.trainees, self._settings, self._start)
+            except OSError as error:
+                self._result = Retraining(self._autoscheduler, self._start, problem=explain_error(error))
+        return result
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._result and self._result.problem and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section(f"halide-tune: retraining {self._autoscheduler}")
+        for line in describe(self._result) if self._result else ["The run was stopped, and no weights changed."]:
+            terminalreporter.write_line(line)

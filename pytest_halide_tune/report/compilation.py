@@ -1,0 +1,17 @@
+"""The table of a run with --halide-compile-only."""
+
+from collections.abc import Sequence
+
+from pytest_halide_tune.report.summary import Entry
+
+
+def cells(entries: Sequence[Entry]) -> list[list[str]]:
+    lines = [["variant", "schedule", "kernels", "registers", "spilled bytes", "shared bytes"]]
+    for entry in entries:
+        if entry.compilation is None:
+            lines.append([entry.name, "failed", "", "", "", ""])
+        for index, one in enumerate(entry.compilation.built if entry.compilation else ()):
+            used = one.resources
+            figures = [used.kernels, used.registers, used.spill_bytes, used.shared_bytes] if used else [""] * 4
+            lines.append([entry.name * (index == 0), str(one.recipe), *map(str, figures)])
+    return lines if any(line[2] for line in lines[1:]) else [line[:2] for line in lines]

@@ -1,0 +1,65 @@
+"""Decides how CUDA samples are timed, by trying events against the synchronised wall clock."""
+
+import importlib.util
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_halide_tune.build.recipe import MANUAL
+from pytest_halide_tune.devices.device import Backend, Stopwatch
+from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.run import sizing
+from pytest_halide_tune.run.race import Group
+from pytest_halide_tune.run.workload import Workload
+
+TRIAL_TREE = SourceTree(Path(__file__).parent)
+TRIAL = Variant("trial_generator.py", "trial")
+
+# A chain of this many dependent steps takes milliseconds on any GPU, which dwarfs the cost of a launch and a wait.
+_STEPS = 400_000
+_SECONDS = 0.1
+# Event time over wall time. Events on another stream than Halide's would see almost nothing.
+_AGREEMENT = (0.85, 1.05)
+
+
+def with_best_stopwatch(rig: Rig, *, cold: bool) -> Rig:
+    if rig.device.backend is not Backend.CUDA:
+        if cold:
+            raise TuneError("--halide-cold flushes a CUDA device's L2 cache, and needs --halide-device=cuda.")
+        return rig
+    if trouble := event_trouble(rig):
+        if cold:
+            raise TuneError(f"--halide-cold needs CUDA events, but {trouble}.")
+        stopwatch, note = Stopwatch(), f"timing by the synchronised wall clock, since {trouble}"
+    else:
+        stopwatch = Stopwatch(events=True, cold=cold)
+        note = f"timing by CUDA events, which agree with the wall clock; L2 {'flushed' if cold else 'warm'}"
+    return rig.on(replace(rig.device, stopwatch=stopwatch, notes=(*rig.device.notes, note)))
+
+
+def event_trouble(rig: Rig) -> str:
+    """Empty if events can be trusted on every lane."""
+    if importlib.util.find_spec("cupy") is None:
+        return "cupy is not installed (add the extra cuda12 or cuda13)"
+    build = rig.builder.build(TRIAL_TREE, TRIAL, MANUAL, rig.device.target)
+    if isinstance(build, Failure):
+        return f"the self-check does not build: {build}"
+    code = build.candidate.code
+    shape = sizing.with_estimates(rig.runner.signature(code), {"steps": _STEPS})
+    workload = Workload(shape, rig.executor.scratch, "")
+    for lane in rig.device.lanes:
+        timed = rig.on(replace(rig.device, lanes=(lane,), stopwatch=Stopwatch(events=True)))
+        try:
+            heat = timed.runner.heat([Group({"trial": code}, _SECONDS)], workload, False)
+        except TuneError:
+            continue  # The lane itself is at fault. It is retired, or reported, when it is first given work.
+        if isinstance(heat, Failure):
+            return f"the self-check failed: {heat.message.splitlines()[0].rstrip('.')}"
+        timing = heat.timings["trial"]
+        ratio = statistics.median(a / b for a, b in zip(timing.samples, timing.wall, strict=True))
+        if not _AGREEMENT[0] < ratio < _AGREEMENT[1]:
+            return f"the self-check failed: on device {lane.index}, events measured {ratio:.0%} of the wall time"
+    return ""

@@ -1,0 +1,98 @@
+"""Training samples: each a file in Halide's own format, with a record of where it came from beside it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_halide_tune import digest
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.store.baselines import DeviceKind, slug
+from pytest_halide_tune.store.documents import Format
+from pytest_halide_tune.store.files import write_atomically
+
+
+@dataclass(frozen=True)
+class Provenance:
+    device: DeviceKind
+    # For people: the variant and its workload, or the folder that it was imported from.
+    pipeline: str
+    # Of the .sample file.
+    digest: str
+    seconds: float
+    # These three are unknown for an imported sample.
+    batch: int | None = None
+    candidate: Candidate | None = None
+    command: str = ""
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: Path
+    provenance: Provenance
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Prediction:
+    pipeline: str
+    held_out: bool
+    seconds: float
+    # The cost model's, with the weights before and after.
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """From the last retraining, for the report."""
+
+    device: DeviceKind
+    date: str
+    promoted: bool
+    predictions: tuple[Prediction, ...]
+
+
+FORMAT = Format("sample record", 1, Provenance, "Delete it and its .sample file.")
+PREDICTIONS = Format("list of predictions", 1, Predictions, "Delete it.")
+
+
+class Samples:
+    """A folder for each kind of device, and in it one for each pipeline. Only times in one folder are comparable."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def prepare(self) -> None:
+        """It ignores itself in git, whichever release wrote the store's own .gitignore."""
+        if not (self.folder / ".gitignore").exists():
+            write_atomically(self.folder / ".gitignore", b"*\n")
+
+    def pipeline_folder(self, device: DeviceKind, readable: str, identity: object) -> Path:
+        return self.folder / device.slug / slug(readable, identity)
+
+    def pipeline_folders(self, device: DeviceKind | None = None) -> list[Path]:
+        return sorted({path.parent for path in self.folder.glob(f"{device.slug if device else '*'}/*/*.sample")})
+
+    def add(self, folder: Path, name: str, content: bytes, provenance: Provenance) -> None:
+        # The record first: a kill between the two leaves nothing that looks like a damaged sample.
+        write_atomically(folder / f"{name}.json", FORMAT.encode(provenance))
+        write_atomically(folder / f"{name}.sample", content)
+
+    def read(self, folder: Path) -> tuple[list[Stored], list[str]]:
+        """Those that are whole, and an error for each of the others."""
+        whole, errors = [], []
+        for path in sorted(folder.glob("*.sample")):
+            try:
+                provenance, content = FORMAT.read(path.with_suffix(".json")), path.read_bytes()
+                if digest.of_bytes(content) != provenance.digest:
+                    raise TuneError(f"The sample {path} is truncated or damaged. It was left out; delete it.")
+                whole.append(Stored(path, provenance, content))
+            except TuneError as error:
+                errors.append(str(error))
+        return whole, errors
+
+    def save_predictions(self, predictions: Predictions) -> None:
+        PREDICTIONS.write(self.folder / predictions.device.slug / "predictions.json", predictions)
+
+    def predictions(self) -> list[Predictions]:
+        return [PREDICTIONS.read(path) for path in sorted(self.folder.glob("*/predictions.json"))]

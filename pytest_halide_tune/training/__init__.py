@@ -1,0 +1,1 @@
+"""--halide-retrain: samples, training, and the races that new weights must win."""

@@ -1,0 +1,252 @@
+"""The whole of --halide-retrain: sample, train several, try each, and promote one only if it wins a fresh race."""
+
+import math
+import random
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+
+from pytest_halide_tune.build import weights_file
+from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune.gate.statistics import Ratio
+from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.search.subject import Verified
+from pytest_halide_tune.store.samples import Prediction, Predictions
+from pytest_halide_tune.store.weights import Promotion
+from pytest_halide_tune.task import TrainingSettings
+from pytest_halide_tune.training import promotion, trainer
+from pytest_halide_tune.training.importing import import_folder
+from pytest_halide_tune.training.predictions import PredictJob, held_out_correlation
+from pytest_halide_tune.training.promotion import Duel
+from pytest_halide_tune.training.sample_file import Sample
+from pytest_halide_tune.training.trainee import Trainee
+
+# A repeat trains on this share of the samples. Adams2019's trainer would otherwise give the same weights again.
+_REPEAT_SHARE = 0.8
+_TRAINING_SECONDS = 24 * 3600
+
+
+@dataclass
+class Retraining:
+    """What came of it. With a problem, the weights are as they were."""
+
+    autoscheduler: str
+    # The store's weights, and the best of the new ones. Empty for the built-in ones.
+    before: str
+    after: str = ""
+    # Candidates of this run: new, repeated, failed; and imported.
+    counts: Counter[str] = field(default_factory=Counter)
+    samples: int = 0
+    pipelines: int = 0
+    trained: int = 0
+    correlations: tuple[float | None, float | None] = (None, None)
+    duels: list[Duel] = field(default_factory=list)
+    speedup: Ratio | None = None
+    # Where a user's own build finds them, if they were promoted.
+    promoted_to: Path | None = None
+    notes: list[str] = field(default_factory=list)
+    problem: str = ""
+
+
+def retrain(
+    rig: Rig, autoscheduler: str, trainees: Sequence[Trainee], settings: TrainingSettings, start: str
+) -> Retraining:
+    """`start` names the weights to go on from."""
+    result = Retraining(autoscheduler, "")
+    try:
+        result.before = rig.store.weights.current(rig.device_kind)
+        _Retrainer(rig, settings, result, start).run(trainees)
+    except TuneError as error:
+        result.problem = str(error)
+    result.notes = list(dict.fromkeys(result.notes))
+    return result
+
+
+class _Retrainer:
+    def __init__(self, rig: Rig, settings: TrainingSettings, result: Retraining, start: str) -> None:
+        self._rig = rig
+        self._settings = settings
+        self._result = result
+        self._program = trainer.program(result.autoscheduler, settings.programs)
+        self._limits = Limits(_TRAINING_SECONDS, rig.runner.limits.memory_bytes)
+        self._start = start
+        # What the one-shot search gives each variant with the store's weights.
+        self._trainees: list[tuple[Trainee, Verified]] = []
+        # For each set of trained weights, the mean log of its schedules' times over those.
+        self._scores: dict[str, float] = {}
+
+    def run(self, trainees: Sequence[Trainee]) -> None:
+        rig, settings, result = self._rig, self._settings, self._result
+        rig.store.samples.prepare()
+        for folder in settings.imports:
+            imported = import_folder(rig.store.samples, rig.device_kind, result.autoscheduler, folder)
+            result.counts["imported"] += imported.new
+            result.notes += imported.errors
+        self._enrol(trainees)
+        for done in range(1, settings.batches + 1):
+            for trainee, _ in self._trainees:
+                rig.say(f"batch {done} of {settings.batches}, sampling {trainee.name}")
+                result.counts += trainee.run_batch(
+                    trainee.next_batch(), self._working, settings.probes, beam=settings.beam
+                )
+            if settings.after_each_batch and done < settings.batches and _trainable(self._pipelines()):
+                self._train_and_try()
+        self._train_and_try()
+        self._decide()
+
+    @property
+    def _working(self) -> str:
+        """The best weights so far. Bad ones would only sample bad schedules."""
+        best = min(self._scores, key=self._scores.__getitem__, default="")
+        return best if best and self._scores[best] < 0 else self._start
+
+    def _enrol(self, trainees: Sequence[Trainee]) -> None:
+        result = self._result
+        self._rig.say("searching with the present weights")
+        attempts = self._rig.executor.map(lambda one: one.subject.attempt(one.one_shot(result.before)), trainees)
+        for trainee, attempt in zip(trainees, attempts, strict=True):
+            if isinstance(attempt, Verified):
+                self._trainees.append((trainee, attempt))
+            else:
+                why = str(attempt.failure).splitlines()[0].rstrip(": .")
+                result.notes.append(f"{trainee.name} was left out, since {result.autoscheduler} fails on it: {why}.")
+        if not self._trainees:
+            raise TuneError(
+                f"No variant could take part, so there is nothing to race {result.autoscheduler}'s weights on."
+            )
+
+    def _pipelines(self) -> dict[str, tuple[Sample, ...]]:
+        """All the samples of this kind of device, by their pipeline's folder."""
+        store, pipelines = self._rig.store.samples, {}
+        for folder in store.pipeline_folders(self._rig.device_kind):
+            stored, errors = store.read(folder)
+            self._result.notes += errors
+            samples = []
+            for one in stored:
+                try:
+                    samples.append(Sample.decode(one.content, self._result.autoscheduler))
+                except ValueError as error:
+                    self._result.notes.append(f"The sample {one.path} {error}, so it was left out.")
+            # A generator's inputs can change a pipeline's stages, and the trainers would read past a short sample.
+            for kind in dict.fromkeys(one.pipeline_digest for one in samples):
+                pipelines[f"{folder.name}/{kind}"] = tuple(one for one in samples if one.pipeline_digest == kind)
+        return pipelines
+
+    def _train_and_try(self) -> None:
+        rig, settings, result, pipelines = self._rig, self._settings, self._result, self._pipelines()
+        if not (training := _trainable(pipelines)):
+            most = max((sum(not one.held_out for one in samples) for samples in pipelines.values()), default=0)
+            raise TuneError(
+                f"There are too few samples. Halide's trainer needs {trainer.LEAST_SAMPLES} different schedules of one "
+                f"pipeline, besides those held out, and the most that any has is {most}. Raise --halide-candidates or "
+                "the number of batches. A pipeline of one or two Funcs may not have that many schedules."
+            )
+        rig.say(f"training on {sum(map(len, training))} samples")
+        weights, parallelism = self._content(self._working), rig.device.hardware.parallelism
+        jobs = [
+            trainer.TrainJob(
+                self._program,
+                result.autoscheduler,
+                weights,
+                _subset(training, repeat),
+                parallelism,
+                settings.epochs,
+                rate,
+            )
+            for rate in settings.rates
+            for repeat in range(settings.repeats)
+        ]
+        trained = rig.executor.map(lambda job: rig.executor.run(job, self._limits), jobs)
+        failures = [
+            f"At a rate of {job.rate:g}, {one.message}."
+            for job, one in zip(jobs, trained, strict=True)
+            if isinstance(one, Failure)
+        ]
+        result.notes += failures
+        if len(failures) == len(jobs) and not self._scores:
+            raise TuneError(f"No training gave new weights. {failures[0]}")
+        names = list(dict.fromkeys(rig.store.weights.keep(one) for one in trained if isinstance(one, bytes)))
+        result.trained += len(names)
+        self._try(names)
+
+    def _try(self, names: list[str]) -> None:
+        """Their schedules become samples too, which shows the next training where this one went wrong."""
+        rig = self._rig
+        log_ratios: dict[str, list[float]] = {name: [] for name in names}
+        for trainee, before in self._trainees:
+            rig.say(f"searching {trainee.name} with {len(names)} sets of new weights")
+            attempts = rig.executor.map(trainee.subject.attempt, [trainee.one_shot(name) for name in names])
+            verified = [before, *(one for one in attempts if isinstance(one, Verified))]
+            times = trainee.time(verified, trainee.next_batch() - 1)
+            for name, one in zip(names, attempts, strict=True):
+                seconds = times.get(one.candidate.code) if isinstance(one, Verified) else None
+                earlier = times.get(before.candidate.code)
+                log_ratios[name].append(
+                    math.log(seconds / earlier if seconds and earlier else promotion.FAILURE_PENALTY)
+                )
+        self._scores |= {name: statistics.fmean(values) for name, values in log_ratios.items()}
+
+    def _decide(self) -> None:
+        """The best of several noisy scores is biased low, so its schedules are raced again."""
+        rig, result = self._rig, self._result
+        result.after = min(self._scores, key=self._scores.__getitem__)
+        for trainee, before in self._trainees:
+            rig.say(f"racing {trainee.name} before and after")
+            after = trainee.subject.attempt(trainee.one_shot(result.after))
+            result.duels.append(promotion.duel(trainee, before, after if isinstance(after, Verified) else None))
+        result.speedup = promotion.overall(result.duels)
+        earned, now = (
+            promotion.earns_its_place(result.speedup),
+            datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        )
+        predictions = self._predict()
+        if earned:
+            entry = Promotion(result.after, now, result.before, result.speedup, result.samples)
+            result.promoted_to = rig.store.weights.promote(
+                rig.device_kind, result.autoscheduler, self._content(result.after), entry
+            )
+        rig.store.samples.save_predictions(Predictions(rig.device_kind, now, earned, predictions))
+
+    def _predict(self) -> tuple[Prediction, ...]:
+        rig, result, named = self._rig, self._result, self._pipelines()
+        pipelines = tuple(named.values())
+        result.samples, result.pipelines = sum(map(len, pipelines)), len(pipelines)
+        before, after = (
+            rig.executor.run(
+                PredictJob(result.autoscheduler, self._content(name), pipelines, rig.device.hardware.parallelism),
+                self._limits,
+            )
+            for name in (result.before, result.after)
+        )
+        if isinstance(before, Failure) or isinstance(after, Failure):
+            result.notes.append(
+                f"The cost model gave no predictions: {before if isinstance(before, Failure) else after}"
+            )
+            return ()
+        result.correlations = held_out_correlation(pipelines, before), held_out_correlation(pipelines, after)
+        return tuple(
+            Prediction(name.partition("/")[0][:-9], sample.held_out, sample.seconds, *costs)
+            for name, *columns in zip(named, pipelines, before, after, strict=True)
+            for sample, *costs in zip(*columns, strict=True)
+            if all(map(math.isfinite, costs))
+        )
+
+    def _content(self, name: str) -> bytes:
+        content = self._rig.store.weights.find(name) if name else weights_file.built_in(self._result.autoscheduler)
+        if content is None:
+            raise TuneError(f"The weights {name} have gone from the store.")
+        return content
+
+
+def _trainable(pipelines: dict[str, tuple[Sample, ...]]) -> tuple[tuple[Sample, ...], ...]:
+    training = (tuple(one for one in samples if not one.held_out) for samples in pipelines.values())
+    return tuple(samples for samples in training if len(samples) >= trainer.LEAST_SAMPLES)
+
+
+def _subset(pipelines: tuple[tuple[Sample, ...], ...], repeat: int) -> tuple[tuple[Sample, ...], ...]:
+    rng, share = random.Random(repeat), _REPEAT_SHARE if repeat else 1
+    return tuple(tuple(rng.sample(one, max(trainer.LEAST_SAMPLES, round(share * len(one))))) for one in pipelines)

@@ -1,0 +1,137 @@
+"""One variant's part in retraining: it makes samples, and tries weights out."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from pytest_halide_tune import digest
+from pytest_halide_tune.build.builder import Build
+from pytest_halide_tune.build.candidate import Code, Setback
+from pytest_halide_tune.build.recipe import Autoscheduler, Recipe
+from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.search import plan, prebuilt
+from pytest_halide_tune.search.screening import Screened, screen
+from pytest_halide_tune.search.subject import Subject, Verified
+from pytest_halide_tune.store.samples import Provenance, Stored
+from pytest_halide_tune.task import Task
+from pytest_halide_tune.training.sample_file import Sample
+
+# A probe gets this many times as long to verify as the typical one, and at least so many seconds.
+_PATIENCE = (8, 10.0)
+
+
+@dataclass(frozen=True)
+class Trainee:
+    name: str
+    subject: Subject
+    task: Task
+    autoscheduler: Autoscheduler
+    # Gives the command that builds and times a recipe again.
+    repeat: Callable[[Recipe], str]
+
+    def one_shot(self, weights: str) -> Recipe:
+        """The search that a later run would make with these weights."""
+        settings = replace(self.task.search, weights=weights)
+        return plan.one_shot(self.autoscheduler, settings, self.subject.rig.device, self._inline)
+
+    def next_batch(self) -> int:
+        """From 1. A batch that was cut short has no samples, so it is taken up again, with its builds in the cache."""
+        return 1 + max((one.provenance.batch or 0 for one in self._stored()), default=0)
+
+    def run_batch(self, batch: int, weights: str, probes: int, *, beam: bool) -> Counter[str]:
+        """Counts the candidates by what came of them."""
+        subject, rig, recipe = self.subject, self.subject.rig, self.one_shot(weights)
+        first = self._probes_so_far()
+        recipes = [recipe] * beam + plan.probes(recipe, self.task.search.seed, range(first, first + probes))
+        recipes, _ = prebuilt.substitute(rig, subject.variant, self.task.search, recipes)
+        seen = {one.path.stem for one in self._stored()}
+        durations: list[float] = []
+
+        def attempt(recipe: Recipe) -> Verified | str:
+            build = rig.builder.build(subject.tree, subject.variant, recipe, rig.device.target, subject.estimates)
+            if not isinstance(build, Build):
+                return "failed"
+            if build.features[:16] in seen:
+                return "repeated"
+            seen.add(build.features[:16])
+            start = rig.executor.clock()
+            patience = max(_PATIENCE[0] * statistics.median(durations), _PATIENCE[1]) if durations else math.inf
+            result = subject.attempt(recipe, lambda: rig.executor.clock() - start > patience)
+            durations.append(rig.executor.clock() - start)
+            return "failed" if isinstance(result, Setback) else result
+
+        results = rig.executor.map(attempt, recipes)
+        verified = [one for one in results if isinstance(one, Verified)]
+        kept = len(self.time(verified, batch))
+        return Counter(one for one in results if isinstance(one, str)) + Counter(new=kept, failed=len(verified) - kept)
+
+    def time(self, verified: Sequence[Verified], batch: int) -> dict[Code, float]:
+        """Seconds for each that ran, interleaved, on the scale of the samples there are. New ones become samples."""
+        if not verified:
+            return {}
+        rig, codes, stored = self.subject.rig, [one.candidate.code for one in verified], self._stored()
+        # Machines drift between batches, so each batch is timed against a sample from an earlier one.
+        earlier = sorted((one.provenance for one in stored), key=lambda one: one.seconds)
+        anchors = [
+            (one.candidate.code, one.seconds)
+            for one in earlier
+            if one.candidate and rig.builder.has(one.candidate.code)
+        ]
+        fastest = min(verified, key=lambda one: one.verification.seconds)
+        for anchor, anchor_seconds in [*anchors[:1], (fastest.candidate.code, 0.0)]:
+            screened = screen(self.subject, anchor, codes, self.task.gate.include_transfers)
+            if isinstance(own := screened[anchor], Screened):
+                scale = anchor_seconds or own.anchor_seconds
+                break
+        else:
+            return {}
+        times = {
+            code: scale * math.exp(one.log_ratio) for code, one in screened.items() if not isinstance(one, Failure)
+        }
+        for number, one in enumerate(verified, len(stored)):
+            if one.candidate.code in times:
+                self._keep(one, times[one.candidate.code], batch, number)
+        return {code: times[code] for code in codes if code in times}
+
+    def _keep(self, verified: Verified, seconds: float, batch: int, number: int) -> None:
+        rig, candidate = self.subject.rig, verified.candidate
+        sample = Sample(self.autoscheduler.name, rig.store.objects.read(verified.features), seconds)
+        if not (self._folder / f"{sample.name}.sample").exists():
+            content = sample.encode(int(digest.of_values(self._folder.name)[:7], 16), number)
+            label = f"{self.subject.variant.path}::{self.subject.variant} on {self.subject.raced.workload}"
+            record = Provenance(
+                rig.device_kind,
+                label,
+                digest.of_bytes(content),
+                seconds,
+                batch,
+                candidate,
+                self.repeat(candidate.recipe),
+            )
+            rig.store.samples.add(self._folder, sample.name, content, record)
+
+    def _probes_so_far(self) -> int:
+        """Batches may differ in size, so the seeds go on from the highest that gave a sample."""
+        recipes = (one.provenance.candidate.recipe for one in self._stored() if one.provenance.candidate)
+        return max((plan.probe_number(recipe) + 1 for recipe in recipes if recipe.is_probe), default=0)
+
+    def _stored(self) -> list[Stored]:
+        return self.subject.rig.store.samples.read(self._folder)[0]
+
+    @cached_property
+    def _inline(self) -> bool:
+        return plan.needs_inlining(self.subject.anatomy(self.autoscheduler.name))
+
+    @cached_property
+    def _folder(self) -> Path:
+        """An edit to the algorithm starts another, since the times of two algorithms can't be ranked together."""
+        subject, device = self.subject, self.subject.rig.device
+        anatomy = subject.anatomy(self.autoscheduler.name)
+        algorithm = None if isinstance(anatomy, Failure) else anatomy.algorithm
+        conditions = [device.hardware.parallelism, device.stopwatch, self.task.gate.include_transfers]
+        identity = [subject.variant, str(subject.raced.workload), algorithm, conditions]
+        return subject.rig.store.samples.pipeline_folder(subject.rig.device_kind, str(subject.variant), identity)
