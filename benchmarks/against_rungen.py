@@ -47,8 +47,9 @@ def main() -> None:
         call = Loader(Linker(rig.store.objects, rig.executor.scratch), Backend.CPU).call(code, subject.raced.workload)
         unbatched = statistics.median(call.time().seconds for _ in range(10_000))
         theirs, _, _ = run_rungen(link_rungen(rig, code))
+        batched = call.time(10**6).seconds
         print(
-            f"an empty pipeline: {unbatched * 1e9:.0f} ns a call unbatched, {call.time(10**6) * 1e9:.0f} ns batched, "
+            f"an empty pipeline: {unbatched * 1e9:.0f} ns a call unbatched, {batched * 1e9:.0f} ns batched, "
             f"{theirs * 1e9:.0f} ns in RunGen"
         )
 

@@ -1,7 +1,6 @@
 """Decides how CUDA samples are timed, by trying events against the synchronised wall clock."""
 
 import importlib.util
-import statistics
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,7 +58,8 @@ def event_trouble(rig: Rig) -> str:
         if isinstance(heat, Failure):
             return f"the self-check failed: {heat.message.splitlines()[0].rstrip('.')}"
         timing = heat.timings["trial"]
-        ratio = statistics.median(a / b for a, b in zip(timing.samples, timing.wall, strict=True))
+        # The highest, since a busy host only ever adds to the wall time.
+        ratio = max(a / b for a, b in zip(timing.samples, timing.wall, strict=True))
         if not _AGREEMENT[0] < ratio < _AGREEMENT[1]:
             return f"the self-check failed: on device {lane.index}, events measured {ratio:.0%} of the wall time"
     return ""

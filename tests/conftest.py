@@ -208,6 +208,11 @@ def _need(what, present):
 
 
 @pytest.fixture(scope="session")
+def need():
+    return _need
+
+
+@pytest.fixture(scope="session")
 def opencl():
     """The option that selects it."""
     try:

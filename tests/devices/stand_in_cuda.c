@@ -1,55 +1,195 @@
-/* Stands in for both libcuda and NVML on a machine with no NVIDIA card. Its kernels compute nothing.
-   STAND_IN_CARD is "major minor cores". Launches, waits and copies are appended to the file STAND_IN_LOG. */
+/* Stands in for both libcuda and NVML on a machine with no NVIDIA card.
+
+   A launch returns at once. Its kernel keeps its stream busy for 2 ms (3 after an L2 flush, 10 when throttled), and
+   has filled its buffers with zeros only once the stream is waited for. Events count their own stream's busy time.
+
+   STAND_IN_CARDS      names from the table below, separated by commas; CUDA_VISIBLE_DEVICES picks from them
+   STAND_IN_LOG        a file to append a line to for each call: process, card, call, stream
+   STAND_IN_FAULT      "call status [card [processes]]": that call fails, on that card, once so many processes have used it
+   STAND_IN_THROTTLED  for how many launches of each process, after its tenth, the card is too hot
+   STAND_IN_OTHERS     how many other processes are on the card
+   STAND_IN_NO_SENSORS makes every sensor unsupported */
+#define _GNU_SOURCE
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
-static int note(const char *call) {
+static const struct card {
+    const char *key, *name;
+    int major, minor, sms, shared_per_sm, blocks, threads, l2;
+} table[] = {
+    {"K80", "Tesla K80", 3, 7, 13, 114688, 0 /* its driver can't say */, 2048, 1572864},
+    {"V100", "Tesla V100-SXM2-16GB", 7, 0, 80, 98304, 32, 2048, 6291456},
+    {"A100", "NVIDIA A100-SXM4-40GB", 8, 0, 108, 167936, 32, 2048, 41943040},
+    {"MIG", "NVIDIA A100-SXM4-40GB MIG 1g.5gb", 8, 0, 14, 167936, 32, 2048, 5242880},
+    {"3090", "NVIDIA GeForce RTX 3090", 8, 6, 82, 102400, 16, 1536, 6291456},
+    {"H100", "NVIDIA H100 80GB HBM3", 9, 0, 132, 233472, 32, 2048, 52428800},
+};
+enum { OWN_CONTEXT = 8, PRIMARY_CONTEXT = 16, STREAMS = 4 };
+
+static int used_card = -1, launches, flushed, depth;
+static void *contexts[16];
+static struct { double busy_until, busy_for; } streams[STREAMS];
+static struct { void *memory; size_t size; int being_written; } allocations[256];
+
+static int number(const char *variable) { return getenv(variable) ? atoi(getenv(variable)) : 0; }
+
+/* The index-th word of a list, or null. */
+static const char *word(const char *list, int index) {
+    while (list && index--) list = strchr(list, ',') ? strchr(list, ',') + 1 : 0;
+    return list && *list ? list : 0;
+}
+
+static int physical(int ordinal) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES"), *entry = word(visible, ordinal);
+    int index = !visible ? ordinal : entry ? atoi(entry) : -1;
+    return index >= 0 && word(getenv("STAND_IN_CARDS"), index) ? index : -1;
+}
+
+static const struct card *card(int index) {
+    const struct card *found = table;
+    while (strncmp(word(getenv("STAND_IN_CARDS"), index), found->key, strlen(found->key))) found++;
+    return found;
+}
+
+static int processes_that_used(int index) {
+    FILE *log = fopen(getenv("STAND_IN_LOG"), "r");
+    char call[64];
+    int count = 0, on;
+    while (log && fscanf(log, "%*d %d %63s %*d", &on, call) == 2) count += on == index && !strcmp(call, "context");
+    return log && fclose(log), count;
+}
+
+/* Logs a call, and gives its status. */
+static int call(const char *name, void *stream) {
+    char failing[64] = "";
+    int status = 0, on = used_card, after = 0;
+    if (getenv("STAND_IN_FAULT")) sscanf(getenv("STAND_IN_FAULT"), "%63s %d %d %d", failing, &status, &on, &after);
+    if (!strcmp(failing, name) && on == used_card && (!after || processes_that_used(on) >= after)) return status;
     FILE *log = getenv("STAND_IN_LOG") ? fopen(getenv("STAND_IN_LOG"), "a") : 0;
-    if (log) fprintf(log, "%s\n", call), fclose(log);
+    if (log) fprintf(log, "%d %d %s %d\n", getpid(), used_card, name, (int)(intptr_t)stream), fclose(log);
     return 0;
 }
 
-static int card(int field) {
-    int fields[3] = {0};
-    sscanf(getenv("STAND_IN_CARD"), "%d %d %d", fields, fields + 1, fields + 2);
-    return fields[field];
+static double now(void) {
+    struct timespec time;
+    return clock_gettime(CLOCK_MONOTONIC, &time), time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
+static int throttled(void) { return launches >= 10 && launches < 10 + number("STAND_IN_THROTTLED"); }
 static int text(char *into, const char *value) { return strcpy(into, value), 0; }
 static int handle(void **into) { return *into = (void *)8, 0; }
-
 #define SUCCEEDS(name) int name(void) { return 0; }
 #define UNSUPPORTED(name) int name(void) { return 801; }
 
+/* NVML. It has no call that changes a setting, so trying one would fail. */
+static int sensor(unsigned *into, unsigned value) { return getenv("STAND_IN_NO_SENSORS") ? 3 : (*into = value, 0); }
 SUCCEEDS(nvmlInitWithFlags)
-int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **device) { return strcmp(id, "0000:3B:00.0") ? 6 : handle(device); }
-int nvmlDeviceGetCudaComputeCapability(void *device, int *major, int *minor) { return *major = card(0), *minor = card(1), 0; }
-int nvmlDeviceGetNumGpuCores(void *device, unsigned *cores) { return *cores = card(2), 0; }
-int nvmlDeviceGetName(void *device, char *name, unsigned size) { return text(name, "Stand-in GPU"); }
-int nvmlDeviceGetUUID(void *device, char *uuid, unsigned size) { return text(uuid, "GPU-stand-in"); }
-int nvmlSystemGetDriverVersion(char *version, unsigned size) { return text(version, "0.0"); }
+int nvmlSystemGetDriverVersion(char *version, unsigned size) { return text(version, "550.0"); }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, intptr_t *device) { return *device = 1 + strtol(id + 5, 0, 16), 0; }
+int nvmlDeviceGetHandleByUUID(const char *id, intptr_t *device) { return *device = 1 + atoi(strrchr(id, '-') + 1), 0; }
+int nvmlDeviceGetClockInfo(intptr_t device, int clock, unsigned *mhz) { return sensor(mhz, clock == 1 ? 1695 : 9751); }
+int nvmlDeviceGetTemperature(intptr_t device, int where, unsigned *degrees) { return sensor(degrees, 59 + device); }
+int nvmlDeviceGetPowerUsage(intptr_t device, unsigned *milliwatts) { return sensor(milliwatts, 215500); }
+/* Only by its older name, as before driver 535. */
+int nvmlDeviceGetCurrentClocksThrottleReasons(intptr_t device, unsigned *low_half) { return sensor(low_half, throttled() ? 0x20 : 0); }
+int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t device, unsigned *count, struct { unsigned pid; uint64_t memory, ids; } *into) {
+    if (getenv("STAND_IN_NO_SENSORS")) return 3;
+    *count = 1 + number("STAND_IN_OTHERS");
+    for (unsigned i = 0; into && i < *count; i++) into[i].pid = i ? 1 : getpid();
+    return into ? 0 : 7;
+}
 
-SUCCEEDS(cuInit) SUCCEEDS(cuCtxDestroy_v2) SUCCEEDS(cuProfilerStop) SUCCEEDS(cuModuleUnload)
-SUCCEEDS(cuCtxPushCurrent_v2) SUCCEEDS(cuCtxPopCurrent_v2)
-UNSUPPORTED(cuDeviceGetName) UNSUPPORTED(cuDeviceTotalMem_v2) UNSUPPORTED(cuMemcpy3D_v2) UNSUPPORTED(cuMemcpyDtoD_v2)
-UNSUPPORTED(cuMemcpyDtoDAsync_v2) UNSUPPORTED(cuPointerGetAttribute) UNSUPPORTED(cuModuleLoadData)
-int cuDeviceGetCount(int *count) { return *count = 1, 0; }
-int cuDeviceGet(int *device, int ordinal) { return *device = 0, 0; }
-int cuCtxGetDevice(int *device) { return *device = 0, 0; }
-int cuDeviceGetPCIBusId(char *id, int size, int device) { return text(id, "0000:3B:00.0"); }
-int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = attribute == 16 ? 7 : 1024, 0; }
-int cuCtxCreate_v2(void **context, unsigned flags, int device) { return handle(context); }
+/* The driver. */
+SUCCEEDS(cuCtxDestroy_v2) SUCCEEDS(cuProfilerStop) SUCCEEDS(cuModuleUnload)
+UNSUPPORTED(cuMemcpy3D_v2) UNSUPPORTED(cuMemcpyDtoD_v2) UNSUPPORTED(cuMemcpyDtoDAsync_v2)
+UNSUPPORTED(cuPointerGetAttribute) UNSUPPORTED(cuModuleLoadData)
+int cuInit(unsigned flags) { return physical(0) < 0 ? 100 : 0; }
+int cuGetErrorName(int status, const char **name) { return *name = status == 100 ? "CUDA_ERROR_NO_DEVICE" : 0, 0; }
+int cuDriverGetVersion(int *version) { return *version = 12040, 0; }
+int cuDeviceGetCount(int *count) { for (*count = 0; physical(*count) >= 0;) ++*count; return 0; }
+int cuDeviceGet(int *device, int ordinal) { return (*device = physical(ordinal)) < 0 ? 101 : 0; }
+int cuDeviceGetName(char *name, int size, int device) { return text(name, card(device)->name); }
+int cuDeviceGetPCIBusId(char *id, int size, int device) { return sprintf(id, "0000:%02X:00.0", device), 0; }
+int cuDeviceGetUuid_v2(char *id, int device) { return memset(id, 0, 16), id[15] = device, 0; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = (size_t)24 << 30, 0; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    const struct card *c = card(device);
+    int values[128] = {[1] = 1024, [8] = 49152, [10] = 32, [16] = c->sms, [38] = c->l2, [39] = c->threads,
+                       [75] = c->major, [76] = c->minor, [81] = c->shared_per_sm, [106] = c->blocks};
+    return *value = values[attribute], attribute == 106 && !*value;
+}
+
+int cuCtxCreate_v2(void **context, unsigned flags, int device) {
+    return used_card = device, *context = contexts[depth++] = (void *)OWN_CONTEXT, call("context", 0);
+}
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    return used_card = device, *context = (void *)PRIMARY_CONTEXT, call("context", 0);
+}
+int cuCtxPushCurrent_v2(void *context) { return contexts[depth++] = context, contexts[0] == context ? 0 : 201; }
+int cuCtxPopCurrent_v2(void **context) { return *context = contexts[--depth], 0; }
+int cuCtxGetCurrent(void **context) { return *context = depth ? contexts[depth - 1] : 0, 0; }
+int cuCtxGetDevice(int *device) { return *device = used_card, 0; }
 int cuCtxGetApiVersion(void *context, unsigned *version) { return *version = 3020, 0; }
-int cuModuleLoadDataEx(void **module) { return handle(module); }
+
+int cuModuleLoadDataEx(void **module, const char *ptx) {
+    if (atoi(strstr(ptx, ".target sm_") + 11) > 10 * card(used_card)->major + card(used_card)->minor) return 218;
+    return handle(module), call("load", 0);
+}
 int cuModuleGetFunction(void **function) { return handle(function); }
-int cuMemAlloc_v2(void **memory, size_t size) { return *memory = calloc(size, 1), 0; }
-int cuMemFree_v2(void *memory) { return free(memory), 0; }
-int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), note("upload"); }
-int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { return memcpy(to, from, size), note("download"); }
-int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size) { return cuMemcpyHtoD_v2(to, from, size); }
-int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size) { return cuMemcpyDtoH_v2(to, from, size); }
-int cuLaunchKernel(void) { return note("launch"); }
-int cuCtxSynchronize(void) { return note("sync"); }
-int cuStreamSynchronize(void *stream) { return note("sync"); }
+
+int cuMemAlloc_v2(void **memory, size_t size) {
+    int slot = 0, status = call(size > 1000 ? "allocate" : "allocate_little", 0);
+    while (allocations[slot].memory) slot++;
+    if (!status) *memory = allocations[slot].memory = malloc(size), allocations[slot].size = size;
+    return status;
+}
+int cuMemFree_v2(void *memory) { return call("free", 0); }
+
+int cuStreamSynchronize(intptr_t stream) {
+    int pending = streams[stream].busy_until > 0;
+    double left = streams[stream].busy_until - now();
+    if (left > 0) usleep(1 + 1e6 * left);
+    streams[stream].busy_until = 0;
+    for (int i = 0; pending && allocations[i].memory; i++)
+        if (allocations[i].being_written) memset(allocations[i].memory, allocations[i].being_written = 0, allocations[i].size);
+    return call(pending ? "sync" : "sync_idle", (void *)stream);
+}
+int cuCtxSynchronize(void) { return cuStreamSynchronize(0); }
+
+int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, void *stream) { return memcpy(to, from, size), call("upload", stream); }
+/* To pageable memory, the real one waits too. */
+int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, void *stream) {
+    return cuStreamSynchronize((intptr_t)stream), memcpy(to, from, size), call("download", stream);
+}
+int cuMemcpyHtoD_v2(void *to, void *from, size_t size) { return cuMemcpyHtoDAsync_v2(to, from, size, 0); }
+int cuMemcpyDtoH_v2(void *to, void *from, size_t size) { return cuMemcpyDtoHAsync_v2(to, from, size, 0); }
+int cuMemsetD8Async(void *memory, unsigned char value, size_t size, void *stream) {
+    return flushed = size >= (size_t)card(used_card)->l2, call("flush", stream);
+}
+
+int cuLaunchKernel(void *kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                   unsigned shared, intptr_t stream, void ***arguments) {
+    if (bx * by * bz > 1024 || shared > 49152) return 1;
+    double seconds = throttled() ? 0.010 : flushed ? 0.003 : 0.002, start = now();
+    streams[stream].busy_until = (start > streams[stream].busy_until ? start : streams[stream].busy_until) + seconds;
+    streams[stream].busy_for += seconds;
+    launches++, flushed = 0;
+    for (; *arguments; arguments++)
+        for (int i = 0; allocations[i].memory; i++) allocations[i].being_written |= **arguments == allocations[i].memory;
+    return call("launch", (void *)stream);
+}
+
+struct event { double at; intptr_t stream; };
+int cuStreamCreate(intptr_t *stream, unsigned flags) { return *stream = 1, 0; }
+int cuEventCreate(struct event **event, unsigned flags) { return *event = calloc(1, sizeof **event), 0; }
+int cuEventRecord(struct event *event, intptr_t stream) {
+    if (getenv("STAND_IN_STRAY_EVENTS")) stream = STREAMS - 1;
+    return event->at = streams[stream].busy_for, event->stream = stream, call("record", (void *)stream);
+}
+int cuEventElapsedTime(float *milliseconds, struct event *start, struct event *stop) {
+    return *milliseconds = 1e3 * (stop->at - start->at), streams[stop->stream].busy_until ? 600 : 0;
+}

@@ -149,11 +149,12 @@ def test_strides_tuples_and_mins(project, device):
     assert len(project.tune(LI, device, "test_it.py").expect(0).rows) == 2
 
 
-def test_a_search_that_blows_up_gives_way_to_a_cheaper_one(project, opencl):
+def test_a_search_that_would_blow_up_has_its_pointwise_funcs_inlined(project, opencl):
     project.awkward("pooling_chain")
-    run = project.tune("--halide-autoschedulers=Mullapudi2016,Anderson2021", opencl, "--halide-budget=4", "-v")
-    run.expect(0, "Anderson2021: out of budget")
+    options = ["--halide-autoscheduler-params=beam_size=2", "--halide-build-timeout=60"]
+    run = project.tune("--halide-autoschedulers=Anderson2021", opencl, *options).expect(0, "Anderson2021 beam 2")
     assert run.verdicts["tuned"] == "new"
+    assert b'"inline": true' in next(iter(project.baselines().values()))
 
 
 def test_a_generator_with_no_manual_schedule_as_inductor_writes_them(project):

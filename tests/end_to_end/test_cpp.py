@@ -81,6 +81,7 @@ def test_cpp_generators_are_treated_like_python_ones(project):
     assert [name.partition("::")[2] for name in ids] == ["mix", "mix_loud", "only_tuned"]
 
     run = project.tune("test_mix.py", "--halide-autoschedulers=Adams2019", "--halide-candidates=1").expect(0)
+    assert any(b'"edited":["func' in path.read_bytes() for path in project.builds())
     assert [row["role"] for row in run.rows] == ["manual", "tuned", "tuned"]
     assert any(b"random_dropout_seed" in path.read_bytes() for path in project.builds())
     project.commit()
