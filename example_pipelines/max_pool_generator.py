@@ -51,7 +51,6 @@ class MaxPool(hl.Generator):
         if self.target().has_gpu_feature():
             for output in (self.values, self.indices):
                 output.fuse(y, n, line).gpu_tile(c, x, thread_c, thread_x, 32, 8, guard).gpu_blocks(line)
-            self.indices.compute_with(self.values, thread_c)
         else:
             vector_size = self.natural_vector_size(hl.Float(32))
             for output in (self.values, self.indices):

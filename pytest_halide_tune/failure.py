@@ -17,6 +17,7 @@ class FailureKind(Enum):
     TIMEOUT = "out of time"
     MEMORY = "out of memory"
     BUDGET = "out of budget"
+    REPEAT = "a known schedule"
     MISFIT = "does not fit the workload"
     RUN = "runtime error"
     WRONG = "wrong output"

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -77,7 +77,9 @@ class Builder:
         target: str,
         estimates: Estimates | None = None,
         give_up: Callable[[], bool] = never,
+        known: Collection[str] = (),
     ) -> Build | Failure:
+        """A schedule whose featurization is among the `known` need not be compiled."""
         order = Order(variant, target)
         if recipe != MANUAL:
             order = Order(variant, target, recipe.schedule, recipe.params, estimates or {})
@@ -91,7 +93,7 @@ class Builder:
         if isinstance(completed := self._complete(tree, order, recipe), Failure):
             return completed
         order, source = completed
-        job = BuildJob(tree, order, self._cpp_generator(tree, variant))
+        job = BuildJob(tree, replace(order, known=tuple(known)), self._cpp_generator(tree, variant))
         compiled = self._executor.run(job, self.limits, give_up=give_up)
         if isinstance(compiled, Failure):
             return compiled

@@ -4,8 +4,8 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -144,7 +144,9 @@ def _generate(
             numbers = [one for span in estimate for one in span] if isinstance(estimate, tuple) else [float(estimate)]
             requests = [*requests, ["estimate", argument, *numbers]]
     try:
-        return _run(tree, program, arguments, requests)
+        return _run(
+            tree, program, arguments, requests, lambda: order.stop_if_known((folder / "featurization").read_bytes())
+        )
     except JobError as error:
         if error.kind is FailureKind.AUTOSCHEDULER:
             return Refusal(Failure(error.kind, str(error), front_end.AUTOSCHEDULING), program.sources)
@@ -174,7 +176,13 @@ def _environment() -> dict[str, str]:
     return {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
 
 
-def _run(tree: SourceTree, program: Program, arguments: list[str], requests: Iterable[Sequence[object]]) -> str:
+def _run(
+    tree: SourceTree,
+    program: Program,
+    arguments: list[str],
+    requests: Iterable[Sequence[object]],
+    before_compiling: Callable[[], None] = lambda: None,
+) -> str:
     """Gives what the program wrote to stderr."""
     request = Path(tempfile.gettempdir(), "request.tsv")
     request.write_text("\n".join("\t".join(map(str, words)) for words in requests), errors="surrogateescape")
@@ -192,6 +200,11 @@ def _run(tree: SourceTree, program: Program, arguments: list[str], requests: Ite
         for line in process.stderr or ():
             if (announced := line.rpartition(_STAGE_LINE)[2].strip()) in _KINDS:
                 enter_stage(stage := announced)
+                if stage == front_end.COMPILING:
+                    with ExitStack() as on_error:
+                        on_error.callback(process.kill)
+                        before_compiling()
+                        on_error.pop_all()
             else:
                 lines.append(line)
     output = "".join(lines).strip()

@@ -1,10 +1,12 @@
 """What every language's front end takes and gives. Nothing downstream knows which one was used."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune import digest
+from pytest_halide_tune.failure import Failure, FailureKind, JobError, TuneError
 from pytest_halide_tune.generators.sources import Sources
 from pytest_halide_tune.generators.variant import Generator, Variant
 from pytest_halide_tune.schedules.anatomy import Anatomy
@@ -61,6 +63,12 @@ class Order:
     inline: tuple[str, ...] = ()
     # A schedule to apply in place of running the autoscheduler.
     replay: tuple[Step, ...] | None = None
+    # The names of featurizations that are not worth compiling again.
+    known: tuple[str, ...] = ()
+
+    def stop_if_known(self, featurization: bytes) -> None:
+        if featurization and digest.of_bytes(featurization)[:16] in self.known:
+            raise JobError(FailureKind.REPEAT, "the cost model can't tell it from one that was already built")
 
     @property
     def is_cuda(self) -> bool:
@@ -88,10 +96,10 @@ class Compiled:
 def shared_bytes_in(statement: Path) -> int:
     """From Halide's lowered statement, which is written only for CUDA. A size that is not constant is left out."""
     text = statement.read_text(errors="replace") if statement.exists() else ""
-    return max(
-        map(int, re.findall(r"halide_cuda_run\(.*?, (?:\(int32\))?(\d+), \((?:void|uint64_t|size_t) \*", text)),
-        default=0,
-    )
+    # The last argument before the kernel's own, as a sum of products such as 0 + (136*4).
+    sums = re.findall(r"halide_cuda_run\(.*?, ([\d +*()]+), \(void \*\)make_struct\(\(int64\)", text)
+    sizes = (sum(math.prod(map(int, re.findall(r"\d+", term))) for term in one.split("+")) for one in sums)
+    return max(sizes, default=0)
 
 
 @dataclass(frozen=True)

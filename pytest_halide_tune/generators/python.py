@@ -56,6 +56,7 @@ def build(tree: SourceTree, order: Order) -> Compiled | Refusal:
         except _CPP_ERRORS as error:
             return Refusal(Failure(FailureKind.AUTOSCHEDULER, _text(error), front_end.AUTOSCHEDULING), sources)
 
+    order.stop_if_known(featurization)
     enter_stage(front_end.COMPILING)
     output = Path(tempfile.gettempdir(), "pipeline.o")
     arguments = [generator._get_input_parameter(name)._to_argument() for name in _inputs(generator)]

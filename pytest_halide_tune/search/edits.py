@@ -110,7 +110,11 @@ class Editor:
             places = [one for one in Place if one is not place and not (self.gpu and one is Place.TASK)]
             choices.append((2, {"place": rng.choice(places)}))
         if place is not Place.INLINE and dimensions:
-            choices += [(2, scaled("lanes", 1, 16 if self.gpu else 64)), (1, flipped("guard")), (0.7, flipped("swap"))]
+            choices += [
+                (2, scaled("lanes", 1, 16 if self.gpu else 64)),
+                (0.2 if self.gpu else 1, flipped("guard")),
+                (0.7, flipped("swap")),
+            ]
         if place < Place.TILE and dimensions:
             choices.append((1, flipped("partition")))
             choices += [(2, scaled("unroll_across", 1, 8)), (2, scaled("unroll_down", 1, _MOST_UNROLLED))]

@@ -12,7 +12,7 @@ from pytest_halide_tune import digest
 from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.candidate import Code, Setback
 from pytest_halide_tune.build.recipe import Autoscheduler, Recipe
-from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.failure import Failure, FailureKind
 from pytest_halide_tune.search import plan, prebuilt
 from pytest_halide_tune.search.screening import Screened, screen
 from pytest_halide_tune.search.subject import Subject, Verified
@@ -52,9 +52,11 @@ class Trainee:
         durations: list[float] = []
 
         def attempt(recipe: Recipe) -> Verified | str:
-            build = rig.builder.build(subject.tree, subject.variant, recipe, rig.device.target, subject.estimates)
+            build = rig.builder.build(
+                subject.tree, subject.variant, recipe, rig.device.target, subject.estimates, known=seen
+            )
             if not isinstance(build, Build):
-                return "failed"
+                return "repeated" if build.kind is FailureKind.REPEAT else "failed"
             if build.features[:16] in seen:
                 return "repeated"
             seen.add(build.features[:16])

@@ -28,9 +28,9 @@ def edits_tried(project):
     return json.loads(entry.read_bytes().partition(b"\n")[2])["seen"]
 
 
-def test_an_edit_wins_is_kept_and_is_gated(project, device):
+def test_an_edit_wins_is_kept_and_is_gated(project):
     project.write("sparse_generator.py", SPARSE.format(x="x", wide="wide"))
-    options = [device, LI, "--halide-budget=600", "--halide-threshold=1000"]
+    options = [LI, "--halide-budget=600", "--halide-threshold=1000"]
     tuned = project.tune(*options, "--halide-edits=4").expect(0, "tuned: Li2018 edited").row("tuned")
     assert tuned["edited"] and tuned["schedule"] == "Li2018"
     first = edits_tried(project)

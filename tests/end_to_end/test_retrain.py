@@ -17,10 +17,11 @@ CHAIN = """
 
         def generate(self):
             x, y = hl.vars("x y")
-            across = hl.Func("across")
+            across, down = hl.Func("across"), hl.Func("down")
             across[x, y] = self.image[x, y] + self.image[x + 1, y]
-            self.out[x, y] = across[x, y] + across[x, y + 1]
-            self.image.set_estimates([(0, 257), (0, 257)])
+            down[x, y] = across[x, y] + across[x, y + 1]
+            self.out[x, y] = down[x, y] + down[x + 1, y + 1]
+            self.image.set_estimates([(0, 258), (0, 258)])
             self.out.set_estimates([(0, 256), (0, 256)])
 """
 # No test may depend on what is faster, so this settles the last race. test_training_files.py covers the real rule.
@@ -45,7 +46,7 @@ def samples(project):
 
 
 def test_retraining_from_samples_to_promotion_and_back(chain):
-    run = chain.tune(*RETRAIN, QUICKLY.format(2), "--halide-candidates=12")
+    run = chain.tune(*RETRAIN, QUICKLY.format(2), "--halide-candidates=20")
     run.expect(0, "retraining Adams2019", "Nothing was promoted", "geometric mean", "Rank correlation on held-out")
     assert not (chain.store / "weights").exists()
     records = [json.loads(path.with_suffix(".json").read_text()) for path in samples(chain)]

@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 
+SMALL = ("--halide-candidates=2", "--halide-edits=2")
+
 
 def schedules(run):
     return {row["schedule"] for row in run.rows}
@@ -11,7 +13,7 @@ def schedules(run):
 
 def test_every_autoscheduler_that_suits_the_device_races(project, device):
     project.blur()
-    run = project.pytest("--halide-tune", device, "--halide-candidates=2", "--benchmark-json=../rows.json").expect(0)
+    run = project.pytest("--halide-tune", device, *SMALL, "--benchmark-json=../rows.json").expect(0)
     searching = "Anderson2021" if "opencl" in device else "Adams2019"
     assert schedules(run) == {"manual", "Li2018", "Mullapudi2016", searching}
     assert sorted(row["role"] for row in run.rows) == ["contender", "contender", "manual", "tuned"]
@@ -19,7 +21,7 @@ def test_every_autoscheduler_that_suits_the_device_races(project, device):
     assert sum(b"random_dropout_seed" in path.read_bytes() for path in project.builds()) >= 1
 
     builds = project.builds()
-    again = project.pytest("--halide-tune", device, "--halide-candidates=2", "--benchmark-json=../rows.json").expect(0)
+    again = project.pytest("--halide-tune", device, *SMALL, "--benchmark-json=../rows.json").expect(0)
     assert again.verdicts == {"manual": "unchanged", "tuned": "unchanged"}
     assert again.row("earlier-tuned")["object"] == again.row("tuned")["object"] == run.row("tuned")["object"]
     assert project.builds() == builds
@@ -40,7 +42,12 @@ def test_autoscheduler_parameters_take_effect(project):
 
 def test_probes_follow_the_seed(project):
     def probes(seed, store):
-        options = ["--halide-autoschedulers=Adams2019", "--halide-candidates=2", f"--halide-seed={seed}"]
+        options = [
+            "--halide-autoschedulers=Adams2019",
+            "--halide-candidates=2",
+            "--halide-edits=0",
+            f"--halide-seed={seed}",
+        ]
         project.tune(*options, f"--halide-store={store}").expect(0)
         entries = (path.read_text() for path in (project.folder / store).glob("cache/*/build/*/*.entry"))
         return {re.search(r'seed":"(\d+)".*?"pipeline":"(\w+)"', text).groups() for text in entries if "seed" in text}

@@ -90,7 +90,8 @@ def test_a_trainer_that_did_nothing_useful_is_a_failure(executor, autoscheduler)
 
 def test_predictions_are_the_cost_models_own(executor, tmp_path):
     pipeline, weights = samples("Anderson2021", 40), weights_file.built_in("Anderson2021")
-    (ours,) = executor.run(PredictJob("Anderson2021", weights, (pipeline,), 2), LIMITS)
+    # Its program takes --num_cores, and uses 32 whatever that says.
+    (ours,) = executor.run(PredictJob("Anderson2021", weights, (pipeline,), 32), LIMITS)
     (tmp_path / "w.weights").write_bytes(weights)
     for index, sample in enumerate(pipeline):
         (tmp_path / f"{index}.sample").write_bytes(sample.encode(0, index))
