@@ -8,9 +8,12 @@ from pathlib import Path
 from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.gate.statistics import Ratio, combine, median_of, paired_reading
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.rig import Rig, plain_executor, plain_rig
+from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.search.subject import Subject, Verified
 from pytest_halide_tune.search.trials import Trials
 from pytest_halide_tune.store.store import Store
@@ -18,11 +21,18 @@ from pytest_halide_tune.task import Given
 
 REPOSITORY = Path(__file__).parents[1]
 CALIBRATION = "benchmarks/pipelines/calibration_generator.py"
+# Those on which both Adams2019's and Anderson2021's default search ends, with a schedule, in well under a minute.
+SIX = ("gaussian", "downsample", "gaussian_pyramid", "max_pool", "conv_layer", "sharpen")
+_CPP_FILES = {"sharpen": "sharpen", "derivatives": "edges", "edge_strength": "edges"}
+_PROCESSES = 5
 
 
 @contextmanager
-def temporary_rig(backend: Backend) -> Iterator[Rig]:
-    with tempfile.TemporaryDirectory() as folder, plain_executor(store := Store(Path(folder))) as executor:
+def temporary_rig(backend: Backend, kept: Path | None = None) -> Iterator[Rig]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        plain_executor(store := Store((kept or Path(folder)).resolve())) as executor,
+    ):
         yield plain_rig(store, executor, SourceTree(REPOSITORY), select(executor, backend, None))
 
 
@@ -32,3 +42,19 @@ def manual(rig: Rig, variant: Variant) -> tuple[Subject, Verified]:
     if not isinstance(verified, Verified):
         raise SystemExit(f"{variant}: {verified.failure}")
     return subject, verified
+
+
+def example(name: str) -> Variant:
+    file = f"{_CPP_FILES[name]}_generator.cpp" if name in _CPP_FILES else f"{name}_generator.py"
+    return Variant(f"example_pipelines/{file}", name)
+
+
+def race(subject: Subject, before: Verified, after: Verified) -> tuple[float, float, Ratio]:
+    """Both medians, and the speedup, from fresh processes."""
+    group, timings = Group({"before": before.candidate.code, "after": after.candidate.code}, 0.4), []
+    for _ in range(_PROCESSES):
+        if isinstance(heat := subject.rig.runner.heat([group], subject.raced.workload, False), Failure):
+            raise SystemExit(f"{subject.variant}: {heat}")
+        timings.append((heat.timings["before"].samples, heat.timings["after"].samples))
+    earlier, later = zip(*timings, strict=True)
+    return median_of(earlier), median_of(later), combine([paired_reading(*pair) for pair in timings])

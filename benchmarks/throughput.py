@@ -1,0 +1,140 @@
+"""Candidates a minute: ours against the recipe of Halide's autotuning script, on the same cores and schedules.
+
+The script's recipe is a static library with its own runtime, built in parallel, linked to RunGenMain, and run one at a
+time. It gets a compiled generator and a compiled RunGenMain for nothing, as we get a compiled generator.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from against_rungen import compile_rungen
+from workbench import example, manual, temporary_rig
+
+from pytest_halide_tune.build.builder import Build
+from pytest_halide_tune.build.programs import Programs
+from pytest_halide_tune.build.recipe import Recipe, with_cost_model
+from pytest_halide_tune.compilers import cxx_compiler
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.search import plan
+from pytest_halide_tune.search.screening import Screened, screen
+from pytest_halide_tune.search.subject import Verified
+
+# The script takes only C++ generators.
+VARIANT = example("sharpen")
+CUDA = "-cuda-cuda_capability_86"
+EMITTED = "stmt,assembly,static_library,c_header,registration,schedule,featurization"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=Backend, default=Backend.CPU, help="cuda only builds, and needs no card")
+    parser.add_argument("--candidates", type=int, default=16)
+    options = parser.parse_args()
+    runs = options.device is not Backend.CUDA
+    with temporary_rig(options.device if runs else Backend.CPU) as rig:
+        target = rig.device.target + CUDA * (not runs)
+        subject, anchor = manual(rig, VARIANT)
+        recipes = distinct_probes(rig, target, options.device, options.candidates)
+        if runs:
+            compile_rungen(rig.executor.scratch)
+
+        def ours() -> int:
+            if not runs:
+                builds = rig.executor.map(lambda one: rig.builder.build(rig.tree, VARIANT, one, target), recipes)
+                return sum(isinstance(one, Build) for one in builds)
+            attempts = rig.executor.map(subject.attempt, recipes)
+            codes = [one.candidate.code for one in attempts if isinstance(one, Verified)]
+            times = screen(subject, anchor.candidate.code, codes, False)
+            return sum(isinstance(times[code], Screened) for code in codes)
+
+        rates = [per_minute(ours), per_minute(lambda: script(rig, target, recipes, runs))]
+    print(
+        f"{options.device.value}: ours {rates[0]:.1f}, the script's {rates[1]:.1f} a minute: {rates[0] / rates[1]:.2f}x"
+    )
+
+
+def distinct_probes(rig: Rig, target: str, backend: Backend, count: int) -> list[Recipe]:
+    """We would skip a repeated schedule, and the script would not. Found in another store, to keep this one cold."""
+    base = Recipe(
+        with_cost_model(gpu=backend is not Backend.CPU).name, {"parallelism": "80" if CUDA in target else "2"}
+    )
+    found: dict[str, Recipe] = {}
+    with temporary_rig(Backend.CPU) as other:
+
+        def build(recipe: Recipe) -> None:
+            if len(found) < count and isinstance(
+                made := other.builder.build(rig.tree, VARIANT, recipe, target, known=set(found)), Build
+            ):
+                found[made.features[:16]] = recipe
+
+        other.executor.map(build, plan.probes(base, 0, range(10 * count)))
+    return list(found.values())[:count]
+
+
+def per_minute(work: Callable[[], int]) -> float:
+    with tempfile.TemporaryDirectory() as cold:
+        os.environ["POCL_CACHE_DIR"] = cold
+        start = time.monotonic()
+        done = work()
+        print(f"{done} in {time.monotonic() - start:.1f} s", flush=True)
+        return 60 * done / (time.monotonic() - start)
+
+
+def script(rig: Rig, target: str, recipes: Sequence[Recipe], runs: bool) -> int:
+    program = Programs(rig.store, rig.executor, rig.builder.limits).of(rig.tree, VARIANT.path)
+    assert program
+    environment = os.environ | {"LD_LIBRARY_PATH": str(wheel.library("libHalide.so").parent)}
+    rungen = rig.executor.scratch / "RunGenMain.o"
+
+    def build(recipe: Recipe) -> Path | None:
+        folder = Path(tempfile.mkdtemp(dir=rig.executor.scratch))
+        plugin = ["-p", str(wheel.autoscheduler_library(recipe.schedule)), f"autoscheduler={recipe.schedule}"]
+        params = [f"autoscheduler.{name}={value}" for name, value in recipe.params.items()]
+        generate = [
+            str(program.path),
+            "-g",
+            VARIANT.generator,
+            "-f",
+            "one",
+            "-o",
+            ".",
+            "-e",
+            EMITTED,
+            f"target={target}",
+        ]
+        link = [
+            *cxx_compiler(),
+            "-O3",
+            str(rungen),
+            "one.registration.cpp",
+            "one.a",
+            "-o",
+            "bench",
+            "-ldl",
+            "-lpthread",
+        ]
+        for command in [[*generate, *plugin, *params], link][: 1 + runs]:
+            if subprocess.run(command, cwd=folder, env=environment, capture_output=True).returncode:
+                return None
+        return folder / "bench"
+
+    built = [one for one in rig.executor.map(build, recipes) if one]
+    if not runs:
+        return len(built)
+    environment |= rig.device.hardware.environment
+    timings = (
+        subprocess.run([one, "--estimate_all", "--benchmarks=all"], env=environment, capture_output=True)
+        for one in built
+    )
+    return sum(one.returncode == 0 for one in timings)
+
+
+if __name__ == "__main__":
+    main()
