@@ -3,6 +3,8 @@
 import os
 import shlex
 import shutil
+import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_halide_tune.failure import TuneError
@@ -14,6 +16,19 @@ def c_compiler() -> list[str]:
 
 def cxx_compiler() -> list[str]:
     return _find("C++ generators need a C++17 compiler", "CXX", ("c++", "g++", "clang++"))
+
+
+def binary_tool(name: str) -> str:
+    for command in (name, f"llvm-{name}"):
+        if found := shutil.which(command):
+            return found
+    raise TuneError(f"An export needs {name}, which is not on PATH (on Debian or Ubuntu: apt install binutils).")
+
+
+def run_tool(command: Sequence[str | Path]) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise TuneError(f"{Path(command[0]).name} failed: {shlex.join(map(str, command))}\n{done.stderr.strip()}")
 
 
 def _find(need: str, variable: str, usual: tuple[str, str, str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.gate.verdict import DEFAULT_THRESHOLD
-from pytest_halide_tune.generators.variant import Value, Variant
+from pytest_halide_tune.generators.variant import Configuration, Value, Variant
 from pytest_halide_tune.run.comparison import Tolerance
 
 
@@ -76,3 +76,4 @@ class Task:
     given: Given = field(default_factory=Given)
     search: SearchSettings = field(default_factory=SearchSettings)
     gate: GateSettings = field(default_factory=GateSettings)
+    configuration: Configuration | None = None

@@ -1,9 +1,6 @@
 """The whole job for one variant: build, verify, race, judge, record."""
 
-import shutil
-import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,36 +22,31 @@ from pytest_halide_tune.store.baselines import Baseline, Conditions, Identity
 from pytest_halide_tune.task import Task
 
 
-def tune(rig: Rig, task: Task, keep: Callable[[Subject], None] | None = None) -> Outcome:
+def tune(rig: Rig, task: Task, folder: Path, on_subject: Callable[[Subject], None] = lambda _: None) -> Outcome:
     """Raises `TuneError` when there is nothing correct to race. Anything less is in the outcome.
 
-    `keep` is given the subject, whose workload then lasts as long as the run.
+    The workload goes in `folder`, which the caller clears once it has no more use for the subject.
     """
     identity = Identity(task.variant, rig.device_kind, task.test)
     present = set() if task.gate.revision else earlier_code.objects_present(rig, identity)
-    with ExitStack() as cleanup:
-        folder = Path(tempfile.mkdtemp(dir=rig.executor.scratch))
-        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        rig.say("building and verifying the manual schedule")
-        trials = Trials.of(rig, rig.tree, task.variant, folder, task.search.seed)
-        subject = trials.subject(task.given)
-        manual = _verified_manual(subject)
-        if keep:
-            keep(subject)
-            cleanup.pop_all()
+    rig.say("building and verifying the manual schedule")
+    trials = Trials.of(rig, rig.tree, task.variant, folder, task.search.seed)
+    subject = trials.subject(task.given)
+    manual = _verified_manual(subject)
+    on_subject(subject)
 
-        conditions = _conditions(subject, task)
-        if task.gate.revision:
-            baseline, earlier = None, earlier_code.from_revision(trials, subject, task, task.gate.revision)
-        else:
-            baseline = earlier_code.stored_baseline(rig, identity, conditions)
-            earlier = earlier_code.from_store(baseline, present)
-        incumbent = Lineup(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.autoschedulers else None
-        field = search(subject, task.search, incumbent, task.gate.include_transfers)
+    conditions = _conditions(subject, task)
+    if task.gate.revision:
+        baseline, earlier = None, earlier_code.from_revision(trials, subject, task, task.gate.revision)
+    else:
+        baseline = earlier_code.stored_baseline(rig, identity, conditions)
+        earlier = earlier_code.from_store(baseline, present)
+    incumbent = Lineup(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.autoschedulers else None
+    field = search(subject, task.search, incumbent, task.gate.include_transfers)
 
-        lineup = _line_up(subject, manual, field, baseline, earlier)
-        outcome = _judge_fairly(subject, task, conditions, lineup, field, incumbent)
-        remark(outcome, trials, subject, task, lineup, field)
+    lineup = _line_up(subject, manual, field, baseline, earlier)
+    outcome = _judge_fairly(subject, task, conditions, lineup, field, incumbent)
+    remark(outcome, trials, subject, task, lineup, field)
     if _is_in_doubt(outcome):
         outcome.remarks.notes.append("Nothing was recorded, since the outputs are in doubt.")
         return outcome

@@ -38,7 +38,10 @@ def record(rig: Rig, task: Task, identity: Identity, compared: Baseline | None, 
         if task.gate.update and outcome.row(Role.MANUAL) is None:
             records.pop(Role.MANUAL.value, None)
         ad_hoc = task.ad_hoc and (stored is None or stored.ad_hoc)
-        return Baseline(identity, records, ad_hoc) if records and (written or not stored or task.gate.update) else None
+        # A role that is new must not describe the other's code by today's defaults.
+        configuration = stored.configuration if stored and not task.gate.update else task.configuration
+        changed = records and (written or not stored or task.gate.update)
+        return Baseline(identity, records, ad_hoc, configuration) if changed else None
 
     rig.store.baselines.change(identity, edit)
     return tuple(written)

@@ -13,13 +13,13 @@ from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.generators.cpp import Program
-from pytest_halide_tune.generators.front_end import Catalog, Dissection, Order, Refusal
+from pytest_halide_tune.generators.front_end import Applied, Catalog, Compiled, Dissection, Order, Refusal
 from pytest_halide_tune.generators.jobs import BuildJob, DescribeJob, DissectJob, RuntimeJob
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Generator, Variant
 from pytest_halide_tune.jobs.executor import Executor, never, usable_memory
 from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.schedules import directives, printed
+from pytest_halide_tune.schedules import directives, source
 from pytest_halide_tune.schedules.anatomy import Anatomy
 from pytest_halide_tune.schedules.directives import UnreplayableError
 from pytest_halide_tune.signature import Estimates
@@ -52,9 +52,9 @@ class Builder:
         self.limits = limits
         self._store = store
         self._executor = executor
-        self._shared_limits = Limits(max(_SHARED_JOB_SECONDS, limits.seconds), usable_memory())
+        self.shared_limits = Limits(max(_SHARED_JOB_SECONDS, limits.seconds), usable_memory())
         self._runtime_lock = threading.Lock()
-        self._programs = Programs(store, executor, self._shared_limits)
+        self._programs = Programs(store, executor, self.shared_limits)
 
     def describe(self, tree: SourceTree, path: str) -> Catalog:
         if not tree.locate(path).is_file():
@@ -63,7 +63,7 @@ class Builder:
         for cached in self._store.cache.entries(Catalog, key):
             if cached.sources.unchanged_in(tree):
                 return cached
-        catalog = self._executor.run(DescribeJob(tree, path, self._programs.of(tree, path)), self._shared_limits)
+        catalog = self._executor.run(DescribeJob(tree, path, self._programs.of(tree, path)), self.shared_limits)
         if isinstance(catalog, Failure):
             raise TuneError(f"{path} can't be loaded: {catalog.message}")
         self._store.cache.put(key, catalog, slot=catalog.sources)
@@ -92,7 +92,7 @@ class Builder:
             return refusal
         if isinstance(completed := self._complete(tree, order, recipe), Failure):
             return completed
-        order, source = completed
+        order, edited = completed
         job = BuildJob(tree, replace(order, known=tuple(known)), self._cpp_generator(tree, variant))
         compiled = self._executor.run(job, self.limits, give_up=give_up)
         if isinstance(compiled, Failure):
@@ -102,11 +102,19 @@ class Builder:
             return compiled.failure
         objects = self._store.objects
         code = Code(objects.add(compiled.object_code), self._runtime(target))
-        candidate = Candidate(recipe, code, tuple(source or compiled.schedule.strip().splitlines()))
+        candidate = Candidate(recipe, code, tuple(edited or compiled.schedule.strip().splitlines()))
         features = objects.add(compiled.featurization) if compiled.featurization else ""
         build = Build(candidate, compiled.sources, features, compiled.shared_bytes)
         self._store.cache.put(key, build, slot=build.sources)
         return build
+
+    def apply(self, tree: SourceTree, order: Order, recipe: Recipe, applied: Applied) -> Candidate | Failure:
+        """Build with an exported schedule file in place of the autoscheduler. It is never cached."""
+        job = BuildJob(tree, replace(order, applied=applied), self._cpp_generator(tree, order.variant))
+        compiled = self._executor.run(job, self.limits, environment={"HALIDE_TUNE_SCHEDULE": applied.name})
+        if not isinstance(compiled, Compiled):
+            return compiled.failure if isinstance(compiled, Refusal) else compiled
+        return Candidate(recipe, Code(self._store.objects.add(compiled.object_code), self._runtime(order.target)), ())
 
     def anatomy(self, tree: SourceTree, order: Order) -> Anatomy | Failure:
         """The pipeline as the order's autoscheduler would get it."""
@@ -143,7 +151,7 @@ class Builder:
             schedule = directives.from_lines(recipe.edited, anatomy)
         except UnreplayableError as error:
             return Failure(FailureKind.AUTOSCHEDULER, f"the edited schedule no longer applies: {error}")
-        return replace(order, replay=directives.steps(schedule, anatomy)), printed.as_cpp(schedule, anatomy)
+        return replace(order, replay=directives.steps(schedule, anatomy)), source.as_cpp(schedule, anatomy)
 
     def has(self, code: Code) -> bool:
         return self._store.objects.intact(code.pipeline, code.runtime)
@@ -165,7 +173,7 @@ class Builder:
         with self._runtime_lock:
             runtime = self._store.cache.get(Runtime, key)
             if runtime is None or not self._store.objects.intact(runtime.name):
-                code = self._executor.run(RuntimeJob(target), self._shared_limits)
+                code = self._executor.run(RuntimeJob(target), self.shared_limits)
                 if isinstance(code, Failure):
                     raise TuneError(f"Halide's runtime does not build for {target}: {code}")
                 runtime = Runtime(self._store.objects.add(code))

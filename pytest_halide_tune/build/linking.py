@@ -1,15 +1,13 @@
 """Makes loadable libraries of object files, with the C compiler."""
 
-import shlex
-import subprocess
+import shutil
 import tempfile
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Code
-from pytest_halide_tune.compilers import c_compiler
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.compilers import c_compiler, run_tool
 from pytest_halide_tune.store.objects import Objects
 
 
@@ -27,6 +25,11 @@ class Linker:
         # Bound to its own runtime rather than a global one, so that two Halide versions can meet in one race.
         return self._link(code.pipeline, str(self.runtime(code.runtime)), suffix=code.runtime[:16])
 
+    def adopt(self, code: Code, pipeline: Path, runtime: Path) -> None:
+        """Take libraries that were linked elsewhere as those of `code`."""
+        shutil.copyfile(pipeline, self.folder / f"{code.pipeline}{code.runtime[:16]}.so")
+        (self.folder / f"{code.runtime}.so").symlink_to(runtime)
+
     def compile_c(self, source: Path) -> Path:
         library = self.folder / f"{source.stem}.so"
         if not library.exists():
@@ -43,8 +46,5 @@ class Linker:
 
     def _make(self, library: Path, *arguments: str) -> None:
         partial = library.with_suffix(f".{uuid.uuid4().hex}")
-        command = [*c_compiler(), "-shared", "-Wl,-z,noexecstack", "-o", str(partial), *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            raise TuneError(f"The C compiler failed: {shlex.join(command)}\n{done.stderr.strip()}")
+        run_tool([*c_compiler(), "-shared", "-Wl,-z,noexecstack", "-o", partial, *arguments])
         partial.replace(library)

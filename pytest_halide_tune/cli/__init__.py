@@ -6,9 +6,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_halide_tune.cli import compare, doctor, listing, prune, training
+from pytest_halide_tune.cli import compare, doctor, export, listing, prune, training
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD
+from pytest_halide_tune.report import page
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 
 
@@ -20,7 +21,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command == "doctor":
             return doctor.doctor()
         store = _open_store(options.store)
-        if options.command == "weights":
+        if options.command == "export":
+            export.export_store(store, options.folder, options.device, options.name)
+        elif options.command == "report":
+            page.write(
+                options.file, store, list(store.cache.entries(page.Run, page.LAST_RUNS)), with_other_baselines=True
+            )
+            print(f"The report is {options.file}")
+        elif options.command == "weights":
             training.weights(store, options.device, options.restore)
         elif options.command == "samples":
             training.samples(store, options.name, every=options.all)
@@ -52,7 +60,14 @@ def _parser() -> argparse.ArgumentParser:
     weights.add_argument("device", nargs="?", default="", help="only kinds of device whose line contains this")
     weights.add_argument("--restore", metavar="NAME", help="use these from now on; 'builtin' for Halide's own")
     commands.add_parser("doctor", help="check compilers, libraries and devices, and say how to get what is missing")
-    for command in (show, history, samples):
+    exporting = commands.add_parser("export", help="merge the accepted winners into one library")
+    exporting.add_argument("folder", type=Path)
+    exporting.add_argument(
+        "--device", default="", help="cpu, cuda, opencl or a part of a name, if the store has several"
+    )
+    report = commands.add_parser("report", help="write the last runs and the baselines as one HTML page")
+    report.add_argument("file", type=Path, nargs="?", default=Path("halide-report.html"), help="default: %(default)s")
+    for command in (show, history, samples, exporting):
         command.add_argument("name", nargs="?", default="", help="only variants whose name or path contains this")
 
     comparing = commands.add_parser("compare", help="compare two pytest-benchmark JSON files; weaker than a race")
@@ -66,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     pruning.add_argument("--dry-run", action="store_true", help="only say what would go")
     pruning.add_argument("--history", action="store_true", help="instead, forget all but each baseline's last entry")
     pruning.add_argument("--rootdir", type=Path, help=f"pytest's rootdir; default: the folder of {DEFAULT_FOLDER}")
-    for command in (show, history, samples, weights, pruning):
+    for command in (show, history, samples, weights, exporting, report, pruning):
         command.add_argument(
             "--store", "--halide-store", type=Path, metavar="DIR", help=f"default: the nearest {DEFAULT_FOLDER}"
         )

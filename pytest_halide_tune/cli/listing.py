@@ -50,7 +50,7 @@ def _by_device(store: Store, name: str) -> Iterator[list[Baseline]]:
     if not chosen and not errors:
         print(f"{store.folder} has no baselines.")
     for device, baselines in itertools.groupby(chosen, key=lambda baseline: baseline.identity.device):
-        print(f"{device.name} ({device.backend}), {device.target}")
+        print(device)
         yield list(baselines)
     if errors:
         raise TuneError("\n".join(errors))

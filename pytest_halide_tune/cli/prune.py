@@ -16,7 +16,7 @@ from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 
 def prune(store: Store, rootdir: Path | None, *, dry_run: bool) -> None:
     baselines = {str(path): store.baselines.read(path) for path in store.baselines.paths()}
-    root = rootdir.resolve() if rootdir else _find_root(store, list(baselines.values()))
+    root = rootdir.resolve() if rootdir else find_root(store, list(baselines.values()))
     if not root.is_dir():
         raise TuneError(f"There is no folder {root}.")
     gone = {path: text for path, one in baselines.items() if (text := describe_obsolete(one, root, Census()))}
@@ -29,7 +29,7 @@ def prune(store: Store, rootdir: Path | None, *, dry_run: bool) -> None:
     print(f"{'Would remove' if dry_run else 'Removed'} {counted(len(obsolete), 'obsolete baseline')}.")
 
 
-def _find_root(store: Store, baselines: list[Baseline]) -> Path:
+def find_root(store: Store, baselines: list[Baseline]) -> Path:
     """From the wrong folder every baseline would look obsolete, so a guess needs some evidence."""
     guesses = [store.folder.parent, Path.cwd(), *Path.cwd().parents]
     for guess in guesses:

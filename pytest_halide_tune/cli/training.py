@@ -41,7 +41,7 @@ def weights(store: Store, device: str, restore: str | None) -> None:
 
 
 def _title(ledger: Ledger) -> str:
-    return f"{ledger.autoscheduler} on {ledger.device.name} ({ledger.device.backend}), {ledger.device.target}"
+    return f"{ledger.autoscheduler} on {ledger.device}"
 
 
 def _restore(store: Store, ledgers: list[Ledger], name: str) -> None:

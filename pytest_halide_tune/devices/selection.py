@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pytest_halide_tune.devices import cpu
 from pytest_halide_tune.devices.device import Backend, Device, Hardware, UnavailableError
 from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune.jobs.child import WITH_HALIDE
 from pytest_halide_tune.jobs.executor import Executor, usable_memory
 from pytest_halide_tune.jobs.process import Limits
 
@@ -32,6 +33,8 @@ class HardwareJob:
 @dataclass(frozen=True)
 class TargetJob:
     """Spells a target in full, as Halide does, and checks that this machine can run it."""
+
+    PRELOAD = WITH_HALIDE
 
     target: str
     to_run: bool

@@ -138,6 +138,9 @@ def _generate(
         plugins = [folder / "autoscheduler.so", folder / "plugin.so"]
         plugins[0].symlink_to(_autoscheduler_library(program, order.autoscheduler))
         plugins[1].symlink_to(program.plugin)
+        if order.applied.plugin:
+            plugins.insert(1, folder / "applied.so")
+            plugins[1].symlink_to(order.applied.plugin)
         arguments += ["-p", ",".join(map(str, plugins)), f"autoscheduler={order.autoscheduler}"]
         arguments += [f"autoscheduler.{key}={value}" for key, value in order.params_in(folder).items()]
         for argument, estimate in order.estimates.items():

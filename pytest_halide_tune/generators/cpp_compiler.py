@@ -43,11 +43,19 @@ def compile_program(tree: SourceTree, path: str) -> Binary:
     return Binary((folder / "program").read_bytes(), Sources(files))
 
 
-def compile_plugin(tree: SourceTree) -> Binary:
+def compile_plugin(tree: SourceTree, source: Path = PLUGIN_SOURCE, *flags: str) -> Binary:
     output = Path(tempfile.gettempdir(), "plugin.so")
-    # Not linked to libHalide: it must use the one that the generator program has loaded.
-    _run(tree, "-shared", "-fPIC", "-fno-access-control", str(PLUGIN_SOURCE), "-o", str(output))
+    # Without flags it is not linked to libHalide: it must use the one that the generator program has loaded.
+    _run(tree, "-shared", "-fPIC", "-fno-access-control", str(source), "-o", str(output), *flags)
     return Binary(output.read_bytes(), Sources())
+
+
+def compile_files(files: dict[str, str], main: str) -> bytes:
+    """As a plugin that Python can load too, where libHalide's symbols are not global."""
+    folder = Path(tempfile.gettempdir())
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return compile_plugin(SourceTree(folder), folder / main, *_halide()).code
 
 
 def _is_source(word: str) -> bool:

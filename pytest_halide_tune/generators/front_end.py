@@ -48,6 +48,15 @@ class Catalog:
 
 
 @dataclass(frozen=True)
+class Applied:
+    """An exported schedule file: Python source, or the path of a plugin that holds a header, and its name."""
+
+    python: str = ""
+    plugin: str = ""
+    name: str = ""
+
+
+@dataclass(frozen=True)
 class Order:
     """Everything but the sources that decides what a build gives."""
 
@@ -63,6 +72,7 @@ class Order:
     inline: tuple[str, ...] = ()
     # A schedule to apply in place of running the autoscheduler.
     replay: tuple[Step, ...] | None = None
+    applied: Applied = Applied()
     # The names of featurizations that are not worth compiling again.
     known: tuple[str, ...] = ()
 

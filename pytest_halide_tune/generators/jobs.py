@@ -9,10 +9,11 @@ from pytest_halide_tune.generators import cpp, cpp_compiler
 from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator
+from pytest_halide_tune.jobs.child import WITH_HALIDE
 
 
 class _WithHalide:
-    PRELOAD = f"{__name__} {__package__}.python"
+    PRELOAD = WITH_HALIDE
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,17 @@ class CompileJob(_WithHalide):
         return (
             cpp_compiler.compile_program(self.tree, self.path) if self.path else cpp_compiler.compile_plugin(self.tree)
         )
+
+
+@dataclass(frozen=True)
+class PluginJob(_WithHalide):
+    """Compiles C++ that we wrote, given by its files' names."""
+
+    files: dict[str, str]
+    main: str
+
+    def run(self) -> bytes:
+        return cpp_compiler.compile_files(self.files, self.main)
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,13 @@ def build(tree: SourceTree, order: Order) -> Compiled | Refusal:
         enter_stage(front_end.AUTOSCHEDULING)
         try:
             _set_estimates(generator, order.estimates)
-            if order.replay is None:
-                hl.load_plugin(str(wheel.autoscheduler_library(order.autoscheduler)))
+            if order.applied.python:
+                module: dict[str, Any] = {}
+                exec(compile(order.applied.python, "the exported schedule", "exec"), module)
+                module["apply_schedule"](pipeline)
+            elif order.replay is None:
+                for plugin in filter(None, [wheel.autoscheduler_library(order.autoscheduler), order.applied.plugin]):
+                    hl.load_plugin(str(plugin))
                 results = pipeline.apply_autoscheduler(target, autoscheduler)
                 schedule, featurization = results.schedule_source, bytes(results.featurization)
             else:

@@ -32,6 +32,14 @@ class SourceTree:
 
 
 @dataclass(frozen=True)
+class TreeSettings:
+    """What pytest's configuration adds to a tree, kept in the cache for the `halide-tune` command."""
+
+    import_paths: tuple[str, ...]
+    cxx: tuple[tuple[str, tuple[str, ...]], ...]
+
+
+@dataclass(frozen=True)
 class Sources:
     """Digests of files and of environment variables; None for one that was looked for and absent."""
 

@@ -55,6 +55,23 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Configuration:
+    """A variant as a dispatcher knows it: never a preset, and with every parameter that has a value."""
+
+    generator: str
+    # As text, with each one's kind, since JSON does not tell 2.0 from 2.
+    values: dict[str, str]
+    kinds: dict[str, str]
+    defaults: dict[str, Value | None]
+
+    @property
+    def typed(self) -> dict[str, Value]:
+        return {
+            name: Parameter(ParameterKind[self.kinds[name]], None).convert(text) for name, text in self.values.items()
+        }
+
+
+@dataclass(frozen=True)
 class Generator:
     """One registered name: a generator, or a preset of one."""
 
@@ -85,6 +102,15 @@ class Generator:
                 wanted = self.parameters[name].kind.value
                 raise TuneError(f"Parameter {name} of {self.name} takes {wanted}, not {value!r}.") from None
         return normalised
+
+    def configuration(self, params: Mapping[str, Value]) -> Configuration:
+        defaults = {name: parameter.default for name, parameter in self.parameters.items()}
+        values = {
+            name: as_text(value) for name, value in (defaults | self.preset | dict(params)).items() if value is not None
+        }
+        return Configuration(
+            self.base or self.name, values, {name: self.parameters[name].kind.name for name in values}, defaults
+        )
 
     def list_parameters(self) -> str:
         return f"Its parameters: {', '.join(self.parameters) or 'none'}."

@@ -13,6 +13,8 @@ Result_co = TypeVar("Result_co", covariant=True)
 JOB_FILE = "job.pickle"
 RESULT_FILE = "result.pickle"
 STAGE_BYTES = 120
+# What jobs that use Halide preload. Naming the same modules lets them share one nursery.
+WITH_HALIDE = "pytest_halide_tune.generators.jobs pytest_halide_tune.generators.python"
 
 _stage_descriptor: int | None = None
 

@@ -8,6 +8,7 @@ from pytest_halide_tune.plugin import options
 from pytest_halide_tune.report.messages import Commands
 
 _SEARCH = {"autoschedulers", "candidates", "edits", "weights", "training", "autoscheduler-params"}
+_WHOLE_RUN = {"report", "usage"}
 
 
 def for_item(item: pytest.Item) -> Commands:
@@ -28,7 +29,9 @@ def for_item(item: pytest.Item) -> Commands:
     given += [
         (name, one) for name in ("args", "autoscheduler-params") for one in config.getoption(options.key(name)) or ()
     ]
-    spelled = [(name, f"--halide-{name}={value}") for name, value in given if value is not None]
+    spelled = [
+        (name, f"--halide-{name}={value}") for name, value in given if value is not None and name not in _WHOLE_RUN
+    ]
     switches = ("transfers", "cold", "compile-only")
     spelled += [(name, f"--halide-{name}") for name in switches if config.getoption(options.key(name))]
     return Commands(

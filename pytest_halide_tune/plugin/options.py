@@ -25,6 +25,8 @@ VALUES = (
     ("run-timeout", "SECONDS", "Limit on verifying one candidate. Default: 60."),
     ("memory-limit", "GIB", "Limit on each child process. Default: a share of the machine's memory."),
     ("jobs", "N", "Builds at a time. Default: one for each core."),
+    ("usage", "FILE.csv", "Each variant's calls or share of time. It weighs the budget and the time saved."),
+    ("report", "FILE.html", "Write a report that needs no network."),
     ("store", "DIR", "The folder of baselines and caches. Default: .halide-tune in the rootdir."),
 )
 SWITCHES = (
@@ -46,6 +48,7 @@ def add(parser: pytest.Parser) -> None:
     option("--halide-retrain", action="store_true", help="As --halide-tune, and then retrain the cost model.")
     option("--halide-compile-only", action="store_true", help="Only build. With --halide-target it needs no device.")
     option("--halide-import-samples", action="append", metavar="DIR", help="Also retrain on this folder's samples.")
+    option("--halide-export", metavar="DIR", help="Ship the winners as one library, and as schedule files.")
     option("--halide-update", action="store_true", help="Accept this run as the baseline.")
     option("--halide-baseline", metavar="REF", help="Take the earlier code from a git revision, not the store.")
     option("--halide-args", action="append", metavar="SETS", help="Sets of generator parameters: 'a=1;b=2 a=3'.")
@@ -80,7 +83,7 @@ def needing_a_run(config: pytest.Config) -> str | None:
     return next(
         (
             f"--halide-{name}"
-            for name in ("update", "baseline", "strict", "import-samples")
+            for name in ("update", "baseline", "strict", "import-samples", "export")
             if config.getoption(key(name))
         ),
         None,

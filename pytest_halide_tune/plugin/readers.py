@@ -2,6 +2,7 @@
 
 import ast
 import math
+import os
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -165,3 +166,12 @@ def training(text: str, base: Path) -> TrainingSettings:
         except TuneError as error:
             raise TuneError(f"{name}: {error}") from None
     return TrainingSettings(**values)
+
+
+def output_file(path: Path) -> Path:
+    """Checked before the run, so that an hour's search does not end in a file that can't be written."""
+    if path.is_dir():
+        raise TuneError(f"{path} is a folder.")
+    if not (existing := next(one for one in path.parents if one.exists())).is_dir() or not os.access(existing, os.W_OK):
+        raise TuneError(f"{existing} is not a folder that can be written to.")
+    return path

@@ -3,7 +3,9 @@
 import os
 import textwrap
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,15 @@ import pytest
 
 from pytest_halide_tune.baseline.obsolete import CALL_MARK
 from pytest_halide_tune.build import ptx
-from pytest_halide_tune.devices.device import Backend, Device
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.settings import Settings
-from pytest_halide_tune.report import compilation, github, summary
+from pytest_halide_tune.report import compilation, github, page, summary, uplift
 from pytest_halide_tune.report.summary import Entry
 from pytest_halide_tune.report.units import counted
+from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.store.store import DEFAULT_FOLDER
 
 # An attribute of reports, and a key of a worker's output. xdist carries both to the controller.
@@ -35,14 +39,16 @@ _COLOURS = {
 
 
 class Reporting:
-    def __init__(self, config: pytest.Config, settings: Settings, device: Device, rows: BenchmarkRows) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, rig: Rig, rows: BenchmarkRows) -> None:
         self.collection_remarks: list[str] = []
         self._config = config
         self._settings = settings
-        self._device = device
+        self._rig = rig
+        self._device = rig.device
         self._rows = rows
         self._entries: list[Entry] = []
         self._nodeids: list[str] = []
+        self._on_the_report: list[str] = []
 
     def pytest_report_header(self) -> list[str]:
         device, settings = self._device, self._settings
@@ -83,8 +89,46 @@ class Reporting:
         self.collection_remarks = getattr(node, "workeroutput", {}).get(COLLECTION_REMARKS, self.collection_remarks)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._settings.gate.strict and self._shortcomings() and session.exitstatus == pytest.ExitCode.OK:
+        uses = Counter(entry.name for entry in self._entries)
+        self._entries = [
+            replace(entry, name=_full_name(nodeid, entry)) if uses[entry.name] > 1 else entry
+            for nodeid, entry in zip(self._nodeids, self._entries, strict=True)
+        ]
+        is_written = self._settings.compile_only or self._write_report()
+        falls_short = not is_written or (self._settings.gate.strict and self._shortcomings())
+        if falls_short and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _write_report(self) -> bool:
+        """The run is kept in the cache too, for `halide-tune report`. False if a report was asked for in vain."""
+        date, path = datetime.now(timezone.utc).isoformat(timespec="seconds"), self._settings.report
+        footer = (
+            *summary.legend(self._entries, self._settings.gate.revision),
+            *self._shortcomings(),
+            *self.collection_remarks,
+        )
+        run = page.Run(
+            self._rig.device_kind, self._device.emulated, date, tuple(self._entries), footer, tuple(self._uplift())
+        )
+        with suppress(OSError):
+            if self._entries:
+                self._rig.store.cache.put(page.LAST_RUNS, run, slot=run.device)
+        try:
+            if path:
+                page.write(path, self._rig.store, [run], with_other_baselines=False)
+                self._on_the_report = [f"The report is {path}"]
+        except (TuneError, OSError) as error:
+            self._on_the_report = [f"The report could not be written: {error}"]
+            return False
+        return True
+
+    def _uplift(self) -> list[str]:
+        usage = self._settings.usage
+        return (
+            uplift.describe(self._entries, counts_calls=usage.counts_calls)
+            if usage and not self._settings.compile_only
+            else []
+        )
 
     def _shortcomings(self) -> list[str]:
         """What --halide-strict fails the run for, beyond any one test."""
@@ -97,11 +141,6 @@ class Reporting:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        uses = Counter(entry.name for entry in self._entries)
-        self._entries = [
-            replace(entry, name=_full_name(nodeid, entry)) if uses[entry.name] > 1 else entry
-            for nodeid, entry in zip(self._nodeids, self._entries, strict=True)
-        ]
         entries, write = self._entries, terminalreporter.write_line
         device = f"{self._device.name} ({self._device.backend.value}{', emulated on the CPU' * self._device.emulated})"
         terminalreporter.section(f"halide-tune: {device}")
@@ -115,13 +154,13 @@ class Reporting:
                 write(line, **({_COLOURS[verdict]: True} if verdict in _COLOURS else {}))
             write("")
         footer = [*summary.legend(entries, self._settings.gate.revision), *self._closing_lines()]
-        for line in footer:
+        for line in [*footer, *self._on_the_report, *[""] * bool(saved := self._uplift()), *saved]:
             write(line)
         for entry in entries:
             # A warning is repeated here because -p no:warnings, or a filter, would otherwise silence it.
             if asides := [*entry.remarks.warnings, *entry.remarks.notes]:
                 write(f"\n{entry.name}:\n" + textwrap.indent("\n".join(asides), "  "))
-        self._tell_github(terminalreporter, device, footer)
+        self._tell_github(terminalreporter, device, [*footer, *(line for line in saved if line.endswith("."))])
 
     def _on_assembly(self) -> list[str]:
         if self._device.backend is not Backend.CUDA:

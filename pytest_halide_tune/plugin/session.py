@@ -18,14 +18,17 @@ from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators.revisions import Revisions
+from pytest_halide_tune.generators.sources import TreeSettings
 from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.plugin import public, reporting, settings
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
 from pytest_halide_tune.plugin.collection import GeneratorFile
+from pytest_halide_tune.plugin.exporting import ExportPlugin
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.retraining import RetrainingPlugin
-from pytest_halide_tune.plugin.tuner import OnlyCompiled, Tuner, explain_error, without_traceback
+from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner, explain_error, without_traceback
+from pytest_halide_tune.plugin.usage import weigh
 from pytest_halide_tune.plugin.variants import Variants
 from pytest_halide_tune.report.units import counted
 from pytest_halide_tune.rig import Rig
@@ -58,7 +61,7 @@ class TuneSession:
         config.pluginmanager.register(self._rows)
         self._store = Store(self._settings.store)
         self._reporting: reporting.Reporting | None = None
-        self._retraining: RetrainingPlugin | None = None
+        self._shared: Shared | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -92,15 +95,22 @@ class TuneSession:
         trained = with_cost_model(gpu=device.is_gpu)
         self._settings = given.suited_to(device).with_weights(self._store, rig.device_kind, trained.name)
         self._rig = rig if given.compile_only else with_best_stopwatch(rig, cold=given.cold)
-        self._host = selection.select(executor, Backend.CPU, None) if given.compile_only else None
+        shared = self._shared = Shared(self._settings, self._progress)
+        shared.host = selection.select(executor, Backend.CPU, None) if given.compile_only else None
         if not hasattr(self._config, "workerinput"):
-            self._reporting = reporting.Reporting(self._config, self._settings, self._rig.device, self._rows)
+            self._reporting = reporting.Reporting(self._config, self._settings, self._rig, self._rows)
             plugins.register(self._reporting)
         if given.training and not given.compile_only:
             trainer.program(trained.name, given.training.programs)
-            start = self._settings.search.weights
-            self._retraining = RetrainingPlugin(self._rig, trained, given.training, start, self._progress)
-            plugins.register(self._retraining)
+            retraining = RetrainingPlugin(
+                self._rig, trained, given.training, self._settings.search.weights, self._progress
+            )
+            shared.trainees = retraining.trainees
+            plugins.register(retraining)
+        if given.export:
+            self._exporting = ExportPlugin(self._rig, given.export, self._progress)
+            shared.offers = self._exporting.offers
+            plugins.register(self._exporting)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """The store can hold exports of the user's own repository."""
@@ -116,6 +126,16 @@ class TuneSession:
 
         obsolete, remarks = self._census.obsolete(self._store.baselines)
         remarks += self.variants.oversights()
+        if self._shared:
+            # Collection has run the conftest.py files, which may add import paths.
+            tree = self.variants.tree
+            self._store.cache.put(str(tree.root), TreeSettings(tree.import_paths, tree.cxx))
+            self._shared.settings = self._settings
+            if self._settings.export:
+                self._exporting.rig = replace(self._rig, tree=tree)
+            if self._settings.usage:
+                self._shared.usage = weigh(self._settings.usage, session.items, self.variants, self._rig)
+                remarks += self._shared.usage.remarks
         if listing := self._config.getoption("halide_list_obsolete"):
             Path(listing).write_text(json.dumps(obsolete))
         if obsolete:
@@ -139,9 +159,8 @@ class TuneSession:
 
     def tuner(self, item: pytest.Item) -> Tuner:
         rig = replace(self._rig, tree=self.variants.tree)
-        trainees = self._retraining.trainees if self._retraining else None
-        of = self.variants.of_item(item)
-        item.stash[_TUNER] = Tuner(item, of, rig, self._settings, self._progress, self._host, trainees)
+        assert self._shared
+        item.stash[_TUNER] = Tuner(item, self.variants.of_item(item), rig, self._shared)
         return item.stash[_TUNER]
 
     @pytest.hookimpl(wrapper=True)

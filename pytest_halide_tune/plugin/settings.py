@@ -25,6 +25,8 @@ from pytest_halide_tune.store.baselines import DeviceKind
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 from pytest_halide_tune.store.weights import BUILT_IN
 from pytest_halide_tune.task import GateSettings, SearchSettings, TrainingSettings
+from pytest_halide_tune.usage import profile
+from pytest_halide_tune.usage.profile import Profile
 
 Parsed = TypeVar("Parsed")
 
@@ -56,6 +58,9 @@ class Settings:
     tolerance: Tolerance
     search: SearchSettings
     gate: GateSettings
+    usage: Profile | None
+    report: Path | None
+    export: Path | None
     store: Path
     jobs: int
     build_limits: Limits
@@ -177,6 +182,11 @@ def read(config: pytest.Config) -> Settings:
             include_transfers=switch("transfers"),
             race_seconds=value("race-time", readers.not_negative, GateSettings.race_seconds),
         ),
+        usage=value("usage", lambda text: profile.read(path("usage")(text)), None),
+        report=value("report", lambda text: readers.output_file(path("report")(text)), None),
+        export=_checked("--halide-export", path("export"), text)
+        if (text := config.getoption(key("export"))) is not None
+        else None,
         store=value("store", path("store"), config.rootpath / DEFAULT_FOLDER).resolve(),
         jobs=jobs,
         build_limits=Limits(
@@ -190,13 +200,14 @@ def _refuse_contradictions(config: pytest.Config) -> None:
     def given(name: str) -> bool:
         return bool(config.getoption(key(name)))
 
-    for name in ("update", "baseline"):
+    for name in ("update", "baseline", "export"):
         if given(name) and given("compile-only"):
             raise TuneError(f"--halide-{name} needs a race, and --halide-compile-only runs nothing. Drop one.")
     if given("import-samples") and (given("compile-only") or not given("retrain")):
         raise TuneError("--halide-import-samples needs --halide-retrain, without --halide-compile-only.")
-    if given("retrain") and config.getoption("numprocesses", None):
-        raise TuneError("--halide-retrain trains on all variants together, so it can't be split by xdist. Add -n0.")
+    for name in ("retrain", "export"):
+        if given(name) and config.getoption("numprocesses", None):
+            raise TuneError(f"--halide-{name} works on all variants together, so it can't be split by xdist. Add -n0.")
 
 
 def _ini(config: pytest.Config, name: str) -> Any:

@@ -1,8 +1,11 @@
 """What the `halide_tune` fixture gives: turns a test's call into a task, and keeps what came of it."""
 
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -11,12 +14,15 @@ from pytest_halide_tune.baseline.obsolete import CALL_MARK
 from pytest_halide_tune.build.recipe import with_cost_model
 from pytest_halide_tune.compiling import compile_only
 from pytest_halide_tune.devices.device import Device
+from pytest_halide_tune.export import offer
+from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.outcome import Remarks
 from pytest_halide_tune.plugin import commands
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.public import TuneResult
 from pytest_halide_tune.plugin.settings import Settings
+from pytest_halide_tune.plugin.usage import Usage
 from pytest_halide_tune.plugin.variants import ItemVariant
 from pytest_halide_tune.report import messages
 from pytest_halide_tune.report.summary import Entry
@@ -45,26 +51,27 @@ class OnlyCompiled(BaseException):
     """Ends a test that has no result to go on with. Like pytest's own outcomes, `except Exception` lets it by."""
 
 
+@dataclass
+class Shared:
+    """What the session lends to every test's tuner."""
+
+    settings: Settings
+    progress: TerminalProgress
+    usage: Usage = field(default_factory=Usage)
+    # This machine's CPU, with --halide-compile-only.
+    host: Device | None = None
+    # For the tests to fill, with --halide-retrain and --halide-export.
+    trainees: list[Trainee] | None = None
+    offers: list[Offer] | None = None
+
+
 class Tuner:
-    def __init__(
-        self,
-        item: pytest.Item,
-        of: ItemVariant,
-        rig: Rig,
-        settings: Settings,
-        progress: TerminalProgress,
-        host: Device | None,
-        trainees: list[Trainee] | None,
-    ) -> None:
-        """`host` is given to compile only, and `trainees` to retrain."""
-        self._host = host
-        self._trainees = trainees
+    def __init__(self, item: pytest.Item, of: ItemVariant, rig: Rig, shared: Shared) -> None:
         self.entries: list[Entry] = []
         self._item = item
         self._of = of
         self._rig = rig
-        self._settings = settings
-        self._progress = progress
+        self._shared = shared
 
     def __call__(
         self,
@@ -82,34 +89,52 @@ class Tuner:
         keywords = self._of.keywords | {name: value for name, value in called.items() if value is not None}
         call = f"{CALL_MARK}{len(self.entries) + 1}" if self.entries else ""
         entry = Entry(self._item.name + call, self._of.variant.path, self._of.generator.line, None, Remarks())
-        again, verbose = commands.for_item(self._item), self._item.config.get_verbosity() > 0
-
-        def enrol(subject: Subject) -> None:
-            assert self._trainees is not None
-            trained = with_cost_model(gpu=self._rig.device.is_gpu)
-            self._trainees.append(Trainee(entry.name, subject, replace(task, given=Given()), trained, again.repeat))
-
+        usage = None if self.entries else self._shared.usage.amounts.get(self._item.nodeid)
+        entry = replace(entry, variant=self._of.variant, test=self._of.test + call, usage=usage)
         try:
             task = self._task(keywords, inputs, reference, call)
-            with self._progress.following(entry.name):
-                if self._host:
-                    training = self._settings.training
-                    probes = training.batches * training.probes if training else 0
-                    built = compile_only(self._rig, self._rig.on(self._host), task, probes)
-                    notes = messages.describe_setbacks(built.setbacks, again, verbose=verbose)
-                    self.entries.append(replace(entry, compilation=built, remarks=Remarks(notes=notes)))
-                    raise OnlyCompiled
-                outcome = tune(self._rig, task, None if self._trainees is None else enrol)
+            with self._shared.progress.following(entry.name):
+                entry = self._compile(entry, task, self._shared.host) if self._shared.host else self._tune(entry, task)
         except (TuneError, OSError) as error:
             problem = f"{entry.name}: {explain_error(error)}"
             self.entries.append(replace(entry, remarks=Remarks([problem])))
             raise pytest.fail.Exception(problem, pytrace=False) from None
-        remarks = messages.compose(outcome, task.gate, again, verbose=verbose)
-        self.entries.append(replace(entry, outcome=outcome, remarks=remarks))
-        return TuneResult(outcome)
+        self.entries.append(entry)
+        if entry.outcome is None:
+            raise OnlyCompiled
+        return TuneResult(entry.outcome)
+
+    def _compile(self, entry: Entry, task: Task, host: Device) -> Entry:
+        training = self._shared.settings.training
+        built = compile_only(self._rig, self._rig.on(host), task, training.batches * training.probes if training else 0)
+        notes = messages.describe_setbacks(built.setbacks, commands.for_item(self._item), verbose=self._verbose)
+        return replace(entry, compilation=built, remarks=Remarks(notes=notes))
+
+    def _tune(self, entry: Entry, task: Task) -> Entry:
+        shared, again = self._shared, commands.for_item(self._item)
+        folder, subjects = Path(tempfile.mkdtemp(dir=self._rig.executor.scratch)), list[Subject]()
+        try:
+            outcome = tune(self._rig, task, folder, subjects.append)
+        finally:
+            if shared.trainees is not None and subjects:
+                trained = with_cost_model(gpu=self._rig.device.is_gpu)
+                shared.trainees.append(
+                    Trainee(entry.name, subjects[0], replace(task, given=Given()), trained, again.repeat)
+                )
+            elif shared.offers is None or not offer.is_the_users_own(task):
+                shutil.rmtree(folder, ignore_errors=True)
+        if shared.offers is not None:
+            shared.offers.append(offer.from_run(subjects[0], task, outcome))
+        return replace(
+            entry, outcome=outcome, remarks=messages.compose(outcome, task.gate, again, verbose=self._verbose)
+        )
+
+    @property
+    def _verbose(self) -> bool:
+        return self._item.config.get_verbosity() > 0
 
     def _task(self, keywords: dict[str, Any], inputs: Any, reference: Any, call: str) -> Task:
-        of, settings = self._of, self._settings.overridden(keywords)
+        of, settings = self._of, self._shared.settings.overridden(keywords)
         estimates, sizes = keywords.get("estimates", {}), keywords.get("sizes")
         if not isinstance(estimates, Mapping):
             raise TuneError(f"estimates takes a dict from arguments' names to shapes or values, not {estimates!r}.")
@@ -125,8 +150,12 @@ class Tuner:
             sizes=[size for name in names for size in settings.sizes.get(name, [])] if sizes is None else sizes,
             tolerance=settings.tolerance,
         )
-        search = replace(settings.search, recipes=of.preset_recipes)
-        return Task(of.variant, of.params, of.test + call, of.ad_hoc, given, search, settings.gate)
+        search, factor = settings.search, self._shared.usage.budget_factors.get(self._item.nodeid, 1)
+        search = replace(
+            search, recipes=of.preset_recipes, budget=factor * search.budget, edits=round(factor * search.edits)
+        )
+        configuration = of.generator.configuration(of.variant.params)
+        return Task(of.variant, of.params, of.test + call, of.ad_hoc, given, search, settings.gate, configuration)
 
     def verdict_on_the_test(self) -> str:
         """Why the test fails although every call returned. Empty if it does not."""

@@ -10,12 +10,13 @@ from rich.table import Table
 from rich.text import Text
 
 from pytest_halide_tune.gate.statistics import CONFIDENCE
+from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.outcome import GATED, Compilation, Outcome, Remarks, Role, Row
 from pytest_halide_tune.report.messages import describe_origin
 from pytest_halide_tune.report.units import duration, interval
 from pytest_halide_tune.run.verification import Placement
 
-_COLUMNS = (
+COLUMNS = (
     "variant",
     "schedule",
     "time",
@@ -42,16 +43,21 @@ class Entry:
     remarks: Remarks
     # In place of an outcome, with --halide-compile-only.
     compilation: Compilation | None = None
+    # What its baseline belongs to.
+    variant: Variant | None = None
+    test: str = ""
+    # Its calls, or its share of the time, in the usage file.
+    usage: float | None = None
 
 
 def cells(entries: Sequence[Entry]) -> list[list[str]]:
     """The header, then a line for each gated role. Columns with nothing in them are left out."""
-    lines = [line for entry in entries for line in _lines(entry)]
-    used = [column for column in _COLUMNS if any(line.get(column) for line in lines)]
+    lines = [line for entry in entries for line in lines_of(entry)]
+    used = [column for column in COLUMNS if any(line.get(column) for line in lines)]
     return [used, *([line.get(column, "") for column in used] for line in lines)]
 
 
-def _lines(entry: Entry) -> list[dict[str, str]]:
+def lines_of(entry: Entry) -> list[dict[str, str]]:
     outcome = entry.outcome
     if outcome is None:
         return [{"variant": entry.name, "verdict": "failed"}]

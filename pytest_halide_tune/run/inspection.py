@@ -17,9 +17,11 @@ from pytest_halide_tune.signature import ArgumentKind, Estimates, Signature, Spa
 class SignatureJob(WithNumpy):
     linker: Linker
     code: Code
+    with_handles: bool = False
 
     def run(self) -> Signature:
-        return Loader(self.linker, Backend.CPU).pipeline(self.code).signature
+        pipeline = Loader(self.linker, Backend.CPU).pipeline(self.code)
+        return Signature(pipeline.arguments) if self.with_handles else pipeline.signature
 
 
 @dataclass(frozen=True)

@@ -35,9 +35,8 @@ class Pipeline:
         metadata = get_metadata().contents
         self._answers_queries = b"no_bounds_query" not in metadata.target
         self._declared = {one.name.decode(): one for one in metadata.arguments[: metadata.num_arguments]}
-        self.signature = Signature(
-            tuple(_argument(one) for one in self._declared.values() if one.type.name != abi.HANDLE)
-        )
+        self.arguments = tuple(map(_argument, self._declared.values()))
+        self.signature = Signature(tuple(one for one in self.arguments if one.type != abi.HANDLE))
         # Even a bounds query has the driver load the kernels, which is most of what a first call costs.
         self.query_seconds = 0.0
         self._scalars: list[elements.Array] = []
@@ -94,7 +93,7 @@ def _argument(declared: abi.FilterArgument) -> Argument:
 
 
 def _scalar(address: int | None, type_name: str) -> Any:
-    if not address:
+    if not address or type_name == abi.HANDLE:
         return None
     stored = np.frombuffer(ctypes.string_at(address, 8), elements.storage_type(type_name), count=1)
     return elements.from_storage(stored, type_name).astype(elements.numpy_type(type_name)).item()

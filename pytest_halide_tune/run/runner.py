@@ -16,7 +16,7 @@ import numpy as np
 from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
 from pytest_halide_tune.devices import cuda_errors
-from pytest_halide_tune.devices.device import Device, Hardware
+from pytest_halide_tune.devices.device import Backend, Device, Hardware
 from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.jobs.child import Job
@@ -29,7 +29,7 @@ from pytest_halide_tune.run.lanes import Lanes
 from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob
 from pytest_halide_tune.run.verification import ReferenceJob, Verification, VerifyJob, expected_file
 from pytest_halide_tune.run.workload import Workload
-from pytest_halide_tune.signature import Signature
+from pytest_halide_tune.signature import Argument, Signature
 from pytest_halide_tune.store.store import Store
 
 Result = TypeVar("Result")
@@ -64,31 +64,46 @@ class Runner:
         self._cache = store.cache
         self._executor = executor
         self._device = device
-        self._linker = Linker(store.objects, executor.scratch)
+        self.linker = Linker(store.objects, executor.scratch)
         self._heats = itertools.count(1)
         self.lanes = Lanes(device.lanes)
 
     def signature(self, code: Code) -> Signature:
         if cached := self._cache.get(Signature, code):
             return cached
-        signature = self._executor.run(SignatureJob(self._linker, code), self.limits)
+        signature = self._executor.run(SignatureJob(self.linker, code), self.limits)
         if isinstance(signature, Failure):
             raise TuneError(explain(signature))
         self._cache.put(code, signature)
         return signature
 
+    def arguments(self, code: Code) -> tuple[Argument, ...]:
+        """As the C function takes them, handles included."""
+        signature = self._executor.run(SignatureJob(self.linker, code, with_handles=True), self.limits)
+        if isinstance(signature, Failure):
+            raise TuneError(explain(signature))
+        return signature.arguments
+
     def fit(self, code: Code, shape: Signature, guessed: Sequence[str]) -> Signature:
-        return self._resize(FitJob(self._linker, self._device.backend, code, shape, tuple(guessed)), guessed)
+        return self._resize(FitJob(self.linker, self._backend_of(code), code, shape, tuple(guessed)), guessed)
 
     def cover(self, code: Code, shape: Signature) -> Signature:
-        return self._resize(CoverJob(self._linker, self._device.backend, code, shape), None)
+        return self._resize(CoverJob(self.linker, self._backend_of(code), code, shape), None)
+
+    def _backend_of(self, code: Code) -> Backend:
+        """A generator with no manual schedule has its bounds asked of a build for the CPU."""
+        interface = f"halide_{self._device.backend.value}_device_interface".encode()
+        return self._device.backend if interface in self.linker.objects.read(code.runtime) else Backend.CPU
 
     def _resize(self, job: FitJob | CoverJob, detail: object) -> Signature:
         """Gives the shape back if the pipeline rejects it outright; running it will then say why."""
         key = [job.code, job.shape, detail]
         if cached := self._cache.get(Signature, key):
             return cached
-        resized = self._on_a_lane(lambda _: job, job.code, self.limits)
+        if job.backend is Backend.CPU:
+            resized = self._executor.run(job, self.limits)
+        else:
+            resized = self._on_a_lane(lambda _: job, job.code, self.limits)
         if isinstance(resized, Failure):
             return job.shape
         self._cache.put(key, resized)
@@ -103,6 +118,15 @@ class Runner:
                 return failure
             self._cache.put([code, workload.digest], RanBefore())
         return reference
+
+    def own_outputs(self, code: Code, workload: Workload, folder: Path) -> Reference:
+        """Take what `code` gives on this device as right, since it was verified before."""
+        job = ReferenceJob(self.linker, code, workload, folder, self._device.backend)
+        if failure := self._on_a_lane(lambda _: job, code, self.limits):
+            raise TuneError(
+                f"It does not run on seeded data: {explain(failure)}\npytest --halide-export uses the test's inputs."
+            )
+        return Reference("the accepted code", code.pipeline, folder)
 
     def outputs(self, code: Code, workload: Workload, names: Sequence[str]) -> dict[str, Array] | None:
         """What `code`, which is built for the CPU, computes. None if it does not run."""
@@ -126,7 +150,7 @@ class Runner:
             return cached
         if failure := self._compute(reference, workload, self.limits.seconds):
             raise TuneError(f"The reference, {reference.origin}, no longer runs: {failure}")
-        job = VerifyJob(self._linker, device.backend, code, workload, reference.folder, tolerance)
+        job = VerifyJob(self.linker, device.backend, code, workload, reference.folder, tolerance)
         result = self._on_a_lane(lambda _: job, code, self.limits, give_up=give_up)
         if isinstance(result, Verification):
             self._cache.put(key, result)
@@ -140,7 +164,7 @@ class Runner:
 
         def job(hardware: Hardware) -> RaceJob:
             race = (workload, tuple(groups), include_transfers, seed)
-            return RaceJob(self._linker, device.backend, *race, device.stopwatch, hardware, os.getpid())
+            return RaceJob(self.linker, device.backend, *race, device.stopwatch, hardware, os.getpid())
 
         # Verification made two calls of each within the limit; the first call and the warm-up come on top.
         allowance = self.limits.seconds * (MIN_ROUNDS + 2) / 2
@@ -178,7 +202,7 @@ class Runner:
 
     def _fault_of(self, lane: Hardware, code: Code) -> str:
         """Empty if it starts, at the first or the second try."""
-        job = PingJob(self._linker, self._device.backend, code.runtime)
+        job = PingJob(self.linker, self._device.backend, code.runtime)
         ping = partial(self._executor.run, job, self.limits, claim=lane.running, environment=lane.environment)
         failure = ping() and ping()
         return self._with_cause(failure.message, lane) if failure else ""
@@ -191,7 +215,7 @@ class Runner:
             if reference.pending is None:
                 return None
             failure = self._executor.run(
-                ReferenceJob(self._linker, reference.pending, workload, reference.folder),
+                ReferenceJob(self.linker, reference.pending, workload, reference.folder),
                 Limits(seconds, self.limits.memory_bytes),
                 environment=self._device.hardware.environment,
             )

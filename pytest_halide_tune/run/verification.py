@@ -52,10 +52,11 @@ class ReferenceJob(WithNumpy):
     code: Code
     workload: Workload
     folder: Path
+    backend: Backend = Backend.CPU
 
     def run(self) -> None:
         enter_stage(RUNNING)
-        call = Loader(self.linker, Backend.CPU).call(self.code, self.workload)
+        call = Loader(self.linker, self.backend).call(self.code, self.workload)
         first, second = (_run_poisoned(call, poison)[0] for poison in _POISONS)
         for bound, a, b in zip(call.outputs, first, second, strict=True):
             name, halide_type = bound.argument.name, bound.argument.type

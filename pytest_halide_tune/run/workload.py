@@ -19,9 +19,13 @@ class Workload:
 
     def __str__(self) -> str:
         """Everything but the data."""
-        return ", ".join(
-            f"{one.name}={one.value}"
-            if one.kind is ArgumentKind.SCALAR
-            else f"{one.name} {one.type}{describe_region(one.region or ())}"
-            for one in self.shape.arguments
-        )
+        return describe_shape(self.shape)
+
+
+def describe_shape(shape: Signature) -> str:
+    return ", ".join(
+        f"{one.name}={one.value}"
+        if one.kind is ArgumentKind.SCALAR
+        else f"{one.name} {one.type}{describe_region(one.region or ())}"
+        for one in shape.arguments
+    )

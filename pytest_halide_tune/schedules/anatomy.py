@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune import digest
+from pytest_halide_tune.schedules import fingerprint
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Func:
 class Anatomy:
     # Producers first, numbered as by Pipeline::get_func.
     funcs: tuple[Func, ...]
-    # A digest of all their definitions.
+    # The fingerprint of all their definitions.
     algorithm: str
 
     def named(self, name: str) -> Func:
@@ -105,7 +105,7 @@ def read(printed: Sequence[Printed], loop_nest: str) -> Anatomy:
                 and all(_occurrences(own_call, bodies[caller]) == sites[caller, one.name] for caller in callers),
             )
         )
-    return Anatomy(tuple(funcs), digest.of_values(list(bodies.items())))
+    return Anatomy(tuple(funcs), fingerprint.of(" ".join(f"{name} {body}" for name, body in bodies.items())))
 
 
 def is_input_wrapper(name: str) -> bool:

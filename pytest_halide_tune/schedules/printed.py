@@ -1,11 +1,10 @@
-"""Reads the C++ that autoschedulers print, and writes the like for an edited schedule."""
+"""Reads the C++ that autoschedulers print."""
 
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 
 from pytest_halide_tune.schedules.anatomy import Anatomy
-from pytest_halide_tune.schedules.directives import METHODS, Directive, Schedule, UnreplayableError, with_kinds
+from pytest_halide_tune.schedules.directives import METHODS, Directive, Schedule, UnreplayableError
 
 _STATEMENT = re.compile(r"^\s*([\w$]+)((?:\s*\.\w+\([^;]*)?);", re.MULTILINE)
 _CALL = re.compile(r"\.(\w+)\(([^()]*)\)")
@@ -13,7 +12,7 @@ _OUTERMOST = "__outermost"
 
 
 def parse(source: Sequence[str], anatomy: Anatomy) -> Schedule:
-    """Raises `UnreplayableError` for what Li2018, and Mullapudi2016 on a GPU, print."""
+    """Raises `UnreplayableError` for some of what Li2018 and Mullapudi2016 print, mostly on a GPU."""
     schedule = tuple(calls_in(source, anatomy))
     for one in schedule:
         if one.method not in METHODS or len(one.kinds) != len(one.args):
@@ -26,9 +25,9 @@ def calls_in(source: Sequence[str], anatomy: Anatomy) -> Iterator[Directive]:
     funcs = _by_identifier([func.name for func in anatomy.funcs])
     loops = [loop for func in anatomy.funcs for update in func.updates for loop in update.reduction]
     variables = _by_identifier([loop.name for loop in (*loops, *(arg for func in anatomy.funcs for arg in func.args))])
-    for identifier, chain in _STATEMENT.findall("\n".join(source).replace("Var::outermost()", _OUTERMOST)):
-        if identifier not in funcs:
-            raise UnreplayableError(f"it schedules {identifier}, which the autoscheduler made itself")
+    for subject, chain in _STATEMENT.findall("\n".join(source).replace("Var::outermost()", _OUTERMOST)):
+        if subject not in funcs:
+            raise UnreplayableError(f"it schedules {subject}, which the autoscheduler made itself")
         stage, consumer = 0, ""
         for method, text in _CALL.findall(chain):
             words = re.findall(r"[\w$]+", re.sub(r"\w+::", "", text))
@@ -40,51 +39,17 @@ def calls_in(source: Sequence[str], anatomy: Anatomy) -> Iterator[Directive]:
                 stage = 1 + int(words[0] if words else 0)
             elif method == "in":
                 consumer = args[0]
+            elif method == "parallel" and len(args) == 3:  # Li2018's, with a task size.
+                yield Directive(funcs[subject], stage, "split", (args[0], args[0], f"{args[0]}_task", *args[1:]))
+                yield Directive(funcs[subject], stage, method, (args[0],))
             else:
                 tail = ["Auto"] if method == "split" and len(args) == 4 else []
-                yield Directive(funcs[identifier], stage, method, (*args, *tail), consumer)
+                yield Directive(funcs[subject], stage, method, (*args, *tail), consumer)
 
 
 def _by_identifier(names: Sequence[str]) -> dict[str, str]:
-    return {_identifier(name): name for name in names} | {name: name for name in names}
+    return {identifier(name): name for name in names} | {name: name for name in names}
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
-
-
-def as_cpp(schedule: Schedule, anatomy: Anatomy) -> list[str]:
-    """The body of a function of a Pipeline called `pipeline`, as Halide's own schedule files have it."""
-    typed = list(with_kinds(schedule, anatomy))
-    used = {(kind, arg) for one, kinds in typed for kind, arg in zip(kinds, one.args, strict=True)}
-    used |= {("f", name) for one in schedule for name in (one.func, one.consumer) if name}
-    names: dict[tuple[str, str], str] = {}
-    lines = []
-    for index, func in enumerate(anatomy.funcs):
-        if ("f", func.name) in used:
-            lines.append(f"Func {_declare(names, 'f', func.name)} = pipeline.get_func({index});")
-    for kind, name in sorted(pair for pair in used if pair[0] in "vr"):
-        literal = "".join(
-            c if re.fullmatch(r"[\w$]", c, re.ASCII) else "".join(f"\\{b:03o}" for b in c.encode()) for c in name
-        )
-        lines.append(f'{"RVar" if kind == "r" else "Var"} {_declare(names, kind, name)}("{literal}");')
-    prefixes = {"t": "TailStrategy::", "m": "MemoryType::", "n": ""}
-    for (func_name, consumer, stage), group in itertools.groupby(typed, key=lambda pair: pair[0].subject):
-        wrapper = f".in({names['f', consumer]})" if consumer else ""
-        lines.append(names["f", func_name] + wrapper + (f".update({stage - 1})" if stage else ""))
-        for one, kinds in group:
-            pairs = zip(kinds, one.args, strict=True)
-            text = ", ".join(prefixes[kind] + arg if kind in prefixes else names[kind, arg] for kind, arg in pairs)
-            lines.append(
-                f"    .{one.method}({{{text}}})" if METHODS[one.method] == "*" else f"    .{one.method}({text})"
-            )
-        lines[-1] += ";"
-    return lines
-
-
-def _declare(names: dict[tuple[str, str], str], kind: str, name: str) -> str:
-    identifier = re.sub(r"^(?=\d)", "_", _identifier(name))
-    while identifier == "pipeline" or identifier in names.values():
-        identifier += "_"
-    names[kind, name] = identifier
-    return identifier

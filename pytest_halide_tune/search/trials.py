@@ -113,9 +113,11 @@ class Trials:
 
     def at(self, estimates: Estimates, shape: Signature, *, manual_only: bool = False) -> Trial:
         """`shape` with other estimates, and seeded data."""
-        resized = self._with_outputs(shape, estimates)
-        workload = self._save(resized, self._fill(resized, {}))
+        workload = self.seeded(self._with_outputs(shape, estimates))
         return Trial(workload, self.default_reference(workload, () if manual_only else _CHEAP_RECIPES))
+
+    def seeded(self, shape: Signature) -> Workload:
+        return self._save(shape, self._fill(shape, {}))
 
     def default_reference(self, workload: Workload, stand_ins: Sequence[Recipe] = _CHEAP_RECIPES) -> Reference:
         setbacks = []

@@ -12,7 +12,7 @@ import msgspec
 from pytest_halide_tune import digest
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.failure import TuneError
-from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.generators.variant import Configuration, Variant
 from pytest_halide_tune.store.documents import Format
 from pytest_halide_tune.store.files import locked
 
@@ -27,6 +27,9 @@ class DeviceKind:
     backend: str
     name: str
     target: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.backend}), {self.target}"
 
     @property
     def slug(self) -> str:
@@ -92,9 +95,11 @@ class Baseline:
     records: dict[str, Record] = field(default_factory=dict)
     # Its parameters came from the command line, so a run without them does not make it obsolete.
     ad_hoc: bool = False
+    # As of the last acceptance, for `halide-tune export`.
+    configuration: Configuration | None = None
 
 
-# 2 added a recipe's weights, inline and edited, and the conditions' timer and cold.
+# 2 added a recipe's weights, inline and edited, the conditions' timer and cold, and the configuration.
 FORMAT = Format("baseline", 2, Baseline, "Restore it from git, or delete it to start a new baseline.")
 
 

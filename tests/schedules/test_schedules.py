@@ -13,7 +13,7 @@ from pytest_halide_tune.generators.front_end import Order
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.rig import plain_executor, plain_rig
-from pytest_halide_tune.schedules import directives, outline, printed
+from pytest_halide_tune.schedules import directives, outline, printed, source
 from pytest_halide_tune.schedules.anatomy import Anatomy, Func, Loop, Update
 from pytest_halide_tune.schedules.directives import Directive, UnreplayableError
 from pytest_halide_tune.schedules.outline import Layout, Place
@@ -97,11 +97,11 @@ def test_a_stored_schedule_outlives_renaming_and_new_funcs():
 
 def test_names_stay_text_in_cpp():
     name = 'a"); system("x'
-    anatomy = anatomy_of(func("pipeline", args=[name]))
-    source = printed.as_cpp((Directive("pipeline", 0, "parallel", (name,)),), anatomy)
-    assert source[:2] == [
+    anatomy = anatomy_of(func("pipeline"))
+    lines = source.as_cpp((Directive("pipeline", 0, "parallel", (name,)),), anatomy)
+    assert lines[:2] == [
         "Func pipeline_ = pipeline.get_func(0);",
-        r'Var a____system__x("a\042\051\073\040system\050\042x");',
+        r'Var a____system__x = Var("a\042\051\073 system\050\042x");',
     ]
 
 

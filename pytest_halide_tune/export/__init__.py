@@ -1,0 +1,1 @@
+"""The winners as one library with a dispatcher, and as schedule files."""

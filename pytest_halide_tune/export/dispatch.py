@@ -1,0 +1,196 @@
+"""Plans the C functions that choose a variant by its parameters' values. Pure functions."""
+
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.generators.variant import Configuration, Value
+from pytest_halide_tune.schedules.printed import identifier
+from pytest_halide_tune.schedules.source import RESERVED, c_string
+from pytest_halide_tune.signature import Argument, ArgumentKind
+
+PREFIX = "tuned_"
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_C_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "handle64": "void *"}
+_C_TYPES |= {"float16": "uint16_t", "bfloat16": "uint16_t"}
+_UNSET: dict[str, Value] = {"bool": False, "int": 0, "float": 0.0, "text": ""}
+_PARAMETER_TYPES = {"bool": "bool ", "int": "int64_t ", "float": "double ", "text": "const char *"}
+
+
+@dataclass(frozen=True)
+class Member:
+    """One variant, as a dispatcher sees it."""
+
+    name: str
+    path: str
+    configuration: Configuration
+    # In the order of the compiled function, handles included.
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    c_name: str
+    # bool, int, float, text; or ints or floats for a list.
+    kind: str
+
+    @property
+    def declaration(self) -> str:
+        if self.kind in _PARAMETER_TYPES:
+            return f"{_PARAMETER_TYPES[self.kind]}{self.c_name}"
+        return f"const {_PARAMETER_TYPES[self.kind[:-1]]}*{self.c_name}, size_t {self.c_name}_count"
+
+    @property
+    def passed_on(self) -> str:
+        return self.c_name if self.kind in _PARAMETER_TYPES else f"{self.c_name}, {self.c_name}_count"
+
+    def value_in(self, member: Member) -> Value | tuple[float, ...]:
+        value = member.configuration.typed.get(self.name, "")
+        if self.kind in _PARAMETER_TYPES:
+            return value or _UNSET[self.kind]
+        return tuple(map(int if self.kind == "ints" else float, filter(None, str(value).split(","))))
+
+    def literal(self, value: Value | tuple[float, ...]) -> str:
+        if not isinstance(value, tuple):
+            return _literal(value)
+        array = f"(const {_PARAMETER_TYPES[self.kind[:-1]]}[]){{{', '.join(map(_literal, value))}}}" if value else "0"
+        return f"{array}, {len(value)}"
+
+    def test(self, value: Value | tuple[float, ...], *, single: bool) -> str:
+        """`single` compares floats at single precision, so that 0.1f finds the variant for 0.1."""
+
+        def equal(variable: str, one: Value) -> str:
+            cast = "(float)" * (single and isinstance(one, float))
+            return f"{cast}{variable} == {cast}{_literal(one)}"
+
+        if isinstance(value, str):
+            return f"{self.c_name} && !strcmp({self.c_name}, {c_string(value)})"
+        if not isinstance(value, tuple):
+            return equal(self.c_name, value)
+        elements = (equal(f"{self.c_name}[{index}]", one) for index, one in enumerate(value))
+        return " && ".join([f"{self.c_name}_count == {len(value)}", *[self.c_name] * bool(value), *elements])
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An argument of the dispatcher. Variants may differ in which they take."""
+
+    name: str
+    c_name: str
+    # buffer, or a scalar's Halide type.
+    type: str
+
+    @property
+    def c_type(self) -> str:
+        return "struct halide_buffer_t *" if self.type == "buffer" else _C_TYPES.get(self.type, f"{self.type}_t")
+
+    @property
+    def declaration(self) -> str:
+        return f"{self.c_type}{' ' * (not self.c_type.endswith('*'))}{self.c_name}"
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    generator: str
+    function: str
+    parameters: tuple[Parameter, ...]
+    slots: tuple[Slot, ...]
+    members: tuple[Member, ...]
+
+    def symbol(self, member: Member) -> str:
+        return f"{self.function}_variant_{self.members.index(member)}"
+
+    def slots_of(self, member: Member) -> list[Slot]:
+        by_key = {(slot.name, slot.type): slot for slot in self.slots}
+        return [by_key[_slot_key(argument)] for argument in member.arguments]
+
+    def finder(self) -> list[str]:
+        """The body of a function that returns a member's number. It is a tree, with a level for each parameter."""
+        return list(self._branch(self.members, 0))
+
+    def _branch(self, members: Sequence[Member], depth: int) -> Iterator[str]:
+        indent = "    " * (depth + 1)
+        if depth == len(self.parameters):
+            yield f"{indent}return {self.members.index(members[0])};"
+            return
+        parameter = self.parameters[depth]
+        values = list(dict.fromkeys(map(parameter.value_in, members)))
+        single = len(set(map(_as_single, values))) == len(values)
+        for value in values:
+            yield f"{indent}if ({parameter.test(value, single=single)}) {{"
+            yield from self._branch([one for one in members if parameter.value_in(one) == value], depth + 1)
+            yield f"{indent}}}"
+        if not depth:
+            yield f"{indent}return -1;"
+
+
+def dispatchers(members: Sequence[Member]) -> list[Dispatcher]:
+    groups: dict[tuple[str, str], list[Member]] = {}
+    for member in members:
+        groups.setdefault((member.path, member.configuration.generator), []).append(member)
+    planned = [_dispatcher(generator, group) for (_, generator), group in groups.items()]
+    owners: dict[str, Dispatcher] = {}
+    for one in planned:
+        for name in (one.function, f"{one.function}_exists", *map(one.symbol, one.members)):
+            if (other := owners.setdefault(name, one)) is not one:
+                raise TuneError(
+                    f"{other.members[0].name} and {one.members[0].name} would both be the C function {name}. "
+                    "Rename one, or export them apart."
+                )
+    return planned
+
+
+def _dispatcher(generator: str, members: list[Member]) -> Dispatcher:
+    taken: set[str] = set()
+
+    def c_name(name: str) -> str:
+        free = re.sub(r"^(?=\d)", "_", identifier(name.strip("_")))
+        while {free, f"{free}_count"} & (taken | RESERVED | {"strcmp"}):
+            free += "_"
+        taken.update([free, f"{free}_count"])
+        return free
+
+    names = dict.fromkeys(name for member in members for name in member.configuration.values)
+    parameters = tuple(Parameter(name, c_name(name), _kind(name, members)) for name in names)
+    # Inputs first, as in each variant, whichever variant has which.
+    arguments = sorted(
+        (one for member in members for one in member.arguments), key=lambda one: one.kind is ArgumentKind.OUTPUT
+    )
+    slots = tuple(Slot(name, c_name(name), kind) for name, kind in dict.fromkeys(map(_slot_key, arguments)))
+    return Dispatcher(generator, PREFIX + identifier(generator), parameters, slots, tuple(members))
+
+
+def _slot_key(argument: Argument) -> tuple[str, str]:
+    return argument.name, argument.type if argument.kind is ArgumentKind.SCALAR else "buffer"
+
+
+def _kind(name: str, members: Sequence[Member]) -> str:
+    """A list reaches a generator as text with commas, so that is what marks one."""
+    values = [member.configuration.typed[name] for member in members if name in member.configuration.values]
+    if not isinstance(values[0], str):
+        return type(values[0]).__name__
+    elements = [one.strip() for value in values if value for one in str(value).split(",")]
+    if not any("," in str(value) for value in values) or not all(re.fullmatch(_NUMBER, one) for one in elements):
+        return "text"
+    return "ints" if all(re.fullmatch(r"[-+]?\d+", one) for one in elements) else "floats"
+
+
+def _literal(value: Value) -> str:
+    if isinstance(value, str):
+        return c_string(value)
+    return str(value).lower() if isinstance(value, bool | float) else f"INT64_C({value})"
+
+
+def _as_single(value: Value | tuple[float, ...]) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_as_single, value))
+    return (
+        struct.pack("f", value)
+        if isinstance(value, float) and abs(value) < 3e38
+        else value
+        if not isinstance(value, float)
+        else "huge"
+    )

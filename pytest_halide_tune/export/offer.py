@@ -1,0 +1,117 @@
+"""What a variant brings to an export, whether from this run or from the store."""
+
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_halide_tune.build.candidate import Candidate, Code
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.generators.variant import Configuration, Variant
+from pytest_halide_tune.outcome import GATED, Outcome
+from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.run import sizing
+from pytest_halide_tune.run.comparison import Tolerance
+from pytest_halide_tune.search.subject import Subject, Trial
+from pytest_halide_tune.search.trials import Trials
+from pytest_halide_tune.signature import ArgumentKind, Estimates, Signature, Span
+from pytest_halide_tune.store.baselines import Baseline
+from pytest_halide_tune.task import Task
+
+
+@dataclass(frozen=True)
+class Offer:
+    variant: Variant
+    configuration: Configuration
+    manual: Candidate | None
+    tuned: Candidate | None
+    shape: Signature
+    include_transfers: bool
+    # For the manifest: the test of this run, or the date and commit of a baseline's acceptance.
+    origin: dict[str, str | None]
+    # Makes the workload, and the right answer for a candidate, in a folder that is cleared afterwards.
+    trial: Callable[[Path, Candidate], Trial]
+    tolerance: Tolerance
+
+    @property
+    def name(self) -> str:
+        return f"{self.variant.path}::{self.variant}"
+
+
+def from_run(subject: Subject, task: Task, outcome: Outcome) -> Offer:
+    """The workload is made again when it is needed, unless it holds the user's own data or answer."""
+    rig, shape, kept = subject.rig, subject.raced.workload.shape, subject.raced if is_the_users_own(task) else None
+    given = replace(task.given, inputs={}, reference=None, sizes=())
+    seed, variant = task.search.seed, task.variant
+
+    def trial(folder: Path, _: Candidate) -> Trial:
+        return kept or Trials.of(rig, rig.tree, variant, folder, seed).from_given(given)
+
+    manual, tuned = (row.candidate if (row := outcome.row(role)) else None for role in GATED)
+    assert task.configuration
+    origin = {"from": "run", "test": task.test or None}
+    return Offer(
+        variant, task.configuration, manual, tuned, shape, task.gate.include_transfers, origin, trial, subject.tolerance
+    )
+
+
+def is_the_users_own(task: Task) -> bool:
+    return bool(task.given.inputs) or task.given.reference is not None
+
+
+def from_baseline(rig: Rig, baseline: Baseline) -> Offer:
+    """The store holds no data, so the inputs are seeded, and the right answer is what the accepted code gives."""
+    variant, records = baseline.identity.variant, baseline.records
+    if baseline.configuration is None:
+        raise TuneError(
+            f"The baseline of {baseline.identity} is from before exports, and lacks the generator's defaults. "
+            "Run pytest --halide-tune --halide-update once."
+        )
+    if not all(rig.builder.has(record.candidate.code) for record in records.values()):
+        raise TuneError(
+            f"The objects of {baseline.identity} are gone from the store. `pytest --halide-tune` builds them again, "
+            "and --halide-export exports in the same run."
+        )
+    first, last = next(iter(records.values())), max(records.values(), key=lambda one: one.history[-1].date)
+    if len({record.conditions.workload for record in records.values()}) > 1:
+        raise TuneError(f"Manual and tuned of {baseline.identity} have different workloads. Run with --halide-update.")
+    code = first.candidate.code
+    shape = _shape_from(first.conditions.workload, rig.runner.signature(code))
+    origin = {"from": "baseline", "date": last.history[-1].date, "commit": last.history[-1].commit}
+    manual, tuned = (records[role].candidate if role in records else None for role in ("manual", "tuned"))
+    return Offer(
+        variant,
+        baseline.configuration,
+        manual,
+        tuned,
+        shape,
+        first.conditions.transfers_included,
+        origin,
+        lambda folder, candidate: _seeded_trial(rig, variant, candidate.code, shape, folder),
+        Tolerance(),
+    )
+
+
+def _seeded_trial(rig: Rig, variant: Variant, code: Code, shape: Signature, folder: Path) -> Trial:
+    workload = Trials(rig, rig.tree, variant, folder, 0, shape, code).seeded(shape)
+    return Trial(workload, rig.runner.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder))))
+
+
+def _shape_from(workload: str, signature: Signature) -> Signature:
+    """The reverse of a `Workload`'s text."""
+    estimates: Estimates = {}
+    for argument in signature.arguments:
+        if argument.kind is ArgumentKind.SCALAR:
+            (text,) = re.findall(rf"(?:^|, ){re.escape(argument.name)}=([^,]+)", workload)
+            value = (
+                text == "True" if argument.type == "bool" else float(text) if "float" in argument.type else int(text)
+            )
+            estimates[argument.name] = value
+        else:
+            (text,) = re.findall(rf"(?:^|, ){re.escape(argument.name)} \w+\[(.*?)\]", workload)
+            ranges = re.findall(r"(?:(-?\d+):)?(-?\d+)", text)
+            estimates[argument.name] = tuple(
+                Span(int(low or 0), int(end) - int(low or 0)) for low, end in reversed(ranges)
+            )
+    return sizing.with_estimates(signature, estimates)

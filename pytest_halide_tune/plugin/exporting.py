@@ -1,0 +1,51 @@
+"""--halide-export: ships this run's candidates, once every test has passed."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_halide_tune.export import folder
+from pytest_halide_tune.export.exporting import export
+from pytest_halide_tune.export.offer import Offer
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.plugin.progress import TerminalProgress
+from pytest_halide_tune.plugin.tuner import explain_error
+from pytest_halide_tune.report.export import describe
+from pytest_halide_tune.rig import Rig
+
+
+class ExportPlugin:
+    def __init__(self, rig: Rig, destination: Path, progress: TerminalProgress) -> None:
+        folder.earlier_manifest(destination)  # So that a wrong folder is refused before the search, not after it.
+        self.offers: list[Offer] = []
+        self.rig = rig
+        self._destination = destination
+        self._progress = progress
+        self._lines: list[str] = []
+        self._problem = "The run was stopped."
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        result = yield
+        try:
+            if session.testsfailed:
+                raise TuneError(
+                    "A test failed, and a library that lacks its variant, or holds its regression, must not ship."
+                )
+            with self._progress.following("export"):
+                self._lines, self._problem = describe(export(self.rig, self.offers, self._destination)), ""
+        except (TuneError, OSError) as error:
+            self._problem = explain_error(error)
+        return result
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._problem and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section("halide-tune: export")
+        for line in self._lines or [f"Nothing was exported, and {self._destination} is as it was. {self._problem}"]:
+            terminalreporter.write_line(line)

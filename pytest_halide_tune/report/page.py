@@ -1,0 +1,187 @@
+"""The HTML report: one page that needs no network and runs no script."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_halide_tune import templates
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.diagnosis import explain
+from pytest_halide_tune.outcome import GATED, Outcome, Remarks, Role
+from pytest_halide_tune.report import charts, summary
+from pytest_halide_tune.report.charts import Chart
+from pytest_halide_tune.report.summary import Entry
+from pytest_halide_tune.report.units import duration
+from pytest_halide_tune.store.baselines import Baseline, DeviceKind, Identity
+from pytest_halide_tune.store.files import write_atomically
+from pytest_halide_tune.store.samples import Predictions
+from pytest_halide_tune.store.store import Store
+
+# The key of the runs in the cache.
+LAST_RUNS = "last runs"
+# Worst first.
+_VERDICTS = ("failed", "regressed", "inconclusive", "incomparable", "improved", "new", "unchanged", "not run")
+_STYLES = {Role.MANUAL: "manual", Role.TUNED: "tuned", Role.CONTENDER: "contender"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """The last run on a kind of device. The cache keeps it for `halide-tune report`."""
+
+    device: DeviceKind
+    emulated: bool
+    date: str
+    entries: tuple[Entry, ...]
+    footer: tuple[str, ...] = ()
+    uplift: tuple[str, ...] = ()
+
+
+@dataclass
+class _Section:
+    name: str
+    verdict: str
+    lines: list[dict[str, str]]
+    workload: str = ""
+    remarks: Remarks = field(default_factory=Remarks)
+    charts: list[Chart] = field(default_factory=list)
+    # Each has a title and lines.
+    schedules: list[tuple[str, Sequence[str]]] = field(default_factory=list)
+    diffs: list[tuple[str, Sequence[str]]] = field(default_factory=list)
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    history: list[list[str]] = field(default_factory=list)
+
+
+def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines: bool) -> None:
+    baselines, errors = store.baselines.read_all()
+    by_identity = {repr(one.identity): one for one in baselines}
+    predictions = {one.device: one for one in store.samples.predictions()}
+    runs = list(runs)
+    if with_other_baselines:
+        kinds = dict.fromkeys(one.identity.device for one in baselines)
+        runs += [Run(kind, False, "", ()) for kind in kinds if all(kind != run.device for run in runs)]
+    parts = []
+    for run in runs:
+        sections = [
+            _from_entry(
+                entry,
+                by_identity.pop(repr(Identity(entry.variant, run.device, entry.test)), None) if entry.variant else None,
+            )
+            for entry in run.entries
+        ]
+        if with_other_baselines:
+            sections += [_from_baseline(one) for one in by_identity.values() if one.identity.device == run.device]
+        sections.sort(key=lambda one: _VERDICTS.index(one.verdict))
+        columns = [
+            name for name in summary.COLUMNS[1:] if any(line.get(name) for one in sections for line in one.lines)
+        ]
+        tally = {verdict: count for verdict in _VERDICTS if (count := sum(one.verdict == verdict for one in sections))}
+        parts.append(
+            {
+                "run": run,
+                "sections": sections,
+                "columns": columns,
+                "tally": tally,
+                "training": _training(predictions.get(run.device)),
+            }
+        )
+    page = templates.render("report", "page.html", parts=parts, errors=errors, width=charts.WIDTH)
+    write_atomically(path, page.encode(errors="replace"))
+
+
+def _from_entry(entry: Entry, baseline: Baseline | None) -> _Section:
+    lines = summary.lines_of(entry)
+    verdicts = [line["verdict"] for line in lines] + ["failed"] * bool(entry.remarks.problems)
+    verdict = "regressed" if "regressed" in verdicts else min(verdicts, key=_VERDICTS.index)
+    section = _Section(entry.name, verdict, lines, remarks=entry.remarks)
+    if outcome := entry.outcome:
+        section.workload = outcome.conditions.workload
+        section.charts = _charts(outcome)
+        section.failures = [(str(one.recipe), explain(one.failure)) for one in outcome.setbacks]
+        for role in reversed(GATED):
+            if row := outcome.row(role):
+                section.schedules.append((_title(role.value, row.candidate), row.candidate.schedule))
+                if (earlier := outcome.judgements[role].earlier) and earlier.schedule != row.candidate.schedule:
+                    diff = difflib.unified_diff(earlier.schedule, row.candidate.schedule, "earlier", "now", lineterm="")
+                    section.diffs.append((f"What changed in {role.value}", list(diff)))
+    _add_history(section, baseline)
+    return section
+
+
+def _title(role: str, candidate: Candidate) -> str:
+    return "Manual's loop nest" if role == Role.MANUAL.value else f"The tuned schedule: {candidate.recipe}"
+
+
+def _charts(outcome: Outcome) -> list[Chart]:
+    ratios = [
+        (f"{role.value} / earlier", _STYLES[role], one.ratio.value, one.ratio.low, one.ratio.high)
+        for role, one in outcome.judgements.items()
+        if one.ratio
+    ]
+    if speedup := outcome.speedup:
+        ratios.insert(0, ("tuned / manual", "tuned", 1 / speedup.value, 1 / speedup.high, 1 / speedup.low))
+    samples = [
+        (row.label, _STYLES.get(row.role, "earlier"), [one for some in row.samples for one in some])
+        for row in outcome.rows
+    ]
+    drawn = [*([charts.intervals(ratios)] if ratios else []), charts.distributions(samples)]
+    manual, tuned = outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
+    if tuned and outcome.progress:
+        # The search knows only ratios. Its end is pinned to the tuned candidate's time in the race.
+        scale = tuned.seconds / outcome.progress[-1][1]
+        drawn.append(
+            charts.search_progress(
+                [(at, scale * ratio) for at, ratio in outcome.progress], manual.seconds if manual else None
+            )
+        )
+    return drawn
+
+
+def _from_baseline(baseline: Baseline) -> _Section:
+    records = baseline.records
+    lines = [
+        {"schedule": str(one.candidate.recipe), "time": duration(one.history[-1].seconds), "verdict": "not run"}
+        for one in records.values()
+    ]
+    section = _Section(str(baseline.identity), "not run", lines, next(iter(records.values())).conditions.workload)
+    samples = [(role, role, [sample for some in one.samples for sample in some]) for role, one in records.items()]
+    section.charts.append(charts.distributions(samples))
+    section.schedules = [(_title(role, one.candidate), one.candidate.schedule) for role, one in records.items()]
+    _add_history(section, baseline)
+    return section
+
+
+def _add_history(section: _Section, baseline: Baseline | None) -> None:
+    accepted = {role: record.history for role, record in baseline.records.items()} if baseline else {}
+    section.history = [
+        [
+            role,
+            one.date,
+            (one.commit or "")[:10],
+            one.recipe,
+            duration(one.seconds),
+            f"{one.ratio:.3f}x" if one.ratio else "",
+        ]
+        for role, history in accepted.items()
+        for one in history
+    ]
+    if any(len(history) > 1 for history in accepted.values()):
+        section.charts.append(
+            charts.history({role: [(one.date, one.seconds) for one in some] for role, some in accepted.items()})
+        )
+
+
+def _training(last: Predictions | None) -> dict[str, object] | None:
+    if last is None or not last.predictions:
+        return None
+    drawn = []
+    for pipeline in dict.fromkeys(one.pipeline for one in last.predictions):
+        for when in ("before", "after"):
+            # The cost models predict milliseconds.
+            points = [
+                (one.seconds, max(getattr(one, when), 1e-6) / 1000, one.held_out)
+                for one in last.predictions
+                if one.pipeline == pipeline
+            ]
+            drawn.append(charts.predictions(f"{pipeline}: predicted {when} retraining", points))
+    return {"date": last.date, "promoted": last.promoted, "charts": drawn}

@@ -1,0 +1,34 @@
+"""The share of an application's time that tuning saves."""
+
+from collections.abc import Sequence
+
+from pytest_halide_tune.outcome import Role
+from pytest_halide_tune.report.summary import Entry, as_text
+
+
+def describe(entries: Sequence[Entry], *, counts_calls: bool) -> list[str]:
+    weighed = [(entry, entry.outcome) for entry in entries if entry.outcome and entry.usage is not None]
+    shares = [
+        (entry.usage or 0) * ((outcome.row(Role.MANUAL) or outcome.rows[0]).seconds if counts_calls else 1)
+        for entry, outcome in weighed
+    ]
+    if not sum(shares):
+        return ["No time saved can be given: no variant that was raced has a share in the usage file."]
+    if counts_calls:
+        shares = [share / sum(shares) for share in shares]
+    table, savings = [["variant", "share", "speedup", "time saved"]], []
+    for (entry, outcome), share in zip(weighed, shares, strict=True):
+        speedup = outcome.speedup.value if outcome.speedup else 1.0
+        savings.append(share * (1 - 1 / speedup))
+        table.append([entry.name, f"{share:.1%}", f"{speedup:.2f}x" if outcome.speedup else "", f"{savings[-1]:.1%}"])
+    whole = (
+        "the time spent in these variants"
+        if counts_calls
+        else f"the total time, {sum(shares):.1%} of which is in these variants"
+    )
+    lines = [*as_text(table), "", f"Time saved: {sum(savings):.1%} of {whole}."]
+    if min(savings) < 0:
+        lines.append(
+            f"With manual kept where it is faster, as an export keeps it: {sum(max(0, one) for one in savings):.1%}."
+        )
+    return lines

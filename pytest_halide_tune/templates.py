@@ -1,0 +1,21 @@
+"""Fills in the package's Jinja templates."""
+
+from typing import Any
+
+import jinja2
+
+from pytest_halide_tune.schedules.source import c_string
+
+
+def render(folder: str, name: str, **values: Any) -> str:
+    """HTML is escaped by itself. In code, users' text must go through the filter c_string or repr."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, f"{folder}/templates"),
+        autoescape=name.endswith(".html"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"c_string": c_string, "repr": repr}
+    return environment.get_template(f"{name}.jinja").render(values)

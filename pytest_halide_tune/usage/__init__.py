@@ -1,0 +1,1 @@
+"""A profile of the user's application: how much each variant matters."""
