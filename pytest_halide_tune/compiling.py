@@ -1,6 +1,5 @@
 """--halide-compile-only for one variant: build what a search would, and run none of it."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,23 +11,28 @@ from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.diagnosis import explain, list_setbacks
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators.front_end import Order
+from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.outcome import Built, Compilation
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run import sizing
+from pytest_halide_tune.run.inspection import SharedMemoryJob
 from pytest_halide_tune.search import plan, prebuilt
 from pytest_halide_tune.search.trials import Trials
 from pytest_halide_tune.store.baselines import Baseline
 from pytest_halide_tune.task import Task
 
+# Its host code only launches kernels, unless a stage was left on the CPU.
+_DRY_RUN_SECONDS = 10
 
-def compile_only(rig: Rig, host: Rig, task: Task, training_probes: int = 0) -> Compilation:
+
+def compile_only(rig: Rig, host: Rig, task: Task, folder: Path, training_probes: int = 0) -> Compilation:
     """`host` is this machine's CPU. A build for it works out the workload's shapes, which schedules depend on."""
     tree, variant, device = rig.tree, task.variant, rig.device
     rig.say("working out the workload")
-    with tempfile.TemporaryDirectory(dir=rig.executor.scratch) as folder:
-        trials = Trials.of(host, tree, variant, Path(folder), task.search.seed, needs_manual=False)
-        shape = trials.workload_from(task.given)[0].shape
-    estimates = sizing.changed_estimates(trials.declared, shape)
+    trials = Trials.of(host, tree, variant, folder, task.search.seed, needs_manual=False)
+    workload = trials.workload_from(task.given)[0]
+    runs_here = device.target.split("-")[:3] == host.device.target.split("-")[:3]
+    estimates = sizing.changed_estimates(trials.declared, workload.shape)
     searching = [name for name in task.search.autoschedulers if autoscheduler_named(name).probe]
     orders = [Order(variant, device.target, name, {}, estimates) for name in searching]
     inline = any(plan.needs_inlining(rig.builder.anatomy(tree, order)) for order in orders)
@@ -44,7 +48,15 @@ def compile_only(rig: Rig, host: Rig, task: Task, training_probes: int = 0) -> C
         job = ptx.AssembleJob(assembler, rig.store.objects, made.candidate.code.pipeline)
         if isinstance(used := rig.executor.run(job, rig.builder.limits), Failure):
             return Setback(recipe, used)
-        return Built(recipe, replace(used, shared_bytes=used.shared_bytes + made.shared_bytes))
+        dry_run = SharedMemoryJob(rig.runner.linker, made.candidate.code, workload)
+        asked = (
+            rig.executor.run(dry_run, Limits(_DRY_RUN_SECONDS, rig.runner.limits.memory_bytes))
+            if runs_here and used.kernels
+            else None
+        )
+        return Built(
+            recipe, replace(used, shared_bytes=asked + (used.shared_bytes or 0) if isinstance(asked, int) else None)
+        )
 
     rig.say(f"building {1 + len(planned)} candidates")
     results = rig.executor.map(build, plan.distinct([MANUAL, *planned, *accepted]))

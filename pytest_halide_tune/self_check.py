@@ -32,11 +32,10 @@ def with_best_stopwatch(rig: Rig, *, cold: bool) -> Rig:
     if trouble := event_trouble(rig):
         if cold:
             raise TuneError(f"--halide-cold needs CUDA events, but {trouble}.")
-        stopwatch, note = Stopwatch(), f"timing by the synchronised wall clock, since {trouble}"
-    else:
-        stopwatch = Stopwatch(events=True, cold=cold)
-        note = f"timing by CUDA events, which agree with the wall clock; L2 {'flushed' if cold else 'warm'}"
-    return rig.on(replace(rig.device, stopwatch=stopwatch, notes=(*rig.device.notes, note)))
+        caution = f"timing by the synchronised wall clock, since {trouble}"
+        return rig.on(replace(rig.device, cautions=(*rig.device.cautions, caution)))
+    note = f"timing by CUDA events, which agree with the wall clock; L2 {'flushed' if cold else 'warm'}"
+    return rig.on(replace(rig.device, stopwatch=Stopwatch(events=True, cold=cold), notes=(*rig.device.notes, note)))
 
 
 def event_trouble(rig: Rig) -> str:

@@ -51,6 +51,23 @@ class Blur:
             self.out.vectorize(x, 8, hl.TailStrategy.GuardWithIf)
 """
 
+# These halve the time of most tests, and change nothing that one looks at. With NO_SHORTCUTS a race is as users get it.
+SHORTCUTS = """
+import os, pytest
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_benchmark_generate_machine_info():
+    return {}  # py-cpuinfo takes a second.
+
+def pytest_sessionstart(session):
+    if session.config.pluginmanager.has_plugin("halide-tune-session") and "NO_SHORTCUTS" not in os.environ:
+        from pytest_halide_tune import final_race
+        from pytest_halide_tune.run import call, race
+
+        race.RaceJob.PRELOAD = call.WithNumpy.PRELOAD  # Forks, in place of new processes.
+        final_race._ASKED_SECONDS = (0.1, 0.5)
+"""
+
 
 class Run:
     def __init__(self, done, json_file):
@@ -164,17 +181,14 @@ class Project:
 @pytest.fixture(scope="session")
 def environment(tmp_path_factory):
     shared = tmp_path_factory.mktemp("shared")
-    # pytest-benchmark spends a second on py-cpuinfo for each JSON file, which no test here looks at.
-    (shared / "no_cpuinfo.py").write_text(
-        "import pytest\n@pytest.hookimpl(tryfirst=True)\ndef pytest_benchmark_generate_machine_info(): return {}\n"
-    )
+    (shared / "shortcuts.py").write_text(SHORTCUTS)
     unwanted = ("PYTEST_", "GITHUB_", "HL_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(shared),
         "PYTHONPYCACHEPREFIX": str(shared / "bytecode"),
         "PYTEST_ADDOPTS": "-p no:hypothesispytest",
-        "PYTEST_PLUGINS": "no_cpuinfo",
+        "PYTEST_PLUGINS": "shortcuts",
         # Device locks of its own, so that parallel tests don't queue. None depends on a quiet machine.
         "TMPDIR": str(shared),
         "COLUMNS": "200",

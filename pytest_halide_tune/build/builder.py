@@ -39,7 +39,6 @@ class Build:
     sources: Sources
     # The name of its featurization among the store's objects, if it has one.
     features: str = ""
-    shared_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class Builder:
         code = Code(objects.add(compiled.object_code), self._runtime(target))
         candidate = Candidate(recipe, code, tuple(edited or compiled.schedule.strip().splitlines()))
         features = objects.add(compiled.featurization) if compiled.featurization else ""
-        build = Build(candidate, compiled.sources, features, compiled.shared_bytes)
+        build = Build(candidate, compiled.sources, features)
         self._store.cache.put(key, build, slot=build.sources)
         return build
 

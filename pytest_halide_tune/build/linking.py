@@ -30,10 +30,10 @@ class Linker:
         shutil.copyfile(pipeline, self.folder / f"{code.pipeline}{code.runtime[:16]}.so")
         (self.folder / f"{code.runtime}.so").symlink_to(runtime)
 
-    def compile_c(self, source: Path) -> Path:
+    def compile_c(self, source: Path, *flags: str) -> Path:
         library = self.folder / f"{source.stem}.so"
         if not library.exists():
-            self._make(library, "-O2", "-fPIC", str(source))
+            self._make(library, "-O2", "-fPIC", str(source), *flags)
         return library
 
     def _link(self, name: str, *libraries: str, suffix: str = "") -> Path:

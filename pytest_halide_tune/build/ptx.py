@@ -25,7 +25,8 @@ class Resources:
     kernels: int = 0
     registers: int = 0
     spill_bytes: int = 0
-    shared_bytes: int = 0
+    # Nearly all of it is asked for at launch, where ptxas can't see it. None if that could not be found out.
+    shared_bytes: int | None = 0
 
 
 @cache

@@ -87,6 +87,8 @@ class Device:
     cpu_target: str
     # For the header: why `auto` passed over each earlier backend, and the like.
     notes: tuple[str, ...] = ()
+    # For the summary too, which a quiet run still prints: where it is less than was asked for.
+    cautions: tuple[str, ...] = ()
     stopwatch: Stopwatch = Stopwatch()
     # True when it only stands for a target, to build for.
     absent: bool = False

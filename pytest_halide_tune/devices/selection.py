@@ -88,25 +88,24 @@ def select(
     else:
         raise TuneError(f"The device {'; '.join(notes)}.")
     first, *others = found[:1] if indices is None else _chosen(found, indices, tried)
-    notes += [
+    cautions = [
         f"device {one.index}, {one.name}, is left out: it is unlike device {first.index}, so it needs a run of its own"
         for one in others
         if not one.is_like(first)
     ]
-    return device_of(executor, tried, (first, *(one for one in others if one.is_like(first))), target, notes)
+    device = device_of(executor, tried, (first, *(one for one in others if one.is_like(first))), target)
+    return replace(device, notes=tuple(notes), cautions=tuple(cautions))
 
 
-def device_of(
-    executor: Executor, backend: Backend, lanes: tuple[Hardware, ...], target: str | None, notes: Sequence[str] = ()
-) -> Device:
+def device_of(executor: Executor, backend: Backend, lanes: tuple[Hardware, ...], target: str | None) -> Device:
     spelled = _spell(executor, target or "-".join(["host", *lanes[0].features]), to_run=True)
-    return Device(backend, lanes, spelled, _without_gpu(spelled), tuple(notes))
+    return Device(backend, lanes, spelled, _without_gpu(spelled))
 
 
 def absent(executor: Executor, backend: Backend | None, target: str) -> Device:
     """A device to build for, with no limits of its own: the autoschedulers keep their defaults."""
     spelled = _spell(executor, target, to_run=False)
-    hardware = Hardware("none needed", parallelism=0)
+    hardware = Hardware("no device", parallelism=0)
     return Device(_agreed(backend, target) or Backend.CPU, (hardware,), spelled, _without_gpu(spelled), absent=True)
 
 

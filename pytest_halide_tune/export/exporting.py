@@ -12,6 +12,7 @@ from typing import Any
 
 from pytest_halide_tune import digest
 from pytest_halide_tune.build.candidate import Candidate, Code
+from pytest_halide_tune.compilers import has_cxx_compiler
 from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.export import dispatch, folder, library, schedule_files
 from pytest_halide_tune.export.choice import contest
@@ -59,6 +60,8 @@ def export(rig: Rig, offers: Sequence[Offer], destination: Path) -> Export:
     inputs = digest.of_values(
         importlib.metadata.version("pytest-halide-tune"),
         rig.device_kind,
+        # Whether a schedule file proves itself depends on today's sources, and on there being a compiler.
+        [[rig.builder.key(rig.tree, one.variant.path), has_cxx_compiler()] for one in offers if one.tuned],
         [[one.variant, one.configuration, one.manual, one.tuned, one.shape, one.include_transfers] for one in offers],
     )
     if earlier and earlier.get("inputs") == inputs and folder.is_intact(destination, earlier):

@@ -110,13 +110,13 @@ def build(tree: SourceTree, order: Order, program: Program, generator: Generator
         requests += [["replay"], *(["step", *step] for step in order.replay)]
     if isinstance(refusal := _generate(tree, order, program, generator, requests), Refusal):
         return refusal
-    code, shared_bytes = (folder / "pipeline.o").read_bytes(), front_end.shared_bytes_in(folder / "pipeline.stmt")
+    code = (folder / "pipeline.o").read_bytes()
     if order.autoscheduler:
         schedule = (folder / "schedule").read_text(errors="replace")
-        return Compiled(code, schedule, program.sources, (folder / "featurization").read_bytes(), shared_bytes)
+        return Compiled(code, schedule, program.sources, (folder / "featurization").read_bytes())
     name, target, params = _invocation(order, generator)
     words = [name, target, *(word for pair in params.items() for word in pair)]
-    return Compiled(code, _loop_nest(tree, program, words), program.sources, b"", shared_bytes)
+    return Compiled(code, _loop_nest(tree, program, words), program.sources)
 
 
 def _invocation(order: Order, generator: Generator) -> tuple[str, str, dict[str, str]]:
@@ -130,8 +130,7 @@ def _generate(
 ) -> str | Refusal:
     folder = Path(tempfile.gettempdir())
     name, target, params = _invocation(order, generator)
-    arguments = ["-g", name, "-f", front_end.FUNCTION_NAME, "-n", "pipeline", "-o", str(folder)]
-    arguments += ["-e", "object,stmt" if order.is_cuda else "object"]
+    arguments = ["-g", name, "-f", front_end.FUNCTION_NAME, "-n", "pipeline", "-e", "object", "-o", str(folder)]
     arguments += [f"target={target}", *(f"{key}={value}" for key, value in params.items())]
     if order.autoscheduler:
         # The list is split at commas, which a folder's name may hold.

@@ -1,7 +1,5 @@
 """What every language's front end takes and gives. Nothing downstream knows which one was used."""
 
-import math
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -80,10 +78,6 @@ class Order:
         if featurization and digest.of_bytes(featurization)[:16] in self.known:
             raise JobError(FailureKind.REPEAT, "the cost model can't tell it from one that was already built")
 
-    @property
-    def is_cuda(self) -> bool:
-        return "cuda" in self.target.split("-")
-
     def params_in(self, folder: Path) -> dict[str, str]:
         """For the autoscheduler, which takes weights only from a file whose name ends in .weights."""
         if not self.weights:
@@ -99,17 +93,6 @@ class Compiled:
     sources: Sources
     # What the cost model saw of the schedule. Empty unless there is a cost model.
     featurization: bytes = b""
-    # The most that a CUDA launch asks for. It is no part of the PTX, so ptxas can't tell.
-    shared_bytes: int = 0
-
-
-def shared_bytes_in(statement: Path) -> int:
-    """From Halide's lowered statement, which is written only for CUDA. A size that is not constant is left out."""
-    text = statement.read_text(errors="replace") if statement.exists() else ""
-    # The last argument before the kernel's own, as a sum of products such as 0 + (136*4).
-    sums = re.findall(r"halide_cuda_run\(.*?, ([\d +*()]+), \(void \*\)make_struct\(\(int64\)", text)
-    sizes = (sum(math.prod(map(int, re.findall(r"\d+", term))) for term in one.split("+")) for one in sums)
-    return max(sizes, default=0)
 
 
 @dataclass(frozen=True)

@@ -65,17 +65,13 @@ def build(tree: SourceTree, order: Order) -> Compiled | Refusal:
     enter_stage(front_end.COMPILING)
     output = Path(tempfile.gettempdir(), "pipeline.o")
     arguments = [generator._get_input_parameter(name)._to_argument() for name in _inputs(generator)]
-    statement = output.with_suffix(".stmt")
-    files = {hl.OutputFileType.object: output} | ({hl.OutputFileType.stmt: statement} if order.is_cuda else {})
     try:
-        pipeline.compile_to(
-            {kind: str(path) for kind, path in files.items()}, arguments, front_end.FUNCTION_NAME, target
-        )
+        pipeline.compile_to_object(str(output), arguments, front_end.FUNCTION_NAME, target)
     except _CPP_ERRORS as error:
         raise JobError(FailureKind.COMPILE, _text(error)) from None
     if not order.autoscheduler:
         schedule = python_schedules.loop_nest(pipeline)
-    return Compiled(output.read_bytes(), schedule, sources, featurization, front_end.shared_bytes_in(statement))
+    return Compiled(output.read_bytes(), schedule, sources, featurization)
 
 
 class _Generated(NamedTuple):

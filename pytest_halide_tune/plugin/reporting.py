@@ -59,7 +59,7 @@ class Reporting:
         unsuited = [name for name in settings.autoschedulers or () if name not in settings.search.autoschedulers]
         return [
             f"halide-tune: device {device.backend.value}, {device.name}{chosen}",
-            *(f"halide-tune: {reason}" for reason in device.notes),
+            *(f"halide-tune: {reason}" for reason in (*device.notes, *device.cautions)),
             *(["halide-tune: this device runs GPU schedules on the CPU; its times are not a GPU's"] * device.emulated),
             *(f"halide-tune: {name} is left out, since it can't schedule for this device" for name in unsuited),
             f"halide-tune: target {device.target}",
@@ -180,9 +180,7 @@ class Reporting:
         verdicts = [judgement.verdict for outcome in outcomes for judgement in outcome.judgements.values()]
         if verdicts and all(verdict in (Verdict.NEW, Verdict.INCOMPARABLE) for verdict in verdicts):
             lines.append("No earlier code was raced, so this run could not have caught a regression.")
-        lines += [
-            f"{note[0].upper()}{note[1:]}." for note in self._device.notes if "left out" in note or "since" in note
-        ]
+        lines += [f"{text[0].upper()}{text[1:]}." for text in self._device.cautions]
         return [*lines, *self._other_store(), *self.collection_remarks]
 
     def _tell_github(self, terminalreporter: Any, device: str, footer: list[str]) -> None:

@@ -93,7 +93,8 @@ class TuneSession:
         runner = Runner(self._store, executor, device, given.run_limits)
         rig = Rig(self.variants.tree, self._store, executor, builder, device, runner, revisions)
         trained = with_cost_model(gpu=device.is_gpu)
-        self._settings = given.suited_to(device).with_weights(self._store, rig.device_kind, trained.name)
+        kind = self._store.weights.only_kind_for(device.target) if device.absent else None
+        self._settings = given.suited_to(device).with_weights(self._store, kind or rig.device_kind, trained.name)
         self._rig = rig if given.compile_only else with_best_stopwatch(rig, cold=given.cold)
         shared = self._shared = Shared(self._settings, self._progress)
         shared.host = selection.select(executor, Backend.CPU, None) if given.compile_only else None

@@ -106,7 +106,9 @@ class Tuner:
 
     def _compile(self, entry: Entry, task: Task, host: Device) -> Entry:
         training = self._shared.settings.training
-        built = compile_only(self._rig, self._rig.on(host), task, training.batches * training.probes if training else 0)
+        probes = training.batches * training.probes if training else 0
+        with tempfile.TemporaryDirectory(dir=self._rig.executor.scratch) as folder:
+            built = compile_only(self._rig, self._rig.on(host), task, Path(folder), probes)
         notes = messages.describe_setbacks(built.setbacks, commands.for_item(self._item), verbose=self._verbose)
         return replace(entry, compilation=built, remarks=Remarks(notes=notes))
 

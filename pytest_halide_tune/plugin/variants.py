@@ -102,7 +102,7 @@ class Variants:
 
     def _apply_args(self, generator: Generator, sets: list[ParameterSet]) -> list[ParameterSet]:
         """A set goes to each generator that has all its names. One that takes none runs as it would have."""
-        self._offered[generator.name] = generator
+        self._offered[repr(generator)] = generator
         taken = [args for args in self._args if set(args) <= set(generator.parameters)]
         merged = (ParameterSet(one.values | args, ad_hoc=True) for args in taken for one in sets)
         return list({one.id: one for one in merged}.values()) or sets

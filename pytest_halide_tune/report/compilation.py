@@ -13,5 +13,11 @@ def cells(entries: Sequence[Entry]) -> list[list[str]]:
         for index, one in enumerate(entry.compilation.built if entry.compilation else ()):
             used = one.resources
             figures = [used.kernels, used.registers, used.spill_bytes, used.shared_bytes] if used else [""] * 4
-            lines.append([entry.name * (index == 0), str(one.recipe), *map(str, figures)])
+            lines.append(
+                [
+                    entry.name * (index == 0),
+                    str(one.recipe),
+                    *("unknown" if figure is None else str(figure) for figure in figures),
+                ]
+            )
     return lines if any(line[2] for line in lines[1:]) else [line[:2] for line in lines]

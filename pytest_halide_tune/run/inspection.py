@@ -1,15 +1,19 @@
 """Questions for a compiled pipeline that don't need it to run on data."""
 
 import bisect
+import ctypes
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.devices import cuda
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.run.call import Loader, WithNumpy
 from pytest_halide_tune.run.pipeline import Pipeline
 from pytest_halide_tune.run.runtime import Runtime
 from pytest_halide_tune.run.sizing import with_estimates
+from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.signature import ArgumentKind, Estimates, Signature, Span
 
 
@@ -34,6 +38,22 @@ class PingJob(WithNumpy):
 
     def run(self) -> None:
         Runtime(self.linker.runtime(self.runtime), self.backend)
+
+
+@dataclass(frozen=True)
+class SharedMemoryJob(WithNumpy):
+    """The most shared memory that a CUDA candidate's launches ask for. It needs no GPU, and runs no kernel."""
+
+    linker: Linker
+    code: Code
+    workload: Workload
+
+    def run(self) -> int:
+        # Under the driver's name, so that the real one is not loaded even where there is one.
+        library = self.linker.compile_c(Path(__file__).with_name("dry_driver.c"), f"-Wl,-soname,{cuda.LIBRARY}")
+        driver = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+        Loader(self.linker, Backend.CUDA).call(self.code, self.workload).time()
+        return ctypes.c_uint.in_dll(driver, "most_shared_bytes").value
 
 
 @dataclass(frozen=True)

@@ -50,8 +50,8 @@ class Climb:
     members: list[Member] = field(default_factory=list)
     # Digests of the schedules that were tried.
     seen: list[str] = field(default_factory=list)
-    # What was spent under this seed, autoschedulers included.
-    seed: int = 0
+    # A digest of the seed and the planned recipes, and what was spent on them. Another plan gets a new budget.
+    plan: str = ""
     seconds: float = 0.0
     edits: int = 0
     # The recipe that the last finished search chose.
@@ -61,7 +61,7 @@ class Climb:
 
 
 class Climber:
-    def __init__(self, subject: Subject, editor: edits.Editor, climb: Climb, transfers: bool) -> None:
+    def __init__(self, subject: Subject, editor: edits.Editor, climb: Climb, seed: int, transfers: bool) -> None:
         # Only wrong outputs: other failures are to be expected of random edits.
         self.setbacks: list[Setback] = []
         self._subject = subject
@@ -72,7 +72,7 @@ class Climber:
         self._queue: list[Member] = []
         self._durations: list[float] = []
         self._seen = set(climb.seen)
-        self._rng = random.Random(f"{climb.seed} {len(climb.seen)}")
+        self._rng = random.Random(f"{seed} {len(climb.seen)}")
 
     @property
     def best(self) -> list[Verified]:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from pytest_halide_tune import digest
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, SEED, Autoscheduler, Recipe, autoscheduler_named
 from pytest_halide_tune.devices.device import Device
+from pytest_halide_tune.failure import Failure
 from pytest_halide_tune.schedules.anatomy import Anatomy
 from pytest_halide_tune.task import SearchSettings
 
@@ -50,10 +52,10 @@ def probe_number(recipe: Recipe) -> int:
 
 
 def distinct(planned: Sequence[Recipe]) -> list[Recipe]:
-    return list({repr(recipe): recipe for recipe in planned}.values())
+    return list({digest.of_values(recipe): recipe for recipe in planned}.values())
 
 
-def needs_inlining(anatomy: object) -> bool:
+def needs_inlining(anatomy: Anatomy | Failure) -> bool:
     return isinstance(anatomy, Anatomy) and len(anatomy.pointwise) >= _POINTWISE_TO_BLOW_UP
 
 

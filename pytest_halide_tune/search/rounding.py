@@ -29,6 +29,11 @@ class Slack:
     by_output: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Unmeasurable:
+    """In the cache for builds that did not run, so that each wrong candidate does not wait for them again."""
+
+
 def measure(rig: Rig, tree: SourceTree, variant: Variant, estimates: Estimates, workload: Workload) -> dict[str, int]:
     """The difference to allow in each integer output that depends on rounding."""
     outputs = [one.name for one in workload.shape.of_kind(ArgumentKind.OUTPUT) if numpy_type(one.type).kind in "iu"]
@@ -41,8 +46,12 @@ def measure(rig: Rig, tree: SourceTree, variant: Variant, estimates: Estimates, 
         key = [codes, workload.digest]
         if cached := rig.store.cache.get(Slack, key):
             return cached.by_output
-        usual, strict = (rig.runner.outputs(code, workload, outputs) for code in codes)
-        if usual and strict:
+        if rig.store.cache.get(Unmeasurable, [key, rig.runner.limits]):
+            continue
+        usual = rig.runner.outputs(codes[0], workload, outputs)
+        if not (usual and (strict := rig.runner.outputs(codes[1], workload, outputs))):
+            rig.store.cache.put([key, rig.runner.limits], Unmeasurable())
+        else:
             slack = {name: amount for name in outputs if (amount := slack_between(usual[name], strict[name]))}
             rig.store.cache.put(key, Slack(slack))
             return slack

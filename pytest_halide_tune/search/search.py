@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_halide_tune import digest
 from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.build.builder import files_named_by
 from pytest_halide_tune.build.candidate import Setback
@@ -19,6 +20,8 @@ from pytest_halide_tune.task import SearchSettings
 
 # When edits are to follow. They find more in a second than a beam search does.
 _AUTOSCHEDULERS_SHARE = 0.5
+# A search that goes on must still fetch what the autoschedulers found, however little is left.
+_SECONDS_FOR_CACHED = 5.0
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ def search(subject: Subject, settings: SearchSettings, incumbent: Recipe | None,
             if len(finalists := tuple(one for one in again if isinstance(one, Verified))) == len(again):
                 return Field(finalists, findings.correct, findings.setbacks, findings.progress)
 
+    if climb.plan != (plan_digest := digest.of_values(planned, files, settings.seed)):
+        climb.plan, climb.seconds, climb.edits = plan_digest, 0.0, 0
     field = _search_afresh(subject, settings, incumbents, include_transfers, climb, task)
     if field.finalists:
         sources = merged(one.sources for one in field.finalists)
@@ -87,14 +92,13 @@ def _search_afresh(
     subject: Subject, settings: SearchSettings, incumbents: list[Recipe], transfers: bool, climb: Climb, task: object
 ) -> Field:
     rig, start = subject.rig, subject.rig.executor.clock()
-    if climb.seed != settings.seed:
-        climb.seed, climb.seconds, climb.edits = settings.seed, 0.0, 0
     spent_before = climb.seconds
 
     def spent() -> float:
         return spent_before + rig.executor.clock() - start
 
-    budget = max(0.0, settings.budget - spent_before) * (_AUTOSCHEDULERS_SHARE if settings.edits else 1)
+    share = _AUTOSCHEDULERS_SHARE if settings.edits else 1
+    budget = max(share * (settings.budget - spent_before), min(share * settings.budget, _SECONDS_FOR_CACHED))
     searching = [name for name in settings.autoschedulers if autoscheduler_named(name).probe]
     inline = any(plan.needs_inlining(subject.anatomy(name)) for name in searching)
     recipes = plan.recipes(settings, rig.device, inline=inline)
@@ -120,11 +124,12 @@ def _search_afresh(
     wants_edits = climb.edits < settings.edits and not out_of_time()
     if wants_edits and isinstance(anatomy := subject.anatomy(leaders[0].candidate.recipe.schedule), Anatomy):
         editor = edits.Editor(anatomy, rig.device.is_gpu, edits.vector_bits(rig.device.target))
-        climber = Climber(subject, editor, climb, transfers)
+        climber = Climber(subject, editor, climb, settings.seed, transfers)
         climber.start_from(_best_of_each(leaders))
-        climb.progress.append((spent(), climber.gain))
+        before = (climb.progress[-1][0] if climb.progress else 0.0) - spent_before
+        climb.progress.append((before + spent(), climber.gain))
         while climber.step(settings.edits - climb.edits, out_of_time):
-            climb.progress.append((spent(), climber.gain))
+            climb.progress.append((before + spent(), climber.gain))
             save()
             rig.say(f"editing the best schedules, {climb.edits} tried, {1 / climber.gain:.2f}x as fast")
         setbacks += climber.setbacks

@@ -64,6 +64,11 @@ class Weights:
         path = self.folder / device.slug / "ledger.json"
         return FORMAT.read(path) if path.exists() else None
 
+    def only_kind_for(self, target: str) -> DeviceKind | None:
+        """The device that a build with none at hand is probably for."""
+        kinds = [ledger.device for ledger in self.ledgers() if ledger.device.target == target]
+        return kinds[0] if len(kinds) == 1 else None
+
     def current(self, device: DeviceKind) -> str:
         """The name of the weights in use, which are there and whole. Empty for the built-in ones."""
         ledger = self.ledger(device)

@@ -86,10 +86,15 @@ def test_a_run_killed_in_any_job_leaves_no_child_and_resumes(project, how):
     project.blur()
     options = ["--halide-autoschedulers=Li2018,Mullapudi2016"]
     built = {}
-    # Each run gets further, since what the last one finished is kept.
-    for children_to_see in (3, 4, 4, 4, 5, 5, 5):
+    # A job is two processes. Each run gets further, since what the last one finished is kept.
+    for children_to_see, builds_to_see in [(3, 0), (5, 0), (3, 1), (9, 2), (12, 3)]:
         run, seen = project.start(*options), set()
-        wait_until(lambda: seen.update(project.children()) or len(seen) >= children_to_see or run.poll() is not None)  # noqa: B023
+
+        def is_time(run=run, seen=seen, children=children_to_see, builds=builds_to_see):
+            seen.update(project.children())
+            return (len(seen) >= children and len(project.builds()) >= builds) or run.poll() is not None
+
+        wait_until(is_time)
         run.send_signal(how)
         output, _ = run.communicate()
         assert "INTERNALERROR" not in output

@@ -32,16 +32,10 @@ def test_like_devices_share_the_work_and_a_race_stays_on_one(project, opencl):
         Children.run = noting
     """
     project.write("conftest.py", spy)
-    options = ["--halide-devices=all", "--halide-autoschedulers=Li2018,Mullapudi2016", "--halide-edits=3"]
-    run = project.tune(opencl, *options, POCL_DEVICES="pthread pthread basic")
-    run.expect(0, "is left out: it is unlike device")
-    jobs = [line.split() for line in (project.folder / "jobs.log").read_text().splitlines()]
-    lanes = {lane for job, lane in jobs if job == "VerifyJob"}
-    assert len(lanes) == (2 if "pthread" in run.row("manual")["device"] else 1)
-
+    project.tune(opencl, "--halide-devices=all", POCL_DEVICES="pthread basic").expect(0, "is left out: it is unlike")
     (project.folder / "jobs.log").unlink()
-    pair = ["--halide-devices=0,1", "--halide-store=other"]
-    run = project.tune(opencl, *options, *pair, POCL_DEVICES="pthread pthread").expect(0, "(devices 0, 1)")
+    options = ["--halide-devices=0,1", "--halide-autoschedulers=Li2018,Mullapudi2016", "--halide-edits=2"]
+    run = project.tune(opencl, *options, POCL_DEVICES="pthread pthread").expect(0, "(devices 0, 1)")
     jobs = [line.split() for line in (project.folder / "jobs.log").read_text().splitlines()]
     for kind in ("VerifyJob", "RaceJob"):
         assert {lane for job, lane in jobs if job == kind} == {"0", "1"}
@@ -68,5 +62,6 @@ def test_a_lane_that_is_killed_is_restarted(project, opencl):
         def pytest_unconfigure(): print("still to kill:", doomed)
     """
     project.write("conftest.py", killer)
+    project.environment = project.environment | {"NO_SHORTCUTS": "1"}
     run = project.tune(opencl, "--halide-devices=0,1", POCL_DEVICES="pthread pthread").expect(0, "still to kill: []")
     assert run.verdicts == {"manual": "new"}

@@ -10,6 +10,7 @@ LENIENT = "--halide-threshold=500"
 
 
 def test_a_regression_fails_until_it_is_accepted(project, device):
+    project.environment = project.environment | ({"NO_SHORTCUTS": "1"} if "cpu" in device else {})
     project.blur()
     assert project.tune(device).expect(0, "Recorded the baseline").verdicts == {"manual": "new"}
     recorded = project.baselines()

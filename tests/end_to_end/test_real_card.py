@@ -21,6 +21,11 @@ def card():
         pytest.skip(f"needs an NVIDIA card: cuInit gave {status}")
 
 
+@pytest.fixture(autouse=True)
+def as_users_get_it(card, project):
+    project.environment = project.environment | {"NO_SHORTCUTS": "1"}
+
+
 def test_doctor_is_content(project):
     project.cli("doctor").expect(0, "ok      cuda 0")
 

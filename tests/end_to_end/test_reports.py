@@ -7,7 +7,13 @@ import sys
 def test_rows_reach_pytest_benchmark(project):
     project.blur()
     project.write("test_plain.py", "def test_plain(): ...\ndef test_timed(benchmark): benchmark.pedantic(int)")
-    options = ["--halide-tune", "--halide-autoschedulers=Li2018", "--benchmark-only", "--benchmark-save=saved"]
+    options = [
+        "--halide-tune",
+        "--halide-autoschedulers=Li2018",
+        "--halide-edits=0",
+        "--benchmark-only",
+        "--benchmark-save=saved",
+    ]
     project.pytest(*options).expect(0, "2 passed, 1 skipped", "blur:manual", "blur:tuned", "test_timed")
     (saved,) = project.folder.glob(".benchmarks/*/0001_saved.json")
     rows = {row["name"]: row for row in json.loads(saved.read_text())["benchmarks"]}

@@ -63,6 +63,8 @@ def test_retraining_from_samples_to_promotion_and_back(chain):
     promoted = (chain.folder / path).read_bytes()
     assert promoted != weights_file.built_in("Adams2019")
     damaged.unlink()
+    chain.cli("report").expect(0)
+    assert "chain: predicted after retraining" in (chain.folder / "halide-report.html").read_text()
 
     # What is committed is enough for later runs, and only on this kind of device.
     chain.commit()

@@ -7,19 +7,19 @@ import pytest
 # Notes when each job holds its device, by wrapping the function that runs a child.
 WATCH = """
     import time
-    from pytest_halide_tune.jobs import executor
+    from pytest_halide_tune.jobs import process
 
-    run_in_child = executor.run_in_child
+    run = process.Children.run
 
-    def watched(job, *arguments):
+    def watched(self, job, *arguments):
         start = time.monotonic()
         try:
-            return run_in_child(job, *arguments)
+            return run(self, job, *arguments)
         finally:
             with open("jobs.log", "a") as log:
                 log.write(f"{type(job).__name__} {start} {time.monotonic()}\\n")
 
-    executor.run_in_child = watched
+    process.Children.run = watched
 """
 
 

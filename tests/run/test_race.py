@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
 from pytest_halide_tune.run import race
+from pytest_halide_tune.run.call import Sample
 
 
 def run(monkeypatch, groups):
@@ -17,13 +18,13 @@ def run(monkeypatch, groups):
         def call(self, seconds, *_, **__):
             def time(calls=1):
                 order.append(seconds)
-                return seconds
+                return Sample(seconds, seconds)
 
             return SimpleNamespace(time=time, pipeline=SimpleNamespace(query_seconds=1.0))
 
     monkeypatch.setattr(race, "Loader", ScriptedLoader)
     monkeypatch.setattr(race, "gc", SimpleNamespace(disable=lambda: None))
-    return race.RaceJob(None, Backend.CPU, None, groups, False, seed=1).run().timings, order
+    return race.RaceJob(None, Backend.CPU, None, groups, False, 1, Stopwatch(), Hardware("", 1), 0).run().timings, order
 
 
 def test_each_round_holds_each_candidate_once_in_shuffled_order(monkeypatch):
@@ -43,3 +44,9 @@ def test_short_calls_are_batched_and_a_slow_rival_does_not_starve_them(monkeypat
 def test_a_very_long_call_is_made_only_twice(monkeypatch):
     timings, order = run(monkeypatch, [race.Group({"long": 5.0}, 0.1)])
     assert (timings["long"].samples, order) == ((5.0,), [5.0, 5.0])
+
+
+def test_in_a_screening_slow_candidates_stop_early_but_the_first_does_not(monkeypatch):
+    timings, _ = run(monkeypatch, [race.Group({"anchor": 0.02, "fast": 0.01, "close": 0.012, "slow": 0.05}, 1.0, 1.4)])
+    counts = {label: len(timing.samples) for label, timing in timings.items()}
+    assert counts == {"anchor": 22, "fast": 22, "close": 22, "slow": 2}

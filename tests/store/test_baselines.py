@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -61,7 +62,7 @@ def test_a_resaved_file_just_works(baselines, save):
         (lambda content: b"\xff\xfe\xfd", "truncated"),
         (lambda content: b"[]", "not a baseline"),
         (lambda content: content.replace(b"3.0", b"4.0"), "was edited"),
-        (lambda content: content.replace(b'"version": 1', b'"version": 2'), "Upgrade pytest-halide-tune"),
+        (lambda content: re.sub(rb'"version": \d+', b'"version": 99', content), "Upgrade pytest-halide-tune"),
         (lambda content: b"<<<<<<< HEAD\n" + content + b"=======\n>>>>>>> main\n", "merge conflict"),
     ],
 )

@@ -1,0 +1,77 @@
+"""The generated dispatcher, compiled, over functions that only say which variant they are."""
+
+import ctypes
+import subprocess
+
+import pytest
+
+from pytest_halide_tune import templates
+from pytest_halide_tune.export import dispatch
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind
+from pytest_halide_tune.signature import Argument, ArgumentKind
+
+NASTY = 'a"); abort(); /* ??/ \\ é\n'
+GENERATOR = Generator(
+    "odd name",
+    {
+        "int": Parameter(ParameterKind.INT, -(2**40)),
+        "gain": Parameter(ParameterKind.FLOAT, 0.1),
+        "flip": Parameter(ParameterKind.BOOL, False),
+        "src.type": Parameter(ParameterKind.TEXT, "uint8"),
+        "taps": Parameter(ParameterKind.TEXT, "1,2"),
+    },
+)
+
+
+def member(path="a.py", **params):
+    return dispatch.Member(
+        str(params), path, GENERATOR.configuration(params), (Argument("out", ArgumentKind.OUTPUT, "uint8"),)
+    )
+
+
+def test_each_kind_of_value_selects_its_variant(tmp_path, program):
+    sets = [{}, {"int": 3}, {"gain": 0.5}, {"flip": True}, {"src.type": NASTY}, {"taps": "1,2,0.5"}, {"taps": ""}]
+    (planned,) = dispatch.dispatchers([member(**one) for one in sets])
+    values = {"dispatchers": [planned], "no_such_variant": -1000, "target": "host"}
+    (tmp_path / "halide_tuned.h").write_text(templates.render("export", "halide_tuned.h", **values))
+    bodies = "".join(
+        f"int {planned.symbol(one)}(struct halide_buffer_t *out) {{ (void)out; return {n}; }}\n"
+        for n, one in enumerate(planned.members)
+    )
+    (tmp_path / "all.c").write_text(templates.render("export", "dispatch.c", **values) + bodies)
+    flags = ["-std=c99", "-Wall", "-Werror", "-shared", "-fPIC", "-isystem", wheel.folder() / "include"]
+    subprocess.run([program("cc"), *flags, "all.c", "-o", "all.so"], cwd=tmp_path, check=True)
+    library = ctypes.CDLL(str(tmp_path / "all.so"))
+    library.tuned_odd_name_exists.restype = ctypes.c_bool
+
+    def call(whole=-(2**40), gain=0.1, flip=False, text=b"uint8", taps=(1, 2)):
+        listed = (ctypes.c_double * len(taps))(*taps), ctypes.c_size_t(len(taps))
+        params = (ctypes.c_int64(whole), ctypes.c_double(gain), ctypes.c_bool(flip), text, *listed)
+        status = library.tuned_odd_name(*params, None)
+        assert library.tuned_odd_name_exists(*params) == (status != -1000)
+        return status
+
+    found = [
+        call(),
+        call(whole=3),
+        call(gain=0.5),
+        call(flip=True),
+        call(text=NASTY.encode()),
+        call(taps=(1, 2, 0.5)),
+        call(taps=()),
+    ]
+    assert found == list(range(7))
+    assert call(gain=ctypes.c_float(0.1).value) == 0
+    assert {call(whole=3, flip=True), call(gain=0.11), call(text=None), call(text=b"uint"), call(taps=(1,))} == {-1000}
+
+
+def test_floats_that_differ_only_in_double_precision_are_told_apart():
+    (planned,) = dispatch.dispatchers([member(), member(gain=0.1 + 1e-12)])
+    assert "gain == 0.100000000001" in "".join(planned.finder())
+
+
+def test_two_generators_of_one_name_are_refused():
+    with pytest.raises(TuneError, match="would both be the C function tuned_odd_name"):
+        dispatch.dispatchers([member(), member("b.py")])
