@@ -22,7 +22,8 @@ SETS = [
 TEST = """
 import pytest
 
-@pytest.mark.halide("multiscale_loss_generator.py", params={sets}, estimates={{"prediction": (256, 384), "truth": (256, 384)}})
+@pytest.mark.halide("multiscale_loss_generator.py", params={sets})
+@pytest.mark.halide(estimates={{"prediction": (256, 384), "truth": (256, 384)}})
 def test_loss(halide_tune):
     halide_tune()
 """
@@ -82,7 +83,8 @@ def time_dispatch(export: Path) -> None:
         declarations.append(f"int {symbol}({', '.join(['halide_buffer_t *'] * len(own))});")
         direct, dispatched = f"{symbol}({', '.join(own)})", f"{generator['function']}({', '.join(values + every)})"
         calls.append(
-            f'    for (int n = 0; n < 5; n++) printf("%f %f%c", NANOSECONDS({direct}), NANOSECONDS({dispatched}), n < 4 ? 32 : 10);'
+            "    for (int n = 0; n < 5; n++)"
+            f' printf("%f %f%c", NANOSECONDS({direct}), NANOSECONDS({dispatched}), n < 4 ? 32 : 10);'
         )
     (export / "timer.c").write_text(TIMER.format(declarations="\n".join(declarations), calls="\n".join(calls)))
     link = ["-O1", "timer.c", "-Iinclude", "lib/libhalide_tuned.a", "-lm", "-ldl", "-lpthread", "-o", "timer"]
@@ -90,9 +92,7 @@ def time_dispatch(export: Path) -> None:
     lines = subprocess.run([export / "timer"], capture_output=True, text=True, check=True).stdout.splitlines()
     rows = [list(map(float, line.split())) for line in lines]
     added = sorted(min(row[1::2]) - min(row[0::2]) for row in rows)
-    print(
-        f"dispatch adds, over {len(added)} variants: {added[len(added) // 2]:.0f} ns at the median, {added[-1]:.0f} ns at most"
-    )
+    print(f"dispatch adds {added[len(added) // 2]:.0f} ns for the median variant, and {added[-1]:.0f} ns at most")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import jinja2
 from pytest_halide_tune.schedules.source import c_string
 
 
-def render(folder: str, name: str, **values: Any) -> str:
+def render(folder: str, name: str, /, **values: Any) -> str:
     """HTML is escaped by itself. In code, users' text must go through the filter c_string or repr."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, f"{folder}/templates"),

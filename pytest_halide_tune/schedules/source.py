@@ -37,20 +37,22 @@ class _Language:
     prefix: str
     scope: str
     wrapper: str
-    list_brackets: str
+    list_brackets: tuple[str, str]
     statement: Callable[[str, list[str]], list[str]]
 
 
 _CPP = _Language(
     lambda kind, name, value: f"{kind} {name} = {value};",
     c_string,
-    *("", "::", "in", "{}"),
+    *("", "::", "in"),
+    ("{", "}"),
     lambda subject, calls: [subject, *(f"    {call}" for call in calls[:-1]), f"    {calls[-1]};"],
 )
 _PYTHON = _Language(
     lambda _, name, value: f"{name} = {value}",
     repr,
-    *("hl.", ".", "in_", "[]"),
+    *("hl.", ".", "in_"),
+    ("", ""),
     lambda subject, calls: ["(", f"    {subject}", *(f"    {call}" for call in calls), ")"],
 )
 

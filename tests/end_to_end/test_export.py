@@ -39,7 +39,8 @@ TEST = """
 
     @pytest.mark.halide("smooth.py::smooth", params={"gain": [0.1], "slow": ["manual"]})
     def test_tuned_wins(halide_tune):
-        halide_tune(reference=lambda image, offset: 0.1 * (image[:-1, :-1] + image[1:, :-1] + image[:-1, 1:] + image[1:, 1:]) + offset)
+        boxes = lambda a: a[:-1, :-1] + a[1:, :-1] + a[:-1, 1:] + a[1:, 1:]
+        halide_tune(reference=lambda image, offset: 0.1 * boxes(image) + offset)
 
     @pytest.mark.halide("smooth.py::smooth_loud")
     def test_manual_wins(halide_tune):
@@ -54,18 +55,23 @@ PROGRAM = """
 
     static int is_right(double gain, const char *slow) {
         halide_dimension_t from[] = {{0, 65, 1}, {0, 33, 65}}, to[] = {{0, 64, 1}, {0, 32, 64}};
-        halide_buffer_t a = {.host = (uint8_t *)image, .flags = halide_buffer_flag_host_dirty, .type = {halide_type_float, 32, 1}, .dimensions = 2, .dim = from};
-        halide_buffer_t b = {.host = (uint8_t *)out, .type = a.type, .dimensions = 2, .dim = to};
-        if (!tuned_smooth_exists(gain, slow) || tuned_smooth(gain, slow, &a, 5, &b) || halide_copy_to_host(0, &b)) return 0;
+        halide_buffer_t b = {.host = (uint8_t *)out, .type = {halide_type_float, 32, 1}, .dimensions = 2, .dim = to};
+        halide_buffer_t a = b;
+        a.host = (uint8_t *)image, a.flags = halide_buffer_flag_host_dirty, a.dim = from;
+        if (!tuned_smooth_exists(gain, slow) || tuned_smooth(gain, slow, &a, 5, &b)) return 0;
+        if (halide_copy_to_host(0, &b)) return 0;
         for (int y = 0; y < 32; y++)
-            for (int x = 0; x < 64; x++)
-                if (fabs(out[y][x] - (gain * (image[y][x] + image[y][x + 1] + image[y + 1][x] + image[y + 1][x + 1]) + 5)) > 1e-3) return 0;
+            for (int x = 0; x < 64; x++) {
+                float box = image[y][x] + image[y][x + 1] + image[y + 1][x] + image[y + 1][x + 1];
+                if (fabs(out[y][x] - (gain * box + 5)) > 1e-3) return 0;
+            }
         return 1;
     }
 
     int main(void) {
         for (int i = 0; i < 33 * 65; i++) image[i / 65][i % 65] = i % 17;
-        printf("%d %d %d %d", is_right(0.1f, "manual"), is_right(8, "tuned"), tuned_smooth_exists(8, "manual"), tuned_smooth(2, "tuned", 0, 0, 0));
+        printf("%d %d ", is_right(0.1f, "manual"), is_right(8, "tuned"));
+        printf("%d %d", tuned_smooth_exists(8, "manual"), tuned_smooth(2, "tuned", 0, 0, 0));
     }
 """
 CMAKE = """
@@ -99,7 +105,7 @@ LOADER = """
     assert "LookupError: smooth has no variant" in refusal("smooth", image=image, offset=0)
     assert "array of float32, not 2-D float64" in refusal("smooth", {"gain": 8}, image=image.astype(float), offset=0)
     assert "so pass out too" in refusal("smooth", {"gain": 8}, image=small, offset=0)
-    assert "HalideError: Input buffer image" in refusal("smooth", {"gain": 8}, image=image[:9], offset=0, out=image[:32, :64].copy())
+    assert "HalideError: Input buffer image" in refusal("smooth", {"gain": 8}, image=small, offset=0, out=+image)
 """
 RIGHT = "1 1 0 -1000"
 

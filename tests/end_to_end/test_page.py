@@ -9,10 +9,12 @@ import pytest
 NASTY = "</pre><script>document.title='broken'</script><img src=x>"
 # Added to a copy of the page, to report what the browser made of it.
 PROBE = """<script>addEventListener("load", () => {
-  const boxes = [...document.querySelectorAll("circle, polyline")].map(m => [m.getBoundingClientRect(), m.closest("svg").getBoundingClientRect()]);
+  const boxes = [...document.querySelectorAll("circle, polyline")]
+    .map(m => [m.getBoundingClientRect(), m.closest("svg").getBoundingClientRect()]);
   const strays = boxes.filter(([m, s]) => m.left < s.left || m.right > s.right || m.top < s.top || m.bottom > s.bottom);
   const page = document.documentElement;
-  document.body.dataset.found = [boxes.length > 10, strays.length, page.scrollWidth > page.clientWidth, performance.getEntriesByType("resource").length];
+  const fetched = performance.getEntriesByType("resource");
+  document.body.dataset.found = [boxes.length > 10, strays.length, page.scrollWidth > page.clientWidth, fetched.length];
 })</script>"""
 
 

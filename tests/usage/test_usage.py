@@ -33,7 +33,7 @@ def read(tmp_path):
     [
         "variant,share\nblur,0.25\nblur[sigma=0.5],0.125\n",
         "\ufeffVariant;Share\r\nBLUR;0,25\r\nblur[sigma=0,5];0,125\r\n",
-        "Profile of Tuesday, 3 pm\n\n,,\nGenerator,Sigma,Share (%),Comment\nblur,,25,\n\nblur,0.5,12.5,hot\nTotal,,37.5\n",
+        "Tuesday, 3 pm\n\n,,\nGenerator,Sigma,Share (%),Note\nblur,,25,\n\nblur,0.5,12.5,hot\nTotal,,37.5\n",
         "sep=;\ngenerator;params;% of total time\nblur;;25 %\nblur;sigma=0,5;12,5%\n",
         'variant\tshare\rblur[sigma=1]\t10%\r"blur"\t15%\ra/blur.py::blur[sigma=.5]\t12.5%',
         "generator, calls, share\nblur, 7, 25\nblur[sigma=0.5], 9, 12.5\n",
