@@ -33,7 +33,9 @@ def _on_the_search(outcome: Outcome, task: Task, lineup: Lineup, field: Field, t
     if incumbent and not asked:
         remarks.notes.append("The baseline's tuned schedule was not gated, since no autoscheduler was asked for.")
     if tuned and tuned.candidate.recipe.schedule not in asked:
-        remarks.notes.append(f"{tuned.candidate.recipe} was not asked for, but the baseline's recipe always runs.")
+        remarks.notes.append(
+            f"{tuned.candidate.recipe.schedule} was not asked for, but the baseline's recipe always runs."
+        )
     remarks.notes += field.notes
 
 

@@ -60,6 +60,8 @@ def fault_in(content: bytes, autoscheduler: str) -> str:
     try:
         found = buffers(content)
     except struct.error:
+        if len(content) >= len(expected):
+            return "is damaged: its buffers' sizes don't add up"
         return f"is truncated: it has {len(content)} bytes, and weights for {autoscheduler} have {len(expected)}"
     if [one.extents for one in found] != [one.extents for one in buffers(expected)]:
         owners = [name for name, count in SCHEDULE_FEATURES.items() if found[2].extents[-1:] == (count,)]

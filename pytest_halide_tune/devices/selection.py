@@ -1,10 +1,11 @@
 """Turns --halide-device, --halide-devices and --halide-target into a `Device`."""
 
 import importlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pytest_halide_tune.devices import cpu
+from pytest_halide_tune.devices import cpu, cuda
 from pytest_halide_tune.devices.device import Backend, Device, Hardware, UnavailableError
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.jobs.child import WITH_HALIDE
@@ -46,7 +47,15 @@ class TargetJob:
         host = cpu.supported_part(str(hl.get_host_target()), flags)
         text = "-".join(host if word == "host" else word for word in self.target.split("-"))
         if not hl.Target.validate_target_string(text):
-            raise TuneError(f"{self.target!r} is not a Halide target. One that is: {host}")
+            advice = f"One that is: {host}"
+            if asked := re.search(r"cuda_capability_(\d+)", text):
+                known = cuda.capability_feature(int(asked[1]))
+                advice = (
+                    f"For that card, the highest capability that Halide knows is {known[0]}."
+                    if known and known[0] != asked[0]
+                    else advice
+                )
+            raise TuneError(f"{self.target!r} is not a Halide target. {advice}")
         target, native = hl.Target(text), hl.Target(host)
         if self.to_run and (target.arch, target.bits, target.os) != (native.arch, native.bits, native.os):
             raise TuneError(f"The target {self.target} can't run on this machine, which is {host}.")

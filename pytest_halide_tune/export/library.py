@@ -46,7 +46,9 @@ def write(rig: Rig, folder: Path, dispatchers: Sequence[Dispatcher], codes: Mapp
                 objects.append(Path(work, f"{symbol}.o"))
                 objects[-1].write_bytes(rig.store.objects.read(codes[member.name].pipeline))
                 renames = [f"--redefine-sym={FUNCTION_NAME}{suffix}={symbol}{suffix}" for suffix in _SUFFIXES]
-                run_tool([binary_tool("objcopy"), *renames, objects[-1]])
+                # The bodies of parallel loops are global too, and two variants' may have one name.
+                hide = ["--wildcard", f"--localize-symbol={FUNCTION_NAME}*"]
+                run_tool([binary_tool("objcopy"), *renames, *hide, objects[-1]])
         run_tool([binary_tool("ar"), "rcsD", folder / f"lib/lib{NAME}.a", *objects])
         # Bound to its own runtime, whatever other Halide code the process has loaded.
         flags = ["-shared", f"-Wl,-z,noexecstack,-Bsymbolic,-soname,lib{NAME}.so"]

@@ -68,6 +68,9 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
         raise TypeError(f"{generator} has no argument {min(strangers)!r}. It has: {', '.join(declared)}")
     if missing := [name for name, one in declared.items() if one["kind"] != "output" and name not in arguments]:
         raise TypeError(f"{generator} needs {', '.join(missing)}")
+    for name, one in declared.items():
+        if one["kind"] == "scalar" and not _holds(one["type"], arguments[name]):
+            raise TypeError(f"{name} is a scalar of type {one['type']}, which can't hold {arguments[name]!r}")
     arrays = {
         name: _array(one, arguments[name]) for name, one in declared.items() if "region" in one and name in arguments
     }
@@ -127,6 +130,9 @@ def _find(generator: str, params: Mapping[str, Any]) -> dict[str, Any] | None:
     wanted = {
         one["name"]: _read(one["kind"], params.get(one["name"], one["default"])) for one in described["parameters"]
     }
+    for one in described["parameters"]:
+        if isinstance(wanted[one["name"]], str) != (one["kind"] == "text") and wanted[one["name"]] is not None:
+            raise TypeError(f"{generator}'s {one['name']} takes {one['kind']}, not {wanted[one['name']]!r}")
     # Floats match at single precision, as in the dispatcher, unless two variants differ by less.
     for precision in (np.float64, np.float32):
         for variant in described["variants"]:
@@ -157,6 +163,14 @@ def _shape(declared: Mapping[str, Any]) -> tuple[int, ...]:
 
 def _dtype(declared: Mapping[str, Any]) -> np.dtype[Any]:
     return np.dtype(_STORED_AS.get(declared["type"], declared["type"]))
+
+
+def _holds(halide_type: str, value: Any) -> bool:
+    """ctypes would wrap an integer round without a word."""
+    dtype = np.dtype(_STORED_AS.get(halide_type, halide_type))
+    if dtype.kind in "iu":
+        return isinstance(value, int | np.integer) and np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max
+    return isinstance(value, int | float | np.number | np.bool_)
 
 
 def _array(declared: Mapping[str, Any], value: Any) -> Any:

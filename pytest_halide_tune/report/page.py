@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_halide_tune import templates
@@ -93,7 +93,9 @@ def _from_entry(entry: Entry, baseline: Baseline | None) -> _Section:
     lines = summary.lines_of(entry)
     verdicts = [line["verdict"] for line in lines] + ["failed"] * bool(entry.remarks.problems)
     verdict = "regressed" if "regressed" in verdicts else min(verdicts, key=_VERDICTS.index)
-    section = _Section(entry.name, verdict, lines, remarks=entry.remarks)
+    # The diff has a place of its own.
+    problems = [text.partition("\n--- earlier schedule")[0] for text in entry.remarks.problems]
+    section = _Section(entry.name, verdict, lines, remarks=replace(entry.remarks, problems=problems))
     if outcome := entry.outcome:
         section.workload = outcome.conditions.workload
         section.charts = _charts(outcome)

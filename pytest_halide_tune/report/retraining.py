@@ -21,14 +21,16 @@ def describe(result: Retraining) -> list[str]:
         for one in result.duels
     ]
     table.append(["geometric mean", "", "", interval(result.speedup)])
-    correlations = ["unknown" if one is None else f"{one:.2f}" for one in result.correlations]
+    correlations = "unknown, since no pipeline has three of them"
+    if None not in result.correlations:
+        correlations = "{:.2f} before, {:.2f} after".format(*result.correlations)
     lines += [
         f"This device has {counted(result.samples, 'sample')} of {counted(result.pipelines, 'pipeline')}.",
         f"The one-shot search with {before}, and with the best of {result.trained} new ones, raced afresh:",
         "",
         *as_text(table),
         "",
-        f"Rank correlation on held-out samples: {correlations[0]} before, {correlations[1]} after.",
+        f"Rank correlation on held-out samples: {correlations}.",
     ]
     if slower := [one.name for one in result.duels if one.got_slower]:
         lines.append(f"Slower with the new weights: {', '.join(slower)}.")

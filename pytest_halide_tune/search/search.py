@@ -141,6 +141,10 @@ def _search_afresh(
         setbacks += crashed
     climb.chosen = leaders[0].candidate.recipe if leaders else None
     save()
+    if spent_before:
+        notes.append(
+            f"The search went on from an earlier one. It has now tried {climb.edits} edits in {spent():.0f} s."
+        )
     correct = tuple(one.candidate.recipe for one in verified)
     return Field(_best_of_each(leaders), correct, tuple(setbacks), tuple(climb.progress), tuple(notes))
 

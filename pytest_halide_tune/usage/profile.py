@@ -104,6 +104,8 @@ def _profile(
         if cells[: len(header)] != header and not first.startswith("#") and first.lower().rstrip(":") not in _TOTALS:
             if not cells[name]:
                 raise ValueError(f"line {line}: it has no {header[name]}.")
+            if cells[name].count("[") != cells[name].count("]"):
+                raise ValueError(f"line {line}: the brackets of {cells[name]} don't match. Put quotes around it.")
             body.append((line, cells))
     if not body:
         raise ValueError("after the header: there are no rows.")

@@ -63,4 +63,5 @@ def test_a_machine_with_the_device_uses_the_builds(project, opencl):
 def test_a_target_for_another_machine_builds_and_contradictions_are_refused(project):
     project.blur()
     project.tune("--halide-compile-only", "--halide-target=arm-64-linux-cuda-cuda_capability_70").expect(0, "1 passed")
+    project.tune("--halide-compile-only", CUDA.replace("86", "89")).expect(4, "Halide knows is cuda_capability_86")
     project.tune("--halide-compile-only", "--halide-update").expect(4, "needs a race")

@@ -33,6 +33,8 @@ SMOOTH = """
             self.out.set_estimates([(0, 64), (0, 32)])
             if self.target().has_gpu_feature() and not self.using_autoscheduler():
                 self.out.gpu_tile(x, y, xi, yi, 8, 8, hl.TailStrategy.GuardWithIf)
+            elif not self.using_autoscheduler():
+                self.out.parallel(y)
 """
 TEST = """
     import pytest
@@ -104,6 +106,8 @@ LOADER = """
     assert tuned.exists("smooth", {"gain": np.float32(0.1), "slow": "manual"}) and not tuned.exists("smooth")
     assert "LookupError: smooth has no variant" in refusal("smooth", image=image, offset=0)
     assert "array of float32, not 2-D float64" in refusal("smooth", {"gain": 8}, image=image.astype(float), offset=0)
+    assert "gain takes float, not '8'" in refusal("smooth", {"gain": "8"}, image=image, offset=0)
+    assert "offset is a scalar of type int32" in refusal("smooth", {"gain": 8}, image=image, offset=2**31)
     assert "so pass out too" in refusal("smooth", {"gain": 8}, image=small, offset=0)
     assert "HalideError: Input buffer image" in refusal("smooth", {"gain": 8}, image=small, offset=0, out=+image)
 """
@@ -143,6 +147,7 @@ def test_the_winners_ship_and_give_the_references_results(smooth, device, progra
 
     link = ["main.c", f"-I{shipped}/include", shipped / "lib/libhalide_tuned.a", "-lm", "-ldl", "-lpthread"]
     smooth.run(program("cc"), *link, "-o", "plain").expect(0)
+    assert " pipeline" not in smooth.run("nm", "-g", shipped / "lib/libhalide_tuned.a").expect(0, "tuned_smooth").text
     smooth.run("./plain").expect(0, RIGHT)
     smooth.write("CMakeLists.txt", CMAKE)
     smooth.run(program("cmake"), "-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={shipped}").expect(0)
@@ -157,7 +162,8 @@ def test_the_winners_ship_and_give_the_references_results(smooth, device, progra
     applying = SMOOTH.split("            if self.target()")[0].replace(
         '(self.slow == "tuned") == self.using_autoscheduler()', "False"
     )
-    applying += "            __import__('committed').apply_schedule(hl.Pipeline([self.out]))\n"
+    applying += f"            if self.target().has_gpu_feature() == {'opencl' in device}:\n"
+    applying += "                __import__('committed').apply_schedule(hl.Pipeline([self.out]))\n"
     arguments = [device, "own_generator.py", "--halide-args=gain=0.1"]
     smooth.write("own_generator.py", applying)
     smooth.tune(*arguments).expect(0, "1 passed")

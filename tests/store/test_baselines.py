@@ -103,6 +103,19 @@ def test_version_1_still_opens_whole():
     assert [one.ratio is None for one in baseline.records["manual"].history] == [True, False]
 
 
+def test_version_2_still_opens_whole():
+    """These files were written by a release. Never regenerate them."""
+    store = Store(Path(__file__).with_name("version_2"))
+    (baseline,), errors = store.baselines.read_all()
+    assert (errors, baseline.configuration.typed) == ([], {"sigma": 1.0})
+    assert "func clamped x y" in baseline.records["tuned"].candidate.recipe.edited
+    (ledger,) = store.weights.ledgers()
+    assert ledger.current == ledger.promotions[0].name and ledger.promotions[0].samples == 80
+    (sample,), errors = store.samples.read(*store.samples.pipeline_folders())
+    assert (errors, sample.provenance.candidate.recipe.weights) == ([], "e42eeca1e15e")
+    assert len(store.samples.predictions()[0].predictions) == 80
+
+
 def test_ten_accepted_slowdowns_add_up_to_a_warning():
     def warning(*ratios):
         record = replace(RECORD, history=(ACCEPTED, *(replace(ACCEPTED, ratio=ratio) for ratio in ratios)))

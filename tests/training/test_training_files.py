@@ -48,6 +48,7 @@ def test_bad_weights_are_named(tmp_path):
         adams[:-1]: "is truncated: it has 17135 bytes, and weights for Adams2019 have 17136",
         b"": "is truncated: it has 0 bytes, and weights for Adams2019 have 17136",
         anderson: "holds weights for Anderson2021, not for Adams2019",
+        adams[:-400] + b"\xff" * 400: "is damaged: its buffers' sizes don't add up",
         b"PK" * 9000: "is not a weights file of this version of Halide",
         adams[:-4] + struct.pack("<f", math.nan): "holds weights that are not finite",
     }

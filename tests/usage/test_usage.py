@@ -73,6 +73,7 @@ def test_numbers_of_calls(read, delimiter, cell, calls):
         ("variant,calls\nblur,", "line 2: expected"),
         ("variant,calls\nblur,nan", "line 2: expected"),
         ("variant,calls\n,4", "line 2: it has no variant"),
+        ("variant,calls\nblur[taps=,4", "line 2: the brackets"),
         ("variant,calls\nblur,0", "every value is 0"),
         ("variant,calls\nblur,1.234", "line 2: 1.234 could be 1234 or a fraction"),
         ("variant,share\nblur,0,5", "line 2: it has 3 cells, and the header has 2"),
