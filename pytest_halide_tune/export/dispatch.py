@@ -1,7 +1,8 @@
 """Plans the C functions that choose a variant by its parameters' values. Pure functions."""
 
+import ctypes
+import math
 import re
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -181,16 +182,12 @@ def _kind(name: str, members: Sequence[Member]) -> str:
 def _literal(value: Value) -> str:
     if isinstance(value, str):
         return c_string(value)
+    if value in (math.inf, -math.inf):
+        return f"({math.copysign(1, value)} / 0.0)"
     return str(value).lower() if isinstance(value, bool | float) else f"INT64_C({value})"
 
 
 def _as_single(value: Value | tuple[float, ...]) -> object:
     if isinstance(value, tuple):
         return tuple(map(_as_single, value))
-    return (
-        struct.pack("f", value)
-        if isinstance(value, float) and abs(value) < 3e38
-        else value
-        if not isinstance(value, float)
-        else "huge"
-    )
+    return ctypes.c_float(value).value if isinstance(value, float) else value

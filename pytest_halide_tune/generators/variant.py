@@ -1,7 +1,7 @@
 """Generators as their files declare them, and the variants made from them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
@@ -66,9 +66,9 @@ class Configuration:
 
     @property
     def typed(self) -> dict[str, Value]:
-        return {
-            name: Parameter(ParameterKind[self.kinds[name]], None).convert(text) for name, text in self.values.items()
-        }
+        # A default may be infinite, though a value that a user sets may not.
+        readers: dict[str, Callable[[str], Value]] = {"BOOL": "true".__eq__, "INT": int, "FLOAT": float, "TEXT": str}
+        return {name: readers[self.kinds[name]](text) for name, text in self.values.items()}
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ class Generator:
         return normalised
 
     def configuration(self, params: Mapping[str, Value]) -> Configuration:
-        defaults = {name: parameter.default for name, parameter in self.parameters.items()}
+        # A dispatcher could never match NaN, so such a default counts as none.
+        defaults = {name: None if one.default != one.default else one.default for name, one in self.parameters.items()}
         values = {
             name: as_text(value) for name, value in (defaults | self.preset | dict(params)).items() if value is not None
         }

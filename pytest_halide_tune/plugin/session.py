@@ -4,7 +4,7 @@ import json
 import sys
 import warnings
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators.revisions import Revisions
-from pytest_halide_tune.generators.sources import TreeSettings
+from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
 from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.plugin import public, reporting, settings
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
@@ -130,7 +130,7 @@ class TuneSession:
         if self._shared:
             # Collection has run the conftest.py files, which may add import paths.
             tree = self.variants.tree
-            self._store.cache.put(str(tree.root), TreeSettings(tree.import_paths, tree.cxx))
+            self._remember(tree)
             self._shared.settings = self._settings
             if self._settings.export:
                 self._exporting.rig = replace(self._rig, tree=tree)
@@ -145,6 +145,13 @@ class TuneSession:
         if self._reporting:
             self._reporting.collection_remarks = remarks
         getattr(self._config, "workeroutput", {})[reporting.COLLECTION_REMARKS] = remarks
+
+    def _remember(self, tree: SourceTree) -> None:
+        """For `halide-tune export`, which can do without."""
+        known = TreeSettings(tree.import_paths, tree.cxx)
+        with suppress(OSError):
+            if self._store.cache.get(TreeSettings, str(tree.root)) != known:
+                self._store.cache.put(str(tree.root), known)
 
     def public_device(self) -> public.HalideDevice:
         device = self._rig.device

@@ -69,14 +69,14 @@ def test_every_write_can_be_cut_short(project, strike):
         # Other code each time, so that the cache spares no write.
         project.blur(result=f"value + {write}")
         run = project.tune("--halide-update", "--halide-threshold=1e9", STRIKE=strike, STRIKE_AT=str(write))
-        if run.status == 0:
+        if project.baselines() != recorded:  # It got past the baseline, which must then be whole.
             break
         if strike == "kill":
             run.expect(-signal.SIGKILL)
         else:
             run.expect(1, "No space left on device")
-        assert project.baselines() == recorded
     assert write > 6
+    assert project.tune().expect(0).verdicts == {"manual": "unchanged"}
     assert len(json.loads(*project.baselines().values())["records"]["manual"]["history"]) == 2
     assert list(project.store.glob("cache/scratch/*")) == []
 

@@ -1,6 +1,7 @@
 """The generated dispatcher, compiled, over functions that only say which variant they are."""
 
 import ctypes
+import math
 import subprocess
 
 import pytest
@@ -70,6 +71,12 @@ def test_each_kind_of_value_selects_its_variant(tmp_path, program):
 def test_floats_that_differ_only_in_double_precision_are_told_apart():
     (planned,) = dispatch.dispatchers([member(), member(gain=0.1 + 1e-12)])
     assert "gain == 0.100000000001" in "".join(planned.finder())
+
+
+def test_an_infinite_default_can_be_matched():
+    generator = Generator("clip", {"limit": Parameter(ParameterKind.FLOAT, -math.inf)})
+    (planned,) = dispatch.dispatchers([dispatch.Member("", "a.py", generator.configuration({}), ())])
+    assert "(float)limit == (float)(-1.0 / 0.0)" in planned.finder()[0]
 
 
 def test_two_generators_of_one_name_are_refused():
