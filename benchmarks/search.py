@@ -8,11 +8,11 @@ from workbench import SIX, example, manual, race, temporary_rig
 
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, with_cost_model
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.report.units import duration, interval
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.search import search
 from pytest_halide_tune.search.subject import Verified
 from pytest_halide_tune.task import SearchSettings
+from pytest_halide_tune.units import duration, interval
 
 
 def main() -> None:

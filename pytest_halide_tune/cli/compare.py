@@ -14,7 +14,7 @@ from pytest_halide_tune.gate.verdict import Verdict, limit_for, read_off
 from pytest_halide_tune.outcome import GATED
 from pytest_halide_tune.report import benchmark_json
 from pytest_halide_tune.report.summary import as_text
-from pytest_halide_tune.report.units import duration, interval
+from pytest_halide_tune.units import duration, interval
 
 
 @dataclass(frozen=True)

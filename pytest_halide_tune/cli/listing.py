@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.gate.verdict import drift
 from pytest_halide_tune.report.summary import as_text
-from pytest_halide_tune.report.units import duration
 from pytest_halide_tune.store.baselines import Baseline
 from pytest_halide_tune.store.store import Store
+from pytest_halide_tune.units import duration
 
 
 def show(store: Store, name: str, *, schedules: bool) -> None:

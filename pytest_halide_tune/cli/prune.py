@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pytest_halide_tune.baseline.obsolete import Census, describe_obsolete, owner
 from pytest_halide_tune.failure import TuneError
-from pytest_halide_tune.report.units import counted
 from pytest_halide_tune.store.baselines import Baseline
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
+from pytest_halide_tune.units import counted
 
 
 def prune(store: Store, rootdir: Path | None, *, dry_run: bool) -> None:

@@ -3,10 +3,10 @@
 from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.report.summary import as_text
-from pytest_halide_tune.report.units import counted, duration, interval
 from pytest_halide_tune.store.samples import Provenance
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.store.weights import BUILT_IN, Ledger
+from pytest_halide_tune.units import counted, duration, interval
 
 
 def weights(store: Store, device: str, restore: str | None) -> None:

@@ -13,13 +13,13 @@ from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.generators.front_end import Applied, Order
 from pytest_halide_tune.generators.jobs import PluginJob
-from pytest_halide_tune.report.units import interval
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.workload import describe_shape
 from pytest_halide_tune.schedules import directives, fingerprint, printed, source
 from pytest_halide_tune.schedules.directives import UnreplayableError
 from pytest_halide_tune.search.subject import Trial
 from pytest_halide_tune.signature import Estimates
+from pytest_halide_tune.units import interval
 
 FOLDER = "schedules"
 

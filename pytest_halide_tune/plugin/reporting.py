@@ -21,9 +21,9 @@ from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.report import compilation, github, page, summary, uplift
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.report.units import counted
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.store.store import DEFAULT_FOLDER
+from pytest_halide_tune.units import counted
 
 # An attribute of reports, and a key of a worker's output. xdist carries both to the controller.
 ENTRIES = "halide_tune_entries"

@@ -30,12 +30,12 @@ from pytest_halide_tune.plugin.retraining import RetrainingPlugin
 from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner, explain_error, without_traceback
 from pytest_halide_tune.plugin.usage import weigh
 from pytest_halide_tune.plugin.variants import Variants
-from pytest_halide_tune.report.units import counted
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.runner import Runner
 from pytest_halide_tune.self_check import with_best_stopwatch
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.training import trainer
+from pytest_halide_tune.units import counted
 
 _TUNER: pytest.StashKey[Tuner] = pytest.StashKey()
 

@@ -3,7 +3,7 @@
 from pytest_halide_tune.export.exporting import Export
 from pytest_halide_tune.gate.statistics import Ratio
 from pytest_halide_tune.report.summary import as_text
-from pytest_halide_tune.report.units import counted, duration, interval
+from pytest_halide_tune.units import counted, duration, interval
 
 _LANGUAGES = {"h": "C++ header", "py": "Python file"}
 

@@ -13,9 +13,9 @@ from pytest_halide_tune.failure import FailureKind
 from pytest_halide_tune.gate.statistics import CONFIDENCE
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.outcome import Judgement, Origin, Outcome, Remarks, Role
-from pytest_halide_tune.report.units import counted, duration, interval
 from pytest_halide_tune.store.weights import BUILT_IN
 from pytest_halide_tune.task import GateSettings
+from pytest_halide_tune.units import counted, duration, interval
 
 _MOST_DIFF_LINES = 80
 

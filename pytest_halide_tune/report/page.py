@@ -12,11 +12,11 @@ from pytest_halide_tune.outcome import GATED, Outcome, Remarks, Role
 from pytest_halide_tune.report import charts, summary
 from pytest_halide_tune.report.charts import Chart
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.report.units import duration
 from pytest_halide_tune.store.baselines import Baseline, DeviceKind, Identity
 from pytest_halide_tune.store.files import write_atomically
 from pytest_halide_tune.store.samples import Predictions
 from pytest_halide_tune.store.store import Store
+from pytest_halide_tune.units import duration
 
 # The key of the runs in the cache.
 LAST_RUNS = "last runs"

@@ -1,9 +1,9 @@
 """What a retraining has to say."""
 
 from pytest_halide_tune.report.summary import as_text
-from pytest_halide_tune.report.units import counted, duration, interval
 from pytest_halide_tune.training.promotion import FAILURE_PENALTY
 from pytest_halide_tune.training.retraining import Retraining
+from pytest_halide_tune.units import counted, duration, interval
 
 
 def describe(result: Retraining) -> list[str]:

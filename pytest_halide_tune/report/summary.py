@@ -13,8 +13,8 @@ from pytest_halide_tune.gate.statistics import CONFIDENCE
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.outcome import GATED, Compilation, Outcome, Remarks, Role, Row
 from pytest_halide_tune.report.messages import describe_origin
-from pytest_halide_tune.report.units import duration, interval
 from pytest_halide_tune.run.verification import Placement
+from pytest_halide_tune.units import duration, interval
 
 COLUMNS = (
     "variant",

@@ -10,7 +10,7 @@ from pytest_halide_tune.outcome import Remarks
 from pytest_halide_tune.report import github, summary
 from pytest_halide_tune.report.messages import Commands
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.report.units import duration
+from pytest_halide_tune.units import duration
 
 NAME = "blur[a=<b>|*x*]"
 
