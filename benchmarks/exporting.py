@@ -51,9 +51,11 @@ int main(void) {{
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=f"{__doc__} Other arguments go to pytest.")
-    _, for_pytest = parser.parse_known_args()
+    parser.add_argument("--folder", type=Path, help="keep the store here, so that another run builds nothing")
+    options, for_pytest = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(shutil.copytree(REPOSITORY / "example_pipelines", name, dirs_exist_ok=True))
+        folder = Path(shutil.copytree(REPOSITORY / "example_pipelines", options.folder or name, dirs_exist_ok=True))
+        shutil.rmtree(folder / "shipped", ignore_errors=True)
         (folder / "pytest.ini").touch()
         (folder / "test_matrix.py").write_text(TEST.format(sets=SETS))
         gate = [sys.executable, "-m", "pytest", "--halide-tune", "test_matrix.py", "--halide-autoschedulers=none"]
