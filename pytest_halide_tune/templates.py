@@ -8,7 +8,7 @@ from pytest_halide_tune.schedules.source import c_string
 
 
 def render(folder: str, name: str, /, **values: Any) -> str:
-    """HTML is escaped by itself. In code, users' text must go through the filter c_string or repr."""
+    """HTML is escaped by itself. In code, users' text must go through the filter c_string."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, f"{folder}/templates"),
         autoescape=name.endswith(".html"),
@@ -17,5 +17,5 @@ def render(folder: str, name: str, /, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"c_string": c_string, "repr": repr}
+    environment.filters["c_string"] = c_string
     return environment.get_template(f"{name}.jinja").render(values)

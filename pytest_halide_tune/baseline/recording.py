@@ -1,8 +1,8 @@
 """When a run's candidates become the baseline."""
 
 from dataclasses import replace
-from datetime import datetime, timezone
 
+from pytest_halide_tune import dates
 from pytest_halide_tune.gate.verdict import Verdict, drift, limit_for
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.outcome import Judgement, Origin, Outcome, Role, Row
@@ -53,7 +53,7 @@ def _updated(before: Record | None, row: Row, judgement: Judgement, outcome: Out
         return before if before.candidate == row.candidate else replace(before, candidate=row.candidate)
     raced = before and judgement.earlier and judgement.earlier.code == before.candidate.code
     acceptance = Acceptance(
-        date=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        date=dates.now(),
         commit=commit,
         recipe=str(row.candidate.recipe),
         seconds=_rounded(row.seconds),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators.variant import Configuration, Value
 from pytest_halide_tune.schedules.printed import identifier
-from pytest_halide_tune.schedules.source import RESERVED, c_string
+from pytest_halide_tune.schedules.source import RESERVED, c_string, variable_name
 from pytest_halide_tune.signature import Argument, ArgumentKind
 
 PREFIX = "tuned_"
@@ -148,7 +148,7 @@ def _dispatcher(generator: str, members: list[Member]) -> Dispatcher:
     taken: set[str] = set()
 
     def c_name(name: str) -> str:
-        free = re.sub(r"^(?=\d)", "_", identifier(name.strip("_")))
+        free = variable_name(name.strip("_"))
         while {free, f"{free}_count"} & (taken | RESERVED | {"strcmp"}):
             free += "_"
         taken.update([free, f"{free}_count"])

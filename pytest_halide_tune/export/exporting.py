@@ -6,11 +6,10 @@ import statistics
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from pytest_halide_tune import digest
+from pytest_halide_tune import dates, digest
 from pytest_halide_tune.build.candidate import Candidate, Code
 from pytest_halide_tune.compilers import has_cxx_compiler
 from pytest_halide_tune.diagnosis import explain
@@ -84,7 +83,7 @@ def export(rig: Rig, offers: Sequence[Offer], destination: Path) -> Export:
             )
             for one in dispatchers
         }
-        date = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        date = dates.now()
         head = {"date": date, "commit": rig.revisions.head(), "device": asdict(rig.device_kind), "inputs": inputs}
         manifest = folder.seal(new, head | {"generators": generators})
     return Export(destination, manifest, False, notes)

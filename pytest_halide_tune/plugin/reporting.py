@@ -5,13 +5,13 @@ import textwrap
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
 
+from pytest_halide_tune import dates
 from pytest_halide_tune.baseline.obsolete import CALL_MARK
 from pytest_halide_tune.build import ptx
 from pytest_halide_tune.devices.device import Backend
@@ -53,7 +53,7 @@ class Reporting:
     def pytest_report_header(self) -> list[str]:
         device, settings = self._device, self._settings
         why = {None: " (the default; --halide-device=auto looks for a GPU)", "auto": " (auto: the first that works)"}
-        chosen = "" if settings.target or settings.indices is not None else why.get(settings.device_option, "")
+        chosen = "" if settings.target else why.get(settings.device_option, "")
         if settings.indices is not None:
             chosen = f" (devices {', '.join(str(lane.index) for lane in device.lanes)})"
         unsuited = [name for name in settings.autoschedulers or () if name not in settings.search.autoschedulers]
@@ -101,7 +101,7 @@ class Reporting:
 
     def _write_report(self) -> bool:
         """The run is kept in the cache too, for `halide-tune report`. False if a report was asked for in vain."""
-        date, path = datetime.now(timezone.utc).isoformat(timespec="seconds"), self._settings.report
+        date, path = dates.now(), self._settings.report
         footer = (
             *summary.legend(self._entries, self._settings.gate.revision),
             *self._shortcomings(),

@@ -88,14 +88,14 @@ def read(printed: Sequence[Printed], loop_nest: str) -> Anatomy:
         args, *updates = (stage.coordinates for stage in one.definitions)
         callers = tuple(caller for caller, callee in sites if callee == one.name)
         own_call = f"{one.name}({', '.join(args)})"
-        nest = next((nest for nest in nests if nest[0] == _plain(one.name)), None)
+        nest = next((nest for nest in nests if nest[0] == plain_name(one.name)), None)
         stages = nests.pop(nests.index(nest))[1] if nest else []
         stages += [[]] * len(one.definitions)
         extents = {loop.name: loop.extent for loop in stages[0]}
         funcs.append(
             Func(
                 name=one.name,
-                args=tuple(Loop(name, extents.get(_plain(name))) for name in args),
+                args=tuple(Loop(name, extents.get(plain_name(name))) for name in args),
                 updates=tuple(map(_update, one.definitions[1:], [args] * len(updates), stages[1:])),
                 bits=one.bits,
                 is_output=one.is_output,
@@ -109,14 +109,14 @@ def read(printed: Sequence[Printed], loop_nest: str) -> Anatomy:
 
 
 def is_input_wrapper(name: str) -> bool:
-    return _plain(name).endswith("_im")
+    return plain_name(name).endswith("_im")
 
 
 def _occurrences(call: str, text: str) -> int:
     return len(re.findall(rf"(?<![\w$.]){re.escape(call)}", text))
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """As a loop nest prints it."""
     return name.partition("$")[0]
 
@@ -124,7 +124,7 @@ def _plain(name: str) -> str:
 def _update(definition: Definition, args: tuple[str, ...], loops: list[Loop]) -> Update:
     pure = tuple(index for index, name in enumerate(args) if definition.coordinates[index] == name)
     # Reduction variables all print as their domain's name, so they go by position. A loop of one trip is not printed.
-    printed = [loop.extent for loop in reversed(loops) if loop.name not in map(_plain, args)]
+    printed = [loop.extent for loop in reversed(loops) if loop.name not in map(plain_name, args)]
     extents = printed if len(printed) == len(definition.rvars) else [None] * len(definition.rvars)
     return Update(pure, tuple(map(Loop, definition.rvars, extents)))
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pytest_halide_tune.schedules.anatomy import Anatomy, Func
+from pytest_halide_tune.schedules.anatomy import Anatomy, Func, plain_name
 
 # The kinds of each call's arguments: Func, variable, number, tail strategy, memory type. * is any number of variables.
 METHODS = {
@@ -93,7 +93,7 @@ def _match(names: list[str], anatomy: Anatomy) -> dict[str, Func]:
     """By name, less the suffix that Halide adds to a repeated one; or by position if some were renamed."""
     unmatched, matched = list(anatomy.funcs), {}
     for name in names:
-        if func := next((one for one in unmatched if one.name.partition("$")[0] == name.partition("$")[0]), None):
+        if func := next((one for one in unmatched if plain_name(one.name) == plain_name(name)), None):
             matched[name] = func
             unmatched.remove(func)
     if len(names) == len(anatomy.funcs):

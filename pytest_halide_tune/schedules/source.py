@@ -22,6 +22,11 @@ RESERVED = {
 }
 
 
+def variable_name(name: str) -> str:
+    """An identifier that can stand alone: it does not start with a digit."""
+    return re.sub(r"^(?=\d)", "_", identifier(name))
+
+
 def c_string(text: str) -> str:
     """A literal for C or C++. Octal escapes have a fixed length, and no trigraph or comment can form."""
     plain = re.compile(r"[\w$ /,.=:\[\]+-]", re.ASCII)
@@ -74,7 +79,7 @@ def _write(schedule: Schedule, anatomy: Anatomy, language: _Language) -> list[st
 
     def declare(kind: str, name: str, value: str) -> None:
         if (kind, name) in used and (kind, name) not in names:
-            free = re.sub(r"^(?=\d)", "_", identifier(name))
+            free = variable_name(name)
             while free in RESERVED or free in names.values():
                 free += "_"
             names[kind, name] = free

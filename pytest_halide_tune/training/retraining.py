@@ -6,9 +6,9 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 from pathlib import Path
 
+from pytest_halide_tune import dates
 from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.gate.statistics import Ratio
@@ -201,7 +201,7 @@ class _Retrainer:
         result.speedup = promotion.overall(result.duels)
         earned, now = (
             promotion.earns_its_place(result.speedup),
-            datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            dates.now(),
         )
         predictions = self._predict()
         if earned:
