@@ -48,7 +48,7 @@ def compile_only(rig: Rig, host: Rig, task: Task, folder: Path, training_probes:
         job = ptx.AssembleJob(assembler, rig.store.objects, made.candidate.code.pipeline)
         if isinstance(used := rig.executor.run(job, rig.builder.limits), Failure):
             return Setback(recipe, used)
-        dry_run = SharedMemoryJob(rig.runner.linker, made.candidate.code, workload)
+        dry_run = SharedMemoryJob(rig.runner.linker, Backend.CUDA, made.candidate.code, workload)
         asked = (
             rig.executor.run(dry_run, Limits(_DRY_RUN_SECONDS, rig.runner.limits.memory_bytes))
             if runs_here and used.kernels

@@ -41,3 +41,9 @@ class JobError(Exception):
     def __init__(self, kind: FailureKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+
+def explain_error(error: TuneError | OSError) -> str:
+    if isinstance(error, TuneError):
+        return str(error)
+    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}. Nothing stored was lost."

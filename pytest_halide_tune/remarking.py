@@ -18,7 +18,7 @@ def remark(outcome: Outcome, trials: Trials, subject: Subject, task: Task, lineu
     _on_the_baseline(outcome, task, lineup)
     _on_the_outputs(outcome, trials, subject, lineup)
     _on_the_device(outcome)
-    outcome.remarks.warnings += subject.rig.runner.lanes.news()
+    outcome.remarks.warnings += subject.rig.news()
 
 
 def _on_the_search(outcome: Outcome, task: Task, lineup: Lineup, field: Field, trouble: str) -> None:

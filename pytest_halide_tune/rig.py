@@ -35,6 +35,10 @@ class Rig:
     def on(self, device: Device) -> "Rig":
         return replace(self, device=device, runner=Runner(self.store, self.executor, device, self.runner.limits))
 
+    def news(self) -> list[str]:
+        """What has happened to the machines and their devices since this was last asked."""
+        return [*self.executor.news(), *self.runner.lanes.news()]
+
     def say(self, activity: str) -> None:
         self.executor.progress.say(activity)
 

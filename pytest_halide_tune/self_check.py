@@ -40,7 +40,7 @@ def with_best_stopwatch(rig: Rig, *, cold: bool) -> Rig:
 
 def event_trouble(rig: Rig) -> str:
     """Empty if events can be trusted on every lane."""
-    if importlib.util.find_spec("cupy") is None:
+    if not rig.device.hardware.station and importlib.util.find_spec("cupy") is None:
         return "cupy is not installed (add the extra cuda12 or cuda13)"
     build = rig.builder.build(TRIAL_TREE, TRIAL, MANUAL, rig.device.target)
     if isinstance(build, Failure):

@@ -64,7 +64,7 @@ def pytest_sessionstart(session):
         from pytest_halide_tune import final_race
         from pytest_halide_tune.run import call, race
 
-        race.RaceJob.PRELOAD = call.WithNumpy.PRELOAD  # Forks, in place of new processes.
+        race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.
         final_race._ASKED_SECONDS = (0.1, 0.5)
 """
 
@@ -182,7 +182,7 @@ class Project:
 def environment(tmp_path_factory):
     shared = tmp_path_factory.mktemp("shared")
     (shared / "shortcuts.py").write_text(SHORTCUTS)
-    unwanted = ("PYTEST_", "GITHUB_", "HL_", "PYTHONDONTWRITEBYTECODE")
+    unwanted = ("PYTEST_", "GITHUB_", "HL_", "RAY_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(shared),
@@ -247,6 +247,20 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def stand_in_cuda(tmp_path_factory, program, environment):
+    """Variables that give a process a container's libraries: libcuda.so.1 and no libcuda.so; NVML; and cupy."""
+    folder, devices = tmp_path_factory.mktemp("stand_in_cuda"), REPOSITORY / "tests" / "devices"
+    flags = ["-w", "-shared", "-fPIC", "-o", folder / "libcuda.so.1"]
+    subprocess.run([program("cc"), devices / "stand_in_cuda.c", *flags], check=True)
+    (folder / "nvml").mkdir()
+    (folder / "nvml" / "libnvidia-ml.so.1").symlink_to("../libcuda.so.1")
+    return {
+        "LD_LIBRARY_PATH": f"{folder}:{folder}/nvml",
+        "PYTHONPATH": f"{devices / 'stand_in_cupy'}:{environment['PYTHONPATH']}",
+    }
 
 
 @pytest.fixture(params=["cpu", "opencl"])

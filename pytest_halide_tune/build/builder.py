@@ -13,7 +13,15 @@ from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.generators.cpp import Program
-from pytest_halide_tune.generators.front_end import Applied, Catalog, Compiled, Dissection, Order, Refusal
+from pytest_halide_tune.generators.front_end import (
+    COMPILER_VARIABLES,
+    Applied,
+    Catalog,
+    Compiled,
+    Dissection,
+    Order,
+    Refusal,
+)
 from pytest_halide_tune.generators.jobs import BuildJob, DescribeJob, DissectJob, RuntimeJob
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Generator, Variant
@@ -25,8 +33,6 @@ from pytest_halide_tune.schedules.directives import UnreplayableError
 from pytest_halide_tune.signature import Estimates
 from pytest_halide_tune.store.store import Store
 
-# Halide's compiler and autoschedulers read these behind our back.
-_COMPILER_VARIABLES = ("HL_LLVM_ARGS", "HL_NUM_PASSES", "HL_RANDOMIZE_WEIGHTS", "HL_PERMIT_FAILED_UNROLL")
 # These say nothing about the runtime, which does not even compile under strict_float.
 _PIPELINE_FEATURES = ("strict_float", "no_asserts", "no_bounds_query", "no_runtime", "user_context")
 # For the jobs that every candidate depends on, which --halide-build-timeout is not about.
@@ -136,6 +142,7 @@ class Builder:
 
     def _complete(self, tree: SourceTree, order: Order, recipe: Recipe) -> tuple[Order, list[str]] | Failure:
         """The order with what the recipe only refers to; and an edited schedule's source."""
+        order = replace(order, files={name: Path(tree.root, path) for name, path in recipe.files.items()})
         if recipe.weights:
             if (content := self._store.weights.find(recipe.weights)) is None:
                 return Failure(FailureKind.AUTOSCHEDULER, f"the store no longer has the weights {recipe.weights}")
@@ -157,7 +164,7 @@ class Builder:
 
     def key(self, tree: SourceTree, path: str) -> str:
         """What anything made from a generator file depends on, before its other sources are known."""
-        variables = [os.environ.get(name) for name in _COMPILER_VARIABLES]
+        variables = [os.environ.get(name) for name in COMPILER_VARIABLES]
         return digest.of_values(
             wheel.version(), variables, path, digest.of_file(tree.locate(path)), tree.cxx_words(path)
         )
@@ -182,5 +189,4 @@ class Builder:
 
 def files_named_by(recipe: Recipe, tree: SourceTree) -> dict[str, str | None]:
     """Digests of the weights and other files that the autoscheduler opens by itself."""
-    named = (value for name, value in recipe.params.items() if name.endswith("_path") and value)
-    return {name: digest.of_file(Path(tree.root, name)) for name in named}
+    return {name: digest.of_file(Path(tree.root, name)) for name in recipe.files.values()}

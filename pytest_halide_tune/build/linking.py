@@ -19,16 +19,22 @@ class Linker:
     folder: Path
 
     def runtime(self, name: str) -> Path:
-        return self._link(name, "-ldl", "-lpthread")
+        return self._link(name, self._library(name), "-ldl", "-lpthread")
 
     def pipeline(self, code: Code) -> Path:
         # Bound to its own runtime rather than a global one, so that two Halide versions can meet in one race.
-        return self._link(code.pipeline, str(self.runtime(code.runtime)), suffix=code.runtime[:16])
+        return self._link(code.pipeline, self._library(code.runtime, code.pipeline), str(self.runtime(code.runtime)))
 
     def adopt(self, code: Code, pipeline: Path, runtime: Path) -> None:
-        """Take libraries that were linked elsewhere as those of `code`."""
-        shutil.copyfile(pipeline, self.folder / f"{code.pipeline}{code.runtime[:16]}.so")
-        (self.folder / f"{code.runtime}.so").symlink_to(runtime)
+        """Take libraries that were linked elsewhere as those of `code`, whose runtime is no object of the store."""
+        shutil.copyfile(pipeline, self._library(code.runtime, code.pipeline))
+        self._library(code.runtime).symlink_to(runtime)
+
+    def needs(self, code: Code) -> list[Path]:
+        """What another machine must have to load it."""
+        runtime = self.objects.path(code.runtime)
+        adopted = [self._library(code.runtime), self._library(code.runtime, code.pipeline)]
+        return [self.folder, self.objects.path(code.pipeline), *([runtime] if runtime.exists() else adopted)]
 
     def compile_c(self, source: Path, *flags: str) -> Path:
         library = self.folder / f"{source.stem}.so"
@@ -36,8 +42,10 @@ class Linker:
             self._make(library, "-O2", "-fPIC", str(source), *flags)
         return library
 
-    def _link(self, name: str, *libraries: str, suffix: str = "") -> Path:
-        library = self.folder / f"{name}{suffix}.so"
+    def _library(self, runtime: str, pipeline: str = "") -> Path:
+        return self.folder / f"{runtime[:32]}{pipeline}.so"
+
+    def _link(self, name: str, library: Path, *libraries: str) -> Path:
         if not library.exists():
             with tempfile.NamedTemporaryFile(suffix=".o") as checked:
                 Path(checked.name).write_bytes(self.objects.read(name))

@@ -26,6 +26,11 @@ class Recipe:
     def is_probe(self) -> bool:
         return SEED in self.params
 
+    @property
+    def files(self) -> dict[str, str]:
+        """The parameters that name a file."""
+        return {name: value for name, value in self.params.items() if name.endswith("_path") and value}
+
     def __str__(self) -> str:
         if self.edited:
             return f"{self.schedule} edited"

@@ -125,7 +125,7 @@ def _details(rig: Rig, hardware: Hardware) -> Iterator[str]:
     if hardware.card:
         trouble = self_check.event_trouble(rig)
         yield f"no event timing, since {trouble}" if trouble else "CUDA events agree with the wall clock"
-        if "driver for CUDA" in hardware.driver:
+        if not hardware.card.has_sensors:
             yield "no sensors, since NVML does not load (a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility)"
 
 

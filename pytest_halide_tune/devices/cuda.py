@@ -46,15 +46,16 @@ def find() -> list[Hardware]:
     if not count.value:
         raise UnavailableError("the driver shows no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")
     _call(driver, "cuDriverGetVersion", ctypes.byref(version))
-    release = nvml.driver_version() or f"driver for CUDA {version.value // 1000}.{version.value % 1000 // 10}"
-    return [_describe(driver, index, f"NVIDIA {release}") for index in range(count.value)]
+    from_nvml = nvml.driver_version()
+    release = from_nvml or f"driver for CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+    return [_describe(driver, index, f"NVIDIA {release}", bool(from_nvml)) for index in range(count.value)]
 
 
 def capability_feature(capability: int) -> list[str]:
     return [f"cuda_capability_{known}" for known in _CAPABILITIES if known <= capability][-1:]
 
 
-def _describe(driver: ctypes.CDLL, index: int, release: str) -> Hardware:
+def _describe(driver: ctypes.CDLL, index: int, release: str, has_sensors: bool) -> Hardware:
     device, memory = ctypes.c_int(), ctypes.c_size_t()
     name, bus_id, identity = (ctypes.create_string_buffer(size) for size in (256, 32, 16))
     _call(driver, "cuDeviceGet", ctypes.byref(device), index)
@@ -84,6 +85,8 @@ def _describe(driver: ctypes.CDLL, index: int, release: str) -> Hardware:
         capability=10 * attribute(Attribute.COMPUTE_CAPABILITY_MAJOR) + attribute(Attribute.COMPUTE_CAPABILITY_MINOR),
         l2_bytes=attribute(Attribute.L2_CACHE_SIZE),
         memory_bytes=memory.value,
+        ordinal=index,
+        has_sensors=has_sensors,
     )
     return Hardware(
         name=name.value.decode(errors="replace"),

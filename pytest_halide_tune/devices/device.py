@@ -28,6 +28,10 @@ class Card:
     capability: int
     l2_bytes: int
     memory_bytes: int
+    # Its number for the driver, among those that its process can see.
+    ordinal: int
+    # Whether NVML loads.
+    has_sensors: bool
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Hardware:
     # Its number for --halide-devices.
     index: int = 0
     card: Card | None = None
+    # On a cluster: the name of the actor that holds it, and of its node.
+    station: str = ""
+    node: str = ""
 
     def is_like(self, other: "Hardware") -> bool:
         return all(

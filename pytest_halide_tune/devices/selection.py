@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_halide_tune.devices import cpu, cuda
@@ -24,11 +24,14 @@ class HardwareJob:
     backend: Backend
 
     def run(self) -> list[Hardware] | str:
+        host = cpu.find()
+        if self.backend is Backend.CPU:
+            return [host]
         try:
             found: list[Hardware] = importlib.import_module(f"{__package__}.{self.backend.value}").find()
         except UnavailableError as error:
             return str(error)
-        return found
+        return [replace(one, environment=host.environment | one.environment) for one in found]
 
 
 @dataclass(frozen=True)
@@ -71,19 +74,20 @@ def backend_of(target: str) -> Backend:
     return next((backend for backend in Backend if backend.value in features), Backend.CPU)
 
 
-def present(executor: Executor, backend: Backend) -> list[Hardware] | str:
+def present(executor: Executor, backend: Backend, station: str = "") -> list[Hardware] | str:
     """The backend's devices, the default first; or what is missing."""
-    host = cpu.find()
-    if backend is Backend.CPU:
-        return [host]
-    found = executor.run(HardwareJob(backend), Limits(_PROBE_SECONDS, usable_memory()))
-    if isinstance(found, Failure | str):
-        return str(found)
-    return [replace(one, environment=host.environment | one.environment) for one in found]
+    if backend is Backend.CPU and not station:
+        return HardwareJob(backend).run()
+    found = executor.run(HardwareJob(backend), Limits(_PROBE_SECONDS, usable_memory()), station=station)
+    return str(found) if isinstance(found, Failure) else found
 
 
 def select(
-    executor: Executor, backend: Backend | None, target: str | None, indices: Sequence[int] | None = None
+    executor: Executor,
+    backend: Backend | None,
+    target: str | None,
+    indices: Sequence[int] | None = None,
+    find: Callable[[Backend], list[Hardware] | str] | None = None,
 ) -> Device:
     """With no backend, take the target's, or failing that the first that works. No indices at all means every one."""
     backend = _agreed(backend, target)
@@ -91,7 +95,7 @@ def select(
         raise TuneError("--halide-devices chooses among GPUs, but the device is cpu.")
     notes = []
     for tried in [backend] if backend else [one for one in Backend if one is not Backend.CPU or indices is None]:
-        if isinstance(found := present(executor, tried), list):
+        if isinstance(found := find(tried) if find else present(executor, tried), list):
             break
         notes.append(f"{tried.value} is not available: {found}")
     else:
@@ -107,13 +111,13 @@ def select(
 
 
 def device_of(executor: Executor, backend: Backend, lanes: tuple[Hardware, ...], target: str | None) -> Device:
-    spelled = _spell(executor, target or "-".join(["host", *lanes[0].features]), to_run=True)
+    spelled = _spell(executor, target or "-".join(["host", *lanes[0].features]), lanes[0])
     return Device(backend, lanes, spelled, _without_gpu(spelled))
 
 
 def absent(executor: Executor, backend: Backend | None, target: str) -> Device:
     """A device to build for, with no limits of its own: the autoschedulers keep their defaults."""
-    spelled = _spell(executor, target, to_run=False)
+    spelled = _spell(executor, target, None)
     hardware = Hardware("no device", parallelism=0)
     return Device(_agreed(backend, target) or Backend.CPU, (hardware,), spelled, _without_gpu(spelled), absent=True)
 
@@ -135,8 +139,9 @@ def _chosen(found: list[Hardware], indices: Sequence[int], backend: Backend) -> 
     return [by_index[index] for index in indices] or found
 
 
-def _spell(executor: Executor, target: str, *, to_run: bool) -> str:
-    spelled = executor.run(TargetJob(target, to_run), Limits(_PROBE_SECONDS, usable_memory()))
+def _spell(executor: Executor, target: str, to_run_on: Hardware | None) -> str:
+    job, station = TargetJob(target, to_run_on is not None), to_run_on.station if to_run_on else ""
+    spelled = executor.run(job, Limits(_PROBE_SECONDS, usable_memory()), station=station)
     if isinstance(spelled, Failure):
         raise TuneError(f"Halide does not start: {spelled}")
     return spelled

@@ -101,7 +101,7 @@ def check(rig: Rig, one: Draft, trial: Trial, is_right: Callable[[Candidate], Fa
     order = Order(offer.variant, rig.device.target, one.winner.recipe.schedule, {}, estimates)
 
     def build(suffix: str) -> Candidate | Failure:
-        applied = Applied(python=one.texts["py"]) if suffix == "py" else Applied(plugin=str(one.plugin), name=one.name)
+        applied = Applied(python=one.texts["py"]) if suffix == "py" else Applied(plugin=one.plugin, name=one.name)
         return rig.builder.apply(rig.tree, order, one.winner.recipe, applied)
 
     suffixes = list(one.texts)

@@ -9,10 +9,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_halide_tune import digest
 from pytest_halide_tune.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.generators import front_end, wheel
 from pytest_halide_tune.generators.cpp_compiler import SUFFIXES
-from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal
+from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal, Rehearsal
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text, with_preset
 from pytest_halide_tune.jobs.child import enter_stage
@@ -85,6 +86,14 @@ def _with_source_details(generators: dict[str, Generator], source: str) -> dict[
     return detailed
 
 
+def rehearse(tree: SourceTree, order: Order, program: Program, generator: Generator) -> Rehearsal:
+    serialized = Path(tempfile.gettempdir(), "pipeline.hlpipe")
+    _run(tree, program, ["-p", str(program.plugin)], [["serialize", serialized, *_words(order, generator)]])
+    # A user's program may find another libHalide on another machine. Its size tells, and is quicker than a hash.
+    halide = _loaded_halide(program)
+    return Rehearsal(digest.of_values(digest.of_file(serialized), halide and halide.stat().st_size), program.sources)
+
+
 def dissect(tree: SourceTree, order: Order, program: Program, generator: Generator) -> Dissection | Refusal:
     listing = Path(tempfile.gettempdir(), "funcs.tsv")
     loop_nest = _generate(tree, order, program, generator, [["dissect", listing]])
@@ -114,9 +123,13 @@ def build(tree: SourceTree, order: Order, program: Program, generator: Generator
     if order.autoscheduler:
         schedule = (folder / "schedule").read_text(errors="replace")
         return Compiled(code, schedule, program.sources, (folder / "featurization").read_bytes())
+    return Compiled(code, _loop_nest(tree, program, _words(order, generator)), program.sources)
+
+
+def _words(order: Order, generator: Generator) -> list[str]:
+    """What the plugin makes a pipeline of."""
     name, target, params = _invocation(order, generator)
-    words = [name, target, *(word for pair in params.items() for word in pair)]
-    return Compiled(code, _loop_nest(tree, program, words), program.sources)
+    return [name, target, order.autoscheduler or "", *(word for pair in params.items() for word in pair)]
 
 
 def _invocation(order: Order, generator: Generator) -> tuple[str, str, dict[str, str]]:
@@ -166,11 +179,15 @@ def _loop_nest(tree: SourceTree, program: Program, words: list[str]) -> str:
 def _autoscheduler_library(program: Program, autoscheduler: str) -> Path:
     """A plugin only works with its own libHalide, and the user's program may have another than the wheel's."""
     ours = wheel.autoscheduler_library(autoscheduler)
+    beside = (_loaded_halide(program) or ours).with_name(ours.name)
+    return beside if beside.exists() else ours
+
+
+def _loaded_halide(program: Program) -> Path | None:
     environment = _environment() | {"LD_TRACE_LOADED_OBJECTS": "1"}
     loaded = subprocess.run([program.path], env=environment, capture_output=True, text=True, errors="replace").stdout
     match = re.search(r"libHalide\.so\S* => (.+) \(0x", loaded)
-    beside = Path(match[1]).with_name(ours.name) if match else ours
-    return beside if beside.exists() else ours
+    return Path(match[1]) if match else None
 
 
 def _environment() -> dict[str, str]:

@@ -49,11 +49,12 @@ void describe(const std::string &file) {
     }
 }
 
-// The words are a generator, a target, and then each parameter's name and value.
-void print_loop_nest(const Words &words) {
-    AbstractGeneratorPtr generator = GeneratorRegistry::create(words[0], GeneratorContext(Target(words[1])));
-    for (size_t i = 2; i + 1 < words.size(); i += 2) generator->set_generatorparam_value(words[i], words[i + 1]);
-    generator->build_pipeline().print_loop_nest();
+// The words are a generator, a target, an autoscheduler or nothing, and then each parameter's name and value.
+Pipeline pipeline_of(const Words &words) {
+    const GeneratorContext context(Target(words[1]), AutoschedulerParams(words.size() > 2 ? words[2] : ""));
+    AbstractGeneratorPtr generator = GeneratorRegistry::create(words[0], context);
+    for (size_t i = 3; i + 1 < words.size(); i += 2) generator->set_generatorparam_value(words[i], words[i + 1]);
+    return generator->build_pipeline();
 }
 
 // The words are an argument's name, and then a scalar's value or each dimension's min and extent.
@@ -186,8 +187,9 @@ void wrap_autoschedulers() {
 
 const bool loaded = [] {
     for (const Words &words : requests("describe")) describe(words[0]);
-    for (const Words &words : requests("loops")) print_loop_nest(words);
-    if (requests("describe").size() + requests("loops").size()) std::_Exit(0);
+    for (const Words &words : requests("loops")) pipeline_of(words).print_loop_nest();
+    for (const Words &words : requests("serialize")) serialize_pipeline(pipeline_of({words.begin() + 1, words.end()}), words[0]);
+    if (requests("describe").size() + requests("loops").size() + requests("serialize").size()) std::_Exit(0);
     wrap_autoschedulers();
     return true;
 }();

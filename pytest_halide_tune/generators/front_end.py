@@ -13,6 +13,8 @@ from pytest_halide_tune.signature import Estimates
 
 # One name for all, so that equal code has equal bytes whatever its generator is called.
 FUNCTION_NAME = "pipeline"
+# Halide's compiler and autoschedulers read these behind our back.
+COMPILER_VARIABLES = ("HL_LLVM_ARGS", "HL_NUM_PASSES", "HL_RANDOMIZE_WEIGHTS", "HL_PERMIT_FAILED_UNROLL")
 
 GENERATING = "running the generator"
 AUTOSCHEDULING = "autoscheduling"
@@ -50,7 +52,7 @@ class Applied:
     """An exported schedule file: Python source, or the path of a plugin that holds a header, and its name."""
 
     python: str = ""
-    plugin: str = ""
+    plugin: Path | None = None
     name: str = ""
 
 
@@ -73,6 +75,8 @@ class Order:
     applied: Applied = Applied()
     # The names of featurizations that are not worth compiling again.
     known: tuple[str, ...] = ()
+    # The files that the autoscheduler's parameters name, by parameter.
+    files: dict[str, Path] = field(default_factory=dict)
 
     def stop_if_known(self, featurization: bytes) -> None:
         if featurization and digest.of_bytes(featurization)[:16] in self.known:
@@ -80,10 +84,11 @@ class Order:
 
     def params_in(self, folder: Path) -> dict[str, str]:
         """For the autoscheduler, which takes weights only from a file whose name ends in .weights."""
+        params = self.autoscheduler_params | {name: str(path) for name, path in self.files.items()}
         if not self.weights:
-            return self.autoscheduler_params
+            return params
         (folder / "given.weights").write_bytes(bytes.fromhex(self.weights))
-        return self.autoscheduler_params | {"weights_path": str(folder / "given.weights")}
+        return params | {"weights_path": str(folder / "given.weights")}
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,14 @@ class Compiled:
 @dataclass(frozen=True)
 class Dissection:
     anatomy: Anatomy
+    sources: Sources
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """What a generator read, and a digest of the pipeline that it made of it."""
+
+    fingerprint: str
     sources: Sources
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_halide_tune.failure import FailureKind, JobError
 from pytest_halide_tune.generators import cpp, cpp_compiler
-from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal
+from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal, Rehearsal
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator
 from pytest_halide_tune.jobs.child import WITH_HALIDE
@@ -32,12 +32,14 @@ class DescribeJob(_WithHalide):
 
 
 @dataclass(frozen=True)
-class BuildJob(_WithHalide):
+class _GeneratorJob(_WithHalide):
     tree: SourceTree
     order: Order
     # None for a Python file.
     cpp_generator: tuple[cpp.Program, Generator] | None
 
+
+class BuildJob(_GeneratorJob):
     def run(self) -> Compiled | Refusal:
         if self.cpp_generator:
             return cpp.build(self.tree, self.order, *self.cpp_generator)
@@ -45,13 +47,31 @@ class BuildJob(_WithHalide):
 
         return python.build(self.tree, self.order)
 
+    def reads(self) -> list[Path]:
+        """Without what a Python generator imports and opens, which only its rehearsal tells."""
+        program, order = self.cpp_generator and self.cpp_generator[0], self.order
+        generator = [program.path, program.plugin] if program else [self.tree.locate(order.variant.path)]
+        return [self.tree.root, *generator, *order.files.values(), *filter(None, [order.applied.plugin])]
 
-@dataclass(frozen=True)
-class DissectJob(_WithHalide):
-    tree: SourceTree
-    order: Order
-    cpp_generator: tuple[cpp.Program, Generator] | None
+    @property
+    def rehearsal(self) -> "RehearseJob":
+        """The same for all of an autoscheduler's candidates."""
+        order = Order(self.order.variant, self.order.target, self.order.autoscheduler)
+        return RehearseJob(self.tree, order, self.cpp_generator)
 
+
+class RehearseJob(_GeneratorJob):
+    """Runs the generator and compiles nothing, to tell whether another machine gets the same pipeline from it."""
+
+    def run(self) -> Rehearsal | Refusal:
+        if self.cpp_generator:
+            return cpp.rehearse(self.tree, self.order, *self.cpp_generator)
+        from pytest_halide_tune.generators import python
+
+        return python.rehearse(self.tree, self.order)
+
+
+class DissectJob(_GeneratorJob):
     def run(self) -> Dissection | Refusal:
         if self.cpp_generator:
             return cpp.dissect(self.tree, self.order, *self.cpp_generator)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import halide as hl
 
+from pytest_halide_tune import digest
 from pytest_halide_tune.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.generators import front_end, python_registry, python_schedules, wheel
-from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal
+from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal, Rehearsal
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.tracing import Tracer
 from pytest_halide_tune.jobs.child import enter_stage
@@ -22,6 +23,13 @@ def describe(tree: SourceTree, path: str) -> Catalog:
     tracer = Tracer(tree)
     registered = python_registry.load(tree, path)
     return Catalog(path, tuple(entry.generator for entry in registered.values()), tracer.stop())
+
+
+def rehearse(tree: SourceTree, order: Order) -> Rehearsal | Refusal:
+    generated = _generate(tree, order)
+    if isinstance(generated, Refusal):
+        return generated
+    return Rehearsal(digest.of_bytes(hl.serialize_pipeline(generated.pipeline)), generated.sources)
 
 
 def dissect(tree: SourceTree, order: Order) -> Dissection | Refusal:

@@ -17,7 +17,7 @@ import halide as hl
 from halide import _generator_helpers as private
 
 from pytest_halide_tune.failure import FailureKind, JobError, TuneError
-from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.sources import SourceTree, is_installed
 from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text, with_preset
 
 _KINDS = {bool: ParameterKind.BOOL, int: ParameterKind.INT, float: ParameterKind.FLOAT}
@@ -59,7 +59,9 @@ def _import(file: Path, tree: SourceTree) -> None:
     top, parts = file.parent, [file.stem]
     while (top / "__init__.py").exists() and top.name.isidentifier():
         top, parts = top.parent, [top.name, *parts]
-    sys.path[:] = dict.fromkeys([str(top), *(tree.import_paths or sys.path), str(file.parent)])
+    # On a cluster's node the tree's paths lead only to the files that were sent.
+    installed = [path for path in sys.path if is_installed(Path(path, "module"))]
+    sys.path[:] = dict.fromkeys(map(str, [top, *(tree.import_paths or sys.path), *installed, file.parent]))
     name = ".".join(parts)
     if len(parts) > 1:
         importlib.import_module(name)

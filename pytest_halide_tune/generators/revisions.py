@@ -64,9 +64,7 @@ class Revisions:
             return top / path.relative_to(self._top) if inside else path
 
         twin(today.root).mkdir(parents=True, exist_ok=True)
-        return replace(
-            today, root=twin(today.root), import_paths=tuple(str(twin(Path(path))) for path in today.import_paths)
-        )
+        return replace(today, root=twin(today.root), import_paths=tuple(map(twin, today.import_paths)))
 
     def leaks(self, sources: Sources, exported: SourceTree) -> list[str]:
         """Tracked files that a build of an export read from today's work tree, as an editable install makes it."""

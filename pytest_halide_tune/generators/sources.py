@@ -16,7 +16,7 @@ class SourceTree:
     """Where generators are read from: the user's rootdir, or its twin in an export of a git revision."""
 
     root: Path
-    import_paths: tuple[str, ...] = ()
+    import_paths: tuple[Path, ...] = ()
     # Patterns of C++ files, each with the extra sources and compiler arguments for those that match.
     cxx: tuple[tuple[str, tuple[str, ...]], ...] = ()
 

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,14 +14,14 @@ import psutil
 from pytest_halide_tune.failure import Failure
 from pytest_halide_tune.jobs.child import Job
 from pytest_halide_tune.jobs.locks import Claim, holding
-from pytest_halide_tune.jobs.process import Children, Limits
+from pytest_halide_tune.jobs.process import Children, Limits, Variables
 from pytest_halide_tune.progress import Progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.25
-_CPU_WORK = Claim()
+CPU_WORK = Claim()
 
 
 def usable_cores() -> int:
@@ -36,8 +36,16 @@ def usable_memory() -> int:
     return total
 
 
+class StationLostError(Exception):
+    """The process that held a device on another machine is gone. The job says nothing about its candidate."""
+
+
 def never() -> bool:
     return False
+
+
+class _Thread(threading.local):
+    queued_seconds = 0.0
 
 
 class Executor:
@@ -47,24 +55,37 @@ class Executor:
         self.progress = progress
         self._cancelled = threading.Event()
         self._queued_seconds = 0.0
+        self._thread = _Thread()
         self._children = Children(scratch)
 
     def close(self) -> None:
         self._children.close()
 
+    def news(self) -> list[str]:
+        """What has happened to the machines since this was last asked."""
+        return []
+
     def clock(self) -> float:
         """Seconds that stand still while another run has the device, so that its races cost us no budget."""
         return time.monotonic() - self._queued_seconds
+
+    def own_clock(self) -> float:
+        """Seconds that stand still whenever this thread's job waits for its turn."""
+        return time.monotonic() - self._thread.queued_seconds
 
     def run(
         self,
         job: Job[Result],
         limits: Limits,
         *,
-        claim: Claim = _CPU_WORK,
-        environment: Mapping[str, str] | None = None,
+        claim: Claim = CPU_WORK,
+        environment: Variables | None = None,
         give_up: Callable[[], bool] = never,
+        station: str = "",
     ) -> Result | Failure:
+        """`station` names what holds a lane on a cluster. Empty is this machine."""
+        assert not station
+
         def watch() -> bool:
             self._tick()
             return give_up()
@@ -73,13 +94,17 @@ class Executor:
             return self._children.run(job, limits, environment or {}, watch)
 
     @contextmanager
-    def claiming(self, claim: Claim = _CPU_WORK) -> Iterator[None]:
+    def claiming(self, claim: Claim = CPU_WORK) -> Iterator[None]:
         """For heavy work in this process. No job may be run inside."""
         asked = time.monotonic()
         with holding(claim, self._tick):
-            pooled = threading.current_thread().name.startswith(__name__)
-            self._queued_seconds += (time.monotonic() - asked) / (self.workers if pooled else 1)
+            self._discount(time.monotonic() - asked)
             yield
+
+    def _discount(self, seconds: float) -> None:
+        pooled = threading.current_thread().name.startswith(__name__)
+        self._queued_seconds += seconds / (self.workers if pooled else 1)
+        self._thread.queued_seconds += seconds
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> list[Result]:
         """Start the tasks in order. An exception in one, or Ctrl-C, ends the children of all."""

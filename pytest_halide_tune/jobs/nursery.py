@@ -19,7 +19,6 @@ from typing import NoReturn
 
 from pytest_halide_tune.jobs import child
 
-ENVIRONMENT_FILE = "environment.json"
 # `-m` would let a file in the user's folder stand in for numpy or halide.
 _BOOTSTRAP = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]];"
@@ -41,7 +40,7 @@ def main(_scratch: str, descriptor: str, preload: str) -> None:
     except Exception:
         preload = ""  # Each job then meets the same error, and reports it.
     requests = socket.socket(fileno=int(descriptor))
-    while (request := socket.recv_fds(requests, 1 << 16, 4))[0]:
+    while (request := socket.recv_fds(requests, 1 << 16, 5))[0]:
         folder, descriptors, *_ = request
         if not os.fork():
             requests.close()
@@ -51,7 +50,7 @@ def main(_scratch: str, descriptor: str, preload: str) -> None:
     os._exit(0)
 
 
-def _supervise(folder: str, is_warm: bool, lifeline: int, news: int, stage: int, log: int) -> NoReturn:
+def _supervise(folder: str, is_warm: bool, lifeline: int, news: int, *for_child: int) -> NoReturn:
     """Writes two lines of news: the child's id, and how it ended. The pipe closes once both processes are gone."""
     try:
         os.setsid()
@@ -59,7 +58,7 @@ def _supervise(folder: str, is_warm: bool, lifeline: int, news: int, stage: int,
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if not (pid := os.fork()):
             os.close(lifeline)
-            _become_child(folder, is_warm, stage, log)
+            _become_child(folder, is_warm, *for_child)
         os.write(news, b"%d\n" % pid)
         os.write(news, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         os.killpg(0, signal.SIGKILL)  # Whatever the job started and left.
@@ -67,12 +66,13 @@ def _supervise(folder: str, is_warm: bool, lifeline: int, news: int, stage: int,
         os._exit(1)
 
 
-def _become_child(folder: str, is_warm: bool, stage: int, log: int) -> NoReturn:
+def _become_child(folder: str, is_warm: bool, stage: int, log: int, variables: int) -> NoReturn:
     for stream in (1, 2):
         os.dup2(log, stream)
     os.chdir(folder)
     os.environ.clear()
-    os.environ.update(json.loads(Path(ENVIRONMENT_FILE).read_text()))
+    os.environ.update(json.loads(os.pread(variables, os.fstat(variables).st_size, 0)))
+    os.close(variables)
     tempfile.tempdir = None
     if is_warm:
         child.main(folder, str(stage))

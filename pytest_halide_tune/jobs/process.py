@@ -23,7 +23,10 @@ from pytest_halide_tune.failure import Failure, FailureKind
 from pytest_halide_tune.jobs import child, nursery
 
 Result = TypeVar("Result")
+# Changes to the environment. None removes a variable.
+Variables = Mapping[str, str | None]
 
+GIVEN_UP = Failure(FailureKind.BUDGET, "stopped when the search's budget was spent")
 _WATCH_SECONDS = 0.25
 _LOG_TAIL_BYTES = 3000
 # A process reads these as it starts, so a fork can't be given others.
@@ -49,21 +52,24 @@ class Children:
         self._lock = threading.Lock()
 
     def run(
-        self, job: child.Job[Result], limits: Limits, environment: Mapping[str, str], give_up: Callable[[], bool]
+        self, job: child.Job[Result], limits: Limits, changes: Variables, give_up: Callable[[], bool]
     ) -> Result | Failure:
         """`give_up` is asked a few times a second. However this returns or raises, the child is gone."""
         with ExitStack() as cleanup:
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
-            environment = {**os.environ, **_ENVIRONMENT, **environment, "TMPDIR": str(folder)}
+            changed = {**os.environ, **_ENVIRONMENT, **changes, "TMPDIR": str(folder)}
+            environment = {name: value for name, value in changed.items() if value is not None}
             (folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
-            (folder / nursery.ENVIRONMENT_FILE).write_text(json.dumps(environment))
+            # Never on a disk, since it may hold secrets and a killed run leaves its folders.
+            variables = cleanup.enter_context(os.fdopen(os.memfd_create("environment"), "w"))
+            print(json.dumps(environment), file=variables, flush=True)
             stage, log = os.memfd_create("stage"), os.open(folder / "log", os.O_RDWR | os.O_CREAT)
             (lifeline, held_end), (news, reporting_end) = os.pipe(), os.pipe()
             for descriptor in (stage, log, news):
                 cleanup.callback(os.close, descriptor)
             try:
                 try:
-                    self._start(job, environment, folder, [lifeline, reporting_end, stage, log])
+                    self._start(job, environment, folder, [lifeline, reporting_end, stage, log, variables.fileno()])
                 finally:
                     os.close(lifeline)
                     os.close(reporting_end)
@@ -120,7 +126,7 @@ def _watch(news: int, limits: Limits, give_up: Callable[[], bool]) -> int | Fail
         if len(lines := heard.split()) == 2:
             return int(lines[1])
         if give_up():
-            return Failure(FailureKind.BUDGET, "stopped when the search's budget was spent")
+            return GIVEN_UP
         if time.monotonic() > deadline:
             return Failure(FailureKind.TIMEOUT, f"stopped after {limits.seconds:.3g} s")
         # An address-space limit would be simpler, but GPU drivers reserve terabytes that they never touch.

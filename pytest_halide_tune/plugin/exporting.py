@@ -9,9 +9,8 @@ import pytest
 from pytest_halide_tune.export import folder
 from pytest_halide_tune.export.exporting import export
 from pytest_halide_tune.export.offer import Offer
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.failure import TuneError, explain_error
 from pytest_halide_tune.plugin.progress import TerminalProgress
-from pytest_halide_tune.plugin.tuner import explain_error
 from pytest_halide_tune.report.export import describe
 from pytest_halide_tune.rig import Rig
 

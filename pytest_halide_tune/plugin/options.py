@@ -25,9 +25,11 @@ VALUES = (
     ("run-timeout", "SECONDS", "Limit on verifying one candidate. Default: 60."),
     ("memory-limit", "GIB", "Limit on each child process. Default: a share of the machine's memory."),
     ("jobs", "N", "Builds at a time. Default: one for each core."),
+    ("ray", "ADDRESS", "Build and race on this Ray cluster. 'local' starts a private one. Default: no cluster."),
     ("usage", "FILE.csv", "Each variant's calls or share of time. It weighs the budget and the time saved."),
     ("report", "FILE.html", "Write a report that needs no network."),
     ("store", "DIR", "The folder of baselines and caches. Default: .halide-tune in the rootdir."),
+    ("cache-limit", "GIB", "What the store may keep of builds that no baseline needs. Default: 5."),
 )
 SWITCHES = (
     ("strict", "Also fail when a verdict is new, inconclusive or incomparable, or when nothing was gated."),

@@ -6,8 +6,8 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.build.recipe import Autoscheduler
+from pytest_halide_tune.failure import explain_error
 from pytest_halide_tune.plugin.progress import TerminalProgress
-from pytest_halide_tune.plugin.tuner import explain_error
 from pytest_halide_tune.report.retraining import describe
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.task import TrainingSettings

@@ -15,19 +15,19 @@ from pytest_halide_tune.build.builder import Builder
 from pytest_halide_tune.build.recipe import with_cost_model
 from pytest_halide_tune.compilers import c_compiler
 from pytest_halide_tune.devices import selection
-from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.devices.device import Backend, Device
+from pytest_halide_tune.failure import TuneError, explain_error
 from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
 from pytest_halide_tune.jobs.executor import Executor
-from pytest_halide_tune.plugin import public, reporting, settings
+from pytest_halide_tune.plugin import machines, public, reporting, settings
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
 from pytest_halide_tune.plugin.collection import GeneratorFile
 from pytest_halide_tune.plugin.exporting import ExportPlugin
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.retraining import RetrainingPlugin
-from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner, explain_error, without_traceback
+from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner, without_traceback
 from pytest_halide_tune.plugin.usage import weigh
 from pytest_halide_tune.plugin.variants import Variants
 from pytest_halide_tune.rig import Rig
@@ -70,26 +70,25 @@ class TuneSession:
         with _as_usage_error():
             if self._store.folder.is_file():
                 raise TuneError(f"--halide-store: {self._store.folder} is a file, not a folder.")
-            executor = Executor(self._cleanup.enter_context(self._store.scratch()), self._settings.jobs, self._progress)
-            self._cleanup.callback(executor.close)
+            scratch = self._cleanup.enter_context(self._store.scratch())
+            executor, device = machines.local_executor(self._settings, scratch, self._progress, self._cleanup), None
+            # Listing items needs no device and no cluster, so that it works on any machine.
+            if not config.getoption("collectonly"):
+                c_compiler()
+                with self._progress.following("starting"):
+                    executor, device = machines.find(self._settings, executor, self._cleanup)
             builder = Builder(self._store, executor, self._settings.build_limits)
             self.variants = Variants(config.rootpath, builder, self._settings)
             self._census = CensusTaker(config, self.variants)
             config.pluginmanager.register(self._census)
-            # Listing items needs no device, so that it works on any machine.
-            if not config.getoption("collectonly"):
-                self._set_up_rig(executor, builder)
+            if device:
+                self._set_up_rig(executor, builder, device)
 
-    def _set_up_rig(self, executor: Executor, builder: Builder) -> None:
-        c_compiler()
+    def _set_up_rig(self, executor: Executor, builder: Builder, device: Device) -> None:
         given, plugins = self._settings, self._config.pluginmanager
         revisions = Revisions(self._config.rootpath, executor.scratch)
         if given.gate.revision is not None:
             revisions.resolve(given.gate.revision)
-        if given.compile_only and given.target:
-            device = selection.absent(executor, given.backend, given.target)
-        else:
-            device = selection.select(executor, given.backend, given.target, given.indices)
         runner = Runner(self._store, executor, device, given.run_limits)
         rig = Rig(self.variants.tree, self._store, executor, builder, device, runner, revisions)
         trained = with_cost_model(gpu=device.is_gpu)
@@ -148,7 +147,7 @@ class TuneSession:
 
     def _remember(self, tree: SourceTree) -> None:
         """For `halide-tune export`, which can do without."""
-        known = TreeSettings(tree.import_paths, tree.cxx)
+        known = TreeSettings(tuple(map(str, tree.import_paths)), tree.cxx)
         with suppress(OSError):
             if self._store.cache.get(TreeSettings, str(tree.root)) != known:
                 self._store.cache.put(str(tree.root), known)

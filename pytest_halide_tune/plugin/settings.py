@@ -12,6 +12,7 @@ import pytest
 
 from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
+from pytest_halide_tune.cluster import connection
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators import parameter_sets
@@ -31,6 +32,7 @@ from pytest_halide_tune.usage.profile import Profile
 Parsed = TypeVar("Parsed")
 
 _GIB = 2**30
+_CACHE_GIB = 5.0
 _NO_LIMIT = 10**9
 
 
@@ -62,7 +64,11 @@ class Settings:
     report: Path | None
     export: Path | None
     store: Path
-    jobs: int
+    cache_bytes: int
+    # None is one for each core, of this machine or of the cluster.
+    jobs: int | None
+    # None without a cluster.
+    ray: str | None
     build_limits: Limits
     run_limits: Limits
 
@@ -127,7 +133,7 @@ def read(config: pytest.Config) -> Settings:
         return _checked(key(name), parse, _ini(config, name))
 
     device, target = value("device", readers.device, None), value("target", str, None)
-    jobs = value("jobs", readers.count, max(1, usable_cores()))
+    jobs = value("jobs", readers.count, None)
     memory = value("memory-limit", lambda text: int(readers.positive(text) * _GIB), None)
     params = [*_ini(config, "autoscheduler-params"), *(config.getoption(key("autoscheduler-params")) or [])]
     indices = value("devices", readers.indices, None)
@@ -188,9 +194,12 @@ def read(config: pytest.Config) -> Settings:
         if (text := config.getoption(key("export"))) is not None
         else None,
         store=value("store", path("store"), config.rootpath / DEFAULT_FOLDER).resolve(),
+        cache_bytes=int(value("cache-limit", readers.not_negative, _CACHE_GIB) * _GIB),
         jobs=jobs,
+        ray=value("ray", connection.read_address, None),
         build_limits=Limits(
-            value("build-timeout", readers.positive, 120.0), memory or max(2 * _GIB, usable_memory() // 2 // jobs)
+            value("build-timeout", readers.positive, 120.0),
+            memory or max(2 * _GIB, usable_memory() // 2 // (jobs or usable_cores())),
         ),
         run_limits=Limits(value("run-timeout", readers.positive, 60.0), memory or usable_memory() * 3 // 4),
     )
@@ -208,6 +217,8 @@ def _refuse_contradictions(config: pytest.Config) -> None:
     for name in ("retrain", "export"):
         if given(name) and config.getoption("numprocesses", None):
             raise TuneError(f"--halide-{name} works on all variants together, so it can't be split by xdist. Add -n0.")
+    if (given("ray") or _ini(config, "ray")) and config.getoption("numprocesses", None):
+        raise TuneError("--halide-ray holds the cluster's devices for one process, so xdist can't split it. Add -n0.")
 
 
 def _ini(config: pytest.Config, name: str) -> Any:

@@ -16,7 +16,7 @@ from pytest_halide_tune.compiling import compile_only
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.export import offer
 from pytest_halide_tune.export.offer import Offer
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.failure import TuneError, explain_error
 from pytest_halide_tune.outcome import Remarks
 from pytest_halide_tune.plugin import commands
 from pytest_halide_tune.plugin.progress import TerminalProgress
@@ -31,12 +31,6 @@ from pytest_halide_tune.search.subject import Subject
 from pytest_halide_tune.task import Given, Task
 from pytest_halide_tune.training.trainee import Trainee
 from pytest_halide_tune.tuning import tune
-
-
-def explain_error(error: TuneError | OSError) -> str:
-    if isinstance(error, TuneError):
-        return str(error)
-    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}. Nothing stored was lost."
 
 
 @contextmanager
@@ -110,7 +104,7 @@ class Tuner:
         with tempfile.TemporaryDirectory(dir=self._rig.executor.scratch) as folder:
             built = compile_only(self._rig, self._rig.on(host), task, Path(folder), probes)
         notes = messages.describe_setbacks(built.setbacks, commands.for_item(self._item), verbose=self._verbose)
-        return replace(entry, compilation=built, remarks=Remarks(notes=notes))
+        return replace(entry, compilation=built, remarks=Remarks(warnings=self._rig.news(), notes=notes))
 
     def _tune(self, entry: Entry, task: Task) -> Entry:
         shared, again = self._shared, commands.for_item(self._item)

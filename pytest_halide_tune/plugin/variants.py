@@ -64,7 +64,9 @@ class Variants:
     @property
     def tree(self) -> SourceTree:
         """Generators import what tests can, which conftest.py files and the pythonpath setting add to."""
-        return SourceTree(self._root, tuple(os.path.normpath(Path(path).absolute()) for path in sys.path), self._cxx)
+        return SourceTree(
+            self._root, tuple(Path(os.path.normpath(Path(path).absolute())) for path in sys.path), self._cxx
+        )
 
     def in_file(self, file: Path) -> list[tuple[Generator, ParameterSet]]:
         listed: dict[str, tuple[Generator, ParameterSet]] = {}

@@ -23,10 +23,24 @@ from pytest_halide_tune.signature import Argument, ArgumentKind, describe_region
 _HARNESS = Path(__file__).with_name("harness.c")
 
 
-class WithNumpy:
-    """For jobs that run a pipeline but don't time it. A race needs a process whose memory is laid out anew."""
+@dataclass(frozen=True)
+class PipelineJob:
+    """Loads one pipeline, and does not time it. A race needs a process whose memory is laid out anew."""
 
     PRELOAD = f"{__package__}.verification {__package__}.inspection"
+
+    linker: Linker
+    backend: Backend
+    code: Code
+
+    def reads(self) -> list[Path]:
+        return self.linker.needs(self.code)
+
+    def _pipeline(self) -> Pipeline:
+        return Loader(self.linker, self.backend).pipeline(self.code)
+
+    def _call(self, workload: Workload) -> "Call":
+        return Loader(self.linker, self.backend).call(self.code, workload)
 
 
 class _Plan(ctypes.Structure):

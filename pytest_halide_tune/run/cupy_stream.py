@@ -28,7 +28,7 @@ class CupyStream:
         try:
             import cupy
 
-            cupy.cuda.Device(hardware.index).use()
+            cupy.cuda.Device(hardware.card.ordinal).use()
             # It waits for the default stream, which an older Halide's runtime makes its copies on.
             self._stream = cupy.cuda.Stream(non_blocking=False)
             self._start, self._stop = cupy.cuda.Event(), cupy.cuda.Event()

@@ -5,68 +5,58 @@ import ctypes
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import Code
-from pytest_halide_tune.build.linking import Linker
 from pytest_halide_tune.devices import cuda
-from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.run.call import Loader, WithNumpy
+from pytest_halide_tune.run.call import PipelineJob
 from pytest_halide_tune.run.pipeline import Pipeline
 from pytest_halide_tune.run.runtime import Runtime
 from pytest_halide_tune.run.sizing import with_estimates
 from pytest_halide_tune.run.workload import Workload
-from pytest_halide_tune.signature import ArgumentKind, Estimates, Signature, Span
+from pytest_halide_tune.signature import Argument, ArgumentKind, Estimates, Signature, Span
 
 
 @dataclass(frozen=True)
-class SignatureJob(WithNumpy):
-    linker: Linker
-    code: Code
-    with_handles: bool = False
-
-    def run(self) -> Signature:
-        pipeline = Loader(self.linker, Backend.CPU).pipeline(self.code)
-        return Signature(pipeline.arguments) if self.with_handles else pipeline.signature
+class Declared:
+    arguments: tuple[Argument, ...]
 
 
 @dataclass(frozen=True)
-class PingJob(WithNumpy):
+class SignatureJob(PipelineJob):
+    """Gives the arguments as the C function takes them, handles included."""
+
+    def run(self) -> Declared:
+        return Declared(self._pipeline().arguments)
+
+
+@dataclass(frozen=True)
+class PingJob(PipelineJob):
     """Starts the device, copies a byte to it and waits. No candidate can be to blame if that fails."""
 
-    linker: Linker
-    backend: Backend
-    runtime: str
-
     def run(self) -> None:
-        Runtime(self.linker.runtime(self.runtime), self.backend)
+        Runtime(self.linker.runtime(self.code.runtime), self.backend)
 
 
 @dataclass(frozen=True)
-class SharedMemoryJob(WithNumpy):
+class SharedMemoryJob(PipelineJob):
     """The most shared memory that a CUDA candidate's launches ask for. It needs no GPU, and runs no kernel."""
 
-    linker: Linker
-    code: Code
     workload: Workload
 
     def run(self) -> int:
         # Under the driver's name, so that the real one is not loaded even where there is one.
         library = self.linker.compile_c(Path(__file__).with_name("dry_driver.c"), f"-Wl,-soname,{cuda.LIBRARY}")
         driver = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
-        Loader(self.linker, Backend.CUDA).call(self.code, self.workload).time()
+        self._call(self.workload).time()
         return ctypes.c_uint.in_dll(driver, "most_shared_bytes").value
 
 
 @dataclass(frozen=True)
-class CoverJob(WithNumpy):
+class CoverJob(PipelineJob):
     """Widens inputs whose estimates are smaller than the outputs' estimates need. Autoschedulers never notice."""
 
-    linker: Linker
-    backend: Backend
-    code: Code
     shape: Signature
 
     def run(self) -> Signature:
-        demands = Loader(self.linker, self.backend).pipeline(self.code).query(self.shape)
+        demands = self._pipeline().query(self.shape)
         regions: Estimates = {
             argument.name: tuple(map(_union, argument.region or (), demands[argument.name].region))
             for argument in self.shape.of_kind(ArgumentKind.INPUT)
@@ -79,17 +69,14 @@ def _union(a: Span, b: Span) -> Span:
 
 
 @dataclass(frozen=True)
-class FitJob(WithNumpy):
+class FitJob(PipelineJob):
     """Trims guessed outputs until the inputs cover what they need, as a stencil with no boundary requires."""
 
-    linker: Linker
-    backend: Backend
-    code: Code
     shape: Signature
     guessed: tuple[str, ...]
 
     def run(self) -> Signature:
-        pipeline = Loader(self.linker, self.backend).pipeline(self.code)
+        pipeline = self._pipeline()
         shape = self.shape
         outputs = [one for one in shape.arguments if one.name in self.guessed]
         for dimension in range(max(one.dimensions for one in outputs)):

@@ -36,7 +36,7 @@ class Pipeline:
         self._answers_queries = b"no_bounds_query" not in metadata.target
         self._declared = {one.name.decode(): one for one in metadata.arguments[: metadata.num_arguments]}
         self.arguments = tuple(map(_argument, self._declared.values()))
-        self.signature = Signature(tuple(one for one in self.arguments if one.type != abi.HANDLE))
+        self.signature = without_handles(self.arguments)
         # Even a bounds query has the driver load the kernels, which is most of what a first call costs.
         self.query_seconds = 0.0
         self._scalars: list[elements.Array] = []
@@ -74,6 +74,10 @@ class Pipeline:
     def _keep(self, scalar: elements.Array) -> int:
         self._scalars.append(scalar)
         return scalar.ctypes.data
+
+
+def without_handles(arguments: tuple[Argument, ...]) -> Signature:
+    return Signature(tuple(one for one in arguments if one.type != abi.HANDLE))
 
 
 def _demand(dimensions: list[Any]) -> Demand:

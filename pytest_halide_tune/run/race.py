@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
@@ -78,6 +79,10 @@ class RaceJob:
     stopwatch: Stopwatch
     hardware: Hardware
     pytest_pid: int
+
+    def reads(self) -> list[Path]:
+        codes = (code for group in self.groups for code in group.entrants.values())
+        return [*self.workload.files, *(path for code in codes for path in self.linker.needs(code))]
 
     def run(self) -> Heat:
         rng = random.Random(self.seed)

@@ -20,12 +20,14 @@ from pytest_halide_tune.devices.device import Backend, Device, Hardware
 from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.jobs.child import Job
-from pytest_halide_tune.jobs.executor import Executor, never
+from pytest_halide_tune.jobs.executor import CPU_WORK, Executor, StationLostError, never
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.run.call import PipelineJob
 from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.run.elements import Array
-from pytest_halide_tune.run.inspection import CoverJob, FitJob, PingJob, SignatureJob
+from pytest_halide_tune.run.inspection import CoverJob, Declared, FitJob, PingJob, SignatureJob
 from pytest_halide_tune.run.lanes import Lanes
+from pytest_halide_tune.run.pipeline import without_handles
 from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob
 from pytest_halide_tune.run.verification import ReferenceJob, Verification, VerifyJob, expected_file
 from pytest_halide_tune.run.workload import Workload
@@ -69,20 +71,16 @@ class Runner:
         self.lanes = Lanes(device.lanes)
 
     def signature(self, code: Code) -> Signature:
-        if cached := self._cache.get(Signature, code):
-            return cached
-        signature = self._executor.run(SignatureJob(self.linker, code), self.limits)
-        if isinstance(signature, Failure):
-            raise TuneError(explain(signature))
-        self._cache.put(code, signature)
-        return signature
+        return without_handles(self.arguments(code))
 
     def arguments(self, code: Code) -> tuple[Argument, ...]:
         """As the C function takes them, handles included."""
-        signature = self._executor.run(SignatureJob(self.linker, code, with_handles=True), self.limits)
-        if isinstance(signature, Failure):
-            raise TuneError(explain(signature))
-        return signature.arguments
+        if cached := self._cache.get(Declared, code):
+            return cached.arguments
+        if isinstance(declared := self._run(SignatureJob(self.linker, Backend.CPU, code), self.limits), Failure):
+            raise TuneError(explain(declared))
+        self._cache.put(code, declared)
+        return declared.arguments
 
     def fit(self, code: Code, shape: Signature, guessed: Sequence[str]) -> Signature:
         return self._resize(FitJob(self.linker, self._backend_of(code), code, shape, tuple(guessed)), guessed)
@@ -100,11 +98,7 @@ class Runner:
         key = [job.code, job.shape, detail]
         if cached := self._cache.get(Signature, key):
             return cached
-        if job.backend is Backend.CPU:
-            resized = self._executor.run(job, self.limits)
-        else:
-            resized = self._on_a_lane(lambda _: job, job.code, self.limits)
-        if isinstance(resized, Failure):
+        if isinstance(resized := self._run(job, self.limits), Failure):
             return job.shape
         self._cache.put(key, resized)
         return resized
@@ -121,8 +115,8 @@ class Runner:
 
     def own_outputs(self, code: Code, workload: Workload, folder: Path) -> Reference:
         """Take what `code` gives on this device as right, since it was verified before."""
-        job = ReferenceJob(self.linker, code, workload, folder, self._device.backend)
-        if failure := self._on_a_lane(lambda _: job, code, self.limits):
+        job = ReferenceJob(self.linker, self._device.backend, code, workload, folder)
+        if failure := self._run(job, self.limits):
             raise TuneError(
                 f"It does not run on seeded data: {explain(failure)}\npytest --halide-export uses the test's inputs."
             )
@@ -151,7 +145,7 @@ class Runner:
         if failure := self._compute(reference, workload, self.limits.seconds):
             raise TuneError(f"The reference, {reference.origin}, no longer runs: {failure}")
         job = VerifyJob(self.linker, device.backend, code, workload, reference.folder, tolerance)
-        result = self._on_a_lane(lambda _: job, code, self.limits, give_up=give_up)
+        result = self._run(job, self.limits, give_up)
         if isinstance(result, Verification):
             self._cache.put(key, result)
         return result
@@ -170,40 +164,56 @@ class Runner:
         allowance = self.limits.seconds * (MIN_ROUNDS + 2) / 2
         seconds = sum(group.seconds + allowance * len(group.entrants) for group in groups)
         code = next(iter(groups[0].entrants.values()))
-        return self._on_a_lane(job, code, Limits(seconds, self.limits.memory_bytes), racing=True, pinned=lane)
+        return self._on_a_lane(job, code, Limits(seconds, self.limits.memory_bytes), pinned=lane)
+
+    def _run(self, job: Job[Result], limits: Limits, give_up: Callable[[], bool] = never) -> Result | Failure:
+        """Work for the CPU goes to a lane's machine too, since only that can run what was built for it."""
+        assert isinstance(job, PipelineJob)
+        return self._on_a_lane(lambda _: job, job.code, limits, give_up=give_up)
 
     def _on_a_lane(
         self,
-        job: Callable[[Hardware], Job[Result]],
+        job_for: Callable[[Hardware], Job[Result]],
         code: Code,
         limits: Limits,
         *,
-        racing: bool = False,
         pinned: Hardware | None = None,
         give_up: Callable[[], bool] = never,
     ) -> Result | Failure:
         """A failure that is returned is the candidate's. One that is the lane's has the job run again."""
         restarted = False
         while True:
-            with self.lanes.take(pinned) as lane:
-                claim = lane.racing if racing else lane.running
-                result = self._executor.run(
-                    job(lane), limits, claim=claim, environment=lane.environment, give_up=give_up
-                )
-            if not (isinstance(result, Failure) and result.kind in _MAYBE_THE_LANES and self._device.is_gpu):
-                return result
-            if fault := self._fault_of(lane, code):
-                if not self.lanes.retire(lane, fault):
-                    raise TuneError(f"Device {lane.index}, {lane.name}, does not work: {fault}")
+            try:
+                with self.lanes.take(pinned) as lane:
+                    result = self._start(job := job_for(lane), lane, limits, give_up)
+                if not (isinstance(result, Failure) and result.kind in _MAYBE_THE_LANES and _uses_a_gpu(job)):
+                    return result
+                fault = self._fault_of(lane, code)
+            except StationLostError as error:
+                self._retire(lane, str(error))
+                continue
+            if fault:
+                self._retire(lane, fault)
             elif _INTERRUPTED.search(result.message) and not restarted:
                 restarted = True
             else:
                 return replace(result, message=self._with_cause(result.message, lane))
 
+    def _start(
+        self, job: Job[Result], lane: Hardware, limits: Limits, give_up: Callable[[], bool] = never
+    ) -> Result | Failure:
+        claim = lane.racing if isinstance(job, RaceJob) else lane.running if _uses_a_gpu(job) else CPU_WORK
+        return self._executor.run(
+            job, limits, claim=claim, environment=lane.environment, give_up=give_up, station=lane.station
+        )
+
+    def _retire(self, lane: Hardware, fault: str) -> None:
+        if not self.lanes.retire(lane, fault):
+            raise TuneError(f"Device {lane.index}, {lane.name}, does not work: {fault}")
+
     def _fault_of(self, lane: Hardware, code: Code) -> str:
         """Empty if it starts, at the first or the second try."""
-        job = PingJob(self.linker, self._device.backend, code.runtime)
-        ping = partial(self._executor.run, job, self.limits, claim=lane.running, environment=lane.environment)
+        ping = partial(self._start, PingJob(self.linker, self._device.backend, code), lane, self.limits)
         failure = ping() and ping()
         return self._with_cause(failure.message, lane) if failure else ""
 
@@ -214,11 +224,12 @@ class Runner:
         with reference.lock:
             if reference.pending is None:
                 return None
-            failure = self._executor.run(
-                ReferenceJob(self.linker, reference.pending, workload, reference.folder),
-                Limits(seconds, self.limits.memory_bytes),
-                environment=self._device.hardware.environment,
-            )
+            job = ReferenceJob(self.linker, Backend.CPU, reference.pending, workload, reference.folder)
+            failure = self._run(job, Limits(seconds, self.limits.memory_bytes))
             if failure is None:
                 reference.pending = None
             return failure
+
+
+def _uses_a_gpu(job: object) -> bool:
+    return isinstance(job, PipelineJob | RaceJob) and job.backend is not Backend.CPU

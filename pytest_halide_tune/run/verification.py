@@ -7,16 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_halide_tune.build.candidate import Code
-from pytest_halide_tune.build.linking import Linker
-from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.run import abi, comparison, elements
-from pytest_halide_tune.run.call import Call, Loader, WithNumpy
+from pytest_halide_tune.run.call import Call, PipelineJob
 from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.signature import ArgumentKind
 
 # Two runs with two poisons: any one byte pattern could be the right answer somewhere. The first is a NaN.
 _POISONS = (0xFF, 0x5A)
@@ -47,39 +45,41 @@ def expected_file(folder: Path, output: str, poison: int = 0) -> Path:
 
 
 @dataclass(frozen=True)
-class ReferenceJob(WithNumpy):
-    linker: Linker
-    code: Code
+class ReferenceJob(PipelineJob):
     workload: Workload
-    folder: Path
-    backend: Backend = Backend.CPU
+    writes: Path
+
+    def reads(self) -> list[Path]:
+        return [*super().reads(), *self.workload.files, self.writes]
 
     def run(self) -> None:
         enter_stage(RUNNING)
-        call = Loader(self.linker, self.backend).call(self.code, self.workload)
+        call = self._call(self.workload)
         first, second = (_run_poisoned(call, poison)[0] for poison in _POISONS)
         for bound, a, b in zip(call.outputs, first, second, strict=True):
             name, halide_type = bound.argument.name, bound.argument.type
             unwritten = _unwritten(a, b)
             if unwritten.all():
                 raise JobError(FailureKind.WRONG, f"it never writes {name}: all {a.size} values kept their poison")
-            np.save(expected_file(self.folder, name), elements.from_storage(a, halide_type))
+            np.save(expected_file(self.writes, name), elements.from_storage(a, halide_type))
             if unwritten.any():
-                np.save(expected_file(self.folder, name, 1), elements.from_storage(b, halide_type))
+                np.save(expected_file(self.writes, name, 1), elements.from_storage(b, halide_type))
 
 
 @dataclass(frozen=True)
-class VerifyJob(WithNumpy):
-    linker: Linker
-    backend: Backend
-    code: Code
+class VerifyJob(PipelineJob):
     workload: Workload
     expected: Path
     tolerance: Tolerance
 
+    def reads(self) -> list[Path]:
+        outputs = self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        expected = [expected_file(self.expected, one.name, index) for one in outputs for index in range(len(_POISONS))]
+        return [*super().reads(), *self.workload.files, *expected]
+
     def run(self) -> Verification:
         enter_stage(RUNNING)
-        call = Loader(self.linker, self.backend).call(self.code, self.workload)
+        call = self._call(self.workload)
         first, _, _ = _run_poisoned(call, _POISONS[0])
         second, seconds, wrote_on_host = _run_poisoned(call, _POISONS[1])
         placement = Placement.CPU

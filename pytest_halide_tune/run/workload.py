@@ -17,6 +17,10 @@ class Workload:
     def data(self, name: str) -> Path:
         return self.folder / f"{name}.npy"
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.data(one.name) for one in self.shape.of_kind(ArgumentKind.INPUT)]
+
     def __str__(self) -> str:
         """Everything but the data."""
         return describe_shape(self.shape)

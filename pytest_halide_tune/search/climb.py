@@ -110,12 +110,12 @@ class Climber:
         def attempt(child: Member) -> Verified | Setback | None:
             if out_of_time():
                 return None
-            start = rig.executor.clock()
+            start = rig.executor.own_clock()
             result = self._subject.attempt(
-                child.recipe, lambda: out_of_time() or rig.executor.clock() - start > patience
+                child.recipe, lambda: out_of_time() or rig.executor.own_clock() - start > patience
             )
             if isinstance(result, Verified):
-                self._durations.append(rig.executor.clock() - start)
+                self._durations.append(rig.executor.own_clock() - start)
             return None if isinstance(result, Setback) and out_of_time() else result
 
         tried = [(child, one) for child, one in zip(children, rig.executor.map(attempt, children), strict=True) if one]

@@ -62,7 +62,7 @@ def retrain(
         _Retrainer(rig, settings, result, start).run(trainees)
     except TuneError as error:
         result.problem = str(error)
-    result.notes = list(dict.fromkeys([*result.notes, *rig.runner.lanes.news()]))
+    result.notes = list(dict.fromkeys([*result.notes, *rig.news()]))
     return result
 
 

@@ -60,10 +60,10 @@ class Trainee:
             if build.features[:16] in seen:
                 return "repeated"
             seen.add(build.features[:16])
-            start = rig.executor.clock()
+            start = rig.executor.own_clock()
             patience = max(_PATIENCE[0] * statistics.median(durations), _PATIENCE[1]) if durations else math.inf
-            result = subject.attempt(recipe, lambda: rig.executor.clock() - start > patience)
-            durations.append(rig.executor.clock() - start)
+            result = subject.attempt(recipe, lambda: rig.executor.own_clock() - start > patience)
+            durations.append(rig.executor.own_clock() - start)
             return "failed" if isinstance(result, Setback) else result
 
         results = rig.executor.map(attempt, recipes)

@@ -193,3 +193,6 @@ int cuEventRecord(struct event *event, intptr_t stream) {
 int cuEventElapsedTime(float *milliseconds, struct event *start, struct event *stop) {
     return *milliseconds = 1e3 * (stop->at - start->at), streams[stop->stream].busy_until ? 600 : 0;
 }
+/* Only Ray calls these, to label its node. */
+int nvmlDeviceGetCount_v2(unsigned *count) { return *count = 0; }
+int nvmlShutdown(void) { return 0; }

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from collections import defaultdict
 
 import pytest
@@ -30,36 +29,19 @@ KERNELS_SECONDS = 0.004
 
 
 @pytest.fixture(scope="module")
-def libraries(tmp_path_factory, repository, program):
-    """A container's: libcuda.so.1, with no libcuda.so. NVML and cupy are in folders of their own."""
-    folder = tmp_path_factory.mktemp("stand_in_cuda")
-    source = repository / "tests" / "devices" / "stand_in_cuda.c"
-    subprocess.run([program("cc"), "-w", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
-    (folder / "nvml").mkdir()
-    (folder / "nvml" / "libnvidia-ml.so.1").symlink_to("../libcuda.so.1")
-    return folder
-
-
-@pytest.fixture(scope="module")
 def built():
     """Builds that each test here leaves for the next."""
     return []
 
 
 class Machine:
-    def __init__(self, project, libraries, repository):
+    def __init__(self, project, stand_in_cuda):
         self.project = project
         self.log = project.folder.parent / "driver.log"
-        cupy = repository / "tests" / "devices" / "stand_in_cupy"
         self.without_cupy = project.write(
             "../no_cupy/sitecustomize.py", "import sys; sys.modules['cupy'] = None"
         ).parent
-        self.environment = {
-            "LD_LIBRARY_PATH": f"{libraries}:{libraries}/nvml",
-            "PYTHONPATH": f"{cupy}:{project.environment['PYTHONPATH']}",
-            "STAND_IN_CARDS": "3090",
-            "STAND_IN_LOG": str(self.log),
-        }
+        self.environment = stand_in_cuda | {"STAND_IN_CARDS": "3090", "STAND_IN_LOG": str(self.log)}
 
     def tune(self, *arguments, cupy=True, **environment):
         self.log.unlink(missing_ok=True)
@@ -75,13 +57,13 @@ class Machine:
 
 
 @pytest.fixture
-def machine(project, libraries, repository, built):
+def machine(project, stand_in_cuda, built):
     project.write("zeros_generator.py", ZEROS)
     for folder in built[-1:]:
         shutil.copytree(folder / "objects", project.store / "objects", dirs_exist_ok=True)
         for kind in [*folder.glob("cache/v*/build"), *folder.glob("cache/v*/runtime")]:
             shutil.copytree(kind, project.store / kind.relative_to(folder), dirs_exist_ok=True)
-    yield Machine(project, libraries, repository)
+    yield Machine(project, stand_in_cuda)
     built.append(project.store)
 
 
@@ -157,8 +139,9 @@ def test_cold_samples_follow_a_flush_that_is_not_timed(machine):
     machine.project.tune("--halide-cold").expect(4, "needs --halide-device=cuda")
 
 
-def test_without_cupy_or_nvml_the_synchronised_wall_clock_is_used(machine, libraries):
-    run = machine.tune(cupy=False, LD_LIBRARY_PATH=str(libraries)).expect(0, "wall clock, since cupy is not installed")
+def test_without_cupy_or_nvml_the_synchronised_wall_clock_is_used(machine):
+    driver_only = machine.environment["LD_LIBRARY_PATH"].partition(":")[0]
+    run = machine.tune(cupy=False, LD_LIBRARY_PATH=driver_only).expect(0, "wall clock, since cupy is not installed")
     row = run.row("manual")
     assert (row["timer"], row["wall_seconds"], row["gpu"]["temperature_c"]) == ("wall", None, None)
     assert run.benchmarks[0]["stats"]["min"] >= KERNELS_SECONDS

@@ -1,0 +1,80 @@
+"""Finds the device to race on among a cluster's nodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytest_halide_tune.cluster.executor import RayExecutor
+from pytest_halide_tune.cluster.nodes import RACING_LABEL
+from pytest_halide_tune.cluster.stations import Station
+from pytest_halide_tune.devices import selection
+from pytest_halide_tune.devices.device import Backend, Device, Hardware
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.jobs.executor import StationLostError
+from pytest_halide_tune.jobs.locks import CPU
+
+
+def select(executor: RayExecutor, backend: Backend | None, target: str | None, indices: Sequence[int] | None) -> Device:
+    """As `selection.select`, but by default every device like the first is a lane, so that one may be lost."""
+    found: dict[Backend, list[Hardware] | str] = {}
+    try:
+        device = selection.select(
+            executor, backend, target, indices, lambda one: found.setdefault(one, _present(executor, one))
+        )
+    except StationLostError as error:
+        raise TuneError(f"The device to race on can't be used: {error}") from None
+    everything = found[device.backend]
+    assert isinstance(everything, list)
+    like = device.lanes if indices is not None else [one for one in everything if one.is_like(device.hardware)]
+    runs = executor.map(lambda lane: lane is device.hardware or _runs_the_target(executor, device, lane), like)
+    lanes = tuple(lane for lane, does in zip(like, runs, strict=True) if does)
+    executor.stations.release(executor.stations.held.keys() - {lane.station for lane in lanes})
+    notes = [f"device {one.index} is on the node {one.node}" for one in lanes]
+    notes += [f"device {one.index}, {one.name} on {one.node}, does not race" for one in everything if one not in lanes]
+    return replace(device, lanes=lanes, notes=(*device.notes, *notes))
+
+
+def _present(executor: RayExecutor, backend: Backend) -> list[Hardware] | str:
+    """Numbered across the cluster: this machine's first, so that its baselines are those of a run without Ray."""
+    stations, nodes = executor.stations, list(executor.nodes.admitted().values())
+    stations.release(stations.held)
+    labelled = [node for node in nodes if node.labelled]
+    nodes = sorted(labelled or nodes, key=lambda node: (node.id != executor.nodes.own, node.name))
+    with_gpus = [node for node in nodes if node.gpus]
+
+    def while_waiting() -> None:
+        executor.progress.say("waiting for a free GPU")
+        executor.progress.tick()
+        if executor.nodes.admitted().keys().isdisjoint(node.id for node in with_gpus):
+            raise StationLostError("its node has left the cluster.")
+
+    if backend is not Backend.CPU and with_gpus:
+        held = stations.one_for_each_free_gpu(with_gpus, while_waiting)
+    elif backend is Backend.CUDA:
+        which = f" with the label {'='.join(RACING_LABEL)}" * bool(labelled)
+        return f"no node{which} that we can use offers Ray a GPU (see `ray status`, and --num-gpus of `ray start`)"
+    else:
+        held = stations.one_on_each(nodes)
+
+    def look(station: Station) -> Hardware | str:
+        try:
+            there = selection.present(executor, backend, station.name)
+        except StationLostError as error:
+            return str(error)
+        if isinstance(there, str):
+            return f"on the node {station.node.name}, {there}"
+        return replace(there[0], station=station.name, node=station.node.name)
+
+    looks = executor.map(look, held, workers=len(held) or 1)
+    hardware = sorted((one for one in looks if isinstance(one, Hardware)), key=lambda one: one.lock == CPU)
+    if not hardware:
+        return str(looks[0]) if looks else "every node has left the cluster"
+    return [replace(one, index=index) for index, one in enumerate(hardware)]
+
+
+def _runs_the_target(executor: RayExecutor, device: Device, lane: Hardware) -> bool:
+    """Like devices may sit beside unlike CPUs."""
+    try:
+        selection.device_of(executor, device.backend, (lane,), device.target)
+    except (TuneError, StationLostError):
+        return False
+    return True

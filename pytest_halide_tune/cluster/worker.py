@@ -1,0 +1,122 @@
+"""A node's side of a job. It runs in a child there, under the same limits and locks as on pytest's machine."""
+
+import atexit
+import threading
+import time
+from concurrent.futures import CancelledError
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+import ray
+
+from pytest_halide_tune.cluster import node_folders
+from pytest_halide_tune.cluster.cargo import Cargo, Mirror
+from pytest_halide_tune.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.generators.front_end import Refusal, Rehearsal
+from pytest_halide_tune.jobs.locks import Claim, holding
+from pytest_halide_tune.jobs.process import Children, Limits, Variables
+
+
+@dataclass(frozen=True)
+class Errand:
+    """A job, with all that another machine needs for it."""
+
+    job: bytes
+    cargo: Cargo
+    limits: Limits
+    claim: Claim
+    environment: Variables
+    # For a build: the pipeline that the generator must give.
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True)
+class Unlike:
+    """In place of a result: on this node the generator gives another pipeline, or none."""
+
+    why: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    node: str
+    # An exception is trouble with the node.
+    result: Any
+    # Of work, without the waiting.
+    seconds: float = 0.0
+    written: dict[str, bytes] = field(default_factory=dict)
+
+
+class _Worker:
+    """One for each of Ray's worker processes, so that its nurseries and files serve many jobs."""
+
+    def __init__(self) -> None:
+        cleanup = ExitStack()
+        atexit.register(cleanup.close)
+        folder = cleanup.enter_context(node_folders.lent(node_folders.FOR_JOBS))
+        self._mirror = Mirror(folder / "mirror")
+        self._children = Children(folder)
+        cleanup.callback(self._children.close)
+        self._rehearsed: set[object] = set()
+
+    def perform(self, errand: Errand, node: str) -> Reply:
+        with self._mirror.holding(errand.cargo), holding(errand.claim, _stop_if_cancelled):
+            start, job = time.monotonic(), self._mirror.unpack(errand.job)
+            result = self._rehearse(job, errand) or self._run(job, errand)
+            written = self._mirror.collect(job.writes) if hasattr(job, "writes") else {}
+        return Reply(node, result, time.monotonic() - start, written)
+
+    def _rehearse(self, job: Any, errand: Errand) -> Unlike | None:
+        if not errand.fingerprint or (key := (errand.fingerprint, repr(job.rehearsal))) in self._rehearsed:
+            return None
+        try:
+            rehearsal = self._run(job.rehearsal, errand)
+        except OSError as error:  # A program for another kind of CPU.
+            rehearsal = Failure(FailureKind.CRASH, str(error.strerror))
+        if not isinstance(rehearsal, Rehearsal):
+            failure = rehearsal.failure if isinstance(rehearsal, Refusal) else rehearsal
+            return Unlike(f"it fails there ({' '.join(failure.message.splitlines()[:2])[:300]})")
+        if rehearsal.fingerprint != errand.fingerprint:
+            return Unlike("it gives another pipeline there")
+        self._rehearsed.add(key)
+        return None
+
+    def _run(self, job: Any, errand: Errand) -> Any:
+        result = self._children.run(job, errand.limits, errand.environment, _stop_if_cancelled)
+        if isinstance(result, Refusal):
+            return replace(result, failure=self._with_users_paths(result.failure))
+        return self._with_users_paths(result) if isinstance(result, Failure) else result
+
+    def _with_users_paths(self, failure: Failure) -> Failure:
+        return replace(failure, message=failure.message.replace(str(self._mirror.folder), ""))
+
+
+_worker, _starting = cache(_Worker), threading.Lock()
+
+
+def perform(errand: Errand) -> Reply:
+    """A build's task."""
+    node = ray.get_runtime_context().get_node_id()
+    try:
+        with _starting:
+            worker = _worker()
+        return worker.perform(errand, node)
+    except (TuneError, OSError) as error:
+        return Reply(node, error)
+
+
+class Station:
+    """The actor that holds one device. Ray shows it, and its children, no other GPU."""
+
+    def perform(self, errand: Errand) -> Reply:
+        return perform(errand)
+
+    def ready(self) -> None:
+        """Returns once Ray has found it a place."""
+
+
+def _stop_if_cancelled() -> Any:
+    if ray.get_runtime_context().is_canceled():
+        raise CancelledError

@@ -1,0 +1,65 @@
+"""Where a run's jobs go: to this machine's children, or to a Ray cluster."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_halide_tune.cluster import connection
+from pytest_halide_tune.devices import selection
+from pytest_halide_tune.devices.device import Backend, Device
+from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.jobs.executor import Executor, usable_cores
+from pytest_halide_tune.plugin.settings import Settings
+from pytest_halide_tune.progress import Progress
+from pytest_halide_tune.units import counted
+
+
+class Machines(NamedTuple):
+    executor: Executor
+    device: Device
+
+
+def local_executor(settings: Settings, scratch: Path, progress: Progress, cleanup: ExitStack) -> Executor:
+    return cleanup.enter_context(closing(Executor(scratch, settings.jobs or usable_cores(), progress)))
+
+
+def find(settings: Settings, local: Executor, cleanup: ExitStack) -> Machines:
+    if settings.ray:
+        return _on_ray(settings, settings.ray, local, cleanup)
+    device = _absent(settings, local) or selection.select(local, settings.backend, settings.target, settings.indices)
+    return Machines(local, device)
+
+
+def _absent(settings: Settings, local: Executor) -> Device | None:
+    if settings.compile_only and settings.target:
+        return selection.absent(local, settings.backend, settings.target)
+    return None
+
+
+def _on_ray(settings: Settings, address: str, local: Executor, cleanup: ExitStack) -> Machines:
+    connection.require_ray()
+    local.progress.say("connecting")
+    if address == connection.LOCAL:
+        # Ray's own count would miss MIG instances, and include cards that CUDA can't use.
+        cards = selection.present(local, Backend.CUDA) if settings.backend is not Backend.CPU else ""
+        cleanup.enter_context(connection.private(local.workers, len(cards) if isinstance(cards, list) else 0))
+    else:
+        cleanup.enter_context(connection.joined(address, local))
+    from pytest_halide_tune.cluster import lanes
+    from pytest_halide_tune.cluster.executor import RayExecutor
+
+    executor = cleanup.enter_context(closing(RayExecutor(local.scratch, settings.jobs, local.progress)))
+    refusals = executor.news()
+    try:
+        device = _absent(settings, local) or lanes.select(executor, settings.backend, settings.target, settings.indices)
+    except TuneError as error:
+        raise TuneError("\n".join([str(error), *refusals])) from None
+    if settings.compile_only:
+        executor.stations.release(executor.stations.held)
+    where = "a private Ray instance on loopback" if address == connection.LOCAL else f"Ray at {executor.nodes.address}"
+    size = f"{counted(len(executor.nodes.admitted()), 'node')}, {counted(executor.workers, 'build')} at a time"
+    cautions = tuple(f"{text[0].lower()}{text[1:].rstrip('.')}" for text in refusals)
+    return Machines(
+        executor, replace(device, notes=(f"{where}: {size}", *device.notes), cautions=(*device.cautions, *cautions))
+    )

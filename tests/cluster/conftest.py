@@ -1,0 +1,101 @@
+"""A real Ray cluster on loopback, whose nodes can't see the tests' projects."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+# `ray start`, less the dashboard's process, which would ask the clouds' metadata services where it is; and with
+# loopback for its address, which Ray's own setting for that allows only to a cluster of one node.
+RAY = """
+from ray._private import node, ray_constants, services
+from ray.scripts.scripts import main
+node.Node.start_api_server = node.Node.start_log_monitor = lambda *_, **__: None
+services.node_ip_address_from_perspective = lambda *_: "127.0.0.1"
+ray_constants.ENABLE_RAY_CLUSTER = True
+main()
+"""
+HIDING = 'mount -t tmpfs none "$0" && exec "$@"'
+ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "PYTHONUNBUFFERED": "1"}
+
+
+class Cluster:
+    def __init__(self, folder, projects, environment, unshare):
+        self.folder, self.projects, self.environment, self.unshare = folder, projects, environment, unshare
+        self.nodes = {}
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.option = f"--halide-ray=127.0.0.1:{self.port}"
+
+    def add(self, name, *options, **environment):
+        role = [f"--address=127.0.0.1:{self.port}"]
+        if not self.nodes:
+            role = ["--head", f"--port={self.port}", "--include-dashboard=false", "--no-monitor"]
+            role += [f"--temp-dir={self.folder}", '--system-config={"enable_metrics_collection": false}']
+        command = [*self.unshare, "--mount", "sh", "-c", HIDING, self.projects, sys.executable, "-c", RAY, "start"]
+        command += [*role, "--block", f"--node-name={name}", "--num-cpus=1", "--num-gpus=0", '--resources={"TPU": 0}']
+        command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+        self.nodes[name] = node = subprocess.Popen(
+            [*command, "--object-store-memory=200000000", *options],
+            env=self.environment | ON_LOOPBACK | {"NODE": name} | environment,
+            cwd=self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        return node
+
+    def wait_for(self, *names):
+        for name in names:
+            said = ""
+            while "Ray runtime started" not in said:
+                said += (line := self.nodes[name].stdout.readline())
+                assert line, said
+
+    def kill(self, name):
+        """As a power cut would."""
+        node = self.nodes.pop(name)
+        for process in [psutil.Process(node.pid), *psutil.Process(node.pid).children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        node.wait()
+        node.stdout.close()
+
+
+@pytest.fixture(scope="session")
+def unshare(program, need):
+    command = [program("unshare"), *(["--map-root-user"] if os.geteuid() else [])]
+    need("Support for namespaces", subprocess.run([*command, "--mount", "--net", "true"]).returncode == 0)
+    return command
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, environment, unshare, stand_in_cuda):
+    """Two nodes of one core. Only the second has GPUs, which are stand-ins."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Short enough for Ray's sockets.
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        made = Cluster(Path(folder), tmp_path_factory.mktemp("projects"), environment | token, unshare)
+        try:
+            made.add("head")
+            made.wait_for("head")
+            made.add("second", "--num-gpus=2", **stand_in_cuda | {"STAND_IN_CARDS": "V100,V100"})
+            made.wait_for("second")
+            yield made
+        finally:
+            for name in list(made.nodes):
+                made.kill(name)
+
+
+@pytest.fixture
+def remote(project, cluster):
+    """A project that the nodes can't see."""
+    folder = Path(shutil.move(project.folder, Path(tempfile.mkdtemp(dir=cluster.projects), "project")))
+    return type(project)(folder, cluster.environment)
