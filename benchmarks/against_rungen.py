@@ -8,8 +8,8 @@ from pathlib import Path
 
 from workbench import CALIBRATION, manual, temporary_rig
 
-from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.compilers import cxx_compiler
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.failure import Failure

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from workbench import REPOSITORY, SIX, example, manual, race, temporary_rig
 
-from pytest_halide_tune.build.recipe import with_cost_model
 from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.recipe import with_cost_model
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.subject import Verified
 from pytest_halide_tune.task import SearchSettings

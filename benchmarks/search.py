@@ -6,8 +6,8 @@ from pathlib import Path
 
 from workbench import SIX, example, manual, race, temporary_rig
 
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, with_cost_model
 from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.recipe import AUTOSCHEDULERS, with_cost_model
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.search import search
 from pytest_halide_tune.search.subject import Verified

@@ -13,14 +13,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from against_rungen import compile_rungen
-from workbench import example, manual, temporary_rig
+from workbench import CUDA, example, manual, temporary_rig
 
+from pytest_halide_tune import digest
 from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.programs import Programs
-from pytest_halide_tune.build.recipe import Recipe, with_cost_model
 from pytest_halide_tune.compilers import cxx_compiler
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.recipe import Recipe, with_cost_model
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.screening import Screened, screen
@@ -28,7 +29,6 @@ from pytest_halide_tune.search.subject import Verified
 
 # The script takes only C++ generators.
 VARIANT = example("sharpen")
-CUDA = "-cuda-cuda_capability_86"
 EMITTED = "stmt,assembly,static_library,c_header,registration,schedule,featurization"
 
 
@@ -72,7 +72,7 @@ def distinct_probes(rig: Rig, target: str, backend: Backend, count: int) -> list
             if len(found) < count and isinstance(
                 made := other.builder.build(rig.tree, VARIANT, recipe, target, known=set(found)), Build
             ):
-                found[made.features[:16]] = recipe
+                found[digest.short(made.features)] = recipe
 
         other.executor.map(build, plan.probes(base, 0, range(10 * count)))
     return list(found.values())[:count]

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.failure import Failure
 from pytest_halide_tune.gate.statistics import Ratio, combine, median_of, paired_reading
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.recipe import MANUAL
 from pytest_halide_tune.rig import Rig, plain_executor, plain_rig
 from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.search.subject import Subject, Verified
@@ -21,6 +21,7 @@ from pytest_halide_tune.task import Given
 
 REPOSITORY = Path(__file__).parents[1]
 CALIBRATION = "benchmarks/pipelines/calibration_generator.py"
+CUDA = "-cuda-cuda_capability_86"
 # Those on which both Adams2019's and Anderson2021's default search ends, with a schedule, in well under a minute.
 SIX = ("gaussian", "downsample", "gaussian_pyramid", "max_pool", "conv_layer", "sharpen")
 _CPP_FILES = {"sharpen": "sharpen", "derivatives": "edges", "edge_strength": "edges"}

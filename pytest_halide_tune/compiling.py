@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_halide_tune.build import ptx
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import MANUAL, Recipe, autoscheduler_named
+from pytest_halide_tune.candidate import Setback
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.diagnosis import explain, list_setbacks
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators.front_end import Order
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.outcome import Built, Compilation
+from pytest_halide_tune.recipe import MANUAL, Recipe
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run import sizing
 from pytest_halide_tune.run.inspection import SharedMemoryJob
@@ -33,9 +33,10 @@ def compile_only(rig: Rig, host: Rig, task: Task, folder: Path, training_probes:
     workload = trials.workload_from(task.given)[0]
     runs_here = device.target.split("-")[:3] == host.device.target.split("-")[:3]
     estimates = sizing.changed_estimates(trials.declared, workload.shape)
-    searching = [name for name in task.search.autoschedulers if autoscheduler_named(name).probe]
-    orders = [Order(variant, device.target, name, {}, estimates) for name in searching]
-    inline = any(plan.needs_inlining(rig.builder.anatomy(tree, order)) for order in orders)
+    inline = plan.needs_inlining(
+        task.search.autoschedulers,
+        lambda name: rig.builder.anatomy(tree, Order(variant, device.target, name, {}, estimates)),
+    )
     planned = plan.recipes(replace(task.search, probes=max(task.search.probes, training_probes)), device, inline=inline)
     accepted = _accepted_recipes(rig.store.baselines.of_variant(variant), device.target) if planned else []
 

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.candidate import Setback
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.failure import Failure, FailureKind
 from pytest_halide_tune.signature import Signature

@@ -27,3 +27,8 @@ def of_values(*values: Any) -> str:
 
 def _plain(value: Any) -> Any:
     return value.name if isinstance(value, Enum) else dataclasses.asdict(value)
+
+
+def short(full: str) -> str:
+    """Enough to tell the schedules of one pipeline apart."""
+    return full[:16]

@@ -1,5 +1,7 @@
 """The two ways in which things go wrong: a value for one candidate, an exception for the whole task."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
 
@@ -47,3 +49,12 @@ def explain_error(error: TuneError | OSError) -> str:
     if isinstance(error, TuneError):
         return str(error)
     return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}. Nothing stored was lost."
+
+
+@contextmanager
+def blaming(setting: str) -> Iterator[None]:
+    """Starts the message of a `TuneError` with the setting that it is about."""
+    try:
+        yield
+    except TuneError as error:
+        raise TuneError(f"{setting}: {error}") from None

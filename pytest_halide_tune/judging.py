@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from pytest_halide_tune.baseline.earlier import Earlier
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.candidate import Setback
 from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.final_race import Entrant, Question, Results, race
 from pytest_halide_tune.gate.statistics import combine, median_of
 from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD, Test, Verdict, limit_for
 from pytest_halide_tune.outcome import EARLIER_OF, GATED, Judgement, Origin, Outcome, Remarks, Role, Row
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.search.selection import hopeless
 from pytest_halide_tune.search.subject import Subject, Verified
 from pytest_halide_tune.store.baselines import Conditions

@@ -1,19 +1,24 @@
 """What came of tuning one variant. Plain values, since they travel between processes."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from pytest_halide_tune.build.candidate import Candidate, Setback
 from pytest_halide_tune.build.ptx import Resources
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.candidate import Candidate, Setback
 from pytest_halide_tune.devices.device import Hardware
 from pytest_halide_tune.devices.readout import Readout
 from pytest_halide_tune.gate.statistics import Ratio, median_of
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.generators.variant import Value, Variant
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.run.race import Timing, Transfers
 from pytest_halide_tune.run.verification import Placement
 from pytest_halide_tune.store.baselines import Conditions, DeviceKind
+
+# pytest-benchmark takes a few hundred bytes for each while it writes its JSON.
+_SAMPLES_IN_A_RUN = 500_000
+_LEAST_IN_A_PROCESS = 10
 
 
 class Role(Enum):
@@ -112,6 +117,19 @@ class Outcome:
 
     def row(self, role: Role) -> Row | None:
         return next((row for row in self.rows if row.role is role), None)
+
+    def thinned(self, variants_in_run: int) -> "Outcome":
+        """With no more than its share of the samples that a run keeps. Those that paired up still do."""
+        timings, share = [timing for row in self.rows for timing in row.timings], _SAMPLES_IN_A_RUN // variants_in_run
+        if sum(len(one.samples) + len(one.wall) for one in timings) <= share:
+            return self
+        most = max(_LEAST_IN_A_PROCESS, share // sum(1 + bool(one.wall) for one in timings))
+
+        def thin(timing: Timing) -> Timing:
+            step = math.ceil(len(timing.samples) / most)
+            return replace(timing, samples=timing.samples[::step], wall=timing.wall[::step])
+
+        return replace(self, rows=tuple(replace(row, timings=tuple(map(thin, row.timings))) for row in self.rows))
 
 
 @dataclass(frozen=True)

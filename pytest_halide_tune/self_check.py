@@ -4,11 +4,11 @@ import importlib.util
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.devices.device import Backend, Stopwatch
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.recipe import MANUAL
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run import sizing
 from pytest_halide_tune.run.race import Group

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.gate.verdict import DEFAULT_THRESHOLD
 from pytest_halide_tune.generators.variant import Configuration, Value, Variant
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.run.comparison import Tolerance
 
 

@@ -1,5 +1,6 @@
 """Fills in the package's Jinja templates."""
 
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -9,6 +10,11 @@ from pytest_halide_tune.schedules.source import c_string
 
 def render(folder: str, name: str, /, **values: Any) -> str:
     """HTML is escaped by itself. In code, users' text must go through the filter c_string."""
+    return _template(folder, name).render(values)
+
+
+@cache
+def _template(folder: str, name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, f"{folder}/templates"),
         autoescape=name.endswith(".html"),
@@ -18,4 +24,4 @@ def render(folder: str, name: str, /, **values: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["c_string"] = c_string
-    return environment.get_template(f"{name}.jinja").render(values)
+    return environment.get_template(f"{name}.jinja")

@@ -7,12 +7,12 @@ from pathlib import Path
 from pytest_halide_tune.baseline import earlier as earlier_code
 from pytest_halide_tune.baseline import recording
 from pytest_halide_tune.baseline.earlier import Earlier
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.diagnosis import explain, list_setbacks
 from pytest_halide_tune.failure import FailureKind, TuneError
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.judging import Lineup, judge
 from pytest_halide_tune.outcome import Outcome, Role
+from pytest_halide_tune.recipe import MANUAL, Recipe
 from pytest_halide_tune.remarking import remark
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.search.search import Field, search

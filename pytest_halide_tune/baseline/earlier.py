@@ -3,12 +3,12 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pytest_halide_tune.build.candidate import Candidate, Setback
 from pytest_halide_tune.build.programs import is_prebuilt
-from pytest_halide_tune.build.recipe import MANUAL
+from pytest_halide_tune.candidate import Candidate, Setback
 from pytest_halide_tune.failure import FailureKind, TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.outcome import GATED, Origin, Role
+from pytest_halide_tune.recipe import MANUAL
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run import sizing
 from pytest_halide_tune.search.search import search

@@ -16,8 +16,11 @@ class Census:
 
     # Files, from the rootdir, whose every item is among the users.
     complete: set[str] = field(default_factory=set)
-    # Variants, each with its test.
-    users: list[tuple[Variant, str]] = field(default_factory=list)
+    # By file, generator and test: the parameters of each variant.
+    users: dict[tuple[str, str, str], set[object]] = field(default_factory=dict)
+
+    def add(self, variant: Variant, test: str) -> None:
+        self.users.setdefault((variant.path, variant.generator, test), set()).add(frozenset(variant.params.items()))
 
 
 def owner(baseline: Baseline) -> str:
@@ -38,8 +41,7 @@ def _why_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
             return f"{path} is gone"
     if owner(baseline) not in census.complete:
         return None
-    for used, used_by in census.users:
-        same_generator = (used.path, used.generator, used_by) == (variant.path, variant.generator, test)
-        if same_generator and (baseline.ad_hoc or used.params == variant.params):
-            return None
+    used = census.users.get((variant.path, variant.generator, test))
+    if used and (baseline.ad_hoc or frozenset(variant.params.items()) in used):
+        return None
     return f"{owner(baseline)} no longer has it"

@@ -1,1 +1,1 @@
-"""Recipes, and the cached builds that make candidates of them."""
+"""The cached builds that make candidates of recipes."""

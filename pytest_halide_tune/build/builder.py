@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_halide_tune import digest
-from pytest_halide_tune.build.candidate import Candidate, Code
 from pytest_halide_tune.build.programs import Programs
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.candidate import Candidate, Code
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.generators.cpp import Program
@@ -27,6 +26,7 @@ from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Generator, Variant
 from pytest_halide_tune.jobs.executor import Executor, never, usable_memory
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.recipe import MANUAL, Recipe
 from pytest_halide_tune.schedules import directives, source
 from pytest_halide_tune.schedules.anatomy import Anatomy
 from pytest_halide_tune.schedules.directives import UnreplayableError

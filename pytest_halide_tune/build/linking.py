@@ -6,7 +6,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.compilers import c_compiler, run_tool
 from pytest_halide_tune.store.objects import Objects
 

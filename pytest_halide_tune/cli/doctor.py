@@ -10,7 +10,6 @@ from pathlib import Path
 
 from pytest_halide_tune import self_check
 from pytest_halide_tune.build import ptx
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL
 from pytest_halide_tune.compilers import c_compiler, cxx_compiler
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Hardware
@@ -18,6 +17,7 @@ from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.jobs.executor import Executor
+from pytest_halide_tune.recipe import AUTOSCHEDULERS, MANUAL
 from pytest_halide_tune.rig import Rig, plain_executor, plain_rig
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.subject import Verified

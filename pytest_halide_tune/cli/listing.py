@@ -43,8 +43,8 @@ def history(store: Store, name: str) -> None:
 
 def _by_device(store: Store, name: str) -> Iterator[list[Baseline]]:
     """Prints a heading for each kind of device as it goes."""
-    everything, errors = store.baselines.read_all()
-    chosen = [baseline for baseline in everything if name in str(baseline.identity)]
+    errors: list[str] = []
+    chosen = [baseline for baseline in store.baselines.read_all(errors) if name in str(baseline.identity)]
     if name and not chosen:
         errors.append(f"No baseline in {store.folder} matches {name!r}.")
     if not chosen and not errors:

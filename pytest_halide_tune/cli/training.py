@@ -56,10 +56,9 @@ def _restore(store: Store, ledgers: list[Ledger], name: str) -> None:
 
 
 def samples(store: Store, name: str, *, every: bool) -> None:
-    errors, shown = [], 0
+    errors, shown = list[str](), 0
     for folder in store.samples.pipeline_folders():
-        stored, damaged = store.samples.read(folder)
-        errors += damaged
+        stored = store.samples.read(folder, errors)
         records = sorted((one.provenance for one in stored), key=lambda one: one.seconds)
         if records and name in records[0].pipeline:
             shown += 1

@@ -69,10 +69,9 @@ def private(cores: int, gpus: int) -> Iterator[None]:
     temporary = tempfile.gettempdir()
     parent = Path(temporary if len(os.fsencode(temporary)) <= _LONGEST_TEMPORARY_FOLDER else "/tmp")
     locked = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_REDIS_ADDRESS": None}
-    with ExitStack() as cleanup:
-        cleanup.callback(node_folders.sweep)
-        folder = cleanup.enter_context(node_folders.lent("ray", parent))
-        with _as_driver(
+    with (
+        node_folders.lent("ray", parent) as folder,
+        _as_driver(
             {**_UNREPORTED, **_ON_LOOPBACK, **locked},
             address=LOCAL,
             num_cpus=cores,
@@ -82,8 +81,9 @@ def private(cores: int, gpus: int) -> Iterator[None]:
             _temp_dir=str(folder),
             # Workers are otherwise as nice as 15, and a race with them.
             _system_config={"worker_niceness": 0, "enable_metrics_collection": False},
-        ):
-            yield
+        ),
+    ):
+        yield
 
 
 def answers(address: str) -> str:

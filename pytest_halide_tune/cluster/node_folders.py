@@ -1,24 +1,31 @@
 """Temporary folders on a node, which has no store to keep them in."""
 
+import subprocess
 import tempfile
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_halide_tune import scratch
 from pytest_halide_tune.jobs.locks import Claim, holding
 
-FOR_JOBS = "node"
+# Ray kills its workers, and their children, without warning. This is nobody's child, and waits for its pipe to close.
+_JANITOR = 'exec 3<&0; (read -r _ <&3; rm -rf -- "$0" || { sleep 2; rm -rf -- "$0"; }) &'
 
 
-def lent(purpose: str, parent: Path | None = None) -> AbstractContextManager[Path]:
-    return scratch.lent(parent or Path(tempfile.gettempdir()), f"halide-tune-{purpose}-", _guard())
-
-
-def sweep() -> None:
-    """Remove those of workers that Ray has killed."""
-    with _guard():
-        scratch.sweep(Path(tempfile.gettempdir()), f"halide-tune-{FOR_JOBS}-")
-
-
-def _guard() -> AbstractContextManager[None]:
-    return holding(Claim(shared=(), exclusive=("folders",)), lambda: None)
+@contextmanager
+def lent(purpose: str, parent: Path | None = None) -> Iterator[Path]:
+    """It holds users' sources and data, so it goes however this process ends."""
+    guard = holding(Claim(shared=(), exclusive=("folders",)), lambda: None)
+    with (
+        scratch.lent(parent or Path(tempfile.gettempdir()), f"halide-tune-{purpose}-", guard) as folder,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _JANITOR, folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as janitor,
+    ):
+        janitor.wait()
+        yield folder

@@ -1,6 +1,5 @@
 """A node's side of a job. It runs in a child there, under the same limits and locks as on pytest's machine."""
 
-import atexit
 import threading
 import time
 from concurrent.futures import CancelledError
@@ -53,12 +52,10 @@ class _Worker:
     """One for each of Ray's worker processes, so that its nurseries and files serve many jobs."""
 
     def __init__(self) -> None:
-        cleanup = ExitStack()
-        atexit.register(cleanup.close)
-        folder = cleanup.enter_context(node_folders.lent(node_folders.FOR_JOBS))
+        self._until_exit = ExitStack()
+        folder = self._until_exit.enter_context(node_folders.lent("node"))
         self._mirror = Mirror(folder / "mirror")
         self._children = Children(folder)
-        cleanup.callback(self._children.close)
         self._rehearsed: set[object] = set()
 
     def perform(self, errand: Errand, node: str) -> Reply:

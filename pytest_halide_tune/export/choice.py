@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.candidate import Candidate
 from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.final_race import Entrant, Question, race

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_halide_tune import dates, digest
-from pytest_halide_tune.build.candidate import Candidate, Code
+from pytest_halide_tune.candidate import Candidate, Code
 from pytest_halide_tune.compilers import has_cxx_compiler
 from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.export import dispatch, folder, library, schedule_files

@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from pytest_halide_tune import digest, templates
-from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.compilers import binary_tool, c_compiler, run_tool
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.export.dispatch import Dispatcher, Member

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import Candidate, Code
+from pytest_halide_tune.candidate import Candidate, Code
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators.variant import Configuration, Variant
 from pytest_halide_tune.outcome import GATED, Outcome

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_halide_tune import templates
-from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.candidate import Candidate
 from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.export.choice import contest
 from pytest_halide_tune.export.offer import Offer
@@ -15,7 +15,7 @@ from pytest_halide_tune.generators.front_end import Applied, Order
 from pytest_halide_tune.generators.jobs import PluginJob
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.workload import describe_shape
-from pytest_halide_tune.schedules import directives, fingerprint, printed, source
+from pytest_halide_tune.schedules import fingerprint, printed, source
 from pytest_halide_tune.schedules.directives import UnreplayableError
 from pytest_halide_tune.search.subject import Trial
 from pytest_halide_tune.signature import Estimates
@@ -59,9 +59,7 @@ def _write(rig: Rig, into: Draft) -> None:
     anatomy = rig.builder.anatomy(rig.tree, Order(offer.variant, rig.device.target, recipe.schedule))
     if isinstance(anatomy, Failure):
         raise UnreplayableError(explain(anatomy))
-    schedule = (
-        directives.from_lines(recipe.edited, anatomy) if recipe.edited else printed.parse(into.winner.schedule, anatomy)
-    )
+    schedule = printed.replayable(recipe.edited, into.winner.schedule, anatomy)
     values = {"name": into.name, "recipe": str(recipe), "variant": offer.name, "workload": describe_shape(offer.shape)}
     values |= {"device": rig.device.name, "target": rig.device.target}
     values |= {"fingerprint": anatomy.algorithm, "counters": fingerprint.COUNTERS}

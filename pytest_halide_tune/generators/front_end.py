@@ -79,7 +79,7 @@ class Order:
     files: dict[str, Path] = field(default_factory=dict)
 
     def stop_if_known(self, featurization: bytes) -> None:
-        if featurization and digest.of_bytes(featurization)[:16] in self.known:
+        if featurization and digest.short(digest.of_bytes(featurization)) in self.known:
             raise JobError(FailureKind.REPEAT, "the cost model can't tell it from one that was already built")
 
     def params_in(self, folder: Path) -> dict[str, str]:

@@ -1,12 +1,16 @@
 """The ways in which users list sets of generator parameters."""
 
 import itertools
+import math
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pytest_halide_tune.failure import TuneError
+
+# For one test or generator. More is nearly always a mistake, and would take days to race.
+MOST_VARIANTS = 10_000
 
 
 def expand(params: object) -> list[dict[str, Any]]:
@@ -15,8 +19,10 @@ def expand(params: object) -> list[dict[str, Any]]:
         return [{}]
     if isinstance(params, Mapping):
         axes = [_axis(values) for values in params.values()]
+        require_few(math.prod(map(len, axes)))
         sets = [dict(zip(params, values, strict=True)) for values in itertools.product(*axes)]
     elif isinstance(params, Sequence) and all(isinstance(one, Mapping) for one in params):
+        require_few(len(params))
         sets = [dict(one) for one in params]
     else:
         raise TuneError(f"params must be a dict of lists or a list of dicts, not {params!r}.")
@@ -25,8 +31,18 @@ def expand(params: object) -> list[dict[str, Any]]:
     return sets
 
 
+def require_few(count: int) -> None:
+    if count > MOST_VARIANTS:
+        raise TuneError(
+            f"These parameters make at least {count:,} variants, and the limit is {MOST_VARIANTS:,} for one test or "
+            "generator. List the sets that you ship, as a list of dicts."
+        )
+
+
 def _axis(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    """One that is endless is cut short, past the limit."""
+    is_list = isinstance(values, Iterable) and not isinstance(values, str)
+    return list(itertools.islice(values, MOST_VARIANTS + 1)) if is_list else [values]
 
 
 def parse(text: str) -> list[dict[str, str]]:

@@ -39,7 +39,7 @@ class CensusTaker:
             except (TuneError, OSError):
                 self._partial.add(item.path)
             else:
-                self._census.users.append((of.variant, of.test))
+                self._census.add(of.variant, of.test)
 
     def obsolete(self, baselines: Baselines) -> tuple[dict[str, str], list[str]]:
         """Each obsolete baseline's path with its description, and an error for each that can't be read."""
@@ -47,10 +47,10 @@ class CensusTaker:
         # Both of these change what a file yields.
         if not (self._config.getoption("lf", False) or self._config.getoption("halide_args")):
             self._census.complete = {os.path.relpath(path, root) for path in set(self._files.values()) - self._partial}
-        readable, errors = baselines.read_all()
+        errors: list[str] = []
         obsolete = {
             str(baselines.path(baseline.identity)): description
-            for baseline in readable
+            for baseline in baselines.read_all(errors)
             if (description := describe_obsolete(baseline, root, self._census))
         }
         return obsolete, errors

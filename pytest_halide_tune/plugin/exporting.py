@@ -11,6 +11,7 @@ from pytest_halide_tune.export.exporting import export
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.failure import TuneError, explain_error
 from pytest_halide_tune.plugin.progress import TerminalProgress
+from pytest_halide_tune.plugin.status import fail_the_run
 from pytest_halide_tune.report.export import describe
 from pytest_halide_tune.rig import Rig
 
@@ -40,8 +41,8 @@ class ExportPlugin:
         return result
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._problem and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self._problem:
+            fail_the_run(session)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_halide_tune.build.recipe import autoscheduler_named, sort_params
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.failure import TuneError, blaming
 from pytest_halide_tune.generators import parameter_sets
+from pytest_halide_tune.recipe import autoscheduler_named, sort_params
 from pytest_halide_tune.task import TrainingSettings
 
 
@@ -161,10 +161,9 @@ def training(text: str, base: Path) -> TrainingSettings:
     for name, given in (pair for one in parameter_sets.parse(text) for pair in one.items()):
         if name.lower() not in known:
             raise TuneError(f"there is no setting {name!r}. There are: {', '.join(known)}.")
-        try:
-            values[known[name.lower()][0]] = known[name.lower()][1](given)
-        except TuneError as error:
-            raise TuneError(f"{name}: {error}") from None
+        field, parse = known[name.lower()]
+        with blaming(name):
+            values[field] = parse(given)
     return TrainingSettings(**values)
 
 

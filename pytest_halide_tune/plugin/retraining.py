@@ -5,9 +5,10 @@ from typing import Any
 
 import pytest
 
-from pytest_halide_tune.build.recipe import Autoscheduler
 from pytest_halide_tune.failure import explain_error
 from pytest_halide_tune.plugin.progress import TerminalProgress
+from pytest_halide_tune.plugin.status import fail_the_run
+from pytest_halide_tune.recipe import Autoscheduler
 from pytest_halide_tune.report.retraining import describe
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.task import TrainingSettings
@@ -38,8 +39,8 @@ class RetrainingPlugin:
         return result
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._result and self._result.problem and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if self._result and self._result.problem:
+            fail_the_run(session)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

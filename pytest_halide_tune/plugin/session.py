@@ -12,7 +12,6 @@ import msgspec
 import pytest
 
 from pytest_halide_tune.build.builder import Builder
-from pytest_halide_tune.build.recipe import with_cost_model
 from pytest_halide_tune.compilers import c_compiler
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
@@ -30,6 +29,7 @@ from pytest_halide_tune.plugin.retraining import RetrainingPlugin
 from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner, without_traceback
 from pytest_halide_tune.plugin.usage import weigh
 from pytest_halide_tune.plugin.variants import Variants
+from pytest_halide_tune.recipe import with_cost_model
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.runner import Runner
 from pytest_halide_tune.self_check import with_best_stopwatch
@@ -70,6 +70,8 @@ class TuneSession:
         with _as_usage_error():
             if self._store.folder.is_file():
                 raise TuneError(f"--halide-store: {self._store.folder} is a file, not a folder.")
+            if not (config.getoption("collectonly") or hasattr(config, "workerinput")):
+                self._cleanup.callback(self._trim)  # It comes last, when this run's own scratch folder is gone.
             scratch = self._cleanup.enter_context(self._store.scratch())
             executor, device = machines.local_executor(self._settings, scratch, self._progress, self._cleanup), None
             # Listing items needs no device and no cluster, so that it works on any machine.
@@ -83,6 +85,10 @@ class TuneSession:
             config.pluginmanager.register(self._census)
             if device:
                 self._set_up_rig(executor, builder, device)
+
+    def _trim(self) -> None:
+        with suppress(OSError):
+            self._store.trim(self._settings.cache_bytes)
 
     def _set_up_rig(self, executor: Executor, builder: Builder, device: Device) -> None:
         given, plugins = self._settings, self._config.pluginmanager

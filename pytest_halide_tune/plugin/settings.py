@@ -11,16 +11,16 @@ from typing import Any, TypeVar
 import pytest
 
 from pytest_halide_tune.build import weights_file
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.cluster import connection
 from pytest_halide_tune.devices.device import Backend, Device
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.failure import TuneError, blaming
 from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.variant import as_text
 from pytest_halide_tune.jobs.executor import usable_cores, usable_memory
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.plugin import readers
 from pytest_halide_tune.plugin.options import key
+from pytest_halide_tune.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.store.baselines import DeviceKind
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
@@ -235,7 +235,5 @@ def _ini(config: pytest.Config, name: str) -> Any:
 
 
 def _checked(where: str, parse: Callable[[Any], Parsed], given: Any) -> Parsed:
-    try:
+    with blaming(where):
         return parse(given)
-    except TuneError as error:
-        raise TuneError(f"{where}: {error}") from None

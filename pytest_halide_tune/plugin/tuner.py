@@ -11,7 +11,6 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.baseline.obsolete import CALL_MARK
-from pytest_halide_tune.build.recipe import with_cost_model
 from pytest_halide_tune.compiling import compile_only
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.export import offer
@@ -24,6 +23,7 @@ from pytest_halide_tune.plugin.public import TuneResult
 from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.plugin.usage import Usage
 from pytest_halide_tune.plugin.variants import ItemVariant
+from pytest_halide_tune.recipe import with_cost_model
 from pytest_halide_tune.report import messages
 from pytest_halide_tune.report.summary import Entry
 from pytest_halide_tune.rig import Rig
@@ -93,9 +93,10 @@ class Tuner:
             problem = f"{entry.name}: {explain_error(error)}"
             self.entries.append(replace(entry, remarks=Remarks([problem])))
             raise pytest.fail.Exception(problem, pytrace=False) from None
-        self.entries.append(entry)
         if entry.outcome is None:
+            self.entries.append(entry)
             raise OnlyCompiled
+        self.entries.append(replace(entry, outcome=entry.outcome.thinned(task.gate.variants_in_run)))
         return TuneResult(entry.outcome)
 
     def _compile(self, entry: Entry, task: Task, host: Device) -> Entry:

@@ -11,8 +11,7 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.build.builder import Builder
-from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.failure import TuneError, blaming
 from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.front_end import Catalog
 from pytest_halide_tune.generators.sources import SourceTree
@@ -21,6 +20,7 @@ from pytest_halide_tune.plugin import marker
 from pytest_halide_tune.plugin.collection import FIXTURE, GeneratorFile, ParameterSet
 from pytest_halide_tune.plugin.marker import Marked
 from pytest_halide_tune.plugin.settings import Settings
+from pytest_halide_tune.recipe import Recipe, autoscheduler_named
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class Variants:
         self._cxx = settings.cxx
         self._catalogs: dict[Path, Catalog | TuneError] = {}
         self._offered: dict[str, Generator] = {}
+        self._most_asked = 0
+        self._args_are_sound = False
 
     @property
     def tree(self) -> SourceTree:
@@ -106,11 +108,18 @@ class Variants:
         """A set goes to each generator that has all its names. One that takes none runs as it would have."""
         self._offered[repr(generator)] = generator
         taken = [args for args in self._args if set(args) <= set(generator.parameters)]
+        if len(taken) * len(sets) > parameter_sets.MOST_VARIANTS:
+            self._most_asked = max(self._most_asked, len(taken) * len(sets))
+            return sets
         merged = (ParameterSet(one.values | args, ad_hoc=True) for args in taken for one in sets)
         return list({one.id: one for one in merged}.values()) or sets
 
     def check_args(self) -> None:
         """Once everything is collected: a set that no generator takes is a mistake, not an empty selection."""
+        if self._args_are_sound:
+            return
+        with blaming("--halide-args"):
+            parameter_sets.require_few(self._most_asked)
         generators = list(self._offered.values())
         for args in self._args if generators else ():
             takers = [generator for generator in generators if set(args) <= set(generator.parameters)]
@@ -119,6 +128,7 @@ class Variants:
                 raise TuneError(f"--halide-args: no generator has {' and '.join(args)}. Their parameters:\n{listed}")
             for generator in takers:
                 generator.normalise(args)
+        self._args_are_sound = True
 
     def of_item(self, item: pytest.Item) -> ItemVariant:
         marked = marker.read(item)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from pytest_halide_tune.build import ptx
+from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.report.summary import Entry
 
 
@@ -21,3 +23,11 @@ def cells(entries: Sequence[Entry]) -> list[list[str]]:
                 ]
             )
     return lines if any(line[2] for line in lines[1:]) else [line[:2] for line in lines]
+
+
+def on_assembly(backend: Backend) -> list[str]:
+    if backend is not Backend.CUDA:
+        return []
+    if ptx.assembler() is None:
+        return ["The PTX was not checked, since there is no ptxas (pip install nvidia-cuda-nvcc-cu12)."]
+    return ["ptxas assembled each. A figure is the most that any one kernel uses, at Halide's limit on registers."]

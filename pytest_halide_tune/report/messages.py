@@ -6,18 +6,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.build.candidate import Candidate, Setback
-from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
+from pytest_halide_tune.candidate import Candidate, Setback
 from pytest_halide_tune.diagnosis import describe_setback
 from pytest_halide_tune.failure import FailureKind
 from pytest_halide_tune.gate.statistics import CONFIDENCE
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.outcome import Judgement, Origin, Outcome, Remarks, Role
+from pytest_halide_tune.recipe import Recipe, autoscheduler_named
 from pytest_halide_tune.store.weights import BUILT_IN
 from pytest_halide_tune.task import GateSettings
 from pytest_halide_tune.units import counted, duration, interval
 
 _MOST_DIFF_LINES = 80
+_EARLIER = "earlier schedule"
 
 
 @dataclass(frozen=True)
@@ -118,11 +119,15 @@ def _diff(outcome: Outcome, role: Role, judgement: Judgement) -> str:
 
 
 def schedule_diff(earlier: Candidate, today: Candidate) -> str:
-    names = f"earlier schedule ({earlier.recipe})", f"this schedule ({today.recipe})"
+    names = f"{_EARLIER} ({earlier.recipe})", f"this schedule ({today.recipe})"
     lines = list(difflib.unified_diff(earlier.schedule, today.schedule, *names, lineterm=""))
     if len(lines) > _MOST_DIFF_LINES:
         lines[_MOST_DIFF_LINES:] = [f"... and {counted(len(lines) - _MOST_DIFF_LINES, 'more line')}"]
     return "\n".join(lines)
+
+
+def without_diff(problem: str) -> str:
+    return problem.partition(f"\n--- {_EARLIER}")[0]
 
 
 def describe_setbacks(setbacks: Sequence[Setback], commands: Commands, *, verbose: bool) -> list[str]:

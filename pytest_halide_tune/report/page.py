@@ -1,16 +1,18 @@
 """The HTML report: one page that needs no network and runs no script."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_halide_tune import templates
-from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.candidate import Candidate
 from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.outcome import GATED, Outcome, Remarks, Role
 from pytest_halide_tune.report import charts, summary
 from pytest_halide_tune.report.charts import Chart
+from pytest_halide_tune.report.messages import without_diff
 from pytest_halide_tune.report.summary import Entry
 from pytest_halide_tune.store.baselines import Baseline, DeviceKind, Identity
 from pytest_halide_tune.store.files import write_atomically
@@ -53,7 +55,8 @@ class _Section:
 
 
 def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines: bool) -> None:
-    baselines, errors = store.baselines.read_all()
+    errors: list[str] = []
+    baselines = list(store.baselines.read_all(errors))
     by_identity = {repr(one.identity): one for one in baselines}
     predictions = {one.device: one for one in store.samples.predictions()}
     runs = list(runs)
@@ -94,7 +97,7 @@ def _from_entry(entry: Entry, baseline: Baseline | None) -> _Section:
     verdicts = [line["verdict"] for line in lines] + ["failed"] * bool(entry.remarks.problems)
     verdict = "regressed" if "regressed" in verdicts else min(verdicts, key=_VERDICTS.index)
     # The diff has a place of its own.
-    problems = [text.partition("\n--- earlier schedule")[0] for text in entry.remarks.problems]
+    problems = [without_diff(text) for text in entry.remarks.problems]
     section = _Section(entry.name, verdict, lines, remarks=replace(entry.remarks, problems=problems))
     if outcome := entry.outcome:
         section.workload = outcome.conditions.workload
@@ -176,14 +179,12 @@ def _add_history(section: _Section, baseline: Baseline | None) -> None:
 def _training(last: Predictions | None) -> dict[str, object] | None:
     if last is None or not last.predictions:
         return None
-    drawn = []
-    for pipeline in dict.fromkeys(one.pipeline for one in last.predictions):
+    drawn, by_pipeline = [], defaultdict(list)
+    for one in last.predictions:
+        by_pipeline[one.pipeline].append(one)
+    for pipeline, some in by_pipeline.items():
         for when in ("before", "after"):
             # The cost models predict milliseconds.
-            points = [
-                (one.seconds, max(getattr(one, when), 1e-6) / 1000, one.held_out)
-                for one in last.predictions
-                if one.pipeline == pipeline
-            ]
+            points = [(one.seconds, max(getattr(one, when), 1e-6) / 1000, one.held_out) for one in some]
             drawn.append(charts.predictions(f"{pipeline}: predicted {when} retraining", points))
     return {"date": last.date, "promoted": last.promoted, "charts": drawn}

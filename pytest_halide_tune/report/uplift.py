@@ -1,19 +1,30 @@
 """The share of an application's time that tuning saves."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pytest_halide_tune.outcome import Role
 from pytest_halide_tune.report.summary import Entry, as_text
 
 
-def describe(entries: Sequence[Entry], *, counts_calls: bool) -> list[str]:
+@dataclass(frozen=True)
+class Uplift:
+    table: Sequence[str] = ()
+    sentences: Sequence[str] = ()
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self.table, *[""] * bool(self.table), *self.sentences]
+
+
+def describe(entries: Sequence[Entry], *, counts_calls: bool) -> Uplift:
     weighed = [(entry, entry.outcome) for entry in entries if entry.outcome and entry.usage is not None]
     shares = [
         (entry.usage or 0) * ((outcome.row(Role.MANUAL) or outcome.rows[0]).seconds if counts_calls else 1)
         for entry, outcome in weighed
     ]
     if not sum(shares):
-        return ["No time saved can be given: no variant that was raced has a share in the usage file."]
+        return Uplift((), ["No time saved can be given: no variant that was raced has a share in the usage file."])
     if counts_calls:
         shares = [share / sum(shares) for share in shares]
     table, savings = [["variant", "share", "speedup", "time saved"]], []
@@ -26,9 +37,9 @@ def describe(entries: Sequence[Entry], *, counts_calls: bool) -> list[str]:
         if counts_calls
         else f"the total time, {sum(shares):.1%} of which is in these variants"
     )
-    lines = [*as_text(table), "", f"Time saved: {sum(savings):.1%} of {whole}."]
+    lines = [f"Time saved: {sum(savings):.1%} of {whole}."]
     if min(savings) < 0:
         lines.append(
             f"With manual kept where it is faster, as an export keeps it: {sum(max(0, one) for one in savings):.1%}."
         )
-    return lines
+    return Uplift(as_text(table), lines)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.devices.device import Backend, Hardware
 from pytest_halide_tune.failure import FailureKind, JobError
 from pytest_halide_tune.run import abi, elements

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
 from pytest_halide_tune.devices.readout import Readout
 from pytest_halide_tune.jobs.child import enter_stage

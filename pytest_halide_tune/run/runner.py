@@ -13,8 +13,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from pytest_halide_tune.build.candidate import Code
 from pytest_halide_tune.build.linking import Linker
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.devices import cuda_errors
 from pytest_halide_tune.devices.device import Backend, Device, Hardware
 from pytest_halide_tune.diagnosis import explain

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pytest_halide_tune.schedules.anatomy import Anatomy
-from pytest_halide_tune.schedules.directives import METHODS, Directive, Schedule, UnreplayableError
+from pytest_halide_tune.schedules.directives import METHODS, Directive, Schedule, UnreplayableError, from_lines
 
 _STATEMENT = re.compile(r"^\s*([\w$]+)((?:\s*\.\w+\([^;]*)?);", re.MULTILINE)
 _CALL = re.compile(r"\.(\w+)\(([^()]*)\)")
@@ -53,3 +53,8 @@ def _by_identifier(names: Sequence[str]) -> dict[str, str]:
 
 def identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def replayable(edited: Sequence[str], source: Sequence[str], anatomy: Anatomy) -> Schedule:
+    """A candidate's schedule: its recipe's, if that was edited, and otherwise what its autoscheduler printed."""
+    return from_lines(edited, anatomy) if edited else parse(source, anatomy)

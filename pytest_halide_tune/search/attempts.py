@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.candidate import Setback
 from pytest_halide_tune.failure import Failure, FailureKind
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.subject import Subject, Verified
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from pytest_halide_tune import digest
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.candidate import Setback
 from pytest_halide_tune.failure import Failure, FailureKind
 from pytest_halide_tune.generators.sources import Sources, merged
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.schedules import directives, outline, printed
 from pytest_halide_tune.schedules.directives import Schedule, UnreplayableError
 from pytest_halide_tune.schedules.outline import Layout, Outline, Place
@@ -183,10 +183,8 @@ class Climber:
             self._offer_outline(parent, plain)
             return
         with suppress(UnreplayableError):
-            if parent.recipe.edited:
-                schedule = directives.from_lines(parent.recipe.edited, anatomy)
-            else:
-                schedule = printed.parse(self._verified[_key(parent.recipe)].candidate.schedule, anatomy)
+            source = self._verified[_key(parent.recipe)].candidate.schedule
+            schedule = printed.replayable(parent.recipe.edited, source, anatomy)
             for _ in range(count):
                 schedule = self._editor.edit_schedule(schedule, rng)
             self._offer(parent, schedule)
@@ -207,4 +205,4 @@ class Climber:
 
 
 def _key(value: object) -> str:
-    return digest.of_values(value)[:16]
+    return digest.short(digest.of_values(value))

@@ -1,12 +1,12 @@
 """Which recipes a search tries, and in what order. Pure functions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from pytest_halide_tune import digest
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, SEED, Autoscheduler, Recipe, autoscheduler_named
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.recipe import AUTOSCHEDULERS, SEED, Autoscheduler, Recipe, autoscheduler_named
 from pytest_halide_tune.schedules.anatomy import Anatomy
 from pytest_halide_tune.task import SearchSettings
 
@@ -55,8 +55,9 @@ def distinct(planned: Sequence[Recipe]) -> list[Recipe]:
     return list({digest.of_values(recipe): recipe for recipe in planned}.values())
 
 
-def needs_inlining(anatomy: Anatomy | Failure) -> bool:
-    return isinstance(anatomy, Anatomy) and len(anatomy.pointwise) >= _POINTWISE_TO_BLOW_UP
+def needs_inlining(autoschedulers: Iterable[str], anatomy_for: Callable[[str], Anatomy | Failure]) -> bool:
+    anatomies = (anatomy_for(name) for name in autoschedulers if autoscheduler_named(name).probe)
+    return any(isinstance(one, Anatomy) and len(one.pointwise) >= _POINTWISE_TO_BLOW_UP for one in anatomies)
 
 
 def _for_device(autoscheduler: Autoscheduler, device: Device) -> dict[str, str]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.task import SearchSettings

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.recipe import MANUAL, Recipe
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.elements import Array, numpy_type
 from pytest_halide_tune.run.workload import Workload

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.gate.statistics import paired_reading
 from pytest_halide_tune.run.race import Group

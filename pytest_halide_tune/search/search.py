@@ -7,10 +7,10 @@ from pathlib import Path
 from pytest_halide_tune import digest
 from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.build.builder import files_named_by
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
+from pytest_halide_tune.candidate import Setback
 from pytest_halide_tune.failure import FailureKind, TuneError
 from pytest_halide_tune.generators.sources import Sources, merged
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.schedules.anatomy import Anatomy
 from pytest_halide_tune.search import edits, plan, prebuilt, selection
 from pytest_halide_tune.search.attempts import Attempts
@@ -99,8 +99,7 @@ def _search_afresh(
 
     share = _AUTOSCHEDULERS_SHARE if settings.edits else 1
     budget = max(share * (settings.budget - spent_before), min(share * settings.budget, _SECONDS_FOR_CACHED))
-    searching = [name for name in settings.autoschedulers if autoscheduler_named(name).probe]
-    inline = any(plan.needs_inlining(subject.anatomy(name)) for name in searching)
+    inline = plan.needs_inlining(settings.autoschedulers, subject.anatomy)
     recipes = plan.recipes(settings, rig.device, inline=inline)
     recipes, notes = prebuilt.substitute(rig, subject.variant, settings, recipes)
     results = Attempts(subject, budget, incumbents).run(recipes)

@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Sequence
 
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.candidate import Setback
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.gate.statistics import paired_reading
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.run.race import Group, Heat
 from pytest_halide_tune.search.subject import Subject, Verified
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pytest_halide_tune.build.candidate import Code
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.run import sizing
 from pytest_halide_tune.search.subject import Subject

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from pytest_halide_tune.build.candidate import Candidate, Code, Setback
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.candidate import Candidate, Code, Setback
 from pytest_halide_tune.failure import Failure
 from pytest_halide_tune.generators.front_end import Order
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import never
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.run.runner import Reference

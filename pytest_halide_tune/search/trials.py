@@ -10,13 +10,13 @@ import numpy as np
 
 from pytest_halide_tune import digest
 from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.candidate import Code
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.diagnosis import explain, type_trouble
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import usable_memory
+from pytest_halide_tune.recipe import MANUAL, Recipe
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run import arrays, elements, sizing
 from pytest_halide_tune.run.runner import Reference

@@ -10,7 +10,7 @@ from typing import Annotated
 import msgspec
 
 from pytest_halide_tune import digest
-from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.candidate import Candidate
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators.variant import Configuration, Variant
 from pytest_halide_tune.store.documents import Format
@@ -129,15 +129,13 @@ class Baselines:
     def paths(self) -> Iterator[Path]:
         yield from sorted(self.folder.glob("*/*/*.json"))
 
-    def read_all(self) -> tuple[list[Baseline], list[str]]:
-        """Those that can be read, and an error for each of the others."""
-        baselines, errors = [], []
+    def read_all(self, errors: list[str]) -> Iterator[Baseline]:
+        """Those that can be read, one at a time. Each of the others adds an error."""
         for path in self.paths():
             try:
-                baselines.append(self.read(path))
+                yield self.read(path)
             except TuneError as error:
                 errors.append(str(error))
-        return baselines, errors
 
     def read(self, path: Path) -> Baseline:
         baseline = FORMAT.read(path)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pytest_halide_tune import digest
-from pytest_halide_tune.store.files import write_atomically
+from pytest_halide_tune.store.files import mark_used, write_atomically
 
 Entry = TypeVar("Entry")
 
@@ -28,6 +28,7 @@ class Cache:
             with suppress(OSError, msgspec.MsgspecError):
                 checksum, _, data = path.read_bytes().partition(b"\n")
                 if checksum.decode("latin-1") == digest.of_bytes(data):
+                    mark_used(path)
                     yield msgspec.json.decode(data, type=kind)
 
     def get(self, kind: type[Entry], key: Any) -> Entry | None:

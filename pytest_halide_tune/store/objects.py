@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_halide_tune import digest
 from pytest_halide_tune.failure import TuneError
-from pytest_halide_tune.store.files import write_atomically
+from pytest_halide_tune.store.files import mark_used, write_atomically
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,9 @@ class Objects:
         return name
 
     def intact(self, *names: str) -> bool:
+        """Whoever asks means to use them."""
+        for name in names:
+            mark_used(self.path(name))
         return all(digest.of_file(self.path(name)) == name for name in names)
 
     def read(self, name: str) -> bytes:

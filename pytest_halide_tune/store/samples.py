@@ -1,10 +1,11 @@
 """Training samples: each a file in Halide's own format, with a record of where it came from beside it."""
 
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_halide_tune import digest
-from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.candidate import Candidate
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.store.baselines import DeviceKind, slug
 from pytest_halide_tune.store.documents import Format
@@ -70,6 +71,9 @@ class Samples:
     def pipeline_folder(self, device: DeviceKind, readable: str, identity: object) -> Path:
         return self.folder / device.slug / slug(readable, identity)
 
+    def readable_name(self, folder: Path) -> str:
+        return folder.name.rpartition("-")[0]
+
     def pipeline_folders(self, device: DeviceKind | None = None) -> list[Path]:
         return sorted({path.parent for path in self.folder.glob(f"{device.slug if device else '*'}/*/*.sample")})
 
@@ -78,18 +82,17 @@ class Samples:
         write_atomically(folder / f"{name}.json", FORMAT.encode(provenance))
         write_atomically(folder / f"{name}.sample", content)
 
-    def read(self, folder: Path) -> tuple[list[Stored], list[str]]:
-        """Those that are whole, and an error for each of the others."""
-        whole, errors = [], []
-        for path in sorted(folder.glob("*.sample")):
+    def read(self, folder: Path, errors: list[str], skipped: Container[str] = ()) -> Iterator[Stored]:
+        """Those that are whole, one at a time, since all may not fit in memory. Each of the others adds an error."""
+        for path in sorted(one for one in folder.glob("*.sample") if one.stem not in skipped):
             try:
                 provenance, content = FORMAT.read(path.with_suffix(".json")), path.read_bytes()
                 if digest.of_bytes(content) != provenance.digest:
                     raise TuneError(f"The sample {path} is truncated or damaged. It was left out; delete it.")
-                whole.append(Stored(path, provenance, content))
             except TuneError as error:
                 errors.append(str(error))
-        return whole, errors
+            else:
+                yield Stored(path, provenance, content)
 
     def save_predictions(self, predictions: Predictions) -> None:
         PREDICTIONS.write(self.folder / predictions.device.slug / "predictions.json", predictions)

@@ -12,7 +12,7 @@ from pytest_halide_tune.failure import FailureKind, JobError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.run import abi
 from pytest_halide_tune.run.elements import Array
-from pytest_halide_tune.training.sample_file import Sample
+from pytest_halide_tune.training.sample_file import Filed, Sample
 
 _LEAST_TO_RANK = 3
 
@@ -21,13 +21,13 @@ _LEAST_TO_RANK = 3
 class PredictJob:
     autoscheduler: str
     weights: bytes
-    pipelines: tuple[tuple[Sample, ...], ...]
+    pipelines: tuple[tuple[Filed, ...], ...]
     parallelism: int
 
     def run(self) -> list[list[float]]:
         ctypes.CDLL(str(wheel.library("libHalide.so")), ctypes.RTLD_GLOBAL)
         plugin = ctypes.CDLL(str(wheel.autoscheduler_library(self.autoscheduler)))
-        return [self._predict(plugin, samples) for samples in self.pipelines]
+        return [self._predict(plugin, [one.read(self.autoscheduler) for one in some]) for some in self.pipelines]
 
     def _predict(self, plugin: ctypes.CDLL, samples: Sequence[Sample]) -> list[float]:
         """The arguments are those of Halide's cost_model_generator.cpp. numpy's axes are the reverse of Halide's."""
@@ -61,7 +61,7 @@ def _buffer(array: Array) -> abi.Buffer:
     return abi.Buffer(host=array.ctypes.data, type=abi.Type(2, 32, 1), dimensions=array.ndim, dim=described)
 
 
-def held_out_correlation(pipelines: Sequence[Sequence[Sample]], costs: Sequence[Sequence[float]]) -> float | None:
+def held_out_correlation(pipelines: Sequence[Sequence[Filed]], costs: Sequence[Sequence[float]]) -> float | None:
     """Spearman's, within each pipeline, averaged. Across pipelines it would only show that large ones take longer."""
     correlations = []
     for samples, predicted in zip(pipelines, costs, strict=True):

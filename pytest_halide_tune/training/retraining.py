@@ -3,7 +3,7 @@
 import math
 import random
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,7 @@ from pytest_halide_tune.training import promotion, trainer
 from pytest_halide_tune.training.importing import import_folder
 from pytest_halide_tune.training.predictions import PredictJob, held_out_correlation
 from pytest_halide_tune.training.promotion import Duel
-from pytest_halide_tune.training.sample_file import Sample
+from pytest_halide_tune.training.sample_file import Filed, Sample
 from pytest_halide_tune.training.trainee import Trainee
 
 # A repeat trains on this share of the samples. Adams2019's trainer would otherwise give the same weights again.
@@ -78,6 +78,8 @@ class _Retrainer:
         self._trainees: list[tuple[Trainee, Verified]] = []
         # For each set of trained weights, the mean log of its schedules' times over those.
         self._scores: dict[str, float] = {}
+        # By folder and name, each with the digest of its pipeline's features.
+        self._filed: dict[Path, dict[str, tuple[str, Filed]]] = {}
 
     def run(self, trainees: Sequence[Trainee]) -> None:
         rig, settings, result = self._rig, self._settings, self._result
@@ -119,27 +121,29 @@ class _Retrainer:
                 f"No variant could take part, so there is nothing to race {result.autoscheduler}'s weights on."
             )
 
-    def _pipelines(self) -> dict[str, tuple[Sample, ...]]:
-        """All the samples of this kind of device, by their pipeline's folder."""
-        store, pipelines = self._rig.store.samples, {}
+    def _pipelines(self) -> list[tuple[Filed, ...]]:
+        """All the samples of this kind of device. Only those that are new are read."""
+        store, notes = self._rig.store.samples, self._result.notes
         for folder in store.pipeline_folders(self._rig.device_kind):
-            stored, errors = store.read(folder)
-            self._result.notes += errors
-            samples = []
-            for one in stored:
+            known = self._filed.setdefault(folder, {})
+            for one in store.read(folder, notes, skipped=known):
                 try:
-                    samples.append(Sample.decode(one.content, self._result.autoscheduler))
+                    sample = Sample.decode(one.content, self._result.autoscheduler)
                 except ValueError as error:
-                    self._result.notes.append(f"The sample {one.path} {error}, so it was left out.")
-            # A generator's inputs can change a pipeline's stages, and the trainers would read past a short sample.
-            for kind in dict.fromkeys(one.pipeline_digest for one in samples):
-                pipelines[f"{folder.name}/{kind}"] = tuple(one for one in samples if one.pipeline_digest == kind)
-        return pipelines
+                    notes.append(f"The sample {one.path} {error}, so it was left out.")
+                else:
+                    known[one.path.stem] = sample.pipeline_digest, Filed(one.path, sample.seconds, sample.held_out)
+        # A generator's inputs can change a pipeline's stages, and the trainers would read past a short sample.
+        pipelines: dict[object, list[Filed]] = defaultdict(list)
+        for folder, known in sorted(self._filed.items()):
+            for _, (stages, filed) in sorted(known.items()):
+                pipelines[folder, stages].append(filed)
+        return list(map(tuple, pipelines.values()))
 
     def _train_and_try(self) -> None:
         rig, settings, result, pipelines = self._rig, self._settings, self._result, self._pipelines()
         if not (training := _trainable(pipelines)):
-            most = max((sum(not one.held_out for one in samples) for samples in pipelines.values()), default=0)
+            most = max((sum(not one.held_out for one in samples) for samples in pipelines), default=0)
             raise TuneError(
                 f"There are too few samples. Halide's trainer needs {trainer.LEAST_SAMPLES} different schedules of one "
                 f"pipeline, besides those held out, and the most that any has is {most}. Raise --halide-candidates or "
@@ -199,10 +203,7 @@ class _Retrainer:
             after = trainee.subject.attempt(trainee.one_shot(result.after))
             result.duels.append(promotion.duel(trainee, before, after if isinstance(after, Verified) else None))
         result.speedup = promotion.overall(result.duels)
-        earned, now = (
-            promotion.earns_its_place(result.speedup),
-            dates.now(),
-        )
+        earned, now = promotion.earns_its_place(result.speedup), dates.now()
         predictions = self._predict()
         if earned:
             entry = Promotion(result.after, now, result.before, result.speedup, result.samples)
@@ -212,8 +213,7 @@ class _Retrainer:
         rig.store.samples.save_predictions(Predictions(rig.device_kind, now, earned, predictions))
 
     def _predict(self) -> tuple[Prediction, ...]:
-        rig, result, named = self._rig, self._result, self._pipelines()
-        pipelines = tuple(named.values())
+        rig, result, pipelines = self._rig, self._result, tuple(self._pipelines())
         result.samples, result.pipelines = sum(map(len, pipelines)), len(pipelines)
         before, after = (
             rig.executor.run(
@@ -229,8 +229,8 @@ class _Retrainer:
             return ()
         result.correlations = held_out_correlation(pipelines, before), held_out_correlation(pipelines, after)
         return tuple(
-            Prediction(name.partition("/")[0][:-9], sample.held_out, sample.seconds, *costs)
-            for name, *columns in zip(named, pipelines, before, after, strict=True)
+            Prediction(rig.store.samples.readable_name(sample.path.parent), sample.held_out, sample.seconds, *costs)
+            for columns in zip(pipelines, before, after, strict=True)
             for sample, *costs in zip(*columns, strict=True)
             if all(map(math.isfinite, costs))
         )
@@ -242,11 +242,11 @@ class _Retrainer:
         return content
 
 
-def _trainable(pipelines: dict[str, tuple[Sample, ...]]) -> tuple[tuple[Sample, ...], ...]:
-    training = (tuple(one for one in samples if not one.held_out) for samples in pipelines.values())
+def _trainable(pipelines: list[tuple[Filed, ...]]) -> tuple[tuple[Filed, ...], ...]:
+    training = (tuple(one for one in samples if not one.held_out) for samples in pipelines)
     return tuple(samples for samples in training if len(samples) >= trainer.LEAST_SAMPLES)
 
 
-def _subset(pipelines: tuple[tuple[Sample, ...], ...], repeat: int) -> tuple[tuple[Sample, ...], ...]:
+def _subset(pipelines: tuple[tuple[Filed, ...], ...], repeat: int) -> tuple[tuple[Filed, ...], ...]:
     rng, share = random.Random(repeat), _REPEAT_SHARE if repeat else 1
     return tuple(tuple(rng.sample(one, max(trainer.LEAST_SAMPLES, round(share * len(one))))) for one in pipelines)

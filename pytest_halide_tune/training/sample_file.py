@@ -3,6 +3,7 @@
 import struct
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Sample:
 
     @property
     def name(self) -> str:
-        return digest.of_bytes(self.featurization)[:16]
+        return digest.short(digest.of_bytes(self.featurization))
 
     @property
     def schedule_features(self) -> Array:
@@ -73,6 +74,18 @@ class Sample:
     @property
     def _stages(self) -> Array:
         return np.frombuffer(self.featurization, "<f4").reshape(-1, _stage_bytes(self.autoscheduler) // 4)
+
+
+@dataclass(frozen=True)
+class Filed:
+    """What pytest's process keeps of a sound sample. Only the children that need its features read them."""
+
+    path: Path
+    seconds: float
+    held_out: bool
+
+    def read(self, autoscheduler: str) -> Sample:
+        return Sample.decode(self.path.read_bytes(), autoscheduler)
 
 
 def pipeline_id_in(content: bytes) -> int:

@@ -1,27 +1,39 @@
 """One variant's part in retraining: it makes samples, and tries weights out."""
 
+import itertools
 import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from pytest_halide_tune import digest
 from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.candidate import Code, Setback
-from pytest_halide_tune.build.recipe import Autoscheduler, Recipe
+from pytest_halide_tune.candidate import Code, Setback
 from pytest_halide_tune.failure import Failure, FailureKind
+from pytest_halide_tune.recipe import Autoscheduler, Recipe
 from pytest_halide_tune.search import plan, prebuilt
 from pytest_halide_tune.search.screening import Screened, screen
 from pytest_halide_tune.search.subject import Subject, Verified
-from pytest_halide_tune.store.samples import Provenance, Stored
+from pytest_halide_tune.store.samples import Provenance
 from pytest_halide_tune.task import Task
 from pytest_halide_tune.training.sample_file import Sample
 
 # A probe gets this many times as long to verify as the typical one, and at least so many seconds.
 _PATIENCE = (8, 10.0)
+
+
+@dataclass(frozen=True)
+class _Known:
+    """What later batches need of a stored sample."""
+
+    seconds: float
+    batch: int
+    # None if it was imported.
+    code: Code | None
+    probes_so_far: int
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,7 @@ class Trainee:
     autoscheduler: Autoscheduler
     # Gives the command that builds and times a recipe again.
     repeat: Callable[[Recipe], str]
+    _known: dict[str, _Known] = field(default_factory=dict)
 
     def one_shot(self, weights: str) -> Recipe:
         """The search that a later run would make with these weights."""
@@ -40,15 +53,16 @@ class Trainee:
 
     def next_batch(self) -> int:
         """From 1. A batch that was cut short has no samples, so it is taken up again, with its builds in the cache."""
-        return 1 + max((one.provenance.batch or 0 for one in self._stored()), default=0)
+        return 1 + max((one.batch for one in self._stored().values()), default=0)
 
     def run_batch(self, batch: int, weights: str, probes: int, *, beam: bool) -> Counter[str]:
         """Counts the candidates by what came of them."""
         subject, rig, recipe = self.subject, self.subject.rig, self.one_shot(weights)
-        first = self._probes_so_far()
+        # Batches may differ in size, so the seeds go on from the highest that gave a sample.
+        first = max((one.probes_so_far for one in self._stored().values()), default=0)
         recipes = [recipe] * beam + plan.probes(recipe, self.task.search.seed, range(first, first + probes))
         recipes, _ = prebuilt.substitute(rig, subject.variant, self.task.search, recipes)
-        seen = {one.path.stem for one in self._stored()}
+        seen = set(self._stored())
         durations: list[float] = []
 
         def attempt(recipe: Recipe) -> Verified | str:
@@ -57,9 +71,9 @@ class Trainee:
             )
             if not isinstance(build, Build):
                 return "repeated" if build.kind is FailureKind.REPEAT else "failed"
-            if build.features[:16] in seen:
+            if (name := digest.short(build.features)) in seen:
                 return "repeated"
-            seen.add(build.features[:16])
+            seen.add(name)
             start = rig.executor.own_clock()
             patience = max(_PATIENCE[0] * statistics.median(durations), _PATIENCE[1]) if durations else math.inf
             result = subject.attempt(recipe, lambda: rig.executor.own_clock() - start > patience)
@@ -77,14 +91,10 @@ class Trainee:
             return {}
         rig, codes, stored = self.subject.rig, [one.candidate.code for one in verified], self._stored()
         # Machines drift between batches, so each batch is timed against a sample from an earlier one.
-        earlier = sorted((one.provenance for one in stored), key=lambda one: one.seconds)
-        anchors = [
-            (one.candidate.code, one.seconds)
-            for one in earlier
-            if one.candidate and rig.builder.has(one.candidate.code)
-        ]
+        earlier = sorted(stored.values(), key=lambda one: one.seconds)
+        anchors = ((one.code, one.seconds) for one in earlier if one.code and rig.builder.has(one.code))
         fastest = min(verified, key=lambda one: one.verification.seconds)
-        for anchor, anchor_seconds in [*anchors[:1], (fastest.candidate.code, 0.0)]:
+        for anchor, anchor_seconds in [*itertools.islice(anchors, 1), (fastest.candidate.code, 0.0)]:
             screened = screen(self.subject, anchor, codes, self.task.gate.include_transfers)
             if isinstance(own := screened[anchor], Screened):
                 scale = anchor_seconds or own.anchor_seconds
@@ -116,17 +126,18 @@ class Trainee:
             )
             rig.store.samples.add(self._folder, sample.name, content, record)
 
-    def _probes_so_far(self) -> int:
-        """Batches may differ in size, so the seeds go on from the highest that gave a sample."""
-        recipes = (one.provenance.candidate.recipe for one in self._stored() if one.provenance.candidate)
-        return max((plan.probe_number(recipe) + 1 for recipe in recipes if recipe.is_probe), default=0)
-
-    def _stored(self) -> list[Stored]:
-        return self.subject.rig.store.samples.read(self._folder)[0]
+    def _stored(self) -> dict[str, _Known]:
+        for one in self.subject.rig.store.samples.read(self._folder, [], skipped=self._known):
+            record, candidate = one.provenance, one.provenance.candidate
+            probes = plan.probe_number(candidate.recipe) + 1 if candidate and candidate.recipe.is_probe else 0
+            self._known[one.path.stem] = _Known(
+                record.seconds, record.batch or 0, candidate.code if candidate else None, probes
+            )
+        return self._known
 
     @cached_property
     def _inline(self) -> bool:
-        return plan.needs_inlining(self.subject.anatomy(self.autoscheduler.name))
+        return plan.needs_inlining([self.autoscheduler.name], self.subject.anatomy)
 
     @cached_property
     def _folder(self) -> Path:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.failure import FailureKind, JobError, TuneError
 from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.training.sample_file import Sample
+from pytest_halide_tune.training.sample_file import Filed
 
 # Anderson2021's program passes over a pipeline with fewer, and Adams2019's over one with fewer than 8.
 LEAST_SAMPLES = 9
@@ -31,7 +31,7 @@ class TrainJob:
     program: Path
     autoscheduler: str
     weights: bytes
-    pipelines: tuple[tuple[Sample, ...], ...]
+    pipelines: tuple[tuple[Filed, ...], ...]
     parallelism: int
     epochs: int
     rate: float
@@ -42,7 +42,7 @@ class TrainJob:
         for pipeline_id, samples in enumerate(self.pipelines):
             for schedule_id, sample in enumerate(samples):
                 names.append(f"{pipeline_id}_{schedule_id}.sample")
-                (folder / names[-1]).write_bytes(sample.encode(pipeline_id, schedule_id))
+                (folder / names[-1]).write_bytes(sample.read(self.autoscheduler).encode(pipeline_id, schedule_id))
         (folder / "before.weights").write_bytes(self.weights)
         flags = {"epochs": self.epochs, "rates": self.rate, "num_cores": self.parallelism}
         texts = {"initial_weights": "before.weights", "weights_out": "after.weights"}

@@ -5,8 +5,8 @@ import shlex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.outcome import Remarks
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.report import github, summary
 from pytest_halide_tune.report.messages import Commands
 from pytest_halide_tune.report.summary import Entry

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.generators.front_end import Order
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.recipe import Recipe
 from pytest_halide_tune.rig import plain_executor, plain_rig
 from pytest_halide_tune.schedules import directives, outline, printed, source
 from pytest_halide_tune.schedules.anatomy import Anatomy, Func, Loop, Update

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_halide_tune.baseline.recording import drift_warning
-from pytest_halide_tune.build.candidate import Candidate, Code
-from pytest_halide_tune.build.recipe import MANUAL
+from pytest_halide_tune.candidate import Candidate, Code
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.outcome import Judgement, Role
+from pytest_halide_tune.recipe import MANUAL
 from pytest_halide_tune.store.baselines import Acceptance, Baseline, Conditions, DeviceKind, Identity, Record
 from pytest_halide_tune.store.store import Store
 
@@ -106,12 +106,12 @@ def test_version_1_still_opens_whole():
 def test_version_2_still_opens_whole():
     """These files were written by a release. Never regenerate them."""
     store = Store(Path(__file__).with_name("version_2"))
-    (baseline,), errors = store.baselines.read_all()
+    (baseline,) = store.baselines.read_all(errors := [])
     assert (errors, baseline.configuration.typed) == ([], {"sigma": 1.0})
     assert "func clamped x y" in baseline.records["tuned"].candidate.recipe.edited
     (ledger,) = store.weights.ledgers()
     assert ledger.current == ledger.promotions[0].name and ledger.promotions[0].samples == 80
-    (sample,), errors = store.samples.read(*store.samples.pipeline_folders())
+    (sample,) = store.samples.read(*store.samples.pipeline_folders(), errors)
     assert (errors, sample.provenance.candidate.recipe.weights) == ([], "e42eeca1e15e")
     assert len(store.samples.predictions()[0].predictions) == 80
 

@@ -18,7 +18,7 @@ from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.training import promotion, trainer
 from pytest_halide_tune.training.predictions import PredictJob, held_out_correlation
 from pytest_halide_tune.training.promotion import Duel
-from pytest_halide_tune.training.sample_file import Sample
+from pytest_halide_tune.training.sample_file import Filed, Sample
 
 MODELS = ("Adams2019", "Anderson2021")
 LIMITS = Limits(120, 2**32)
@@ -57,6 +57,14 @@ def test_bad_weights_are_named(tmp_path):
         weights_file.read(tmp_path / "none.weights", "Adams2019")
 
 
+def filed(autoscheduler, count, folder):
+    made = []
+    for index, sample in enumerate(samples(autoscheduler, count)):
+        made.append(Filed(folder / f"{index}.sample", sample.seconds, sample.held_out))
+        made[-1].path.write_bytes(sample.encode(0, index))
+    return tuple(made)
+
+
 def test_bad_samples_are_named():
     (sample,) = samples("Adams2019", 1)
     content = sample.encode(7, 9)
@@ -74,9 +82,9 @@ def test_bad_samples_are_named():
 
 
 @pytest.mark.parametrize("autoscheduler", MODELS)
-def test_a_trainer_that_did_nothing_useful_is_a_failure(executor, autoscheduler):
+def test_a_trainer_that_did_nothing_useful_is_a_failure(executor, autoscheduler, tmp_path):
     weights = weights_file.built_in(autoscheduler)
-    kept = tuple(one for one in samples(autoscheduler, 30) if not one.held_out)[: trainer.LEAST_SAMPLES]
+    kept = tuple(one for one in filed(autoscheduler, 30, tmp_path) if not one.held_out)[: trainer.LEAST_SAMPLES]
     job = trainer.TrainJob(trainer.program(autoscheduler, None), autoscheduler, weights, (kept,), 2, 20, 0.01)
     trained = executor.run(job, LIMITS)
     assert weights_file.fault_in(trained, autoscheduler) == "" and trained != weights
@@ -90,12 +98,10 @@ def test_a_trainer_that_did_nothing_useful_is_a_failure(executor, autoscheduler)
 
 
 def test_predictions_are_the_cost_models_own(executor, tmp_path):
-    pipeline, weights = samples("Anderson2021", 40), weights_file.built_in("Anderson2021")
+    pipeline, weights = filed("Anderson2021", 40, tmp_path), weights_file.built_in("Anderson2021")
     # Its program takes --num_cores, and uses 32 whatever that says.
     (ours,) = executor.run(PredictJob("Anderson2021", weights, (pipeline,), 32), LIMITS)
     (tmp_path / "w.weights").write_bytes(weights)
-    for index, sample in enumerate(pipeline):
-        (tmp_path / f"{index}.sample").write_bytes(sample.encode(0, index))
     flags = "epochs=1 rates=0.1 num_cores=2 initial_weights=w.weights weights_out=x.weights best_benchmark= "
     flags += "best_schedule= predictions_file=p.csv verbose=0 partition_schedules=1 limit=0"
     command = [trainer.program("Anderson2021", None), *(f"--{flag}" for flag in flags.split())]

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, sort_params
 from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.recipe import AUTOSCHEDULERS, sort_params
 
 
 def test_a_bare_name_goes_to_all_that_have_it_and_a_qualified_one_wins():

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.recipe import Recipe
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,104 @@
+"""Builds a minute on Ray against the local executor, on the same cores; and the costs that size a cluster."""
+
+import argparse
+import multiprocessing
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+from workbench import CUDA, REPOSITORY, SIX, example, manual, temporary_rig
+
+from pytest_halide_tune.build.builder import Build, Builder
+from pytest_halide_tune.cluster import connection
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.jobs.executor import usable_cores, usable_memory
+from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.recipe import MANUAL, Recipe
+from pytest_halide_tune.rig import plain_executor
+from pytest_halide_tune.search import plan
+from pytest_halide_tune.search.screening import screen
+from pytest_halide_tune.store.store import Store
+
+TARGET = f"x86-64-linux-avx2{CUDA}"
+ANDERSON = Recipe("Anderson2021", {"parallelism": "80"})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("throughput", "sizing"))
+    parser.add_argument("--candidates", type=int, default=80)
+    parser.add_argument("--pairs", type=int, default=3)
+    options = parser.parse_args()
+    if options.what == "sizing":
+        sizing(options.candidates)
+        return
+    for name in ("gaussian", "sharpen"):
+        ratios = []
+        for pair in range(options.pairs):
+            runs = {}
+            for on_ray in (False, True)[:: 1 if pair % 2 else -1]:
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                    runs[on_ray] = fresh.submit(build_all, name, options.candidates, on_ray).result()
+            (ours, _, local), (theirs, starting, ray) = runs[False], runs[True]
+            if ours != theirs:
+                raise SystemExit(f"{name}: Ray gave other objects.")
+            ratios.append(local / ray)
+            rates = f"local {60 * len(ours) / local:.0f} a minute, Ray {60 * len(ours) / ray:.0f}"
+            print(f"{name}: {rates}: {ratios[-1]:.1%}, after {starting:.1f} s to start Ray", flush=True)
+        print(f"{name}: the median is {statistics.median(ratios):.1%}")
+
+
+def build_all(name: str, count: int, on_ray: bool) -> tuple[list[str], float, float]:
+    """The objects, and the seconds to start and to build. The runtime and the generator's program come beforehand."""
+    tree, variant, limits = SourceTree(REPOSITORY), example(name), Limits(300, usable_memory())
+    with ExitStack() as cleanup:
+        store = Store(Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
+        executor = cleanup.enter_context(plain_executor(store))
+        Builder(store, executor, limits).build(tree, variant, MANUAL, TARGET)
+        start = time.monotonic()
+        if on_ray:
+            cleanup.enter_context(connection.private(usable_cores(), 0))
+            from pytest_halide_tune.cluster.executor import RayExecutor
+
+            executor = cleanup.enter_context(closing(RayExecutor(executor.scratch, None, executor.progress)))
+        builder, started = Builder(store, executor, limits), time.monotonic()
+        builds = executor.map(
+            lambda recipe: builder.build(tree, variant, recipe, TARGET), plan.probes(ANDERSON, 0, range(count))
+        )
+        ended = time.monotonic()
+        if news := executor.news():
+            raise SystemExit("\n".join(news))
+    return [one.candidate.code.pipeline for one in builds if isinstance(one, Build)], started - start, ended - started
+
+
+def sizing(count: int) -> None:
+    """One at a time: a core's seconds for a CUDA probe; and a lane's for verifying and screening one, on the CPU."""
+    print("example: seconds for a build, seconds on a lane, their ratio")
+    with temporary_rig(Backend.CPU) as rig:
+        for name in SIX:
+            subject, anchor = manual(rig, variant := example(name))
+            rig.builder.build(rig.tree, variant, MANUAL, TARGET)
+            start = time.monotonic()
+            builds = [
+                rig.builder.build(rig.tree, variant, one, TARGET) for one in plan.probes(ANDERSON, 0, range(count))
+            ]
+            building = (time.monotonic() - start) / sum(isinstance(one, Build) for one in builds)
+
+            probes = plan.probes(replace(ANDERSON, schedule="Adams2019"), 0, range(count))
+            builds = [rig.builder.build(rig.tree, variant, one, rig.device.target) for one in probes]
+            codes = list({one.candidate.code for one in builds if isinstance(one, Build)})
+            start = time.monotonic()
+            for code in codes:
+                subject.check(code, subject.raced)
+            screen(subject, anchor.candidate.code, codes, False)
+            on_a_lane = (time.monotonic() - start) / len(codes)
+            print(f"{name}: {building:.2f}, {on_a_lane:.2f}, {building / on_a_lane:.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""What is said of a run as a whole, before it and after it."""
+
+from collections.abc import Sequence
+
+import pytest
+
+from pytest_halide_tune.devices.device import Backend, Device
+from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.plugin.settings import Settings
+from pytest_halide_tune.report.summary import Entry
+from pytest_halide_tune.store.store import DEFAULT_FOLDER
+from pytest_halide_tune.units import counted
+
+
+def header(settings: Settings, device: Device) -> list[str]:
+    why = {None: " (the default; --halide-device=auto looks for a GPU)", "auto": " (auto: the first that works)"}
+    chosen = "" if settings.target else why.get(settings.device_option, "")
+    if settings.indices is not None:
+        chosen = f" (devices {', '.join(str(lane.index) for lane in device.lanes)})"
+    unsuited = [name for name in settings.autoschedulers or () if name not in settings.search.autoschedulers]
+    return [
+        f"device {device.backend.value}, {device.name}{chosen}",
+        *device.notes,
+        *device.cautions,
+        *(["this device runs GPU schedules on the CPU; its times are not a GPU's"] * device.emulated),
+        *(f"{name} is left out, since it can't schedule for this device" for name in unsuited),
+        f"target {device.target}",
+        *([f"weights {settings.search.weights}"] if settings.search.weights else []),
+        f"store {settings.store}",
+    ]
+
+
+def shortcomings(entries: Sequence[Entry], settings: Settings, device: Device) -> list[str]:
+    """What --halide-strict fails the run for, beyond any one test."""
+    found = []
+    if not any(entry.outcome for entry in entries):
+        found.append("Nothing was gated: no variant was raced.")
+    if settings.device_option == "auto" and device.backend is Backend.CPU and not settings.target:
+        found.append("--halide-device=auto found no GPU, and fell back to the CPU.")
+    return found
+
+
+def closing(entries: Sequence[Entry], settings: Settings, device: Device) -> list[str]:
+    outcomes = [entry.outcome for entry in entries if entry.outcome]
+    lines = [
+        f"{text} --halide-strict fails this." if settings.gate.strict else text
+        for text in shortcomings(entries, settings, device)
+    ]
+    if recorded := sum(bool(outcome.recorded) for outcome in outcomes):
+        lines.append(f"Recorded the baseline of {counted(recorded, 'variant')} in {settings.store}.")
+    verdicts = [judgement.verdict for outcome in outcomes for judgement in outcome.judgements.values()]
+    if verdicts and all(verdict in (Verdict.NEW, Verdict.INCOMPARABLE) for verdict in verdicts):
+        lines.append("No earlier code was raced, so this run could not have caught a regression.")
+    return lines + [f"{text[0].upper()}{text[1:]}." for text in device.cautions]
+
+
+def other_store(config: pytest.Config, settings: Settings) -> list[str]:
+    """With no configuration file, pytest's rootdir is wherever it is run from, and so is the store."""
+    root = config.rootpath
+    if config.inipath or settings.store != (root / DEFAULT_FOLDER).resolve():
+        return []
+    above = [parent / DEFAULT_FOLDER for parent in root.parents if (parent / DEFAULT_FOLDER).is_dir()]
+    return [f"{store} was not used. A pytest.ini beside it would make it the store here too." for store in above[:1]]
