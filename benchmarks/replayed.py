@@ -1,4 +1,4 @@
-"""The pytest plugin of scale.py: times pytest's phases, and keeps or replays a race's outcome."""
+"""The pytest plugin of scale.py: takes the CPU time of pytest's own process for each phase, and keeps or replays a race's outcome."""
 
 import json
 import os
@@ -40,9 +40,9 @@ def pytest_configure() -> None:
 
 
 def _timed(phase: str) -> Generator[None, object, object]:
-    start = time.monotonic()
+    start = time.process_time()
     result = yield
-    _figures[phase] = time.monotonic() - start
+    _figures[phase] = time.process_time() - start
     return result
 
 

@@ -80,7 +80,8 @@ def with_variants(folder: Path) -> Callable[[int], dict[str, float]]:
     def measure(count: int) -> dict[str, float]:
         shutil.rmtree(folder / ".halide-tune" / "baselines")
         run = pytest(folder, "test_grid.py", "--halide-update", *OUTPUTS, COUNT=str(count), OUTCOME="replay")
-        listed = pytest(folder, "test_grid.py", "--collect-only", COUNT=str(count))
+        listings = (pytest(folder, "test_grid.py", "--collect-only", COUNT=str(count)) for _ in range(5))
+        listed = min(listings, key=lambda one: one["collection"])
         return {
             "collection, s": listed["collection"],
             "collection, MB": listed["MB"],

@@ -10,6 +10,7 @@ from pytest_halide_tune.cli import compare, doctor, export, listing, prune, trai
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD
 from pytest_halide_tune.report import page
+from pytest_halide_tune.report.last_run import LAST_RUNS, Run
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 
 
@@ -24,9 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command == "export":
             export.export_store(store, options.folder, options.device, options.name)
         elif options.command == "report":
-            page.write(
-                options.file, store, list(store.cache.entries(page.Run, page.LAST_RUNS)), with_other_baselines=True
-            )
+            page.write(options.file, store, list(store.cache.entries(Run, LAST_RUNS)), with_other_baselines=True)
             print(f"The report is {options.file}")
         elif options.command == "weights":
             training.weights(store, options.device, options.restore)

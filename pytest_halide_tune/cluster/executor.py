@@ -22,7 +22,7 @@ from pytest_halide_tune.generators.jobs import BuildJob
 from pytest_halide_tune.jobs.child import Job
 from pytest_halide_tune.jobs.executor import CPU_WORK, Executor, StationLostError, never, usable_cores
 from pytest_halide_tune.jobs.locks import Claim
-from pytest_halide_tune.jobs.process import GIVEN_UP, Limits, Variables
+from pytest_halide_tune.jobs.process import GIVEN_UP, Limits, Variables, was_killed
 from pytest_halide_tune.progress import Progress
 
 Result = TypeVar("Result")
@@ -65,11 +65,15 @@ class RayExecutor(Executor):
         give_up: Callable[[], bool] = never,
         station: str = "",
     ) -> Result | Failure:
-        if station:
-            return self._run_at(station, job, limits, claim, environment or {}, give_up)
-        if isinstance(job, BuildJob) and (built := self._build(job, limits, environment or {}, give_up)):
-            return built
-        return self._run_here(job, limits, claim=claim, environment=environment, give_up=give_up)
+        # A node that is being shut down may kill a job, and still live to tell.
+        for _ in range(2):
+            if station:
+                result = self._run_at(station, job, limits, claim, environment or {}, give_up)
+            elif not (isinstance(job, BuildJob) and (result := self._build(job, limits, environment or {}, give_up))):
+                return self._run_here(job, limits, claim=claim, environment=environment, give_up=give_up)
+            if not (isinstance(result, Failure) and was_killed(result)):
+                break
+        return result
 
     def _run_here(self, job: Job[Result], limits: Limits, **options: Any) -> Result | Failure:
         with self._turn(self._local_turns):

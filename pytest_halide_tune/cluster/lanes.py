@@ -24,12 +24,23 @@ def select(executor: RayExecutor, backend: Backend | None, target: str | None, i
         raise TuneError(f"The device to race on can't be used: {error}") from None
     everything = found[device.backend]
     assert isinstance(everything, list)
-    like = device.lanes if indices is not None else [one for one in everything if one.is_like(device.hardware)]
-    runs = executor.map(lambda lane: lane is device.hardware or _runs_the_target(executor, device, lane), like)
-    lanes = tuple(lane for lane, does in zip(like, runs, strict=True) if does)
+
+    def obstacle(lane: Hardware) -> str:
+        if indices is not None and lane not in device.lanes:
+            return "it was not chosen, or is unlike the first that was"
+        if not lane.is_like(device.hardware):
+            return f"it is unlike device {device.hardware.index}"
+        return "" if lane is device.hardware else _obstacle_to_the_target(executor, device, lane)
+
+    obstacles = list(zip(everything, executor.map(obstacle, everything), strict=True))
+    lanes = (device.hardware, *(one for one, why in obstacles if not why and one is not device.hardware))
     executor.stations.release(executor.stations.held.keys() - {lane.station for lane in lanes})
-    notes = [f"device {one.index} is on the node {one.node}" for one in lanes]
-    notes += [f"device {one.index}, {one.name} on {one.node}, does not race" for one in everything if one not in lanes]
+    notes = [
+        f"device {one.index}, {one.name} on {one.node}, does not race: {why}"
+        if why
+        else f"device {one.index} is on the node {one.node}"
+        for one, why in obstacles
+    ]
     return replace(device, lanes=lanes, notes=(*device.notes, *notes))
 
 
@@ -65,16 +76,20 @@ def _present(executor: RayExecutor, backend: Backend) -> list[Hardware] | str:
         return replace(there[0], station=station.name, node=station.node.name)
 
     looks = executor.map(look, held, workers=len(held) or 1)
-    hardware = sorted((one for one in looks if isinstance(one, Hardware)), key=lambda one: one.lock == CPU)
+    names = [node.name for node in nodes]
+    hardware = sorted(
+        (one for one in looks if isinstance(one, Hardware)),
+        key=lambda one: (one.lock == CPU, names.index(one.node), one.card.bus_id if one.card else ""),
+    )
     if not hardware:
         return str(looks[0]) if looks else "every node has left the cluster"
     return [replace(one, index=index) for index, one in enumerate(hardware)]
 
 
-def _runs_the_target(executor: RayExecutor, device: Device, lane: Hardware) -> bool:
+def _obstacle_to_the_target(executor: RayExecutor, device: Device, lane: Hardware) -> str:
     """Like devices may sit beside unlike CPUs."""
     try:
         selection.device_of(executor, device.backend, (lane,), device.target)
-    except (TuneError, StationLostError):
-        return False
-    return True
+    except (TuneError, StationLostError) as error:
+        return str(error).removeprefix(f"On the node {lane.node}: ")
+    return ""

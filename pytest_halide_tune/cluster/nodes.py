@@ -21,6 +21,7 @@ from pytest_halide_tune.generators import wheel
 RACING_LABEL = ("halide-tune", "race")
 _REFRESH_SECONDS = 2.0
 _ANSWER_SECONDS = 60.0
+_SILENCE_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Nodes:
         self._known: dict[str, Node] = {}
         self._asked: dict[str, Any] = {}
         self._admitted: dict[str, Node] = {}
-        self._refreshed = 0.0
+        self._refreshed = self._silent_since = 0.0
         self._lost = ""
         self._lock = threading.Lock()
 
@@ -101,8 +102,11 @@ class Nodes:
     def _refresh(self) -> None:
         # Asked of a head that is gone, Ray would wait a minute and then end this process without a word.
         if why := connection.answers(self.address):
-            self._lost = f"its head at {self.address} does not answer ({why})"
+            self._silent_since = self._silent_since or time.monotonic()
+            if time.monotonic() - self._silent_since > _SILENCE_SECONDS:
+                self._lost = f"its head at {self.address} does not answer ({why})"
             return
+        self._silent_since = 0.0
         alive = {one["NodeID"]: one for one in ray.nodes() if one["Alive"]}
         self._refreshed = time.monotonic()
         if self.own not in alive:

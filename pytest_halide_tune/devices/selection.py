@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from pytest_halide_tune.compilers import c_compiler
 from pytest_halide_tune.devices import cpu, cuda
 from pytest_halide_tune.devices.device import Backend, Device, Hardware, UnavailableError
 from pytest_halide_tune.failure import Failure, TuneError
@@ -64,6 +65,8 @@ class TargetJob:
             raise TuneError(f"The target {self.target} can't run on this machine, which is {host}.")
         if self.to_run and (lacking := cpu.unsupported(str(target), flags)):
             raise TuneError(f"The target {self.target} needs {', '.join(lacking)}, which this CPU lacks.")
+        if self.to_run:
+            c_compiler()
         return str(target)
 
 

@@ -161,3 +161,8 @@ def describe_exit(status: int) -> str:
     if status >= 0:
         return f"the process ended with status {status}"
     return f"the process died of signal {-status} ({signal.strsignal(-status)})"
+
+
+def was_killed(failure: Failure) -> bool:
+    """From outside, which says nothing of its candidate."""
+    return failure.message.startswith(tuple(describe_exit(-one) for one in (signal.SIGKILL, signal.SIGTERM)))

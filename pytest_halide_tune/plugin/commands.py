@@ -8,7 +8,7 @@ from pytest_halide_tune.plugin import options
 from pytest_halide_tune.report.messages import Commands
 
 _SEARCH = {"autoschedulers", "candidates", "edits", "weights", "training", "autoscheduler-params"}
-_WHOLE_RUN = {"report", "usage"}
+_WHOLE_RUN = {"tune", "retrain", "update", "strict", "import-samples", "export", "report", "usage"}
 
 
 def for_item(item: pytest.Item) -> Commands:
@@ -25,15 +25,12 @@ def for_item(item: pytest.Item) -> Commands:
         if one.startswith(("halide", "python"))
     ]
 
-    given = [(name, config.getoption(options.key(name))) for name in ("baseline", *(one[0] for one in options.VALUES))]
-    given += [
-        (name, one) for name in ("args", "autoscheduler-params") for one in config.getoption(options.key(name)) or ()
-    ]
-    spelled = [
-        (name, f"--halide-{name}={value}") for name, value in given if value is not None and name not in _WHOLE_RUN
-    ]
-    switches = ("transfers", "cold", "compile-only")
-    spelled += [(name, f"--halide-{name}") for name in switches if config.getoption(options.key(name))]
+    spelled = []
+    for name, metavar, _ in options.OPTIONS:
+        given = None if name in _WHOLE_RUN else config.getoption(options.key(name))
+        for value in (given or ()) if name in options.REPEATABLE else [given]:
+            if value not in (None, False):
+                spelled.append((name, f"--halide-{name}={value}" if metavar else f"--halide-{name}"))
     return Commands(
         same=(*start, *(text for _, text in spelled)),
         bare=(*start, *(text for name, text in spelled if name not in _SEARCH)),

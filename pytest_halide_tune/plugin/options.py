@@ -4,38 +4,53 @@ import argparse
 
 import pytest
 
-# Name, metavar, help. Each is also an ini option, with underscores: halide_device.
-VALUES = (
+# Name, metavar and help, in the order of --help. One with no metavar is a switch.
+OPTIONS = (
+    ("tune", "", "Collect every variant; search, verify, race and gate it."),
+    ("retrain", "", "As --halide-tune, and then retrain the cost model."),
+    ("compile-only", "", "Build the candidates, and run none. With --halide-target it needs no device."),
+    ("args", "SETS", "Sets of generator parameters, each a variant: 'a=1;b=2 a=3'."),
+    # Where.
     ("device", "NAME", "cpu (the default), cuda, opencl, or auto for the first of cuda, opencl and cpu that works."),
-    ("devices", "0,1", "Which GPUs, or 'all'. Each runs races of its own. Default: the first."),
+    ("devices", "0,1", "Which GPUs race, or 'all'. Default: the first; on a cluster, all that are like it."),
     ("target", "TARGET", "The Halide target, in place of the one detected for the device."),
+    ("ray", "ADDRESS", "Build and race on the Ray cluster at HOST:PORT. 'local' starts a private one on loopback."),
+    ("jobs", "N", "Builds at a time. Default: one for each core, of this machine or of the cluster."),
+    # The search.
+    ("budget", "SECONDS", "Time to search for each variant, in all. Raise it to go on searching. Default: 40."),
     ("autoschedulers", "A,B", "Those to try. Default: all that suit the device. 'none' gates manual alone."),
+    ("autoscheduler-params", "PARAMS", "Their parameters: 'Adams2019.beam_size=8;parallelism=4'."),
     ("candidates", "N", "Probes for each variant. Default: 8, and 32 in a batch of retraining."),
     ("edits", "N", "Edited schedules for each variant. Default: twice the probes; no limit if only a budget is given."),
-    ("budget", "SECONDS", "Time to search for each variant, in all. Raise it to go on searching. Default: 40."),
+    ("seed", "N", "Chooses the probes and the workload's data. Default: 0."),
     ("weights", "FILE", "The cost model's weights: a file, a name in the store, or 'builtin'. Default: the store's."),
-    ("training", "SETTINGS", "For --halide-retrain: 'batches=2;epochs=200;rates=0.001,0.01;repeats=2;train=each'."),
-    ("seed", "N", "Chooses the probes and the input data. Default: 0."),
+    ("training", "SETTINGS", "How to retrain. Default: 'batches=2; epochs=200; rates=0.001,0.01; repeats=2'."),
+    ("import-samples", "DIR", "Also retrain on the .sample files under this folder."),
+    # The gate.
+    ("update", "", "Accept this run as the baseline."),
+    ("baseline", "REF", "Take the earlier code from a git revision, not the store."),
     ("threshold", "PERCENT", "The slowdown that is a regression. Default: 3."),
     ("min-speedup", "RATIO", "Fail unless tuned is this many times as fast as manual. Default: no floor."),
+    ("strict", "", "Also fail when a verdict is new, inconclusive or incomparable, or when nothing was gated."),
     ("rtol", "NUMBER", "Relative tolerance of outputs. Default: by their type."),
     ("atol", "NUMBER", "Absolute tolerance of outputs. Default: by their type and size."),
+    ("transfers", "", "Time the copies to and from the device as part of each call."),
+    ("cold", "", "Flush a CUDA device's L2 cache before each call."),
+    # What comes of it.
+    ("report", "FILE.html", "Write a report that needs no network."),
+    ("usage", "FILE.csv", "Each variant's calls or share of time. It weighs the budget and the time saved."),
+    ("export", "DIR", "Ship each variant's fastest candidate in one library, and as a schedule file."),
+    ("store", "DIR", "The folder of baselines, weights and the cache. Default: .halide-tune in the rootdir."),
+    # Limits.
     ("race-time", "SECONDS", "How long a variant may race before it is inconclusive. Default: 30."),
     ("build-timeout", "SECONDS", "Limit on building one candidate. Default: 120."),
     ("run-timeout", "SECONDS", "Limit on verifying one candidate. Default: 60."),
-    ("memory-limit", "GIB", "Limit on each child process. Default: a share of the machine's memory."),
-    ("jobs", "N", "Builds at a time. Default: one for each core."),
-    ("ray", "ADDRESS", "Build and race on this Ray cluster. 'local' starts a private one. Default: no cluster."),
-    ("usage", "FILE.csv", "Each variant's calls or share of time. It weighs the budget and the time saved."),
-    ("report", "FILE.html", "Write a report that needs no network."),
-    ("store", "DIR", "The folder of baselines and caches. Default: .halide-tune in the rootdir."),
-    ("cache-limit", "GIB", "What the store may keep of builds that no baseline needs. Default: 5."),
+    ("memory-limit", "GIB", "Limit on building or running one candidate. Default: a share of this machine's memory."),
+    ("cache-limit", "GIB", "Limit on what the store keeps of candidates that no baseline needs. Default: 5."),
 )
-SWITCHES = (
-    ("strict", "Also fail when a verdict is new, inconclusive or incomparable, or when nothing was gated."),
-    ("cold", "Flush a CUDA device's L2 cache before each call."),
-    ("transfers", "Time the copies to and from the device as part of each call."),
-)
+REPEATABLE = ("args", "autoscheduler-params", "import-samples")
+# The others are ini options too, with underscores: halide_device.
+_FOR_ONE_RUN = ("tune", "retrain", "compile-only", "update", "baseline", "export", *REPEATABLE)
 _INI_LISTS = (
     ("autoscheduler_params", "Autoscheduler parameters, one on a line: Adams2019.beam_size=8."),
     ("cxx", "Extra sources and compiler arguments for C++ files: blur_generator.cpp = taps.cpp -Iinclude."),
@@ -46,28 +61,15 @@ _INI_LISTS = (
 
 def add(parser: pytest.Parser) -> None:
     option = parser.getgroup("halide-tune", "tuning and gating Halide generators").addoption
-    option("--halide-tune", action="store_true", help="Collect generators; search, verify, race and gate them.")
-    option("--halide-retrain", action="store_true", help="As --halide-tune, and then retrain the cost model.")
-    option("--halide-compile-only", action="store_true", help="Only build. With --halide-target it needs no device.")
-    option("--halide-import-samples", action="append", metavar="DIR", help="Also retrain on this folder's samples.")
-    option("--halide-export", metavar="DIR", help="Ship the winners as one library, and as schedule files.")
-    option("--halide-update", action="store_true", help="Accept this run as the baseline.")
-    option("--halide-baseline", metavar="REF", help="Take the earlier code from a git revision, not the store.")
-    option("--halide-args", action="append", metavar="SETS", help="Sets of generator parameters: 'a=1;b=2 a=3'.")
-    option(
-        "--halide-autoscheduler-params",
-        action="append",
-        metavar="PARAMS",
-        help="Autoscheduler parameters: 'Adams2019.beam_size=8;parallelism=4'.",
-    )
+    for name, metavar, text in OPTIONS:
+        if metavar:
+            option(f"--halide-{name}", action="append" if name in REPEATABLE else "store", metavar=metavar, help=text)
+        else:
+            option(f"--halide-{name}", action="store_true", help=text)
+        if name not in _FOR_ONE_RUN:
+            parser.addini(key(name), f"As --halide-{name}.", type="string" if metavar else "bool")
     # How `halide-tune prune` asks what is obsolete.
     option("--halide-list-obsolete", help=argparse.SUPPRESS)
-    for name, metavar, text in VALUES:
-        option(f"--halide-{name}", metavar=metavar, help=text)
-        parser.addini(key(name), f"As --halide-{name}.")
-    for name, text in SWITCHES:
-        option(f"--halide-{name}", action="store_true", help=text)
-        parser.addini(key(name), f"As --halide-{name}.", type="bool", default=False)
     for name, text in _INI_LISTS:
         parser.addini(key(name), text, type="linelist")
 

@@ -18,7 +18,8 @@ from pytest_halide_tune.plugin import notices
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.plugin.status import fail_the_run
-from pytest_halide_tune.report import compilation, github, page, summary, uplift
+from pytest_halide_tune.report import compilation, github, summary, uplift
+from pytest_halide_tune.report.last_run import LAST_RUNS, Run
 from pytest_halide_tune.report.summary import Entry
 from pytest_halide_tune.rig import Rig
 
@@ -83,7 +84,7 @@ class Reporting:
             *notices.shortcomings(self._entries, self._settings, self._device),
             *self.collection_remarks,
         )
-        run = page.Run(
+        run = Run(
             self._rig.device_kind,
             self._device.emulated,
             date,
@@ -93,9 +94,11 @@ class Reporting:
         )
         with suppress(OSError):
             if self._entries:
-                self._rig.store.cache.put(page.LAST_RUNS, run, slot=run.device)
+                self._rig.store.cache.put(LAST_RUNS, run, slot=run.device)
         try:
             if path:
+                from pytest_halide_tune.report import page
+
                 page.write(path, self._rig.store, [run], with_other_baselines=False)
                 self._on_the_report = [f"The report is {path}"]
         except (TuneError, OSError) as error:

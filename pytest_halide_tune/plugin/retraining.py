@@ -12,6 +12,7 @@ from pytest_halide_tune.recipe import Autoscheduler
 from pytest_halide_tune.report.retraining import describe
 from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.task import TrainingSettings
+from pytest_halide_tune.training import trainer
 from pytest_halide_tune.training.retraining import Retraining, retrain
 from pytest_halide_tune.training.trainee import Trainee
 
@@ -20,6 +21,7 @@ class RetrainingPlugin:
     def __init__(
         self, rig: Rig, autoscheduler: Autoscheduler, settings: TrainingSettings, start: str, progress: TerminalProgress
     ) -> None:
+        trainer.program(autoscheduler.name, settings.programs)  # So that its absence is known before the search.
         self.trainees: list[Trainee] = []
         self._rig = rig
         self._autoscheduler = autoscheduler.name

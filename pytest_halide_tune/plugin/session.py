@@ -23,9 +23,7 @@ from pytest_halide_tune.plugin import machines, public, reporting, settings
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
 from pytest_halide_tune.plugin.collection import GeneratorFile
-from pytest_halide_tune.plugin.exporting import ExportPlugin
 from pytest_halide_tune.plugin.progress import TerminalProgress
-from pytest_halide_tune.plugin.retraining import RetrainingPlugin
 from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner, without_traceback
 from pytest_halide_tune.plugin.usage import weigh
 from pytest_halide_tune.plugin.variants import Variants
@@ -34,7 +32,6 @@ from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.runner import Runner
 from pytest_halide_tune.self_check import with_best_stopwatch
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.training import trainer
 from pytest_halide_tune.units import counted
 
 _TUNER: pytest.StashKey[Tuner] = pytest.StashKey()
@@ -107,13 +104,16 @@ class TuneSession:
             self._reporting = reporting.Reporting(self._config, self._settings, self._rig, self._rows)
             plugins.register(self._reporting)
         if given.training and not given.compile_only:
-            trainer.program(trained.name, given.training.programs)
+            from pytest_halide_tune.plugin.retraining import RetrainingPlugin
+
             retraining = RetrainingPlugin(
                 self._rig, trained, given.training, self._settings.search.weights, self._progress
             )
             shared.trainees = retraining.trainees
             plugins.register(retraining)
         if given.export:
+            from pytest_halide_tune.plugin.exporting import ExportPlugin
+
             self._exporting = ExportPlugin(self._rig, given.export, self._progress)
             shared.offers = self._exporting.offers
             plugins.register(self._exporting)

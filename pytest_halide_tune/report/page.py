@@ -12,31 +12,18 @@ from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.outcome import GATED, Outcome, Remarks, Role
 from pytest_halide_tune.report import charts, summary
 from pytest_halide_tune.report.charts import Chart
+from pytest_halide_tune.report.last_run import Run
 from pytest_halide_tune.report.messages import without_diff
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.store.baselines import Baseline, DeviceKind, Identity
+from pytest_halide_tune.store.baselines import Baseline, Identity
 from pytest_halide_tune.store.files import write_atomically
 from pytest_halide_tune.store.samples import Predictions
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.units import duration
 
-# The key of the runs in the cache.
-LAST_RUNS = "last runs"
 # Worst first.
 _VERDICTS = ("failed", "regressed", "inconclusive", "incomparable", "improved", "new", "unchanged", "not run")
 _STYLES = {Role.MANUAL: "manual", Role.TUNED: "tuned", Role.CONTENDER: "contender"}
-
-
-@dataclass(frozen=True)
-class Run:
-    """The last run on a kind of device. The cache keeps it for `halide-tune report`."""
-
-    device: DeviceKind
-    emulated: bool
-    date: str
-    entries: tuple[Entry, ...]
-    footer: tuple[str, ...] = ()
-    uplift: tuple[str, ...] = ()
 
 
 @dataclass

@@ -21,7 +21,7 @@ from pytest_halide_tune.diagnosis import explain
 from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.jobs.child import Job
 from pytest_halide_tune.jobs.executor import CPU_WORK, Executor, StationLostError, never
-from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.jobs.process import Limits, was_killed
 from pytest_halide_tune.run.call import PipelineJob
 from pytest_halide_tune.run.comparison import Tolerance
 from pytest_halide_tune.run.elements import Array
@@ -37,8 +37,8 @@ from pytest_halide_tune.store.store import Store
 Result = TypeVar("Result")
 
 _MAYBE_THE_LANES = (FailureKind.CRASH, FailureKind.RUN, FailureKind.TIMEOUT)
-# Killed from outside, or the device was not to be had just then.
-_INTERRUPTED = re.compile(r"died of signal (9|15) |cuInit|cuCtxCreate|clCreateContext|ECC_UNCORRECTABLE")
+# The device was not to be had just then.
+_UNAVAILABLE = re.compile(r"cuInit|cuCtxCreate|clCreateContext|ECC_UNCORRECTABLE")
 
 
 @dataclass
@@ -194,7 +194,7 @@ class Runner:
                 continue
             if fault:
                 self._retire(lane, fault)
-            elif _INTERRUPTED.search(result.message) and not restarted:
+            elif (was_killed(result) or _UNAVAILABLE.search(result.message)) and not restarted:
                 restarted = True
             else:
                 return replace(result, message=self._with_cause(result.message, lane))

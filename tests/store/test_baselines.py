@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pytest_halide_tune.baseline.recording import drift_warning
 from pytest_halide_tune.candidate import Candidate, Code
+from pytest_halide_tune.cli import main
 from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.generators.variant import Variant
@@ -123,3 +124,13 @@ def test_ten_accepted_slowdowns_add_up_to_a_warning():
 
     assert warning(1.02) is None
     assert "21.9% slower than the best ever recorded" in warning(*[1.02] * 10)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_command_reads_released_stores(version, tmp_path, capsys):
+    store = shutil.copytree(Path(__file__).with_name(f"version_{version}"), tmp_path / "store")
+    for command in (["show"], ["history"], ["samples"], ["weights"], ["report", str(tmp_path / "report.html")]):
+        assert main([*command, f"--store={store}"]) == 0
+    name = {1: "blur[gain=2.0]", 2: "gaussian"}[version]
+    assert name in capsys.readouterr().out
+    assert name in (tmp_path / "report.html").read_text()
