@@ -1,4 +1,4 @@
-"""The pytest plugin of scale.py: takes the CPU time of pytest's own process for each phase, and keeps or replays a race's outcome."""
+"""The pytest plugin of scale.py: takes pytest's own CPU time in each phase, and replays a race."""
 
 import json
 import os

@@ -1,6 +1,7 @@
 """Declares the command-line and ini options. `settings` reads them."""
 
 import argparse
+from typing import Literal
 
 import pytest
 
@@ -67,7 +68,8 @@ def add(parser: pytest.Parser) -> None:
         else:
             option(f"--halide-{name}", action="store_true", help=text)
         if name not in _FOR_ONE_RUN:
-            parser.addini(key(name), f"As --halide-{name}.", type="string" if metavar else "bool")
+            kind: Literal["string", "bool"] = "string" if metavar else "bool"
+            parser.addini(key(name), f"As --halide-{name}.", type=kind)
     # How `halide-tune prune` asks what is obsolete.
     option("--halide-list-obsolete", help=argparse.SUPPRESS)
     for name, text in _INI_LISTS:
