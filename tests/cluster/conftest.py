@@ -51,14 +51,11 @@ class Cluster:
             stderr=subprocess.STDOUT,
             text=True,
         )
-        return node
-
-    def wait_for(self, *names):
-        for name in names:
-            said = ""
-            while "Ray runtime started" not in said:
-                said += (line := self.nodes[name].stdout.readline())
-                assert line, said
+        # One at a time: nodes that start together on one machine can pick the same names for their sockets.
+        said = ""
+        while "Ray runtime started" not in said:
+            said += (line := node.stdout.readline())
+            assert line, said
 
     def kill(self, name):
         """As a power cut would."""
@@ -85,9 +82,7 @@ def cluster(tmp_path_factory, environment, unshare, stand_in_cuda):
         made = Cluster(Path(folder), tmp_path_factory.mktemp("projects"), environment | token, unshare)
         try:
             made.add("head")
-            made.wait_for("head")
             made.add("second", "--num-gpus=2", **stand_in_cuda | {"STAND_IN_CARDS": "V100,V100"})
-            made.wait_for("second")
             yield made
         finally:
             for name in list(made.nodes):

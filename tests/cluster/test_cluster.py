@@ -105,10 +105,9 @@ def test_a_killed_node_costs_only_its_jobs_and_another_halide_is_refused(remote,
     (weights := remote.folder.parent / "my.weights").write_bytes(weights_file.built_in("Adams2019"))
     (older := tmp_path / "halide-21.0.0rc1.dist-info").mkdir()
     (older / "METADATA").write_text("Name: halide\nVersion: 21.0.0rc1\n")
-    cluster.add("doomed", "--num-cpus=2")
-    cluster.add("stale", PYTHONPATH=str(tmp_path))
     try:
-        cluster.wait_for("doomed", "stale")
+        cluster.add("doomed", "--num-cpus=2")
+        cluster.add("stale", PYTHONPATH=str(tmp_path))
         remote.environment = remote.environment | {"SCALE": "5"}
         options = (*SEARCH, f"{GREEDY};weights_path={weights}", "--halide-candidates=5", "test_chain.py")
         run = remote.start(*options, cluster.option)
