@@ -49,7 +49,8 @@ def _on_the_baseline(outcome: Outcome, task: Task, lineup: Lineup) -> None:
         )
     for role, judgement in outcome.judgements.items():
         record = lineup.earlier[role].record if role in lineup.earlier else None
-        remarks.warnings += filter(None, [recording.drift_warning(role, record, judgement)])
+        if row := outcome.row(role):
+            remarks.warnings += filter(None, [recording.drift_warning(role, record, judgement, row.candidate.code)])
 
 
 def _on_the_outputs(outcome: Outcome, trials: Trials, subject: Subject, lineup: Lineup) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from pytest_halide_tune import dates
+from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.gate.verdict import Verdict, drift, limit_for
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.outcome import Judgement, Origin, Outcome, Role, Row
@@ -58,11 +59,14 @@ def _updated(before: Record | None, row: Row, judgement: Judgement, outcome: Out
         recipe=str(row.candidate.recipe),
         seconds=_rounded(row.seconds),
         ratio=_step(judgement) if raced else None,
+        object=row.candidate.code.pipeline,
     )
     samples = tuple(
         tuple(map(_rounded, process[:: -(-len(process) // _SAMPLES_PER_PROCESS)])) for process in row.samples
     )
-    history = (*(before.history if before else ()), acceptance)
+    history: tuple[Acceptance, ...] = (acceptance,)
+    if before:
+        history = (*before.history[:-1], replace(before.history[-1], object=before.candidate.code.pipeline), acceptance)
     return Record(row.candidate, wheel.version(), outcome.conditions, samples, history)
 
 
@@ -76,14 +80,13 @@ def _rounded(value: float) -> float:
     return float(f"{value:.5g}")
 
 
-def drift_warning(role: Role, record: Record | None, judgement: Judgement) -> str | None:
+def drift_warning(role: Role, record: Record | None, judgement: Judgement, code: Code) -> str | None:
     """Small slowdowns, each accepted, add up to one that no single race would show."""
     today = _step(judgement)
     if record is None or today is None:
         return None
-    accepted = [acceptance.ratio for acceptance in record.history]
-    total = drift([*accepted, today])
-    if drift(accepted) == 1 or total <= limit_for(judgement.threshold):
+    total = drift([*record.steps, (today, code.pipeline)])
+    if drift(record.steps) == 1 or total <= limit_for(judgement.threshold):
         return None
     return (
         f"{role.value} is {total - 1:.1%} slower than the best ever recorded, counting what was accepted since. "

@@ -34,7 +34,7 @@ def history(store: Store, name: str) -> None:
         for baseline in baselines:
             for role, record in baseline.records.items():
                 for index, one in enumerate(record.history):
-                    to_best = drift([earlier.ratio for earlier in record.history[: index + 1]])
+                    to_best = drift(record.steps[: index + 1])
                     ratios = ["not raced", ""] if one.ratio is None else [f"{one.ratio:.3f}x", f"{to_best:.3f}x"]
                     facts = [one.date, (one.commit or "")[:10], one.recipe, duration(one.seconds)]
                     lines.append([str(baseline.identity), role, *facts, *ratios])

@@ -46,8 +46,11 @@ def _title(ledger: Ledger) -> str:
 
 def _restore(store: Store, ledgers: list[Ledger], name: str) -> None:
     holders = [one for one in ledgers if not name or name in (promotion.name for promotion in one.promotions)]
+    if not holders and not name:
+        print("The built-in weights are in use already.")
+        return
     if not holders:
-        raise TuneError(f"No weights called {name or BUILT_IN} can be restored. `halide-tune weights` lists them.")
+        raise TuneError(f"No weights called {name} can be restored. `halide-tune weights` lists them.")
     if len(holders) > 1:
         listed = "".join(f"\n  {_title(one)}" for one in holders)
         raise TuneError(f"Say for which kind of device, by adding a word of its line:{listed}")

@@ -8,8 +8,9 @@ import os
 import secrets
 import signal
 import socket
+import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,10 @@ _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _UNREPORTED = {"RAY_USAGE_STATS_ENABLED": "0"}
 # Ray's sockets go below its folder, and a socket's path has at most 107 bytes.
 _LONGEST_TEMPORARY_FOLDER = 16
+_ENDED = (
+    "halide-tune: pytest was ended in mid-run, so this is no verdict. Unless you ended it, Ray did, because this "
+    "machine's node or the cluster's head is gone. Nothing stored was lost; run again to go on."
+)
 
 
 def read_address(text: str) -> str:
@@ -45,7 +50,7 @@ def read_address(text: str) -> str:
 
 def require_ray() -> None:
     if importlib.util.find_spec("ray") is None:
-        raise TuneError("--halide-ray needs Ray. Install this package with its extra: pip install '.[ray]'")
+        raise TuneError("--halide-ray needs Ray. Install this package again with its extra [ray].")
 
 
 @contextmanager
@@ -59,8 +64,19 @@ def joined(address: str, executor: Executor) -> Iterator[None]:
         silence = f"it gave no answer in {_JOINING_SECONDS} s. Is that the port of `ray start --head`?"
         why = silence if failure.kind is FailureKind.TIMEOUT else failure.message
         raise TuneError(f"The Ray cluster at {address} can't be reached: {why}")
-    with _as_driver(environment, address=address):
+    with _as_driver(environment, address=address), _last_words():
         yield
+
+
+@contextmanager
+def _last_words() -> Iterator[None]:
+    """When its own node dies, Ray ends this process at once, with status 1 and no message. This speaks for it."""
+    script = 'read -r _ || printf "\\n%s\\n" "$0" >&2'
+    with subprocess.Popen(["/bin/sh", "-c", script, _ENDED], stdin=subprocess.PIPE, start_new_session=True) as speaker:
+        try:
+            yield
+        finally:
+            speaker.communicate(b"\n")
 
 
 @contextmanager
@@ -73,12 +89,13 @@ def private(cores: int, gpus: int) -> Iterator[None]:
         node_folders.lent("ray", parent) as folder,
         _as_driver(
             {**_UNREPORTED, **_ON_LOOPBACK, **locked},
+            folder.tie,
             address=LOCAL,
             num_cpus=cores,
             num_gpus=gpus,
             resources={"TPU": 0},  # On finding one, Ray asks Google's metadata service about it.
             include_dashboard=False,
-            _temp_dir=str(folder),
+            _temp_dir=str(folder.path),
             # Workers are otherwise as nice as 15, and a race with them.
             _system_config={"worker_niceness": 0, "enable_metrics_collection": False},
         ),
@@ -110,13 +127,13 @@ class _JoinJob:
 
 
 @contextmanager
-def _as_driver(environment: Variables, **options: Any) -> Iterator[None]:
+def _as_driver(environment: Variables, tie: Callable[[int], object] | None = None, **options: Any) -> Iterator[None]:
     with ExitStack() as cleanup:
         for name, value in environment.items():
             cleanup.callback(_set_variable, name, os.environ.get(name))
             _set_variable(name, value)
         import ray
-        from ray._private import ray_constants
+        from ray._private import ray_constants, services, worker
         from ray._private.node import Node
 
         if ray.is_initialized():
@@ -132,15 +149,38 @@ def _as_driver(environment: Variables, **options: Any) -> Iterator[None]:
         # clouds' metadata services where it is. The other two would only take time from races.
         for unwanted in ("start_api_server", "start_monitor", "start_log_monitor"):
             patch(Node, unwanted, lambda *_, **__: None)
-        on_sigterm = signal.getsignal(signal.SIGTERM)
+        # It prints Ray's own account of each retry into the tests' output.
+        patch(worker, "listen_error_messages", lambda *_: None)
+        if tie:
+            # A node's agents outlive it by a minute, trying to report its death. So each process gets a group.
+            def start(*arguments: Any, **keywords: Any) -> Any:
+                process = subprocess.Popen(*arguments, **keywords, start_new_session=True)
+                tie(process.pid)
+                return process
+
+            patch(services, "ConsolePopen", start)
         cleanup.callback(ray.shutdown)
         try:
-            ray.init(log_to_driver=False, logging_level="ERROR", **options)
+            with _undisturbed():
+                ray.init(log_to_driver=False, logging_level="ERROR", **options)
         except Exception as error:
             raise TuneError(_explain(error, options["address"])) from None
-        finally:
-            signal.signal(signal.SIGTERM, on_sigterm)
         yield
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Ctrl-C waits, since a half-started Ray crashes on shutdown; and Ray's handler for SIGTERM does not stay."""
+    interrupts: list[object] = []
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    on_sigint = signal.signal(signal.SIGINT, lambda *given: interrupts.append(given))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
+        signal.signal(signal.SIGINT, on_sigint)
+    if interrupts:
+        signal.raise_signal(signal.SIGINT)
 
 
 def _set_variable(name: str, value: str | None) -> None:
@@ -169,4 +209,4 @@ def _host_and_port(address: str) -> tuple[str, int]:
             return parts.hostname.encode("idna").decode(), parts.port
     except ValueError:
         pass
-    raise TuneError(f"expected {LOCAL}, {_AUTO} or an address such as head:6379, not {address!r}.")
+    raise TuneError(f"expected {LOCAL}, {_AUTO} or a host with its port, such as head:6379, not {address!r}.")

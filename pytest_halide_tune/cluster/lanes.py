@@ -48,8 +48,11 @@ def _present(executor: RayExecutor, backend: Backend) -> list[Hardware] | str:
     """Numbered across the cluster: this machine's first, so that its baselines are those of a run without Ray."""
     stations, nodes = executor.stations, list(executor.nodes.admitted().values())
     stations.release(stations.held)
-    labelled = [node for node in nodes if node.labelled]
-    nodes = sorted(labelled or nodes, key=lambda node: (node.id != executor.nodes.own, node.name))
+    label = f" with the label {'='.join(RACING_LABEL)}" * executor.nodes.any_labelled
+    nodes = [node for node in nodes if node.labelled or not label]
+    if not nodes:
+        raise TuneError(f"No node{label} can be used, and no other may race. See `ray status`.")
+    nodes.sort(key=lambda node: (node.id != executor.nodes.own, node.name))
     with_gpus = [node for node in nodes if node.gpus]
 
     def while_waiting() -> None:
@@ -61,8 +64,7 @@ def _present(executor: RayExecutor, backend: Backend) -> list[Hardware] | str:
     if backend is not Backend.CPU and with_gpus:
         held = stations.one_for_each_free_gpu(with_gpus, while_waiting)
     elif backend is Backend.CUDA:
-        which = f" with the label {'='.join(RACING_LABEL)}" * bool(labelled)
-        return f"no node{which} that we can use offers Ray a GPU (see `ray status`, and --num-gpus of `ray start`)"
+        return f"no node{label} that we can use offers Ray a GPU (see `ray status`, and --num-gpus of `ray start`)"
     else:
         held = stations.one_on_each(nodes)
 

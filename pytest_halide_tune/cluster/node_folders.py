@@ -1,20 +1,32 @@
 """Temporary folders on a node, which has no store to keep them in."""
 
+import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_halide_tune import scratch
 from pytest_halide_tune.jobs.locks import Claim, holding
 
 # Ray kills its workers, and their children, without warning. This is nobody's child, and waits for its pipe to close.
-_JANITOR = 'exec 3<&0; (read -r _ <&3; rm -rf -- "$0" || { sleep 2; rm -rf -- "$0"; }) &'
+_JANITOR = """exec 3<&0; (
+    while read -r group <&3; do set -- "$@" "-$group"; done
+    [ $# = 0 ] || kill -s KILL -- "$@"
+    rm -rf -- "$0" || { sleep 2; rm -rf -- "$0"; }
+) &"""
+
+
+class Folder(NamedTuple):
+    path: Path
+    # Takes a process group that must end before the folder goes.
+    tie: Callable[[int], object]
 
 
 @contextmanager
-def lent(purpose: str, parent: Path | None = None) -> Iterator[Path]:
+def lent(purpose: str, parent: Path | None = None) -> Iterator[Folder]:
     """It holds users' sources and data, so it goes however this process ends."""
     guard = holding(Claim(shared=(), exclusive=("folders",)), lambda: None)
     with (
@@ -28,4 +40,6 @@ def lent(purpose: str, parent: Path | None = None) -> Iterator[Path]:
         ) as janitor,
     ):
         janitor.wait()
-        yield folder
+        pipe = janitor.stdin
+        assert pipe
+        yield Folder(folder, lambda group: os.write(pipe.fileno(), b"%d\n" % group))

@@ -66,6 +66,7 @@ class Nodes:
         context = ray.get_runtime_context()
         self.own = context.get_node_id()
         self.address: str = context.gcs_address
+        self.any_labelled = False
         self._tell = tell
         self._survey = _survey()
         self._known: dict[str, Node] = {}
@@ -107,7 +108,15 @@ class Nodes:
                 self._lost = f"its head at {self.address} does not answer ({why})"
             return
         self._silent_since = 0.0
-        alive = {one["NodeID"]: one for one in ray.nodes() if one["Alive"]}
+        entries = ray.nodes()
+        alive = {one["NodeID"]: one for one in entries if one["Alive"]}
+        # A dead node's label counts until it comes back without it, or its races would move to another kind of device.
+        names = {(one["NodeName"], one["NodeManagerHostname"]) for one in alive.values()}
+        self.any_labelled = any(
+            _read(one).labelled
+            for one in entries
+            if one["Alive"] or (one["NodeName"], one["NodeManagerHostname"]) not in names
+        )
         self._refreshed = time.monotonic()
         if self.own not in alive:
             self._lost = "this machine's own node has stopped"
@@ -122,7 +131,8 @@ class Nodes:
         try:
             theirs = ray.get(answer)
         except RayError as error:
-            theirs = str(error).strip().splitlines()[0]
+            self._tell(f"The node {node.name} is not used, since it ran no job ({type(error).__name__}).")
+            return
         ours = installation()
         if isinstance(theirs, str):
             self._tell(f"The node {node.name} is refused, since this package does not work there: {theirs}")

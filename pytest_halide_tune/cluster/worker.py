@@ -53,7 +53,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self._until_exit = ExitStack()
-        folder = self._until_exit.enter_context(node_folders.lent("node"))
+        folder = self._until_exit.enter_context(node_folders.lent("node")).path
         self._mirror = Mirror(folder / "mirror")
         self._children = Children(folder)
         self._rehearsed: set[object] = set()

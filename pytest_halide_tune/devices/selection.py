@@ -92,9 +92,12 @@ def select(
     indices: Sequence[int] | None = None,
     find: Callable[[Backend], list[Hardware] | str] | None = None,
 ) -> Device:
-    """With no backend, take the target's, or failing that the first that works. No indices at all means every one."""
+    """With no backend, take the target's, or failing that the first that works. No indices at all means every one.
+
+    `find` lists a cluster's devices in place of this machine's.
+    """
     backend = _agreed(backend, target)
-    if backend is Backend.CPU and indices is not None:
+    if backend is Backend.CPU and indices is not None and find is None:
         raise TuneError("--halide-devices chooses among GPUs, but the device is cpu.")
     notes = []
     for tried in [backend] if backend else [one for one in Backend if one is not Backend.CPU or indices is None]:

@@ -76,13 +76,20 @@ def _first_suspicion(readings: Sequence[Reading], limit: float) -> int | None:
     return next((count for count in counts if combine(readings[:count]).low > limit), None)
 
 
-def drift(steps: Sequence[float | None]) -> float:
+def drift(steps: Sequence[tuple[float | None, str]]) -> float:
     """How many times slower the last of a chain of baselines is than the best of them.
 
-    Each step is a baseline's raced ratio to the one before. None is a break in the chain, such as a new
-    workload; what came before it can't be compared. Stored times are not used: they are from other days.
+    Each step is a baseline's raced ratio to the one before, and its object's hash if that is known. None is a break
+    in the chain, such as a new workload; what came before it can't be compared. Code that comes back is as fast as it
+    was, whatever the errors of the ratios between add up to. Stored times are not used: they are from other days.
     """
     level = best = 1.0
-    for step in steps:
-        level, best = (1.0, 1.0) if step is None else (level * step, min(best, level * step))
+    levels: dict[str, float] = {}
+    for ratio, code in steps:
+        if ratio is None:
+            level, best, levels = 1.0, 1.0, {}
+        else:
+            level *= ratio
+        level = levels.setdefault(code, level) if code else level
+        best = min(best, level)
     return level / best

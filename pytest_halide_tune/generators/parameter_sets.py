@@ -35,7 +35,7 @@ def require_few(count: int) -> None:
     if count > MOST_VARIANTS:
         raise TuneError(
             f"These parameters make at least {count:,} variants, and the limit is {MOST_VARIANTS:,} for one test or "
-            "generator. List the sets that you ship, as a list of dicts."
+            "generator. List only the sets that you ship."
         )
 
 

@@ -130,7 +130,9 @@ def parametrize(metafunc: pytest.Metafunc, session: TuneSession | None) -> None:
     try:
         marked = marker.read(metafunc.definition)
         sets = [ParameterSet(values) for values in parameter_sets.expand(marked.keywords.get("params"))]
-    except TuneError:
+    except TuneError as error:
+        if session and metafunc.config.getoption("collectonly"):
+            raise pytest.Collector.CollectError(f"{metafunc.definition.name}: {error}") from None
         return  # The test fails with this error when it runs, and the others in its file go on.
     if isinstance(file := metafunc.definition.parent, GeneratorFile):
         sets = file.sets[metafunc.definition.name]

@@ -19,7 +19,9 @@ def header(settings: Settings, device: Device) -> list[str]:
         chosen = f" (devices {', '.join(str(lane.index) for lane in device.lanes)})"
     unsuited = [name for name in settings.autoschedulers or () if name not in settings.search.autoschedulers]
     return [
-        f"device {device.backend.value}, {device.name}{chosen}",
+        f"building for {device.backend.value}, with no device"
+        if device.absent
+        else f"device {device.backend.value}, {device.name}{chosen}",
         *device.notes,
         *device.cautions,
         *(["this device runs GPU schedules on the CPU; its times are not a GPU's"] * device.emulated),

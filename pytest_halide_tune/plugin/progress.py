@@ -60,5 +60,6 @@ class TerminalProgress(Progress):
                 width = max(20, shutil.get_terminal_size().columns - 1)
                 print(_BELOW.format(text if len(text) <= width else f"...{text[3 - width :]}"), end="", flush=True)
             elif terminal:
-                terminal.write_line(text)
+                terminal.ensure_newline()
+                terminal.write_line("\n" * bool(self._config.get_terminal_writer().width_of_current_line) + text)
                 terminal.flush()

@@ -73,6 +73,8 @@ class Acceptance:
     seconds: _Positive
     # To the baseline that it replaced, from their race. None when there was no race.
     ratio: _Positive | None
+    # The hash of its pipeline. Empty before version 3.
+    object: str = ""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,11 @@ class Record:
     # Oldest first. The last is this record's own.
     history: Annotated[tuple[Acceptance, ...], msgspec.Meta(min_length=1)]
 
+    @property
+    def steps(self) -> list[tuple[float | None, str]]:
+        """For `drift`."""
+        return [(one.ratio, one.object) for one in self.history]
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -100,7 +107,8 @@ class Baseline:
 
 
 # 2 added a recipe's weights, inline and edited, the conditions' timer and cold, and the configuration.
-FORMAT = Format("baseline", 2, Baseline, "Restore it from git, or delete it to start a new baseline.")
+# 3 added an acceptance's object.
+FORMAT = Format("baseline", 3, Baseline, "Restore it from git, or delete it to start a new baseline.")
 
 
 class Baselines:

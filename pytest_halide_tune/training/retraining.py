@@ -182,7 +182,7 @@ class _Retrainer:
         rig = self._rig
         log_ratios: dict[str, list[float]] = {name: [] for name in names}
         for trainee, before in self._trainees:
-            rig.say(f"searching {trainee.name} with {len(names)} sets of new weights")
+            rig.say(f"searching {trainee.name} with the new weights")
             attempts = rig.executor.map(trainee.subject.attempt, [trainee.one_shot(name) for name in names])
             verified = [before, *(one for one in attempts if isinstance(one, Verified))]
             times = trainee.time(verified, trainee.next_batch() - 1)

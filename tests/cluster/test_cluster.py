@@ -1,6 +1,8 @@
 import json
 import shutil
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +63,12 @@ def built(project):
     return {json.dumps(one["recipe"]): one["code"]["pipeline"] for one in entries}
 
 
+def wait_until_it_builds(node, run, log):
+    while not (log.exists() and node in log.read_text()):
+        assert run.poll() is None, run.stdout.read()
+        time.sleep(0.1)
+
+
 @pytest.fixture
 def log(tmp_path):
     return tmp_path / "nodes.log"
@@ -111,9 +119,7 @@ def test_a_killed_node_costs_only_its_jobs_and_another_halide_is_refused(remote,
         remote.environment = remote.environment | {"SCALE": "5"}
         options = (*SEARCH, f"{GREEDY};weights_path={weights}", "--halide-candidates=5", "test_chain.py")
         run = remote.start(*options, cluster.option)
-        while not (log.exists() and "doomed" in log.read_text()):
-            assert run.poll() is None, run.stdout.read()
-            time.sleep(0.1)
+        wait_until_it_builds("doomed", run, log)
         cluster.kill("doomed")
         text = run.communicate(timeout=300)[0]
     finally:
@@ -156,3 +162,25 @@ def test_a_cpp_generator_is_tuned_and_exported_on_a_cluster(remote, cluster, rep
     run = remote.tune(cluster.option, *options).expect(0, "Exported 1 variant")
     assert "does not build" not in run.text
     assert "No node can build" not in run.text
+
+
+def test_only_labelled_nodes_race_even_when_they_are_down_and_a_lost_head_is_named(remote, cluster, log):
+    """On a cluster of its own, which does not survive it."""
+    write_chain(remote, log)
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        own = type(cluster)(Path(folder), cluster.projects, cluster.environment, cluster.unshare)
+        try:
+            own.add("doomed")
+            run = remote.start(own.option)
+            wait_until_it_builds("doomed", run, log)
+            own.add("racer", "--labels=halide-tune=race")
+            own.nodes["racer"].terminate()
+            own.nodes.pop("racer").communicate()
+            remote.tune(own.option).expect(4, "label halide-tune=race can be used")
+            own.kill("doomed")
+            text = run.communicate(timeout=300)[0]
+        finally:
+            for name in list(own.nodes):
+                own.kill(name)
+    assert run.returncode != 0
+    assert "pytest was ended in mid-run" in text or "The Ray cluster is lost" in text

@@ -1,8 +1,10 @@
 import re
 import socket
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from pytest_halide_tune.cluster.connection import read_address
@@ -64,3 +66,17 @@ def test_what_is_no_address_is_refused(text):
 
 def test_addresses():
     assert [read_address(one) for one in (" Local", "head:6379 ", "[::1]:1")] == ["local", "head:6379", "[::1]:1"]
+
+
+def test_a_private_instance_ends_with_a_killed_pytest(project, tmp_path):
+    project.blur(prelude=f"import time; open({str(tmp_path / 'started')!r}, 'w'); time.sleep(600)")
+    run = project.start("--halide-ray=local")
+    while not (tmp_path / "started").exists():
+        assert run.poll() is None, run.stdout.read()
+        time.sleep(0.1)
+    children = psutil.Process(run.pid).children(recursive=True)
+    assert {"raylet", "gcs_server"} <= {child.name() for child in children}
+    run.kill()
+    run.communicate()
+    _, left = psutil.wait_procs(children, timeout=40)  # By themselves, Ray's agents take 60 s.
+    assert [child.name() for child in left if child.status() != psutil.STATUS_ZOMBIE] == []

@@ -19,6 +19,7 @@ def test_a_grid_past_the_limit_is_refused_without_being_listed(project):
     project.write("test_grid.py", ENDLESS)
     project.pytest().expect(0, "2 skipped")
     project.tune("test_grid.py").expect(1, "at least 10,100 variants, and the limit is 10,000", "2 errors")
+    project.tune("test_grid.py", "--collect-only").expect(2, "test_huge: These parameters make at least")
 
     project.write("test_grid.py", ENDLESS.replace("range(101)", "[1]").replace("10**12", "1"))
     sets = " ".join(f"gain={gain}" for gain in range(101))

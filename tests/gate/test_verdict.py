@@ -102,6 +102,15 @@ def test_reading_off_an_interval():
 
 
 def test_drift_is_measured_from_the_best_since_the_last_break():
-    assert drift([None, *[1.02] * 10]) == pytest.approx(1.02**10)
-    assert drift([None, 0.5, 1.1]) == pytest.approx(1.1)
-    assert drift([None, 2.0, None, 0.9]) == 1
+    def unnamed(*ratios):
+        return drift([(ratio, "") for ratio in ratios])
+
+    assert unnamed(None, *[1.02] * 10) == pytest.approx(1.02**10)
+    assert unnamed(None, 0.5, 1.1) == pytest.approx(1.1)
+    assert unnamed(None, 2.0, None, 0.9) == 1
+
+
+def test_code_that_comes_back_has_not_drifted():
+    assert drift([(None, "a"), (10.1, "b"), (0.108, "a")]) == 1
+    assert drift([(None, "a"), (10.1, "b"), (0.108, "a"), (1.02, "c")]) == pytest.approx(1.02)
+    assert drift([(None, "a"), (None, "b"), (2.0, "a")]) == 2

@@ -117,20 +117,29 @@ def test_version_2_still_opens_whole():
     assert len(store.samples.predictions()[0].predictions) == 80
 
 
+def test_version_3_still_opens_whole():
+    """These files were written by a release. Never regenerate them."""
+    (baseline,) = Store(Path(__file__).with_name("version_3")).baselines.read_all(errors := [])
+    tuned = baseline.records["tuned"]
+    first, last = (one.object for one in tuned.history)
+    assert (errors, len(first), last) == ([], 64, tuned.candidate.code.pipeline)
+    assert first != last
+
+
 def test_ten_accepted_slowdowns_add_up_to_a_warning():
     def warning(*ratios):
         record = replace(RECORD, history=(ACCEPTED, *(replace(ACCEPTED, ratio=ratio) for ratio in ratios)))
-        return drift_warning(Role.MANUAL, record, Judgement(Verdict.UNCHANGED, 3.0, same_code=True))
+        return drift_warning(Role.MANUAL, record, Judgement(Verdict.UNCHANGED, 3.0, same_code=True), CANDIDATE.code)
 
     assert warning(1.02) is None
     assert "21.9% slower than the best ever recorded" in warning(*[1.02] * 10)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_command_reads_released_stores(version, tmp_path, capsys):
     store = shutil.copytree(Path(__file__).with_name(f"version_{version}"), tmp_path / "store")
     for command in (["show"], ["history"], ["samples"], ["weights"], ["report", str(tmp_path / "report.html")]):
         assert main([*command, f"--store={store}"]) == 0
-    name = {1: "blur[gain=2.0]", 2: "gaussian"}[version]
+    name = {1: "blur[gain=2.0]", 2: "gaussian", 3: "downsample"}[version]
     assert name in capsys.readouterr().out
     assert name in (tmp_path / "report.html").read_text()
