@@ -12,6 +12,8 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from pytest_halide_tune.store.files import write_atomically
+
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
 
@@ -53,7 +55,9 @@ class Blur:
 
 # These halve the time of most tests, and change nothing that one looks at. With NO_SHORTCUTS a race is as users get it.
 SHORTCUTS = """
-import os, pytest
+import gc, os, pytest
+
+gc.disable()
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_benchmark_generate_machine_info():
@@ -192,6 +196,7 @@ def environment(tmp_path_factory):
         # Device locks of its own, so that parallel tests don't queue. None depends on a quiet machine.
         "TMPDIR": str(shared),
         "COLUMNS": "200",
+        "OPENBLAS_NUM_THREADS": "1",  # Its threads spin after each import of numpy.
     }
 
 
@@ -214,6 +219,23 @@ def project(tmp_path, environment, runtimes):
     made = Project(tmp_path / "project", environment)
     shutil.copytree(runtimes, made.store)
     return made
+
+
+@pytest.fixture
+def cpp_programs(project, tmp_path_factory):
+    """Shares compiled C++ among the tests that are not about compiling it. The cache checks each by its hash."""
+    base = tmp_path_factory.getbasetemp()
+    pool = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cpp_programs"
+
+    def copy(source, destination):
+        for entry in source.glob("cache/v*/storedbinary/*/*.entry"):
+            name = json.loads(entry.read_bytes().partition(b"\n")[2])["name"]
+            for file in (source / "objects" / f"{name}.o", entry):
+                write_atomically(destination / file.relative_to(source), file.read_bytes())
+
+    copy(pool, project.store)
+    yield
+    copy(project.store, pool)
 
 
 def _need(what, present):

@@ -110,13 +110,7 @@ class Nodes:
         self._silent_since = 0.0
         entries = ray.nodes()
         alive = {one["NodeID"]: one for one in entries if one["Alive"]}
-        # A dead node's label counts until it comes back without it, or its races would move to another kind of device.
-        names = {(one["NodeName"], one["NodeManagerHostname"]) for one in alive.values()}
-        self.any_labelled = any(
-            _read(one).labelled
-            for one in entries
-            if one["Alive"] or (one["NodeName"], one["NodeManagerHostname"]) not in names
-        )
+        self.any_labelled = any_labelled(entries)
         self._refreshed = time.monotonic()
         if self.own not in alive:
             self._lost = "this machine's own node has stopped"
@@ -143,6 +137,13 @@ class Nodes:
             )
         else:
             self._admitted[node.id] = node
+
+
+def any_labelled(entries: list[dict[str, Any]]) -> bool:
+    """A dead node counts until it comes back without the label, or its races would move to another kind of device."""
+    alive = {(one["NodeName"], one["NodeManagerHostname"]) for one in entries if one["Alive"]}
+    current = (one for one in entries if one["Alive"] or (one["NodeName"], one["NodeManagerHostname"]) not in alive)
+    return any(_read(one).labelled for one in current)
 
 
 def _read(entry: dict[str, Any]) -> Node:

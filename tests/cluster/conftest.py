@@ -93,4 +93,5 @@ def cluster(tmp_path_factory, environment, unshare, stand_in_cuda):
 def remote(project, cluster):
     """A project that the nodes can't see."""
     folder = Path(shutil.move(project.folder, Path(tempfile.mkdtemp(dir=cluster.projects), "project")))
+    project.folder.symlink_to(folder)  # For fixtures that hold `project`.
     return type(project)(folder, cluster.environment)

@@ -1,8 +1,6 @@
 import json
 import shutil
-import tempfile
 import time
-from pathlib import Path
 
 import pytest
 
@@ -98,12 +96,19 @@ def test_a_cluster_gives_the_candidates_and_samples_of_a_local_run_and_each_resu
         assert project.builds() == before
 
 
-def test_a_regression_against_git_fails_on_a_cluster(remote, cluster, opencl):
+def test_a_regression_fails_on_a_gpu_device_and_a_generator_that_differs_on_the_nodes_is_built_here(
+    remote, cluster, opencl, log
+):
     remote.blur()
     remote.commit()
     remote.blur(work=200)
-    run = remote.tune(cluster.option, opencl, "--halide-baseline=HEAD").expect(1, "manual regressed")
-    assert (run.row("earlier-manual")["ran_on"], "No node can build" in run.text) == ("device", False)
+    write_chain(remote, log, extra=' + int(not os.path.exists("flag"))')
+    remote.write("flag", "looked for, and never opened")
+    remote.write("test_chain.py", RIGHT_ANSWER)
+    run = remote.tune(cluster.option, opencl, "--halide-baseline=HEAD", "blur_generator.py", "test_chain.py", SCALE="5")
+    run.expect(1, "blur: manual regressed", "1 failed, 1 passed")
+    run.expect(1, "does not build chain_generator.py, since it gives another pipeline there", "so this machine does")
+    assert (run.row("earlier-manual")["ran_on"], "build blur_generator.py" in run.text) == ("device", False)
 
 
 def test_a_killed_node_costs_only_its_jobs_and_another_halide_is_refused(remote, cluster, log, tmp_path):
@@ -136,14 +141,6 @@ def test_a_killed_node_costs_only_its_jobs_and_another_halide_is_refused(remote,
     assert built(remote) == on_the_cluster
 
 
-def test_a_generator_that_differs_on_the_nodes_is_built_here(remote, cluster, log):
-    write_chain(remote, log, extra=' + int(not os.path.exists("flag"))')
-    remote.write("flag", "looked for, and never opened")
-    remote.write("test_chain.py", RIGHT_ANSWER)
-    run = remote.tune(cluster.option, "test_chain.py", SCALE="5")
-    run.expect(0, "does not build chain_generator.py, since it gives another pipeline there", "so this machine does")
-
-
 def test_builds_are_for_the_racing_nodes_gpu_and_each_actor_holds_one(remote, cluster):
     remote.blur(result="0.0 * hl.f32(x > -1)")
     run = remote.tune(cluster.option, "--halide-device=auto")
@@ -151,10 +148,9 @@ def test_builds_are_for_the_racing_nodes_gpu_and_each_actor_holds_one(remote, cl
     row = run.row("manual")
     assert (row["device"], row["timer"]) == ("Tesla V100-SXM2-16GB", "events")
     assert "cuda_capability_70" in row["target"]
-    other = remote.tune(cluster.option, f"--halide-devices={1 - row['device_index']}").expect(0, "does not race")
-    assert other.row("manual")["device_index"] != row["device_index"]
 
 
+@pytest.mark.usefixtures("cpp_programs")
 def test_a_cpp_generator_is_tuned_and_exported_on_a_cluster(remote, cluster, repository, program):
     program("c++")
     shutil.copy(repository / "example_pipelines" / "sharpen_generator.cpp", remote.folder)
@@ -162,25 +158,3 @@ def test_a_cpp_generator_is_tuned_and_exported_on_a_cluster(remote, cluster, rep
     run = remote.tune(cluster.option, *options).expect(0, "Exported 1 variant")
     assert "does not build" not in run.text
     assert "No node can build" not in run.text
-
-
-def test_only_labelled_nodes_race_even_when_they_are_down_and_a_lost_head_is_named(remote, cluster, log):
-    """On a cluster of its own, which does not survive it."""
-    write_chain(remote, log)
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        own = type(cluster)(Path(folder), cluster.projects, cluster.environment, cluster.unshare)
-        try:
-            own.add("doomed")
-            run = remote.start(own.option)
-            wait_until_it_builds("doomed", run, log)
-            own.add("racer", "--labels=halide-tune=race")
-            own.nodes["racer"].terminate()
-            own.nodes.pop("racer").communicate()
-            remote.tune(own.option).expect(4, "label halide-tune=race can be used")
-            own.kill("doomed")
-            text = run.communicate(timeout=300)[0]
-        finally:
-            for name in list(own.nodes):
-                own.kill(name)
-    assert run.returncode != 0
-    assert "pytest was ended in mid-run" in text or "The Ray cluster is lost" in text

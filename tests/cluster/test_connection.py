@@ -1,5 +1,6 @@
 import re
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -80,3 +81,25 @@ def test_a_private_instance_ends_with_a_killed_pytest(project, tmp_path):
     run.communicate()
     _, left = psutil.wait_procs(children, timeout=40)  # By themselves, Ray's agents take 60 s.
     assert [child.name() for child in left if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+@pytest.mark.parametrize(("ending", "is_said"), [("os._exit(1)", True), ("sys.exit(1)", False)])
+def test_a_run_that_is_ended_as_ray_ends_one_says_so(ending, is_said):
+    script = f"import os, sys, pytest_halide_tune.cluster.connection as c\nwith c._last_words(): {ending}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, "this is no verdict" in done.stderr) == (1, is_said)
+
+
+def test_a_label_holds_while_its_node_is_down():
+    from pytest_halide_tune.cluster.nodes import any_labelled
+
+    def node(name, alive, **labels):
+        names = dict.fromkeys(("NodeID", "NodeName", "NodeManagerHostname", "NodeManagerAddress"), name)
+        return names | {"Alive": alive, "Resources": {}, "Labels": labels}
+
+    head, down = node("head", True), node("racer", False, **{"halide-tune": "race"})
+    assert [any_labelled(one) for one in ([head], [head, down], [head, down, node("racer", True)])] == [
+        False,
+        True,
+        False,
+    ]

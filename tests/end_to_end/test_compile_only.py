@@ -13,6 +13,7 @@ def assembler(need):
     need("ptxas", ptx.assembler())
 
 
+@pytest.mark.usefixtures("cpp_programs")
 def test_every_examples_cuda_candidates_assemble(project, repository, assembler):
     shutil.copytree(repository / "example_pipelines", project.folder, dirs_exist_ok=True)
     search = ["--halide-candidates=0", "--halide-autoscheduler-params=beam_size=1;randomize_tilings=1"]

@@ -104,6 +104,7 @@ def test_a_compiler_error_is_shown_as_the_compiler_wrote_it(project):
     project.tune(CXX="no-such-c++").expect(1, "need a C++17 compiler")
 
 
+@pytest.mark.usefixtures("cpp_programs")
 def test_a_generator_executable_from_the_users_cmake(project, program, repository, opencl):
     shutil.copy(repository / "example_pipelines" / "sharpen_generator.cpp", project.folder / "sharpen.cpp")
     project.write(

@@ -3,6 +3,8 @@
 import shutil
 import sys
 
+import pytest
+
 CHECK = """
     import functools, pytest, references
 
@@ -23,6 +25,7 @@ CHECK = """
 """
 
 
+@pytest.mark.usefixtures("cpp_programs")
 def test_every_example_matches_its_reference(project, device, repository):
     shutil.copytree(repository / "example_pipelines", project.folder, dirs_exist_ok=True)
     project.write("test_references.py", CHECK)

@@ -208,6 +208,7 @@ def test_the_store_exports_and_a_failure_leaves_the_last_export(smooth):
     assert (shipped / "notes.txt").read_text() == "Mine\n"
 
 
+@pytest.mark.usefixtures("cpp_programs")
 def test_a_header_applies_in_a_cpp_generator_until_the_algorithm_changes(project, program):
     program("c++")
     source = """
