@@ -69,7 +69,7 @@ def pytest_sessionstart(session):
         from pytest_halide_tune.run import call, race
 
         race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.
-        final_race._ASKED_SECONDS = (0.1, 0.5)
+        final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.1, 0.5), 0.02
 """
 
 
