@@ -35,14 +35,14 @@ class Parcel:
 Cargo = Mapping[str, Parcel | None]
 
 
+class _Pickler(pickle.Pickler):
+    def persistent_id(self, value: object) -> str | None:
+        return str(value.absolute()) if isinstance(value, Path) else None
+
+
 def pack(job: object) -> bytes:
     """A pickle whose paths `Mirror.unpack` can redirect."""
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, value: object) -> str | None:
-            return str(value.absolute()) if isinstance(value, Path) else None
-
-    Pickler(stream := io.BytesIO()).dump(job)
+    _Pickler(stream := io.BytesIO()).dump(job)
     return stream.getvalue()
 
 

@@ -100,8 +100,8 @@ class RayExecutor(Executor):
                 continue
             except RayError as error:
                 raise TuneError(f"Ray could not build {job.order.variant}: {str(error).strip()}") from None
-            if isinstance(reply, Failure) or isinstance(reply.result, Failure):
-                return reply if isinstance(reply, Failure) else reply.result
+            if isinstance(reply.result, Failure):
+                return reply.result
             if not isinstance(reply.result, Unlike):
                 # The node's own sources name that node's libraries.
                 return replace(reply.result, sources=rehearsed.sources)
@@ -128,20 +128,18 @@ class RayExecutor(Executor):
             raise StationLostError(f"its process on the node {station.node.name} is gone.") from None
         except RayError as error:
             raise TuneError(f"Ray could not run a job on the node {station.node.name}: {str(error).strip()}") from None
-        if isinstance(reply, Failure):
-            return reply
         for file, content in reply.written.items():
             (job.writes / file).write_bytes(content)
         return reply.result
 
-    def _await(self, call: Any, nodes: Collection[str], give_up: Callable[[], bool]) -> Reply | Failure:
+    def _await(self, call: Any, nodes: Collection[str], give_up: Callable[[], bool]) -> Reply:
         """Raises `StationLostError` once all of the nodes are gone, where Ray might wait for ever."""
         sent, is_done = time.monotonic(), False
         try:
             while not (is_done := bool(ray.wait([call], timeout=_WATCH_SECONDS)[0])):
                 self._tick()
                 if give_up():
-                    return GIVEN_UP
+                    return Reply(node="", result=GIVEN_UP)
                 if self.nodes.admitted().keys().isdisjoint(nodes):
                     raise StationLostError
         finally:
