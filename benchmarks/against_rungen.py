@@ -6,19 +6,19 @@ import statistics
 import subprocess
 from pathlib import Path
 
-from workbench import CALIBRATION, manual, temporary_rig
+from workbench import CALIBRATION, manual, temporary_context
 
-from pytest_halide_tune.build.linking import Linker
-from pytest_halide_tune.candidate import Code
-from pytest_halide_tune.compilers import cxx_compiler
+from pytest_halide_tune.common.compilers import cxx_compiler
+from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.failure import Failure
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.call import Loader
+from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.race import Group
-from pytest_halide_tune.search.subject import Subject
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Subject
 
 EXAMPLES = ("gaussian", "conv_layer", "multiscale_loss", "local_laplacian", "bilateral_grid")
 REGISTRATION = """
@@ -36,17 +36,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=30, help="how many times to run the two in turn")
     pairs = parser.parse_args().pairs
-    with temporary_rig(Backend.CPU) as rig:
-        compile_rungen(rig.executor.scratch)
+    with temporary_context(Backend.CPU) as context:
+        compile_rungen(context.executor.scratch)
         for name in EXAMPLES:
-            subject, verified = manual(rig, Variant(f"example_pipelines/{name}_generator.py", name))
+            subject, verified = manual(context, Variant(f"example_pipelines/{name}_generator.py", name))
             compare(subject, verified.candidate.code, pairs)
 
-        subject, verified = manual(rig, Variant(CALIBRATION, "nothing"))
+        subject, verified = manual(context, Variant(CALIBRATION, "nothing"))
         code = verified.candidate.code
-        call = Loader(Linker(rig.store.objects, rig.executor.scratch), Backend.CPU).call(code, subject.raced.workload)
+        call = Loader(Linker(context.store.objects, context.executor.scratch), Backend.CPU).call(
+            code, subject.raced.workload
+        )
         unbatched = statistics.median(call.time().seconds for _ in range(10_000))
-        theirs, _, _ = run_rungen(link_rungen(rig, code))
+        theirs, _, _ = run_rungen(link_rungen(context, code))
         batched = call.time(10**6).seconds
         print(
             f"an empty pipeline: {unbatched * 1e9:.0f} ns a call unbatched, {batched * 1e9:.0f} ns batched, "
@@ -56,10 +58,10 @@ def main() -> None:
 
 def compare(subject: Subject, code: Code, pairs: int) -> None:
     """RunGen gives the best of several means, so the same is taken of as many of our samples."""
-    program, ratios, times = link_rungen(subject.rig, code), [], []
+    program, ratios, times = link_rungen(subject.context, code), [], []
     for _ in range(pairs):
         theirs, batches, calls = run_rungen(program)
-        heat = subject.rig.runner.heat(
+        heat = subject.context.runner.heat(
             [Group({"ours": code}, 2 * theirs * batches * calls)], subject.raced.workload, False
         )
         if isinstance(heat, Failure):
@@ -83,16 +85,16 @@ def compile_rungen(folder: Path) -> None:
     subprocess.run([*cxx_compiler(), *flags, "-c", *map(str, sources)], cwd=folder, check=True)
 
 
-def link_rungen(rig: Rig, code: Code) -> Path:
+def link_rungen(context: RunContext, code: Code) -> Path:
     objects = [
         "RunGenMain.o",
         "registration.o",
-        *(str(rig.store.objects.path(one)) for one in (code.pipeline, code.runtime)),
+        *(str(context.store.objects.path(one)) for one in (code.pipeline, code.runtime)),
     ]
     subprocess.run(
-        [*cxx_compiler(), *objects, "-ldl", "-lpthread", "-o", "rungen"], cwd=rig.executor.scratch, check=True
+        [*cxx_compiler(), *objects, "-ldl", "-lpthread", "-o", "rungen"], cwd=context.executor.scratch, check=True
     )
-    return rig.executor.scratch / "rungen"
+    return context.executor.scratch / "rungen"
 
 
 def run_rungen(program: Path) -> tuple[float, int, int]:

@@ -1,6 +1,6 @@
 """How often the gate is wrong on this machine, beside pytest-benchmark's --benchmark-compare-fail.
 
-Each trial is a whole verdict, at the default settings, on code that differs in bytes from its baseline.
+Each case is a whole verdict, at the default settings, on code that differs in bytes from its baseline.
 """
 
 import argparse
@@ -15,17 +15,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from workbench import CALIBRATION, manual, temporary_rig
+from workbench import CALIBRATION, manual, temporary_context
 
-from pytest_halide_tune.baseline.earlier import Earlier
-from pytest_halide_tune.build.linking import Linker
 from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.gate.baselines import Conditions
+from pytest_halide_tune.gate.decision import Origin, Role
+from pytest_halide_tune.gate.earlier import Earlier
+from pytest_halide_tune.gate.judging import Lineup, judge
+from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.judging import Lineup, judge
-from pytest_halide_tune.outcome import Origin, Role
-from pytest_halide_tune.search.subject import Subject, Verified
-from pytest_halide_tune.store.baselines import Conditions
-from pytest_halide_tune.task import Task
+from pytest_halide_tune.run.linking import Linker
+from pytest_halide_tune.verify.subject import Subject, Verified
 
 ROWS = 1000
 SPELLINGS = ("b", "another", "a_much_longer_spelling")
@@ -38,20 +38,20 @@ def main() -> None:
     parser.add_argument(
         "--slowdown", type=int, choices=range(1, 11), metavar="1..10", default=5, help="percent more work"
     )
-    parser.add_argument("--same", type=int, default=200, help="trials of equally fast code")
-    parser.add_argument("--slower", type=int, default=100, help="trials of slower code")
-    parser.add_argument("--stored", type=int, default=20, help="trials of each for --benchmark-compare-fail")
+    parser.add_argument("--same", type=int, default=200, help="cases of equally fast code")
+    parser.add_argument("--slower", type=int, default=100, help="cases of slower code")
+    parser.add_argument("--stored", type=int, default=20, help="cases of each for --benchmark-compare-fail")
     options = parser.parse_args()
 
-    with temporary_rig(Backend(options.device)) as rig:
+    with temporary_context(Backend(options.device)) as context:
 
         def build(rows: int, spelling: str) -> tuple[Subject, Verified]:
-            return manual(rig, Variant(CALIBRATION, "calibration", {"rows": rows, "spelling": spelling}))
+            return manual(context, Variant(CALIBRATION, "calibration", {"rows": rows, "spelling": spelling}))
 
         _, earlier = build(ROWS, "a")
         same = [build(ROWS, spelling) for spelling in SPELLINGS]
         slower = [build(ROWS + ROWS * options.slowdown // 100, spelling) for spelling in SPELLINGS]
-        print(f"{rig.device.name} ({options.device}), {'one core busy' if options.busy else 'quiet'}")
+        print(f"{context.device.name} ({options.device}), {'one core busy' if options.busy else 'quiet'}")
         with busy_core(options.busy):
             race_trials("equally fast", same, earlier, options.same)
             race_trials(f"{options.slowdown}% more work", slower, earlier, options.slower)
@@ -70,14 +70,14 @@ def busy_core(wanted: bool) -> Iterator[None]:
             spinner.wait()
 
 
-def race_trials(title: str, builds: list[tuple[Subject, Verified]], earlier: Verified, trials: int) -> None:
+def race_trials(title: str, builds: list[tuple[Subject, Verified]], earlier: Verified, cases: int) -> None:
     verdicts: Counter[str] = Counter()
     durations, ratios, call_times = [], [], []
-    for trial in range(trials):
-        subject, today = builds[trial % len(builds)]
+    for case in range(cases):
+        subject, today = builds[case % len(builds)]
         lineup = Lineup(today, (), {Role.MANUAL: Earlier(Origin.STORE, earlier.candidate)})
         start = time.monotonic()
-        outcome = judge(subject, Task(subject.variant), Conditions("", 0, False), lineup)
+        outcome = judge(subject, GateSettings(), Conditions("", 0, False), lineup)
         durations.append(time.monotonic() - start)
         judgement = outcome.judgements[Role.MANUAL]
         if judgement.same_code or judgement.ratio is None:
@@ -85,9 +85,9 @@ def race_trials(title: str, builds: list[tuple[Subject, Verified]], earlier: Ver
         verdicts[judgement.verdict.value] += 1
         ratios.append(judgement.ratio.value)
         call_times.append(outcome.rows[0].seconds)
-    if trials:
+    if cases:
         print(
-            f"  race, {title}: {dict(verdicts)} of {trials}; measured {statistics.median(ratios):.3f}x on "
+            f"  race, {title}: {dict(verdicts)} of {cases}; measured {statistics.median(ratios):.3f}x on "
             f"{statistics.median(call_times) * 1e3:.2f} ms; a verdict takes {statistics.median(durations):.1f} s, at "
             f"most {max(durations):.1f} s, over 5 s {sum(duration > 5 for duration in durations)} times",
             flush=True,
@@ -95,30 +95,35 @@ def race_trials(title: str, builds: list[tuple[Subject, Verified]], earlier: Ver
 
 
 def stored_number_trials(
-    same: list[tuple[Subject, Verified]], slower: list[tuple[Subject, Verified]], trials: int
+    same: list[tuple[Subject, Verified]], slower: list[tuple[Subject, Verified]], cases: int
 ) -> None:
     """Each run is compared with the one just before it, which is as fresh as a stored number can be."""
-    if not trials:
+    if not cases:
         return
     fails_stored_number(*same[-1], "--benchmark-autosave")
     compare = ("--benchmark-compare", "--benchmark-compare-fail=median:3%")
     false_alarms = caught = 0
-    for trial in range(trials):
-        false_alarms += fails_stored_number(*same[trial % len(same)], "--benchmark-autosave", *compare)
-        caught += fails_stored_number(*slower[trial % len(slower)], *compare)
-    print(f"  {compare[1]}: {false_alarms} false alarms in {trials}; caught the slower {caught} times in {trials}")
+    for case in range(cases):
+        false_alarms += fails_stored_number(*same[case % len(same)], "--benchmark-autosave", *compare)
+        caught += fails_stored_number(*slower[case % len(slower)], *compare)
+    print(f"  {compare[1]}: {false_alarms} false alarms in {cases}; caught the slower {caught} times in {cases}")
 
 
 def fails_stored_number(subject: Subject, verified: Verified, *options: str) -> bool:
-    rig = subject.rig
-    folder = rig.executor.scratch
-    work = (Linker(rig.store.objects, folder), rig.device.backend, verified.candidate.code, subject.raced.workload)
+    context = subject.context
+    folder = context.executor.scratch
+    work = (
+        Linker(context.store.objects, folder),
+        context.device.backend,
+        verified.candidate.code,
+        subject.raced.workload,
+    )
     (folder / "work.pickle").write_bytes(pickle.dumps(work))
     test = Path(__file__).with_name("stored_number.py")
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", test, *options],
         cwd=folder,
-        env={**os.environ, **rig.device.hardware.environment, "OPENBLAS_NUM_THREADS": "1"},
+        env={**os.environ, **context.device.hardware.environment, "OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
     )

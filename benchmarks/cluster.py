@@ -7,22 +7,21 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 
-from workbench import CUDA, REPOSITORY, SIX, example, manual, temporary_rig
+from workbench import CUDA, REPOSITORY, SIX, example, manual, temporary_context
 
 from pytest_halide_tune.build.builder import Build, Builder
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.cluster import connection
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.jobs.executor import usable_cores, usable_memory
 from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.recipe import MANUAL, Recipe
-from pytest_halide_tune.rig import plain_executor
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.screening import screen
 from pytest_halide_tune.store.store import Store
+from pytest_halide_tune.verify.context import plain_executor
 
 TARGET = f"x86-64-linux-avx2{CUDA}"
 ANDERSON = Recipe("Anderson2021", {"parallelism": "80"})
@@ -77,27 +76,28 @@ def build_all(name: str, count: int, on_ray: bool) -> tuple[list[str], float, fl
 
 
 def sizing(count: int) -> None:
-    """One at a time: a core's seconds for a CUDA probe; and a lane's for verifying and screening one, on the CPU."""
-    print("example: seconds for a build, seconds on a lane, their ratio")
-    with temporary_rig(Backend.CPU) as rig:
+    """One at a time: a core's seconds for a CUDA probe; and a device's for verifying and screening one, on the CPU."""
+    print("example: seconds for a build, seconds on a device, their ratio")
+    with temporary_context(Backend.CPU) as context:
         for name in SIX:
-            subject, anchor = manual(rig, variant := example(name))
-            rig.builder.build(rig.tree, variant, MANUAL, TARGET)
+            subject, anchor = manual(context, variant := example(name))
+            context.builder.build(context.tree, variant, MANUAL, TARGET)
             start = time.monotonic()
             builds = [
-                rig.builder.build(rig.tree, variant, one, TARGET) for one in plan.probes(ANDERSON, 0, range(count))
+                context.builder.build(context.tree, variant, one, TARGET)
+                for one in plan.probes(ANDERSON, 0, range(count))
             ]
             building = (time.monotonic() - start) / sum(isinstance(one, Build) for one in builds)
 
-            probes = plan.probes(replace(ANDERSON, schedule="Adams2019"), 0, range(count))
-            builds = [rig.builder.build(rig.tree, variant, one, rig.device.target) for one in probes]
+            probes = plan.probes(Recipe("Adams2019", ANDERSON.params), 0, range(count))
+            builds = [context.builder.build(context.tree, variant, one, context.device.target) for one in probes]
             codes = list({one.candidate.code for one in builds if isinstance(one, Build)})
             start = time.monotonic()
             for code in codes:
                 subject.check(code, subject.raced)
             screen(subject, anchor.candidate.code, codes, False)
-            on_a_lane = (time.monotonic() - start) / len(codes)
-            print(f"{name}: {building:.2f}, {on_a_lane:.2f}, {building / on_a_lane:.1f}", flush=True)
+            on_a_device = (time.monotonic() - start) / len(codes)
+            print(f"{name}: {building:.2f}, {on_a_device:.2f}, {building / on_a_device:.1f}", flush=True)
 
 
 if __name__ == "__main__":

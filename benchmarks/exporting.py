@@ -11,7 +11,7 @@ from pathlib import Path
 
 from workbench import REPOSITORY
 
-from pytest_halide_tune.compilers import c_compiler
+from pytest_halide_tune.common.compilers import c_compiler
 
 SETS = [
     {"scales": scales, "smoothing": smoothing, "start_stage": start, "loss_only": loss_only}

@@ -11,27 +11,27 @@ from typing import Any
 
 import pytest
 
-from pytest_halide_tune import tuning
-from pytest_halide_tune.baseline import recording
-from pytest_halide_tune.outcome import Outcome
+from pytest_halide_tune.gate import recording
+from pytest_halide_tune.gate.baselines import Baseline, Identity
 from pytest_halide_tune.plugin import tuner
-from pytest_halide_tune.rig import Rig
-from pytest_halide_tune.store.baselines import Identity
-from pytest_halide_tune.task import Task
+from pytest_halide_tune.tuning import tune
+from pytest_halide_tune.tuning.outcome import Outcome
+from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify.context import RunContext
 
 _KEPT = Path("outcome.pickle")
 _figures: dict[str, float] = {}
 
 
 def keep(*arguments: Any) -> Outcome:
-    _KEPT.write_bytes(pickle.dumps(outcome := tuning.tune(*arguments)))
+    _KEPT.write_bytes(pickle.dumps(outcome := tune.tune(*arguments)))
     return outcome
 
 
-def replay(rig: Rig, task: Task, *_: Any) -> Outcome:
+def replay(context: RunContext, task: Task, *_: Any) -> Outcome:
     outcome = replace(pickle.loads(_KEPT.read_bytes()), variant=task.variant, params=task.params)
-    identity = Identity(task.variant, rig.device_kind, task.test)
-    return replace(outcome, recorded=recording.record(rig, task, identity, None, outcome))
+    blank = Baseline(Identity(task.variant, context.device_kind, task.test), {}, task.ad_hoc, task.configuration)
+    return replace(outcome, recorded=recording.record(context, task.gate, blank, None, outcome))
 
 
 def pytest_configure() -> None:

@@ -7,14 +7,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from workbench import REPOSITORY, SIX, example, manual, race, temporary_rig
+from workbench import REPOSITORY, SIX, example, manual, race, temporary_context
 
+from pytest_halide_tune.build.recipe import with_cost_model
+from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.recipe import with_cost_model
+from pytest_halide_tune.gate.statistics import interval
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.subject import Verified
-from pytest_halide_tune.task import SearchSettings
-from pytest_halide_tune.units import duration, interval
+from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.training.ledger import Ledgers
+from pytest_halide_tune.verify.subject import Verified
 
 LEFT_OUT = ("derivatives", "edge_strength", "sum_reduction")
 
@@ -34,18 +36,19 @@ def main() -> None:
         ]
         command = [sys.executable, "-m", "pytest", "--halide-retrain", "-q", *settings, *items, *for_pytest]
         subprocess.run(command, cwd=REPOSITORY, check=True)
-        with temporary_rig(options.device, store) as rig:
-            if not (promoted := rig.store.weights.current(rig.device_kind)):
+        with temporary_context(options.device, store) as context:
+            if not (promoted := Ledgers(context.store).current(context.device_kind)):
                 raise SystemExit("No weights were promoted.")
-            autoscheduler = with_cost_model(gpu=rig.device.is_gpu)
+            autoscheduler = with_cost_model(gpu=context.device.is_gpu)
             recipes = [
-                plan.one_shot(autoscheduler, SearchSettings(weights=one), rig.device, False) for one in ("", promoted)
+                plan.one_shot(autoscheduler, SearchSettings(weights=one), context.device, False)
+                for one in ("", promoted)
             ]
             for title, names in (("trained on", SIX), ("left out", LEFT_OUT)):
                 gains = []
                 for name in names:
-                    subject, _ = manual(rig, example(name))
-                    before, after = rig.executor.map(subject.attempt, recipes)
+                    subject, _ = manual(context, example(name))
+                    before, after = context.executor.map(subject.attempt, recipes)
                     if isinstance(before, Verified) and isinstance(after, Verified):
                         earlier, later, speedup = race(subject, before, after)
                         gains.append(speedup.value)

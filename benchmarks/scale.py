@@ -18,9 +18,10 @@ from pathlib import Path
 
 from workbench import REPOSITORY
 
-from pytest_halide_tune import digest
+from pytest_halide_tune.common import digest
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.training.sample_file import Sample
+from pytest_halide_tune.training.samples import Samples
 
 # Small inputs make short calls, and so as many samples as a race can take.
 TEST = """
@@ -95,7 +96,7 @@ def with_variants(folder: Path) -> Callable[[int], dict[str, float]]:
 
 def with_samples(folder: Path) -> Callable[[int], dict[str, float]]:
     pytest(folder, *RETRAIN, CHEAPLY, "--halide-training=batches=1;epochs=1;rates=0.001;repeats=1")
-    samples = Store(folder / ".halide-tune").samples
+    samples = Samples(Store(folder / ".halide-tune"))
     (pipeline,) = samples.pipeline_folders()
     real = list(samples.read(pipeline, []))
     print(f"Copies of {len(real)} samples of {len(real[0].content)} bytes, all of one pipeline.")

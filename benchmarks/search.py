@@ -4,15 +4,16 @@ import argparse
 import statistics
 from pathlib import Path
 
-from workbench import SIX, example, manual, race, temporary_rig
+from workbench import SIX, example, manual, race, temporary_context
 
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, with_cost_model
+from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.recipe import AUTOSCHEDULERS, with_cost_model
+from pytest_halide_tune.gate.statistics import interval
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.search import search
-from pytest_halide_tune.search.subject import Verified
-from pytest_halide_tune.task import SearchSettings
-from pytest_halide_tune.units import duration, interval
+from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.verify.subject import Verified
 
 
 def main() -> None:
@@ -23,14 +24,14 @@ def main() -> None:
     parser.add_argument("examples", nargs="*", default=SIX)
     options = parser.parse_args()
     gains: dict[str, list[float]] = {"one-shot": [], "manual": []}
-    with temporary_rig(options.device, options.store) as rig:
-        suited = tuple(one.name for one in AUTOSCHEDULERS if one.suits(gpu=rig.device.is_gpu))
+    with temporary_context(options.device, options.store) as context:
+        suited = tuple(one.name for one in AUTOSCHEDULERS if one.suits(gpu=context.device.is_gpu))
         # As `pytest --halide-tune --halide-budget=SECONDS` has them.
         settings = SearchSettings(suited, edits=10**9, budget=options.budget)
-        default = plan.one_shot(with_cost_model(gpu=rig.device.is_gpu), settings, rig.device, inline=False)
-        print(f"{rig.device.name}; one-shot is {default}; each ratio is its time over tuned's", flush=True)
+        default = plan.one_shot(with_cost_model(gpu=context.device.is_gpu), settings, context.device, inline=False)
+        print(f"{context.device.name}; one-shot is {default}; each ratio is its time over tuned's", flush=True)
         for name in options.examples:
-            subject, by_hand = manual(rig, example(name))
+            subject, by_hand = manual(context, example(name))
             tuned = search(subject, settings, None, False).finalists[0]
             rivals = {"one-shot": subject.attempt(default), "manual": by_hand}
             line = f"{name}: {tuned.candidate.recipe}"

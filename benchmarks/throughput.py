@@ -13,19 +13,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from against_rungen import compile_rungen
-from workbench import CUDA, example, manual, temporary_rig
+from workbench import CUDA, example, manual, temporary_context
 
-from pytest_halide_tune import digest
 from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.programs import Programs
-from pytest_halide_tune.compilers import cxx_compiler
+from pytest_halide_tune.build.recipe import Recipe, with_cost_model
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.compilers import cxx_compiler
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.recipe import Recipe, with_cost_model
-from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.screening import Screened, screen
-from pytest_halide_tune.search.subject import Verified
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Verified
 
 # The script takes only C++ generators.
 VARIANT = example("sharpen")
@@ -38,39 +38,41 @@ def main() -> None:
     parser.add_argument("--candidates", type=int, default=16)
     options = parser.parse_args()
     runs = options.device is not Backend.CUDA
-    with temporary_rig(options.device if runs else Backend.CPU) as rig:
-        target = rig.device.target + CUDA * (not runs)
-        subject, anchor = manual(rig, VARIANT)
-        recipes = distinct_probes(rig, target, options.device, options.candidates)
+    with temporary_context(options.device if runs else Backend.CPU) as context:
+        target = context.device.target + CUDA * (not runs)
+        subject, anchor = manual(context, VARIANT)
+        recipes = distinct_probes(context, target, options.device, options.candidates)
         if runs:
-            compile_rungen(rig.executor.scratch)
+            compile_rungen(context.executor.scratch)
 
         def ours() -> int:
             if not runs:
-                builds = rig.executor.map(lambda one: rig.builder.build(rig.tree, VARIANT, one, target), recipes)
+                builds = context.executor.map(
+                    lambda one: context.builder.build(context.tree, VARIANT, one, target), recipes
+                )
                 return sum(isinstance(one, Build) for one in builds)
-            attempts = rig.executor.map(subject.attempt, recipes)
+            attempts = context.executor.map(subject.attempt, recipes)
             codes = [one.candidate.code for one in attempts if isinstance(one, Verified)]
             times = screen(subject, anchor.candidate.code, codes, False)
             return sum(isinstance(times[code], Screened) for code in codes)
 
-        rates = [per_minute(ours), per_minute(lambda: script(rig, target, recipes, runs))]
+        rates = [per_minute(ours), per_minute(lambda: script(context, target, recipes, runs))]
     print(
         f"{options.device.value}: ours {rates[0]:.1f}, the script's {rates[1]:.1f} a minute: {rates[0] / rates[1]:.2f}x"
     )
 
 
-def distinct_probes(rig: Rig, target: str, backend: Backend, count: int) -> list[Recipe]:
+def distinct_probes(context: RunContext, target: str, backend: Backend, count: int) -> list[Recipe]:
     """We would skip a repeated schedule, and the script would not. Found in another store, to keep this one cold."""
     base = Recipe(
         with_cost_model(gpu=backend is not Backend.CPU).name, {"parallelism": "80" if CUDA in target else "2"}
     )
     found: dict[str, Recipe] = {}
-    with temporary_rig(Backend.CPU) as other:
+    with temporary_context(Backend.CPU) as other:
 
         def build(recipe: Recipe) -> None:
             if len(found) < count and isinstance(
-                made := other.builder.build(rig.tree, VARIANT, recipe, target, known=set(found)), Build
+                made := other.builder.build(context.tree, VARIANT, recipe, target, known=set(found)), Build
             ):
                 found[digest.short(made.features)] = recipe
 
@@ -87,15 +89,15 @@ def per_minute(work: Callable[[], int]) -> float:
         return 60 * done / (time.monotonic() - start)
 
 
-def script(rig: Rig, target: str, recipes: Sequence[Recipe], runs: bool) -> int:
-    program = Programs(rig.store, rig.executor, rig.builder.limits).of(rig.tree, VARIANT.path)
+def script(context: RunContext, target: str, recipes: Sequence[Recipe], runs: bool) -> int:
+    program = Programs(context.store, context.executor, context.builder.limits).of(context.tree, VARIANT.path)
     assert program
     environment = os.environ | {"LD_LIBRARY_PATH": str(wheel.library("libHalide.so").parent)}
-    rungen = rig.executor.scratch / "RunGenMain.o"
+    rungen = context.executor.scratch / "RunGenMain.o"
 
     def build(recipe: Recipe) -> Path | None:
-        folder = Path(tempfile.mkdtemp(dir=rig.executor.scratch))
-        plugin = ["-p", str(wheel.autoscheduler_library(recipe.schedule)), f"autoscheduler={recipe.schedule}"]
+        folder = Path(tempfile.mkdtemp(dir=context.executor.scratch))
+        plugin = ["-p", str(wheel.autoscheduler_library(recipe.scheduler)), f"autoscheduler={recipe.scheduler}"]
         params = [f"autoscheduler.{name}={value}" for name, value in recipe.params.items()]
         generate = [
             str(program.path),
@@ -125,10 +127,10 @@ def script(rig: Rig, target: str, recipes: Sequence[Recipe], runs: bool) -> int:
                 return None
         return folder / "bench"
 
-    built = [one for one in rig.executor.map(build, recipes) if one]
+    built = [one for one in context.executor.map(build, recipes) if one]
     if not runs:
         return len(built)
-    environment |= rig.device.hardware.environment
+    environment |= context.device.hardware.environment
     timings = (
         subprocess.run([one, "--estimate_all", "--benchmarks=all"], env=environment, capture_output=True)
         for one in built

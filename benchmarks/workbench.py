@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pytest_halide_tune.build.recipe import MANUAL
+from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
-from pytest_halide_tune.failure import Failure
-from pytest_halide_tune.gate.statistics import Ratio, combine, median_of, paired_reading
+from pytest_halide_tune.gate.statistics import Ratio, combine
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.recipe import MANUAL
-from pytest_halide_tune.rig import Rig, plain_executor, plain_rig
 from pytest_halide_tune.run.race import Group
-from pytest_halide_tune.search.subject import Subject, Verified
-from pytest_halide_tune.search.trials import Trials
+from pytest_halide_tune.run.readings import median_of, paired_reading
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.task import Given
+from pytest_halide_tune.verify.cases import CaseFactory, Given
+from pytest_halide_tune.verify.context import RunContext, plain_context, plain_executor
+from pytest_halide_tune.verify.subject import Subject, Verified
 
 REPOSITORY = Path(__file__).parents[1]
 CALIBRATION = "benchmarks/pipelines/calibration_generator.py"
@@ -29,16 +29,16 @@ _PROCESSES = 5
 
 
 @contextmanager
-def temporary_rig(backend: Backend, kept: Path | None = None) -> Iterator[Rig]:
+def temporary_context(backend: Backend, kept: Path | None = None) -> Iterator[RunContext]:
     with (
         tempfile.TemporaryDirectory() as folder,
         plain_executor(store := Store((kept or Path(folder)).resolve())) as executor,
     ):
-        yield plain_rig(store, executor, SourceTree(REPOSITORY), select(executor, backend, None))
+        yield plain_context(store, executor, SourceTree(REPOSITORY), select(executor, backend, None))
 
 
-def manual(rig: Rig, variant: Variant) -> tuple[Subject, Verified]:
-    subject = Trials.of(rig, rig.tree, variant, rig.executor.scratch, seed=0).subject(Given())
+def manual(context: RunContext, variant: Variant) -> tuple[Subject, Verified]:
+    subject = CaseFactory.of(context, context.tree, variant, context.executor.scratch, seed=0).subject(Given())
     verified = subject.attempt(MANUAL)
     if not isinstance(verified, Verified):
         raise SystemExit(f"{variant}: {verified.failure}")
@@ -54,7 +54,7 @@ def race(subject: Subject, before: Verified, after: Verified) -> tuple[float, fl
     """Both medians, and the speedup, from fresh processes."""
     group, timings = Group({"before": before.candidate.code, "after": after.candidate.code}, 0.4), []
     for _ in range(_PROCESSES):
-        if isinstance(heat := subject.rig.runner.heat([group], subject.raced.workload, False), Failure):
+        if isinstance(heat := subject.context.runner.heat([group], subject.raced.workload, False), Failure):
             raise SystemExit(f"{subject.variant}: {heat}")
         timings.append((heat.timings["before"].samples, heat.timings["after"].samples))
     earlier, later = zip(*timings, strict=True)

@@ -65,7 +65,7 @@ def pytest_benchmark_generate_machine_info():
 
 def pytest_sessionstart(session):
     if session.config.pluginmanager.has_plugin("halide-tune-session") and "NO_SHORTCUTS" not in os.environ:
-        from pytest_halide_tune import final_race
+        from pytest_halide_tune.gate import final_race
         from pytest_halide_tune.run import call, race
 
         race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.

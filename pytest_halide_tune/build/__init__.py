@@ -1,1 +1,1 @@
-"""The cached builds that make candidates of recipes."""
+"""Recipes, and the cached builds that make candidates of them."""

@@ -6,19 +6,20 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune import digest
+from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.build.programs import Programs
-from pytest_halide_tune.candidate import Candidate, Code
-from pytest_halide_tune.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.generators.cpp import Program
 from pytest_halide_tune.generators.front_end import (
     COMPILER_VARIABLES,
     Applied,
+    BuildRequest,
     Catalog,
     Compiled,
     Dissection,
-    Order,
     Refusal,
 )
 from pytest_halide_tune.generators.jobs import BuildJob, DescribeJob, DissectJob, RuntimeJob
@@ -26,11 +27,11 @@ from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Generator, Variant
 from pytest_halide_tune.jobs.executor import Executor, never, usable_memory
 from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.recipe import MANUAL, Recipe
-from pytest_halide_tune.schedules import directives, source
-from pytest_halide_tune.schedules.anatomy import Anatomy
-from pytest_halide_tune.schedules.directives import UnreplayableError
-from pytest_halide_tune.signature import Estimates
+from pytest_halide_tune.pipeline import directives, source
+from pytest_halide_tune.pipeline.anatomy import Anatomy
+from pytest_halide_tune.pipeline.directives import UnreplayableError
+from pytest_halide_tune.pipeline.signature import Estimates
+from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 
 # These say nothing about the runtime, which does not even compile under strict_float.
@@ -85,20 +86,20 @@ class Builder:
         known: Collection[str] = (),
     ) -> Build | Failure:
         """A schedule whose featurization is among the `known` need not be compiled."""
-        order = Order(variant, target)
+        request = BuildRequest(variant, target)
         if recipe != MANUAL:
-            order = Order(variant, target, recipe.schedule, recipe.params, estimates or {})
-        key = [self.key(tree, variant.path), order, recipe, files_named_by(recipe, tree)]
+            request = BuildRequest(variant, target, recipe.scheduler, recipe.params, estimates or {})
+        key = [self.key(tree, variant.path), request, recipe, files_named_by(recipe, tree)]
         for cached in self._store.cache.entries(Build, key):
             intact = self.has(cached.candidate.code) and self._store.objects.intact(*filter(None, [cached.features]))
             if cached.sources.unchanged_in(tree) and intact:
                 return cached
         if refusal := self._refusal(tree, key):
             return refusal
-        if isinstance(completed := self._complete(tree, order, recipe), Failure):
+        if isinstance(completed := self._complete(tree, request, recipe), Failure):
             return completed
-        order, edited = completed
-        job = BuildJob(tree, replace(order, known=tuple(known)), self._cpp_generator(tree, variant))
+        request, edited = completed
+        job = BuildJob(tree, replace(request, known=tuple(known)), self._cpp_generator(tree, variant))
         compiled = self._executor.run(job, self.limits, give_up=give_up)
         if isinstance(compiled, Failure):
             return compiled
@@ -113,24 +114,24 @@ class Builder:
         self._store.cache.put(key, build, slot=build.sources)
         return build
 
-    def apply(self, tree: SourceTree, order: Order, recipe: Recipe, applied: Applied) -> Candidate | Failure:
+    def apply(self, tree: SourceTree, request: BuildRequest, recipe: Recipe, applied: Applied) -> Candidate | Failure:
         """Build with an exported schedule file in place of the autoscheduler. It is never cached."""
-        job = BuildJob(tree, replace(order, applied=applied), self._cpp_generator(tree, order.variant))
+        job = BuildJob(tree, replace(request, applied=applied), self._cpp_generator(tree, request.variant))
         compiled = self._executor.run(job, self.limits, environment={"HALIDE_TUNE_SCHEDULE": applied.name})
         if not isinstance(compiled, Compiled):
             return compiled.failure if isinstance(compiled, Refusal) else compiled
-        return Candidate(recipe, Code(self._store.objects.add(compiled.object_code), self._runtime(order.target)), ())
+        return Candidate(recipe, Code(self._store.objects.add(compiled.object_code), self._runtime(request.target)), ())
 
-    def anatomy(self, tree: SourceTree, order: Order) -> Anatomy | Failure:
-        """The pipeline as the order's autoscheduler would get it."""
-        order = Order(order.variant, order.target, order.autoscheduler, estimates=order.estimates)
-        key = [self.key(tree, order.variant.path), order, Dissection.__name__]
+    def anatomy(self, tree: SourceTree, request: BuildRequest) -> Anatomy | Failure:
+        """The pipeline as the request's autoscheduler would get it."""
+        request = BuildRequest(request.variant, request.target, request.autoscheduler, estimates=request.estimates)
+        key = [self.key(tree, request.variant.path), request, Dissection.__name__]
         for cached in self._store.cache.entries(Dissection, key):
             if cached.sources.unchanged_in(tree):
                 return cached.anatomy
         if refusal := self._refusal(tree, key):
             return refusal
-        found = self._executor.run(DissectJob(tree, order, self._cpp_generator(tree, order.variant)), self.limits)
+        found = self._executor.run(DissectJob(tree, request, self._cpp_generator(tree, request.variant)), self.limits)
         if isinstance(found, Failure):
             return found
         self._store.cache.put(key, found, slot=found.sources)
@@ -140,24 +141,26 @@ class Builder:
         cached = self._store.cache.entries(Refusal, key)
         return next((refusal.failure for refusal in cached if refusal.sources.unchanged_in(tree)), None)
 
-    def _complete(self, tree: SourceTree, order: Order, recipe: Recipe) -> tuple[Order, list[str]] | Failure:
-        """The order with what the recipe only refers to; and an edited schedule's source."""
-        order = replace(order, files={name: Path(tree.root, path) for name, path in recipe.files.items()})
+    def _complete(
+        self, tree: SourceTree, request: BuildRequest, recipe: Recipe
+    ) -> tuple[BuildRequest, list[str]] | Failure:
+        """The request with what the recipe only refers to; and an edited schedule's source."""
+        request = replace(request, files={name: Path(tree.root, path) for name, path in recipe.files.items()})
         if recipe.weights:
             if (content := self._store.weights.find(recipe.weights)) is None:
                 return Failure(FailureKind.AUTOSCHEDULER, f"the store no longer has the weights {recipe.weights}")
-            order = replace(order, weights=content.hex())
+            request = replace(request, weights=content.hex())
         if not (recipe.inline or recipe.edited):
-            return order, []
-        if isinstance(anatomy := self.anatomy(tree, order), Failure):
+            return request, []
+        if isinstance(anatomy := self.anatomy(tree, request), Failure):
             return anatomy
         if recipe.inline:
-            return replace(order, inline=anatomy.pointwise), []
+            return replace(request, inline=anatomy.pointwise), []
         try:
             schedule = directives.from_lines(recipe.edited, anatomy)
         except UnreplayableError as error:
             return Failure(FailureKind.AUTOSCHEDULER, f"the edited schedule no longer applies: {error}")
-        return replace(order, replay=directives.steps(schedule, anatomy)), source.as_cpp(schedule, anatomy)
+        return replace(request, replay=directives.steps(schedule, anatomy)), source.as_cpp(schedule, anatomy)
 
     def has(self, code: Code) -> bool:
         return self._store.objects.intact(code.pipeline, code.runtime)

@@ -5,8 +5,8 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.generators import cpp_compiler, wheel
 from pytest_halide_tune.generators.cpp import Program
 from pytest_halide_tune.generators.jobs import CompileJob

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.generators import wheel
 
 # A signature, the versions of the two kinds of feature, and the number of buffers.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_halide_tune.cli import compare, doctor, export, listing, prune, training
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD
 from pytest_halide_tune.report import page
 from pytest_halide_tune.report.last_run import LAST_RUNS, Run
@@ -100,7 +100,7 @@ def _percent(text: str) -> float:
 def _open_store(given: Path | None) -> Store:
     here = Path.cwd()
     for folder in [given] if given else [parent / DEFAULT_FOLDER for parent in (here, *here.parents)]:
-        if (store := Store(folder.resolve())).baselines.folder.is_dir() or store.cache.folder.is_dir():
+        if (store := Store(folder.resolve())).baselines_folder.is_dir() or store.cache.folder.is_dir():
             return store
     where = f"at {given}" if given else f"called {DEFAULT_FOLDER} here or above"
     raise TuneError(f"There is no store {where}. Run pytest --halide-tune first, or name one with --store.")

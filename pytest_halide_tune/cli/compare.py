@@ -8,13 +8,14 @@ from typing import Annotated, Any
 
 import msgspec
 
-from pytest_halide_tune.failure import TuneError
-from pytest_halide_tune.gate.statistics import MIN_PROCESSES, combine, median_of, unpaired_reading
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.tables import as_text
+from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.gate.decision import GATED
+from pytest_halide_tune.gate.statistics import MIN_PROCESSES, combine, interval
 from pytest_halide_tune.gate.verdict import Verdict, limit_for, read_off
-from pytest_halide_tune.outcome import GATED
 from pytest_halide_tune.report import benchmark_json
-from pytest_halide_tune.report.summary import as_text
-from pytest_halide_tune.units import duration, interval
+from pytest_halide_tune.run.readings import median_of, unpaired_reading
 
 
 @dataclass(frozen=True)

@@ -8,23 +8,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune import self_check
 from pytest_halide_tune.build import ptx
-from pytest_halide_tune.compilers import c_compiler, cxx_compiler
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL
+from pytest_halide_tune.common.compilers import c_compiler, cxx_compiler
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Hardware
-from pytest_halide_tune.diagnosis import explain
-from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.jobs.executor import Executor
-from pytest_halide_tune.recipe import AUTOSCHEDULERS, MANUAL
-from pytest_halide_tune.rig import Rig, plain_executor, plain_rig
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.subject import Verified
-from pytest_halide_tune.search.trials import Trials
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.task import Given
 from pytest_halide_tune.training import trainer
+from pytest_halide_tune.tuning import self_check
+from pytest_halide_tune.verify.cases import CaseFactory, Given
+from pytest_halide_tune.verify.context import RunContext, plain_context, plain_executor
+from pytest_halide_tune.verify.subject import Verified
 
 _OK, _ABSENT, _BROKEN = "ok", "absent", "BROKEN"
 
@@ -107,29 +106,31 @@ def _devices(store: Store, executor: Executor) -> Iterator[_Finding]:
             what = backend.value if backend is Backend.CPU else f"{backend.value} {hardware.index}"
             lines = [", ".join(filter(None, [hardware.name, hardware.driver, f"parallelism {hardware.parallelism}"]))]
             try:
-                rig = plain_rig(
-                    store, executor, self_check.TRIAL_TREE, selection.device_of(executor, backend, (hardware,), None)
+                context = plain_context(
+                    store, executor, self_check.TREE, selection.device_of(executor, backend, (hardware,), None)
                 )
-                lines += _details(rig, hardware)
-                _run_trial(rig)
+                lines += _details(context, hardware)
+                _run_pipeline(context)
                 yield _Finding(_OK, what, "\n".join([*lines, "a small pipeline gave the right answer"]))
             except (TuneError, OSError) as error:
                 yield _Finding(_BROKEN, what, "\n".join([*lines, f"a small pipeline failed: {error}"]))
 
 
-def _details(rig: Rig, hardware: Hardware) -> Iterator[str]:
-    target = f"--halide-target={rig.device.target}"
-    yield f"to build for it elsewhere: --halide-compile-only {target} {plan.machine_option(rig.device)}"
-    if rig.device.emulated:
+def _details(context: RunContext, hardware: Hardware) -> Iterator[str]:
+    target = f"--halide-target={context.device.target}"
+    yield f"to build for it elsewhere: --halide-compile-only {target} {plan.machine_option(context.device)}"
+    if context.device.emulated:
         yield "it runs GPU schedules on the CPU, so its times are not a GPU's"
     if hardware.card:
-        trouble = self_check.event_trouble(rig)
+        trouble = self_check.event_trouble(context)
         yield f"no event timing, since {trouble}" if trouble else "CUDA events agree with the wall clock"
         if not hardware.card.has_sensors:
             yield "no sensors, since NVML does not load (a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility)"
 
 
-def _run_trial(rig: Rig) -> None:
-    subject = Trials.of(rig, rig.tree, self_check.TRIAL, rig.executor.scratch, seed=0).subject(Given())
+def _run_pipeline(context: RunContext) -> None:
+    subject = CaseFactory.of(context, context.tree, self_check.VARIANT, context.executor.scratch, seed=0).subject(
+        Given()
+    )
     if not isinstance(result := subject.attempt(MANUAL), Verified):
         raise TuneError(explain(result.failure))

@@ -2,23 +2,24 @@
 
 from pathlib import Path
 
-from pytest_halide_tune.baseline.obsolete import Census, describe_obsolete
 from pytest_halide_tune.cli.prune import find_root
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.export.exporting import export
 from pytest_halide_tune.export.offer import from_baseline
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.export.summary import describe
+from pytest_halide_tune.gate.baselines import Baselines
+from pytest_halide_tune.gate.obsolete import Census, describe_obsolete
 from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
-from pytest_halide_tune.report.export import describe
-from pytest_halide_tune.rig import plain_executor, plain_rig
-from pytest_halide_tune.self_check import with_best_stopwatch
-from pytest_halide_tune.store.baselines import DeviceKind
+from pytest_halide_tune.store.device_kind import DeviceKind
 from pytest_halide_tune.store.store import Store
+from pytest_halide_tune.tuning.self_check import with_best_stopwatch
+from pytest_halide_tune.verify.context import plain_context, plain_executor
 
 
 def export_store(store: Store, destination: Path, device: str, name: str) -> None:
-    everything = [store.baselines.read(path) for path in store.baselines.paths()]
+    everything = [Baselines(store).read(path) for path in Baselines(store).paths()]
     root = find_root(store, everything)
     chosen = [
         one
@@ -35,15 +36,15 @@ def export_store(store: Store, destination: Path, device: str, name: str) -> Non
     with plain_executor(store) as executor:
         backend = Backend(kind.backend)
         found = selection.present(executor, backend)
-        lanes = () if isinstance(found, str) else tuple(one for one in found if one.name == kind.name)[:1]
-        if not lanes:
+        pool = () if isinstance(found, str) else tuple(one for one in found if one.name == kind.name)[:1]
+        if not pool:
             raise TuneError(
                 f"An export is raced and verified on its device, and this machine has no {kind.name} ({kind.backend})."
             )
-        rig = with_best_stopwatch(
-            plain_rig(store, executor, tree, selection.device_of(executor, backend, lanes, kind.target)), cold=False
+        context = with_best_stopwatch(
+            plain_context(store, executor, tree, selection.device_of(executor, backend, pool, kind.target)), cold=False
         )
-        print(*describe(export(rig, [from_baseline(rig, one) for one in chosen], destination)), sep="\n")
+        print(*describe(export(context, [from_baseline(context, one) for one in chosen], destination)), sep="\n")
 
 
 def _only_kind(kinds: list[DeviceKind], asked: str, store: Store) -> DeviceKind:

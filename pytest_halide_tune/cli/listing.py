@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Iterator
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.tables import as_text
+from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.gate.baselines import Baseline, Baselines
 from pytest_halide_tune.gate.verdict import drift
-from pytest_halide_tune.report.summary import as_text
-from pytest_halide_tune.store.baselines import Baseline
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.units import duration
 
 
 def show(store: Store, name: str, *, schedules: bool) -> None:
@@ -44,7 +44,7 @@ def history(store: Store, name: str) -> None:
 def _by_device(store: Store, name: str) -> Iterator[list[Baseline]]:
     """Prints a heading for each kind of device as it goes."""
     errors: list[str] = []
-    chosen = [baseline for baseline in store.baselines.read_all(errors) if name in str(baseline.identity)]
+    chosen = [baseline for baseline in Baselines(store).read_all(errors) if name in str(baseline.identity)]
     if name and not chosen:
         errors.append(f"No baseline in {store.folder} matches {name!r}.")
     if not chosen and not errors:

@@ -7,15 +7,15 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_halide_tune.baseline.obsolete import Census, describe_obsolete, owner
-from pytest_halide_tune.failure import TuneError
-from pytest_halide_tune.store.baselines import Baseline
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.units import counted
+from pytest_halide_tune.gate.baselines import Baseline, Baselines
+from pytest_halide_tune.gate.obsolete import Census, describe_obsolete, owner
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
-from pytest_halide_tune.units import counted
 
 
 def prune(store: Store, rootdir: Path | None, *, dry_run: bool) -> None:
-    baselines = {str(path): store.baselines.read(path) for path in store.baselines.paths()}
+    baselines = {str(path): Baselines(store).read(path) for path in Baselines(store).paths()}
     root = rootdir.resolve() if rootdir else find_root(store, list(baselines.values()))
     if not root.is_dir():
         raise TuneError(f"There is no folder {root}.")
@@ -25,7 +25,7 @@ def prune(store: Store, rootdir: Path | None, *, dry_run: bool) -> None:
     for path, description in obsolete.items():
         print(description)
         if not dry_run:
-            store.baselines.remove(baselines[path].identity)
+            Baselines(store).remove(baselines[path].identity)
     print(f"{'Would remove' if dry_run else 'Removed'} {counted(len(obsolete), 'obsolete baseline')}.")
 
 
@@ -62,8 +62,8 @@ def forget_history(store: Store, *, dry_run: bool) -> None:
         }
         return replace(baseline, records=records)
 
-    baselines = [store.baselines.read(path) for path in store.baselines.paths()]
+    baselines = [Baselines(store).read(path) for path in Baselines(store).paths()]
     with_history = [baseline for baseline in baselines if shortened(baseline) != baseline]
     for baseline in [] if dry_run else with_history:
-        store.baselines.change(baseline.identity, shortened)
+        Baselines(store).change(baseline.identity, shortened)
     print(f"{'Would forget' if dry_run else 'Forgot'} the history of {counted(len(with_history), 'baseline')}.")

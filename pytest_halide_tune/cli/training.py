@@ -1,16 +1,18 @@
 """`halide-tune weights` and `halide-tune samples`."""
 
 from pytest_halide_tune.build import weights_file
-from pytest_halide_tune.failure import TuneError
-from pytest_halide_tune.report.summary import as_text
-from pytest_halide_tune.store.samples import Provenance
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.tables import as_text
+from pytest_halide_tune.common.units import counted, duration
+from pytest_halide_tune.gate.statistics import interval
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.store.weights import BUILT_IN, Ledger
-from pytest_halide_tune.units import counted, duration, interval
+from pytest_halide_tune.store.weights import BUILT_IN
+from pytest_halide_tune.training.ledger import Ledger, Ledgers
+from pytest_halide_tune.training.samples import Provenance, Samples
 
 
 def weights(store: Store, device: str, restore: str | None) -> None:
-    ledgers = [one for one in store.weights.ledgers() if device.lower() in _title(one).lower()]
+    ledgers = [one for one in Ledgers(store).read_all() if device.lower() in _title(one).lower()]
     if restore is not None:
         _restore(store, ledgers, "" if restore == BUILT_IN else restore)
         return
@@ -35,7 +37,7 @@ def weights(store: Store, device: str, restore: str | None) -> None:
         print(
             _title(ledger),
             *as_text(lines),
-            f"autoscheduler.weights_path={store.weights.path_for_builds(ledger)}\n",
+            f"autoscheduler.weights_path={Ledgers(store).path_for_builds(ledger)}\n",
             sep="\n",
         )
 
@@ -54,14 +56,14 @@ def _restore(store: Store, ledgers: list[Ledger], name: str) -> None:
     if len(holders) > 1:
         listed = "".join(f"\n  {_title(one)}" for one in holders)
         raise TuneError(f"Say for which kind of device, by adding a word of its line:{listed}")
-    store.weights.restore(holders[0].device, name, weights_file.built_in(holders[0].autoscheduler))
+    Ledgers(store).restore(holders[0].device, name, weights_file.built_in(holders[0].autoscheduler))
     print(f"{_title(holders[0])} now uses the weights {name or BUILT_IN}.")
 
 
 def samples(store: Store, name: str, *, every: bool) -> None:
     errors, shown = list[str](), 0
-    for folder in store.samples.pipeline_folders():
-        stored = store.samples.read(folder, errors)
+    for folder in Samples(store).pipeline_folders():
+        stored = Samples(store).read(folder, errors)
         records = sorted((one.provenance for one in stored), key=lambda one: one.seconds)
         if records and name in records[0].pipeline:
             shown += 1

@@ -18,7 +18,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pytest_halide_tune.cluster import node_folders
-from pytest_halide_tune.failure import Failure, FailureKind, JobError, TuneError
+from pytest_halide_tune.common.failure import Failure, FailureKind, JobError, TuneError
 from pytest_halide_tune.jobs.executor import Executor, usable_memory
 from pytest_halide_tune.jobs.locks import Claim
 from pytest_halide_tune.jobs.process import Limits, Variables

@@ -1,4 +1,4 @@
-"""Runs builds as tasks on any node, and a lane's jobs in the actor that holds it. The rest stay on this machine."""
+"""Runs builds as tasks on any node, and a device's jobs in the actor that holds it. The rest stay on this machine."""
 
 import threading
 import time
@@ -12,18 +12,18 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayError, TaskUnschedulableError
 
 from pytest_halide_tune.cluster import worker
-from pytest_halide_tune.cluster.cargo import Shipper, pack
+from pytest_halide_tune.cluster.device_actors import DeviceActors
+from pytest_halide_tune.cluster.file_transfer import Sender, pack
 from pytest_halide_tune.cluster.nodes import Nodes
 from pytest_halide_tune.cluster.rehearsals import Rehearsals
-from pytest_halide_tune.cluster.stations import Stations
-from pytest_halide_tune.cluster.worker import Errand, Reply, Unlike
-from pytest_halide_tune.failure import Failure, TuneError, explain_error
+from pytest_halide_tune.cluster.worker import RemoteJob, Reply, Unlike
+from pytest_halide_tune.common.failure import Failure, TuneError, explain_error
+from pytest_halide_tune.common.progress import Progress
 from pytest_halide_tune.generators.jobs import BuildJob
 from pytest_halide_tune.jobs.child import Job
-from pytest_halide_tune.jobs.executor import CPU_WORK, Executor, StationLostError, never, usable_cores
+from pytest_halide_tune.jobs.executor import CPU_WORK, ActorLostError, Executor, never, usable_cores
 from pytest_halide_tune.jobs.locks import Claim
 from pytest_halide_tune.jobs.process import GIVEN_UP, Limits, Variables, was_killed
-from pytest_halide_tune.progress import Progress
 
 Result = TypeVar("Result")
 
@@ -45,8 +45,8 @@ class RayExecutor(Executor):
         if not (admitted := self.nodes.admitted()):
             raise TuneError("\n".join(["No node of the Ray cluster has a core or a GPU for us.", *self.news()]))
         self.workers = workers or sum(node.cores for node in admitted.values()) or usable_cores()
-        self.stations = Stations()
-        self._shipper = Shipper()
+        self.actors = DeviceActors()
+        self._sender = Sender()
         self._rehearsals = Rehearsals(self._run_here)
         self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(worker.perform)
         self._local_turns = threading.Semaphore(usable_cores())
@@ -63,12 +63,12 @@ class RayExecutor(Executor):
         claim: Claim = CPU_WORK,
         environment: Variables | None = None,
         give_up: Callable[[], bool] = never,
-        station: str = "",
+        actor: str = "",
     ) -> Result | Failure:
         # A node that is being shut down may kill a job, and still live to tell.
         for _ in range(2):
-            if station:
-                result = self._run_at(station, job, limits, claim, environment or {}, give_up)
+            if actor:
+                result = self._run_at(actor, job, limits, claim, environment or {}, give_up)
             elif not (isinstance(job, BuildJob) and (result := self._build(job, limits, environment or {}, give_up))):
                 return self._run_here(job, limits, claim=claim, environment=environment, give_up=give_up)
             if not (isinstance(result, Failure) and was_killed(result)):
@@ -86,20 +86,20 @@ class RayExecutor(Executor):
         self._thread.queued_seconds += time.monotonic() - asked
         if rehearsed is None or isinstance(rehearsed, Failure):
             return rehearsed
-        cargo = self._shipper.load([*job.reads(), *rehearsed.files])
-        errand = Errand(
-            pack(job), cargo, limits, CPU_WORK, {**rehearsed.variables, **environment}, rehearsed.fingerprint
+        files = self._sender.load([*job.reads(), *rehearsed.files])
+        remote = RemoteJob(
+            pack(job), files, limits, CPU_WORK, {**rehearsed.variables, **environment}, rehearsed.fingerprint
         )
         while able := [id for id, node in self.nodes.admitted().items() if node.cores and id not in rehearsed.unable]:
-            task = self._task.options(label_selector={"ray.io/node-id": f"in({','.join(able)})"}).remote(errand)
+            task = self._task.options(label_selector={"ray.io/node-id": f"in({','.join(able)})"}).remote(remote)
             try:
                 reply = self._await(task, able, give_up)
-            except (StationLostError, TaskUnschedulableError):
+            except (ActorLostError, TaskUnschedulableError):
                 self._tick()
                 time.sleep(_WATCH_SECONDS)
                 continue
             except RayError as error:
-                raise TuneError(f"Ray could not build {job.order.variant}: {str(error).strip()}") from None
+                raise TuneError(f"Ray could not build {job.request.variant}: {str(error).strip()}") from None
             if isinstance(reply.result, Failure):
                 return reply.result
             if not isinstance(reply.result, Unlike):
@@ -107,33 +107,33 @@ class RayExecutor(Executor):
                 return replace(reply.result, sources=rehearsed.sources)
             rehearsed.unable.add(reply.node)
             name = self.nodes.name_of(reply.node)
-            self._tell(f"The node {name} does not build {job.order.variant.path}, since {reply.result.why}.")
-        self._tell(f"No node can build {job.order.variant.path}, so this machine does.")
+            self._tell(f"The node {name} does not build {job.request.variant.path}, since {reply.result.why}.")
+        self._tell(f"No node can build {job.request.variant.path}, so this machine does.")
         return None
 
     def _run_at(
         self, name: str, job: Any, limits: Limits, claim: Claim, environment: Variables, give_up: Callable[[], bool]
     ) -> Any:
-        if (station := self.stations.held.get(name)) is None:
-            raise StationLostError("its node or its process is gone.")
-        errand = Errand(pack(job), self._shipper.load(getattr(job, "reads", list)()), limits, claim, environment)
-        # With another lane to go to, that is quicker than waiting to see whether this one comes back.
-        retries = _RETRIES * (len(self.stations.held) == 1)
+        if (actor := self.actors.held.get(name)) is None:
+            raise ActorLostError("its node or its process is gone.")
+        remote = RemoteJob(pack(job), self._sender.load(getattr(job, "reads", list)()), limits, claim, environment)
+        # With another device to go to, that is quicker than waiting to see whether this one comes back.
+        retries = _RETRIES * (len(self.actors.held) == 1)
         try:
-            with self._turn(station.turns):
-                call = station.actor.perform.options(max_task_retries=retries).remote(errand)
-                reply = self._await(call, [station.node.id], give_up)
-        except (RayActorError, ActorUnschedulableError, StationLostError):
-            self.stations.release([name])
-            raise StationLostError(f"its process on the node {station.node.name} is gone.") from None
+            with self._turn(actor.turns):
+                call = actor.handle.perform.options(max_task_retries=retries).remote(remote)
+                reply = self._await(call, [actor.node.id], give_up)
+        except (RayActorError, ActorUnschedulableError, ActorLostError):
+            self.actors.release([name])
+            raise ActorLostError(f"its process on the node {actor.node.name} is gone.") from None
         except RayError as error:
-            raise TuneError(f"Ray could not run a job on the node {station.node.name}: {str(error).strip()}") from None
+            raise TuneError(f"Ray could not run a job on the node {actor.node.name}: {str(error).strip()}") from None
         for file, content in reply.written.items():
             (job.writes / file).write_bytes(content)
         return reply.result
 
     def _await(self, call: Any, nodes: Collection[str], give_up: Callable[[], bool]) -> Reply:
-        """Raises `StationLostError` once all of the nodes are gone, where Ray might wait for ever."""
+        """Raises `ActorLostError` once all of the nodes are gone, where Ray might wait for ever."""
         sent, is_done = time.monotonic(), False
         try:
             while not (is_done := bool(ray.wait([call], timeout=_WATCH_SECONDS)[0])):
@@ -141,7 +141,7 @@ class RayExecutor(Executor):
                 if give_up():
                     return Reply(node="", result=GIVEN_UP)
                 if self.nodes.admitted().keys().isdisjoint(nodes):
-                    raise StationLostError
+                    raise ActorLostError
         finally:
             if not is_done:
                 with suppress(RayError):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_halide_tune import scratch
+from pytest_halide_tune.common import scratch
 from pytest_halide_tune.jobs.locks import Claim, holding
 
 # Ray kills its workers, and their children, without warning. This is nobody's child, and waits for its pipe to close.

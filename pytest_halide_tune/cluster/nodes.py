@@ -12,9 +12,9 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from pytest_halide_tune import digest
 from pytest_halide_tune.cluster import connection
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.generators import wheel
 
 # If any node has this label, only such nodes race.

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pytest_halide_tune.failure import Failure, FailureKind
+from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.generators.front_end import COMPILER_VARIABLES, Rehearsal
 from pytest_halide_tune.generators.jobs import BuildJob, RehearseJob
 from pytest_halide_tune.generators.sources import Sources, is_installed

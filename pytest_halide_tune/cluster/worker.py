@@ -11,19 +11,19 @@ from typing import Any
 import ray
 
 from pytest_halide_tune.cluster import node_folders
-from pytest_halide_tune.cluster.cargo import Cargo, Mirror
-from pytest_halide_tune.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.cluster.file_transfer import Files, Mirror
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators.front_end import Refusal, Rehearsal
 from pytest_halide_tune.jobs.locks import Claim, holding
 from pytest_halide_tune.jobs.process import Children, Limits, Variables
 
 
 @dataclass(frozen=True)
-class Errand:
+class RemoteJob:
     """A job, with all that another machine needs for it."""
 
     job: bytes
-    cargo: Cargo
+    files: Files
     limits: Limits
     claim: Claim
     environment: Variables
@@ -49,7 +49,7 @@ class Reply:
 
 
 class _Worker:
-    """One for each of Ray's worker processes, so that its nurseries and files serve many jobs."""
+    """One for each of Ray's worker processes, so that its forkservers and files serve many jobs."""
 
     def __init__(self) -> None:
         self._until_exit = ExitStack()
@@ -58,30 +58,30 @@ class _Worker:
         self._children = Children(folder)
         self._rehearsed: set[object] = set()
 
-    def perform(self, errand: Errand, node: str) -> Reply:
-        with self._mirror.holding(errand.cargo), holding(errand.claim, _stop_if_cancelled):
-            start, job = time.monotonic(), self._mirror.unpack(errand.job)
-            result = self._rehearse(job, errand) or self._run(job, errand)
+    def perform(self, remote: RemoteJob, node: str) -> Reply:
+        with self._mirror.holding(remote.files), holding(remote.claim, _stop_if_cancelled):
+            start, job = time.monotonic(), self._mirror.unpack(remote.job)
+            result = self._rehearse(job, remote) or self._run(job, remote)
             written = self._mirror.collect(job.writes) if hasattr(job, "writes") else {}
         return Reply(node, result, time.monotonic() - start, written)
 
-    def _rehearse(self, job: Any, errand: Errand) -> Unlike | None:
-        if not errand.fingerprint or (key := (errand.fingerprint, repr(job.rehearsal))) in self._rehearsed:
+    def _rehearse(self, job: Any, remote: RemoteJob) -> Unlike | None:
+        if not remote.fingerprint or (key := (remote.fingerprint, repr(job.rehearsal))) in self._rehearsed:
             return None
         try:
-            rehearsal = self._run(job.rehearsal, errand)
+            rehearsal = self._run(job.rehearsal, remote)
         except OSError as error:  # A program for another kind of CPU.
             rehearsal = Failure(FailureKind.CRASH, str(error.strerror))
         if not isinstance(rehearsal, Rehearsal):
             failure = rehearsal.failure if isinstance(rehearsal, Refusal) else rehearsal
             return Unlike(f"it fails there ({' '.join(failure.message.splitlines()[:2])[:300]})")
-        if rehearsal.fingerprint != errand.fingerprint:
+        if rehearsal.fingerprint != remote.fingerprint:
             return Unlike("it gives another pipeline there")
         self._rehearsed.add(key)
         return None
 
-    def _run(self, job: Any, errand: Errand) -> Any:
-        result = self._children.run(job, errand.limits, errand.environment, _stop_if_cancelled)
+    def _run(self, job: Any, remote: RemoteJob) -> Any:
+        result = self._children.run(job, remote.limits, remote.environment, _stop_if_cancelled)
         if isinstance(result, Refusal):
             return replace(result, failure=self._with_users_paths(result.failure))
         return self._with_users_paths(result) if isinstance(result, Failure) else result
@@ -93,22 +93,22 @@ class _Worker:
 _worker, _starting = cache(_Worker), threading.Lock()
 
 
-def perform(errand: Errand) -> Reply:
+def perform(remote: RemoteJob) -> Reply:
     """A build's task."""
     node = ray.get_runtime_context().get_node_id()
     try:
         with _starting:
             worker = _worker()
-        return worker.perform(errand, node)
+        return worker.perform(remote, node)
     except (TuneError, OSError) as error:
         return Reply(node, error)
 
 
-class Station:
+class DeviceActor:
     """The actor that holds one device. Ray shows it, and its children, no other GPU."""
 
-    def perform(self, errand: Errand) -> Reply:
-        return perform(errand)
+    def perform(self, remote: RemoteJob) -> Reply:
+        return perform(remote)
 
     def ready(self) -> None:
         """Returns once Ray has found it a place."""

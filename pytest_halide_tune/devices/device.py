@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from pytest_halide_tune.jobs.locks import CPU, Claim
+from pytest_halide_tune.pipeline.signature import Signature
 
 
 class Backend(Enum):
@@ -53,7 +54,7 @@ class Hardware:
     index: int = 0
     card: Card | None = None
     # On a cluster: the name of the actor that holds it, and of its node.
-    station: str = ""
+    actor: str = ""
     node: str = ""
 
     def is_like(self, other: "Hardware") -> bool:
@@ -88,7 +89,7 @@ class Stopwatch:
 class Device:
     backend: Backend
     # All alike. Each runs one race at a time.
-    lanes: tuple[Hardware, ...]
+    pool: tuple[Hardware, ...]
     target: str
     # The same target without the GPU, for the default reference.
     cpu_target: str
@@ -102,7 +103,7 @@ class Device:
 
     @property
     def hardware(self) -> Hardware:
-        return self.lanes[0]
+        return self.pool[0]
 
     @property
     def name(self) -> str:
@@ -116,3 +117,16 @@ class Device:
     @property
     def emulated(self) -> bool:
         return self.is_gpu and not self.absent and self.hardware.lock == CPU
+
+
+def type_trouble(signature: Signature, device: Device) -> str:
+    """Halide's own errors for these name the wrong type, or come from deep inside LLVM."""
+    troublesome = {Backend.CUDA: {"bfloat16"}, Backend.OPENCL: {"bfloat16", "float16"}}.get(device.backend, set())
+    if "cl_half" in device.target:
+        troublesome.discard("float16")
+    if found := [argument for argument in signature.arguments if argument.type in troublesome]:
+        return (
+            f"\n{found[0].name} is {found[0].type}, which Halide can't compile for {device.backend.value} on this "
+            "device. Use float32, or keep the bits in a uint16 and convert them in the generator."
+        )
+    return ""

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from pytest_halide_tune import digest
+from pytest_halide_tune.common import digest
 from pytest_halide_tune.devices.device import Hardware, UnavailableError
 from pytest_halide_tune.jobs.locks import CPU
 

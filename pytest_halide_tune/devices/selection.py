@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from pytest_halide_tune.compilers import c_compiler
+from pytest_halide_tune.common.compilers import c_compiler
+from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.devices import cpu, cuda
 from pytest_halide_tune.devices.device import Backend, Device, Hardware, UnavailableError
-from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.jobs.child import WITH_HALIDE
 from pytest_halide_tune.jobs.executor import Executor, usable_memory
 from pytest_halide_tune.jobs.process import Limits
@@ -77,11 +77,11 @@ def backend_of(target: str) -> Backend:
     return next((backend for backend in Backend if backend.value in features), Backend.CPU)
 
 
-def present(executor: Executor, backend: Backend, station: str = "") -> list[Hardware] | str:
+def present(executor: Executor, backend: Backend, actor: str = "") -> list[Hardware] | str:
     """The backend's devices, the default first; or what is missing."""
-    if backend is Backend.CPU and not station:
+    if backend is Backend.CPU and not actor:
         return HardwareJob(backend).run()
-    found = executor.run(HardwareJob(backend), Limits(_PROBE_SECONDS, usable_memory()), station=station)
+    found = executor.run(HardwareJob(backend), Limits(_PROBE_SECONDS, usable_memory()), actor=actor)
     return str(found) if isinstance(found, Failure) else found
 
 
@@ -116,9 +116,9 @@ def select(
     return replace(device, notes=tuple(notes), cautions=tuple(cautions))
 
 
-def device_of(executor: Executor, backend: Backend, lanes: tuple[Hardware, ...], target: str | None) -> Device:
-    spelled = _spell(executor, target or "-".join(["host", *lanes[0].features]), lanes[0])
-    return Device(backend, lanes, spelled, _without_gpu(spelled))
+def device_of(executor: Executor, backend: Backend, pool: tuple[Hardware, ...], target: str | None) -> Device:
+    spelled = _spell(executor, target or "-".join(["host", *pool[0].features]), pool[0])
+    return Device(backend, pool, spelled, _without_gpu(spelled))
 
 
 def absent(executor: Executor, backend: Backend | None, target: str) -> Device:
@@ -146,8 +146,8 @@ def _chosen(found: list[Hardware], indices: Sequence[int], backend: Backend) -> 
 
 
 def _spell(executor: Executor, target: str, to_run_on: Hardware | None) -> str:
-    job, station = TargetJob(target, to_run_on is not None), to_run_on.station if to_run_on else ""
-    spelled = executor.run(job, Limits(_PROBE_SECONDS, usable_memory()), station=station)
+    job, actor = TargetJob(target, to_run_on is not None), to_run_on.actor if to_run_on else ""
+    spelled = executor.run(job, Limits(_PROBE_SECONDS, usable_memory()), actor=actor)
     if isinstance(spelled, Failure):
         raise TuneError(f"Halide does not start: {spelled}")
     return spelled

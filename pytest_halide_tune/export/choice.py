@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pytest_halide_tune.candidate import Candidate
-from pytest_halide_tune.diagnosis import explain
-from pytest_halide_tune.failure import Failure, TuneError
-from pytest_halide_tune.final_race import Entrant, Question, race
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.gate.decision import Role, Row
+from pytest_halide_tune.gate.final_race import Entrant, Question, race
+from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import Ratio, combine
 from pytest_halide_tune.gate.verdict import DEFAULT_THRESHOLD, Test, Verdict, limit_for
-from pytest_halide_tune.outcome import Role, Row
-from pytest_halide_tune.rig import Rig
-from pytest_halide_tune.run.verification import Placement
 from pytest_halide_tune.run.workload import Workload
-from pytest_halide_tune.task import GateSettings
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.verification import Placement
 
 # A gain that takes longer than this to show is too close to the threshold to matter.
 _RACE_SECONDS = 6.0
@@ -29,19 +29,24 @@ class Contest:
 
 
 def contest(
-    rig: Rig, first: Candidate, second: Candidate, workload: Callable[[], Workload], key: object, transfers: bool
+    context: RunContext,
+    first: Candidate,
+    second: Candidate,
+    workload: Callable[[], Workload],
+    key: object,
+    transfers: bool,
 ) -> Contest:
     """The gate's own race and rule, on fresh samples."""
     if first.code == second.code:
         return Contest(False, Ratio(1, 1, 1))
-    key = [first.code, second.code, key, transfers, rig.device_kind, rig.device.stopwatch]
-    if (found := rig.store.cache.get(Contest, key)) is None:
+    key = [first.code, second.code, key, transfers, context.device_kind, context.device.stopwatch]
+    if (found := context.store.cache.get(Contest, key)) is None:
         rows = [Row(Role.MANUAL, first, Placement.DEVICE), Row(Role.TUNED, second, Placement.DEVICE)]
         question = Question(rows[0].label, rows[1].label, Test(limit_for(DEFAULT_THRESHOLD)))
         gate = GateSettings(include_transfers=transfers, race_seconds=_RACE_SECONDS)
-        results = race(rig, workload(), [[Entrant(row, 0.0) for row in rows]], [question], gate)
+        results = race(context, workload(), [[Entrant(row, 0.0) for row in rows]], [question], gate)
         if isinstance(results, Failure):
             raise TuneError(f"The race failed: {explain(results)}")
         ratio = combine(results.readings(question.label, question.against))
-        rig.store.cache.put(key, found := Contest(results.verdicts[question] is Verdict.REGRESSED, ratio))
+        context.store.cache.put(key, found := Contest(results.verdicts[question] is Verdict.REGRESSED, ratio))
     return found

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.generators.variant import Configuration, Value
-from pytest_halide_tune.schedules.printed import identifier
-from pytest_halide_tune.schedules.source import RESERVED, c_string, variable_name
-from pytest_halide_tune.signature import Argument, ArgumentKind
+from pytest_halide_tune.pipeline.printed import identifier
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
+from pytest_halide_tune.pipeline.source import RESERVED, variable_name
 
 PREFIX = "tuned_"
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"

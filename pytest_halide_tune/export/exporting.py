@@ -9,22 +9,25 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_halide_tune import dates, digest
-from pytest_halide_tune.candidate import Candidate, Code
-from pytest_halide_tune.compilers import has_cxx_compiler
-from pytest_halide_tune.diagnosis import explain
+import msgspec
+
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.common import dates, digest
+from pytest_halide_tune.common.compilers import has_cxx_compiler
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.export import dispatch, folder, library, schedule_files
 from pytest_halide_tune.export.choice import contest
 from pytest_halide_tune.export.dispatch import Dispatcher, Member
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.export.schedule_files import Draft
-from pytest_halide_tune.failure import Failure, TuneError
 from pytest_halide_tune.gate.statistics import Ratio
-from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.pipeline.signature import ArgumentKind
 from pytest_halide_tune.run.race import Group
-from pytest_halide_tune.run.verification import Verification
-from pytest_halide_tune.search.subject import Subject, Trial
-from pytest_halide_tune.signature import ArgumentKind
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Case, Subject
+from pytest_halide_tune.verify.verification import Verification
 
 _TIMING_SECONDS = 0.1
 # Merged code is the same code. This much slower, in this many processes in a row, means that something is wrong.
@@ -49,7 +52,7 @@ class _Winner:
     member: Member
 
 
-def export(rig: Rig, offers: Sequence[Offer], destination: Path) -> Export:
+def export(context: RunContext, offers: Sequence[Offer], destination: Path) -> Export:
     """Raises `TuneError`, and leaves `destination` as it was, if anything is wrong."""
     destination = destination.resolve()
     earlier = folder.earlier_manifest(destination)
@@ -58,33 +61,38 @@ def export(rig: Rig, offers: Sequence[Offer], destination: Path) -> Export:
         raise TuneError("There is no variant to export.")
     inputs = digest.of_values(
         importlib.metadata.version("pytest-halide-tune"),
-        rig.device_kind,
+        context.device_kind,
         # Whether a schedule file proves itself depends on today's sources, and on there being a compiler.
-        [[rig.builder.key(rig.tree, one.variant.path), has_cxx_compiler()] for one in offers if one.tuned],
+        [[context.builder.key(context.tree, one.variant.path), has_cxx_compiler()] for one in offers if one.tuned],
         [[one.variant, one.configuration, one.manual, one.tuned, one.shape, one.include_transfers] for one in offers],
     )
     if earlier and earlier.get("inputs") == inputs and folder.is_intact(destination, earlier):
         return Export(destination, earlier, True, notes)
 
-    winners = {offer.name: _choose(rig, offer) for offer in offers}
+    winners = {offer.name: _choose(context, offer) for offer in offers}
     codes = {name: winner.candidate.code for name, winner in winners.items()}
     if len({code.runtime for code in codes.values()}) > 1:
         raise TuneError(
             "These were built by different versions of Halide, so no one runtime suits them. Run with --halide-update."
         )
     dispatchers = dispatch.dispatchers([winner.member for winner in winners.values()])
-    drafts = _draft_schedules(rig, list(winners.values()))
+    drafts = _draft_schedules(context, list(winners.values()))
     with folder.replacing(destination, earlier) as new:
-        rig.say(f"merging {len(winners)} variants")
-        library.write(rig, new, dispatchers, codes)
+        context.say(f"merging {len(winners)} variants")
+        library.write(context, new, dispatchers, codes)
         generators = {
             one.generator: _describe(
-                one, [_finish(rig, new, one, winners[m.name], drafts.get(m.name)) for m in one.members]
+                one, [_finish(context, new, one, winners[m.name], drafts.get(m.name)) for m in one.members]
             )
             for one in dispatchers
         }
         date = dates.now()
-        head = {"date": date, "commit": rig.revisions.head(), "device": asdict(rig.device_kind), "inputs": inputs}
+        head = {
+            "date": date,
+            "commit": context.revisions.head(),
+            "device": asdict(context.device_kind),
+            "inputs": inputs,
+        }
         manifest = folder.seal(new, head | {"generators": generators})
     return Export(destination, manifest, False, notes)
 
@@ -100,55 +108,57 @@ def _one_for_each_variant(offers: Sequence[Offer]) -> tuple[list[Offer], tuple[s
     return list(first.values()), tuple(notes)
 
 
-def _choose(rig: Rig, offer: Offer) -> _Winner:
+def _choose(context: RunContext, offer: Offer) -> _Winner:
     candidate, speedup = offer.manual or offer.tuned, None
     if (manual := offer.manual) and offer.tuned:
-        rig.say(f"racing {offer.variant}")
-        with tempfile.TemporaryDirectory(dir=rig.executor.scratch) as work:
+        context.say(f"racing {offer.variant}")
+        with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work:
             raced = contest(
-                rig,
+                context,
                 manual,
                 offer.tuned,
-                lambda: offer.trial(Path(work), manual).workload,
+                lambda: offer.case(Path(work), manual).workload,
                 offer.shape,
                 offer.include_transfers,
             )
         candidate, speedup = offer.tuned if raced.is_slower else offer.manual, raced.ratio
     assert candidate
-    member = Member(offer.name, offer.variant.path, offer.configuration, rig.runner.arguments(candidate.code))
+    member = Member(offer.name, offer.variant.path, offer.configuration, context.runner.arguments(candidate.code))
     return _Winner(offer, candidate, speedup, member)
 
 
-def _draft_schedules(rig: Rig, winners: list[_Winner]) -> dict[str, Draft]:
-    rig.say("writing the schedules")
+def _draft_schedules(context: RunContext, winners: list[_Winner]) -> dict[str, Draft]:
+    context.say("writing the schedules")
     names: dict[str, _Winner] = {}
     for winner in (one for one in winners if one.candidate is one.offer.tuned):
         name = re.sub(r"[^A-Za-z0-9]+", "_", str(winner.offer.variant).replace("=-", "=m")).strip("_")[:100]
         names[f"{name}_{digest.of_values(winner.offer.name)[:6]}" if name in names else name] = winner
-    drafts = rig.executor.map(
-        lambda name: schedule_files.draft(rig, names[name].offer, names[name].candidate, name), names
+    drafts = context.executor.map(
+        lambda name: schedule_files.draft(context, names[name].offer, names[name].candidate, name), names
     )
-    schedule_files.compile_headers(rig, drafts)
+    schedule_files.compile_headers(context, drafts)
     return {one.offer.name: one for one in drafts}
 
 
-def _finish(rig: Rig, new: Path, dispatcher: Dispatcher, winner: _Winner, draft: Draft | None) -> dict[str, Any]:
+def _finish(
+    context: RunContext, new: Path, dispatcher: Dispatcher, winner: _Winner, draft: Draft | None
+) -> dict[str, Any]:
     """Verifies and times one variant in the merged library, and tries its schedule files. Gives its manifest entry."""
     offer, candidate = winner.offer, winner.candidate
-    rig.say(f"checking {offer.variant} in the merged library")
-    with tempfile.TemporaryDirectory(dir=rig.executor.scratch) as work:
-        trial = offer.trial(Path(work), candidate)
-        subject = Subject(rig, rig.tree, offer.variant, {}, offer.tolerance, trial)
+    context.say(f"checking {offer.variant} in the merged library")
+    with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work:
+        case = offer.case(Path(work), candidate)
+        subject = Subject(context, context.tree, offer.variant, {}, offer.tolerance, case)
 
         def fault(code: Code) -> Failure | None:
-            return None if isinstance(result := subject.check(code, trial), Verification) else result
+            return None if isinstance(result := subject.check(code, case), Verification) else result
 
-        merged = library.as_candidate(rig, new, dispatcher, winner.member, candidate.code)
+        merged = library.as_candidate(context, new, dispatcher, winner.member, candidate.code)
         if failure := fault(merged):
             raise TuneError(f"{offer.name} fails in the merged library: {explain(failure)}")
-        seconds = _time(rig, offer, trial, merged, candidate.code)
+        seconds = _time(context, offer, case, merged, candidate.code)
         if draft:
-            schedule_files.check(rig, draft, trial, lambda replayed: fault(replayed.code))
+            schedule_files.check(context, draft, case, lambda replayed: fault(replayed.code))
     files = {suffix: f"{schedule_files.FOLDER}/{draft.name}.{suffix}" for suffix in draft.texts} if draft else {}
     for suffix, path in files.items():
         assert draft
@@ -159,7 +169,7 @@ def _finish(rig: Rig, new: Path, dispatcher: Dispatcher, winner: _Winner, draft:
         "params": {one.name: one.value_in(winner.member) for one in dispatcher.parameters},
         "role": "tuned" if candidate is offer.tuned else "manual",
         "schedule": str(candidate.recipe),
-        "recipe": asdict(candidate.recipe),
+        "recipe": msgspec.to_builtins(candidate.recipe),
         "object": candidate.code.pipeline,
         "origin": offer.origin,
         "speedup": winner.speedup and asdict(winner.speedup),
@@ -174,10 +184,10 @@ def _finish(rig: Rig, new: Path, dispatcher: Dispatcher, winner: _Winner, draft:
     }
 
 
-def _time(rig: Rig, offer: Offer, trial: Trial, merged: Code, alone: Code) -> float:
+def _time(context: RunContext, offer: Offer, case: Case, merged: Code, alone: Code) -> float:
     for _ in range(_SUSPECT[1]):
         group = Group({"merged": merged, "alone": alone}, _TIMING_SECONDS)
-        if isinstance(heat := rig.runner.heat([group], trial.workload, offer.include_transfers), Failure):
+        if isinstance(heat := context.runner.heat([group], case.workload, offer.include_transfers), Failure):
             raise TuneError(f"{offer.name} fails in the merged library: {explain(heat)}")
         ours, theirs = (heat.timings[label].samples for label in group.entrants)
         # Our best, since on a busy machine any one sample may be long.

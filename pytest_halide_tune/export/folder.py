@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import TuneError
 
 MANIFEST = "manifest.json"
 FORMAT = "pytest-halide-tune export"

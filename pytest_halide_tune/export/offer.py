@@ -6,18 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune.candidate import Candidate, Code
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.gate.baselines import Baseline
+from pytest_halide_tune.gate.decision import GATED
 from pytest_halide_tune.generators.variant import Configuration, Variant
-from pytest_halide_tune.outcome import GATED, Outcome
-from pytest_halide_tune.rig import Rig
-from pytest_halide_tune.run import sizing
-from pytest_halide_tune.run.comparison import Tolerance
-from pytest_halide_tune.search.subject import Subject, Trial
-from pytest_halide_tune.search.trials import Trials
-from pytest_halide_tune.signature import ArgumentKind, Estimates, Signature, Span
-from pytest_halide_tune.store.baselines import Baseline
-from pytest_halide_tune.task import Task
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, Span, with_estimates
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.tuning.outcome import Outcome
+from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify.cases import CaseFactory
+from pytest_halide_tune.verify.comparison import Tolerance
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Case, Subject
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Offer:
     # For the manifest: the test of this run, or the date and commit of a baseline's acceptance.
     origin: dict[str, str | None]
     # Makes the workload, and the right answer for a candidate, in a folder that is cleared afterwards.
-    trial: Callable[[Path, Candidate], Trial]
+    case: Callable[[Path, Candidate], Case]
     tolerance: Tolerance
 
     @property
@@ -41,18 +42,22 @@ class Offer:
 
 def from_run(subject: Subject, task: Task, outcome: Outcome) -> Offer:
     """The workload is made again when it is needed, unless it holds the user's own data or answer."""
-    rig, shape, kept = subject.rig, subject.raced.workload.shape, subject.raced if is_the_users_own(task) else None
+    context, shape, kept = (
+        subject.context,
+        subject.raced.workload.shape,
+        subject.raced if is_the_users_own(task) else None,
+    )
     given = replace(task.given, inputs={}, reference=None, sizes=())
     seed, variant = task.search.seed, task.variant
 
-    def trial(folder: Path, _: Candidate) -> Trial:
-        return kept or Trials.of(rig, rig.tree, variant, folder, seed).from_given(given)
+    def case(folder: Path, _: Candidate) -> Case:
+        return kept or CaseFactory.of(context, context.tree, variant, folder, seed).from_given(given)
 
     manual, tuned = (row.candidate if (row := outcome.row(role)) else None for role in GATED)
     assert task.configuration
     origin = {"from": "run", "test": task.test or None}
     return Offer(
-        variant, task.configuration, manual, tuned, shape, task.gate.include_transfers, origin, trial, subject.tolerance
+        variant, task.configuration, manual, tuned, shape, task.gate.include_transfers, origin, case, subject.tolerance
     )
 
 
@@ -60,7 +65,7 @@ def is_the_users_own(task: Task) -> bool:
     return bool(task.given.inputs) or task.given.reference is not None
 
 
-def from_baseline(rig: Rig, baseline: Baseline) -> Offer:
+def from_baseline(context: RunContext, baseline: Baseline) -> Offer:
     """The store holds no data, so the inputs are seeded, and the right answer is what the accepted code gives."""
     variant, records = baseline.identity.variant, baseline.records
     if baseline.configuration is None:
@@ -68,7 +73,7 @@ def from_baseline(rig: Rig, baseline: Baseline) -> Offer:
             f"The baseline of {baseline.identity} is from before exports, and lacks the generator's defaults. "
             "Run pytest --halide-tune --halide-update once."
         )
-    if not all(rig.builder.has(record.candidate.code) for record in records.values()):
+    if not all(context.builder.has(record.candidate.code) for record in records.values()):
         raise TuneError(
             f"The objects of {baseline.identity} are gone from the store. `pytest --halide-tune` builds them again, "
             "and --halide-export exports in the same run."
@@ -77,7 +82,7 @@ def from_baseline(rig: Rig, baseline: Baseline) -> Offer:
     if len({record.conditions.workload for record in records.values()}) > 1:
         raise TuneError(f"Manual and tuned of {baseline.identity} have different workloads. Run with --halide-update.")
     code = first.candidate.code
-    shape = _shape_from(first.conditions.workload, rig.runner.signature(code))
+    shape = _shape_from(first.conditions.workload, context.runner.signature(code))
     origin = {"from": "baseline", "date": last.history[-1].date, "commit": last.history[-1].commit}
     manual, tuned = (records[role].candidate if role in records else None for role in ("manual", "tuned"))
     return Offer(
@@ -88,14 +93,14 @@ def from_baseline(rig: Rig, baseline: Baseline) -> Offer:
         shape,
         first.conditions.transfers_included,
         origin,
-        lambda folder, candidate: _seeded_trial(rig, variant, candidate.code, shape, folder),
+        lambda folder, candidate: _seeded_case(context, variant, candidate.code, shape, folder),
         Tolerance(),
     )
 
 
-def _seeded_trial(rig: Rig, variant: Variant, code: Code, shape: Signature, folder: Path) -> Trial:
-    workload = Trials(rig, rig.tree, variant, folder, 0, shape, code).seeded(shape)
-    return Trial(workload, rig.runner.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder))))
+def _seeded_case(context: RunContext, variant: Variant, code: Code, shape: Signature, folder: Path) -> Case:
+    workload = CaseFactory(context, context.tree, variant, folder, 0, shape, code).seeded(shape)
+    return Case(workload, context.verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder))))
 
 
 def _shape_from(workload: str, signature: Signature) -> Signature:
@@ -114,4 +119,4 @@ def _shape_from(workload: str, signature: Signature) -> Signature:
             estimates[argument.name] = tuple(
                 Span(int(low or 0), int(end) - int(low or 0)) for low, end in reversed(ranges)
             )
-    return sizing.with_estimates(signature, estimates)
+    return with_estimates(signature, estimates)

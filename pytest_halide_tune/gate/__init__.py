@@ -1,1 +1,1 @@
-"""Statistics and verdicts. Nothing here touches a process or a disk."""
+"""The earlier code, the final race, statistics, verdicts and recording."""

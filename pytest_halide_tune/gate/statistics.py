@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-Samples = Sequence[float]
+from pytest_halide_tune.run.readings import Reading
 
 CONFIDENCE = 0.95
 MIN_PROCESSES = 3
@@ -22,27 +22,6 @@ class Ratio:
     value: float
     low: float
     high: float
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One process's estimate of a log ratio."""
-
-    value: float
-    standard_error: float
-
-
-def paired_reading(times: Samples, others: Samples) -> Reading:
-    """From the rounds that both were in. Whatever slowed a whole round divides out."""
-    logs = sorted(math.log(a / b) for a, b in zip(times, others, strict=False))
-    # The median's rank is uncertain by sqrt(n) / 2, whatever the distribution.
-    middle, reach = (len(logs) - 1) / 2, math.sqrt(len(logs)) / 2
-    low, high = max(0, math.floor(middle - reach)), min(len(logs) - 1, math.ceil(middle + reach))
-    return Reading(statistics.median(logs), (logs[high] - logs[low]) * reach / max(1, high - low))
-
-
-def unpaired_reading(times: Samples, stored_seconds: float) -> Reading:
-    return paired_reading(times, [stored_seconds] * len(times))
 
 
 def combine(readings: Sequence[Reading], confidence: float = CONFIDENCE) -> Ratio:
@@ -84,5 +63,9 @@ def student_t(freedom: int, confidence: float) -> float:
     return math.sqrt(freedom) * math.tan(low)
 
 
-def median_of(processes: Sequence[Samples]) -> float:
-    return statistics.median(sample for samples in processes for sample in samples)
+def interval(ratio: Ratio | None) -> str:
+    if ratio is None:
+        return ""
+    digits = 3 if abs(ratio.value - 1) < 0.1 else 2
+    high = f"{ratio.high:.{digits}f}" if ratio.high < 1000 * ratio.value else "inf"
+    return f"{ratio.value:.{digits}f}x [{ratio.low:.{digits}f}, {high}]"

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from pytest_halide_tune.gate.statistics import CONFIDENCE, MIN_PROCESSES, Ratio, Reading, combine
+from pytest_halide_tune.gate.statistics import CONFIDENCE, MIN_PROCESSES, Ratio, combine
+from pytest_halide_tune.run.readings import Reading
 
 DEFAULT_THRESHOLD = 3.0
 # Between two sittings on a shared machine, identical code often differs by more than 10%.

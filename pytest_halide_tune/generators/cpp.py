@@ -9,17 +9,17 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.failure import Failure, FailureKind, JobError
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.generators import front_end, wheel
 from pytest_halide_tune.generators.cpp_compiler import SUFFIXES
-from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal, Rehearsal
+from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compiled, Dissection, Refusal, Rehearsal
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text, with_preset
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.jobs.process import describe_exit
-from pytest_halide_tune.schedules import anatomy
-from pytest_halide_tune.schedules.anatomy import Definition, Printed
+from pytest_halide_tune.pipeline import anatomy
+from pytest_halide_tune.pipeline.anatomy import Definition, Printed
 
 _STAGE_LINE = "halide-tune: "
 _KINDS = {
@@ -86,17 +86,17 @@ def _with_source_details(generators: dict[str, Generator], source: str) -> dict[
     return detailed
 
 
-def rehearse(tree: SourceTree, order: Order, program: Program, generator: Generator) -> Rehearsal:
+def rehearse(tree: SourceTree, request: BuildRequest, program: Program, generator: Generator) -> Rehearsal:
     serialized = Path(tempfile.gettempdir(), "pipeline.hlpipe")
-    _run(tree, program, ["-p", str(program.plugin)], [["serialize", serialized, *_words(order, generator)]])
+    _run(tree, program, ["-p", str(program.plugin)], [["serialize", serialized, *_words(request, generator)]])
     # A user's program may find another libHalide on another machine. Its size tells, and is quicker than a hash.
     halide = _loaded_halide(program)
     return Rehearsal(digest.of_values(digest.of_file(serialized), halide and halide.stat().st_size), program.sources)
 
 
-def dissect(tree: SourceTree, order: Order, program: Program, generator: Generator) -> Dissection | Refusal:
+def dissect(tree: SourceTree, request: BuildRequest, program: Program, generator: Generator) -> Dissection | Refusal:
     listing = Path(tempfile.gettempdir(), "funcs.tsv")
-    loop_nest = _generate(tree, order, program, generator, [["dissect", listing]])
+    loop_nest = _generate(tree, request, program, generator, [["dissect", listing]])
     if isinstance(loop_nest, Refusal):
         return loop_nest
     funcs: list[Printed] = []
@@ -111,61 +111,61 @@ def dissect(tree: SourceTree, order: Order, program: Program, generator: Generat
     return Dissection(anatomy.read(funcs, f"{loop_nest}\n"), program.sources)
 
 
-def build(tree: SourceTree, order: Order, program: Program, generator: Generator) -> Compiled | Refusal:
+def build(tree: SourceTree, request: BuildRequest, program: Program, generator: Generator) -> Compiled | Refusal:
     folder = Path(tempfile.gettempdir())
-    requests: list[Sequence[object]] = [["results", folder / "schedule", folder / "featurization"]]
-    requests += [["inline", name] for name in order.inline]
-    if order.replay is not None:
-        requests += [["replay"], *(["step", *step] for step in order.replay)]
-    if isinstance(refusal := _generate(tree, order, program, generator, requests), Refusal):
+    commands: list[Sequence[object]] = [["results", folder / "schedule", folder / "featurization"]]
+    commands += [["inline", name] for name in request.inline]
+    if request.replay is not None:
+        commands += [["replay"], *(["step", *step] for step in request.replay)]
+    if isinstance(refusal := _generate(tree, request, program, generator, commands), Refusal):
         return refusal
     code = (folder / "pipeline.o").read_bytes()
-    if order.autoscheduler:
+    if request.autoscheduler:
         schedule = (folder / "schedule").read_text(errors="replace")
         return Compiled(code, schedule, program.sources, (folder / "featurization").read_bytes())
-    return Compiled(code, _loop_nest(tree, program, _words(order, generator)), program.sources)
+    return Compiled(code, _loop_nest(tree, program, _words(request, generator)), program.sources)
 
 
-def _words(order: Order, generator: Generator) -> list[str]:
+def _words(request: BuildRequest, generator: Generator) -> list[str]:
     """What the plugin makes a pipeline of."""
-    name, target, params = _invocation(order, generator)
-    return [name, target, order.autoscheduler or "", *(word for pair in params.items() for word in pair)]
+    name, target, params = _invocation(request, generator)
+    return [name, target, request.autoscheduler or "", *(word for pair in params.items() for word in pair)]
 
 
-def _invocation(order: Order, generator: Generator) -> tuple[str, str, dict[str, str]]:
+def _invocation(request: BuildRequest, generator: Generator) -> tuple[str, str, dict[str, str]]:
     # Never by a preset's own name: one that names an autoscheduler can't be made under another.
-    params = {key: as_text(value) for key, value in (generator.preset | order.variant.params).items()}
-    return generator.base or generator.name, f"{order.target}-no_runtime", params
+    params = {key: as_text(value) for key, value in (generator.preset | request.variant.params).items()}
+    return generator.base or generator.name, f"{request.target}-no_runtime", params
 
 
 def _generate(
-    tree: SourceTree, order: Order, program: Program, generator: Generator, requests: list[Sequence[object]]
+    tree: SourceTree, request: BuildRequest, program: Program, generator: Generator, commands: list[Sequence[object]]
 ) -> str | Refusal:
     folder = Path(tempfile.gettempdir())
-    name, target, params = _invocation(order, generator)
+    name, target, params = _invocation(request, generator)
     arguments = ["-g", name, "-f", front_end.FUNCTION_NAME, "-n", "pipeline", "-e", "object", "-o", str(folder)]
     arguments += [f"target={target}", *(f"{key}={value}" for key, value in params.items())]
-    if order.autoscheduler:
+    if request.autoscheduler:
         # The list is split at commas, which a folder's name may hold.
         plugins = [folder / "autoscheduler.so", folder / "plugin.so"]
-        plugins[0].symlink_to(_autoscheduler_library(program, order.autoscheduler))
+        plugins[0].symlink_to(_autoscheduler_library(program, request.autoscheduler))
         plugins[1].symlink_to(program.plugin)
-        if order.applied.plugin:
+        if request.applied.plugin:
             plugins.insert(1, folder / "applied.so")
-            plugins[1].symlink_to(order.applied.plugin)
-        arguments += ["-p", ",".join(map(str, plugins)), f"autoscheduler={order.autoscheduler}"]
-        arguments += [f"autoscheduler.{key}={value}" for key, value in order.params_in(folder).items()]
-        for argument, estimate in order.estimates.items():
+            plugins[1].symlink_to(request.applied.plugin)
+        arguments += ["-p", ",".join(map(str, plugins)), f"autoscheduler={request.autoscheduler}"]
+        arguments += [f"autoscheduler.{key}={value}" for key, value in request.params_in(folder).items()]
+        for argument, estimate in request.estimates.items():
             numbers = [one for span in estimate for one in span] if isinstance(estimate, tuple) else [float(estimate)]
-            requests = [*requests, ["estimate", argument, *numbers]]
+            commands = [*commands, ["estimate", argument, *numbers]]
     try:
         return _run(
-            tree, program, arguments, requests, lambda: order.stop_if_known((folder / "featurization").read_bytes())
+            tree, program, arguments, commands, lambda: request.stop_if_known((folder / "featurization").read_bytes())
         )
     except JobError as error:
         if error.kind is FailureKind.AUTOSCHEDULER:
             return Refusal(Failure(error.kind, str(error), front_end.AUTOSCHEDULING), program.sources)
-        if not order.autoscheduler and _REFUSAL.search(str(error)):
+        if not request.autoscheduler and _REFUSAL.search(str(error)):
             return Refusal(Failure(FailureKind.NO_MANUAL, str(error)), program.sources)
         raise
 
@@ -199,18 +199,18 @@ def _run(
     tree: SourceTree,
     program: Program,
     arguments: list[str],
-    requests: Iterable[Sequence[object]],
+    commands: Iterable[Sequence[object]],
     before_compiling: Callable[[], None] = lambda: None,
 ) -> str:
     """Gives what the program wrote to stderr."""
-    request = Path(tempfile.gettempdir(), "request.tsv")
-    request.write_text("\n".join("\t".join(map(str, words)) for words in requests), errors="surrogateescape")
+    command_file = Path(tempfile.gettempdir(), "request.tsv")
+    command_file.write_text("\n".join("\t".join(map(str, words)) for words in commands), errors="surrogateescape")
     stage, lines = front_end.GENERATING, []
     enter_stage(stage)
     with subprocess.Popen(
         [program.path, *arguments],
         cwd=tree.root,
-        env=_environment() | {"HALIDE_TUNE_REQUEST": str(request)},
+        env=_environment() | {"HALIDE_TUNE_REQUEST": str(command_file)},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,

@@ -7,9 +7,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.compilers import cxx_compiler
-from pytest_halide_tune.failure import FailureKind, JobError
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.compilers import cxx_compiler
+from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.generators.sources import Sources, SourceTree
 

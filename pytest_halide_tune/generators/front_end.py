@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.failure import Failure, FailureKind, JobError, TuneError
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import Failure, FailureKind, JobError, TuneError
 from pytest_halide_tune.generators.sources import Sources
 from pytest_halide_tune.generators.variant import Generator, Variant
-from pytest_halide_tune.schedules.anatomy import Anatomy
-from pytest_halide_tune.schedules.directives import Step
-from pytest_halide_tune.signature import Estimates
+from pytest_halide_tune.pipeline.anatomy import Anatomy
+from pytest_halide_tune.pipeline.directives import Step
+from pytest_halide_tune.pipeline.signature import Estimates
 
 # One name for all, so that equal code has equal bytes whatever its generator is called.
 FUNCTION_NAME = "pipeline"
@@ -57,7 +57,7 @@ class Applied:
 
 
 @dataclass(frozen=True)
-class Order:
+class BuildRequest:
     """Everything but the sources that decides what a build gives."""
 
     variant: Variant

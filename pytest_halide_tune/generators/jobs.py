@@ -4,9 +4,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.failure import FailureKind, JobError
+from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.generators import cpp, cpp_compiler
-from pytest_halide_tune.generators.front_end import Catalog, Compiled, Dissection, Order, Refusal, Rehearsal
+from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compiled, Dissection, Refusal, Rehearsal
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator
 from pytest_halide_tune.jobs.child import WITH_HALIDE
@@ -34,7 +34,7 @@ class DescribeJob(_WithHalide):
 @dataclass(frozen=True)
 class _GeneratorJob(_WithHalide):
     tree: SourceTree
-    order: Order
+    request: BuildRequest
     # None for a Python file.
     cpp_generator: tuple[cpp.Program, Generator] | None
 
@@ -42,22 +42,22 @@ class _GeneratorJob(_WithHalide):
 class BuildJob(_GeneratorJob):
     def run(self) -> Compiled | Refusal:
         if self.cpp_generator:
-            return cpp.build(self.tree, self.order, *self.cpp_generator)
+            return cpp.build(self.tree, self.request, *self.cpp_generator)
         from pytest_halide_tune.generators import python
 
-        return python.build(self.tree, self.order)
+        return python.build(self.tree, self.request)
 
     def reads(self) -> list[Path]:
         """Without what a Python generator imports and opens, which only its rehearsal tells."""
-        program, order = self.cpp_generator and self.cpp_generator[0], self.order
-        generator = [program.path, program.plugin] if program else [self.tree.locate(order.variant.path)]
-        return [self.tree.root, *generator, *order.files.values(), *filter(None, [order.applied.plugin])]
+        program, request = self.cpp_generator and self.cpp_generator[0], self.request
+        generator = [program.path, program.plugin] if program else [self.tree.locate(request.variant.path)]
+        return [self.tree.root, *generator, *request.files.values(), *filter(None, [request.applied.plugin])]
 
     @property
     def rehearsal(self) -> "RehearseJob":
         """The same for all of an autoscheduler's candidates."""
-        order = Order(self.order.variant, self.order.target, self.order.autoscheduler)
-        return RehearseJob(self.tree, order, self.cpp_generator)
+        request = BuildRequest(self.request.variant, self.request.target, self.request.autoscheduler)
+        return RehearseJob(self.tree, request, self.cpp_generator)
 
 
 class RehearseJob(_GeneratorJob):
@@ -65,19 +65,19 @@ class RehearseJob(_GeneratorJob):
 
     def run(self) -> Rehearsal | Refusal:
         if self.cpp_generator:
-            return cpp.rehearse(self.tree, self.order, *self.cpp_generator)
+            return cpp.rehearse(self.tree, self.request, *self.cpp_generator)
         from pytest_halide_tune.generators import python
 
-        return python.rehearse(self.tree, self.order)
+        return python.rehearse(self.tree, self.request)
 
 
 class DissectJob(_GeneratorJob):
     def run(self) -> Dissection | Refusal:
         if self.cpp_generator:
-            return cpp.dissect(self.tree, self.order, *self.cpp_generator)
+            return cpp.dissect(self.tree, self.request, *self.cpp_generator)
         from pytest_halide_tune.generators import python
 
-        return python.dissect(self.tree, self.order)
+        return python.dissect(self.tree, self.request)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
 
 # For one test or generator. More is nearly always a mistake, and would take days to race.
 MOST_VARIANTS = 10_000

@@ -16,7 +16,7 @@ from typing import Any
 import halide as hl
 from halide import _generator_helpers as private
 
-from pytest_halide_tune.failure import FailureKind, JobError, TuneError
+from pytest_halide_tune.common.failure import FailureKind, JobError, TuneError
 from pytest_halide_tune.generators.sources import SourceTree, is_installed
 from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text, with_preset
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import halide as hl
 
-from pytest_halide_tune.schedules import anatomy
-from pytest_halide_tune.schedules.anatomy import Anatomy, Definition, Printed
-from pytest_halide_tune.schedules.directives import Step
-from pytest_halide_tune.signature import Estimates
+from pytest_halide_tune.pipeline import anatomy
+from pytest_halide_tune.pipeline.anatomy import Anatomy, Definition, Printed
+from pytest_halide_tune.pipeline.directives import Step
+from pytest_halide_tune.pipeline.signature import Estimates
 
 
 def dissect(pipeline: Any, estimates: Estimates) -> Anatomy:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.generators.sources import Sources, SourceTree, is_installed
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePath
 
-from pytest_halide_tune import digest
+from pytest_halide_tune.common import digest
 
 
 @dataclass(frozen=True)

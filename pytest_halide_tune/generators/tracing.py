@@ -7,7 +7,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from pytest_halide_tune import digest
+from pytest_halide_tune.common import digest
 from pytest_halide_tune.generators.sources import (
     Sources,
     SourceTree,

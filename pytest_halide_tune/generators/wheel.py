@@ -5,7 +5,7 @@ import importlib.util
 from functools import cache
 from pathlib import Path
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
 
 
 @cache

@@ -6,15 +6,16 @@ import traceback
 from pathlib import Path
 from typing import NoReturn, Protocol, TypeVar
 
-from pytest_halide_tune.failure import Failure, FailureKind, JobError, TuneError
+from pytest_halide_tune.common.failure import Failure, FailureKind, JobError, TuneError
 
 Result_co = TypeVar("Result_co", covariant=True)
 
 JOB_FILE = "job.pickle"
 RESULT_FILE = "result.pickle"
 STAGE_BYTES = 120
-# What jobs that use Halide preload. Naming the same modules lets them share one nursery.
+# What jobs that use Halide preload. Naming the same modules lets them share one forkserver.
 WITH_HALIDE = "pytest_halide_tune.generators.jobs pytest_halide_tune.generators.python"
+WITH_NUMPY = "pytest_halide_tune.verify.verification pytest_halide_tune.run.inspection"
 
 _stage_descriptor: int | None = None
 

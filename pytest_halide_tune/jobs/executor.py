@@ -11,11 +11,11 @@ from typing import TypeVar
 
 import psutil
 
-from pytest_halide_tune.failure import Failure
+from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.common.progress import Progress
 from pytest_halide_tune.jobs.child import Job
 from pytest_halide_tune.jobs.locks import Claim, holding
 from pytest_halide_tune.jobs.process import Children, Limits, Variables
-from pytest_halide_tune.progress import Progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,7 +36,7 @@ def usable_memory() -> int:
     return total
 
 
-class StationLostError(Exception):
+class ActorLostError(Exception):
     """The process that held a device on another machine is gone. The job says nothing about its candidate."""
 
 
@@ -81,10 +81,10 @@ class Executor:
         claim: Claim = CPU_WORK,
         environment: Variables | None = None,
         give_up: Callable[[], bool] = never,
-        station: str = "",
+        actor: str = "",
     ) -> Result | Failure:
-        """`station` names what holds a lane on a cluster. Empty is this machine."""
-        assert not station
+        """`actor` names what holds a device on a cluster. Empty is this machine."""
+        assert not actor
 
         def watch() -> bool:
             self._tick()

@@ -19,8 +19,8 @@ from typing import TypeVar, cast
 
 import psutil
 
-from pytest_halide_tune.failure import Failure, FailureKind
-from pytest_halide_tune.jobs import child, nursery
+from pytest_halide_tune.common.failure import Failure, FailureKind
+from pytest_halide_tune.jobs import child, forkserver
 
 Result = TypeVar("Result")
 # Changes to the environment. None removes a variable.
@@ -48,7 +48,7 @@ class Limits:
 class Children:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._nurseries: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+        self._forkservers: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
         self._lock = threading.Lock()
 
     def run(
@@ -84,21 +84,21 @@ class Children:
             return cast(Result, result)
 
     def close(self) -> None:
-        for process, requests in self._nurseries.values():
+        for process, requests in self._forkservers.values():
             requests.close()
             process.kill()
             process.wait()
-        self._nurseries.clear()
+        self._forkservers.clear()
 
     def _start(self, job: object, environment: Mapping[str, str], folder: Path, descriptors: list[int]) -> None:
         preload = getattr(job, "PRELOAD", "")
         key = repr([preload, [item for item in sorted(environment.items()) if item[0].startswith(_READ_AT_START)]])
         with self._lock:
-            if key not in self._nurseries or self._nurseries[key][0].poll() is not None:
+            if key not in self._forkservers or self._forkservers[key][0].poll() is not None:
                 ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
                 with theirs:
                     process = subprocess.Popen(
-                        nursery.command("nursery", self._scratch, theirs.fileno(), preload),
+                        forkserver.command("forkserver", self._scratch, theirs.fileno(), preload),
                         stdin=subprocess.DEVNULL,
                         stdout=subprocess.DEVNULL,
                         stderr=subprocess.DEVNULL,
@@ -107,8 +107,8 @@ class Children:
                         pass_fds=[theirs.fileno()],
                         start_new_session=True,
                     )
-                self._nurseries[key] = process, ours
-            socket.send_fds(self._nurseries[key][1], [os.fsencode(folder)], descriptors)
+                self._forkservers[key] = process, ours
+            socket.send_fds(self._forkservers[key][1], [os.fsencode(folder)], descriptors)
 
 
 def _read(news: int, seconds: float) -> bytes | None:

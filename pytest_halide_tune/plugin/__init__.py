@@ -44,9 +44,9 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
     session = parent.config.stash.get(SESSION, None)
     if not (session or collectors) or not _may_hold_generators(file_path, parent):
         return collectors
-    from pytest_halide_tune.plugin import collection
+    from pytest_halide_tune.plugin.generator_files import collectors_for
 
-    return collection.collectors_for(file_path, parent, collectors, session)
+    return collectors_for(file_path, parent, collectors, session.variants.in_file if session else None)
 
 
 def _may_hold_generators(path: Path, parent: pytest.Collector) -> bool:
@@ -59,7 +59,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if metafunc.definition.get_closest_marker("halide"):
         from pytest_halide_tune.plugin import collection
 
-        collection.parametrize(metafunc, metafunc.config.stash.get(SESSION, None))
+        session = metafunc.config.stash.get(SESSION, None)
+        collection.parametrize(metafunc, session.variants.with_args if session else None)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.report.benchmark_json import extra_info
 from pytest_halide_tune.report.summary import Entry
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_halide_tune.baseline.obsolete import Census, describe_obsolete
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.gate.baselines import Baselines
+from pytest_halide_tune.gate.obsolete import Census, describe_obsolete
 from pytest_halide_tune.plugin.variants import Variants
-from pytest_halide_tune.store.baselines import Baselines
 
 
 class CensusTaker:

@@ -6,21 +6,21 @@ from typing import Any
 
 import pytest
 
+from pytest_halide_tune.common.failure import TuneError, explain_error
 from pytest_halide_tune.export import folder
 from pytest_halide_tune.export.exporting import export
 from pytest_halide_tune.export.offer import Offer
-from pytest_halide_tune.failure import TuneError, explain_error
+from pytest_halide_tune.export.summary import describe
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.status import fail_the_run
-from pytest_halide_tune.report.export import describe
-from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.verify.context import RunContext
 
 
 class ExportPlugin:
-    def __init__(self, rig: Rig, destination: Path, progress: TerminalProgress) -> None:
+    def __init__(self, context: RunContext, destination: Path, progress: TerminalProgress) -> None:
         folder.earlier_manifest(destination)  # So that a wrong folder is refused before the search, not after it.
         self.offers: list[Offer] = []
-        self.rig = rig
+        self.context = context
         self._destination = destination
         self._progress = progress
         self._lines: list[str] = []
@@ -35,7 +35,7 @@ class ExportPlugin:
                     "A test failed, and a library that lacks its variant, or holds its regression, must not ship."
                 )
             with self._progress.following("export"):
-                self._lines, self._problem = describe(export(self.rig, self.offers, self._destination)), ""
+                self._lines, self._problem = describe(export(self.context, self.offers, self._destination)), ""
         except (TuneError, OSError) as error:
             self._problem = explain_error(error)
         return result

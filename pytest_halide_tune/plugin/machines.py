@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_halide_tune.cluster import connection
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.progress import Progress
+from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
-from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.jobs.executor import Executor, usable_cores
 from pytest_halide_tune.plugin.settings import Settings
-from pytest_halide_tune.progress import Progress
-from pytest_halide_tune.units import counted
 
 
 class Machines(NamedTuple):
@@ -46,17 +46,19 @@ def _on_ray(settings: Settings, address: str, local: Executor, cleanup: ExitStac
         cleanup.enter_context(connection.private(local.workers, len(cards) if isinstance(cards, list) else 0))
     else:
         cleanup.enter_context(connection.joined(address, local))
-    from pytest_halide_tune.cluster import lanes
+    from pytest_halide_tune.cluster import device_selection
     from pytest_halide_tune.cluster.executor import RayExecutor
 
     executor = cleanup.enter_context(closing(RayExecutor(local.scratch, settings.jobs, local.progress)))
     refusals = executor.news()
     try:
-        device = _absent(settings, local) or lanes.select(executor, settings.backend, settings.target, settings.indices)
+        device = _absent(settings, local) or device_selection.select(
+            executor, settings.backend, settings.target, settings.indices
+        )
     except TuneError as error:
         raise TuneError("\n".join([str(error), *refusals])) from None
     if settings.compile_only:
-        executor.stations.release(executor.stations.held)
+        executor.actors.release(executor.actors.held)
     where = "a private Ray instance on loopback" if address == connection.LOCAL else f"Ray at {executor.nodes.address}"
     size = f"{counted(len(executor.nodes.admitted()), 'node')}, {counted(executor.workers, 'build')} at a time"
     cautions = tuple(f"{text[0].lower()}{text[1:].rstrip('.')}" for text in refusals)

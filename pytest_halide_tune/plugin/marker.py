@@ -1,5 +1,7 @@
 """Reads the `halide` marker."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +9,8 @@ from typing import Any
 
 import pytest
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.generators.variant import params_id
 
 _KEYWORDS = (
     "generator",
@@ -51,3 +54,19 @@ def read(node: pytest.Item) -> Marked:
     from pytest_halide_tune.generators.python_registry import locate
 
     return Marked(*locate(generator), keywords)
+
+
+FIXTURE = "halide_variant"
+
+
+@dataclass(frozen=True)
+class ParameterSet:
+    """One item's generator parameters, as the user wrote them."""
+
+    values: dict[str, Any]
+    # They come, at least in part, from --halide-args.
+    ad_hoc: bool = False
+
+    @property
+    def id(self) -> str:
+        return params_id(self.values)

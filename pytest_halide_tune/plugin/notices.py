@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 import pytest
 
+from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.report.summary import Entry
 from pytest_halide_tune.store.store import DEFAULT_FOLDER
-from pytest_halide_tune.units import counted
 
 
 def header(settings: Settings, device: Device) -> list[str]:
     why = {None: " (the default; --halide-device=auto looks for a GPU)", "auto": " (auto: the first that works)"}
     chosen = "" if settings.target else why.get(settings.device_option, "")
     if settings.indices is not None:
-        chosen = f" (devices {', '.join(str(lane.index) for lane in device.lanes)})"
+        chosen = f" (devices {', '.join(str(hardware.index) for hardware in device.pool)})"
     unsuited = [name for name in settings.autoschedulers or () if name not in settings.search.autoschedulers]
     return [
         f"building for {device.backend.value}, with no device"

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from pytest_halide_tune.progress import Progress
+from pytest_halide_tune.common.progress import Progress
 
 _LOG_SECONDS = 10.0
 _TERMINAL_SECONDS = 1.0

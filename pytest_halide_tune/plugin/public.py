@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_halide_tune.outcome import Outcome, Row
+    from pytest_halide_tune.gate.decision import Row
+    from pytest_halide_tune.tuning.outcome import Outcome
 
 
 class HalideTuneWarning(pytest.PytestWarning):
@@ -55,7 +56,7 @@ class TuneResult:
     @property
     def autoscheduler(self) -> str:
         """The one that made the tuned candidate."""
-        return self._row("tuned").candidate.recipe.schedule
+        return self._row("tuned").candidate.recipe.scheduler
 
     def seconds(self, of: str = "tuned") -> float:
         """The median time of one call."""
@@ -63,14 +64,15 @@ class TuneResult:
 
     def speedup(self, over: str = "manual") -> float:
         """How many times as fast the tuned candidate is, from paired samples."""
-        from pytest_halide_tune.gate.statistics import combine, paired_reading
+        from pytest_halide_tune.gate.statistics import combine
+        from pytest_halide_tune.run.readings import paired_reading
 
         processes = zip(self._row(over).samples, self._row("tuned").samples, strict=False)
         return combine([paired_reading(other, tuned) for other, tuned in processes]).value
 
     def _row(self, name: str) -> Row:
         rows = self._outcome.rows
-        by_name = {row.candidate.recipe.schedule.lower(): row for row in rows if row.role.value == "tuned"}
+        by_name = {row.candidate.recipe.scheduler.lower(): row for row in rows if row.role.value == "tuned"}
         by_name |= {row.label.lower(): row for row in rows}
         if name.lower() not in by_name:
             raise LookupError(f"There is no {name!r} in this race. It has: {', '.join(row.label for row in rows)}.")

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pytest_halide_tune.build.recipe import autoscheduler_named, sort_params
+from pytest_halide_tune.common.failure import TuneError, blaming
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.failure import TuneError, blaming
 from pytest_halide_tune.generators import parameter_sets
-from pytest_halide_tune.recipe import autoscheduler_named, sort_params
-from pytest_halide_tune.task import TrainingSettings
+from pytest_halide_tune.training.settings import TrainingSettings
 
 
 def _number(given: Any, wanted: str, accepts: Callable[[float], bool]) -> float:

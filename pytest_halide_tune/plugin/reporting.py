@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 import pytest
 
-from pytest_halide_tune import dates
-from pytest_halide_tune.baseline.obsolete import CALL_MARK
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common import dates
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.tables import as_text
+from pytest_halide_tune.gate.obsolete import CALL_MARK
 from pytest_halide_tune.plugin import notices
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.settings import Settings
@@ -21,7 +22,7 @@ from pytest_halide_tune.plugin.status import fail_the_run
 from pytest_halide_tune.report import compilation, github, summary, uplift
 from pytest_halide_tune.report.last_run import LAST_RUNS, Run
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.rig import Rig
+from pytest_halide_tune.verify.context import RunContext
 
 # An attribute of reports, and a key of a worker's output. xdist carries both to the controller.
 ENTRIES = "halide_tune_entries"
@@ -37,12 +38,12 @@ _COLOURS = {
 
 
 class Reporting:
-    def __init__(self, config: pytest.Config, settings: Settings, rig: Rig, rows: BenchmarkRows) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, context: RunContext, rows: BenchmarkRows) -> None:
         self.collection_remarks: list[str] = []
         self._config = config
         self._settings = settings
-        self._rig = rig
-        self._device = rig.device
+        self._context = context
+        self._device = context.device
         self._rows = rows
         self._entries: list[Entry] = []
         self._nodeids: list[str] = []
@@ -85,7 +86,7 @@ class Reporting:
             *self.collection_remarks,
         )
         run = Run(
-            self._rig.device_kind,
+            self._context.device_kind,
             self._device.emulated,
             date,
             tuple(self._entries),
@@ -94,12 +95,12 @@ class Reporting:
         )
         with suppress(OSError):
             if self._entries:
-                self._rig.store.cache.put(LAST_RUNS, run, slot=run.device)
+                self._context.store.cache.put(LAST_RUNS, run, slot=run.device)
         try:
             if path:
                 from pytest_halide_tune.report import page
 
-                page.write(path, self._rig.store, [run], with_other_baselines=False)
+                page.write(path, self._context.store, [run], with_other_baselines=False)
                 self._on_the_report = [f"The report is {path}"]
         except (TuneError, OSError) as error:
             self._on_the_report = [f"The report could not be written: {error}"]
@@ -118,7 +119,7 @@ class Reporting:
         terminalreporter.section(f"halide-tune: {device}")
         if entries and self._settings.compile_only:
             for line in [
-                *summary.as_text(compilation.cells(entries)),
+                *as_text(compilation.cells(entries)),
                 "",
                 *compilation.on_assembly(self._device.backend),
             ]:
@@ -126,7 +127,7 @@ class Reporting:
         elif entries:
             table = summary.cells(entries)
             verdicts = ["", "", *(line[table[0].index("verdict")] for line in table[1:])]
-            for line, verdict in zip(summary.as_text(table), verdicts, strict=False):
+            for line, verdict in zip(as_text(table), verdicts, strict=False):
                 write(line, **({_COLOURS[verdict]: True} if verdict in _COLOURS else {}))
             write("")
         footer = [

@@ -5,25 +5,30 @@ from typing import Any
 
 import pytest
 
-from pytest_halide_tune.failure import explain_error
+from pytest_halide_tune.build.recipe import Autoscheduler
+from pytest_halide_tune.common.failure import explain_error
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.status import fail_the_run
-from pytest_halide_tune.recipe import Autoscheduler
-from pytest_halide_tune.report.retraining import describe
-from pytest_halide_tune.rig import Rig
-from pytest_halide_tune.task import TrainingSettings
 from pytest_halide_tune.training import trainer
 from pytest_halide_tune.training.retraining import Retraining, retrain
+from pytest_halide_tune.training.settings import TrainingSettings
+from pytest_halide_tune.training.summary import describe
 from pytest_halide_tune.training.trainee import Trainee
+from pytest_halide_tune.verify.context import RunContext
 
 
 class RetrainingPlugin:
     def __init__(
-        self, rig: Rig, autoscheduler: Autoscheduler, settings: TrainingSettings, start: str, progress: TerminalProgress
+        self,
+        context: RunContext,
+        autoscheduler: Autoscheduler,
+        settings: TrainingSettings,
+        start: str,
+        progress: TerminalProgress,
     ) -> None:
         trainer.program(autoscheduler.name, settings.programs)  # So that its absence is known before the search.
         self.trainees: list[Trainee] = []
-        self._rig = rig
+        self._context = context
         self._autoscheduler = autoscheduler.name
         self._settings = settings
         self._start = start
@@ -35,7 +40,7 @@ class RetrainingPlugin:
         result = yield
         with self._progress.following("retraining"):
             try:
-                self._result = retrain(self._rig, self._autoscheduler, self.trainees, self._settings, self._start)
+                self._result = retrain(self._context, self._autoscheduler, self.trainees, self._settings, self._start)
             except OSError as error:
                 self._result = Retraining(self._autoscheduler, self._start, problem=explain_error(error))
         return result

@@ -12,27 +12,30 @@ import msgspec
 import pytest
 
 from pytest_halide_tune.build.builder import Builder
-from pytest_halide_tune.compilers import c_compiler
+from pytest_halide_tune.build.recipe import with_cost_model
+from pytest_halide_tune.common.compilers import c_compiler
+from pytest_halide_tune.common.failure import TuneError, explain_error
+from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
-from pytest_halide_tune.failure import TuneError, explain_error
+from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
 from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.plugin import machines, public, reporting, settings
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
-from pytest_halide_tune.plugin.collection import GeneratorFile
+from pytest_halide_tune.plugin.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner, without_traceback
 from pytest_halide_tune.plugin.usage import weigh
 from pytest_halide_tune.plugin.variants import Variants
-from pytest_halide_tune.recipe import with_cost_model
-from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.run.runner import Runner
-from pytest_halide_tune.self_check import with_best_stopwatch
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.units import counted
+from pytest_halide_tune.training.ledger import Ledgers
+from pytest_halide_tune.training.samples import Samples
+from pytest_halide_tune.tuning.self_check import with_best_stopwatch
+from pytest_halide_tune.verify.context import RunContext
 
 _TUNER: pytest.StashKey[Tuner] = pytest.StashKey()
 
@@ -81,40 +84,40 @@ class TuneSession:
             self._census = CensusTaker(config, self.variants)
             config.pluginmanager.register(self._census)
             if device:
-                self._set_up_rig(executor, builder, device)
+                self._set_up_context(executor, builder, device)
 
     def _trim(self) -> None:
         with suppress(OSError):
-            self._store.trim(self._settings.cache_bytes)
+            self._store.trim(self._settings.cache_bytes, Samples(self._store).anchors)
 
-    def _set_up_rig(self, executor: Executor, builder: Builder, device: Device) -> None:
+    def _set_up_context(self, executor: Executor, builder: Builder, device: Device) -> None:
         given, plugins = self._settings, self._config.pluginmanager
         revisions = Revisions(self._config.rootpath, executor.scratch)
         if given.gate.revision is not None:
             revisions.resolve(given.gate.revision)
         runner = Runner(self._store, executor, device, given.run_limits)
-        rig = Rig(self.variants.tree, self._store, executor, builder, device, runner, revisions)
+        context = RunContext(self.variants.tree, self._store, executor, builder, device, runner, revisions)
         trained = with_cost_model(gpu=device.is_gpu)
-        kind = self._store.weights.only_kind_for(device.target) if device.absent else None
-        self._settings = given.suited_to(device).with_weights(self._store, kind or rig.device_kind, trained.name)
-        self._rig = rig if given.compile_only else with_best_stopwatch(rig, cold=given.cold)
+        kind = Ledgers(self._store).only_kind_for(device.target) if device.absent else None
+        self._settings = given.suited_to(device).with_weights(self._store, kind or context.device_kind, trained.name)
+        self._context = context if given.compile_only else with_best_stopwatch(context, cold=given.cold)
         shared = self._shared = Shared(self._settings, self._progress)
         shared.host = selection.select(executor, Backend.CPU, None) if given.compile_only else None
         if not hasattr(self._config, "workerinput"):
-            self._reporting = reporting.Reporting(self._config, self._settings, self._rig, self._rows)
+            self._reporting = reporting.Reporting(self._config, self._settings, self._context, self._rows)
             plugins.register(self._reporting)
         if given.training and not given.compile_only:
             from pytest_halide_tune.plugin.retraining import RetrainingPlugin
 
             retraining = RetrainingPlugin(
-                self._rig, trained, given.training, self._settings.search.weights, self._progress
+                self._context, trained, given.training, self._settings.search.weights, self._progress
             )
             shared.trainees = retraining.trainees
             plugins.register(retraining)
         if given.export:
             from pytest_halide_tune.plugin.exporting import ExportPlugin
 
-            self._exporting = ExportPlugin(self._rig, given.export, self._progress)
+            self._exporting = ExportPlugin(self._context, given.export, self._progress)
             shared.offers = self._exporting.offers
             plugins.register(self._exporting)
 
@@ -130,7 +133,7 @@ class TuneSession:
         count = sum(item.get_closest_marker("halide") is not None for item in session.items)
         self._settings = replace(self._settings, gate=replace(self._settings.gate, variants_in_run=max(1, count)))
 
-        obsolete, remarks = self._census.obsolete(self._store.baselines)
+        obsolete, remarks = self._census.obsolete(Baselines(self._store))
         remarks += self.variants.oversights()
         if self._shared:
             # Collection has run the conftest.py files, which may add import paths.
@@ -138,9 +141,9 @@ class TuneSession:
             self._remember(tree)
             self._shared.settings = self._settings
             if self._settings.export:
-                self._exporting.rig = replace(self._rig, tree=tree)
+                self._exporting.context = replace(self._context, tree=tree)
             if self._settings.usage:
-                self._shared.usage = weigh(self._settings.usage, session.items, self.variants, self._rig)
+                self._shared.usage = weigh(self._settings.usage, session.items, self.variants, self._context)
                 remarks += self._shared.usage.remarks
         if listing := self._config.getoption("halide_list_obsolete"):
             Path(listing).write_text(json.dumps(obsolete))
@@ -159,7 +162,7 @@ class TuneSession:
                 self._store.cache.put(str(tree.root), known)
 
     def public_device(self) -> public.HalideDevice:
-        device = self._rig.device
+        device = self._context.device
         return public.HalideDevice(device.backend.value, device.name, device.target)
 
     def public_variant(self, item: pytest.Item) -> public.HalideVariant:
@@ -167,13 +170,13 @@ class TuneSession:
             self.variants.check_args()
             of = self.variants.of_item(item)
         defaults = {name: parameter.default for name, parameter in of.generator.parameters.items()}
-        path = self._rig.tree.locate(of.variant.path)
+        path = self._context.tree.locate(of.variant.path)
         return public.HalideVariant(path, of.variant.generator, public._Params(of.params, defaults))
 
     def tuner(self, item: pytest.Item) -> Tuner:
-        rig = replace(self._rig, tree=self.variants.tree)
+        context = replace(self._context, tree=self.variants.tree)
         assert self._shared
-        item.stash[_TUNER] = Tuner(item, self.variants.of_item(item), rig, self._shared)
+        item.stash[_TUNER] = Tuner(item, self.variants.of_item(item), context, self._shared)
         return item.stash[_TUNER]
 
     @pytest.hookimpl(wrapper=True)

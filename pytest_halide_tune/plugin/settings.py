@@ -11,23 +11,27 @@ from typing import Any, TypeVar
 import pytest
 
 from pytest_halide_tune.build import weights_file
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.cluster import connection
+from pytest_halide_tune.common.failure import TuneError, blaming
 from pytest_halide_tune.devices.device import Backend, Device
-from pytest_halide_tune.failure import TuneError, blaming
+from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.variant import as_text
 from pytest_halide_tune.jobs.executor import usable_cores, usable_memory
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.plugin import readers
 from pytest_halide_tune.plugin.options import key
-from pytest_halide_tune.recipe import AUTOSCHEDULERS
-from pytest_halide_tune.run.comparison import Tolerance
-from pytest_halide_tune.store.baselines import DeviceKind
+from pytest_halide_tune.report import usage_file
+from pytest_halide_tune.report.usage_file import Profile
+from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.store.device_kind import DeviceKind
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 from pytest_halide_tune.store.weights import BUILT_IN
-from pytest_halide_tune.task import GateSettings, SearchSettings, TrainingSettings
-from pytest_halide_tune.usage import profile
-from pytest_halide_tune.usage.profile import Profile
+from pytest_halide_tune.training.ledger import Ledgers
+from pytest_halide_tune.training.samples import Samples
+from pytest_halide_tune.training.settings import TrainingSettings
+from pytest_halide_tune.verify.comparison import Tolerance
 
 Parsed = TypeVar("Parsed")
 
@@ -88,7 +92,7 @@ class Settings:
         if "weights_path" in self.search.params.get(autoscheduler, {}) and (self.training or self.weights):
             raise TuneError("Name the weights with --halide-weights alone, not with the parameter weights_path.")
         if self.weights is None:
-            name = store.weights.current(device)
+            name = Ledgers(store).current(device)
         elif self.weights[0].lower() == BUILT_IN:
             name = ""
         elif re.fullmatch("[0-9a-f]{12}", name := self.weights[0]) and (content := store.weights.find(name)):
@@ -96,7 +100,7 @@ class Settings:
                 raise TuneError(f"--halide-weights: {name} {fault}.")
         else:
             content = _checked("--halide-weights", lambda path: weights_file.read(path, autoscheduler), self.weights[1])
-            store.samples.prepare()
+            Samples(store).prepare()
             name = store.weights.keep(content)
         return replace(self, search=replace(self.search, weights=name))
 
@@ -188,7 +192,7 @@ def read(config: pytest.Config) -> Settings:
             include_transfers=switch("transfers"),
             race_seconds=value("race-time", readers.not_negative, GateSettings.race_seconds),
         ),
-        usage=value("usage", lambda text: profile.read(path("usage")(text)), None),
+        usage=value("usage", lambda text: usage_file.read(path("usage")(text)), None),
         report=value("report", lambda text: readers.output_file(path("report")(text)), None),
         export=_checked("--halide-export", path("export"), text)
         if (text := config.getoption(key("export"))) is not None

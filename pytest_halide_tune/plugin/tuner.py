@@ -10,27 +10,28 @@ from typing import Any
 
 import pytest
 
-from pytest_halide_tune.baseline.obsolete import CALL_MARK
-from pytest_halide_tune.compiling import compile_only
+from pytest_halide_tune.build.recipe import with_cost_model
+from pytest_halide_tune.common.failure import TuneError, explain_error
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.export import offer
 from pytest_halide_tune.export.offer import Offer
-from pytest_halide_tune.failure import TuneError, explain_error
-from pytest_halide_tune.outcome import Remarks
+from pytest_halide_tune.gate.decision import Remarks
+from pytest_halide_tune.gate.obsolete import CALL_MARK
 from pytest_halide_tune.plugin import commands
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.public import TuneResult
 from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.plugin.usage import Usage
 from pytest_halide_tune.plugin.variants import ItemVariant
-from pytest_halide_tune.recipe import with_cost_model
 from pytest_halide_tune.report import messages
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.rig import Rig
-from pytest_halide_tune.search.subject import Subject
-from pytest_halide_tune.task import Given, Task
 from pytest_halide_tune.training.trainee import Trainee
-from pytest_halide_tune.tuning import tune
+from pytest_halide_tune.tuning.compile_only import compile_only
+from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.tuning.tune import tune
+from pytest_halide_tune.verify.cases import Given
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Subject
 
 
 @contextmanager
@@ -60,11 +61,11 @@ class Shared:
 
 
 class Tuner:
-    def __init__(self, item: pytest.Item, of: ItemVariant, rig: Rig, shared: Shared) -> None:
+    def __init__(self, item: pytest.Item, of: ItemVariant, context: RunContext, shared: Shared) -> None:
         self.entries: list[Entry] = []
         self._item = item
         self._of = of
-        self._rig = rig
+        self._context = context
         self._shared = shared
 
     def __call__(
@@ -102,19 +103,19 @@ class Tuner:
     def _compile(self, entry: Entry, task: Task, host: Device) -> Entry:
         training = self._shared.settings.training
         probes = training.batches * training.probes if training else 0
-        with tempfile.TemporaryDirectory(dir=self._rig.executor.scratch) as folder:
-            built = compile_only(self._rig, self._rig.on(host), task, Path(folder), probes)
+        with tempfile.TemporaryDirectory(dir=self._context.executor.scratch) as folder:
+            built = compile_only(self._context, self._context.on(host), task, Path(folder), probes)
         notes = messages.describe_setbacks(built.setbacks, commands.for_item(self._item), verbose=self._verbose)
-        return replace(entry, compilation=built, remarks=Remarks(warnings=self._rig.news(), notes=notes))
+        return replace(entry, compilation=built, remarks=Remarks(warnings=self._context.news(), notes=notes))
 
     def _tune(self, entry: Entry, task: Task) -> Entry:
         shared, again = self._shared, commands.for_item(self._item)
-        folder, subjects = Path(tempfile.mkdtemp(dir=self._rig.executor.scratch)), list[Subject]()
+        folder, subjects = Path(tempfile.mkdtemp(dir=self._context.executor.scratch)), list[Subject]()
         try:
-            outcome = tune(self._rig, task, folder, subjects.append)
+            outcome = tune(self._context, task, folder, subjects.append)
         finally:
             if shared.trainees is not None and subjects:
-                trained = with_cost_model(gpu=self._rig.device.is_gpu)
+                trained = with_cost_model(gpu=self._context.device.is_gpu)
                 shared.trainees.append(
                     Trainee(entry.name, subjects[0], replace(task, given=Given()), trained, again.repeat)
                 )

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.gate.baselines import Baselines, Identity
 from pytest_halide_tune.plugin.variants import ItemVariant, Variants
-from pytest_halide_tune.rig import Rig
-from pytest_halide_tune.store.baselines import Identity
-from pytest_halide_tune.usage import matching
-from pytest_halide_tune.usage.profile import Profile
+from pytest_halide_tune.report import usage_matching
+from pytest_halide_tune.report.usage_file import Profile
+from pytest_halide_tune.search.plan import budget_factors
+from pytest_halide_tune.verify.context import RunContext
 
 
 @dataclass(frozen=True)
@@ -21,22 +22,22 @@ class Usage:
     remarks: list[str] = field(default_factory=list)
 
 
-def weigh(profile: Profile, items: list[pytest.Item], variants: Variants, rig: Rig) -> Usage:
+def weigh(profile: Profile, items: list[pytest.Item], variants: Variants, context: RunContext) -> Usage:
     known: dict[str, ItemVariant] = {}
     for item in (one for one in items if one.get_closest_marker("halide")):
         with suppress(TuneError, OSError):  # The test fails with this error when it runs.
             known[item.nodeid] = variants.of_item(item)
-    matches = matching.match(
+    matches = usage_matching.match(
         profile,
         [
-            matching.Item(key, of.variant, of.generator, of.catalog.find(of.generator.base or of.generator.name))
+            usage_matching.Item(key, of.variant, of.generator, of.catalog.find(of.generator.base or of.generator.name))
             for key, of in known.items()
         ],
     )
     weights = {key: matches.amounts.get(key, 0.0) for key in known}
     if profile.counts_calls:
         # Calls become shares through a time. Until each variant has a baseline, the calls alone must do.
-        seconds = {key: _accepted_seconds(rig, known[key]) for key in matches.amounts}
+        seconds = {key: _accepted_seconds(context, known[key]) for key in matches.amounts}
         if all(seconds.values()):
             weights |= {key: weights[key] * one for key, one in seconds.items()}
     remarks = []
@@ -44,11 +45,11 @@ def weigh(profile: Profile, items: list[pytest.Item], variants: Variants, rig: R
         written = " ".join([row.name, *(f"{heading}={text}" for heading, text in row.cells.items())])
         remarks.append(f"Line {row.line} of the usage file matches no variant of this run: {written}")
     remarks += [f"The usage file has no row for {key}." for key in known if key not in matches.amounts]
-    return Usage(matches.amounts, matching.budget_factors(weights), remarks)
+    return Usage(matches.amounts, budget_factors(weights), remarks)
 
 
-def _accepted_seconds(rig: Rig, of: ItemVariant) -> float:
+def _accepted_seconds(context: RunContext, of: ItemVariant) -> float:
     with suppress(TuneError):
-        if baseline := rig.store.baselines.load(Identity(of.variant, rig.device_kind, of.test)):
+        if baseline := Baselines(context.store).load(Identity(of.variant, context.device_kind, of.test)):
             return (baseline.records.get("manual") or baseline.records["tuned"]).history[-1].seconds
     return 0.0

@@ -11,16 +11,16 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.build.builder import Builder
-from pytest_halide_tune.failure import TuneError, blaming
+from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
+from pytest_halide_tune.common.failure import TuneError, blaming
 from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.front_end import Catalog
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator, Value, Variant
 from pytest_halide_tune.plugin import marker
-from pytest_halide_tune.plugin.collection import FIXTURE, GeneratorFile, ParameterSet
-from pytest_halide_tune.plugin.marker import Marked
+from pytest_halide_tune.plugin.generator_files import GeneratorFile
+from pytest_halide_tune.plugin.marker import FIXTURE, Marked, ParameterSet
 from pytest_halide_tune.plugin.settings import Settings
-from pytest_halide_tune.recipe import Recipe, autoscheduler_named
 
 
 @dataclass(frozen=True)

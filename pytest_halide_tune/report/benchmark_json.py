@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from pytest_halide_tune.outcome import Outcome, Role, Row
+from pytest_halide_tune.gate.decision import Role, Row
+from pytest_halide_tune.tuning.outcome import Outcome
 
 VERSION = 1
 
@@ -16,7 +17,7 @@ def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
         "generator": outcome.variant.generator,
         "params": outcome.params,
         "role": row.role.value,
-        "schedule": row.candidate.recipe.schedule,
+        "schedule": row.candidate.recipe.scheduler,
         "autoscheduler_params": row.candidate.recipe.params,
         "weights": row.candidate.recipe.weights or None,
         "edited": bool(row.candidate.recipe.edited),

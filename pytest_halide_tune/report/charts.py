@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from pytest_halide_tune.units import duration
+from pytest_halide_tune.common.units import duration
 
 WIDTH = 520
 _ROW, _TOP, _BOTTOM, _RIGHT = 26, 8, 36, 24

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.store.baselines import DeviceKind
+from pytest_halide_tune.store.device_kind import DeviceKind
 
 # The key of the runs in the cache.
 LAST_RUNS = "last runs"

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.candidate import Candidate, Setback
-from pytest_halide_tune.diagnosis import describe_setback
-from pytest_halide_tune.failure import FailureKind
-from pytest_halide_tune.gate.statistics import CONFIDENCE
+from pytest_halide_tune.build.candidate import Candidate, Setback, describe_setback
+from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
+from pytest_halide_tune.common.failure import FailureKind
+from pytest_halide_tune.common.units import counted, duration
+from pytest_halide_tune.gate.decision import Judgement, Origin, Remarks, Role
+from pytest_halide_tune.gate.settings import GateSettings
+from pytest_halide_tune.gate.statistics import CONFIDENCE, interval
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.outcome import Judgement, Origin, Outcome, Remarks, Role
-from pytest_halide_tune.recipe import Recipe, autoscheduler_named
 from pytest_halide_tune.store.weights import BUILT_IN
-from pytest_halide_tune.task import GateSettings
-from pytest_halide_tune.units import counted, duration, interval
+from pytest_halide_tune.tuning.outcome import Outcome
 
 _MOST_DIFF_LINES = 80
 _EARLIER = "earlier schedule"
@@ -36,8 +36,8 @@ class Commands:
         if recipe.edited:  # Only its search leads to it.
             return shlex.join(self.same)
         params = ";".join(f"{name}={shlex.quote(value)}" for name, value in recipe.params.items())
-        options = [f"--halide-autoschedulers={recipe.schedule}", "--halide-candidates=0"]
-        if autoscheduler_named(recipe.schedule).probe and "weights_path" not in recipe.params:
+        options = [f"--halide-autoschedulers={recipe.scheduler}", "--halide-candidates=0"]
+        if autoscheduler_named(recipe.scheduler).probe and "weights_path" not in recipe.params:
             options.append(f"--halide-weights={recipe.weights or BUILT_IN}")
         return shlex.join([*self.bare, *options, *([f"--halide-autoscheduler-params={params}"] if params else [])])
 
@@ -140,7 +140,7 @@ def describe_setbacks(setbacks: Sequence[Setback], commands: Commands, *, verbos
         f"{describe_setback(one)}\n    To repeat it: {commands.repeat(one.recipe)}" for one in setbacks if in_full(one)
     ]
     brief = Counter(
-        (one.recipe.schedule, _kind(one.recipe), one.failure.kind.value) for one in setbacks if not in_full(one)
+        (one.recipe.scheduler, _kind(one.recipe), one.failure.kind.value) for one in setbacks if not in_full(one)
     )
     if brief:
         parts = (

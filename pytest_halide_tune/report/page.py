@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_halide_tune import templates
-from pytest_halide_tune.candidate import Candidate
-from pytest_halide_tune.diagnosis import explain
-from pytest_halide_tune.outcome import GATED, Outcome, Remarks, Role
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.common import templates
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.gate.baselines import Baseline, Baselines, Identity
+from pytest_halide_tune.gate.decision import GATED, Remarks, Role
 from pytest_halide_tune.report import charts, summary
 from pytest_halide_tune.report.charts import Chart
 from pytest_halide_tune.report.last_run import Run
 from pytest_halide_tune.report.messages import without_diff
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.store.baselines import Baseline, Identity
 from pytest_halide_tune.store.files import write_atomically
-from pytest_halide_tune.store.samples import Predictions
+from pytest_halide_tune.store.predictions import Predictions, load_predictions
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.units import duration
+from pytest_halide_tune.tuning.outcome import Outcome
 
 # Worst first.
 _VERDICTS = ("failed", "regressed", "inconclusive", "incomparable", "improved", "new", "unchanged", "not run")
@@ -43,9 +44,9 @@ class _Section:
 
 def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines: bool) -> None:
     errors: list[str] = []
-    baselines = list(store.baselines.read_all(errors))
+    baselines = list(Baselines(store).read_all(errors))
     by_identity = {repr(one.identity): one for one in baselines}
-    predictions = {one.device: one for one in store.samples.predictions()}
+    predictions = {one.device: one for one in load_predictions(store)}
     runs = list(runs)
     if with_other_baselines:
         kinds = dict.fromkeys(one.identity.device for one in baselines)

@@ -1,20 +1,15 @@
 """The table of a whole run."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from pytest_halide_tune.gate.statistics import CONFIDENCE
+from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.gate.decision import GATED, Remarks, Role, Row
+from pytest_halide_tune.gate.statistics import CONFIDENCE, interval
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.outcome import GATED, Compilation, Outcome, Remarks, Role, Row
 from pytest_halide_tune.report.messages import describe_origin
-from pytest_halide_tune.run.verification import Placement
-from pytest_halide_tune.units import duration, interval
+from pytest_halide_tune.tuning.outcome import Compilation, Outcome
+from pytest_halide_tune.verify.verification import Placement
 
 COLUMNS = (
     "variant",
@@ -27,7 +22,6 @@ COLUMNS = (
     "first call",
     "copy in + out",
 )
-_RIGHT_ALIGNED = {"time", "earlier", "first call"}
 _PLACEMENTS = {Placement.CPU: " (stayed on the CPU)", Placement.MIXED: " (partly on the CPU)", Placement.DEVICE: ""}
 
 
@@ -111,21 +105,3 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
     if origins:
         lines.append(f"Earlier is {'; or '.join(describe_origin(origin, revision) for origin in origins)}.")
     return lines
-
-
-def as_text(table_cells: Sequence[Sequence[str]]) -> list[str]:
-    """As wide as it needs to be: a log can scroll, and a folded table can't be read or searched."""
-    header, *body = table_cells
-    table = Table(
-        box=box.Box("    \n    \n -  \n" + "    \n" * 5, ascii=True),
-        show_edge=False,
-        pad_edge=False,
-        padding=(0, 1, 0, 0),
-    )
-    for name in header:
-        table.add_column(Text(name), justify="right" if name in _RIGHT_ALIGNED else "left", no_wrap=True)
-    for line in body:
-        table.add_row(*map(Text, line))
-    output = io.StringIO()
-    Console(file=output, width=10_000, color_system=None).print(table)
-    return [line.rstrip() for line in output.getvalue().splitlines()]

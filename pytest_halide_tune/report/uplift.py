@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.outcome import Role
-from pytest_halide_tune.report.summary import Entry, as_text
+from pytest_halide_tune.common.tables import as_text
+from pytest_halide_tune.gate.decision import Role
+from pytest_halide_tune.report.summary import Entry
 
 
 @dataclass(frozen=True)

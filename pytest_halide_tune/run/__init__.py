@@ -1,1 +1,1 @@
-"""Calling compiled pipelines: workloads, verification and timing."""
+"""Calling and timing compiled pipelines."""

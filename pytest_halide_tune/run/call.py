@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_halide_tune.build.linking import Linker
-from pytest_halide_tune.candidate import Code
+from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend, Hardware
-from pytest_halide_tune.failure import FailureKind, JobError
+from pytest_halide_tune.jobs.child import WITH_NUMPY
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, describe_region, shape_of
 from pytest_halide_tune.run import abi, elements
 from pytest_halide_tune.run.cupy_stream import CupyStream
 from pytest_halide_tune.run.layout import Strides, strides_for
+from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.pipeline import Demand, Pipeline
 from pytest_halide_tune.run.runtime import Runtime
 from pytest_halide_tune.run.workload import Workload
-from pytest_halide_tune.signature import Argument, ArgumentKind, describe_region, shape_of
+from pytest_halide_tune.store.objects import Code
 
 _HARNESS = Path(__file__).with_name("harness.c")
 
@@ -27,7 +28,7 @@ _HARNESS = Path(__file__).with_name("harness.c")
 class PipelineJob:
     """Loads one pipeline, and does not time it. A race needs a process whose memory is laid out anew."""
 
-    PRELOAD = f"{__package__}.verification {__package__}.inspection"
+    PRELOAD = WITH_NUMPY
 
     linker: Linker
     backend: Backend

@@ -5,9 +5,9 @@ Only for use in a child. The harness calls the driver with their handles, so no 
 
 import ctypes
 
+from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.devices.cuda import LIBRARY
 from pytest_halide_tune.devices.device import Hardware
-from pytest_halide_tune.failure import FailureKind, JobError
 
 
 class _Events(ctypes.Structure):

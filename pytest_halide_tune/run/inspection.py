@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_halide_tune.devices import cuda
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Estimates, Signature, Span, with_estimates
 from pytest_halide_tune.run.call import PipelineJob
 from pytest_halide_tune.run.pipeline import Pipeline
 from pytest_halide_tune.run.runtime import Runtime
-from pytest_halide_tune.run.sizing import with_estimates
 from pytest_halide_tune.run.workload import Workload
-from pytest_halide_tune.signature import Argument, ArgumentKind, Estimates, Signature, Span
 
 
 @dataclass(frozen=True)

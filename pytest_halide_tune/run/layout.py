@@ -2,7 +2,7 @@
 
 import math
 
-from pytest_halide_tune.signature import Region
+from pytest_halide_tune.pipeline.signature import Region
 
 Strides = tuple[int, ...]
 

@@ -9,15 +9,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.build.linking import Linker
-from pytest_halide_tune.candidate import Code
 from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
 from pytest_halide_tune.devices.readout import Readout
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.run import abi
 from pytest_halide_tune.run.call import Call, Loader, Sample
+from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.throttle import ThrottleGuard
 from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.store.objects import Code
 
 # Shorter calls are batched up to this, so that the clock and a cold start are a small part of a sample.
 MIN_SAMPLE_SECONDS = 2e-4
@@ -62,7 +62,7 @@ class Heat:
     timings: dict[str, Timing]
     transfers: Transfers | None
     # The index of the GPU, and on CUDA its state.
-    lane: int = 0
+    device_index: int = 0
     readout: Readout | None = None
 
 

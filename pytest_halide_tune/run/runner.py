@@ -3,61 +3,34 @@
 import itertools
 import os
 import re
-import tempfile
-import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-
-from pytest_halide_tune.build.linking import Linker
-from pytest_halide_tune.candidate import Code
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.devices import cuda_errors
 from pytest_halide_tune.devices.device import Backend, Device, Hardware
-from pytest_halide_tune.diagnosis import explain
-from pytest_halide_tune.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.jobs.child import Job
-from pytest_halide_tune.jobs.executor import CPU_WORK, Executor, StationLostError, never
+from pytest_halide_tune.jobs.executor import CPU_WORK, ActorLostError, Executor, never
 from pytest_halide_tune.jobs.process import Limits, was_killed
+from pytest_halide_tune.pipeline.signature import Argument, Signature
 from pytest_halide_tune.run.call import PipelineJob
-from pytest_halide_tune.run.comparison import Tolerance
-from pytest_halide_tune.run.elements import Array
+from pytest_halide_tune.run.device_pool import DevicePool
 from pytest_halide_tune.run.inspection import CoverJob, Declared, FitJob, PingJob, SignatureJob
-from pytest_halide_tune.run.lanes import Lanes
+from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.pipeline import without_handles
 from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob
-from pytest_halide_tune.run.verification import ReferenceJob, Verification, VerifyJob, expected_file
 from pytest_halide_tune.run.workload import Workload
-from pytest_halide_tune.signature import Argument, Signature
+from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 
 Result = TypeVar("Result")
 
-_MAYBE_THE_LANES = (FailureKind.CRASH, FailureKind.RUN, FailureKind.TIMEOUT)
+_MAYBE_THE_DEVICES = (FailureKind.CRASH, FailureKind.RUN, FailureKind.TIMEOUT)
 # The device was not to be had just then.
 _UNAVAILABLE = re.compile(r"cuInit|cuCtxCreate|clCreateContext|ECC_UNCORRECTABLE")
-
-
-@dataclass
-class Reference:
-    """The outputs that candidates must match."""
-
-    # How to name it to the user.
-    origin: str
-    # Stands for the outputs in the cache's keys.
-    digest: str
-    folder: Path
-    # Set while the outputs are still to be computed, which a run that verifies nothing new never needs.
-    pending: Code | None = None
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-@dataclass(frozen=True)
-class RanBefore:
-    """In the cache for code that has served as the reference for a workload."""
 
 
 class Runner:
@@ -68,7 +41,7 @@ class Runner:
         self._device = device
         self.linker = Linker(store.objects, executor.scratch)
         self._heats = itertools.count(1)
-        self.lanes = Lanes(device.lanes)
+        self.pool = DevicePool(device.pool)
 
     def signature(self, code: Code) -> Signature:
         return without_handles(self.arguments(code))
@@ -77,7 +50,7 @@ class Runner:
         """As the C function takes them, handles included."""
         if cached := self._cache.get(Declared, code):
             return cached.arguments
-        if isinstance(declared := self._run(SignatureJob(self.linker, Backend.CPU, code), self.limits), Failure):
+        if isinstance(declared := self.run(SignatureJob(self.linker, Backend.CPU, code), self.limits), Failure):
             raise TuneError(explain(declared))
         self._cache.put(code, declared)
         return declared.arguments
@@ -98,62 +71,15 @@ class Runner:
         key = [job.code, job.shape, detail]
         if cached := self._cache.get(Signature, key):
             return cached
-        if isinstance(resized := self._run(job, self.limits), Failure):
+        if isinstance(resized := self.run(job, self.limits), Failure):
             return job.shape
         self._cache.put(key, resized)
         return resized
 
-    def reference(self, origin: str, code: Code, workload: Workload, seconds: float) -> Reference | Failure:
-        """Take the outputs of `code`, which is built for the CPU, as right."""
-        folder = Path(tempfile.mkdtemp(dir=workload.folder))
-        reference = Reference(origin, code.pipeline, folder, pending=code)
-        if self._cache.get(RanBefore, [code, workload.digest]) is None:
-            if failure := self._compute(reference, workload, seconds):
-                return failure
-            self._cache.put([code, workload.digest], RanBefore())
-        return reference
-
-    def own_outputs(self, code: Code, workload: Workload, folder: Path) -> Reference:
-        """Take what `code` gives on this device as right, since it was verified before."""
-        job = ReferenceJob(self.linker, self._device.backend, code, workload, folder)
-        if failure := self._run(job, self.limits):
-            raise TuneError(
-                f"It does not run on seeded data: {explain(failure)}\npytest --halide-export uses the test's inputs."
-            )
-        return Reference("the accepted code", code.pipeline, folder)
-
-    def outputs(self, code: Code, workload: Workload, names: Sequence[str]) -> dict[str, Array] | None:
-        """What `code`, which is built for the CPU, computes. None if it does not run."""
-        reference = Reference("", "", Path(tempfile.mkdtemp(dir=workload.folder)), pending=code)
-        if self._compute(reference, workload, self.limits.seconds):
-            return None
-        return {name: np.load(expected_file(reference.folder, name), mmap_mode="r") for name in names}
-
-    def verify(
-        self,
-        code: Code,
-        workload: Workload,
-        reference: Reference,
-        tolerance: Tolerance,
-        give_up: Callable[[], bool] = never,
-    ) -> Verification | Failure:
-        """A `Failure` could not be run. One that ran and was wrong is a `Verification` that says so."""
-        device = self._device
-        key = [code, workload.digest, reference.digest, tolerance, device.name, device.hardware.driver]
-        if cached := self._cache.get(Verification, key):
-            return cached
-        if failure := self._compute(reference, workload, self.limits.seconds):
-            raise TuneError(f"The reference, {reference.origin}, no longer runs: {failure}")
-        job = VerifyJob(self.linker, device.backend, code, workload, reference.folder, tolerance)
-        result = self._run(job, self.limits, give_up)
-        if isinstance(result, Verification):
-            self._cache.put(key, result)
-        return result
-
     def heat(
-        self, groups: Sequence[Group], workload: Workload, include_transfers: bool, lane: Hardware | None = None
+        self, groups: Sequence[Group], workload: Workload, include_transfers: bool, hardware: Hardware | None = None
     ) -> Heat | Failure:
-        """Race in one fresh process, with a lane to itself. Raises `LaneLostError` if the given one is retired."""
+        """Race in one fresh process, with a device to itself. Raises `DeviceLostError` if the given one is retired."""
         device, seed = self._device, next(self._heats)
 
         def job(hardware: Hardware) -> RaceJob:
@@ -164,14 +90,14 @@ class Runner:
         allowance = self.limits.seconds * (MIN_ROUNDS + 2) / 2
         seconds = sum(group.seconds + allowance * len(group.entrants) for group in groups)
         code = next(iter(groups[0].entrants.values()))
-        return self._on_a_lane(job, code, Limits(seconds, self.limits.memory_bytes), pinned=lane)
+        return self._on_a_device(job, code, Limits(seconds, self.limits.memory_bytes), pinned=hardware)
 
-    def _run(self, job: Job[Result], limits: Limits, give_up: Callable[[], bool] = never) -> Result | Failure:
-        """Work for the CPU goes to a lane's machine too, since only that can run what was built for it."""
+    def run(self, job: Job[Result], limits: Limits, give_up: Callable[[], bool] = never) -> Result | Failure:
+        """Work for the CPU goes to a device's machine too, since only that can run what was built for it."""
         assert isinstance(job, PipelineJob)
-        return self._on_a_lane(lambda _: job, job.code, limits, give_up=give_up)
+        return self._on_a_device(lambda _: job, job.code, limits, give_up=give_up)
 
-    def _on_a_lane(
+    def _on_a_device(
         self,
         job_for: Callable[[Hardware], Job[Result]],
         code: Code,
@@ -180,55 +106,45 @@ class Runner:
         pinned: Hardware | None = None,
         give_up: Callable[[], bool] = never,
     ) -> Result | Failure:
-        """A failure that is returned is the candidate's. One that is the lane's has the job run again."""
+        """A failure that is returned is the candidate's. One that is the device's has the job run again."""
         restarted = False
         while True:
             try:
-                with self.lanes.take(pinned) as lane:
-                    result = self._start(job := job_for(lane), lane, limits, give_up)
-                if not (isinstance(result, Failure) and result.kind in _MAYBE_THE_LANES and _uses_a_gpu(job)):
+                with self.pool.take(pinned) as hardware:
+                    result = self._start(job := job_for(hardware), hardware, limits, give_up)
+                if not (isinstance(result, Failure) and result.kind in _MAYBE_THE_DEVICES and _uses_a_gpu(job)):
                     return result
-                fault = self._fault_of(lane, code)
-            except StationLostError as error:
-                self._retire(lane, str(error))
+                fault = self._fault_of(hardware, code)
+            except ActorLostError as error:
+                self._retire(hardware, str(error))
                 continue
             if fault:
-                self._retire(lane, fault)
+                self._retire(hardware, fault)
             elif (was_killed(result) or _UNAVAILABLE.search(result.message)) and not restarted:
                 restarted = True
             else:
-                return replace(result, message=self._with_cause(result.message, lane))
+                return replace(result, message=self._with_cause(result.message, hardware))
 
     def _start(
-        self, job: Job[Result], lane: Hardware, limits: Limits, give_up: Callable[[], bool] = never
+        self, job: Job[Result], hardware: Hardware, limits: Limits, give_up: Callable[[], bool] = never
     ) -> Result | Failure:
-        claim = lane.racing if isinstance(job, RaceJob) else lane.running if _uses_a_gpu(job) else CPU_WORK
+        claim = hardware.racing if isinstance(job, RaceJob) else hardware.running if _uses_a_gpu(job) else CPU_WORK
         return self._executor.run(
-            job, limits, claim=claim, environment=lane.environment, give_up=give_up, station=lane.station
+            job, limits, claim=claim, environment=hardware.environment, give_up=give_up, actor=hardware.actor
         )
 
-    def _retire(self, lane: Hardware, fault: str) -> None:
-        if not self.lanes.retire(lane, fault):
-            raise TuneError(f"Device {lane.index}, {lane.name}, does not work: {fault}")
+    def _retire(self, hardware: Hardware, fault: str) -> None:
+        if not self.pool.retire(hardware, fault):
+            raise TuneError(f"Device {hardware.index}, {hardware.name}, does not work: {fault}")
 
-    def _fault_of(self, lane: Hardware, code: Code) -> str:
+    def _fault_of(self, hardware: Hardware, code: Code) -> str:
         """Empty if it starts, at the first or the second try."""
-        ping = partial(self._start, PingJob(self.linker, self._device.backend, code), lane, self.limits)
+        ping = partial(self._start, PingJob(self.linker, self._device.backend, code), hardware, self.limits)
         failure = ping() and ping()
-        return self._with_cause(failure.message, lane) if failure else ""
+        return self._with_cause(failure.message, hardware) if failure else ""
 
-    def _with_cause(self, message: str, lane: Hardware) -> str:
-        return f"{message}\n{cuda_errors.cause(message, lane, self._device.target)}".strip()
-
-    def _compute(self, reference: Reference, workload: Workload, seconds: float) -> Failure | None:
-        with reference.lock:
-            if reference.pending is None:
-                return None
-            job = ReferenceJob(self.linker, Backend.CPU, reference.pending, workload, reference.folder)
-            failure = self._run(job, Limits(seconds, self.limits.memory_bytes))
-            if failure is None:
-                reference.pending = None
-            return failure
+    def _with_cause(self, message: str, hardware: Hardware) -> str:
+        return f"{message}\n{cuda_errors.cause(message, hardware, self._device.target)}".strip()
 
 
 def _uses_a_gpu(job: object) -> bool:

@@ -4,8 +4,8 @@ import ctypes
 import sys
 from pathlib import Path
 
+from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.failure import FailureKind, JobError
 from pytest_halide_tune.run import abi
 from pytest_halide_tune.run.cupy_stream import CupyStream
 

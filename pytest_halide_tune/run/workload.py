@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.signature import ArgumentKind, Signature, describe_region
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Signature, describe_region
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from pytest_halide_tune.candidate import Setback
-from pytest_halide_tune.failure import Failure, FailureKind
-from pytest_halide_tune.recipe import Recipe
+from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.subject import Subject, Verified
+from pytest_halide_tune.verify.subject import Subject, Verified
 
 _EXHAUSTED = (FailureKind.TIMEOUT, FailureKind.MEMORY, FailureKind.BUDGET)
 # A beam search is stopped early enough for a cheaper one to take its place.
@@ -20,7 +20,7 @@ class Attempts:
         self._subject = subject
         self._budget = budget
         self._incumbents = incumbents
-        self._clock = subject.rig.executor.clock
+        self._clock = subject.context.executor.clock
         self._start = self._clock()
         self._has_an_answer = False
         self._done = self._total = 0
@@ -29,7 +29,7 @@ class Attempts:
         recipes = plan.distinct([*self._incumbents, *planned])
         self._total = len(recipes)
         self._say()
-        return [result for results in self._subject.rig.executor.map(self._try, recipes) for result in results]
+        return [result for results in self._subject.context.executor.map(self._try, recipes) for result in results]
 
     def _try(self, recipe: Recipe) -> list[Verified | Setback]:
         fallback = plan.cheaper(recipe)
@@ -53,4 +53,4 @@ class Attempts:
         return result
 
     def _say(self) -> None:
-        self._subject.rig.say(f"building and verifying candidates, {self._done} of {self._total} done")
+        self._subject.context.say(f"building and verifying candidates, {self._done} of {self._total} done")

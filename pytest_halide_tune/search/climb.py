@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.candidate import Setback
-from pytest_halide_tune.failure import Failure, FailureKind
+from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.generators.sources import Sources, merged
-from pytest_halide_tune.recipe import Recipe
-from pytest_halide_tune.schedules import directives, outline, printed
-from pytest_halide_tune.schedules.directives import Schedule, UnreplayableError
-from pytest_halide_tune.schedules.outline import Layout, Outline, Place
-from pytest_halide_tune.search import edits
+from pytest_halide_tune.pipeline import directives, printed
+from pytest_halide_tune.pipeline.directives import Schedule, UnreplayableError
+from pytest_halide_tune.search import edits, outline
+from pytest_halide_tune.search.outline import Layout, Outline, Place
 from pytest_halide_tune.search.screening import Screened, screen
-from pytest_halide_tune.search.subject import Subject, Verified
+from pytest_halide_tune.verify.subject import Subject, Verified
 
 _FAMILIES = 5
 _LEAST_IN_A_ROUND = 8
@@ -85,7 +85,9 @@ class Climber:
 
     def start_from(self, leaders: Sequence[Verified]) -> None:
         """`leaders` are the autoschedulers' best, fastest first. They join what earlier searches left."""
-        known = self._subject.rig.executor.map(lambda member: self._subject.attempt(member.recipe), self._climb.members)
+        known = self._subject.context.executor.map(
+            lambda member: self._subject.attempt(member.recipe), self._climb.members
+        )
         self._verified = {_key(one.candidate.recipe): one for one in (*known, *leaders) if isinstance(one, Verified)}
         self._climb.members = [member for member in self._climb.members if _key(member.recipe) in self._verified]
         known_recipes = [member.recipe for member in self._climb.members]
@@ -96,10 +98,10 @@ class Climber:
 
     def step(self, most: int, out_of_time: Callable[[], bool]) -> bool:
         """One round of up to `most` edits. False when there is nothing left to try."""
-        rig, climb = self._subject.rig, self._climb
+        context, climb = self._subject.context, self._climb
         if most <= 0 or out_of_time():
             return False
-        size = min(most, max(_LEAST_IN_A_ROUND, 2 * rig.executor.workers))
+        size = min(most, max(_LEAST_IN_A_ROUND, 2 * context.executor.workers))
         for _ in range(_DRAWS_FOR_EACH_EDIT * size):
             if len(self._queue) < size and climb.members:
                 self._propose()
@@ -110,15 +112,17 @@ class Climber:
         def attempt(child: Member) -> Verified | Setback | None:
             if out_of_time():
                 return None
-            start = rig.executor.own_clock()
+            start = context.executor.own_clock()
             result = self._subject.attempt(
-                child.recipe, lambda: out_of_time() or rig.executor.own_clock() - start > patience
+                child.recipe, lambda: out_of_time() or context.executor.own_clock() - start > patience
             )
             if isinstance(result, Verified):
-                self._durations.append(rig.executor.own_clock() - start)
+                self._durations.append(context.executor.own_clock() - start)
             return None if isinstance(result, Setback) and out_of_time() else result
 
-        tried = [(child, one) for child, one in zip(children, rig.executor.map(attempt, children), strict=True) if one]
+        tried = [
+            (child, one) for child, one in zip(children, context.executor.map(attempt, children), strict=True) if one
+        ]
         climb.edits += len(tried)
         climb.seen += [_key(child.recipe.edited) for child, _ in tried]
         self.setbacks += [one for _, one in tried if isinstance(one, Setback) and one.failure.kind is FailureKind.WRONG]
@@ -201,7 +205,7 @@ class Climber:
         lines = directives.to_lines(schedule, self._editor.anatomy)
         if _key(lines) not in self._seen:
             self._seen.add(_key(lines))
-            self._queue.append(replace(parent, recipe=Recipe(parent.recipe.schedule, edited=lines)))
+            self._queue.append(replace(parent, recipe=Recipe(parent.recipe.scheduler, edited=lines)))
 
 
 def _key(value: object) -> str:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, fields, replace
 from random import Random
 from typing import Any
 
-from pytest_halide_tune.schedules import printed
-from pytest_halide_tune.schedules.anatomy import Anatomy, Func, is_input_wrapper
-from pytest_halide_tune.schedules.directives import Directive, Schedule, UnreplayableError
-from pytest_halide_tune.schedules.outline import Layout, Outline, Place
+from pytest_halide_tune.pipeline import printed
+from pytest_halide_tune.pipeline.anatomy import Anatomy, Func, is_input_wrapper
+from pytest_halide_tune.pipeline.directives import Directive, Schedule, UnreplayableError
+from pytest_halide_tune.search.outline import Layout, Outline, Place
 
 _MOST_THREADS = 1024
 _MOST_UNROLLED = 16

@@ -1,14 +1,15 @@
 """Which recipes a search tries, and in what order. Pure functions."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from pytest_halide_tune import digest
+from msgspec.structs import replace
+
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, SEED, Autoscheduler, Recipe, autoscheduler_named
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Device
-from pytest_halide_tune.failure import Failure
-from pytest_halide_tune.recipe import AUTOSCHEDULERS, SEED, Autoscheduler, Recipe, autoscheduler_named
-from pytest_halide_tune.schedules.anatomy import Anatomy
-from pytest_halide_tune.task import SearchSettings
+from pytest_halide_tune.pipeline.anatomy import Anatomy
+from pytest_halide_tune.search.settings import SearchSettings
 
 _SEEDS_PER_RUN = 100_000
 # A beam search's time grows steeply with the number of Funcs. Below this, it may as well decide about them all.
@@ -24,9 +25,9 @@ def recipes(settings: SearchSettings, device: Device, *, inline: bool = False) -
     }
     planned = list(asked.values())
     planned += [
-        replace(asked[one.schedule], params=asked[one.schedule].params | one.params)
+        replace(asked[one.scheduler], params=asked[one.scheduler].params | one.params)
         for one in settings.recipes
-        if one.schedule in asked
+        if one.scheduler in asked
     ]
     for recipe in asked.values():
         planned += probes(recipe, settings.seed, range(settings.probes))
@@ -41,7 +42,7 @@ def one_shot(autoscheduler: Autoscheduler, settings: SearchSettings, device: Dev
 
 
 def probes(recipe: Recipe, seed: int, numbers: Iterable[int]) -> list[Recipe]:
-    probe = autoscheduler_named(recipe.schedule).probe
+    probe = autoscheduler_named(recipe.scheduler).probe
     # From 1, since Halide takes a seed of 0 to mean the clock.
     seeds = [seed * _SEEDS_PER_RUN + 1 + number for number in numbers] if probe else []
     return [replace(recipe, params=probe | recipe.params | {"beam_size": "1", SEED: str(one)}) for one in seeds]
@@ -87,8 +88,22 @@ def machine_option(device: Device) -> str:
 
 def cheaper(recipe: Recipe) -> Recipe | None:
     """What to try when a beam search runs out of time or memory."""
-    autoscheduler = autoscheduler_named(recipe.schedule)
+    autoscheduler = autoscheduler_named(recipe.scheduler)
     if not autoscheduler.probe or recipe.edited or recipe.params.get("beam_size") == "1":
         return None
     greedy = {name: value for name, value in autoscheduler.probe.items() if name != "random_dropout"}
     return replace(recipe, params=recipe.params | greedy)
+
+
+# Of the usual budget. Even a variant that is never called must be gated, and needs an answer.
+_LEAST_BUDGET = 0.1
+
+
+def budget_factors(weights: Mapping[str, float]) -> dict[str, float]:
+    """What to multiply each item's budget by. The run's total stays as it was."""
+    total = sum(weights.values())
+    if not total:
+        return dict.fromkeys(weights, 1.0)
+    spare = (1 - _LEAST_BUDGET) * len(weights)
+    # Rounded, so that a small change of the profile does not start every search again.
+    return {key: float(f"{_LEAST_BUDGET + spare * weight / total:.2g}") for key, weight in weights.items()}

@@ -1,13 +1,15 @@
 """Lets a search use what --halide-compile-only built on a machine that could not ask the device for its limits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.recipe import Recipe
-from pytest_halide_tune.rig import Rig
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.task import SearchSettings
+from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.verify.context import RunContext
 
 
 @dataclass(frozen=True)
@@ -16,22 +18,24 @@ class Prebuilt:
     recipes: tuple[Recipe, ...]
 
 
-def record(rig: Rig, variant: Variant, recipes: Sequence[Recipe]) -> None:
-    rig.store.cache.put(_key(rig, variant), Prebuilt(rig.device.target, tuple(recipes)), slot=rig.device.target)
+def record(context: RunContext, variant: Variant, recipes: Sequence[Recipe]) -> None:
+    context.store.cache.put(
+        _key(context, variant), Prebuilt(context.device.target, tuple(recipes)), slot=context.device.target
+    )
 
 
 def substitute(
-    rig: Rig, variant: Variant, settings: SearchSettings, planned: Sequence[Recipe]
+    context: RunContext, variant: Variant, settings: SearchSettings, planned: Sequence[Recipe]
 ) -> tuple[list[Recipe], list[str]]:
     """Each recipe gives way to a built one that differs only in the device's limits. Also gives notes for the user."""
-    entries = list(rig.store.cache.entries(Prebuilt, _key(rig, variant)))
-    built = [recipe for entry in entries if entry.target == rig.device.target for recipe in entry.recipes]
+    entries = list(context.store.cache.entries(Prebuilt, _key(context, variant)))
+    built = [recipe for entry in entries if entry.target == context.device.target for recipe in entry.recipes]
     if entries and not built:
         return list(planned), [f"What --halide-compile-only built was not used: it is for {entries[0].target}."]
-    machine = plan.machine_params(rig.device)
+    machine = plan.machine_params(context.device)
 
     def essence(recipe: Recipe) -> Recipe:
-        given = settings.params.get(recipe.schedule, {})
+        given = settings.params.get(recipe.scheduler, {})
         return replace(recipe, params={k: v for k, v in recipe.params.items() if k not in machine or k in given})
 
     used = [next((one for one in built if essence(one) == essence(recipe)), recipe) for recipe in planned]
@@ -39,9 +43,9 @@ def substitute(
         return used, []
     return used, [
         "The builds of --halide-compile-only were used, but they were scheduled without this device's limits. "
-        f"To have them scheduled for it, build with {plan.machine_option(rig.device)}"
+        f"To have them scheduled for it, build with {plan.machine_option(context.device)}"
     ]
 
 
-def _key(rig: Rig, variant: Variant) -> object:
-    return [rig.builder.key(rig.tree, variant.path), variant, rig.device.backend]
+def _key(context: RunContext, variant: Variant) -> object:
+    return [context.builder.key(context.tree, variant.path), variant, context.device.backend]

@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.candidate import Code
-from pytest_halide_tune.failure import Failure, TuneError
-from pytest_halide_tune.gate.statistics import paired_reading
+from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.run.race import Group
-from pytest_halide_tune.search.subject import Subject
+from pytest_halide_tune.run.readings import paired_reading
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify.subject import Subject
 
 _SECONDS_EACH = 0.07
 # After a few samples, a candidate this much slower than the best takes no more.
@@ -27,17 +27,17 @@ class Screened:
 
 
 def screen(subject: Subject, anchor: Code, codes: Sequence[Code], transfers: bool) -> dict[Code, Screened | Failure]:
-    """The work is shared among the device's lanes. The anchor is in the result too."""
-    rig = subject.rig
+    """The work is shared among the like devices. The anchor is in the result too."""
+    context = subject.context
     others = [code for code in dict.fromkeys(codes) if code != anchor]
-    heats = max(min(len(rig.device.lanes), len(others)), -(-len(others) // _MOST_IN_A_HEAT), 1)
+    heats = max(min(len(context.device.pool), len(others)), -(-len(others) // _MOST_IN_A_HEAT), 1)
 
     def run(part: Sequence[Code]) -> dict[Code, Screened | Failure]:
         entrants = {_ANCHOR: anchor} | {str(index): code for index, code in enumerate(part)}
         results: dict[Code, Screened | Failure] = {}
         while True:
             group = Group(entrants, _SECONDS_EACH * len(entrants), _DROP_RATIO)
-            heat = rig.runner.heat([group], subject.raced.workload, transfers)
+            heat = context.runner.heat([group], subject.raced.workload, transfers)
             if not isinstance(heat, Failure):
                 break
             if heat.stage not in entrants:
@@ -52,5 +52,7 @@ def screen(subject: Subject, anchor: Code, codes: Sequence[Code], transfers: boo
             )
         return results
 
-    parts = rig.executor.map(run, [others[start::heats] for start in range(heats)], workers=len(rig.device.lanes))
+    parts = context.executor.map(
+        run, [others[start::heats] for start in range(heats)], workers=len(context.device.pool)
+    )
     return {code: result for part in parts for code, result in part.items()}

@@ -4,19 +4,19 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune import digest
 from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.build.builder import files_named_by
-from pytest_halide_tune.candidate import Setback
-from pytest_halide_tune.failure import FailureKind, TuneError
+from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import FailureKind, TuneError
 from pytest_halide_tune.generators.sources import Sources, merged
-from pytest_halide_tune.recipe import Recipe
-from pytest_halide_tune.schedules.anatomy import Anatomy
+from pytest_halide_tune.pipeline.anatomy import Anatomy
 from pytest_halide_tune.search import edits, plan, prebuilt, selection
 from pytest_halide_tune.search.attempts import Attempts
 from pytest_halide_tune.search.climb import Climb, Climber
-from pytest_halide_tune.search.subject import Subject, Verified
-from pytest_halide_tune.task import SearchSettings
+from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.verify.subject import Subject, Verified
 
 # When edits are to follow. They find more in a second than a beam search does.
 _AUTOSCHEDULERS_SHARE = 0.5
@@ -41,7 +41,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Field:
+class SearchResult:
     # The tuned candidate, then the contenders.
     finalists: tuple[Verified, ...] = ()
     correct: tuple[Recipe, ...] = ()
@@ -51,78 +51,82 @@ class Field:
     notes: tuple[str, ...] = ()
 
 
-def search(subject: Subject, settings: SearchSettings, incumbent: Recipe | None, include_transfers: bool) -> Field:
+def search(
+    subject: Subject, settings: SearchSettings, incumbent: Recipe | None, include_transfers: bool
+) -> SearchResult:
     """`incumbent` is the baseline's recipe. Without it, an unlucky search would look like a regression."""
-    rig = subject.rig
+    context = subject.context
     if not settings.autoschedulers:
-        return Field()
+        return SearchResult()
     task = [
-        [rig.builder.key(subject.tree, subject.variant.path), subject.variant, rig.device_kind],
-        [trial.workload.shape for trial in (subject.raced, *subject.required)],
+        [context.builder.key(subject.tree, subject.variant.path), subject.variant, context.device_kind],
+        [case.workload.shape for case in (subject.raced, *subject.required)],
         [subject.tolerance, include_transfers, settings.autoschedulers, settings.params],
     ]
-    planned = plan.recipes(settings, rig.device)
+    planned = plan.recipes(settings, context.device)
     for recipe in planned:
         if path := recipe.params.get("weights_path"):
-            weights_file.read(Path(os.path.relpath(subject.tree.locate(path))), recipe.schedule)
+            weights_file.read(Path(os.path.relpath(subject.tree.locate(path))), recipe.scheduler)
     files = [files_named_by(recipe, subject.tree) for recipe in planned]
     if missing := [name for named in files for name, content in named.items() if content is None]:
         raise TuneError(f"There is no file {missing[0]}.")
-    key = [task, settings, files, rig.device.hardware.parallelism, rig.builder.limits, rig.runner.limits]
-    saved = (one for one in rig.store.cache.entries(Climb, task) if one.sources.unchanged_in(subject.tree))
+    key = [task, settings, files, context.device.hardware.parallelism, context.builder.limits, context.runner.limits]
+    saved = (one for one in context.store.cache.entries(Climb, task) if one.sources.unchanged_in(subject.tree))
     climb = next(saved, Climb(Sources()))
     incumbents = [recipe for recipe in (incumbent, climb.chosen) if recipe]
-    for findings in rig.store.cache.entries(Findings, key):
+    for findings in context.store.cache.entries(Findings, key):
         if findings.sources.unchanged_in(subject.tree) and all(map(findings.tried, incumbents)):
-            again = rig.executor.map(subject.attempt, findings.best)
+            again = context.executor.map(subject.attempt, findings.best)
             if len(finalists := tuple(one for one in again if isinstance(one, Verified))) == len(again):
-                return Field(finalists, findings.correct, findings.setbacks, findings.progress)
+                return SearchResult(finalists, findings.correct, findings.setbacks, findings.progress)
 
     if climb.plan != (plan_digest := digest.of_values(planned, files, settings.seed)):
         climb.plan, climb.seconds, climb.edits = plan_digest, 0.0, 0
-    field = _search_afresh(subject, settings, incumbents, include_transfers, climb, task)
-    if field.finalists:
-        sources = merged(one.sources for one in field.finalists)
-        best = tuple(one.candidate.recipe for one in field.finalists)
-        rig.store.cache.put(key, Findings(best, field.correct, field.setbacks, sources, field.progress), slot=sources)
-    return field
+    result = _search_afresh(subject, settings, incumbents, include_transfers, climb, task)
+    if result.finalists:
+        sources = merged(one.sources for one in result.finalists)
+        best = tuple(one.candidate.recipe for one in result.finalists)
+        context.store.cache.put(
+            key, Findings(best, result.correct, result.setbacks, sources, result.progress), slot=sources
+        )
+    return result
 
 
 def _search_afresh(
     subject: Subject, settings: SearchSettings, incumbents: list[Recipe], transfers: bool, climb: Climb, task: object
-) -> Field:
-    rig, start = subject.rig, subject.rig.executor.clock()
+) -> SearchResult:
+    context, start = subject.context, subject.context.executor.clock()
     spent_before = climb.seconds
 
     def spent() -> float:
-        return spent_before + rig.executor.clock() - start
+        return spent_before + context.executor.clock() - start
 
     share = _AUTOSCHEDULERS_SHARE if settings.edits else 1
     budget = max(share * (settings.budget - spent_before), min(share * settings.budget, _SECONDS_FOR_CACHED))
     inline = plan.needs_inlining(settings.autoschedulers, subject.anatomy)
-    recipes = plan.recipes(settings, rig.device, inline=inline)
-    recipes, notes = prebuilt.substitute(rig, subject.variant, settings, recipes)
+    recipes = plan.recipes(settings, context.device, inline=inline)
+    recipes, notes = prebuilt.substitute(context, subject.variant, settings, recipes)
     results = Attempts(subject, budget, incumbents).run(recipes)
     verified = [result for result in results if isinstance(result, Verified)]
     setbacks = [result for result in results if isinstance(result, Setback)]
-    rig.say(f"racing {len(verified)} candidates to choose one")
+    context.say(f"racing {len(verified)} candidates to choose one")
     leaders, crashed = selection.rank(subject, verified, incumbents, transfers)
     setbacks += crashed
     if not leaders:
-        return Field(setbacks=tuple(setbacks))
+        return SearchResult(setbacks=tuple(setbacks))
     climb.sources = merged([climb.sources, *(one.sources for one in verified)])
     slot = merged(one.sources for one in leaders)
 
     def save() -> None:
         climb.seconds = spent()
-        rig.store.cache.put(task, climb, slot=slot)
+        context.store.cache.put(task, climb, slot=slot)
 
     def out_of_time() -> bool:
         return spent() > settings.budget
 
     wants_edits = climb.edits < settings.edits and not out_of_time()
-    if wants_edits and isinstance(anatomy := subject.anatomy(leaders[0].candidate.recipe.schedule), Anatomy):
-        editor = edits.Editor(anatomy, rig.device.is_gpu, edits.vector_bits(rig.device.target))
+    if wants_edits and isinstance(anatomy := subject.anatomy(leaders[0].candidate.recipe.scheduler), Anatomy):
+        editor = edits.Editor(anatomy, context.device.is_gpu, edits.vector_bits(context.device.target))
         climber = Climber(subject, editor, climb, settings.seed, transfers)
         climber.start_from(_best_of_each(leaders))
         before = (climb.progress[-1][0] if climb.progress else 0.0) - spent_before
@@ -130,7 +134,7 @@ def _search_afresh(
         while climber.step(settings.edits - climb.edits, out_of_time):
             climb.progress.append((before + spent(), climber.gain))
             save()
-            rig.say(f"editing the best schedules, {climb.edits} tried, {1 / climber.gain:.2f}x as fast")
+            context.say(f"editing the best schedules, {climb.edits} tried, {1 / climber.gain:.2f}x as fast")
         setbacks += climber.setbacks
         verified += climber.best
         held = [one for one in leaders if one.candidate.recipe in incumbents]
@@ -145,11 +149,11 @@ def _search_afresh(
             f"The search went on from an earlier one. It has now tried {climb.edits} edits in {spent():.0f} s."
         )
     correct = tuple(one.candidate.recipe for one in verified)
-    return Field(_best_of_each(leaders), correct, tuple(setbacks), tuple(climb.progress), tuple(notes))
+    return SearchResult(_best_of_each(leaders), correct, tuple(setbacks), tuple(climb.progress), tuple(notes))
 
 
 def _best_of_each(ranked: list[Verified]) -> tuple[Verified, ...]:
     best: dict[str, Verified] = {}
     for one in ranked:
-        best.setdefault(one.candidate.recipe.schedule, one)
+        best.setdefault(one.candidate.recipe.scheduler, one)
     return tuple(best.values())

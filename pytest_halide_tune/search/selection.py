@@ -3,12 +3,12 @@
 import statistics
 from collections.abc import Sequence
 
-from pytest_halide_tune.candidate import Setback
-from pytest_halide_tune.failure import Failure, TuneError
-from pytest_halide_tune.gate.statistics import paired_reading
-from pytest_halide_tune.recipe import Recipe
+from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.run.race import Group, Heat
-from pytest_halide_tune.search.subject import Subject, Verified
+from pytest_halide_tune.run.readings import paired_reading
+from pytest_halide_tune.verify.subject import Subject, Verified, hopeless
 
 _SCREENING_SECONDS = 0.06
 _PLAYOFF_SECONDS = 0.12
@@ -17,14 +17,6 @@ _PLAYOFF_SIZE = 4
 _PLAYOFF_REACH = 1.3
 # As a log ratio. Swapping the baseline's recipe for its equal would only make the gate race unlike code.
 _INCUMBENT_ADVANTAGE = 0.03
-_HOPELESS_RATIO = 20
-_HOPELESS_SECONDS = 0.25
-
-
-def hopeless(one: Verified, among: Sequence[Verified]) -> bool:
-    """So slow that racing it would cost seconds and tell nothing."""
-    best = min(other.verification.seconds for other in among)
-    return one.verification.seconds > max(_HOPELESS_RATIO * best, _HOPELESS_SECONDS)
 
 
 def rank(
@@ -47,7 +39,7 @@ def _order(
     subject: Subject, racing: dict[str, Verified], held: Sequence[Recipe], include_transfers: bool
 ) -> list[str] | Failure:
     def heat(groups: list[Group]) -> Heat | Failure:
-        return subject.rig.runner.heat(groups, subject.raced.workload, include_transfers)
+        return subject.context.runner.heat(groups, subject.raced.workload, include_transfers)
 
     if len(racing) < 2:
         return list(racing)

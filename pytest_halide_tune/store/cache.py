@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pytest_halide_tune import digest
+from pytest_halide_tune.common import digest
 from pytest_halide_tune.store.files import mark_used, write_atomically
 
 Entry = TypeVar("Entry")

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.store.files import write_atomically
 
 Content = TypeVar("Content")

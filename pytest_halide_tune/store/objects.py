@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.store.files import mark_used, write_atomically
 
 
@@ -36,3 +36,11 @@ class Objects:
                 "Restore it from a trusted copy, or delete it to go on without it."
             )
         return code
+
+
+@dataclass(frozen=True)
+class Code:
+    """A pipeline and the runtime that it was built for, by their names in the store's objects."""
+
+    pipeline: str
+    runtime: str

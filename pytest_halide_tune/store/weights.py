@@ -1,39 +1,11 @@
 """Cost models' weights: those promoted for each kind of device, and those that samples were made with."""
 
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.failure import TuneError
-from pytest_halide_tune.gate.statistics import Ratio
-from pytest_halide_tune.store.baselines import DeviceKind
-from pytest_halide_tune.store.documents import Format
-from pytest_halide_tune.store.files import locked, write_atomically
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.store.files import write_atomically
 
 BUILT_IN = "builtin"
-
-
-@dataclass(frozen=True)
-class Promotion:
-    name: str
-    date: str
-    # The weights that they beat, and by how much. Empty for the built-in ones.
-    over: str
-    speedup: Ratio
-    samples: int
-
-
-@dataclass(frozen=True)
-class Ledger:
-    device: DeviceKind
-    autoscheduler: str
-    # Empty for the built-in weights.
-    current: str = ""
-    # Oldest first.
-    promotions: tuple[Promotion, ...] = ()
-
-
-FORMAT = Format("weights ledger", 1, Ledger, "Restore it from git, or delete it to go back to the built-in weights.")
 
 
 def name_of(content: bytes) -> str:
@@ -41,10 +13,9 @@ def name_of(content: bytes) -> str:
 
 
 class Weights:
-    def __init__(self, folder: Path, unpromoted: Path, lock: Path) -> None:
+    def __init__(self, folder: Path, unpromoted: Path) -> None:
         self.folder = folder
         self._unpromoted = unpromoted
-        self._lock = lock
 
     def find(self, name: str) -> bytes | None:
         for path in [*self.folder.glob(f"*/{name}.weights"), self._unpromoted / f"{name}.weights"]:
@@ -56,52 +27,3 @@ class Weights:
         """So that a recipe can name them. It promotes nothing."""
         write_atomically(self._unpromoted / f"{name_of(content)}.weights", content)
         return name_of(content)
-
-    def ledgers(self) -> list[Ledger]:
-        return [FORMAT.read(path) for path in sorted(self.folder.glob("*/ledger.json"))]
-
-    def ledger(self, device: DeviceKind) -> Ledger | None:
-        path = self.folder / device.slug / "ledger.json"
-        return FORMAT.read(path) if path.exists() else None
-
-    def only_kind_for(self, target: str) -> DeviceKind | None:
-        """The device that a build with none at hand is probably for."""
-        kinds = [ledger.device for ledger in self.ledgers() if ledger.device.target == target]
-        return kinds[0] if len(kinds) == 1 else None
-
-    def current(self, device: DeviceKind) -> str:
-        """The name of the weights in use, which are there and whole. Empty for the built-in ones."""
-        ledger = self.ledger(device)
-        if ledger and ledger.current:
-            self._promoted(ledger, ledger.current)
-        return ledger.current if ledger else ""
-
-    def path_for_builds(self, ledger: Ledger) -> Path:
-        """A copy of the current weights under a name that does not change."""
-        return self.folder / ledger.device.slug / f"{ledger.autoscheduler}.weights"
-
-    def promote(self, device: DeviceKind, autoscheduler: str, content: bytes, promotion: Promotion) -> Path:
-        with locked(self._lock):
-            ledger = self.ledger(device) or Ledger(device, autoscheduler)
-            write_atomically(self.folder / device.slug / f"{promotion.name}.weights", content, durable=True)
-            return self._use(replace(ledger, promotions=(*ledger.promotions, promotion)), promotion.name, content)
-
-    def restore(self, device: DeviceKind, name: str, built_in: bytes) -> Path:
-        with locked(self._lock):
-            ledger = self.ledger(device)
-            assert ledger
-            return self._use(ledger, name, self._promoted(ledger, name) if name else built_in)
-
-    def _use(self, ledger: Ledger, name: str, content: bytes) -> Path:
-        write_atomically(self.path_for_builds(ledger), content, durable=True)
-        FORMAT.write(self.folder / ledger.device.slug / "ledger.json", replace(ledger, current=name))
-        return self.path_for_builds(ledger)
-
-    def _promoted(self, ledger: Ledger, name: str) -> bytes:
-        path = self.folder / ledger.device.slug / f"{name}.weights"
-        if not path.is_file() or name_of(content := path.read_bytes()) != name:
-            raise TuneError(
-                f"The weights {path} are {'truncated or damaged' if path.is_file() else 'missing'}. Restore them from "
-                f"git, or go back with `halide-tune weights --restore={BUILT_IN}`."
-            )
-        return content

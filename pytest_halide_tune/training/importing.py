@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune import digest
-from pytest_halide_tune.failure import TuneError
-from pytest_halide_tune.store.baselines import DeviceKind
-from pytest_halide_tune.store.samples import Provenance, Samples
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.store.device_kind import DeviceKind
 from pytest_halide_tune.training.sample_file import Sample, pipeline_id_in
+from pytest_halide_tune.training.samples import Provenance, Samples
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_halide_tune.build import weights_file
-from pytest_halide_tune.failure import FailureKind, JobError
+from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.run import abi
 from pytest_halide_tune.run.elements import Array

@@ -5,11 +5,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.gate.statistics import Ratio, Reading, combine, paired_reading
+from pytest_halide_tune.gate.statistics import Ratio, combine
 from pytest_halide_tune.gate.verdict import DEFAULT_THRESHOLD, limit_for
 from pytest_halide_tune.run.race import Group, Heat
-from pytest_halide_tune.search.subject import Verified
+from pytest_halide_tune.run.readings import Reading, paired_reading
 from pytest_halide_tune.training.trainee import Trainee
+from pytest_halide_tune.verify.subject import Verified
 
 # A variant for which new weights give no correct schedule counts as this many times slower.
 FAILURE_PENALTY = 2.0
@@ -42,7 +43,9 @@ def duel(trainee: Trainee, before: Verified, after: Verified | None) -> Duel:
     codes |= {"after": after.candidate.code} if after else {}
     is_open = len(set(codes.values())) > 1
     heats = [
-        subject.rig.runner.heat([Group(codes, _SECONDS)], subject.raced.workload, trainee.task.gate.include_transfers)
+        subject.context.runner.heat(
+            [Group(codes, _SECONDS)], subject.raced.workload, trainee.task.gate.include_transfers
+        )
         for _ in range(_PROCESSES if is_open else 1)
     ]
     timings = [heat.timings for heat in heats if isinstance(heat, Heat)]

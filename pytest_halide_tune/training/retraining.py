@@ -8,22 +8,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_halide_tune import dates
 from pytest_halide_tune.build import weights_file
-from pytest_halide_tune.failure import Failure, TuneError
+from pytest_halide_tune.common import dates
+from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.gate.statistics import Ratio
 from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.rig import Rig
-from pytest_halide_tune.search.subject import Verified
-from pytest_halide_tune.store.samples import Prediction, Predictions
-from pytest_halide_tune.store.weights import Promotion
-from pytest_halide_tune.task import TrainingSettings
+from pytest_halide_tune.store.predictions import Prediction, Predictions, save_predictions
 from pytest_halide_tune.training import promotion, trainer
 from pytest_halide_tune.training.importing import import_folder
+from pytest_halide_tune.training.ledger import Ledgers, Promotion
 from pytest_halide_tune.training.predictions import PredictJob, held_out_correlation
 from pytest_halide_tune.training.promotion import Duel
 from pytest_halide_tune.training.sample_file import Filed, Sample
+from pytest_halide_tune.training.samples import Samples
+from pytest_halide_tune.training.settings import TrainingSettings
 from pytest_halide_tune.training.trainee import Trainee
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Verified
 
 # A repeat trains on this share of the samples. Adams2019's trainer would otherwise give the same weights again.
 _REPEAT_SHARE = 0.8
@@ -53,26 +54,26 @@ class Retraining:
 
 
 def retrain(
-    rig: Rig, autoscheduler: str, trainees: Sequence[Trainee], settings: TrainingSettings, start: str
+    context: RunContext, autoscheduler: str, trainees: Sequence[Trainee], settings: TrainingSettings, start: str
 ) -> Retraining:
     """`start` names the weights to go on from."""
     result = Retraining(autoscheduler, "")
     try:
-        result.before = rig.store.weights.current(rig.device_kind)
-        _Retrainer(rig, settings, result, start).run(trainees)
+        result.before = Ledgers(context.store).current(context.device_kind)
+        _Retrainer(context, settings, result, start).run(trainees)
     except TuneError as error:
         result.problem = str(error)
-    result.notes = list(dict.fromkeys([*result.notes, *rig.news()]))
+    result.notes = list(dict.fromkeys([*result.notes, *context.news()]))
     return result
 
 
 class _Retrainer:
-    def __init__(self, rig: Rig, settings: TrainingSettings, result: Retraining, start: str) -> None:
-        self._rig = rig
+    def __init__(self, context: RunContext, settings: TrainingSettings, result: Retraining, start: str) -> None:
+        self._context = context
         self._settings = settings
         self._result = result
         self._program = trainer.program(result.autoscheduler, settings.programs)
-        self._limits = Limits(_TRAINING_SECONDS, rig.runner.limits.memory_bytes)
+        self._limits = Limits(_TRAINING_SECONDS, context.runner.limits.memory_bytes)
         self._start = start
         # What the one-shot search gives each variant with the store's weights.
         self._trainees: list[tuple[Trainee, Verified]] = []
@@ -82,16 +83,16 @@ class _Retrainer:
         self._filed: dict[Path, dict[str, tuple[str, Filed]]] = {}
 
     def run(self, trainees: Sequence[Trainee]) -> None:
-        rig, settings, result = self._rig, self._settings, self._result
-        rig.store.samples.prepare()
+        context, settings, result = self._context, self._settings, self._result
+        Samples(context.store).prepare()
         for folder in settings.imports:
-            imported = import_folder(rig.store.samples, rig.device_kind, result.autoscheduler, folder)
+            imported = import_folder(Samples(context.store), context.device_kind, result.autoscheduler, folder)
             result.counts["imported"] += imported.new
             result.notes += imported.errors
         self._enrol(trainees)
         for done in range(1, settings.batches + 1):
             for trainee, _ in self._trainees:
-                rig.say(f"batch {done} of {settings.batches}, sampling {trainee.name}")
+                context.say(f"batch {done} of {settings.batches}, sampling {trainee.name}")
                 result.counts += trainee.run_batch(
                     trainee.next_batch(), self._working, settings.probes, beam=settings.beam
                 )
@@ -108,8 +109,8 @@ class _Retrainer:
 
     def _enrol(self, trainees: Sequence[Trainee]) -> None:
         result = self._result
-        self._rig.say("searching with the present weights")
-        attempts = self._rig.executor.map(lambda one: one.subject.attempt(one.one_shot(result.before)), trainees)
+        self._context.say("searching with the present weights")
+        attempts = self._context.executor.map(lambda one: one.subject.attempt(one.one_shot(result.before)), trainees)
         for trainee, attempt in zip(trainees, attempts, strict=True):
             if isinstance(attempt, Verified):
                 self._trainees.append((trainee, attempt))
@@ -123,8 +124,8 @@ class _Retrainer:
 
     def _pipelines(self) -> list[tuple[Filed, ...]]:
         """All the samples of this kind of device. Only those that are new are read."""
-        store, notes = self._rig.store.samples, self._result.notes
-        for folder in store.pipeline_folders(self._rig.device_kind):
+        store, notes = Samples(self._context.store), self._result.notes
+        for folder in store.pipeline_folders(self._context.device_kind):
             known = self._filed.setdefault(folder, {})
             for one in store.read(folder, notes, skipped=known):
                 try:
@@ -141,7 +142,7 @@ class _Retrainer:
         return list(map(tuple, pipelines.values()))
 
     def _train_and_try(self) -> None:
-        rig, settings, result, pipelines = self._rig, self._settings, self._result, self._pipelines()
+        context, settings, result, pipelines = self._context, self._settings, self._result, self._pipelines()
         if not (training := _trainable(pipelines)):
             most = max((sum(not one.held_out for one in samples) for samples in pipelines), default=0)
             raise TuneError(
@@ -149,8 +150,8 @@ class _Retrainer:
                 f"pipeline, besides those held out, and the most that any has is {most}. Raise --halide-candidates or "
                 "the number of batches. A pipeline of one or two Funcs may not have that many schedules."
             )
-        rig.say(f"training on {sum(map(len, training))} samples")
-        weights, parallelism = self._content(self._working), rig.device.hardware.parallelism
+        context.say(f"training on {sum(map(len, training))} samples")
+        weights, parallelism = self._content(self._working), context.device.hardware.parallelism
         jobs = [
             trainer.TrainJob(
                 self._program,
@@ -164,7 +165,7 @@ class _Retrainer:
             for rate in settings.rates
             for repeat in range(settings.repeats)
         ]
-        trained = rig.executor.map(lambda job: rig.executor.run(job, self._limits), jobs)
+        trained = context.executor.map(lambda job: context.executor.run(job, self._limits), jobs)
         failures = [
             f"At a rate of {job.rate:g}, {one.message}."
             for job, one in zip(jobs, trained, strict=True)
@@ -173,17 +174,17 @@ class _Retrainer:
         result.notes += failures
         if len(failures) == len(jobs) and not self._scores:
             raise TuneError(f"No training gave new weights. {failures[0]}")
-        names = list(dict.fromkeys(rig.store.weights.keep(one) for one in trained if isinstance(one, bytes)))
+        names = list(dict.fromkeys(context.store.weights.keep(one) for one in trained if isinstance(one, bytes)))
         result.trained += len(names)
         self._try(names)
 
     def _try(self, names: list[str]) -> None:
         """Their schedules become samples too, which shows the next training where this one went wrong."""
-        rig = self._rig
+        context = self._context
         log_ratios: dict[str, list[float]] = {name: [] for name in names}
         for trainee, before in self._trainees:
-            rig.say(f"searching {trainee.name} with the new weights")
-            attempts = rig.executor.map(trainee.subject.attempt, [trainee.one_shot(name) for name in names])
+            context.say(f"searching {trainee.name} with the new weights")
+            attempts = context.executor.map(trainee.subject.attempt, [trainee.one_shot(name) for name in names])
             verified = [before, *(one for one in attempts if isinstance(one, Verified))]
             times = trainee.time(verified, trainee.next_batch() - 1)
             for name, one in zip(names, attempts, strict=True):
@@ -196,10 +197,10 @@ class _Retrainer:
 
     def _decide(self) -> None:
         """The best of several noisy scores is biased low, so its schedules are raced again."""
-        rig, result = self._rig, self._result
+        context, result = self._context, self._result
         result.after = min(self._scores, key=self._scores.__getitem__)
         for trainee, before in self._trainees:
-            rig.say(f"racing {trainee.name} before and after")
+            context.say(f"racing {trainee.name} before and after")
             after = trainee.subject.attempt(trainee.one_shot(result.after))
             result.duels.append(promotion.duel(trainee, before, after if isinstance(after, Verified) else None))
         result.speedup = promotion.overall(result.duels)
@@ -207,17 +208,17 @@ class _Retrainer:
         predictions = self._predict()
         if earned:
             entry = Promotion(result.after, now, result.before, result.speedup, result.samples)
-            result.promoted_to = rig.store.weights.promote(
-                rig.device_kind, result.autoscheduler, self._content(result.after), entry
+            result.promoted_to = Ledgers(context.store).promote(
+                context.device_kind, result.autoscheduler, self._content(result.after), entry
             )
-        rig.store.samples.save_predictions(Predictions(rig.device_kind, now, earned, predictions))
+        save_predictions(context.store, Predictions(context.device_kind, now, earned, predictions))
 
     def _predict(self) -> tuple[Prediction, ...]:
-        rig, result, pipelines = self._rig, self._result, tuple(self._pipelines())
+        context, result, pipelines = self._context, self._result, tuple(self._pipelines())
         result.samples, result.pipelines = sum(map(len, pipelines)), len(pipelines)
         before, after = (
-            rig.executor.run(
-                PredictJob(result.autoscheduler, self._content(name), pipelines, rig.device.hardware.parallelism),
+            context.executor.run(
+                PredictJob(result.autoscheduler, self._content(name), pipelines, context.device.hardware.parallelism),
                 self._limits,
             )
             for name in (result.before, result.after)
@@ -229,14 +230,16 @@ class _Retrainer:
             return ()
         result.correlations = held_out_correlation(pipelines, before), held_out_correlation(pipelines, after)
         return tuple(
-            Prediction(rig.store.samples.readable_name(sample.path.parent), sample.held_out, sample.seconds, *costs)
+            Prediction(
+                Samples(context.store).readable_name(sample.path.parent), sample.held_out, sample.seconds, *costs
+            )
             for columns in zip(pipelines, before, after, strict=True)
             for sample, *costs in zip(*columns, strict=True)
             if all(map(math.isfinite, costs))
         )
 
     def _content(self, name: str) -> bytes:
-        content = self._rig.store.weights.find(name) if name else weights_file.built_in(self._result.autoscheduler)
+        content = self._context.store.weights.find(name) if name else weights_file.built_in(self._result.autoscheduler)
         if content is None:
             raise TuneError(f"The weights {name} have gone from the store.")
         return content

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_halide_tune import digest
 from pytest_halide_tune.build.weights_file import SCHEDULE_FEATURES
+from pytest_halide_tune.common import digest
 from pytest_halide_tune.run.elements import Array
 
 _TAIL = struct.Struct("<fii")

@@ -9,17 +9,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from pytest_halide_tune import digest
 from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.candidate import Code, Setback
-from pytest_halide_tune.failure import Failure, FailureKind
-from pytest_halide_tune.recipe import Autoscheduler, Recipe
+from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.recipe import Autoscheduler, Recipe
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.search import plan, prebuilt
 from pytest_halide_tune.search.screening import Screened, screen
-from pytest_halide_tune.search.subject import Subject, Verified
-from pytest_halide_tune.store.samples import Provenance
-from pytest_halide_tune.task import Task
+from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.training.sample_file import Sample
+from pytest_halide_tune.training.samples import Provenance, Samples
+from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify.subject import Subject, Verified
 
 # A probe gets this many times as long to verify as the typical one, and at least so many seconds.
 _PATIENCE = (8, 10.0)
@@ -49,7 +50,7 @@ class Trainee:
     def one_shot(self, weights: str) -> Recipe:
         """The search that a later run would make with these weights."""
         settings = replace(self.task.search, weights=weights)
-        return plan.one_shot(self.autoscheduler, settings, self.subject.rig.device, self._inline)
+        return plan.one_shot(self.autoscheduler, settings, self.subject.context.device, self._inline)
 
     def next_batch(self) -> int:
         """From 1. A batch that was cut short has no samples, so it is taken up again, with its builds in the cache."""
@@ -57,30 +58,30 @@ class Trainee:
 
     def run_batch(self, batch: int, weights: str, probes: int, *, beam: bool) -> Counter[str]:
         """Counts the candidates by what came of them."""
-        subject, rig, recipe = self.subject, self.subject.rig, self.one_shot(weights)
+        subject, context, recipe = self.subject, self.subject.context, self.one_shot(weights)
         # Batches may differ in size, so the seeds go on from the highest that gave a sample.
         first = max((one.probes_so_far for one in self._stored().values()), default=0)
         recipes = [recipe] * beam + plan.probes(recipe, self.task.search.seed, range(first, first + probes))
-        recipes, _ = prebuilt.substitute(rig, subject.variant, self.task.search, recipes)
+        recipes, _ = prebuilt.substitute(context, subject.variant, self.task.search, recipes)
         seen = set(self._stored())
         durations: list[float] = []
 
         def attempt(recipe: Recipe) -> Verified | str:
-            build = rig.builder.build(
-                subject.tree, subject.variant, recipe, rig.device.target, subject.estimates, known=seen
+            build = context.builder.build(
+                subject.tree, subject.variant, recipe, context.device.target, subject.estimates, known=seen
             )
             if not isinstance(build, Build):
                 return "repeated" if build.kind is FailureKind.REPEAT else "failed"
             if (name := digest.short(build.features)) in seen:
                 return "repeated"
             seen.add(name)
-            start = rig.executor.own_clock()
+            start = context.executor.own_clock()
             patience = max(_PATIENCE[0] * statistics.median(durations), _PATIENCE[1]) if durations else math.inf
-            result = subject.attempt(recipe, lambda: rig.executor.own_clock() - start > patience)
-            durations.append(rig.executor.own_clock() - start)
+            result = subject.attempt(recipe, lambda: context.executor.own_clock() - start > patience)
+            durations.append(context.executor.own_clock() - start)
             return "failed" if isinstance(result, Setback) else result
 
-        results = rig.executor.map(attempt, recipes)
+        results = context.executor.map(attempt, recipes)
         verified = [one for one in results if isinstance(one, Verified)]
         kept = len(self.time(verified, batch))
         return Counter(one for one in results if isinstance(one, str)) + Counter(new=kept, failed=len(verified) - kept)
@@ -89,10 +90,10 @@ class Trainee:
         """Seconds for each that ran, interleaved, on the scale of the samples there are. New ones become samples."""
         if not verified:
             return {}
-        rig, codes, stored = self.subject.rig, [one.candidate.code for one in verified], self._stored()
+        context, codes, stored = self.subject.context, [one.candidate.code for one in verified], self._stored()
         # Machines drift between batches, so each batch is timed against a sample from an earlier one.
         earlier = sorted(stored.values(), key=lambda one: one.seconds)
-        anchors = ((one.code, one.seconds) for one in earlier if one.code and rig.builder.has(one.code))
+        anchors = ((one.code, one.seconds) for one in earlier if one.code and context.builder.has(one.code))
         fastest = min(verified, key=lambda one: one.verification.seconds)
         for anchor, anchor_seconds in [*itertools.islice(anchors, 1), (fastest.candidate.code, 0.0)]:
             screened = screen(self.subject, anchor, codes, self.task.gate.include_transfers)
@@ -110,13 +111,13 @@ class Trainee:
         return {code: times[code] for code in codes if code in times}
 
     def _keep(self, verified: Verified, seconds: float, batch: int, number: int) -> None:
-        rig, candidate = self.subject.rig, verified.candidate
-        sample = Sample(self.autoscheduler.name, rig.store.objects.read(verified.features), seconds)
+        context, candidate = self.subject.context, verified.candidate
+        sample = Sample(self.autoscheduler.name, context.store.objects.read(verified.features), seconds)
         if not (self._folder / f"{sample.name}.sample").exists():
             content = sample.encode(int(digest.of_values(self._folder.name)[:7], 16), number)
             label = f"{self.subject.variant.path}::{self.subject.variant} on {self.subject.raced.workload}"
             record = Provenance(
-                rig.device_kind,
+                context.device_kind,
                 label,
                 digest.of_bytes(content),
                 seconds,
@@ -124,10 +125,10 @@ class Trainee:
                 candidate,
                 self.repeat(candidate.recipe),
             )
-            rig.store.samples.add(self._folder, sample.name, content, record)
+            Samples(context.store).add(self._folder, sample.name, content, record)
 
     def _stored(self) -> dict[str, _Known]:
-        for one in self.subject.rig.store.samples.read(self._folder, [], skipped=self._known):
+        for one in Samples(self.subject.context.store).read(self._folder, [], skipped=self._known):
             record, candidate = one.provenance, one.provenance.candidate
             probes = plan.probe_number(candidate.recipe) + 1 if candidate and candidate.recipe.is_probe else 0
             self._known[one.path.stem] = _Known(
@@ -142,9 +143,11 @@ class Trainee:
     @cached_property
     def _folder(self) -> Path:
         """An edit to the algorithm starts another, since the times of two algorithms can't be ranked together."""
-        subject, device = self.subject, self.subject.rig.device
+        subject, device = self.subject, self.subject.context.device
         anatomy = subject.anatomy(self.autoscheduler.name)
         algorithm = None if isinstance(anatomy, Failure) else anatomy.algorithm
         conditions = [device.hardware.parallelism, device.stopwatch, self.task.gate.include_transfers]
         identity = [subject.variant, str(subject.raced.workload), algorithm, conditions]
-        return subject.rig.store.samples.pipeline_folder(subject.rig.device_kind, str(subject.variant), identity)
+        return Samples(subject.context.store).pipeline_folder(
+            subject.context.device_kind, str(subject.variant), identity
+        )

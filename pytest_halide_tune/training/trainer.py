@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_halide_tune.build import weights_file
-from pytest_halide_tune.failure import FailureKind, JobError, TuneError
+from pytest_halide_tune.common.failure import FailureKind, JobError, TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.training.sample_file import Filed
 

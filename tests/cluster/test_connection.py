@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from pytest_halide_tune.cluster.connection import read_address
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
 
 WITH_LOOPBACK = 'ip link set lo up && exec "$@"'
 

@@ -211,7 +211,7 @@ def test_a_card_that_writes_wrong_values_is_caught(machine):
 
 
 @pytest.mark.parametrize("processes", [0, 2])
-def test_a_lane_that_dies_is_retired_and_its_work_requeued(machine, processes):
+def test_a_gpu_that_dies_is_retired_and_its_work_requeued(machine, processes):
     cards = {"STAND_IN_CARDS": "3090,3090,V100,3090", "STAND_IN_FAULT": f"context 999 1 {processes}"}
     options = ["--halide-devices=0,1,2", "--halide-args=threads=32 threads=64", "--halide-autoschedulers=Li2018"]
     run = machine.tune(*options, cupy=False, **cards)

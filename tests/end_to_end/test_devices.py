@@ -38,15 +38,15 @@ def test_like_devices_share_the_work_and_a_race_stays_on_one(project, opencl):
     run = project.tune(opencl, *options, POCL_DEVICES="pthread pthread").expect(0, "(devices 0, 1)")
     jobs = [line.split() for line in (project.folder / "jobs.log").read_text().splitlines()]
     for kind in ("VerifyJob", "RaceJob"):
-        assert {lane for job, lane in jobs if job == kind} == {"0", "1"}
-    assert {int(lane) for job, lane in jobs if job == "RaceJobFinal"} == {row["device_index"] for row in run.rows}
+        assert {gpu for job, gpu in jobs if job == kind} == {"0", "1"}
+    assert {int(gpu) for job, gpu in jobs if job == "RaceJobFinal"} == {row["device_index"] for row in run.rows}
     assert len({row["device_index"] for row in run.rows}) == 1
 
     project.tune("--halide-devices=7", CUDA_VISIBLE_DEVICES="").expect(4, "there is no opencl device 7. There are: 0")
     project.tune("--halide-devices=0", "--halide-device=cpu").expect(4, "chooses among GPUs")
 
 
-def test_a_lane_that_is_killed_is_restarted(project, opencl):
+def test_a_gpu_that_is_killed_is_restarted(project, opencl):
     project.blur()
     killer = """
         import os, signal

@@ -96,7 +96,7 @@ def test_calls_become_shares_and_move_the_budget(project):
     project.write(
         "conftest.py",
         "from pytest_halide_tune.plugin import tuner\ntune = tuner.tune\n"
-        "tuner.tune = lambda rig, task, *rest: print('budget', task.search.budget) or tune(rig, task, *rest)",
+        "tuner.tune = lambda context, task, *rest: print('budget', task.search.budget) or tune(context, task, *rest)",
     )
     run = project.tune(
         "--halide-usage=usage.csv", "--halide-args=gain=2 gain=3 gain=4", "--halide-budget=10", "-s"

@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from pytest_halide_tune import templates
+from pytest_halide_tune.common import templates
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.export import dispatch
-from pytest_halide_tune.failure import TuneError
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind
-from pytest_halide_tune.signature import Argument, ArgumentKind
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
 
 NASTY = 'a"); abort(); /* ??/ \\ é\n'
 GENERATOR = Generator(

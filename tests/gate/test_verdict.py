@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pytest_halide_tune.gate.statistics import Ratio, Reading, combine, paired_reading, student_t
+from pytest_halide_tune.gate.statistics import Ratio, combine, student_t
 from pytest_halide_tune.gate.verdict import Test, Verdict, decide, drift, read_off
+from pytest_halide_tune.run.readings import Reading, paired_reading
 
 THREE_PERCENT = Test(1.03)
 

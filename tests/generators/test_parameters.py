@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_halide_tune.failure import TuneError
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.generators.parameter_sets import expand, parse
 from pytest_halide_tune.generators.variant import Parameter, ParameterKind, as_text
 

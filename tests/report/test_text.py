@@ -5,12 +5,13 @@ import shlex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_halide_tune.outcome import Remarks
-from pytest_halide_tune.recipe import Recipe
-from pytest_halide_tune.report import github, summary
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common.tables import as_text
+from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.gate.decision import Remarks
+from pytest_halide_tune.report import github
 from pytest_halide_tune.report.messages import Commands
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.units import duration
 
 NAME = "blur[a=<b>|*x*]"
 
@@ -29,7 +30,7 @@ def test_an_annotation_is_one_command(text):
 
 
 def test_the_terminal_table_takes_no_markup():
-    assert summary.as_text([["variant"], ["[bold]x[/bold] :smile:"]])[-1] == "[bold]x[/bold] :smile:"
+    assert as_text([["variant"], ["[bold]x[/bold] :smile:"]])[-1] == "[bold]x[/bold] :smile:"
 
 
 def test_commands_are_quoted():

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.store.store import Store
 
 SIZE = 100_000
@@ -46,7 +47,7 @@ def test_entries_go_with_their_folders(store):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_baseline_that_cannot_be_read_keeps_its_objects(store, encoding):
     names = [add(store, 2), add(store, 1)]
-    (file := store.baselines.folder / "a" / "b" / "c.json").parent.mkdir(parents=True)
+    (file := Baselines(store).folder / "a" / "b" / "c.json").parent.mkdir(parents=True)
     file.write_text(f'<<<<<<< HEAD\n"pipeline": "{names[0]}"', encoding)
     store.trim(0)
     assert present(store, names) == [True, False]

@@ -10,15 +10,15 @@ import pytest
 from scipy import stats
 
 from pytest_halide_tune.build import weights_file
-from pytest_halide_tune.failure import Failure, TuneError
-from pytest_halide_tune.gate.statistics import Reading
+from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.rig import plain_executor
+from pytest_halide_tune.run.readings import Reading
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.training import promotion, trainer
 from pytest_halide_tune.training.predictions import PredictJob, held_out_correlation
 from pytest_halide_tune.training.promotion import Duel
 from pytest_halide_tune.training.sample_file import Filed, Sample
+from pytest_halide_tune.verify.context import plain_executor
 
 MODELS = ("Adams2019", "Anderson2021")
 LIMITS = Limits(120, 2**32)

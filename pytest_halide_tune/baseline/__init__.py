@@ -1,1 +1,0 @@
-"""Where the earlier code comes from, and when a baseline is written or is no longer needed."""

@@ -1,0 +1,1 @@
+"""What every other package may use: failures, digests, text and small services."""

@@ -1,0 +1,49 @@
+"""Finds the machine's C and C++ compilers."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_halide_tune.common.failure import TuneError
+
+
+def c_compiler() -> list[str]:
+    return _find("Linking Halide's objects needs a C compiler", "CC", ("cc", "gcc", "clang"))
+
+
+def cxx_compiler() -> list[str]:
+    return _find("C++ generators need a C++17 compiler", "CXX", ("c++", "g++", "clang++"))
+
+
+def has_cxx_compiler() -> bool:
+    with suppress(TuneError):
+        return bool(cxx_compiler())
+    return False
+
+
+def binary_tool(name: str) -> str:
+    for command in (name, f"llvm-{name}"):
+        if found := shutil.which(command):
+            return found
+    raise TuneError(f"An export needs {name}, which is not on PATH (on Debian or Ubuntu: apt install binutils).")
+
+
+def run_tool(command: Sequence[str | Path]) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise TuneError(f"{Path(command[0]).name} failed: {shlex.join(map(str, command))}\n{done.stderr.strip()}")
+
+
+def _find(need: str, variable: str, usual: tuple[str, str, str]) -> list[str]:
+    chosen = shlex.split(os.environ.get(variable, ""))
+    for command in [chosen] if chosen else [[name] for name in usual]:
+        if found := shutil.which(command[0]):
+            return [str(Path(found).absolute()), *command[1:]]
+    missing = f"{variable}={chosen[0]} was not found" if chosen else f"none of {', '.join(usual)} is on PATH"
+    raise TuneError(
+        f"{need}, but {missing}. Install one (on Debian or Ubuntu: apt install {usual[1]}), or name it in {variable}."
+    )

@@ -1,0 +1,41 @@
+"""Halide's errors, with the likely cause beside them. docs/troubleshooting.md has the longer story."""
+
+import re
+
+from pytest_halide_tune.common.failure import Failure, FailureKind
+
+_MOST_LINES = 25
+
+_GUARD = (
+    "The generator schedules itself even under an autoscheduler. Guard its schedule with "
+    "`if not self.using_autoscheduler():` (in C++, `if (!using_autoscheduler())`)."
+)
+_CAUSES = {
+    r"cannot auto-schedule function|has scheduling directive": _GUARD,
+    r"In schedule for .*could not find split dimension": f"If only autoschedulers say this: {_GUARD}",
+    r"you may need to specify|ArraySize is unspecified": "Set generator parameters with --halide-args or params=.",
+    r"requires <\w+> but no compatible target": "The schedule is for a GPU. Choose one with --halide-device.",
+    r"can't be loaded: undefined symbol": "Only Halide's runtime and libm are linked, not extern functions.",
+    r"CL_BUILD_PROGRAM_FAILURE|clBuildProgram failed": "The OpenCL driver rejects the kernel that Halide wrote.",
+    r"CL_INVALID_WORK_(GROUP|ITEM)_SIZE": "The schedule has more GPU threads in a block than the device allows.",
+    r"CL_OUT_OF_RESOURCES": "The schedule probably uses more shared memory or registers than the device has.",
+    r"[Nn]eed an estimate|provide a valid estimate|provide an estimate": (
+        "Set it in the generator, or with estimates= on the marker or halide_estimates in pytest's configuration."
+    ),
+}
+_ADVICE = {
+    FailureKind.TIMEOUT: "The limits are --halide-build-timeout and --halide-run-timeout.",
+    FailureKind.MEMORY: "The limit is --halide-memory-limit.",
+    FailureKind.BUDGET: "Raise --halide-budget to let it finish.",
+}
+
+
+def explain(failure: Failure) -> str:
+    message = failure.message or "Halide raised an error with no text, which is usually a fault in Halide itself."
+    lines = message.splitlines()
+    if len(lines) > _MOST_LINES and failure.kind is not FailureKind.GENERATOR:
+        lines[_MOST_LINES - 5 : -5] = ["..."]
+    lines += [cause for pattern, cause in _CAUSES.items() if re.search(pattern, message)]
+    lines += filter(None, [_ADVICE.get(failure.kind)])
+    stage = f" while {failure.stage}" if failure.stage and failure.kind in (FailureKind.CRASH, *_ADVICE) else ""
+    return f"{failure.kind.value}{stage}: " + "\n".join(lines)

@@ -1,0 +1,15 @@
+"""Numbers as people read them."""
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    unit, scale = next(
+        (pair for pair in (("s", 1), ("ms", 1e3), ("us", 1e6)) if seconds * pair[1] >= 0.9995), ("ns", 1e9)
+    )
+    value = seconds * scale
+    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

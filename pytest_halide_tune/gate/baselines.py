@@ -1,0 +1,158 @@
+"""Baseline files: what people commit and review. docs/store.md describes the format."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.generators.variant import Configuration, Variant
+from pytest_halide_tune.store.device_kind import DeviceKind, slug
+from pytest_halide_tune.store.documents import Format
+from pytest_halide_tune.store.files import locked
+from pytest_halide_tune.store.store import Store
+
+_Positive = Annotated[float, msgspec.Meta(gt=0)]
+_Samples = Annotated[tuple[_Positive, ...], msgspec.Meta(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Identity:
+    variant: Variant
+    device: DeviceKind
+    # The test that gives the workload, since two tests may run one variant at two sizes. Empty with no test.
+    test: str = ""
+
+    def __str__(self) -> str:
+        by = f" by {self.test}" if self.test else ""
+        return f"{self.variant.path}::{self.variant}{by}"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What must match for a stored time to say anything about today's."""
+
+    workload: str
+    parallelism: int
+    transfers_included: bool
+    timer: str = "wall"
+    cold: bool = False
+
+    def __str__(self) -> str:
+        transfers = ", transfers included" if self.transfers_included else ""
+        return (
+            f"{self.workload} at parallelism {self.parallelism}{transfers}, by {self.timer} time{', cold' * self.cold}"
+        )
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    date: str
+    commit: str | None
+    recipe: str
+    seconds: _Positive
+    # To the baseline that it replaced, from their race. None when there was no race.
+    ratio: _Positive | None
+    # The hash of its pipeline. Empty before version 3.
+    object: str = ""
+
+
+@dataclass(frozen=True)
+class Record:
+    """One role's accepted candidate."""
+
+    candidate: Candidate
+    halide: str
+    conditions: Conditions
+    # Seconds per call, for each process.
+    samples: Annotated[tuple[_Samples, ...], msgspec.Meta(min_length=1)]
+    # Oldest first. The last is this record's own.
+    history: Annotated[tuple[Acceptance, ...], msgspec.Meta(min_length=1)]
+
+    @property
+    def steps(self) -> list[tuple[float | None, str]]:
+        """For `drift`."""
+        return [(one.ratio, one.object) for one in self.history]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    identity: Identity
+    # By role: manual, tuned.
+    records: dict[str, Record] = field(default_factory=dict)
+    # Its parameters came from the command line, so a run without them does not make it obsolete.
+    ad_hoc: bool = False
+    # As of the last acceptance, for `halide-tune export`.
+    configuration: Configuration | None = None
+
+
+# 2 added a recipe's weights, inline and edited, the conditions' timer and cold, and the configuration.
+# 3 added an acceptance's object.
+FORMAT = Format("baseline", 3, Baseline, "Restore it from git, or delete it to start a new baseline.")
+
+
+class Baselines:
+    """One file for each, so that every write is atomic and two branches rarely touch the same file."""
+
+    def __init__(self, store: Store) -> None:
+        self.folder = store.baselines_folder
+        self._lock = store.lock
+
+    def path(self, identity: Identity) -> Path:
+        name = slug(identity.test.partition("::")[2], identity.test) if identity.test else "estimates"
+        return self.folder / identity.device.slug / _variant_slug(identity.variant) / f"{name}.json"
+
+    def load(self, identity: Identity) -> Baseline | None:
+        path = self.path(identity)
+        return self.read(path) if path.exists() or path.is_symlink() else None
+
+    def siblings(self, identity: Identity) -> list[Baseline]:
+        """The variant's baselines on this kind of device, whichever test they belong to."""
+        return [self.read(path) for path in sorted(self.path(identity).parent.glob("*.json"))]
+
+    def of_variant(self, variant: Variant) -> list[Baseline]:
+        """On every kind of device."""
+        return [self.read(path) for path in sorted(self.folder.glob(f"*/{_variant_slug(variant)}/*.json"))]
+
+    def paths(self) -> Iterator[Path]:
+        yield from sorted(self.folder.glob("*/*/*.json"))
+
+    def read_all(self, errors: list[str]) -> Iterator[Baseline]:
+        """Those that can be read, one at a time. Each of the others adds an error."""
+        for path in self.paths():
+            try:
+                yield self.read(path)
+            except TuneError as error:
+                errors.append(str(error))
+
+    def read(self, path: Path) -> Baseline:
+        baseline = FORMAT.read(path)
+        if self.path(baseline.identity) != path:
+            raise TuneError(f"The baseline {path} was moved or copied. It belongs at {self.path(baseline.identity)}.")
+        return baseline
+
+    def change(self, identity: Identity, edit: Callable[[Baseline | None], Baseline | None]) -> None:
+        """`edit` sees the file as it is now, which another run may have just written. None leaves it."""
+        with locked(self._lock):
+            before = self.load(identity)
+            after = edit(before)
+            if after is not None and after != before:
+                FORMAT.write(self.path(identity), after)
+
+    def remove(self, identity: Identity) -> None:
+        path = self.path(identity)
+        with locked(self._lock):
+            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.parent.rmdir()
+                path.parent.parent.rmdir()
+
+
+def _variant_slug(variant: Variant) -> str:
+    """The same when a formatter has rewritten sigma 2.0 as 2, or reordered the parameters."""
+    params = {name: f"{value!r}".removesuffix(".0") for name, value in sorted(variant.params.items())}
+    return slug(str(Variant("", variant.generator, dict(params))), [variant.path, variant.generator, params])

@@ -1,0 +1,107 @@
+"""What the gate finds. Plain values, since they travel between processes."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from pytest_halide_tune.build.candidate import Candidate, Setback
+from pytest_halide_tune.devices.device import Hardware
+from pytest_halide_tune.devices.readout import Readout
+from pytest_halide_tune.gate.baselines import Conditions
+from pytest_halide_tune.gate.statistics import Ratio
+from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.run.race import Timing, Transfers
+from pytest_halide_tune.run.readings import median_of
+from pytest_halide_tune.verify.verification import Placement
+
+
+class Role(Enum):
+    MANUAL = "manual"
+    TUNED = "tuned"
+    CONTENDER = "contender"
+    EARLIER_MANUAL = "earlier-manual"
+    EARLIER_TUNED = "earlier-tuned"
+
+
+GATED = (Role.MANUAL, Role.TUNED)
+EARLIER_OF = {Role.MANUAL: Role.EARLIER_MANUAL, Role.TUNED: Role.EARLIER_TUNED}
+
+
+class Origin(Enum):
+    """Where the earlier code, or its time, came from."""
+
+    STORE = "store"
+    REVISION = "revision"
+    REBUILT = "rebuilt"
+    SAMPLES = "samples"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One candidate in the final race."""
+
+    role: Role
+    candidate: Candidate
+    placement: Placement
+    # One for each process that it was raced in.
+    timings: tuple[Timing, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.candidate.recipe.scheduler if self.role is Role.CONTENDER else self.role.value
+
+    @property
+    def samples(self) -> tuple[tuple[float, ...], ...]:
+        return tuple(timing.samples for timing in self.timings)
+
+    @property
+    def seconds(self) -> float:
+        return median_of(self.samples)
+
+    @property
+    def first_call(self) -> float:
+        return median_of([[timing.first_call for timing in self.timings]])
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    threshold: float
+    origin: Origin | None = None
+    earlier: Candidate | None = None
+    earlier_seconds: float | None = None
+    # Today's time over the earlier one.
+    ratio: Ratio | None = None
+    processes: int = 0
+    same_code: bool = False
+    # Why it is incomparable.
+    obstacle: str = ""
+
+
+@dataclass
+class Remarks:
+    """Problems fail the test, warnings go to pytest's warnings, and notes go under the summary."""
+
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The final race of one variant, and its verdicts."""
+
+    conditions: Conditions
+    rows: tuple[Row, ...]
+    judgements: dict[Role, Judgement]
+    # Manual's time over tuned's, and whether that clears the user's floor.
+    speedup: Ratio | None
+    floor: Verdict | None
+    transfers: Transfers | None
+    setbacks: tuple[Setback, ...]
+    remarks: Remarks
+    # The device of the final race, and on CUDA its state.
+    hardware: Hardware
+    readout: Readout | None
+
+    def row(self, role: Role) -> Row | None:
+        return next((row for row in self.rows if row.role is role), None)

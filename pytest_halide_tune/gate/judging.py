@@ -1,0 +1,160 @@
+"""Lines today's candidates up against the earlier ones, and turns the race into verdicts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.gate.baselines import Conditions
+from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Decision, Judgement, Origin, Remarks, Role, Row
+from pytest_halide_tune.gate.earlier import Earlier
+from pytest_halide_tune.gate.final_race import Entrant, Question, Results, race
+from pytest_halide_tune.gate.settings import GateSettings
+from pytest_halide_tune.gate.statistics import combine
+from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD, Test, Verdict, limit_for
+from pytest_halide_tune.run.readings import median_of
+from pytest_halide_tune.verify.subject import Subject, Verified, hopeless
+
+
+@dataclass(frozen=True)
+class Lineup:
+    manual: Verified | None
+    # The tuned candidate, then the contenders.
+    finalists: tuple[Verified, ...]
+    earlier: Mapping[Role, Earlier]
+
+    def earlier_recipe(self, role: Role) -> Recipe | None:
+        earlier = self.earlier.get(role)
+        return earlier.candidate.recipe if earlier and earlier.candidate else None
+
+    @property
+    def gated(self) -> dict[Role, Verified]:
+        pairs = zip(GATED, (self.manual, next(iter(self.finalists), None)), strict=True)
+        return {role: verified for role, verified in pairs if verified}
+
+
+@dataclass(frozen=True)
+class _Match:
+    """One gated role: who races, what is asked, and the judgement as far as it is known beforehand."""
+
+    entrants: list[Entrant]
+    judgement: Judgement
+    question: Question | None = None
+    note: str = ""
+
+
+def judge(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: Lineup) -> Decision:
+    """A candidate that dies in the race is taken out, and the race starts again without it."""
+    setbacks = []
+    while isinstance(decision := _judge_once(subject, gate, conditions, lineup), Failure):
+        failure = replace(decision, stage="")
+        earlier_roles = {earlier.value: role for role, earlier in EARLIER_OF.items()}
+        labels = [Role.TUNED.value, *(one.candidate.recipe.scheduler for one in lineup.finalists[1:])]
+        if decision.stage in earlier_roles:
+            role = earlier_roles[decision.stage]
+            broken = replace(lineup.earlier[role], obstacle=f"the earlier code failed in the race: {failure}")
+            lineup = replace(lineup, earlier={**lineup.earlier, role: broken})
+        elif decision.stage in labels and (lineup.manual or len(lineup.finalists) > 1):
+            finalists = list(lineup.finalists)
+            setbacks.append(Setback(finalists.pop(labels.index(decision.stage)).candidate.recipe, failure))
+            lineup = replace(lineup, finalists=tuple(finalists))
+        else:
+            raise TuneError(f"The race failed while running {decision.stage or 'nothing yet'}: {explain(failure)}")
+    return replace(decision, setbacks=tuple(setbacks))
+
+
+def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: Lineup) -> Decision | Failure:
+    remarks = Remarks()
+    family = gate.variants_in_run * (len(GATED) + (gate.min_speedup is not None))
+    matches = {
+        role: _match(subject, role, verified, lineup.earlier.get(role), conditions, gate.threshold, family)
+        for role, verified in lineup.gated.items()
+    }
+    remarks.notes += [match.note for match in matches.values() if match.note]
+    groups = [match.entrants for match in matches.values()]
+    for contender in lineup.finalists[1:]:
+        if hopeless(contender, lineup.finalists):
+            seconds = contender.verification.seconds
+            remarks.notes.append(
+                f"{contender.candidate.recipe} was left out of the race: one call took {seconds:.2g} s."
+            )
+        else:
+            groups.append([_entrant(Role.CONTENDER, contender)])
+    has_both = len(matches) == len(GATED)
+    floor = None
+    if has_both and gate.min_speedup is not None:
+        floor = Question(Role.TUNED.value, Role.MANUAL.value, Test(1 / gate.min_speedup, family))
+    questions = [question for question in (*(match.question for match in matches.values()), floor) if question]
+
+    results = race(subject.context, subject.raced.workload, groups, questions, gate)
+    if isinstance(results, Failure):
+        return results
+    return Decision(
+        conditions=conditions,
+        rows=tuple(results.timed(entrant.row) for group in groups for entrant in group),
+        judgements={role: _conclude(match, results) for role, match in matches.items()},
+        speedup=combine(results.readings(Role.MANUAL.value, Role.TUNED.value)) if has_both else None,
+        floor=results.verdicts[floor] if floor else None,
+        transfers=results.transfers,
+        setbacks=(),
+        remarks=remarks,
+        hardware=next(
+            hardware for hardware in subject.context.device.pool if hardware.index == results.heats[0].device_index
+        ),
+        readout=results.readout,
+    )
+
+
+def _entrant(role: Role, verified: Verified) -> Entrant:
+    return Entrant(Row(role, verified.candidate, verified.verification.placement), verified.verification.seconds)
+
+
+def _match(
+    subject: Subject,
+    role: Role,
+    today: Verified,
+    earlier: Earlier | None,
+    conditions: Conditions,
+    threshold: float,
+    family: int,
+) -> _Match:
+    entrants = [_entrant(role, today)]
+    if earlier is None:
+        return _Match(entrants, Judgement(Verdict.NEW, threshold))
+    judgement = Judgement(Verdict.INCOMPARABLE, threshold, earlier.origin, earlier.candidate, obstacle=earlier.obstacle)
+    if earlier.obstacle or earlier.candidate is None:
+        return _Match(entrants, judgement)
+
+    if earlier.origin is Origin.SAMPLES and earlier.record:
+        if earlier.record.conditions != conditions:
+            obstacle = f"its objects are gone, and its samples are from {earlier.record.conditions}, not {conditions}"
+            return _Match(entrants, replace(judgement, obstacle=obstacle))
+        wider, seconds = max(threshold, STORED_SAMPLES_THRESHOLD), median_of(earlier.record.samples)
+        judgement = replace(judgement, threshold=wider, earlier_seconds=seconds)
+        return _Match(entrants, judgement, Question(role.value, seconds, Test(limit_for(wider), family)))
+
+    ran = subject.run(earlier.candidate.code, subject.raced)
+    if isinstance(ran, Failure):
+        what = "can't run on today's workload" if ran.kind is FailureKind.MISFIT else "no longer runs"
+        return _Match(entrants, replace(judgement, obstacle=f"the earlier code {what}: {ran.message}"))
+    entrants.append(Entrant(Row(EARLIER_OF[role], earlier.candidate, ran.placement), ran.seconds))
+    if earlier.candidate.code == today.candidate.code:
+        return _Match(entrants, replace(judgement, verdict=Verdict.UNCHANGED, same_code=True))
+    question = Question(role.value, EARLIER_OF[role].value, Test(limit_for(threshold), family))
+    note = f"{EARLIER_OF[role].value} gives other outputs, so the algorithm has changed. It was raced anyway."
+    return _Match(entrants, judgement, question, note if ran.wrong else "")
+
+
+def _conclude(match: _Match, results: Results) -> Judgement:
+    today, *earlier = (results.timed(entrant.row) for entrant in match.entrants)
+    judgement = match.judgement
+    if match.question:
+        judgement = replace(judgement, verdict=results.verdicts[match.question])
+    against = earlier[0].label if earlier else judgement.earlier_seconds
+    if against is None:
+        return judgement
+    readings = results.readings(today.label, against)
+    seconds = earlier[0].seconds if earlier else judgement.earlier_seconds
+    return replace(judgement, earlier_seconds=seconds, ratio=combine(readings), processes=len(readings))

@@ -1,0 +1,60 @@
+"""Reads the C++ that autoschedulers print."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from pytest_halide_tune.pipeline.anatomy import Anatomy
+from pytest_halide_tune.pipeline.directives import METHODS, Directive, Schedule, UnreplayableError, from_lines
+
+_STATEMENT = re.compile(r"^\s*([\w$]+)((?:\s*\.\w+\([^;]*)?);", re.MULTILINE)
+_CALL = re.compile(r"\.(\w+)\(([^()]*)\)")
+_OUTERMOST = "__outermost"
+
+
+def parse(source: Sequence[str], anatomy: Anatomy) -> Schedule:
+    """Raises `UnreplayableError` for some of what Li2018 and Mullapudi2016 print, mostly on a GPU."""
+    schedule = tuple(calls_in(source, anatomy))
+    for one in schedule:
+        if one.method not in METHODS or len(one.kinds) != len(one.args):
+            raise UnreplayableError(f"it calls {one.method}({', '.join(one.args)})")
+    return schedule
+
+
+def calls_in(source: Sequence[str], anatomy: Anatomy) -> Iterator[Directive]:
+    """Every call, whether or not it can be replayed."""
+    funcs = _by_identifier([func.name for func in anatomy.funcs])
+    loops = [loop for func in anatomy.funcs for update in func.updates for loop in update.reduction]
+    variables = _by_identifier([loop.name for loop in (*loops, *(arg for func in anatomy.funcs for arg in func.args))])
+    for subject, chain in _STATEMENT.findall("\n".join(source).replace("Var::outermost()", _OUTERMOST)):
+        if subject not in funcs:
+            raise UnreplayableError(f"it schedules {subject}, which the autoscheduler made itself")
+        stage, consumer = 0, ""
+        for method, text in _CALL.findall(chain):
+            words = re.findall(r"[\w$]+", re.sub(r"\w+::", "", text))
+            takes_a_func = method == "in" or "f" in METHODS.get(method, "")
+            if takes_a_func and (not words or words[0] not in funcs):
+                raise UnreplayableError(f"it calls {method}({text})")
+            args = [funcs[one] if takes_a_func and not i else variables.get(one, one) for i, one in enumerate(words)]
+            if method == "update":
+                stage = 1 + int(words[0] if words else 0)
+            elif method == "in":
+                consumer = args[0]
+            elif method == "parallel" and len(args) == 3:  # Li2018's, with a task size.
+                yield Directive(funcs[subject], stage, "split", (args[0], args[0], f"{args[0]}_task", *args[1:]))
+                yield Directive(funcs[subject], stage, method, (args[0],))
+            else:
+                tail = ["Auto"] if method == "split" and len(args) == 4 else []
+                yield Directive(funcs[subject], stage, method, (*args, *tail), consumer)
+
+
+def _by_identifier(names: Sequence[str]) -> dict[str, str]:
+    return {identifier(name): name for name in names} | {name: name for name in names}
+
+
+def identifier(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def replayable(edited: Sequence[str], source: Sequence[str], anatomy: Anatomy) -> Schedule:
+    """A candidate's schedule: its recipe's, if that was edited, and otherwise what its autoscheduler printed."""
+    return from_lines(edited, anatomy) if edited else parse(source, anatomy)

@@ -1,0 +1,33 @@
+"""What one process's samples say of a ratio of times."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Samples = Sequence[float]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One process's estimate of a log ratio."""
+
+    value: float
+    standard_error: float
+
+
+def paired_reading(times: Samples, others: Samples) -> Reading:
+    """From the rounds that both were in. Whatever slowed a whole round divides out."""
+    logs = sorted(math.log(a / b) for a, b in zip(times, others, strict=False))
+    # The median's rank is uncertain by sqrt(n) / 2, whatever the distribution.
+    middle, reach = (len(logs) - 1) / 2, math.sqrt(len(logs)) / 2
+    low, high = max(0, math.floor(middle - reach)), min(len(logs) - 1, math.ceil(middle + reach))
+    return Reading(statistics.median(logs), (logs[high] - logs[low]) * reach / max(1, high - low))
+
+
+def unpaired_reading(times: Samples, stored_seconds: float) -> Reading:
+    return paired_reading(times, [stored_seconds] * len(times))
+
+
+def median_of(processes: Sequence[Samples]) -> float:
+    return statistics.median(sample for samples in processes for sample in samples)

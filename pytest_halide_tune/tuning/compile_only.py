@@ -1,0 +1,79 @@
+"""--halide-compile-only for one variant: build what a search would, and run none of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_halide_tune.build import ptx
+from pytest_halide_tune.build.candidate import Setback, list_setbacks
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.gate.baselines import Baseline, Baselines
+from pytest_halide_tune.generators.front_end import BuildRequest
+from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.run.inspection import SharedMemoryJob
+from pytest_halide_tune.search import plan, prebuilt
+from pytest_halide_tune.tuning.outcome import Built, Compilation
+from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify import sizing
+from pytest_halide_tune.verify.cases import CaseFactory
+from pytest_halide_tune.verify.context import RunContext
+
+# Its host code only launches kernels, unless a stage was left on the CPU.
+_DRY_RUN_SECONDS = 10
+
+
+def compile_only(
+    context: RunContext, host: RunContext, task: Task, folder: Path, training_probes: int = 0
+) -> Compilation:
+    """`host` is this machine's CPU. A build for it works out the workload's shapes, which schedules depend on."""
+    tree, variant, device = context.tree, task.variant, context.device
+    context.say("working out the workload")
+    cases = CaseFactory.of(host, tree, variant, folder, task.search.seed, needs_manual=False)
+    workload = cases.workload_from(task.given)[0]
+    runs_here = device.target.split("-")[:3] == host.device.target.split("-")[:3]
+    estimates = sizing.changed_estimates(cases.declared, workload.shape)
+    inline = plan.needs_inlining(
+        task.search.autoschedulers,
+        lambda name: context.builder.anatomy(tree, BuildRequest(variant, device.target, name, {}, estimates)),
+    )
+    planned = plan.recipes(replace(task.search, probes=max(task.search.probes, training_probes)), device, inline=inline)
+    accepted = _accepted_recipes(Baselines(context.store).of_variant(variant), device.target) if planned else []
+
+    def build(recipe: Recipe) -> Built | Setback:
+        made = context.builder.build(tree, variant, recipe, device.target, estimates)
+        if isinstance(made, Failure):
+            return Setback(recipe, made)
+        if device.backend is not Backend.CUDA or (assembler := ptx.assembler()) is None:
+            return Built(recipe, None)
+        job = ptx.AssembleJob(assembler, context.store.objects, made.candidate.code.pipeline)
+        if isinstance(used := context.executor.run(job, context.builder.limits), Failure):
+            return Setback(recipe, used)
+        dry_run = SharedMemoryJob(context.runner.linker, Backend.CUDA, made.candidate.code, workload)
+        asked = (
+            context.executor.run(dry_run, Limits(_DRY_RUN_SECONDS, context.runner.limits.memory_bytes))
+            if runs_here and used.kernels
+            else None
+        )
+        return Built(
+            recipe, replace(used, shared_bytes=asked + (used.shared_bytes or 0) if isinstance(asked, int) else None)
+        )
+
+    context.say(f"building {1 + len(planned)} candidates")
+    results = context.executor.map(build, plan.distinct([MANUAL, *planned, *accepted]))
+    context.builder.build(tree, variant, MANUAL, device.cpu_target)  # The default reference.
+    manual, *others = results
+    if isinstance(manual, Setback) and manual.failure.kind is not FailureKind.NO_MANUAL:
+        raise TuneError(f"The manual schedule fails: {explain(manual.failure)}")
+    setbacks = tuple(one for one in others if isinstance(one, Setback))
+    if others and len(setbacks) == len(others):
+        raise TuneError(f"Every autoscheduler failed.\n{list_setbacks(setbacks)}")
+    prebuilt.record(context, variant, planned)
+    return Compilation(tuple(one for one in results if isinstance(one, Built)), setbacks)
+
+
+def _accepted_recipes(baselines: Sequence[Baseline], target: str) -> list[Recipe]:
+    records = (record for one in baselines if one.identity.device.target == target for record in one.records.values())
+    return [record.candidate.recipe for record in records]

@@ -1,0 +1,55 @@
+"""What came of tuning one variant. Plain values, since they travel between processes."""
+
+import math
+from dataclasses import dataclass, replace
+
+from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.ptx import Resources
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.gate.decision import Decision, Role
+from pytest_halide_tune.generators.variant import Value, Variant
+from pytest_halide_tune.run.race import Timing
+from pytest_halide_tune.store.device_kind import DeviceKind
+
+# pytest-benchmark takes a few hundred bytes for each while it writes its JSON.
+_SAMPLES_IN_A_RUN = 500_000
+_LEAST_IN_A_PROCESS = 10
+
+
+@dataclass(frozen=True)
+class Outcome(Decision):
+    variant: Variant
+    params: dict[str, Value]
+    device: DeviceKind
+    # Seconds of search, each with the best time by then over the autoschedulers' best.
+    progress: tuple[tuple[float, float], ...] = ()
+    # The roles whose baseline this run wrote.
+    recorded: tuple[Role, ...] = ()
+
+    def thinned(self, variants_in_run: int) -> "Outcome":
+        """With no more than its share of the samples that a run keeps. Those that paired up still do."""
+        timings, share = [timing for row in self.rows for timing in row.timings], _SAMPLES_IN_A_RUN // variants_in_run
+        if sum(len(one.samples) + len(one.wall) for one in timings) <= share:
+            return self
+        most = max(_LEAST_IN_A_PROCESS, share // sum(1 + bool(one.wall) for one in timings))
+
+        def thin(timing: Timing) -> Timing:
+            step = math.ceil(len(timing.samples) / most)
+            return replace(timing, samples=timing.samples[::step], wall=timing.wall[::step])
+
+        return replace(self, rows=tuple(replace(row, timings=tuple(map(thin, row.timings))) for row in self.rows))
+
+
+@dataclass(frozen=True)
+class Built:
+    recipe: Recipe
+    # None unless ptxas has assembled it.
+    resources: Resources | None
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What came of --halide-compile-only."""
+
+    built: tuple[Built, ...]
+    setbacks: tuple[Setback, ...]

@@ -1,0 +1,90 @@
+"""What else a user should know of an outcome, beyond its verdicts."""
+
+from pytest_halide_tune.common.failure import FailureKind
+from pytest_halide_tune.devices.device import type_trouble
+from pytest_halide_tune.gate import recording
+from pytest_halide_tune.gate.decision import Role
+from pytest_halide_tune.gate.judging import Lineup
+from pytest_halide_tune.search.search import SearchResult
+from pytest_halide_tune.tuning.outcome import Outcome
+from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify.cases import CaseFactory
+from pytest_halide_tune.verify.other_sizes import brittleness
+from pytest_halide_tune.verify.subject import Subject
+
+
+def remark(
+    outcome: Outcome, cases: CaseFactory, subject: Subject, task: Task, lineup: Lineup, result: SearchResult
+) -> None:
+    outcome.remarks.warnings += subject.raced.oddities
+    _on_the_search(outcome, task, lineup, result, type_trouble(cases.declared, subject.context.device))
+    _on_the_baseline(outcome, task, lineup)
+    _on_the_outputs(outcome, cases, subject, lineup)
+    _on_the_device(outcome)
+    outcome.remarks.warnings += subject.context.news()
+
+
+def _on_the_search(outcome: Outcome, task: Task, lineup: Lineup, result: SearchResult, trouble: str) -> None:
+    remarks, asked = outcome.remarks, task.search.autoschedulers
+    tuned, incumbent = outcome.row(Role.TUNED), lineup.earlier_recipe(Role.TUNED)
+    working = {recipe.scheduler for recipe in result.correct} if tuned else set()
+    cut_short = {one.recipe.scheduler for one in result.setbacks if one.failure.kind is FailureKind.BUDGET}
+    if asked and not (working | cut_short) & set(asked):
+        remarks.problems.append(f"Every autoscheduler failed: {', '.join(asked)}.{trouble}")
+    elif asked and incumbent and incumbent.scheduler not in working | cut_short and not task.gate.update:
+        remarks.problems.append(f"{incumbent.scheduler} made the baseline's tuned schedule, and no longer works.")
+    if incumbent and not asked:
+        remarks.notes.append("The baseline's tuned schedule was not gated, since no autoscheduler was asked for.")
+    if tuned and tuned.candidate.recipe.scheduler not in asked:
+        remarks.notes.append(
+            f"{tuned.candidate.recipe.scheduler} was not asked for, but the baseline's recipe always runs."
+        )
+    remarks.notes += result.notes
+
+
+def _on_the_baseline(outcome: Outcome, task: Task, lineup: Lineup) -> None:
+    remarks = outcome.remarks
+    if not lineup.manual and lineup.earlier_recipe(Role.MANUAL) and not task.gate.update:
+        remarks.problems.append("The baseline has a manual schedule, and the generator no longer does.")
+    if task.gate.min_speedup is not None and outcome.floor is None:
+        (remarks.problems if task.gate.strict else remarks.warnings).append(
+            "The floor on the speedup was not checked: it needs both manual and tuned."
+        )
+    for role, judgement in outcome.judgements.items():
+        record = lineup.earlier[role].record if role in lineup.earlier else None
+        if row := outcome.row(role):
+            remarks.warnings += filter(None, [recording.drift_warning(role, record, judgement, row.candidate.code)])
+
+
+def _on_the_outputs(outcome: Outcome, cases: CaseFactory, subject: Subject, lineup: Lineup) -> None:
+    notes, manual, tuned = outcome.remarks.notes, outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
+    for name, slack in {k: v for one in lineup.gated.values() for k, v in one.verification.slack.items()}.items():
+        notes.append(f"{name} is rounded from floats, so a few values may be off by up to {slack}. Set atol to choose.")
+    if (
+        manual
+        and tuned
+        and (finding := brittleness(cases, subject, manual.candidate.code, tuned.candidate.code).finding)
+    ):
+        notes.append(
+            f"The tuned schedule fails at a size where manual runs: {finding}. If such sizes must work, list them "
+            "in sizes= on the marker or in halide_sizes, and only schedules that take them can win."
+        )
+
+
+def _on_the_device(outcome: Outcome) -> None:
+    if (readout := outcome.readout) is None:
+        return
+    remarks, gpu = outcome.remarks, f"GPU {outcome.hardware.index}"
+    if readout.other_processes:
+        others = (
+            "Another process was" if readout.other_processes == 1 else f"{readout.other_processes} other processes were"
+        )
+        remarks.warnings.append(f"{others} using {gpu} during the race. See nvidia-smi.")
+    slowed = f"{gpu} slowed down ({', '.join(readout.throttle_reasons or ())})"
+    if readout.rounds_slowed:
+        remarks.warnings.append(
+            f"{slowed} and did not recover, so {readout.rounds_slowed} rounds were kept as they were. Their ratios "
+            "are still paired, but the times are long."
+        )
+    elif readout.rounds_dropped:
+        remarks.notes.append(f"{slowed}, so {readout.rounds_dropped} rounds were dropped and taken again.")

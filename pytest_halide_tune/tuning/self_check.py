@@ -1,0 +1,66 @@
+"""Decides how CUDA samples are timed, by trying events against the synchronised wall clock."""
+
+import importlib.util
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_halide_tune.build.recipe import MANUAL
+from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.devices.device import Backend, Stopwatch
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.pipeline.signature import with_estimates
+from pytest_halide_tune.run.race import Group
+from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.verify.context import RunContext
+
+TREE = SourceTree(Path(__file__).parent)
+VARIANT = Variant("self_check_generator.py", "self_check")
+
+# A chain of this many dependent steps takes milliseconds on any GPU, which dwarfs the cost of a launch and a wait.
+_STEPS = 400_000
+_SECONDS = 0.1
+# Event time over wall time. Events on another stream than Halide's would see almost nothing.
+_AGREEMENT = (0.85, 1.05)
+
+
+def with_best_stopwatch(context: RunContext, *, cold: bool) -> RunContext:
+    if context.device.backend is not Backend.CUDA:
+        if cold:
+            raise TuneError("--halide-cold flushes a CUDA device's L2 cache, and needs --halide-device=cuda.")
+        return context
+    if trouble := event_trouble(context):
+        if cold:
+            raise TuneError(f"--halide-cold needs CUDA events, but {trouble}.")
+        caution = f"timing by the synchronised wall clock, since {trouble}"
+        return context.on(replace(context.device, cautions=(*context.device.cautions, caution)))
+    note = f"timing by CUDA events, which agree with the wall clock; L2 {'flushed' if cold else 'warm'}"
+    return context.on(
+        replace(context.device, stopwatch=Stopwatch(events=True, cold=cold), notes=(*context.device.notes, note))
+    )
+
+
+def event_trouble(context: RunContext) -> str:
+    """Empty if events can be trusted on every device."""
+    if not context.device.hardware.actor and importlib.util.find_spec("cupy") is None:
+        return "cupy is not installed (add the extra cuda12 or cuda13)"
+    build = context.builder.build(TREE, VARIANT, MANUAL, context.device.target)
+    if isinstance(build, Failure):
+        return f"the self-check does not build: {build}"
+    code = build.candidate.code
+    shape = with_estimates(context.runner.signature(code), {"steps": _STEPS})
+    workload = Workload(shape, context.executor.scratch, "")
+    for hardware in context.device.pool:
+        timed = context.on(replace(context.device, pool=(hardware,), stopwatch=Stopwatch(events=True)))
+        try:
+            heat = timed.runner.heat([Group({"self_check": code}, _SECONDS)], workload, False)
+        except TuneError:
+            continue  # The device itself is at fault. It is retired, or reported, when it is first given work.
+        if isinstance(heat, Failure):
+            return f"the self-check failed: {heat.message.splitlines()[0].rstrip('.')}"
+        timing = heat.timings["self_check"]
+        # The highest, since a busy host only ever adds to the wall time.
+        ratio = max(a / b for a, b in zip(timing.samples, timing.wall, strict=True))
+        if not _AGREEMENT[0] < ratio < _AGREEMENT[1]:
+            return f"the self-check failed: on device {hardware.index}, events measured {ratio:.0%} of the wall time"
+    return ""

@@ -1,0 +1,21 @@
+"""What the user asks for one variant."""
+
+from dataclasses import dataclass, field
+
+from pytest_halide_tune.gate.settings import GateSettings
+from pytest_halide_tune.generators.variant import Configuration, Value, Variant
+from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.verify.cases import Given
+
+
+@dataclass(frozen=True)
+class Task:
+    variant: Variant
+    # The variant's parameters together with its preset's.
+    params: dict[str, Value] = field(default_factory=dict)
+    test: str = ""
+    ad_hoc: bool = False
+    given: Given = field(default_factory=Given)
+    search: SearchSettings = field(default_factory=SearchSettings)
+    gate: GateSettings = field(default_factory=GateSettings)
+    configuration: Configuration | None = None

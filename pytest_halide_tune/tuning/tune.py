@@ -1,0 +1,122 @@
+"""The whole job for one variant: build, verify, race, judge, record."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_halide_tune.build.candidate import list_setbacks
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import FailureKind, TuneError
+from pytest_halide_tune.gate import earlier as earlier_code
+from pytest_halide_tune.gate import recording
+from pytest_halide_tune.gate.baselines import Baseline, Conditions, Identity
+from pytest_halide_tune.gate.decision import Decision, Role
+from pytest_halide_tune.gate.earlier import Earlier
+from pytest_halide_tune.gate.judging import Lineup, judge
+from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.search.search import SearchResult, search
+from pytest_halide_tune.tuning.outcome import Outcome
+from pytest_halide_tune.tuning.remarks import remark
+from pytest_halide_tune.tuning.revision import from_revision
+from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify.cases import CaseFactory
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Subject, Verified
+
+
+def tune(
+    context: RunContext, task: Task, folder: Path, on_subject: Callable[[Subject], None] = lambda _: None
+) -> Outcome:
+    """Raises `TuneError` when there is nothing correct to race. Anything less is in the outcome.
+
+    The workload goes in `folder`, which the caller clears once it has no more use for the subject.
+    """
+    identity = Identity(task.variant, context.device_kind, task.test)
+    present = set() if task.gate.revision else earlier_code.objects_present(context, identity)
+    context.say("building and verifying the manual schedule")
+    cases = CaseFactory.of(context, context.tree, task.variant, folder, task.search.seed)
+    subject = cases.subject(task.given)
+    manual = _verified_manual(subject)
+    on_subject(subject)
+
+    conditions = _conditions(subject, task)
+    if task.gate.revision:
+        baseline, earlier = None, from_revision(cases, subject, task, task.gate.revision)
+    else:
+        baseline = earlier_code.stored_baseline(context, identity, conditions)
+        earlier = earlier_code.from_store(baseline, present)
+    incumbent = Lineup(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.autoschedulers else None
+    result = search(subject, task.search, incumbent, task.gate.include_transfers)
+
+    lineup = _line_up(subject, manual, result, baseline, earlier)
+    outcome = _judge_fairly(subject, task, conditions, lineup, result, incumbent)
+    remark(outcome, cases, subject, task, lineup, result)
+    if _is_in_doubt(outcome):
+        outcome.remarks.notes.append("Nothing was recorded, since the outputs are in doubt.")
+        return outcome
+    blank = Baseline(identity, {}, task.ad_hoc, task.configuration)
+    return replace(outcome, recorded=recording.record(context, task.gate, blank, baseline, outcome))
+
+
+def _verified_manual(subject: Subject) -> Verified | None:
+    manual = subject.attempt(MANUAL)
+    if isinstance(manual, Verified):
+        return manual
+    if manual.failure.kind is FailureKind.NO_MANUAL:
+        return None
+    raise TuneError("\n".join([f"The manual schedule fails: {explain(manual.failure)}", *subject.raced.oddities]))
+
+
+def _conditions(subject: Subject, task: Task) -> Conditions:
+    device = subject.context.device
+    transfers, stopwatch = task.gate.include_transfers and device.is_gpu, device.stopwatch
+    return Conditions(
+        str(subject.raced.workload), device.hardware.parallelism, transfers, stopwatch.timer, stopwatch.cold
+    )
+
+
+def _line_up(
+    subject: Subject,
+    manual: Verified | None,
+    result: SearchResult,
+    baseline: Baseline | None,
+    earlier: dict[Role, Earlier],
+) -> Lineup:
+    lineup = Lineup(manual, result.finalists, earlier)
+    if not lineup.gated:
+        tried = list_setbacks(result.setbacks) or "None was asked for."
+        raise TuneError(f"It has no manual schedule, and no autoscheduler gave a correct one.\n{tried}")
+    if baseline is None:
+        return lineup
+    rebuilt = {
+        role: earlier_code.rebuilt_if_possible(subject, baseline, earlier[role])
+        for role in lineup.gated.keys() & earlier.keys()
+    }
+    return replace(lineup, earlier=earlier | rebuilt)
+
+
+def _judge_fairly(
+    subject: Subject, task: Task, conditions: Conditions, lineup: Lineup, result: SearchResult, incumbent: Recipe | None
+) -> Outcome:
+    """If the search's winner loses to the baseline, the search may be at fault: try the baseline's recipe."""
+
+    def passes(outcome: Decision) -> bool:
+        tuned = outcome.judgements.get(Role.TUNED)
+        return tuned is None or tuned.verdict not in (Verdict.REGRESSED, Verdict.INCONCLUSIVE)
+
+    outcome = judge(subject, task.gate, conditions, lineup)
+    if not passes(outcome) and incumbent in result.correct and incumbent is not None:
+        rebuilt = subject.attempt(incumbent)
+        if isinstance(rebuilt, Verified) and rebuilt.candidate.code != lineup.finalists[0].candidate.code:
+            others = (one for one in lineup.finalists if one.candidate.recipe.scheduler != incumbent.scheduler)
+            second = judge(subject, task.gate, conditions, replace(lineup, finalists=(rebuilt, *others)))
+            outcome = second if passes(second) else outcome
+    decided = vars(replace(outcome, setbacks=(*result.setbacks, *outcome.setbacks)))
+    device = subject.context.device_kind
+    return Outcome(**decided, variant=task.variant, params=task.params, device=device, progress=result.progress)
+
+
+def _is_in_doubt(outcome: Outcome) -> bool:
+    """When every autoscheduled build disagrees with manual, manual may well be the one that is wrong."""
+    return outcome.row(Role.TUNED) is None and any(one.failure.kind is FailureKind.WRONG for one in outcome.setbacks)

@@ -1,1 +1,0 @@
-"""A profile of the user's application: how much each variant matters."""

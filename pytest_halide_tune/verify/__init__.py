@@ -1,0 +1,1 @@
+"""Workloads, their right answers, and whether a candidate gives them."""

@@ -1,0 +1,210 @@
+"""Makes workloads, and finds their right answers."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pytest_halide_tune.build.builder import Build
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.devices.device import type_trouble
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.jobs.executor import usable_memory
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, shape_of, with_estimates
+from pytest_halide_tune.run import elements
+from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify import arrays, sizing
+from pytest_halide_tune.verify.comparison import Tolerance
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Case, Subject
+from pytest_halide_tune.verify.verification import expected_file
+from pytest_halide_tune.verify.verifier import Reference
+
+# Stand-ins for a manual schedule on the CPU, in order of how often they finish quickly.
+_CHEAP_RECIPES = (Recipe("Mullapudi2016"), Recipe("Li2018"), Recipe("Adams2019", {"beam_size": "1"}))
+# A generator with only a GPU schedule is fully inlined on the CPU, which can take hours.
+_MANUAL_REFERENCE_SECONDS = 15.0
+_DATA = (ArgumentKind.SCALAR, ArgumentKind.INPUT)
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user says of the workload and of its right answer, in their own form."""
+
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    reference: Callable[..., Any] | None = None
+    estimates: Mapping[str, Any] = field(default_factory=dict)
+    sizes: Sequence[Mapping[str, Any]] = ()
+    tolerance: Tolerance = field(default_factory=Tolerance)
+
+
+@dataclass(frozen=True)
+class CaseFactory:
+    """Makes cases for one variant, in a folder that the caller clears away."""
+
+    context: RunContext
+    tree: SourceTree
+    variant: Variant
+    folder: Path
+    seed: int
+    # The generator's own estimates, and a build that can answer bounds queries.
+    declared: Signature
+    code: Code
+
+    @classmethod
+    def of(
+        cls,
+        context: RunContext,
+        tree: SourceTree,
+        variant: Variant,
+        folder: Path,
+        seed: int,
+        *,
+        needs_manual: bool = True,
+    ) -> "CaseFactory":
+        manual = context.builder.build(tree, variant, MANUAL, context.device.target)
+        if isinstance(manual, Failure) and manual.kind is not FailureKind.NO_MANUAL and needs_manual:
+            subject, trouble = "" if manual.kind is FailureKind.GENERATOR else "The manual schedule fails: ", ""
+            on_cpu = (
+                context.builder.build(tree, variant, MANUAL, context.device.cpu_target)
+                if context.device.is_gpu
+                else None
+            )
+            if isinstance(on_cpu, Build):
+                trouble = type_trouble(context.runner.signature(on_cpu.candidate.code), context.device)
+            raise TuneError(f"{subject}{explain(manual)}{trouble}")
+        builds = [manual]
+        if isinstance(manual, Failure) or not context.runner.signature(manual.candidate.code).estimated:
+            # Some generators set their estimates only under an autoscheduler.
+            for recipe in _CHEAP_RECIPES:
+                builds.insert(0, context.builder.build(tree, variant, recipe, context.device.cpu_target))
+                if isinstance(builds[0], Build):
+                    break
+        codes = [build.candidate.code for build in builds if isinstance(build, Build)]
+        if not codes:
+            assert isinstance(builds[0], Failure)
+            if builds[0].kind is FailureKind.GENERATOR and not needs_manual:
+                raise TuneError(explain(builds[0]))
+            raise TuneError(f"It has no manual schedule, and no autoscheduler takes it: {explain(builds[0])}")
+        return cls(context, tree, variant, folder, seed, context.runner.signature(codes[0]), codes[-1])
+
+    def subject(self, given: Given) -> Subject:
+        raced = self.from_given(given)
+        required = [self.at(sizing.read_estimates(self.declared, size), raced.workload.shape) for size in given.sizes]
+        estimates = sizing.changed_estimates(self.declared, raced.workload.shape)
+        return Subject(self.context, self.tree, self.variant, estimates, given.tolerance, raced, tuple(required))
+
+    def from_given(self, given: Given) -> Case:
+        workload, expected, oddities = self.workload_from(given)
+        if expected is None:
+            return Case(workload, self.default_reference(workload))
+        for name, array in expected.items():
+            np.save(expected_file(workload.folder, name), array)
+        return Case(workload, Reference("the test's function", _digest(expected), workload.folder), oddities)
+
+    def workload_from(self, given: Given) -> tuple[Workload, dict[str, elements.Array] | None, tuple[str, ...]]:
+        """With what the user's reference returns, which may decide the outputs' shapes, and what is odd about those."""
+        estimates = sizing.read_estimates(self.declared, given.estimates)
+        estimated = with_estimates(self.declared, estimates)
+        inputs = arrays.read_inputs(self.declared, given.inputs)
+        for argument in estimated.of_kind(*_DATA):
+            if (value := inputs.get(argument.name)) is not None:
+                is_buffer = argument.kind is ArgumentKind.INPUT
+                estimates[argument.name] = sizing.region(argument, value.shape) if is_buffer else value
+        shape = with_estimates(self.declared, estimates)
+        # Outputs may follow from what the user gave, but are never made up from nothing.
+        sizing.require_estimates(shape.of_kind(*_DATA) if estimates else list(shape.arguments))
+        if not estimates and given.reference is None:
+            shape = self.context.runner.cover(self.code, shape)
+            estimates = {one.name: one.region for one in shape.arguments if one.region is not None}
+        inputs = self._fill(shape, inputs)
+        if given.reference is None:
+            return self._save(self._with_outputs(self.declared, estimates), inputs), None, ()
+        # Whoever gives cupy arrays has written a reference for them.
+        as_given = inputs | {name: value for name, value in given.inputs.items() if arrays.is_cupy(value)}
+        with self.context.executor.claiming():
+            expected = arrays.call_reference(given.reference, as_given, shape)
+        workload = self._save(sizing.with_expected(self.declared, estimates, expected), inputs)
+        return workload, expected, sizing.surprising_outputs(self.declared, workload.shape, estimates)
+
+    def at(self, estimates: Estimates, shape: Signature, *, manual_only: bool = False) -> Case:
+        """`shape` with other estimates, and seeded data."""
+        workload = self.seeded(self._with_outputs(shape, estimates))
+        return Case(workload, self.default_reference(workload, () if manual_only else _CHEAP_RECIPES))
+
+    def seeded(self, shape: Signature) -> Workload:
+        return self._save(shape, self._fill(shape, {}))
+
+    def default_reference(self, workload: Workload, stand_ins: Sequence[Recipe] = _CHEAP_RECIPES) -> Reference:
+        setbacks = []
+        for recipe in (MANUAL, *stand_ins):
+            result = self._reference_from(recipe, workload)
+            if isinstance(result, Reference):
+                return result
+            setbacks.append(f"  {recipe}: {explain(result)}")
+            if recipe == MANUAL and result.kind is FailureKind.MISFIT:
+                setbacks.append("    Choose shapes that it takes, with inputs=, estimates= or halide_estimates.")
+        raise TuneError("\n".join([f"No CPU build can be run on {workload} to serve as the reference:", *setbacks]))
+
+    def _reference_from(self, recipe: Recipe, workload: Workload) -> Reference | Failure:
+        context, estimates = self.context, sizing.changed_estimates(self.declared, workload.shape)
+        build = context.builder.build(self.tree, self.variant, recipe, context.device.cpu_target, estimates)
+        if isinstance(build, Failure):
+            return build
+        seconds = context.runner.limits.seconds
+        if recipe == MANUAL and context.device.is_gpu:
+            seconds = min(seconds, _MANUAL_REFERENCE_SECONDS)
+        return context.verifier.reference(f"the {recipe} schedule on the CPU", build.candidate.code, workload, seconds)
+
+    def _with_outputs(self, before: Signature, estimates: Estimates) -> Signature:
+        shape = with_estimates(before, estimates)
+        guesses: Estimates = {
+            output.name: guess
+            for output in shape.of_kind(ArgumentKind.OUTPUT)
+            if output.name not in estimates and (output.region is None or sizing.inputs_differ(before, shape))
+            if (guess := sizing.guess_output(output, before, shape))
+        }
+        shape = with_estimates(shape, guesses)
+        sizing.require_estimates(list(shape.arguments))
+        return self.context.runner.fit(self.code, shape, list(guesses)) if guesses else shape
+
+    def _fill(self, shape: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every input's value, with seeded data for the buffers that were not given."""
+        sizing.require_room(list(shape.arguments), usable_memory())
+        inputs = {}
+        for argument in shape.of_kind(*_DATA):
+            if argument.name in given:
+                inputs[argument.name] = given[argument.name]
+            elif argument.region is None:
+                inputs[argument.name] = argument.value
+            else:
+                rng = np.random.default_rng([self.seed, *argument.name.encode()])
+                inputs[argument.name] = elements.seeded(argument.type, shape_of(argument.region), rng)
+        return inputs
+
+    def _save(self, shape: Signature, inputs: Mapping[str, Any]) -> Workload:
+        sizing.require_room(list(shape.arguments), usable_memory())
+        stored = {
+            one.name: elements.to_storage(inputs[one.name], one.type) for one in shape.of_kind(ArgumentKind.INPUT)
+        }
+        with self.context.executor.claiming():
+            workload = Workload(
+                shape, Path(tempfile.mkdtemp(dir=self.folder)), digest.of_values(shape, _digest(stored))
+            )
+            for name, array in stored.items():
+                np.save(workload.data(name), array)
+        return workload
+
+
+def _digest(named: Mapping[str, elements.Array]) -> str:
+    return digest.of_values(
+        {name: [str(array.dtype), digest.of_bytes(np.ascontiguousarray(array).data)] for name, array in named.items()}
+    )

@@ -1,0 +1,105 @@
+"""The parent's side of verifying: computes references, and checks code against them."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.devices.device import Backend, Device
+from pytest_halide_tune.jobs.executor import never
+from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.run.elements import Array
+from pytest_halide_tune.run.runner import Runner
+from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.store.cache import Cache
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify.comparison import Tolerance
+from pytest_halide_tune.verify.verification import ReferenceJob, Verification, VerifyJob, expected_file
+
+
+@dataclass
+class Reference:
+    """The outputs that candidates must match."""
+
+    # How to name it to the user.
+    origin: str
+    # Stands for the outputs in the cache's keys.
+    digest: str
+    folder: Path
+    # Set while the outputs are still to be computed, which a run that verifies nothing new never needs.
+    pending: Code | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass(frozen=True)
+class RanBefore:
+    """In the cache for code that has served as the reference for a workload."""
+
+
+class Verifier:
+    def __init__(self, runner: Runner, device: Device, cache: Cache) -> None:
+        self._runner = runner
+        self._device = device
+        self._cache = cache
+
+    def reference(self, origin: str, code: Code, workload: Workload, seconds: float) -> Reference | Failure:
+        """Take the outputs of `code`, which is built for the CPU, as right."""
+        folder = Path(tempfile.mkdtemp(dir=workload.folder))
+        reference = Reference(origin, code.pipeline, folder, pending=code)
+        if self._cache.get(RanBefore, [code, workload.digest]) is None:
+            if failure := self._compute(reference, workload, seconds):
+                return failure
+            self._cache.put([code, workload.digest], RanBefore())
+        return reference
+
+    def own_outputs(self, code: Code, workload: Workload, folder: Path) -> Reference:
+        """Take what `code` gives on this device as right, since it was verified before."""
+        job = ReferenceJob(self._runner.linker, self._device.backend, code, workload, folder)
+        if failure := self._runner.run(job, self._runner.limits):
+            raise TuneError(
+                f"It does not run on seeded data: {explain(failure)}\npytest --halide-export uses the test's inputs."
+            )
+        return Reference("the accepted code", code.pipeline, folder)
+
+    def outputs(self, code: Code, workload: Workload, names: Sequence[str]) -> dict[str, Array] | None:
+        """What `code`, which is built for the CPU, computes. None if it does not run."""
+        reference = Reference("", "", Path(tempfile.mkdtemp(dir=workload.folder)), pending=code)
+        if self._compute(reference, workload, self._runner.limits.seconds):
+            return None
+        return {name: np.load(expected_file(reference.folder, name), mmap_mode="r") for name in names}
+
+    def verify(
+        self,
+        code: Code,
+        workload: Workload,
+        reference: Reference,
+        tolerance: Tolerance,
+        give_up: Callable[[], bool] = never,
+    ) -> Verification | Failure:
+        """A `Failure` could not be run. One that ran and was wrong is a `Verification` that says so."""
+        device = self._device
+        key = [code, workload.digest, reference.digest, tolerance, device.name, device.hardware.driver]
+        if cached := self._cache.get(Verification, key):
+            return cached
+        if failure := self._compute(reference, workload, self._runner.limits.seconds):
+            raise TuneError(f"The reference, {reference.origin}, no longer runs: {failure}")
+        job = VerifyJob(self._runner.linker, device.backend, code, workload, reference.folder, tolerance)
+        result = self._runner.run(job, self._runner.limits, give_up)
+        if isinstance(result, Verification):
+            self._cache.put(key, result)
+        return result
+
+    def _compute(self, reference: Reference, workload: Workload, seconds: float) -> Failure | None:
+        with reference.lock:
+            if reference.pending is None:
+                return None
+            job = ReferenceJob(self._runner.linker, Backend.CPU, reference.pending, workload, reference.folder)
+            failure = self._runner.run(job, Limits(seconds, self._runner.limits.memory_bytes))
+            if failure is None:
+                reference.pending = None
+            return failure
