@@ -73,6 +73,11 @@ def pytest_sessionstart(session):
 """
 
 
+def pytest_itemcollected(item):
+    if "project" not in item.fixturenames and item.path.parent.name != "end_to_end":
+        item.add_marker("quick")
+
+
 class Run:
     def __init__(self, done, json_file):
         self.status, self.text = done.returncode, done.stdout

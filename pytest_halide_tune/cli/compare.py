@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import duration
@@ -71,8 +72,8 @@ def compare(earlier_file: Path, later_file: Path, threshold: float) -> int:
             same_code = before.info.object == after.info.object
             verdicts.append(Verdict.UNCHANGED if same_code else read_off(ratio, limit_for(threshold)))
             lines.append([name, *times, interval(ratio) + " (same code)" * same_code, verdicts[-1].value])
-    print(*as_text(lines), sep="\n")
-    print(f"\nThe threshold is {threshold:g}%. The two were timed at different moments, which is weaker than a race.")
+    say(*as_text(lines))
+    say(f"\nThe threshold is {threshold:g}%. The two were timed at different moments, which is weaker than a race.")
     if not verdicts:
         raise TuneError(f"{earlier_file} and {later_file} have no row that can be compared.")
     return int(Verdict.REGRESSED in verdicts)

@@ -1,8 +1,9 @@
 """`halide-tune doctor`: what this machine has, whether it works, and how to get what it lacks."""
 
-import importlib.metadata
+import platform
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from pathlib import Path
 
 from pytest_halide_tune.build import ptx
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL
+from pytest_halide_tune.cli.output import say
+from pytest_halide_tune.common import installed
 from pytest_halide_tune.common.compilers import c_compiler, cxx_compiler
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import TuneError
@@ -44,9 +47,9 @@ def doctor() -> int:
             ("Libraries", _libraries()),
             ("Devices", _devices(store, executor)),
         ):
-            print(title)
+            say(title)
             for one in findings:
-                print(f"  {one.state:7} {one.what}: {one.detail}".replace("\n", "\n" + " " * 12), flush=True)
+                say(f"  {one.state:7} {one.what}: {one.detail}".replace("\n", "\n" + " " * 12))
                 broken |= one.state == _BROKEN
     return int(broken)
 
@@ -75,6 +78,7 @@ def _compilers() -> Iterator[_Finding]:
 
 
 def _libraries() -> Iterator[_Finding]:
+    yield _Finding(_OK, "Python", f"{platform.python_version()}, {sys.executable}")
     yield _check("halide", lambda: f"{wheel.version()} in {wheel.folder()}", _BROKEN)
     yield _check(
         "autoschedulers",
@@ -83,17 +87,17 @@ def _libraries() -> Iterator[_Finding]:
     )
     searching = [one.name for one in AUTOSCHEDULERS if one.probe]
     yield _check("retraining", lambda: ", ".join(trainer.program(name, None).name for name in searching), _ABSENT)
-    installed = {(one.name or "").lower(): one.version for one in importlib.metadata.distributions()}
-    optional = {
-        "pytest-benchmark": "pip install pytest-benchmark",
-        "nvidia-ml-py": "pip install nvidia-ml-py",
-        "cupy": "for timing by CUDA events: pip install cupy-cuda12x, or cupy-cuda13x, to match the driver",
-    }
-    for name, cure in optional.items():
-        found = [
-            f"{one} {version}" for one, version in installed.items() if one == name or one.startswith(f"{name}-cuda")
-        ]
-        yield _Finding(_OK if found else _ABSENT, name, ", ".join(found) or cure)
+    for name, module, cure in (
+        ("pytest-benchmark", "pytest_benchmark", "pip install pytest-benchmark"),
+        ("nvidia-ml-py", "pynvml", "pip install nvidia-ml-py"),
+        ("cupy", "cupy", "for timing by CUDA events: pip install cupy-cuda12x, or cupy-cuda13x, to match the driver"),
+    ):
+        if (path := installed.location(module)) is None:
+            yield _Finding(_ABSENT, name, cure)
+        elif found := installed.distribution(module, rf"{name}(-cuda\w+)?"):
+            yield _Finding(_OK, name, f"{found.name} {found.version} in {path}")
+        else:
+            yield _Finding(_OK, name, f"an unknown version in {path}")
 
 
 def _devices(store: Store, executor: Executor) -> Iterator[_Finding]:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.cli.prune import find_root
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices import selection
@@ -44,7 +45,7 @@ def export_store(store: Store, destination: Path, device: str, name: str) -> Non
         context = with_best_stopwatch(
             plain_context(store, executor, tree, selection.device_of(executor, backend, pool, kind.target)), cold=False
         )
-        print(*describe(export(context, [from_baseline(context, one) for one in chosen], destination)), sep="\n")
+        say(*describe(export(context, [from_baseline(context, one) for one in chosen], destination)))
 
 
 def _only_kind(kinds: list[DeviceKind], asked: str, store: Store) -> DeviceKind:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
+from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import duration
@@ -22,10 +23,10 @@ def show(store: Store, name: str, *, schedules: bool) -> None:
                 objects = "present" if intact else "damaged" if all(path.exists() for path in paths) else "gone"
                 facts = [str(record.candidate.recipe), duration(last.seconds), last.date[:10], objects]
                 lines.append([str(baseline.identity), role, *facts, record.conditions.workload])
-        print(*as_text(lines), "", sep="\n")
+        say(*as_text(lines), "")
         for baseline in baselines if schedules else ():
             for role, record in baseline.records.items():
-                print(f"{baseline.identity}, {role}:", *record.candidate.schedule, "", sep="\n")
+                say(f"{baseline.identity}, {role}:", *record.candidate.schedule, "")
 
 
 def history(store: Store, name: str) -> None:
@@ -38,7 +39,7 @@ def history(store: Store, name: str) -> None:
                     ratios = ["not raced", ""] if one.ratio is None else [f"{one.ratio:.3f}x", f"{to_best:.3f}x"]
                     facts = [one.date, (one.commit or "")[:10], one.recipe, duration(one.seconds)]
                     lines.append([str(baseline.identity), role, *facts, *ratios])
-        print(*as_text(lines), "", sep="\n")
+        say(*as_text(lines), "")
 
 
 def _by_device(store: Store, name: str) -> Iterator[list[Baseline]]:
@@ -48,9 +49,9 @@ def _by_device(store: Store, name: str) -> Iterator[list[Baseline]]:
     if name and not chosen:
         errors.append(f"No baseline in {store.folder} matches {name!r}.")
     if not chosen and not errors:
-        print(f"{store.folder} has no baselines.")
+        say(f"{store.folder} has no baselines.")
     for device, baselines in itertools.groupby(chosen, key=lambda baseline: baseline.identity.device):
-        print(device)
+        say(device)
         yield list(baselines)
     if errors:
         raise TuneError("\n".join(errors))

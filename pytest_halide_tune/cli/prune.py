@@ -7,6 +7,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.gate.baselines import Baseline, Baselines
@@ -23,10 +24,10 @@ def prune(store: Store, rootdir: Path | None, *, dry_run: bool) -> None:
     owners = sorted({owner(baseline) for path, baseline in baselines.items() if path not in gone})
     obsolete = gone | (_ask_pytest(store, root, owners) if owners else {})
     for path, description in obsolete.items():
-        print(description)
+        say(description)
         if not dry_run:
             Baselines(store).remove(baselines[path].identity)
-    print(f"{'Would remove' if dry_run else 'Removed'} {counted(len(obsolete), 'obsolete baseline')}.")
+    say(f"{'Would remove' if dry_run else 'Removed'} {counted(len(obsolete), 'obsolete baseline')}.")
 
 
 def find_root(store: Store, baselines: list[Baseline]) -> Path:
@@ -66,4 +67,4 @@ def forget_history(store: Store, *, dry_run: bool) -> None:
     with_history = [baseline for baseline in baselines if shortened(baseline) != baseline]
     for baseline in [] if dry_run else with_history:
         Baselines(store).change(baseline.identity, shortened)
-    print(f"{'Would forget' if dry_run else 'Forgot'} the history of {counted(len(with_history), 'baseline')}.")
+    say(f"{'Would forget' if dry_run else 'Forgot'} the history of {counted(len(with_history), 'baseline')}.")

@@ -1,6 +1,7 @@
 """`halide-tune weights` and `halide-tune samples`."""
 
 from pytest_halide_tune.build import weights_file
+from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import counted, duration
@@ -12,12 +13,16 @@ from pytest_halide_tune.training.samples import Provenance, Samples
 
 
 def weights(store: Store, device: str, restore: str | None) -> None:
-    ledgers = [one for one in Ledgers(store).read_all() if device.lower() in _title(one).lower()]
+    everything = Ledgers(store).read_all()
+    ledgers = [one for one in everything if device.lower() in _title(one).lower()]
+    if device and not ledgers:
+        listed = "".join(f"\n  {_title(one)}" for one in everything) or " none."
+        raise TuneError(f"No kind of device with retrained weights matches {device!r}. There are:{listed}")
     if restore is not None:
-        _restore(store, ledgers, "" if restore == BUILT_IN else restore)
+        _restore(store, ledgers, restore.strip().lower())
         return
     if not ledgers:
-        print(f"{store.folder} has no retrained weights{f' for {device!r}' * bool(device)}.")
+        say(f"{store.folder} has no retrained weights.")
     for ledger in ledgers:
         lines = [
             ["weights", "in use", "promoted", "over", "speedup", "samples"],
@@ -34,11 +39,10 @@ def weights(store: Store, device: str, restore: str | None) -> None:
             ]
             for one in ledger.promotions
         ]
-        print(
+        say(
             _title(ledger),
             *as_text(lines),
             f"autoscheduler.weights_path={Ledgers(store).path_for_builds(ledger)}\n",
-            sep="\n",
         )
 
 
@@ -46,10 +50,13 @@ def _title(ledger: Ledger) -> str:
     return f"{ledger.autoscheduler} on {ledger.device}"
 
 
-def _restore(store: Store, ledgers: list[Ledger], name: str) -> None:
+def _restore(store: Store, ledgers: list[Ledger], asked: str) -> None:
+    if not asked:
+        raise TuneError(f"--restore needs a name, or {BUILT_IN}. `halide-tune weights` lists them.")
+    name = "" if asked == BUILT_IN else asked
     holders = [one for one in ledgers if not name or name in (promotion.name for promotion in one.promotions)]
     if not holders and not name:
-        print("The built-in weights are in use already.")
+        say("The built-in weights are in use already.")
         return
     if not holders:
         raise TuneError(f"No weights called {name} can be restored. `halide-tune weights` lists them.")
@@ -57,7 +64,7 @@ def _restore(store: Store, ledgers: list[Ledger], name: str) -> None:
         listed = "".join(f"\n  {_title(one)}" for one in holders)
         raise TuneError(f"Say for which kind of device, by adding a word of its line:{listed}")
     Ledgers(store).restore(holders[0].device, name, weights_file.built_in(holders[0].autoscheduler))
-    print(f"{_title(holders[0])} now uses the weights {name or BUILT_IN}.")
+    say(f"{_title(holders[0])} now uses the weights {name or BUILT_IN}.")
 
 
 def samples(store: Store, name: str, *, every: bool) -> None:
@@ -68,23 +75,22 @@ def samples(store: Store, name: str, *, every: bool) -> None:
         if records and name in records[0].pipeline:
             shown += 1
             best, device = records[0], records[0].device
-            print(f"{best.pipeline}\n{device.name} ({device.backend}): {counted(len(records), 'sample')} in {folder}")
-            print(
+            say(f"{best.pipeline}\n{device.name} ({device.backend}): {counted(len(records), 'sample')} in {folder}")
+            say(
                 *as_text(
                     [
                         ["time", "batch", "schedule", "weights", "to repeat it"],
                         *map(_line, records if every else [best]),
                     ]
                 ),
-                sep="\n",
             )
-            print("The best so far:", *best.candidate.schedule, "", sep="\n") if best.candidate else print()
+            say("The best so far:", *best.candidate.schedule, "") if best.candidate else say()
     if name and not shown:
         errors.append(f"No sample in {store.folder} matches {name!r}.")
     if errors:
         raise TuneError("\n".join(errors))
     if not shown:
-        print(f"{store.folder} has no samples. `pytest --halide-retrain` makes them.")
+        say(f"{store.folder} has no samples. `pytest --halide-retrain` makes them.")
 
 
 def _line(record: Provenance) -> list[str]:

@@ -65,15 +65,15 @@ class RayExecutor(Executor):
         give_up: Callable[[], bool] = never,
         actor: str = "",
     ) -> Result | Failure:
-        # A node that is being shut down may kill a job, and still live to tell.
-        for _ in range(2):
-            if actor:
-                result = self._run_at(actor, job, limits, claim, environment or {}, give_up)
-            elif not (isinstance(job, BuildJob) and (result := self._build(job, limits, environment or {}, give_up))):
-                return self._run_here(job, limits, claim=claim, environment=environment, give_up=give_up)
-            if not (isinstance(result, Failure) and was_killed(result)):
-                break
-        return result
+        if actor:  # The runner decides whether a device's job is tried again.
+            return self._run_at(actor, job, limits, claim, environment or {}, give_up)
+        if isinstance(job, BuildJob):
+            result = self._build(job, limits, environment or {}, give_up)
+            if isinstance(result, Failure) and was_killed(result):  # By a node that is being shut down, perhaps.
+                result = self._build(job, limits, environment or {}, give_up)
+            if result:
+                return result
+        return self._run_here(job, limits, claim=claim, environment=environment, give_up=give_up)
 
     def _run_here(self, job: Job[Result], limits: Limits, **options: Any) -> Result | Failure:
         with self._turn(self._local_turns):

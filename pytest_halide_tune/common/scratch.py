@@ -1,5 +1,6 @@
 """Temporary folders that a later process clears away if their owner was killed."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -19,6 +20,7 @@ def lent(parent: Path, prefix: str, guard: AbstractContextManager[object]) -> It
         sweep(parent, prefix)
         own = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         in_use = (own / _IN_USE).open("w")
+        os.fchmod(in_use.fileno(), 0o644)
         fcntl.flock(in_use, fcntl.LOCK_EX)
     with in_use:
         try:
@@ -28,12 +30,27 @@ def lent(parent: Path, prefix: str, guard: AbstractContextManager[object]) -> It
 
 
 def sweep(parent: Path, prefix: str) -> bool:
-    """Remove this user's abandoned folders, under the guard. True if none of anyone's is left."""
-    for folder in parent.glob(f"{prefix}*"):
+    """Remove this user's abandoned folders, under the guard. True if nobody's is seen to be in use."""
+    idle = True
+    for folder in (one for one in parent.glob(f"{prefix}*") if not one.is_symlink()):
+        if _is_in_use(folder):
+            idle = False
+            continue
         with suppress(OSError):
-            if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
-                continue
-            with (folder / _IN_USE).open("a") as in_use:
-                fcntl.flock(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if folder.stat().st_uid == os.geteuid():
                 shutil.rmtree(folder)
-    return not any(folder.is_dir() for folder in parent.glob(f"{prefix}*"))
+    return idle
+
+
+def _is_in_use(folder: Path) -> bool:
+    try:
+        descriptor = os.open(folder / _IN_USE, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        return error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False

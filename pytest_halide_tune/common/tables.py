@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from pytest_halide_tune.common.text import one_line
+
 _RIGHT_ALIGNED = {"time", "earlier", "first call"}
 
 
@@ -23,7 +25,7 @@ def as_text(table_cells: Sequence[Sequence[str]]) -> list[str]:
     for name in header:
         table.add_column(Text(name), justify="right" if name in _RIGHT_ALIGNED else "left", no_wrap=True)
     for line in body:
-        table.add_row(*map(Text, line))
+        table.add_row(*(Text(one_line(cell)) for cell in line))
     output = io.StringIO()
     Console(file=output, width=10_000, color_system=None).print(table)
     return [line.rstrip() for line in output.getvalue().splitlines()]

@@ -96,7 +96,7 @@ def select(
 
     `find` lists a cluster's devices in place of this machine's.
     """
-    backend = _agreed(backend, target)
+    backend = agreed_backend(backend, target)
     if backend is Backend.CPU and indices is not None and find is None:
         raise TuneError("--halide-devices chooses among GPUs, but the device is cpu.")
     notes = []
@@ -125,10 +125,12 @@ def absent(executor: Executor, backend: Backend | None, target: str) -> Device:
     """A device to build for, with no limits of its own: the autoschedulers keep their defaults."""
     spelled = _spell(executor, target, None)
     hardware = Hardware("no device", parallelism=0)
-    return Device(_agreed(backend, target) or Backend.CPU, (hardware,), spelled, _without_gpu(spelled), absent=True)
+    return Device(
+        agreed_backend(backend, target) or Backend.CPU, (hardware,), spelled, _without_gpu(spelled), absent=True
+    )
 
 
-def _agreed(backend: Backend | None, target: str | None) -> Backend | None:
+def agreed_backend(backend: Backend | None, target: str | None) -> Backend | None:
     if not target:
         return backend
     implied = backend_of(target)

@@ -163,7 +163,7 @@ def _finish(
     for suffix, path in files.items():
         assert draft
         (new / path).parent.mkdir(exist_ok=True)
-        (new / path).write_text(draft.texts[suffix])
+        (new / path).write_text(draft.texts[suffix], encoding="utf-8")
     return {
         "variant": offer.name,
         "params": {one.name: one.value_in(winner.member) for one in dispatcher.parameters},

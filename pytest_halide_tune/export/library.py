@@ -29,7 +29,7 @@ def write(context: RunContext, folder: Path, dispatchers: Sequence[Dispatcher], 
     values = {"dispatchers": dispatchers, "no_such_variant": NO_SUCH_VARIANT, "target": context.device.target}
     for path in (f"include/{NAME}.h", "src/dispatch.c", "lib/cmake/HalideTuned/HalideTunedConfig.cmake"):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(templates.render("export", Path(path).name, **values))
+        (folder / path).write_text(templates.render("export", Path(path).name, **values), encoding="utf-8")
     for header in filter(None, ["HalideRuntime.h", _HEADERS.get(context.device.backend)]):
         shutil.copyfile(wheel.folder() / "include" / header, folder / "include" / header)
     (folder / f"{NAME}.py").write_bytes(resources.files(__package__).joinpath("loader.py").read_bytes())

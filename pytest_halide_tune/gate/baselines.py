@@ -10,6 +10,7 @@ import msgspec
 
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.text import one_line
 from pytest_halide_tune.generators.variant import Configuration, Variant
 from pytest_halide_tune.store.device_kind import DeviceKind, slug
 from pytest_halide_tune.store.documents import Format
@@ -29,7 +30,7 @@ class Identity:
 
     def __str__(self) -> str:
         by = f" by {self.test}" if self.test else ""
-        return f"{self.variant.path}::{self.variant}{by}"
+        return one_line(f"{self.variant.path}::{self.variant}{by}")
 
 
 @dataclass(frozen=True)

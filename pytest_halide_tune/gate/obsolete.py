@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_halide_tune.common.text import one_line
 from pytest_halide_tune.gate.baselines import Baseline
 from pytest_halide_tune.generators.variant import Variant
 
@@ -31,7 +32,7 @@ def owner(baseline: Baseline) -> str:
 def describe_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
     """None while it is in use."""
     why = _why_obsolete(baseline, root, census)
-    return why and f"{baseline.identity} on {baseline.identity.device.name}: {why}"
+    return why and one_line(f"{baseline.identity} on {baseline.identity.device.name}: {why}")
 
 
 def _why_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:

@@ -54,7 +54,7 @@ def compile_files(files: dict[str, str], main: str) -> bytes:
     """As a plugin that Python can load too, where libHalide's symbols are not global."""
     folder = Path(tempfile.gettempdir())
     for name, text in files.items():
-        (folder / name).write_text(text)
+        (folder / name).write_text(text, encoding="utf-8")
     return compile_plugin(SourceTree(folder), folder / main, *_halide()).code
 
 

@@ -28,6 +28,7 @@ class Tracer:
         self._modules_before = set(sys.modules)
         self._ignored = (*_NOT_SOURCES, f"{os.environ['TMPDIR']}/")
         self._watching = True
+        is_installed(Path())  # The hooks call it, and its first call opens files and reads variables.
         sys.addaudithook(self._audit)
         self._watch_environment()
         _ignore_stale_bytecode()

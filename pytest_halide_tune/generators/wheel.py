@@ -1,27 +1,27 @@
 """The installed Halide's files and version, found without importing it."""
 
-import importlib.metadata
-import importlib.util
 from functools import cache
 from pathlib import Path
 
+from pytest_halide_tune.common import installed
 from pytest_halide_tune.common.failure import TuneError
 
 
 @cache
 def folder() -> Path:
-    spec = importlib.util.find_spec("halide")
-    if spec is None or spec.origin is None:
+    if (found := installed.location("halide")) is None:
         raise TuneError("Halide is not installed. Run: pip install 'halide>=21,<22'")
-    return Path(spec.origin).parent
+    return found
 
 
 @cache
 def version() -> str:
-    try:
-        return importlib.metadata.version("halide")
-    except importlib.metadata.PackageNotFoundError:
-        raise TuneError("The halide wheel is not installed. Run: pip install 'halide>=21,<22'") from None
+    if (wheel := installed.distribution("halide", "halide")) is None:
+        raise TuneError(
+            f"The module halide in {folder()} is not the wheel's. Take it off the import path, and run: "
+            "pip install 'halide>=21,<22'"
+        )
+    return wheel.version
 
 
 def library(name: str) -> Path:

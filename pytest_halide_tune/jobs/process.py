@@ -1,5 +1,6 @@
 """The parent's side of a job: one fresh child, watched until it ends or passes a limit."""
 
+import ctypes
 import errno
 import json
 import os
@@ -27,6 +28,7 @@ Result = TypeVar("Result")
 Variables = Mapping[str, str | None]
 
 GIVEN_UP = Failure(FailureKind.BUDGET, "stopped when the search's budget was spent")
+_LIBC, _MFD_CLOEXEC = ctypes.CDLL(None, use_errno=True), 1
 _WATCH_SECONDS = 0.25
 _LOG_TAIL_BYTES = 3000
 # A process reads these as it starts, so a fork can't be given others.
@@ -61,9 +63,9 @@ class Children:
             environment = {name: value for name, value in changed.items() if value is not None}
             (folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
             # Never on a disk, since it may hold secrets and a killed run leaves its folders.
-            variables = cleanup.enter_context(os.fdopen(os.memfd_create("environment"), "w"))
+            variables = cleanup.enter_context(os.fdopen(_memory_file("environment"), "w"))
             print(json.dumps(environment), file=variables, flush=True)
-            stage, log = os.memfd_create("stage"), os.open(folder / "log", os.O_RDWR | os.O_CREAT)
+            stage, log = _memory_file("stage"), os.open(folder / "log", os.O_RDWR | os.O_CREAT)
             (lifeline, held_end), (news, reporting_end) = os.pipe(), os.pipe()
             for descriptor in (stage, log, news):
                 cleanup.callback(os.close, descriptor)
@@ -109,6 +111,14 @@ class Children:
                     )
                 self._forkservers[key] = process, ours
             socket.send_fds(self._forkservers[key][1], [os.fsencode(folder)], descriptors)
+
+
+def _memory_file(name: str) -> int:
+    """Through libc, since a Python that was built against an old one, as conda-forge's is, has no os.memfd_create."""
+    descriptor: int = _LIBC.memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _read(news: int, seconds: float) -> bytes | None:

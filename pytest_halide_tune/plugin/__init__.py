@@ -30,6 +30,11 @@ def pytest_configure(config: pytest.Config) -> None:
         "each set of parameters. Skipped without --halide-tune.",
     )
     if options.starts_a_run(config):
+        from pytest_halide_tune.common.installed import require_a_fit_python
+        from pytest_halide_tune.plugin.output import as_usage_error
+
+        with as_usage_error():
+            require_a_fit_python()
         from pytest_halide_tune.plugin.session import TuneSession
 
         config.stash[SESSION] = TuneSession(config)

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.generators import parameter_sets
-from pytest_halide_tune.plugin import marker
+from pytest_halide_tune.plugin import marker, output
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.marker import FIXTURE, ParameterSet
 
@@ -21,7 +21,7 @@ def parametrize(metafunc: pytest.Metafunc, with_args: WithArgs | None) -> None:
         sets = [ParameterSet(values) for values in parameter_sets.expand(marked.keywords.get("params"))]
     except TuneError as error:
         if with_args and metafunc.config.getoption("collectonly"):
-            raise pytest.Collector.CollectError(f"{metafunc.definition.name}: {error}") from None
+            raise output.collection_error(f"{metafunc.definition.name}: {error}") from None
         return  # The test fails with this error when it runs, and the others in its file go on.
     if isinstance(file := metafunc.definition.parent, GeneratorFile):
         sets = file.sets[metafunc.definition.name]

@@ -7,18 +7,16 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError, explain_error
-from pytest_halide_tune.export import folder
 from pytest_halide_tune.export.exporting import export
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.export.summary import describe
+from pytest_halide_tune.plugin import output
 from pytest_halide_tune.plugin.progress import TerminalProgress
-from pytest_halide_tune.plugin.status import fail_the_run
 from pytest_halide_tune.verify.context import RunContext
 
 
 class ExportPlugin:
     def __init__(self, context: RunContext, destination: Path, progress: TerminalProgress) -> None:
-        folder.earlier_manifest(destination)  # So that a wrong folder is refused before the search, not after it.
         self.offers: list[Offer] = []
         self.context = context
         self._destination = destination
@@ -42,10 +40,12 @@ class ExportPlugin:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._problem:
-            fail_the_run(session)
+            output.fail_the_run(session)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section("halide-tune: export")
-        for line in self._lines or [f"Nothing was exported, and {self._destination} is as it was. {self._problem}"]:
-            terminalreporter.write_line(line)
+        output.write(
+            terminalreporter,
+            self._lines or [f"Nothing was exported, and {self._destination} is as it was. {self._problem}"],
+        )

@@ -12,6 +12,7 @@ import pytest
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.generators.cpp_compiler import SUFFIXES
 from pytest_halide_tune.generators.variant import Generator
+from pytest_halide_tune.plugin import output
 from pytest_halide_tune.plugin.marker import ParameterSet
 
 # Gives the variants of a file.
@@ -76,7 +77,7 @@ class GeneratorFile(pytest.Module):
         except (TuneError, OSError) as error:
             # A collection error would stop every other file, so it is kept for when there is no test to fail.
             if self.config.getoption("collectonly") or any("::" in argument for argument in self.config.args):
-                raise self.CollectError(str(error)) from None
+                raise output.collection_error(str(error)) from None
             self._add(module, "load", 1, self.path.name, _failing_test(str(error)))
             return module
         for generator, parameters in listed:
@@ -94,7 +95,7 @@ class GeneratorFile(pytest.Module):
 
 def _failing_test(message: str) -> Callable[..., None]:
     def test() -> None:
-        pytest.fail(message, pytrace=False)
+        raise output.failure(message)
 
     return test
 

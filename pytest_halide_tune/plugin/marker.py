@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.text import defused
 from pytest_halide_tune.generators.variant import params_id
 
 _KEYWORDS = (
@@ -69,4 +70,5 @@ class ParameterSet:
 
     @property
     def id(self) -> str:
-        return params_id(self.values)
+        """pytest spells out its control characters, and prints the rest as it is."""
+        return defused(params_id(self.values))

@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 import pytest
 
 from pytest_halide_tune.common.progress import Progress
+from pytest_halide_tune.common.text import one_line
 
 _LOG_SECONDS = 10.0
 _TERMINAL_SECONDS = 1.0
@@ -48,14 +49,14 @@ class TerminalProgress(Progress):
         # Lifting pytest's capture is not safe from other threads.
         if self._name and due and threading.current_thread() is self._thread:
             self._shown = now
-            self._write(f"halide-tune: {self._name}: {self._activity} ({now - self._started:.0f} s)")
+            self._write(one_line(f"halide-tune: {self._name}: {self._activity} ({now - self._started:.0f} s)"))
 
     def _write(self, text: str) -> None:
         plugins = self._config.pluginmanager
         capture, terminal = plugins.get_plugin("capturemanager"), plugins.get_plugin("terminalreporter")
         with capture.global_and_fixture_disabled() if capture else nullcontext():
             if self._is_worker:
-                print(text, file=sys.stderr, flush=True)  # xdist passes on a worker's stderr, not its stdout.
+                print(text, file=sys.stderr, flush=True)  # xdist passes on only a worker's stderr.
             elif self._on_terminal:
                 width = max(20, shutil.get_terminal_size().columns - 1)
                 print(_BELOW.format(text if len(text) <= width else f"...{text[3 - width :]}"), end="", flush=True)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_halide_tune.common.text import one_line
+
 if TYPE_CHECKING:
     from pytest_halide_tune.gate.decision import Row
     from pytest_halide_tune.tuning.outcome import Outcome
@@ -80,4 +82,4 @@ class TuneResult:
 
     def __repr__(self) -> str:
         times = ", ".join(f"{row.label} {row.seconds * 1e3:.3g} ms" for row in self._outcome.rows)
-        return f"<TuneResult {self._outcome.variant}: {times}>"
+        return one_line(f"<TuneResult {self._outcome.variant}: {times}>")

@@ -3,6 +3,7 @@
 import ast
 import math
 import os
+import re
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -19,7 +20,7 @@ from pytest_halide_tune.training.settings import TrainingSettings
 def _number(given: Any, wanted: str, accepts: Callable[[float], bool]) -> float:
     try:
         number = float(given)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not (math.isfinite(number) and accepts(number)):
         raise TuneError(f"expected {wanted}, not {given!r}.")
@@ -39,15 +40,24 @@ def percent(given: Any) -> float:
 
 
 def whole(given: Any) -> int:
-    return int(_number(given, "a whole number from 0 to 99999", lambda number: number in range(100_000)))
+    return int(_number(given, "a whole number from 0 to 99999", _within(0, 99_999)))
 
 
 def seed(given: Any) -> int:
-    return int(_number(given, "a whole number from 0 to 9999", lambda number: number in range(10_000)))
+    return int(_number(given, "a whole number from 0 to 9999", _within(0, 9999)))
 
 
 def count(given: Any) -> int:
-    return int(_number(given, "a whole number, 1 or more", lambda number: number >= 1 and number.is_integer()))
+    return int(_number(given, "a whole number from 1 to 1000000", _within(1, 1_000_000)))
+
+
+def _within(low: int, high: int) -> Callable[[float], bool]:
+    return lambda number: low <= number <= high and number.is_integer()
+
+
+def in_bytes(gibibytes: float) -> int:
+    """More than any machine can address is as good as no limit."""
+    return math.ceil(min(gibibytes, 2**33) * 2**30)
 
 
 def filled(text: str) -> str:
@@ -102,7 +112,7 @@ def _literal(line: str, example: str) -> tuple[str, Any]:
     name, _, text = line.partition("=")
     try:
         return name.strip(), ast.literal_eval(text.strip())
-    except (SyntaxError, ValueError, TypeError):
+    except (SyntaxError, ValueError, TypeError, RecursionError):
         raise TuneError(f"can't read the line {line!r}. Write it like: {example}") from None
 
 
@@ -134,7 +144,7 @@ def indices(text: str) -> tuple[int, ...]:
     words = filled(text.replace(",", " ")).lower().split()
     if words == ["all"]:
         return ()
-    if not all(word.isascii() and word.isdigit() for word in words):
+    if not all(re.fullmatch("[0-9]{1,9}", word) for word in words):
         raise TuneError(f"expected numbers such as 0,1,3, or all, not {text!r}.")
     return tuple(dict.fromkeys(map(int, words)))
 

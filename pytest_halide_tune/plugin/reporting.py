@@ -14,11 +14,11 @@ import pytest
 from pytest_halide_tune.common import dates
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.tables import as_text
+from pytest_halide_tune.common.text import one_line
 from pytest_halide_tune.gate.obsolete import CALL_MARK
-from pytest_halide_tune.plugin import notices
+from pytest_halide_tune.plugin import notices, output
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.settings import Settings
-from pytest_halide_tune.plugin.status import fail_the_run
 from pytest_halide_tune.report import compilation, github, summary, uplift
 from pytest_halide_tune.report.last_run import LAST_RUNS, Run
 from pytest_halide_tune.report.summary import Entry
@@ -50,7 +50,7 @@ class Reporting:
         self._on_the_report: list[str] = []
 
     def pytest_report_header(self) -> list[str]:
-        return [f"halide-tune: {line}" for line in notices.header(self._settings, self._device)]
+        return [f"halide-tune: {one_line(line)}" for line in notices.header(self._settings, self._device)]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Taken off the report, which pytest keeps to the end.
@@ -75,7 +75,7 @@ class Reporting:
             self._settings.gate.strict and notices.shortcomings(self._entries, self._settings, self._device)
         )
         if falls_short:
-            fail_the_run(session)
+            output.fail_the_run(session)
 
     def _write_report(self) -> bool:
         """The run is kept in the cache too, for `halide-tune report`. False if a report was asked for in vain."""
@@ -114,7 +114,10 @@ class Reporting:
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        entries, write = self._entries, terminalreporter.write_line
+        def write(*lines: str, **markup: bool) -> None:
+            output.write(terminalreporter, lines, **markup)
+
+        entries = self._entries
         device = f"{self._device.name} ({self._device.backend.value}{', emulated on the CPU' * self._device.emulated})"
         terminalreporter.section(f"halide-tune: {device}")
         if entries and self._settings.compile_only:
@@ -156,7 +159,7 @@ class Reporting:
                 with Path(path).open("a", encoding="utf-8") as file:
                     file.write(github.job_summary(device, self._entries, footer))
             except OSError as error:
-                terminalreporter.write_line(f"The job summary could not be written: {error}", yellow=True)
+                output.write(terminalreporter, [f"The job summary could not be written: {error}"], yellow=True)
 
 
 def _full_name(nodeid: str, entry: Entry) -> str:

@@ -7,9 +7,8 @@ import pytest
 
 from pytest_halide_tune.build.recipe import Autoscheduler
 from pytest_halide_tune.common.failure import explain_error
+from pytest_halide_tune.plugin import output
 from pytest_halide_tune.plugin.progress import TerminalProgress
-from pytest_halide_tune.plugin.status import fail_the_run
-from pytest_halide_tune.training import trainer
 from pytest_halide_tune.training.retraining import Retraining, retrain
 from pytest_halide_tune.training.settings import TrainingSettings
 from pytest_halide_tune.training.summary import describe
@@ -26,7 +25,6 @@ class RetrainingPlugin:
         start: str,
         progress: TerminalProgress,
     ) -> None:
-        trainer.program(autoscheduler.name, settings.programs)  # So that its absence is known before the search.
         self.trainees: list[Trainee] = []
         self._context = context
         self._autoscheduler = autoscheduler.name
@@ -47,10 +45,12 @@ class RetrainingPlugin:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._result and self._result.problem:
-            fail_the_run(session)
+            output.fail_the_run(session)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section(f"halide-tune: retraining {self._autoscheduler}")
-        for line in describe(self._result) if self._result else ["The run was stopped, and no weights changed."]:
-            terminalreporter.write_line(line)
+        output.write(
+            terminalreporter,
+            describe(self._result) if self._result else ["The run was stopped, and no weights changed."],
+        )

@@ -1,10 +1,8 @@
 """The plugin that --halide-tune registers: sets the run up, and sees each test through."""
 
 import json
-import sys
-import warnings
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Generator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +11,8 @@ import pytest
 
 from pytest_halide_tune.build.builder import Builder
 from pytest_halide_tune.build.recipe import with_cost_model
-from pytest_halide_tune.common.compilers import c_compiler
-from pytest_halide_tune.common.failure import TuneError, explain_error
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.text import inert
 from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
@@ -22,12 +20,12 @@ from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
 from pytest_halide_tune.jobs.executor import Executor
-from pytest_halide_tune.plugin import machines, public, reporting, settings
+from pytest_halide_tune.plugin import machines, output, preflight, public, reporting, settings
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.progress import TerminalProgress
-from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner, without_traceback
+from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner
 from pytest_halide_tune.plugin.usage import weigh
 from pytest_halide_tune.plugin.variants import Variants
 from pytest_halide_tune.run.runner import Runner
@@ -40,22 +38,12 @@ from pytest_halide_tune.verify.context import RunContext
 _TUNER: pytest.StashKey[Tuner] = pytest.StashKey()
 
 
-@contextmanager
-def _as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except (TuneError, OSError) as error:
-        raise pytest.UsageError(explain_error(error)) from None
-
-
 class TuneSession:
     def __init__(self, config: pytest.Config) -> None:
-        if sys.platform != "linux":
-            raise pytest.UsageError("--halide-tune runs only on Linux.")
         self._config = config
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
-        with _as_usage_error():
+        with output.as_usage_error():
             self._settings = settings.read(config)
             self._rows = BenchmarkRows(config)
         config.pluginmanager.register(self._rows)
@@ -67,16 +55,17 @@ class TuneSession:
     def pytest_sessionstart(self) -> None:
         config = self._config
         self._progress = TerminalProgress(config)
-        with _as_usage_error():
+        with output.as_usage_error():
             if self._store.folder.is_file():
                 raise TuneError(f"--halide-store: {self._store.folder} is a file, not a folder.")
             if not (config.getoption("collectonly") or hasattr(config, "workerinput")):
                 self._cleanup.callback(self._trim)  # It comes last, when this run's own scratch folder is gone.
             scratch = self._cleanup.enter_context(self._store.scratch())
             executor, device = machines.local_executor(self._settings, scratch, self._progress, self._cleanup), None
+            revisions = Revisions(config.rootpath, scratch)
             # Listing items needs no device and no cluster, so that it works on any machine.
             if not config.getoption("collectonly"):
-                c_compiler()
+                preflight.check(self._settings, self._store, revisions)
                 with self._progress.following("starting"):
                     executor, device = machines.find(self._settings, executor, self._cleanup)
             builder = Builder(self._store, executor, self._settings.build_limits)
@@ -84,22 +73,22 @@ class TuneSession:
             self._census = CensusTaker(config, self.variants)
             config.pluginmanager.register(self._census)
             if device:
-                self._set_up_context(executor, builder, device)
+                self._set_up_context(executor, builder, device, revisions)
 
     def _trim(self) -> None:
         with suppress(OSError):
             self._store.trim(self._settings.cache_bytes, Samples(self._store).anchors)
 
-    def _set_up_context(self, executor: Executor, builder: Builder, device: Device) -> None:
+    def _set_up_context(self, executor: Executor, builder: Builder, device: Device, revisions: Revisions) -> None:
         given, plugins = self._settings, self._config.pluginmanager
-        revisions = Revisions(self._config.rootpath, executor.scratch)
-        if given.gate.revision is not None:
-            revisions.resolve(given.gate.revision)
+        preflight.check_for(device.backend, given, self._store)
         runner = Runner(self._store, executor, device, given.run_limits)
         context = RunContext(self.variants.tree, self._store, executor, builder, device, runner, revisions)
         trained = with_cost_model(gpu=device.is_gpu)
         kind = Ledgers(self._store).only_kind_for(device.target) if device.absent else None
-        self._settings = given.suited_to(device).with_weights(self._store, kind or context.device_kind, trained.name)
+        self._settings = given.suited_to(device.backend).with_weights(
+            self._store, kind or context.device_kind, trained.name
+        )
         self._context = context if given.compile_only else with_best_stopwatch(context, cold=given.cold)
         shared = self._shared = Shared(self._settings, self._progress)
         shared.host = selection.select(executor, Backend.CPU, None) if given.compile_only else None
@@ -128,7 +117,7 @@ class TuneSession:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # Under xdist a worker's usage error is an internal one; there, each test reports it instead.
         if not hasattr(self._config, "workerinput"):
-            with _as_usage_error():
+            with output.as_usage_error():
                 self.variants.check_args()
         count = sum(item.get_closest_marker("halide") is not None for item in session.items)
         self._settings = replace(self._settings, gate=replace(self._settings.gate, variants_in_run=max(1, count)))
@@ -166,7 +155,7 @@ class TuneSession:
         return public.HalideDevice(device.backend.value, device.name, device.target)
 
     def public_variant(self, item: pytest.Item) -> public.HalideVariant:
-        with without_traceback():
+        with output.as_failure():
             self.variants.check_args()
             of = self.variants.of_item(item)
         defaults = {name: parameter.default for name, parameter in of.generator.parameters.items()}
@@ -186,22 +175,22 @@ class TuneSession:
         except OnlyCompiled:
             if not isinstance(item.parent, GeneratorFile):
                 pytest.skip("its candidates were built, but --halide-compile-only runs nothing")
-        except (Exception, pytest.fail.Exception):
+        except (Exception, pytest.fail.Exception):  # noqa: TID251
             # The test's own failure is shown, but must not hide a regression.
             if _TUNER in item.stash and (verdict := item.stash[_TUNER].verdict_on_the_test()):
-                item.add_report_section("call", "halide-tune", verdict)
+                item.add_report_section("call", "halide-tune", inert(verdict))
             raise
         finally:
             for entry in item.stash[_TUNER].entries if _TUNER in item.stash else ():
                 for text in entry.remarks.warnings:
-                    _warn(item, text)
+                    output.warn(item, text)
         if item.get_closest_marker("halide") and not (_TUNER in item.stash and item.stash[_TUNER].entries):
             idle = "The test has a halide marker but never called halide_tune(), so nothing was gated."
             if self._settings.gate.strict:
-                pytest.fail(f"{idle} --halide-strict fails this.", pytrace=False)
-            _warn(item, idle)
+                raise output.failure(f"{idle} --halide-strict fails this.")
+            output.warn(item, idle)
         if _TUNER in item.stash and (verdict := item.stash[_TUNER].verdict_on_the_test()):
-            pytest.fail(verdict, pytrace=False)
+            raise output.failure(verdict)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -210,12 +199,3 @@ class TuneSession:
             setattr(report, reporting.ENTRIES, msgspec.json.encode(item.stash[_TUNER].entries).decode())
             del item.stash[_TUNER]
         return report
-
-
-def _warn(item: pytest.Item, text: str) -> None:
-    """Straight to pytest's summary: under `-W error` a noisy machine must not fail what the gate passed."""
-    category, line = public.HalideTuneWarning, (item.location[1] or 0) + 1
-    message = warnings.WarningMessage(category(text), category, str(item.path), line)
-    item.ihook.pytest_warning_recorded.call_historic(
-        kwargs={"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
-    )

@@ -14,7 +14,7 @@ from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.cluster import connection
 from pytest_halide_tune.common.failure import TuneError, blaming
-from pytest_halide_tune.devices.device import Backend, Device
+from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.variant import as_text
@@ -76,30 +76,35 @@ class Settings:
     build_limits: Limits
     run_limits: Limits
 
-    def suited_to(self, device: Device) -> "Settings":
+    def suited_to(self, backend: Backend) -> "Settings":
         """Settles the autoschedulers. A list may name some for each kind of device, but not none for this one."""
-        suitable = [one.name for one in AUTOSCHEDULERS if one.suits(gpu=device.is_gpu)]
+        suitable = [one.name for one in AUTOSCHEDULERS if one.suits(gpu=backend is not Backend.CPU)]
         asked = suitable if self.autoschedulers is None else [one for one in self.autoschedulers if one in suitable]
         if self.autoschedulers and not asked:
             raise TuneError(
-                f"{', '.join(self.autoschedulers)} can't schedule for the {device.backend.value} device. "
+                f"{', '.join(self.autoschedulers)} can't schedule for the {backend.value} device. "
                 f"These can: {', '.join(suitable)}."
             )
         return replace(self, search=replace(self.search, autoschedulers=tuple(asked)))
 
-    def with_weights(self, store: Store, device: DeviceKind, autoscheduler: str) -> "Settings":
-        """Settles the weights, once for the run."""
+    def given_weights(self, store: Store, autoscheduler: str = "") -> bytes | None:
+        """Those of --halide-weights, unless they are the built-in ones. With no autoscheduler, they need only exist."""
         if "weights_path" in self.search.params.get(autoscheduler, {}) and (self.training or self.weights):
             raise TuneError("Name the weights with --halide-weights alone, not with the parameter weights_path.")
-        if self.weights is None:
-            name = Ledgers(store).current(device)
-        elif self.weights[0].lower() == BUILT_IN:
-            name = ""
-        elif re.fullmatch("[0-9a-f]{12}", name := self.weights[0]) and (content := store.weights.find(name)):
-            if fault := weights_file.fault_in(content, autoscheduler):
-                raise TuneError(f"--halide-weights: {name} {fault}.")
-        else:
-            content = _checked("--halide-weights", lambda path: weights_file.read(path, autoscheduler), self.weights[1])
+        if self.weights is None or self.weights[0].lower() == BUILT_IN:
+            return None
+        name, path = self.weights
+        with blaming("--halide-weights"):
+            if re.fullmatch("[0-9a-f]{12}", name) and (content := store.weights.find(name)):
+                if fault := autoscheduler and weights_file.fault_in(content, autoscheduler):
+                    raise TuneError(f"{name} {fault}.")
+                return content
+            return weights_file.read(path, autoscheduler) if autoscheduler or not path.is_file() else None
+
+    def with_weights(self, store: Store, device: DeviceKind, autoscheduler: str) -> "Settings":
+        """Settles the weights, once for the run."""
+        name = "" if self.weights else Ledgers(store).current(device)
+        if content := self.given_weights(store, autoscheduler):
             Samples(store).prepare()
             name = store.weights.keep(content)
         return replace(self, search=replace(self.search, weights=name))
@@ -138,7 +143,7 @@ def read(config: pytest.Config) -> Settings:
 
     device, target = value("device", readers.device, None), value("target", str, None)
     jobs = value("jobs", readers.count, None)
-    memory = value("memory-limit", lambda text: int(readers.positive(text) * _GIB), None)
+    memory = value("memory-limit", lambda text: readers.in_bytes(readers.positive(text)), None)
     params = [*_ini(config, "autoscheduler-params"), *(config.getoption(key("autoscheduler-params")) or [])]
     indices = value("devices", readers.indices, None)
     probes, budget = value("candidates", readers.whole, None), value("budget", readers.not_negative, None)
@@ -198,7 +203,7 @@ def read(config: pytest.Config) -> Settings:
         if (text := config.getoption(key("export"))) is not None
         else None,
         store=value("store", path("store"), config.rootpath / DEFAULT_FOLDER).resolve(),
-        cache_bytes=int(value("cache-limit", readers.not_negative, _CACHE_GIB) * _GIB),
+        cache_bytes=readers.in_bytes(value("cache-limit", readers.not_negative, _CACHE_GIB)),
         jobs=jobs,
         ray=value("ray", connection.read_address, None),
         build_limits=Limits(

@@ -2,8 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from pytest_halide_tune.export import offer
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.gate.decision import Remarks
 from pytest_halide_tune.gate.obsolete import CALL_MARK
-from pytest_halide_tune.plugin import commands
+from pytest_halide_tune.plugin import commands, output
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.public import TuneResult
 from pytest_halide_tune.plugin.settings import Settings
@@ -32,14 +31,6 @@ from pytest_halide_tune.tuning.tune import tune
 from pytest_halide_tune.verify.cases import Given
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Subject
-
-
-@contextmanager
-def without_traceback() -> Iterator[None]:
-    try:
-        yield
-    except (TuneError, OSError) as error:
-        raise pytest.fail.Exception(explain_error(error), pytrace=False) from None
 
 
 class OnlyCompiled(BaseException):
@@ -93,7 +84,7 @@ class Tuner:
         except (TuneError, OSError) as error:
             problem = f"{entry.name}: {explain_error(error)}"
             self.entries.append(replace(entry, remarks=Remarks([problem])))
-            raise pytest.fail.Exception(problem, pytrace=False) from None
+            raise output.failure(problem) from None
         if entry.outcome is None:
             self.entries.append(entry)
             raise OnlyCompiled

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.text import one_line
 from pytest_halide_tune.gate.baselines import Baselines, Identity
 from pytest_halide_tune.plugin.variants import ItemVariant, Variants
 from pytest_halide_tune.report import usage_matching
@@ -43,7 +44,7 @@ def weigh(profile: Profile, items: list[pytest.Item], variants: Variants, contex
     remarks = []
     for row in matches.unmatched:
         written = " ".join([row.name, *(f"{heading}={text}" for heading, text in row.cells.items())])
-        remarks.append(f"Line {row.line} of the usage file matches no variant of this run: {written}")
+        remarks.append(f"Line {row.line} of the usage file matches no variant of this run: {one_line(written)}")
     remarks += [f"The usage file has no row for {key}." for key in known if key not in matches.amounts]
     return Usage(matches.amounts, budget_factors(weights), remarks)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from pytest_halide_tune.common.text import inert
 from pytest_halide_tune.report import summary
 from pytest_halide_tune.report.summary import Entry
 
@@ -38,7 +39,7 @@ def annotations(entry: Entry, file: str) -> list[str]:
     """Workflow commands. `file` is the generator's, from the top of the repository."""
     where = f"file={_property(file)},line={entry.line},title={_property(f'halide-tune: {entry.name}')}"
     levels = {"error": entry.remarks.problems, "warning": entry.remarks.warnings}
-    return [f"::{level} {where}::{_data(chr(10).join(texts))}" for level, texts in levels.items() if texts]
+    return [f"::{level} {where}::{_data(inert(chr(10).join(texts)))}" for level, texts in levels.items() if texts]
 
 
 def _data(text: str) -> str:

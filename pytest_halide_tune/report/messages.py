@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pytest_halide_tune.build.candidate import Candidate, Setback, describe_setback
 from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
 from pytest_halide_tune.common.failure import FailureKind
+from pytest_halide_tune.common.text import command_line
 from pytest_halide_tune.common.units import counted, duration
 from pytest_halide_tune.gate.decision import Judgement, Origin, Remarks, Role
 from pytest_halide_tune.gate.settings import GateSettings
@@ -30,16 +31,16 @@ class Commands:
 
     @property
     def accept(self) -> str:
-        return shlex.join([*self.same, "--halide-update"])
+        return command_line([*self.same, "--halide-update"])
 
     def repeat(self, recipe: Recipe) -> str:
         if recipe.edited:  # Only its search leads to it.
-            return shlex.join(self.same)
+            return command_line(self.same)
         params = ";".join(f"{name}={shlex.quote(value)}" for name, value in recipe.params.items())
         options = [f"--halide-autoschedulers={recipe.scheduler}", "--halide-candidates=0"]
         if autoscheduler_named(recipe.scheduler).probe and "weights_path" not in recipe.params:
             options.append(f"--halide-weights={recipe.weights or BUILT_IN}")
-        return shlex.join([*self.bare, *options, *([f"--halide-autoscheduler-params={params}"] if params else [])])
+        return command_line([*self.bare, *options, *([f"--halide-autoscheduler-params={params}"] if params else [])])
 
 
 def describe_origin(origin: Origin, revision: str | None) -> str:

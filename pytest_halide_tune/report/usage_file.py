@@ -1,6 +1,5 @@
 """Reads a usage file, as people and spreadsheets save it."""
 
-import codecs
 import csv
 import io
 import math
@@ -39,8 +38,10 @@ class Profile:
 
 
 def read(path: Path) -> Profile:
+    from bs4 import UnicodeDammit  # Slow to import, and most runs have no usage file.
+
     try:
-        text = _decode(path.read_bytes())
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
     except OSError as error:
         raise TuneError(f"{path} can't be read: {error.strerror}.") from None
     try:
@@ -53,15 +54,6 @@ def read(path: Path) -> Profile:
     except (ValueError, csv.Error) as error:
         raise TuneError(f"{path}, {error}") from None
     raise TuneError(f"{path} has no header with a column `variant` or `generator`, and a column `calls` or `share`.")
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

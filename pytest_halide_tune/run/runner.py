@@ -112,9 +112,9 @@ class Runner:
             try:
                 with self.pool.take(pinned) as hardware:
                     result = self._start(job := job_for(hardware), hardware, limits, give_up)
-                if not (isinstance(result, Failure) and result.kind in _MAYBE_THE_DEVICES and _uses_a_gpu(job)):
+                if not (isinstance(result, Failure) and result.kind in _MAYBE_THE_DEVICES):
                     return result
-                fault = self._fault_of(hardware, code)
+                fault = self._fault_of(hardware, code) if _uses_a_gpu(job) else ""
             except ActorLostError as error:
                 self._retire(hardware, str(error))
                 continue

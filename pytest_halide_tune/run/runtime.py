@@ -65,4 +65,4 @@ class Runtime:
 
     def _on_error(self, _user_context: int | None, message: bytes) -> None:
         self._errors.append(message.decode(errors="replace").strip())
-        print(self._errors[-1], file=sys.stderr)  # In case the process does not live to return it.
+        sys.stderr.write(f"{self._errors[-1]}\n")  # To the job's log, in case it does not live to return it.

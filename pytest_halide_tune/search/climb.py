@@ -150,9 +150,9 @@ class Climber:
 
         def scored(some: list[Member], weight: float) -> list[Member]:
             return [
-                replace(one, score=(1 - weight) * one.score + weight * (anchor.score + time.log_ratio))
+                replace(one, score=(1 - weight) * one.score + weight * (anchor.score + screened.log_ratio))
                 for one in some
-                if isinstance(time := times[verified(one).candidate.code], Screened)
+                if isinstance(screened := times[verified(one).candidate.code], Screened)
             ]
 
         if isinstance(times[verified(anchor).candidate.code], Failure):

@@ -39,7 +39,10 @@ class Store:
             if not (self.folder / ".gitignore").exists():
                 write_atomically(self.folder / ".gitignore", _GITIGNORE.encode())
         with scratch.lent(self._scratch, "", locked(self.lock)) as folder:
-            yield folder
+            # The store's other users must see whether this run is alive, and nothing else of it.
+            (private := folder / "private").mkdir(0o700)
+            folder.chmod(0o755)
+            yield private
 
     def trim(self, limit: int, also_needed: Callable[[], set[str]] = set) -> None:
         """Evict from objects/ and cache/, but no baseline's objects. With other runs going on, the last one does."""

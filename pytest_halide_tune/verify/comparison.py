@@ -1,6 +1,6 @@
 """Whether an output is the reference's, within a tolerance."""
 
-import math
+import sys
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,7 +25,9 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
-            if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < math.inf):
+            if value is not None and not (
+                isinstance(value, int | float | np.number) and 0 <= value <= sys.float_info.max
+            ):
                 raise TuneError(f"{name} must be a number, 0 or more, not {value!r}.")
 
     def resolve(self, halide_type: str, expected: Array, fan_in: float) -> tuple[float, float]:

@@ -24,6 +24,7 @@ from pytest_halide_tune.run import elements
 # Copies that exist at once: pytest's, the buffer, two poisoned runs, the expected values and the device's.
 _COPIES = 6
 _MIN_SHRINKABLE = 16
+_INT32 = 2**31 - 1
 
 
 def named(signature: Signature, name: str, *kinds: ArgumentKind) -> list[Argument]:
@@ -57,6 +58,8 @@ def region(argument: Argument, axes: Any) -> Region:
         pair = axis if isinstance(axis, Sequence) else (default_min, axis)
         if len(pair) != 2 or not all(isinstance(one, numbers.Integral) for one in pair) or pair[1] < 1:
             raise TuneError(f"Each axis of {argument.name} takes a positive extent or (min, extent), not {axis!r}.")
+        if pair[1] > _INT32 or not -_INT32 <= int(pair[0]) <= _INT32 - int(pair[1]):
+            raise TuneError(f"An axis of {argument.name} goes past Halide's 32-bit coordinates.")
         spans.append(Span(int(pair[0]), int(pair[1])))
     return tuple(spans)
 

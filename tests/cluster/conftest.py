@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -31,6 +31,8 @@ class Cluster:
     def __init__(self, folder, projects, environment, unshare):
         self.folder, self.projects, self.environment, self.unshare = folder, projects, environment, unshare
         self.nodes = {}
+        # Processes that a test has cut off from their node.
+        self.orphans = []
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.option = f"--halide-ray=127.0.0.1:{self.port}"
@@ -60,7 +62,7 @@ class Cluster:
     def kill(self, name):
         """As a power cut would."""
         node = self.nodes.pop(name)
-        for process in [psutil.Process(node.pid), *psutil.Process(node.pid).children(recursive=True)]:
+        for process in [psutil.Process(node.pid), *psutil.Process(node.pid).children(recursive=True), *self.orphans]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         node.wait()
@@ -74,19 +76,33 @@ def unshare(program, need):
     return command
 
 
-@pytest.fixture(scope="session")
-def cluster(tmp_path_factory, environment, unshare, stand_in_cuda):
-    """Two nodes of one core. Only the second has GPUs, which are stand-ins."""
+@contextmanager
+def _started(tmp_path_factory, environment, unshare):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Short enough for Ray's sockets.
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         made = Cluster(Path(folder), tmp_path_factory.mktemp("projects"), environment | token, unshare)
         try:
             made.add("head")
-            made.add("second", "--num-gpus=2", **stand_in_cuda | {"STAND_IN_CARDS": "V100,V100"})
             yield made
         finally:
             for name in list(made.nodes):
                 made.kill(name)
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, environment, unshare, stand_in_cuda):
+    """Two nodes of one core. Only the second has GPUs, which are stand-ins."""
+    with _started(tmp_path_factory, environment, unshare) as made:
+        made.add("second", "--num-gpus=2", **stand_in_cuda | {"STAND_IN_CARDS": "V100,V100"})
+        yield made
+
+
+@pytest.fixture
+def own_cluster(project, tmp_path_factory, environment, unshare):
+    """A head alone, for a test that leaves its mark on a cluster. `project` can join it."""
+    with _started(tmp_path_factory, environment, unshare) as made:
+        project.environment = made.environment
+        yield made
 
 
 @pytest.fixture

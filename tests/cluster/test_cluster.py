@@ -5,6 +5,7 @@ import time
 import pytest
 
 from pytest_halide_tune.build import weights_file
+from pytest_halide_tune.generators import wheel
 
 # It imports a module late, opens a file only if it is there, and reads a variable. environb is not watched.
 CHAIN = """
@@ -118,6 +119,7 @@ def test_a_killed_node_costs_only_its_jobs_and_another_halide_is_refused(remote,
     (weights := remote.folder.parent / "my.weights").write_bytes(weights_file.built_in("Adams2019"))
     (older := tmp_path / "halide-21.0.0rc1.dist-info").mkdir()
     (older / "METADATA").write_text("Name: halide\nVersion: 21.0.0rc1\n")
+    (tmp_path / "halide").symlink_to(wheel.folder())
     try:
         cluster.add("doomed", "--num-cpus=2")
         cluster.add("stale", PYTHONPATH=str(tmp_path))
@@ -148,6 +150,31 @@ def test_builds_are_for_the_racing_nodes_gpu_and_each_actor_holds_one(remote, cl
     row = run.row("manual")
     assert (row["device"], row["timer"]) == ("Tesla V100-SXM2-16GB", "events")
     assert "cuda_capability_70" in row["target"]
+
+    for index in (0, 1):
+        run = remote.tune(cluster.option, f"--halide-devices={index}")
+        run.expect(0, f"device {1 - index}, Tesla V100-SXM2-16GB on second", "does not race: it was not chosen")
+        assert run.row("manual")["device_index"] == index
+    remote.tune(cluster.option, "--halide-devices=2").expect(4, "there is no cuda device 2")
+
+
+def test_a_job_that_is_killed_on_its_device_is_tried_once_more(remote, cluster, opencl):
+    killing = """
+        from pytest_halide_tune.cluster.executor import RayExecutor
+        from pytest_halide_tune.common.failure import Failure, FailureKind
+        from pytest_halide_tune.jobs.process import describe_exit
+        run_at = RayExecutor._run_at
+        def killed(self, actor, job, *rest):
+            if type(job).__name__ != "VerifyJob":
+                return run_at(self, actor, job, *rest)
+            print("struck down")
+            return Failure(FailureKind.CRASH, describe_exit(-9))
+        RayExecutor._run_at = killed
+    """
+    remote.write("conftest.py", killing)
+    remote.blur()
+    for device in (opencl, "--halide-device=cpu"):
+        assert remote.tune(cluster.option, device).expect(1, "died of signal 9").text.count("struck down") == 2
 
 
 @pytest.mark.usefixtures("cpp_programs")

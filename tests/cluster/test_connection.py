@@ -103,3 +103,22 @@ def test_a_label_holds_while_its_node_is_down():
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        (["--halide-baseline=nosuch"], "does not know the revision 'nosuch'"),
+        (["--halide-export=.git"], "is not empty"),
+        (["--halide-weights=nosuch.weights", "--halide-device=auto"], "There is no file"),
+        (["--halide-weights=pytest.ini"], "is not a weights file"),
+        (["--halide-cold"], "needs --halide-device=cuda"),
+        (["--halide-autoschedulers=Anderson2021"], "can't schedule for the cpu device"),
+        (["--halide-retrain", "--halide-training=programs=nosuch"], "retrain_cost_model"),
+        (["--halide-retrain", "--halide-import-samples=nosuch"], "there is no folder"),
+    ],
+)
+def test_a_mistake_is_found_before_ray_is_looked_for(project, options, phrase):
+    project.write("conftest.py", "import sys; sys.modules['ray'] = None")
+    project.commit()
+    project.tune("--halide-ray=local", *options).expect(4, phrase)

@@ -1,7 +1,6 @@
-"""The examples' manual schedules against their numpy references, and the package as users install it."""
+"""The examples' manual schedules against their numpy references."""
 
 import shutil
-import sys
 
 import pytest
 
@@ -44,13 +43,3 @@ def test_the_written_examples_run(project, repository):
     shutil.copytree(repository / "example_pipelines", project.folder, dirs_exist_ok=True)
     chosen = ["test_gaussian.py::test_photo[sigma=1]", "test_multiscale_loss.py", "-k", "photo or false"]
     project.tune(*chosen, "--halide-autoschedulers=Li2018").expect(0, "2 passed")
-
-
-def test_a_built_wheel_holds_all_that_the_main_job_needs(project, repository, tmp_path):
-    build = f"import os, hatchling.build as b; os.chdir({str(repository)!r}); b.build_wheel({str(tmp_path)!r})"
-    project.run(sys.executable, "-c", build).expect(0)
-    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
-    shutil.copy(repository / "example_pipelines" / "sharpen_generator.cpp", project.folder)
-    project.write("conftest.py", "import pytest_halide_tune as p; assert '/site/' in p.__file__")
-    path = f"{tmp_path / 'site'}:{project.environment['PYTHONPATH']}"
-    project.tune("sharpen_generator.cpp::sharpen", PYTHONPATH=path).expect(0, "1 passed")

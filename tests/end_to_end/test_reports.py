@@ -87,3 +87,22 @@ def test_the_actions_script_updates_on_main_and_gates_a_pull_request(project, re
     action("false").expect(1, "manual regressed")
     action("true").expect(0, "was accepted")
     assert "regressed" in (project.folder / "halide-tune.json").read_text()
+
+
+def test_users_text_is_never_a_command_to_the_runner(project):
+    nasty = "a\n::error::boo\r::error::boo \x1b[31m##[error]boo"
+    path = project.blur(
+        prelude="import os", result="int(os.getenv('FAIL', 0)) + value", work="int(os.getenv('WORK', 0))"
+    )
+    text = path.read_text().replace("    image =", "    label = hl.GeneratorParam('')\n    image =", 1)
+    path.write_text(text.replace("work = ", "assert 'RAISE' not in os.environ, self.label\n        work = "))
+    args = f"--halide-args=label='{nasty}'"
+    runs = [project.tune(args).expect(0), project.cli("show"), project.cli("history"), project.cli("export", "out")]
+    runs += [project.tune(args, RAISE="1").expect(1, "boo"), project.tune(args, "--halide-args=" + nasty).expect(4)]
+    runs.append(project.tune(args, WORK="200").expect(1, "regressed"))
+    accept = re.search("To accept this as the baseline: (.*)", runs[-1].text)[1]
+    runs.append(project.run("bash", "-c", accept, WORK="200").expect(0, "was accepted"))
+    path.unlink()
+    runs += [project.tune().expect(5, "1 obsolete baseline", r"a\n::error::boo"), project.cli("prune").expect(0, "boo")]
+    for run in runs:
+        assert not re.search(r"^\s*::|##\[|\x1b", run.text, re.MULTILINE), run.text

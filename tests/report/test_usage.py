@@ -107,3 +107,18 @@ def test_rows_find_their_variants_however_they_are_spelled(read):
 
 def test_the_budget_follows_the_shares_and_keeps_its_total():
     assert budget_factors({"a": 0.75, "b": 0.25, "c": 0, "d": 0}) == {"a": 2.8, "b": 1.0, "c": 0.1, "d": 0.1}
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "utf-16-be with a mark", "utf-16-le"]
+)
+def test_every_encoding_gives_the_same_rows(read, encoding):
+    note = "plain" if encoding == "utf-16-le" else "caf\xe9 \u20ac"
+    thousand = "1000" if note == "plain" else "1\xa0000"
+    text = "\ufeff" * encoding.endswith("mark") + f"variant;calls;note\r\nblur;{thousand};{note}\r\n"
+    (row,) = read(text, encoding.split()[0]).rows
+    assert (row.name, row.amount, row.cells) == ("blur", 1000, {"note": note})
+
+
+def test_bytes_that_no_windows_code_page_has_do_not_spoil_the_numbers(read):
+    assert read("variant;calls;note\nblur;1\xa0000;\x81", "latin-1").rows[0].amount == 1000

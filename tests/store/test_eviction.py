@@ -61,3 +61,18 @@ def test_nothing_goes_while_another_run_is_going_on(store):
         assert present(store, names) == [True]
     store.trim(0)
     assert present(store, names) == [False]
+
+
+def test_another_users_run_holds_eviction_off_only_while_it_is_alive(store, monkeypatch):
+    names = [add(store, 1)]
+    with store.scratch() as private:
+        folder = private.parent
+        assert [path.stat().st_mode & 0o777 for path in (folder, folder / "in-use", private)] == [0o755, 0o644, 0o700]
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+        store.trim(0)
+        assert present(store, names) == [True]
+    # As a killed run leaves it.
+    folder.mkdir()
+    (folder / "in-use").touch()
+    store.trim(0)
+    assert (present(store, names), folder.exists()) == ([False], True)

@@ -1,0 +1,13 @@
+"""Everything that the command prints. Users' text passes through here, and stays text."""
+
+import sys
+
+from pytest_halide_tune.common.text import inert
+
+
+def say(*lines: object) -> None:
+    print(*(inert(str(line)) for line in lines), sep="\n", flush=True)
+
+
+def complain(problem: object) -> None:
+    print(inert(f"halide-tune: {problem}"), file=sys.stderr)

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.16)
+project(caller C)
+find_package(HalideTuned REQUIRED)
+foreach(kind static shared)
+  add_executable(${kind} caller.c)
+  target_compile_options(${kind} PRIVATE -Werror=incompatible-pointer-types)
+  target_link_libraries(${kind} PRIVATE HalideTuned::${kind} m)
+endforeach()
