@@ -16,7 +16,6 @@ from against_rungen import compile_rungen
 from workbench import CUDA, example, manual, temporary_context
 
 from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.programs import Programs
 from pytest_halide_tune.build.recipe import Recipe, with_cost_model
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.compilers import cxx_compiler
@@ -90,7 +89,7 @@ def per_minute(work: Callable[[], int]) -> float:
 
 
 def script(context: RunContext, target: str, recipes: Sequence[Recipe], runs: bool) -> int:
-    program = Programs(context.store, context.executor, context.builder.limits).of(context.tree, VARIANT.path)
+    program = context.builder.pipelines.program(context.tree, VARIANT.path)
     assert program
     environment = os.environ | {"LD_LIBRARY_PATH": str(wheel.library("libHalide.so").parent)}
     rungen = context.executor.scratch / "RunGenMain.o"

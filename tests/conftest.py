@@ -12,7 +12,12 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.store.files import write_atomically
+from pytest_halide_tune.store.store import Store
+from pytest_halide_tune.verify.context import plain_context, plain_executor
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -126,7 +131,8 @@ class Project:
         return self.write(name, BLUR.format(work=work, result=result, prelude=prelude))
 
     def awkward(self, name):
-        shutil.copy(REPOSITORY / "tests" / "awkward_generators" / f"{name}_generator.py", self.folder)
+        (path,) = REPOSITORY.glob(f"tests/awkward_generators/{name}_generator.*")
+        shutil.copy(path, self.folder)
 
     def run(self, *command, **environment):
         json_file = self.folder.parent / "rows.json"
@@ -158,6 +164,12 @@ class Project:
 
     def cli(self, *arguments):
         return self.run(str(Path(sys.executable).with_name("halide-tune")), *arguments)
+
+    def other_store(self, name):
+        """The option for another store, which starts as this one did."""
+        if not (self.folder / name).exists():
+            shutil.copytree(self.first_store, self.folder / name)
+        return f"--halide-store={name}"
 
     def git(self, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
@@ -207,14 +219,14 @@ def environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def runtimes(tmp_path_factory, environment):
-    """A store that holds only Halide's runtimes, which take longer to build than most tests take to run."""
+    """A store that holds only Halide's runtimes and the reader, which take longer to build than most tests to run."""
     project = Project(tmp_path_factory.mktemp("runtimes") / "project", environment)
     project.blur()
     project.tune().expect(0)
     project.tune("--halide-device=opencl")
     shutil.rmtree(project.store / "baselines")
     for folder in project.store.glob("cache/v*/*"):
-        if folder.name != "runtime":
+        if folder.name not in ("runtime", "storedbinary"):
             shutil.rmtree(folder)
     return project.store
 
@@ -222,6 +234,7 @@ def runtimes(tmp_path_factory, environment):
 @pytest.fixture
 def project(tmp_path, environment, runtimes):
     made = Project(tmp_path / "project", environment)
+    made.first_store = runtimes
     shutil.copytree(runtimes, made.store)
     return made
 
@@ -288,6 +301,21 @@ def stand_in_cuda(tmp_path_factory, program, environment):
         "LD_LIBRARY_PATH": f"{folder}:{folder}/nvml",
         "PYTHONPATH": f"{devices / 'stand_in_cupy'}:{environment['PYTHONPATH']}",
     }
+
+
+@pytest.fixture(scope="session")
+def halide_19(repository):
+    """The 19 wheel, unpacked, as a team's own Halide. scripts/test fetches it."""
+    folder = Path(sys.prefix, "halide-19", "halide")
+    _need(f"Halide 19, in {folder},", folder.is_dir())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def context(tmp_path_factory, repository):
+    """The product's machinery on the CPU, with the repository as its tree, for tests that start no pytest."""
+    with plain_executor(store := Store(tmp_path_factory.mktemp("store"))) as executor:
+        yield plain_context(store, executor, SourceTree(repository), select(executor, Backend.CPU, None))
 
 
 @pytest.fixture(params=["cpu", "opencl"])

@@ -11,7 +11,8 @@ permissions:
   contents: read
 
 jobs:
-  # Pull requests race the baseline that main last saved, and main updates it.
+  # Pull requests race the baseline that main last saved, and main updates it. If GitHub has evicted that, they race
+  # their base commit.
   gpu:
     # A fork's code must never run on your own machine.
     if: github.event_name == 'push' || github.event.pull_request.head.repo.full_name == github.repository

@@ -1,25 +1,36 @@
-"""Generator programs: compiled from C++ and cached, or built by the user and taken as they are."""
+"""Generator programs, compiled from C++ and cached or built by the user; the Halide of each; and its reader."""
 
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_halide_tune.common import digest
-from pytest_halide_tune.common.failure import Failure, TuneError
-from pytest_halide_tune.generators import cpp_compiler, wheel
-from pytest_halide_tune.generators.cpp import Program
-from pytest_halide_tune.generators.jobs import CompileJob
-from pytest_halide_tune.generators.sources import Sources, SourceTree
+from pytest_halide_tune.common.compilers import has_cxx_compiler
+from pytest_halide_tune.common.failure import Failure, TuneError, blaming
+from pytest_halide_tune.generators import cpp_compiler, installation, reader
+from pytest_halide_tune.generators.cpp_program import Driver, Program
+from pytest_halide_tune.generators.installation import Binary, Installation
+from pytest_halide_tune.generators.jobs import CompileJob, ReaderJob
+from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.store.store import Store
+
+WHAT_THE_READER_ADDS = (
+    "With it, schedules are edited beyond what autoschedulers give, pointwise Funcs are inlined for them, and a manual "
+    "schedule needs no guard."
+)
 
 
 @dataclass(frozen=True)
 class StoredBinary:
     name: str
-    sources: Sources
+    # As in `Linked`.
+    inputs: dict[str, str | None] = field(default_factory=dict)
+
+    def is_current_in(self, tree: SourceTree) -> bool:
+        return all(digest.of_file(tree.root / name) == seen for name, seen in self.inputs.items())
 
 
 def is_prebuilt(path: str) -> bool:
@@ -31,32 +42,82 @@ class Programs:
         self._store = store
         self._executor = executor
         self._limits = limits
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._programs: dict[tuple[SourceTree, str], Program] = {}
+        self._readers: dict[Installation, Path | TuneError] = {}
 
-    def of(self, tree: SourceTree, path: str) -> Program | None:
-        """None for a Python file, which needs none."""
+    def forget(self) -> None:
+        self._programs.clear()
+
+    def driver(self, tree: SourceTree, path: str) -> Driver | None:
+        """None for a Python file, which needs no program."""
         if path.endswith(".py"):
             return None
-        if is_prebuilt(path) and not os.access(tree.locate(path), os.X_OK):
-            raise TuneError(f"{path} is not a Python file, a C++ file or a generator executable.")
         with self._lock:
-            program, sources = (tree.locate(path), Sources()) if is_prebuilt(path) else self._compiled(tree, path)
-            return Program(program, self._compiled(tree, None)[0], sources)
+            if (tree, path) not in self._programs:
+                self._programs[tree, path] = (self._prebuilt if is_prebuilt(path) else self._compiled)(tree, path)
+            program = self._programs[tree, path]
+            if isinstance(plugin := self.reader(program.halide), TuneError):
+                raise plugin
+            return Driver(tree, program, plugin)
 
-    def _compiled(self, tree: SourceTree, path: str | None) -> tuple[Path, Sources]:
-        source = tree.locate(path) if path else cpp_compiler.PLUGIN_SOURCE
-        key = [wheel.version(), path, digest.of_file(source), tree.cxx_words(path) if path else ()]
-        objects = self._store.objects
+    def reader(self, halide: Installation) -> Path | TuneError:
+        """Compiled once for each Halide. A store that has it needs no compiler."""
+        with self._lock:
+            if halide not in self._readers:
+                self._readers[halide] = self._reader(halide)
+            return self._readers[halide]
+
+    def root(self, tree: SourceTree) -> Installation | None:
+        with blaming("--halide-root"):
+            return installation.at(Path(tree.halide_root), self._inspect) if tree.halide_root else None
+
+    def _reader(self, halide: Installation) -> Path | TuneError:
+        key = [halide.version, halide.digest, [digest.of_file(source) for source in reader.SOURCES]]
+        stored = self._store.cache.get(StoredBinary, key)
+        if stored is None or not self._store.objects.intact(stored.name):
+            if not has_cxx_compiler():
+                return TuneError("Reading a pipeline needs a C++17 compiler (on Debian or Ubuntu: apt install g++).")
+            self._executor.progress.say("compiling the pipeline reader, once for this store")
+            if isinstance(code := self._executor.run(ReaderJob(halide), self._limits), Failure):
+                return TuneError(f"The pipeline reader does not compile for Halide {halide.version}: {code.message}")
+            self._store.cache.put(key, stored := StoredBinary(self._store.objects.add(code)))
+        return self._copy(stored.name)
+
+    def _prebuilt(self, tree: SourceTree, path: str) -> Program:
+        if not os.access(file := tree.locate(path), os.X_OK):
+            raise TuneError(f"{path} is not a Python file, a C++ file or a generator executable.")
+        root = self.root(tree)
+        if halide := installation.of_executable(file, root, self._inspect):
+            # On a cluster's node, the wheel is elsewhere.
+            return Program(file, halide, is_shown_halide=halide.is_wheel)
+        return Program(file, root or installation.of_wheel(), is_shown_halide=True, is_guess=root is None)
+
+    def _compiled(self, tree: SourceTree, path: str) -> Program:
+        halide = self.root(tree) or installation.of_wheel()
+        with self._executor.claiming():
+            text = cpp_compiler.preprocessed(tree, path, halide)
+        key = [halide.version, halide.digest, path, tree.cxx_words(path), text]
         cached = self._store.cache.entries(StoredBinary, key)
-        stored = next((one for one in cached if one.sources.unchanged_in(tree) and objects.intact(one.name)), None)
+        stored = next((one for one in cached if one.is_current_in(tree) and self._store.objects.intact(one.name)), None)
         if stored is None:
-            binary = self._executor.run(CompileJob(tree, path), self._limits)
-            if isinstance(binary, Failure):
-                raise TuneError(f"{path or source} does not compile: {binary.message}")
-            stored = StoredBinary(objects.add(binary.code), binary.sources)
-            self._store.cache.put(key, stored, slot=stored.sources)
-        copy = self._executor.scratch / f"{stored.name}.bin"
+            if isinstance(linked := self._executor.run(CompileJob(tree, path, halide), self._limits), Failure):
+                raise TuneError(f"{path} does not compile: {linked.message}")
+            stored = StoredBinary(self._store.objects.add(linked.code), linked.inputs)
+            self._store.cache.put(key, stored, slot=stored.inputs)
+        return Program(self._copy(stored.name), halide, is_shown_halide=True, inputs=tuple(stored.inputs))
+
+    def _copy(self, name: str) -> Path:
+        copy = self._executor.scratch / f"{name}.bin"
         if not copy.exists():
-            copy.write_bytes(objects.read(stored.name))
+            copy.write_bytes(self._store.objects.read(name))
             copy.chmod(0o700)
-        return copy, stored.sources
+        return copy
+
+    def _inspect(self, path: Path) -> Binary:
+        """libHalide takes half a second to hash. Unlike the time of modification, that of change can't be set back."""
+        status = path.stat()
+        key = [str(path), status.st_ino, status.st_size, status.st_ctime_ns]
+        if (binary := self._store.cache.get(Binary, key)) is None:
+            self._store.cache.put(key, binary := installation.inspect(path))
+        return binary

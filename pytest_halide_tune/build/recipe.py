@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.generators.front_end import SEED
 from pytest_halide_tune.generators.variant import as_text
-
-SEED = "random_dropout_seed"
 
 
 class Recipe(msgspec.Struct, frozen=True):

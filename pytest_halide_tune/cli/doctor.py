@@ -1,5 +1,6 @@
 """`halide-tune doctor`: what this machine has, whether it works, and how to get what it lacks."""
 
+import itertools
 import platform
 import shlex
 import subprocess
@@ -10,16 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_halide_tune.build import ptx
+from pytest_halide_tune.build.programs import WHAT_THE_READER_ADDS, Programs
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL
 from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common import installed
-from pytest_halide_tune.common.compilers import c_compiler, cxx_compiler
+from pytest_halide_tune.common.compilers import c_compiler, cxx_compiler, has_cxx_compiler
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Hardware
 from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.jobs.executor import Executor
+from pytest_halide_tune.generators.installation import of_wheel
+from pytest_halide_tune.jobs.executor import Executor, usable_memory
+from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.training import trainer
@@ -44,7 +48,7 @@ def doctor() -> int:
     with tempfile.TemporaryDirectory() as folder, plain_executor(store := Store(Path(folder))) as executor:
         for title, findings in (
             ("Compilers", _compilers()),
-            ("Libraries", _libraries()),
+            ("Libraries", itertools.chain(_libraries(), _reader(store, executor))),
             ("Devices", _devices(store, executor)),
         ):
             say(title)
@@ -75,6 +79,16 @@ def _compilers() -> Iterator[_Finding]:
         yield _check("ptxas", lambda: _version_of([str(assembler)], -1), _BROKEN)
     else:
         yield _Finding(_ABSENT, "ptxas", "--halide-compile-only checks PTX with it: pip install nvidia-cuda-nvcc-cu12")
+
+
+def _reader(store: Store, executor: Executor) -> Iterator[_Finding]:
+    reader = Programs(store, executor, Limits(300, usable_memory())).reader(of_wheel())
+    if isinstance(reader, TuneError):
+        yield _Finding(
+            _BROKEN if has_cxx_compiler() else _ABSENT, "pipeline reader", f"{reader} {WHAT_THE_READER_ADDS}"
+        )
+    else:
+        yield _Finding(_OK, "pipeline reader", "it compiles")
 
 
 def _libraries() -> Iterator[_Finding]:

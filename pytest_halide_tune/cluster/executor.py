@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,10 +11,10 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayError, TaskUnschedulableError
 
 from pytest_halide_tune.cluster import worker
+from pytest_halide_tune.cluster.dependencies import Dependencies
 from pytest_halide_tune.cluster.device_actors import DeviceActors
 from pytest_halide_tune.cluster.file_transfer import Sender, pack
 from pytest_halide_tune.cluster.nodes import Nodes
-from pytest_halide_tune.cluster.rehearsals import Rehearsals
 from pytest_halide_tune.cluster.worker import RemoteJob, Reply, Unlike
 from pytest_halide_tune.common.failure import Failure, TuneError, explain_error
 from pytest_halide_tune.common.progress import Progress
@@ -47,7 +46,7 @@ class RayExecutor(Executor):
         self.workers = workers or sum(node.cores for node in admitted.values()) or usable_cores()
         self.actors = DeviceActors()
         self._sender = Sender()
-        self._rehearsals = Rehearsals(self._run_here)
+        self._dependencies = Dependencies(self._run_here)
         self._task = ray.remote(num_cpus=1, max_retries=_RETRIES)(worker.perform)
         self._local_turns = threading.Semaphore(usable_cores())
 
@@ -81,16 +80,12 @@ class RayExecutor(Executor):
 
     def _build(self, job: BuildJob, limits: Limits, environment: Variables, give_up: Callable[[], bool]) -> Any:
         """None if it must be built here."""
-        asked = time.monotonic()
-        rehearsed = self._rehearsals.of(job, limits)
-        self._thread.queued_seconds += time.monotonic() - asked
-        if rehearsed is None or isinstance(rehearsed, Failure):
-            return rehearsed
-        files = self._sender.load([*job.reads(), *rehearsed.files])
-        remote = RemoteJob(
-            pack(job), files, limits, CPU_WORK, {**rehearsed.variables, **environment}, rehearsed.fingerprint
-        )
-        while able := [id for id, node in self.nodes.admitted().items() if node.cores and id not in rehearsed.unable]:
+        asked, queued = time.monotonic(), self._thread.queued_seconds
+        needs = self._dependencies.of(job, limits)
+        self._thread.queued_seconds = queued + time.monotonic() - asked
+        files = self._sender.load([*job.reads(), *needs.files])
+        remote = RemoteJob(pack(job), files, limits, CPU_WORK, {**needs.variables, **environment}, job.fingerprint)
+        while able := [id for id, node in self.nodes.admitted().items() if node.cores and id not in needs.unable]:
             task = self._task.options(label_selector={"ray.io/node-id": f"in({','.join(able)})"}).remote(remote)
             try:
                 reply = self._await(task, able, give_up)
@@ -100,12 +95,9 @@ class RayExecutor(Executor):
                 continue
             except RayError as error:
                 raise TuneError(f"Ray could not build {job.request.variant}: {str(error).strip()}") from None
-            if isinstance(reply.result, Failure):
-                return reply.result
             if not isinstance(reply.result, Unlike):
-                # The node's own sources name that node's libraries.
-                return replace(reply.result, sources=rehearsed.sources)
-            rehearsed.unable.add(reply.node)
+                return reply.result
+            needs.unable.add(reply.node)
             name = self.nodes.name_of(reply.node)
             self._tell(f"The node {name} does not build {job.request.variant.path}, since {reply.result.why}.")
         self._tell(f"No node can build {job.request.variant.path}, so this machine does.")

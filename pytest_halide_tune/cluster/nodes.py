@@ -41,7 +41,7 @@ class Node:
 def installation() -> dict[str, str]:
     """What a node must share with pytest's machine. Jobs are pickles, so even two commits of one release won't do."""
     package = Path(__file__).parents[1]
-    files = sorted(path for pattern in ("*.py", "*.c", "*.cpp") for path in package.rglob(pattern))
+    files = sorted(path for pattern in ("*.py", "*.c", "*.cpp", "*.h") for path in package.rglob(pattern))
     code = digest.of_values([digest.of_file(path) for path in files])
     return {"Halide": wheel.version(), "pytest-halide-tune": f"at {code[:8]}"}
 

@@ -13,7 +13,7 @@ import ray
 from pytest_halide_tune.cluster import node_folders
 from pytest_halide_tune.cluster.file_transfer import Files, Mirror
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
-from pytest_halide_tune.generators.front_end import Refusal, Rehearsal
+from pytest_halide_tune.generators.front_end import Refusal
 from pytest_halide_tune.jobs.locks import Claim, holding
 from pytest_halide_tune.jobs.process import Children, Limits, Variables
 
@@ -56,28 +56,27 @@ class _Worker:
         folder = self._until_exit.enter_context(node_folders.lent("node")).path
         self._mirror = Mirror(folder / "mirror")
         self._children = Children(folder)
-        self._rehearsed: set[object] = set()
+        self._checked: set[object] = set()
 
     def perform(self, remote: RemoteJob, node: str) -> Reply:
         with self._mirror.holding(remote.files), holding(remote.claim, _stop_if_cancelled):
             start, job = time.monotonic(), self._mirror.unpack(remote.job)
-            result = self._rehearse(job, remote) or self._run(job, remote)
+            result = self._check(job, remote) or self._run(job, remote)
             written = self._mirror.collect(job.writes) if hasattr(job, "writes") else {}
         return Reply(node, result, time.monotonic() - start, written)
 
-    def _rehearse(self, job: Any, remote: RemoteJob) -> Unlike | None:
-        if not remote.fingerprint or (key := (remote.fingerprint, repr(job.rehearsal))) in self._rehearsed:
+    def _check(self, job: Any, remote: RemoteJob) -> Unlike | None:
+        if not remote.fingerprint or (key := (remote.fingerprint, repr(job.reading))) in self._checked:
             return None
         try:
-            rehearsal = self._run(job.rehearsal, remote)
+            made = self._run(job.reading, remote)
         except OSError as error:  # A program for another kind of CPU.
-            rehearsal = Failure(FailureKind.CRASH, str(error.strerror))
-        if not isinstance(rehearsal, Rehearsal):
-            failure = rehearsal.failure if isinstance(rehearsal, Refusal) else rehearsal
-            return Unlike(f"it fails there ({' '.join(failure.message.splitlines()[:2])[:300]})")
-        if rehearsal.fingerprint != remote.fingerprint:
+            made = Failure(FailureKind.CRASH, str(error.strerror))
+        if isinstance(made, Failure):
+            return Unlike(f"it fails there ({' '.join(made.message.splitlines()[:2])[:300]})")
+        if made != remote.fingerprint:
             return Unlike("it gives another pipeline there")
-        self._rehearsed.add(key)
+        self._checked.add(key)
         return None
 
     def _run(self, job: Any, remote: RemoteJob) -> Any:

@@ -13,6 +13,7 @@ class TuneError(Exception):
 class FailureKind(Enum):
     GENERATOR = "generator error"
     NO_MANUAL = "no manual schedule"
+    UNSCHEDULED = "no schedule"
     AUTOSCHEDULER = "autoscheduler error"
     COMPILE = "compile error"
     CRASH = "crashed"
@@ -35,6 +36,11 @@ class Failure:
 
     def __str__(self) -> str:
         return f"{self.kind.value}: {self.message}"
+
+    @property
+    def lacks_manual(self) -> bool:
+        """The generator has no manual candidate, and that is no mistake."""
+        return self.kind in (FailureKind.NO_MANUAL, FailureKind.UNSCHEDULED)
 
 
 class JobError(Exception):

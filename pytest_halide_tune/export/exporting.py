@@ -11,7 +11,9 @@ from typing import Any
 
 import msgspec
 
+from pytest_halide_tune.build.builder import request_for
 from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common import dates, digest
 from pytest_halide_tune.common.compilers import has_cxx_compiler
 from pytest_halide_tune.common.diagnosis import explain
@@ -22,6 +24,7 @@ from pytest_halide_tune.export.dispatch import Dispatcher, Member
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.export.schedule_files import Draft
 from pytest_halide_tune.gate.statistics import Ratio
+from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.pipeline.signature import ArgumentKind
 from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.store.objects import Code
@@ -63,7 +66,7 @@ def export(context: RunContext, offers: Sequence[Offer], destination: Path) -> E
         importlib.metadata.version("pytest-halide-tune"),
         context.device_kind,
         # Whether a schedule file proves itself depends on today's sources, and on there being a compiler.
-        [[context.builder.key(context.tree, one.variant.path), has_cxx_compiler()] for one in offers if one.tuned],
+        [[_pipeline_today(context, one.variant, one.tuned.recipe), has_cxx_compiler()] for one in offers if one.tuned],
         [[one.variant, one.configuration, one.manual, one.tuned, one.shape, one.include_transfers] for one in offers],
     )
     if earlier and earlier.get("inputs") == inputs and folder.is_intact(destination, earlier):
@@ -73,7 +76,8 @@ def export(context: RunContext, offers: Sequence[Offer], destination: Path) -> E
     codes = {name: winner.candidate.code for name, winner in winners.items()}
     if len({code.runtime for code in codes.values()}) > 1:
         raise TuneError(
-            "These were built by different versions of Halide, so no one runtime suits them. Run with --halide-update."
+            "These were built by different versions of Halide, so no one runtime suits them. "
+            "Export them apart, or if they all use one now, run with --halide-update."
         )
     dispatchers = dispatch.dispatchers([winner.member for winner in winners.values()])
     drafts = _draft_schedules(context, list(winners.values()))
@@ -95,6 +99,13 @@ def export(context: RunContext, offers: Sequence[Offer], destination: Path) -> E
         }
         manifest = folder.seal(new, head | {"generators": generators})
     return Export(destination, manifest, False, notes)
+
+
+def _pipeline_today(context: RunContext, variant: Variant, recipe: Recipe) -> str:
+    try:
+        return context.builder.pipelines.key(context.tree, request_for(variant, recipe, context.device.target))
+    except TuneError as error:
+        return str(error)
 
 
 def _one_for_each_variant(offers: Sequence[Offer]) -> tuple[list[Offer], tuple[str, ...]]:

@@ -1,11 +1,13 @@
 """Writes each winning schedule as source, and keeps only the files that prove themselves when applied."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.common import templates
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
@@ -13,6 +15,7 @@ from pytest_halide_tune.export.choice import contest
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.gate.statistics import interval
 from pytest_halide_tune.generators.front_end import Applied, BuildRequest
+from pytest_halide_tune.generators.installation import Installation
 from pytest_halide_tune.generators.jobs import PluginJob
 from pytest_halide_tune.pipeline import fingerprint, printed, source
 from pytest_halide_tune.pipeline.directives import UnreplayableError
@@ -55,28 +58,35 @@ def draft(context: RunContext, offer: Offer, winner: Candidate, name: str) -> Dr
 
 def _write(context: RunContext, into: Draft) -> None:
     offer, recipe = into.offer, into.winner.recipe
-    context.builder.describe(context.tree, offer.variant.path)
-    anatomy = context.builder.anatomy(
+    context.builder.pipelines.describe(context.tree, offer.variant.path)
+    model = context.builder.pipelines.model(
         context.tree, BuildRequest(offer.variant, context.device.target, recipe.scheduler)
     )
-    if isinstance(anatomy, Failure):
-        raise UnreplayableError(explain(anatomy))
-    schedule = printed.replayable(recipe.edited, into.winner.schedule, anatomy)
+    if isinstance(model, Failure):
+        raise UnreplayableError(explain(model))
+    schedule = printed.replayable(recipe.edited, into.winner.schedule, model)
     values = {"name": into.name, "recipe": str(recipe), "variant": offer.name, "workload": describe_shape(offer.shape)}
     values |= {"device": context.device.name, "target": context.device.target}
-    values |= {"fingerprint": anatomy.algorithm, "counters": fingerprint.COUNTERS}
+    values |= {"fingerprint": model.algorithm, "counters": fingerprint.COUNTERS}
     for suffix, write in (("h", source.as_cpp), ("py", source.as_python)):
-        into.texts[suffix] = templates.render("export", f"schedule.{suffix}", body=write(schedule, anatomy), **values)
+        into.texts[suffix] = templates.render("export", f"schedule.{suffix}", body=write(schedule, model), **values)
 
 
 def compile_headers(context: RunContext, drafts: Sequence[Draft]) -> None:
+    by_halide = defaultdict(list)
+    for one in (one for one in drafts if "h" in one.texts):
+        by_halide[context.builder.pipelines.halide(context.tree, one.offer.variant.path)].append(one)
+    for halide, some in by_halide.items():
+        _compile(context, some, halide)
+
+
+def _compile(context: RunContext, drafts: Sequence[Draft], halide: Installation) -> None:
     """All in one go, since Halide.h takes seconds. If that fails, in halves, to find which is at fault."""
-    if not (drafts := [one for one in drafts if "h" in one.texts]):
-        return
     files = {f"{one.name}.h": one.texts["h"] for one in drafts}
-    files["replay.cpp"] = templates.render("export", "replay.cpp", names=[one.name for one in drafts])
+    names = {"names": [one.name for one in drafts], "autoschedulers": [one.name for one in AUTOSCHEDULERS]}
+    files["replay.cpp"] = templates.render("export", "replay.cpp", **names)
     try:
-        compiled = context.executor.run(PluginJob(files, "replay.cpp"), context.builder.shared_limits)
+        compiled = context.executor.run(PluginJob(files, "replay.cpp", halide), context.builder.shared_limits)
     except TuneError as error:
         for one in drafts:
             one.withhold("h", f"it can't be checked: {error}")
@@ -89,8 +99,8 @@ def compile_headers(context: RunContext, drafts: Sequence[Draft]) -> None:
     elif len(drafts) == 1:
         drafts[0].withhold("h", f"it does not compile: {explain(compiled)}")
     else:
-        compile_headers(context, drafts[: len(drafts) // 2])
-        compile_headers(context, drafts[len(drafts) // 2 :])
+        _compile(context, drafts[: len(drafts) // 2], halide)
+        _compile(context, drafts[len(drafts) // 2 :], halide)
 
 
 def check(context: RunContext, one: Draft, case: Case, is_right: Callable[[Candidate], Failure | None]) -> None:

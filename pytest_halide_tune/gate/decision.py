@@ -75,6 +75,8 @@ class Judgement:
     same_code: bool = False
     # Why it is incomparable.
     obstacle: str = ""
+    # Whether the earlier code gave today's outputs. None if it did not run.
+    same_outputs: bool | None = None
 
 
 @dataclass

@@ -43,6 +43,8 @@ class _Match:
     judgement: Judgement
     question: Question | None = None
     note: str = ""
+    # How the earlier code's outputs differ from today's.
+    difference: Failure | None = None
 
 
 def judge(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: Lineup) -> Decision:
@@ -73,6 +75,14 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
         for role, verified in lineup.gated.items()
     }
     remarks.notes += [match.note for match in matches.values() if match.note]
+    for role, match in matches.items():
+        if match.difference:
+            said = f"{EARLIER_OF[role].value} gives other outputs, so the algorithm has changed."
+            if gate.same_outputs and not gate.update:
+                details = f"Taking today's as right: {match.difference.message}"
+                remarks.problems.append(f"{said} --halide-same-outputs fails this.\n{details}")
+            else:
+                remarks.notes.append(f"{said} It was raced anyway.")
     groups = [match.entrants for match in matches.values()]
     for contender in lineup.finalists[1:]:
         if hopeless(contender, lineup.finalists):
@@ -141,10 +151,10 @@ def _match(
         return _Match(entrants, replace(judgement, obstacle=f"the earlier code {what}: {ran.message}"))
     entrants.append(Entrant(Row(EARLIER_OF[role], earlier.candidate, ran.placement), ran.seconds))
     if earlier.candidate.code == today.candidate.code:
-        return _Match(entrants, replace(judgement, verdict=Verdict.UNCHANGED, same_code=True))
+        return _Match(entrants, replace(judgement, verdict=Verdict.UNCHANGED, same_code=True, same_outputs=True))
     question = Question(role.value, EARLIER_OF[role].value, Test(limit_for(threshold), family))
-    note = f"{EARLIER_OF[role].value} gives other outputs, so the algorithm has changed. It was raced anyway."
-    return _Match(entrants, judgement, question, note if ran.wrong else "")
+    adapted = f"{EARLIER_OF[role].value} has other arguments: {ran.adapted}." if ran.adapted else ""
+    return _Match(entrants, replace(judgement, same_outputs=not ran.wrong), question, adapted, ran.wrong)
 
 
 def _conclude(match: _Match, results: Results) -> Judgement:

@@ -1,10 +1,12 @@
 """Baselines that nothing uses any more. One that a run merely leaves out is not obsolete."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_halide_tune.common.text import one_line
-from pytest_halide_tune.gate.baselines import Baseline
+from pytest_halide_tune.gate.baselines import Baseline, Identity
 from pytest_halide_tune.generators.variant import Variant
 
 # Joins a test's name to a number, when it tunes more than one workload.
@@ -19,6 +21,9 @@ class Census:
     complete: set[str] = field(default_factory=set)
     # By file, generator and test: the parameters of each variant.
     users: dict[tuple[str, str, str], set[object]] = field(default_factory=dict)
+
+    # The generators of each file that was loaded.
+    generators: dict[str, set[str]] = field(default_factory=dict)
 
     def add(self, variant: Variant, test: str) -> None:
         self.users.setdefault((variant.path, variant.generator, test), set()).add(frozenset(variant.params.items()))
@@ -35,14 +40,55 @@ def describe_obsolete(baseline: Baseline, root: Path, census: Census) -> str | N
     return why and one_line(f"{baseline.identity} on {baseline.identity.device.name}: {why}")
 
 
+def seems_orphaned(baseline: Baseline, root: Path, census: Census) -> bool:
+    """Obsolete, or likely to be by the text of files that were not collected. For following a move, not for pruning."""
+    if _why_obsolete(baseline, root, census):
+        return True
+    variant, test = baseline.identity.variant, baseline.identity.test.partition(CALL_MARK)[0].partition("[")[0]
+    names = {} if variant.path in census.generators else {variant.path: variant.generator}
+    if test and owner(baseline) not in census.complete:
+        names[owner(baseline)] = test.rpartition("::")[2]
+    return not all(
+        re.search(rb"\b%b\b" % re.escape(name.encode()), (root / path).read_bytes()) for path, name in names.items()
+    )
+
+
 def _why_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
     variant, test = baseline.identity.variant, baseline.identity.test.partition(CALL_MARK)[0]
     for path in (variant.path, owner(baseline)):
         if not (root / path).exists():
             return f"{path} is gone"
+    if variant.generator not in census.generators.get(variant.path, [variant.generator]):
+        return f"{variant.path} no longer has it"
     if owner(baseline) not in census.complete:
         return None
     used = census.users.get((variant.path, variant.generator, test))
     if used and (baseline.ad_hoc or frozenset(variant.params.items()) in used):
         return None
     return f"{owner(baseline)} no longer has it"
+
+
+@dataclass(frozen=True)
+class Orphan:
+    """A baseline whose item is gone."""
+
+    identity: Identity
+    # Its generator is gone too, not only its test.
+    lost_its_generator: bool
+    # A baseline that is in use was started from it.
+    has_heir: bool
+
+
+def orphans(baselines: Iterable[Baseline], root: Path, census: Census) -> tuple[Orphan, ...]:
+    lost, lines_in_use = [], set()
+    for baseline in baselines:
+        identity = baseline.identity
+        line = {
+            (identity.device, record.history[0].date, record.history[0].object) for record in baseline.records.values()
+        }
+        if seems_orphaned(baseline, root, census):
+            untested = Baseline(replace(identity, test=""), ad_hoc=True)
+            lost.append((identity, seems_orphaned(untested, root, replace(census, complete=set())), line))
+        else:
+            lines_in_use |= line
+    return tuple(Orphan(identity, is_gone, bool(line & lines_in_use)) for identity, is_gone, line in lost)

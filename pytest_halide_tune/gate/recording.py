@@ -7,7 +7,6 @@ from pytest_halide_tune.gate.baselines import Acceptance, Baseline, Baselines, R
 from pytest_halide_tune.gate.decision import Decision, Judgement, Origin, Role, Row
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.verdict import Verdict, drift, limit_for
-from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
 
@@ -21,7 +20,7 @@ def accepts(verdict: Verdict, gate: GateSettings) -> bool:
 
 
 def record(
-    context: RunContext, gate: GateSettings, blank: Baseline, compared: Baseline | None, decision: Decision
+    context: RunContext, gate: GateSettings, blank: Baseline, compared: Baseline | None, decision: Decision, halide: str
 ) -> tuple[Role, ...]:
     """`blank` is today's baseline without its records. Gives the roles that were written."""
     if gate.revision and not gate.update:
@@ -35,7 +34,7 @@ def record(
             row, before = decision.row(role), records.get(role.value)
             # Another run may have recorded it since this one found it new.
             if row and accepts(judgement.verdict, gate) and (gate.update or before is None):
-                records[role.value] = _updated(before, row, judgement, decision, context.revisions.head())
+                records[role.value] = _updated(before, row, judgement, decision, context.revisions.head(), halide)
                 if records[role.value] is not before:
                     written.append(role)
         if gate.update and decision.row(Role.MANUAL) is None:
@@ -50,7 +49,9 @@ def record(
     return tuple(written)
 
 
-def _updated(before: Record | None, row: Row, judgement: Judgement, decision: Decision, commit: str | None) -> Record:
+def _updated(
+    before: Record | None, row: Row, judgement: Judgement, decision: Decision, commit: str | None, halide: str
+) -> Record:
     if before and before.candidate.code == row.candidate.code and before.conditions == decision.conditions:
         # The file stays as it is, unless today's sources reach the same code by another recipe.
         return before if before.candidate == row.candidate else replace(before, candidate=row.candidate)
@@ -69,7 +70,7 @@ def _updated(before: Record | None, row: Row, judgement: Judgement, decision: De
     history: tuple[Acceptance, ...] = (acceptance,)
     if before:
         history = (*before.history[:-1], replace(before.history[-1], object=before.candidate.code.pipeline), acceptance)
-    return Record(row.candidate, wheel.version(), decision.conditions, samples, history)
+    return Record(row.candidate, halide, decision.conditions, samples, history)
 
 
 def _step(judgement: Judgement) -> float | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pytest_halide_tune.gate.obsolete import Orphan
 from pytest_halide_tune.gate.verdict import DEFAULT_THRESHOLD
 
 
@@ -16,4 +17,7 @@ class GateSettings:
     include_transfers: bool = False
     # After this much racing, an open question is `inconclusive`.
     race_seconds: float = 30.0
+    same_outputs: bool = False
     variants_in_run: int = 1
+    # Baselines that a variant with none of its own may take over.
+    orphans: tuple[Orphan, ...] = ()

@@ -1,5 +1,6 @@
-"""Compiles C++ against the wheel's Halide."""
+"""Compiles generator programs and plugins against a Halide installation."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -10,72 +11,104 @@ from pathlib import Path
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.compilers import cxx_compiler
 from pytest_halide_tune.common.failure import FailureKind, JobError
-from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.generators.sources import Sources, SourceTree
+from pytest_halide_tune.generators.installation import Installation
+from pytest_halide_tune.generators.sources import SourceTree
 
 SUFFIXES = (".cpp", ".cc", ".cxx")
-PLUGIN_SOURCE = Path(__file__).with_name("cpp_plugin.cpp")
+_MAIN = """namespace Halide::Internal { int generate_filter_main(int, char **); }
+__attribute__((weak)) int main(int argc, char **argv) { return Halide::Internal::generate_filter_main(argc, argv); }
+"""
 
 
 @dataclass(frozen=True)
-class Binary:
+class Linked:
     code: bytes
-    sources: Sources
+    # The digests of the files that went into it, named as the compiler named them. None for one that was absent.
+    inputs: dict[str, str | None]
 
 
-def compile_program(tree: SourceTree, path: str) -> Binary:
+def preprocessed(tree: SourceTree, path: str, halide: Installation) -> str:
+    """A digest of the text that would be compiled, wherever its headers are found today.
+
+    Halide.h is taken as already included, since it alone would take half a second.
+    """
+    units, flags = _units_and_flags(tree, path)
+    done = _call(tree, halide, "-E", "-P", "-w", "-DHALIDE_H", *units, *flags)
+    return digest.of_values(done.stdout, done.returncode, cxx_compiler()[1:], os.environ.get("LIBRARY_PATH"))
+
+
+def compile_program(tree: SourceTree, path: str, halide: Installation) -> Linked:
     """A generator file, with the extra sources and flags that are configured for it, as a program."""
-    words = tree.cxx_words(path)
-    units = list(dict.fromkeys([path, *(os.path.normpath(word) for word in words if _is_source(word))]))
-    flags = [word for word in words if not _is_source(word)]
-    folder, read = Path(tempfile.gettempdir()), set()
+    (units, flags), folder, read = _units_and_flags(tree, path), Path(tempfile.gettempdir()), set()
     for index, unit in enumerate(units):
-        # The "./" keeps a file called -x from being an option.
-        source = unit if os.path.isabs(unit) else f"./{unit}"  # noqa: PTH117
-        _run(
-            tree, "-c", source, "-MMD", "-MF", f"{folder}/{index}.d", "-MT", "unit", "-o", f"{folder}/{index}.o", *flags
-        )
-        read |= _prerequisites((folder / f"{index}.d").read_text(errors="surrogateescape"))
-    objects = [f"{folder}/{index}.o" for index in range(len(units))]
-    _run(tree, *objects, *flags, str(wheel.library("libHalide_GenGen.a")), *_halide(), "-o", f"{folder}/program")
-    read |= {word for word in flags if word.endswith((".a", ".o", ".so"))}
-    files = {tree.name(tree.locate(name)): digest.of_file(tree.locate(name)) for name in sorted(read)}
-    return Binary((folder / "program").read_bytes(), Sources(files))
+        rule, output = f"{folder}/{index}.d", f"{folder}/{index}.o"
+        _run(tree, halide, "-c", unit, "-MMD", "-MF", rule, "-MT", "unit", "-o", output, *flags)
+        read |= _prerequisites(Path(rule).read_text(errors="surrogateescape"))
+    (folder / "main.cpp").write_text(_MAIN)
+    _run(tree, halide, "-c", f"{folder}/main.cpp", "-o", f"{folder}/main.o")
+
+    library = halide.library_file
+    # Plugins take all of Halide from the program.
+    linking = ["-rdynamic", "-Wl,--whole-archive", str(library), "-Wl,--no-whole-archive"]
+    if library.suffix != ".a":
+        linking = [f"-L{library.parent}", "-Wl,--no-as-needed", "-lHalide"]
+    objects = [f"{folder}/{name}.o" for name in (*range(len(units)), "main")]
+    trace = _run(
+        tree, halide, *objects, *linking, *flags, "-lpthread", "-ldl", "-Wl,--trace", "-o", f"{folder}/program"
+    )
+    # A shared library is loaded afresh by each run. Some linkers add a member's name to an archive's.
+    linked = {re.sub(r"^-l\S+ \((.*)\)$|^\((.*)\).*|(.*\.a)\(.*\)$", r"\1\2\3", line) for line in trace.splitlines()}
+    read |= {name for name in linked - {*objects, str(library)} if name.endswith((".a", ".o"))}
+    read |= _places_for_libraries(flags) | {word[1:] for word in flags if word.startswith("@")}
+    return Linked((folder / "program").read_bytes(), {name: digest.of_file(tree.root / name) for name in sorted(read)})
 
 
-def compile_plugin(tree: SourceTree, source: Path = PLUGIN_SOURCE, *flags: str) -> Binary:
+def compile_plugin(source: Path, halide: Installation) -> bytes:
+    """It is linked to no libHalide: it must use the one that its host has loaded."""
     output = Path(tempfile.gettempdir(), "plugin.so")
-    # Without flags it is not linked to libHalide: it must use the one that the generator program has loaded.
-    _run(tree, "-shared", "-fPIC", "-fno-access-control", str(source), "-o", str(output), *flags)
-    return Binary(output.read_bytes(), Sources())
+    _run(SourceTree(source.parent), halide, "-shared", "-fPIC", "-fno-access-control", str(source), "-o", str(output))
+    return output.read_bytes()
 
 
-def compile_files(files: dict[str, str], main: str) -> bytes:
-    """As a plugin that Python can load too, where libHalide's symbols are not global."""
-    folder = Path(tempfile.gettempdir())
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
-    return compile_plugin(SourceTree(folder), folder / main, *_halide()).code
+def _units_and_flags(tree: SourceTree, path: str) -> tuple[list[str], list[str]]:
+    words = tree.cxx_words(path)
+    units = dict.fromkeys([path, *(os.path.normpath(word) for word in words if _is_source(word))])
+    # The "./" keeps a file called -x from being an option.
+    return [os.path.join(".", unit) for unit in units], [word for word in words if not _is_source(word)]  # noqa: PTH118
 
 
 def _is_source(word: str) -> bool:
     return word.endswith(SUFFIXES) and not word.startswith("-")
 
 
-def _halide() -> list[str]:
-    return [f"-L{wheel.library('libHalide.so').parent}", "-lHalide", "-lpthread", "-ldl"]
+def _places_for_libraries(flags: list[str]) -> set[str]:
+    """A library that appears in one of these would take the place of the one that was linked."""
+
+    def values(option: str) -> list[str]:
+        pairs = itertools.pairwise([*flags, ""])
+        return [word.removeprefix(option) or after for word, after in pairs if word.startswith(option)]
+
+    return {
+        f"{folder}/lib{name}{suffix}" for folder in values("-L") for name in values("-l") for suffix in (".a", ".so")
+    }
 
 
-def _run(tree: SourceTree, *arguments: str) -> None:
-    includes = [word for name in ("include", "share/tools") for word in ("-isystem", str(wheel.folder() / name))]
+def _call(tree: SourceTree, halide: Installation, *arguments: str) -> "subprocess.CompletedProcess[str]":
+    folders = [halide.headers, *(halide.headers.parent / name for name in ("share/tools", "share/Halide/tools"))]
+    includes = [word for folder in folders for word in ("-isystem", str(folder))]
     # Unoptimised, since a generator's own code runs for milliseconds and compiles for seconds.
     command = [*cxx_compiler(), "-std=c++17", "-O0", *includes, *arguments]
-    done = subprocess.run(command, cwd=tree.root, capture_output=True, text=True, errors="replace")
-    if done.returncode:
+    return subprocess.run(command, cwd=tree.root, capture_output=True, text=True, errors="surrogateescape")
+
+
+def _run(tree: SourceTree, halide: Installation, *arguments: str) -> str:
+    if (done := _call(tree, halide, *arguments)).returncode:
+        said = os.fsencode(done.stderr).decode(errors="replace").rstrip()
         advice = ""
-        if re.search("undefined reference|undefined symbol|No such file|file not found", done.stderr):
+        if re.search("undefined reference|undefined symbol|No such file|file not found", said):
             advice = "\nExtra sources, include paths and flags go in halide_cxx, in pytest's configuration."
-        raise JobError(FailureKind.GENERATOR, f"the C++ compiler says:\n{done.stderr.rstrip()}{advice}")
+        raise JobError(FailureKind.GENERATOR, f"the C++ compiler says:\n{said}{advice}")
+    return done.stdout
 
 
 def _prerequisites(rule: str) -> set[str]:

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError, TuneError
-from pytest_halide_tune.generators.sources import Sources
+from pytest_halide_tune.generators.reader import Command
 from pytest_halide_tune.generators.variant import Generator, Variant
-from pytest_halide_tune.pipeline.anatomy import Anatomy
 from pytest_halide_tune.pipeline.directives import Step
 from pytest_halide_tune.pipeline.signature import Estimates
 
@@ -15,6 +14,8 @@ from pytest_halide_tune.pipeline.signature import Estimates
 FUNCTION_NAME = "pipeline"
 # Halide's compiler and autoschedulers read these behind our back.
 COMPILER_VARIABLES = ("HL_LLVM_ARGS", "HL_NUM_PASSES", "HL_RANDOMIZE_WEIGHTS", "HL_PERMIT_FAILED_UNROLL")
+
+SEED = "random_dropout_seed"
 
 GENERATING = "running the generator"
 AUTOSCHEDULING = "autoscheduling"
@@ -27,7 +28,6 @@ class Catalog:
 
     path: str
     generators: tuple[Generator, ...]
-    sources: Sources
 
     @property
     def own(self) -> list[Generator]:
@@ -58,7 +58,7 @@ class Applied:
 
 @dataclass(frozen=True)
 class BuildRequest:
-    """Everything but the sources that decides what a build gives."""
+    """With the pipeline that the generator gives, it decides what a build gives."""
 
     variant: Variant
     target: str
@@ -68,7 +68,8 @@ class BuildRequest:
     estimates: Estimates = field(default_factory=dict)
     # The content of a weights file, as hexadecimal text.
     weights: str = ""
-    # Funcs to inline before the autoscheduler runs.
+    # Before the autoscheduler runs: take the generator's own schedule off, and inline these Funcs.
+    remove_schedule: bool = False
     inline: tuple[str, ...] = ()
     # A schedule to apply in place of running the autoscheduler.
     replay: tuple[Step, ...] | None = None
@@ -77,6 +78,16 @@ class BuildRequest:
     known: tuple[str, ...] = ()
     # The files that the autoscheduler's parameters name, by parameter.
     files: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def for_reading(self) -> "BuildRequest":
+        """As much as the generator itself is shown. Probes differ only in their seed, and share one reading."""
+        params = {name: value for name, value in self.autoscheduler_params.items() if name != SEED}
+        return BuildRequest(self.variant, self.target, self.autoscheduler, params)
+
+    @property
+    def preparation(self) -> list[Command]:
+        return [*[["remove_schedule"]] * self.remove_schedule, *(["inline", name] for name in self.inline)]
 
     def stop_if_known(self, featurization: bytes) -> None:
         if featurization and digest.short(digest.of_bytes(featurization)) in self.known:
@@ -95,28 +106,25 @@ class BuildRequest:
 class Compiled:
     object_code: bytes
     schedule: str
-    sources: Sources
+    # Of the pipeline that was built: a digest of all that the generator made.
+    fingerprint: str
     # What the cost model saw of the schedule. Empty unless there is a cost model.
     featurization: bytes = b""
 
 
 @dataclass(frozen=True)
-class Dissection:
-    anatomy: Anatomy
-    sources: Sources
-
-
-@dataclass(frozen=True)
-class Rehearsal:
-    """What a generator read, and a digest of the pipeline that it made of it."""
-
-    fingerprint: str
-    sources: Sources
-
-
-@dataclass(frozen=True)
 class Refusal:
-    """A failure that the same sources would give again, so that it can be cached like a success."""
+    """An autoscheduler's failure. The same pipeline would give it again, so it is cached like a success."""
 
     failure: Failure
-    sources: Sources
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a generator was seen to read."""
+
+    # Absolute paths. Among them are the modules, which are here by name too.
+    files: list[str]
+    modules: dict[str, str] = field(default_factory=dict)
+    variables: list[str] = field(default_factory=list)

@@ -1,19 +1,29 @@
-"""The jobs that need a compiler. They import Halide only when run, which is always in a child."""
+"""The jobs that need Halide or a compiler. They import Halide only when run, which is always in a child."""
 
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from pytest_halide_tune.common.failure import FailureKind, JobError
-from pytest_halide_tune.generators import cpp, cpp_compiler
-from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compiled, Dissection, Refusal, Rehearsal
+from pytest_halide_tune.generators import cpp, cpp_compiler, reader
+from pytest_halide_tune.generators.cpp_program import Driver, Program
+from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compiled, Refusal, Trace
+from pytest_halide_tune.generators.installation import Installation
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator
 from pytest_halide_tune.jobs.child import WITH_HALIDE
+from pytest_halide_tune.pipeline.model import Model
 
 
 class _WithHalide:
     PRELOAD = WITH_HALIDE
+
+
+def _python() -> ModuleType:
+    from pytest_halide_tune.generators import python
+
+    return python
 
 
 @dataclass(frozen=True)
@@ -21,75 +31,81 @@ class DescribeJob(_WithHalide):
     tree: SourceTree
     path: str
     # None for a Python file.
-    program: cpp.Program | None
+    driver: Driver | None
 
     def run(self) -> Catalog:
-        if self.program:
-            return cpp.describe(self.tree, self.path, self.program)
-        from pytest_halide_tune.generators import python
-
-        return python.describe(self.tree, self.path)
+        return cpp.describe(self.driver, self.path) if self.driver else _python().describe(self.tree, self.path)
 
 
 @dataclass(frozen=True)
-class _GeneratorJob(_WithHalide):
+class GeneratorJob(_WithHalide):
     tree: SourceTree
     request: BuildRequest
     # None for a Python file.
-    cpp_generator: tuple[cpp.Program, Generator] | None
+    cpp_generator: tuple[Driver, Generator] | None
+    # For a Python file, if the job needs it and there is one.
+    reader: Path | None = None
 
 
-class BuildJob(_GeneratorJob):
+class FingerprintJob(GeneratorJob):
+    """Runs the generator, and compiles nothing."""
+
+    def run(self) -> str:
+        if self.cpp_generator:
+            return cpp.fingerprint(self.cpp_generator[0], self.request, self.cpp_generator[1])
+        return _python().fingerprint(self.tree, self.request)
+
+
+class TraceJob(GeneratorJob):
+    def run(self) -> Trace:
+        return cpp.trace(self.cpp_generator[0]) if self.cpp_generator else _python().trace(self.tree, self.request)
+
+
+class ModelJob(GeneratorJob):
+    def run(self) -> Model:
+        if self.cpp_generator:
+            return cpp.model(self.cpp_generator[0], self.request, self.cpp_generator[1])
+        return _python().model(self.tree, self.request, self.reader)
+
+
+@dataclass(frozen=True)
+class BuildJob(GeneratorJob):
+    # What the generator gave when it was read. Another machine must get the same before it builds.
+    fingerprint: str = ""
+
     def run(self) -> Compiled | Refusal:
         if self.cpp_generator:
-            return cpp.build(self.tree, self.request, *self.cpp_generator)
-        from pytest_halide_tune.generators import python
-
-        return python.build(self.tree, self.request)
+            return cpp.build(self.cpp_generator[0], self.request, self.cpp_generator[1])
+        return _python().build(self.tree, self.request, self.reader)
 
     def reads(self) -> list[Path]:
-        """Without what a Python generator imports and opens, which only its rehearsal tells."""
-        program, request = self.cpp_generator and self.cpp_generator[0], self.request
-        generator = [program.path, program.plugin] if program else [self.tree.locate(request.variant.path)]
-        return [self.tree.root, *generator, *request.files.values(), *filter(None, [request.applied.plugin])]
+        """Without what a Python generator imports and opens, which only its trace tells."""
+        driver, request = self.cpp_generator and self.cpp_generator[0], self.request
+        generator = [driver.program.path, driver.reader] if driver else [self.tree.locate(request.variant.path)]
+        plugins = filter(None, [self.reader, request.applied.plugin])
+        return [self.tree.root, *generator, *request.files.values(), *plugins]
 
     @property
-    def rehearsal(self) -> "RehearseJob":
-        """The same for all of an autoscheduler's candidates."""
-        request = BuildRequest(self.request.variant, self.request.target, self.request.autoscheduler)
-        return RehearseJob(self.tree, request, self.cpp_generator)
-
-
-class RehearseJob(_GeneratorJob):
-    """Runs the generator and compiles nothing, to tell whether another machine gets the same pipeline from it."""
-
-    def run(self) -> Rehearsal | Refusal:
-        if self.cpp_generator:
-            return cpp.rehearse(self.tree, self.request, *self.cpp_generator)
-        from pytest_halide_tune.generators import python
-
-        return python.rehearse(self.tree, self.request)
-
-
-class DissectJob(_GeneratorJob):
-    def run(self) -> Dissection | Refusal:
-        if self.cpp_generator:
-            return cpp.dissect(self.tree, self.request, *self.cpp_generator)
-        from pytest_halide_tune.generators import python
-
-        return python.dissect(self.tree, self.request)
+    def reading(self) -> FingerprintJob:
+        return FingerprintJob(self.tree, self.request.for_reading, self.cpp_generator)
 
 
 @dataclass(frozen=True)
 class CompileJob(_WithHalide):
     tree: SourceTree
-    # A generator file, or None for our plugin.
-    path: str | None
+    path: str
+    halide: Installation
 
-    def run(self) -> cpp_compiler.Binary:
-        return (
-            cpp_compiler.compile_program(self.tree, self.path) if self.path else cpp_compiler.compile_plugin(self.tree)
-        )
+    def run(self) -> cpp_compiler.Linked:
+        return cpp_compiler.compile_program(self.tree, self.path, self.halide)
+
+
+@dataclass(frozen=True)
+class ReaderJob(_WithHalide):
+    halide: Installation
+
+    def run(self) -> bytes:
+        return cpp_compiler.compile_plugin(reader.MAIN, self.halide)
 
 
 @dataclass(frozen=True)
@@ -98,9 +114,12 @@ class PluginJob(_WithHalide):
 
     files: dict[str, str]
     main: str
+    halide: Installation
 
     def run(self) -> bytes:
-        return cpp_compiler.compile_files(self.files, self.main)
+        for name, text in self.files.items():
+            Path(tempfile.gettempdir(), name).write_text(text, encoding="utf-8")
+        return cpp_compiler.compile_plugin(Path(tempfile.gettempdir(), self.main), self.halide)
 
 
 @dataclass(frozen=True)
@@ -108,8 +127,12 @@ class RuntimeJob(_WithHalide):
     """Compiles the runtime that all of a target's candidates share."""
 
     target: str
+    # One that has the Halide in question. None for the wheel.
+    program: Program | None
 
     def run(self) -> bytes:
+        if self.program:
+            return cpp.runtime(self.program, self.target)
         import halide as hl
 
         output = Path(tempfile.gettempdir(), "runtime.o")

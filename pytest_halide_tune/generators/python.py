@@ -1,6 +1,9 @@
 """The front end for Python generators. Only for use in a child."""
 
+import ctypes
+import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,80 +11,16 @@ import halide as hl
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
-from pytest_halide_tune.generators import front_end, python_registry, python_schedules, wheel
-from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compiled, Dissection, Refusal, Rehearsal
-from pytest_halide_tune.generators.sources import Sources, SourceTree
+from pytest_halide_tune.generators import front_end, python_registry, python_schedules, reader, wheel
+from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compiled, Refusal, Trace
+from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.tracing import Tracer
 from pytest_halide_tune.jobs.child import enter_stage
+from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.signature import Estimates
 
 # What C++ exceptions arrive as.
 _CPP_ERRORS = (hl.HalideError, RuntimeError, LookupError, ValueError)
-
-
-def describe(tree: SourceTree, path: str) -> Catalog:
-    tracer = Tracer(tree)
-    registered = python_registry.load(tree, path)
-    return Catalog(path, tuple(entry.generator for entry in registered.values()), tracer.stop())
-
-
-def rehearse(tree: SourceTree, request: BuildRequest) -> Rehearsal | Refusal:
-    generated = _generate(tree, request)
-    if isinstance(generated, Refusal):
-        return generated
-    return Rehearsal(digest.of_bytes(hl.serialize_pipeline(generated.pipeline)), generated.sources)
-
-
-def dissect(tree: SourceTree, request: BuildRequest) -> Dissection | Refusal:
-    generated = _generate(tree, request)
-    if isinstance(generated, Refusal):
-        return generated
-    try:
-        return Dissection(python_schedules.dissect(generated.pipeline, request.estimates), generated.sources)
-    except _CPP_ERRORS as error:
-        return Refusal(Failure(FailureKind.AUTOSCHEDULER, _text(error)), generated.sources)
-
-
-def build(tree: SourceTree, request: BuildRequest) -> Compiled | Refusal:
-    if request.inline:
-        python_schedules.inline_when_defined(request.inline)
-    generated = _generate(tree, request)
-    if isinstance(generated, Refusal):
-        return generated
-    generator, pipeline, target, autoscheduler, sources = generated
-
-    schedule, featurization = "", b""
-    if request.autoscheduler:
-        enter_stage(front_end.AUTOSCHEDULING)
-        try:
-            _set_estimates(generator, request.estimates)
-            if request.applied.python:
-                module: dict[str, Any] = {}
-                exec(compile(request.applied.python, "the exported schedule", "exec"), module)
-                module["apply_schedule"](pipeline)
-            elif request.replay is None:
-                for plugin in filter(
-                    None, [wheel.autoscheduler_library(request.autoscheduler), request.applied.plugin]
-                ):
-                    hl.load_plugin(str(plugin))
-                results = pipeline.apply_autoscheduler(target, autoscheduler)
-                schedule, featurization = results.schedule_source, bytes(results.featurization)
-            else:
-                python_schedules.replay(pipeline, request.replay)
-        except _CPP_ERRORS as error:
-            return Refusal(Failure(FailureKind.AUTOSCHEDULER, _text(error), front_end.AUTOSCHEDULING), sources)
-
-    request.stop_if_known(featurization)
-    enter_stage(front_end.COMPILING)
-    output = Path(tempfile.gettempdir(), "pipeline.o")
-    arguments = [generator._get_input_parameter(name)._to_argument() for name in _inputs(generator)]
-    try:
-        pipeline.compile_to_object(str(output), arguments, front_end.FUNCTION_NAME, target)
-    except _CPP_ERRORS as error:
-        raise JobError(FailureKind.COMPILE, _text(error)) from None
-    if not request.autoscheduler:
-        schedule = python_schedules.loop_nest(pipeline)
-    return Compiled(output.read_bytes(), schedule, sources, featurization)
 
 
 class _Generated(NamedTuple):
@@ -89,34 +28,135 @@ class _Generated(NamedTuple):
     pipeline: Any
     target: Any
     autoscheduler: Any
-    sources: Sources
 
 
-def _generate(tree: SourceTree, request: BuildRequest) -> _Generated | Refusal:
+def describe(tree: SourceTree, path: str) -> Catalog:
+    return Catalog(path, tuple(entry.generator for entry in python_registry.load(tree, path).values()))
+
+
+def fingerprint(tree: SourceTree, request: BuildRequest) -> str:
+    return _fingerprint(_generate(tree, request))
+
+
+def trace(tree: SourceTree, request: BuildRequest) -> Trace:
+    tracer = Tracer()
+    with suppress(JobError):  # What it read before it failed may be the cause.
+        _generate(tree, request)
+    return tracer.so_far()
+
+
+def model(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Model:
+    generated, file = _generate(tree, request), Path(tempfile.gettempdir(), "model.json")
+    if plugin is None:
+        return python_schedules.names_and_definitions(generated.pipeline)
+    try:
+        _set_estimates(generated.generator, request.estimates)
+        _run_reader(generated, plugin, [["model", file]])
+    except _CPP_ERRORS as error:
+        raise JobError(FailureKind.AUTOSCHEDULER, _text(error)) from None
+    return reader.read_model(file)
+
+
+def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compiled | Refusal:
+    generator, pipeline, target, _ = generated = _generate(tree, request)
+    made, schedule, featurization = _fingerprint(generated), "", b""
+    if request.autoscheduler:
+        enter_stage(front_end.AUTOSCHEDULING)
+        try:
+            schedule, featurization = _schedule(generated, request, plugin)
+        except _CPP_ERRORS as error:
+            return Refusal(Failure(FailureKind.AUTOSCHEDULER, _text(error), front_end.AUTOSCHEDULING), made)
+    request.stop_if_known(featurization)
+
+    enter_stage(front_end.COMPILING)
+    output = Path(tempfile.gettempdir(), "pipeline.o")
+    arguments = [one._to_argument() for one in _inputs(generator)]
+    try:
+        pipeline.compile_to_object(str(output), arguments, front_end.FUNCTION_NAME, target)
+    except _CPP_ERRORS as error:
+        raise JobError(FailureKind.COMPILE, _text(error)) from None
+    if not request.autoscheduler:
+        schedule = python_schedules.loop_nest(pipeline)
+    return Compiled(output.read_bytes(), schedule, made, featurization)
+
+
+def _generate(tree: SourceTree, request: BuildRequest) -> _Generated:
     target = hl.Target(request.target).with_feature(hl.TargetFeature.NoRuntime)
     # Halide drops autoscheduler parameters that arrive as generator parameters, without a word.
     autoscheduler = hl.AutoschedulerParams(request.autoscheduler or "", request.params_in(Path(tempfile.gettempdir())))
-
     enter_stage(front_end.GENERATING)
-    tracer = Tracer(tree)
-    entry = python_registry.load(tree, request.variant.path)[request.variant.generator]
+    if (entry := python_registry.load(tree, request.variant.path).get(request.variant.generator)) is None:
+        raise JobError(FailureKind.GENERATOR, f"{request.variant.path} has no generator {request.variant.generator}")
     try:
         with hl.GeneratorContext(target, autoscheduler):
             generator = entry.cls(generator_params={**entry.generator.preset, **request.variant.params})
-            pipeline = generator._build_pipeline()
+            return _Generated(generator, generator._build_pipeline(), target, autoscheduler)
     except (Exception, SystemExit) as error:
-        if request.autoscheduler or not python_registry.insists_on_an_autoscheduler(error):
-            raise JobError(FailureKind.GENERATOR, python_registry.explain(error)) from None
-        return Refusal(Failure(FailureKind.NO_MANUAL, python_registry.explain(error)), tracer.stop())
-    return _Generated(generator, pipeline, target, autoscheduler, tracer.stop())
+        insists = not request.autoscheduler and python_registry.insists_on_an_autoscheduler(error)
+        kind = FailureKind.NO_MANUAL if insists else FailureKind.GENERATOR
+        raise JobError(kind, python_registry.explain(error)) from None
+
+
+def _fingerprint(generated: _Generated) -> str:
+    """Halide's serialised form leaves out what an input demands, so that goes in as requirements.
+
+    The reader does the same for C++. This is not left to it, so that a machine with no C++ compiler has the same keys.
+    """
+    with_inputs = hl.Pipeline(generated.pipeline.outputs())
+    for one in _inputs(generated.generator):
+        if one.is_buffer():
+            facts = [hl.Expr(one.host_alignment()), hl.Expr(int(one.memory_type()))]
+            for index in range(one.dimensions()):
+                facts += [one.min_constraint(index), one.extent_constraint(index), one.stride_constraint(index)]
+                facts += [one.min_constraint_estimate(index), one.extent_constraint_estimate(index)]
+        else:
+            facts = [one.min_value(), one.max_value(), one.estimate(), one.default_value()]
+        words = [fact if fact.defined() else "none" for fact in facts]
+        with_inputs.add_requirement(hl.Expr(True), f"{one.name()} {one.type()} {one.dimensions()}", *words)
+    try:
+        return digest.of_bytes(hl.serialize_pipeline(generated.pipeline) + hl.serialize_pipeline(with_inputs))
+    except _CPP_ERRORS as error:
+        raise JobError(FailureKind.GENERATOR, _text(error)) from None
+
+
+def _schedule(generated: _Generated, request: BuildRequest, plugin: Path | None) -> tuple[str, bytes]:
+    """Gives the autoscheduler's source and featurization, if one ran."""
+    _set_estimates(generated.generator, request.estimates)
+    if request.preparation:
+        assert plugin
+        _run_reader(generated, plugin, request.preparation)
+    if request.applied.python:
+        module: dict[str, Any] = {}
+        exec(compile(request.applied.python, "the exported schedule", "exec"), module)
+        module["apply_schedule"](generated.pipeline)
+    elif request.replay is not None:
+        python_schedules.replay(generated.pipeline, request.replay)
+    else:
+        _load(request.applied.plugin or wheel.autoscheduler_library(request.autoscheduler or ""))
+        results = generated.pipeline.apply_autoscheduler(generated.target, generated.autoscheduler)
+        return results.schedule_source, bytes(results.featurization)
+    return "", b""
+
+
+def _run_reader(generated: _Generated, plugin: Path, commands: list[reader.Command]) -> None:
+    os.environ.update(reader.variables_for(commands))
+    _load(plugin)
+    generated.pipeline.apply_autoscheduler(generated.target, hl.AutoschedulerParams(reader.NAME, {}))
+
+
+def _load(plugin: Path) -> None:
+    # Our plugins are linked to no libHalide, so that they use the one that is loaded. Python keeps its symbols local.
+    ctypes.CDLL(str(wheel.library("libHalide.so")), ctypes.RTLD_GLOBAL)
+    hl.load_plugin(str(plugin))
 
 
 def _text(error: Exception) -> str:
     return str(error).strip().removeprefix("Error:").strip()
 
 
-def _inputs(generator: Any) -> list[str]:
-    return [info.name for info in generator._get_arginfos() if info.dir == hl.ArgInfoDirection.Input]
+def _inputs(generator: Any) -> list[Any]:
+    names = (info.name for info in generator._get_arginfos() if info.dir == hl.ArgInfoDirection.Input)
+    return list(map(generator._get_input_parameter, names))
 
 
 def _set_estimates(generator: Any, estimates: Estimates) -> None:

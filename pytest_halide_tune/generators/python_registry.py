@@ -10,7 +10,9 @@ import sys
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import halide as hl
@@ -47,6 +49,7 @@ def load(tree: SourceTree, path: str) -> dict[str, Registered]:
     registry = private._python_generators = _Registry()
     hl.main = lambda *_: None  # Called unguarded, it would read our command line and exit.
     os.chdir(tree.root)
+    _ignore_stale_bytecode()
     try:
         _import(file, tree)
         entries = [_read(cls, *registry.origins[name], file) for name, cls in registry.items()]
@@ -149,3 +152,15 @@ def locate(cls: Any) -> tuple[Path, str]:
     # The decorator returns a subclass that reports `abc` as its module.
     users = next(base for base in cls.__mro__ if "_halide_registered_name" not in base.__dict__)
     return Path(sys.modules[users.__module__].__file__ or ""), public_name(cls)
+
+
+def _ignore_stale_bytecode() -> None:
+    """A .pyc goes by size and whole seconds, so Python can miss an edit."""
+    get_code = SourceFileLoader.get_code
+
+    def from_source(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+        if is_installed(Path(loader.path)):
+            return get_code(loader, fullname)
+        return loader.source_to_code(loader.get_data(loader.path), loader.path)
+
+    SourceFileLoader.get_code = from_source  # type: ignore[method-assign,assignment]

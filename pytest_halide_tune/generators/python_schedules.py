@@ -1,36 +1,32 @@
-"""Takes a Python pipeline apart, and schedules one from data. Only for use in a child."""
+"""What the Python bindings can do with a schedule, with no compiler. Only for use in a child."""
 
 import os
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import halide as hl
 
-from pytest_halide_tune.pipeline import anatomy
-from pytest_halide_tune.pipeline.anatomy import Anatomy, Definition, Printed
 from pytest_halide_tune.pipeline.directives import Step
-from pytest_halide_tune.pipeline.signature import Estimates
+from pytest_halide_tune.pipeline.model import Func, Loop, Model, Stage
 
 
-def dissect(pipeline: Any, estimates: Estimates) -> Anatomy:
-    """Leaves the pipeline with a schedule that is of no other use."""
-    outputs = [output.name() for output in pipeline.outputs()]
-    funcs = _funcs(pipeline)
-    printed = [
-        Printed(func.name(), min(one.bits() for one in func.types()), func.name() in outputs, _definitions(func))
-        for func in funcs
-    ]
-    for func in funcs:
-        if func.name() in outputs:
-            # The bindings can't read an estimate back. A Tuple's buffers are called out.0, out.1.
-            region = estimates.get(func.name(), estimates.get(f"{func.name()}.0"))
-            for var, span in zip(func.args(), region if isinstance(region, tuple) else (), strict=False):
-                func.bound(var, *span)
-        elif not anatomy.is_input_wrapper(func.name()):
-            func.compute_root()
-    return anatomy.read(printed, loop_nest(pipeline))
+def names_and_definitions(pipeline: Any) -> Model:
+    """As much as the bindings tell, for a machine that can't compile the reader."""
+
+    def text(expressions: Sequence[Any]) -> tuple[str, ...]:
+        return tuple(repr(one).partition(": ")[2].removesuffix(">") for one in expressions)
+
+    funcs = []
+    for func in _funcs(pipeline):
+        args = tuple(var.name() for var in func.args())
+        stages = [Stage((), (), args, text(func.values()))]
+        for index in range(func.num_update_definitions()):
+            reduction = tuple(Loop(rvar.name()) for rvar in func.rvars(index))
+            stages.append(Stage((), reduction, text(func.update_args(index)), text(func.update_values(index))))
+        funcs.append(Func(func.name(), tuple(map(Loop, args)), tuple(stages)))
+    return Model(tuple(funcs), is_whole=False)
 
 
 def _funcs(pipeline: Any) -> list[Any]:
@@ -39,21 +35,6 @@ def _funcs(pipeline: Any) -> list[Any]:
         while True:
             funcs.append(pipeline.get_func(len(funcs)))
     return funcs
-
-
-def _definitions(func: Any) -> tuple[Definition, ...]:
-    def text(expressions: Sequence[Any]) -> list[str]:
-        return [repr(one).partition(": ")[2].removesuffix(">") for one in expressions]
-
-    updates = (
-        Definition(
-            tuple(text(func.update_args(index))),
-            " ".join(text(func.update_values(index))),
-            tuple(rvar.name() for rvar in func.rvars(index)),
-        )
-        for index in range(func.num_update_definitions())
-    )
-    return (Definition(tuple(var.name() for var in func.args()), " ".join(text(func.values()))), *updates)
 
 
 def loop_nest(pipeline: Any) -> str:
@@ -87,27 +68,3 @@ def replay(pipeline: Any, steps: Sequence[Step]) -> None:
         if method == "hoist_storage":
             args = [hl.LoopLevel(*args)]
         getattr(subject.update(int(stage) - 1) if int(stage) else subject, method)(*args)
-
-
-def inline_when_defined(names: Collection[str]) -> None:
-    """From now on, a call to one of these Funcs at its own coordinates gives its Expr, so no autoscheduler sees it.
-
-    The bindings can't rewrite a finished pipeline. Names come from counters, so they are those of an earlier process.
-    """
-    define, call = hl.Func.__setitem__, hl.Func.__getitem__
-    definitions: dict[tuple[str, ...], Any] = {}
-
-    def key(func: Any, args: Any) -> tuple[str, ...]:
-        listed = args if isinstance(args, tuple | list) else [args]
-        return (func.name(), *(one.name() if isinstance(one, hl.Var) else "" for one in listed))
-
-    def defining(func: Any, args: Any, value: Any) -> None:
-        define(func, args, value)
-        if func.name() in names and func.outputs() == 1:
-            definitions[key(func, args)] = func.value()
-
-    def calling(func: Any, args: Any) -> Any:
-        value = definitions.get(key(func, args))
-        return call(func, args) if value is None else value
-
-    hl.Func.__setitem__, hl.Func.__getitem__ = defining, calling

@@ -1,34 +1,55 @@
-"""Reads earlier revisions of the user's repository, leaving its work tree, index and refs alone."""
+"""Earlier revisions of the user's repository: their files, and what has moved since."""
 
 import os
-import subprocess
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.generators.sources import Sources, SourceTree, is_installed
+from pytest_halide_tune.generators.git import check_out, git, listed
+from pytest_halide_tune.generators.sources import SourceTree, is_installed
+
+
+@dataclass(frozen=True)
+class Export:
+    """A revision's files, in the scratch folder."""
+
+    tree: SourceTree
+    # The top of the work tree, and of its twin.
+    top: Path
+    twin_top: Path
+    # Submodules, in the work tree, whose commit of that time git does not have.
+    lacking: tuple[Path, ...] = ()
+
+    def twin(self, path: Path) -> Path:
+        inside = path.is_relative_to(self.top) and not is_installed(Path(path, "module"))
+        return self.twin_top / path.relative_to(self.top) if inside and not path.is_relative_to(self.twin_top) else path
 
 
 class Revisions:
-    def __init__(self, root: Path, scratch: Path) -> None:
+    def __init__(self, root: Path, scratch: Path, configure: Callable[[Export], SourceTree] | None = None) -> None:
+        """`configure` gives an export's tree the settings that its revision had."""
         self._root = root
         self._scratch = scratch
+        self._configure = configure
         self._commits: dict[str, str] = {}
+        self._lacking: dict[str, tuple[Path, ...]] = {}
+        self._changes: dict[str, dict[str, str | None]] = {}
 
     @cached_property
     def _top(self) -> Path:
         """Spelled as the rootdir is, symbolic links and all."""
-        return Path(os.path.normpath(self._root / self._git("rev-parse", "--show-cdup")))
+        return Path(os.path.normpath(self._root / git(self._root, "rev-parse", "--show-cdup")))
 
     def resolve(self, revision: str) -> str:
         """The commit. It stays the same for the whole run, even if the branch moves."""
         if revision not in self._commits:
-            shallow = self._git("rev-parse", "--is-shallow-repository") == "true"
+            shallow = git(self._root, "rev-parse", "--is-shallow-repository") == "true"
             try:
-                self._commits[revision] = self._git(
-                    "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
+                self._commits[revision] = git(
+                    self._root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
                 )
             except TuneError:
                 advice = (
@@ -47,44 +68,48 @@ class Revisions:
 
     def last_to_change(self, path: Path) -> str | None:
         with suppress(TuneError):
-            return self._git("--literal-pathspecs", "log", "-1", "--format=%H", "--", str(path)) or None
+            return git(self._root, "log", "-1", "--format=%H", "--", path) or None
         return None
 
-    def export(self, commit: str, today: SourceTree) -> SourceTree:
-        top = self._scratch / commit
-        if not top.exists():
-            # Through an index of our own. `git archive` would leave out what is marked export-ignore.
-            index = {"GIT_INDEX_FILE": str(self._scratch / f"{commit}.index")}
-            plain = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.hooksPath=/dev/null")
-            self._git(*plain, "read-tree", "--no-recurse-submodules", commit, environment=index)
-            self._git("-C", str(self._top), *plain, "checkout-index", "--all", f"--prefix={top}/", environment=index)
+    def changes_since(self, commit: str) -> dict[str, str | None]:
+        """Each of its files that differs today, from the rootdir, with where it is now. None if it is gone."""
+        if commit not in self._changes:
+            words = iter(listed(self._top, "diff-index", "--name-status", "--find-renames=40%", commit))
+            changes: dict[str, str | None] = {}
+            for status in words:
+                then = os.path.relpath(self._top / next(words), self._root)
+                now = os.path.relpath(self._top / next(words), self._root) if status.startswith("R") else then
+                changes |= {} if status == "A" else {then: None if status == "D" else now}
+            self._changes[commit] = changes
+        return self._changes[commit]
 
-        def twin(path: Path) -> Path:
-            inside = path.is_relative_to(self._top) and not is_installed(Path(path, "module"))
-            return top / path.relative_to(self._top) if inside else path
+    def new_path(self, path: str) -> str | None:
+        """Where git takes a file that is gone to have moved, whether or not that is committed."""
+        with suppress(TuneError):
+            last = self.last_to_change(self._root / path)
+            for commit in (last, f"{last}^") if last else ():
+                if moved := self.changes_since(commit).get(path):
+                    return moved
+        return None
 
-        twin(today.root).mkdir(parents=True, exist_ok=True)
-        return replace(today, root=twin(today.root), import_paths=tuple(map(twin, today.import_paths)))
+    def tracked(self) -> list[Path]:
+        return [self._top / name for name in listed(self._top, "ls-files", "--recurse-submodules")]
 
-    def leaks(self, sources: Sources, exported: SourceTree) -> list[str]:
-        """Tracked files that a build of an export read from today's work tree, as an editable install makes it."""
-        read = [exported.locate(name) for name in sources.files]
-        inside = [
-            str(path) for path in read if path.is_relative_to(self._top) and not path.is_relative_to(self._scratch)
-        ]
-        return self._git("--literal-pathspecs", "ls-files", "--", *inside).splitlines() if inside else []
+    def is_ignored(self, path: Path) -> bool:
+        with suppress(TuneError):
+            return bool(listed(path.parent, "ls-files", "--others", "--ignored", "--exclude-standard", "--", path))
+        return False
 
-    def _git(self, *arguments: str, environment: dict[str, str] | None = None) -> str:
-        try:
-            done = subprocess.run(
-                ["git", *arguments],
-                cwd=self._root,
-                env={**os.environ, **(environment or {})},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-            )
-        except FileNotFoundError:
-            raise TuneError("git is not installed.") from None
-        if done.returncode:
-            raise TuneError(f"git failed in {self._root}: {os.fsdecode(done.stderr).strip()}")
-        return os.fsdecode(done.stdout).strip()
+    def export(self, commit: str, today: SourceTree) -> Export:
+        if commit not in self._lacking:
+            self._lacking[commit] = tuple(check_out(self._top, commit, self._scratch / commit, self._scratch / "index"))
+        export = Export(today, self._top, self._scratch / commit, self._lacking[commit])
+        export.twin(today.root).mkdir(parents=True, exist_ok=True)
+        tree = replace(today, root=export.twin(today.root), import_paths=tuple(map(export.twin, today.import_paths)))
+        tree = self._configure(replace(export, tree=tree)) if self._configure else tree
+        # An absolute path among the flags would lead back to today's files.
+        cxx = tuple(
+            (pattern, tuple(word.replace(f"{self._top}/", f"{export.twin_top}/") for word in words))
+            for pattern, words in tree.cxx
+        )
+        return replace(export, tree=replace(tree, cxx=cxx))

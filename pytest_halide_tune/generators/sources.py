@@ -1,14 +1,11 @@
-"""What a build read, so that the cache can tell whether it would come out the same today."""
+"""Where generators and their helpers are read from."""
 
 import os
 import site
 import sysconfig
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePath
-
-from pytest_halide_tune.common import digest
 
 
 @dataclass(frozen=True)
@@ -19,13 +16,11 @@ class SourceTree:
     import_paths: tuple[Path, ...] = ()
     # Patterns of C++ files, each with the extra sources and compiler arguments for those that match.
     cxx: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    # The Halide for C++ generators. Empty is the wheel.
+    halide_root: str = ""
 
     def cxx_words(self, name: str) -> list[str]:
         return [word for pattern, words in self.cxx if PurePath(name).match(pattern) for word in words]
-
-    def name(self, path: Path) -> str:
-        """The user's own files go by relative names, which mean the same in every tree."""
-        return str(path) if is_installed(path) else os.path.relpath(path, self.root)
 
     def locate(self, name: str) -> Path:
         return Path(os.path.normpath(self.root / name))
@@ -37,31 +32,7 @@ class TreeSettings:
 
     import_paths: tuple[str, ...]
     cxx: tuple[tuple[str, tuple[str, ...]], ...]
-
-
-@dataclass(frozen=True)
-class Sources:
-    """Digests of files and of environment variables; None for one that was looked for and absent."""
-
-    files: dict[str, str | None] = field(default_factory=dict)
-    environment: dict[str, str | None] = field(default_factory=dict)
-
-    def unchanged_in(self, tree: SourceTree) -> bool:
-        return all(digest.of_file(tree.locate(name)) == seen for name, seen in self.files.items()) and all(
-            digest_of_variable(os.environ.get(name)) == seen for name, seen in self.environment.items()
-        )
-
-
-def merged(parts: Iterable[Sources]) -> Sources:
-    whole = Sources()
-    for part in parts:
-        whole.files.update(part.files)
-        whole.environment.update(part.environment)
-    return whole
-
-
-def digest_of_variable(value: str | None) -> str | None:
-    return None if value is None else digest.of_bytes(os.fsencode(value))
+    halide_root: str = ""
 
 
 def is_installed(path: Path) -> bool:

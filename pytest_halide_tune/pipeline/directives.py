@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pytest_halide_tune.pipeline.anatomy import Anatomy, Func, plain_name
+from pytest_halide_tune.pipeline.model import Func, Model, plain_name
 
 # The kinds of each call's arguments: Func, variable, number, tail strategy, memory type. * is any number of variables.
 METHODS = {
@@ -50,9 +50,9 @@ class Directive:
 Schedule = tuple[Directive, ...]
 
 
-def to_lines(schedule: Schedule, anatomy: Anatomy) -> tuple[str, ...]:
+def to_lines(schedule: Schedule, model: Model) -> tuple[str, ...]:
     """As a recipe holds it: every Func with its variables, so that it outlives a renaming, and then the calls."""
-    heads = [_join(["func", func.name, *_variables(func)]) for func in anatomy.funcs]
+    heads = [_join(["func", func.name, *_variables(func)]) for func in model.funcs]
     calls = [
         _join([one.method, f"{one.func}.in.{one.consumer}" if one.consumer else f"{one.func}.{one.stage}", *one.args])
         for one in schedule
@@ -60,11 +60,11 @@ def to_lines(schedule: Schedule, anatomy: Anatomy) -> tuple[str, ...]:
     return (*heads, *calls)
 
 
-def from_lines(lines: Sequence[str], anatomy: Anatomy) -> Schedule:
+def from_lines(lines: Sequence[str], model: Model) -> Schedule:
     """In the names of today's pipeline. A Func that is gone loses its calls, and a new one stays inline."""
     worded = [shlex.split(line) for line in lines]
     variables = {words[1]: words[2:] for words in worded if words[0] == "func"}
-    funcs = _match(list(variables), anatomy)
+    funcs = _match(list(variables), model)
     renamed = {
         old: dict(zip(variables[old], _variables(func), strict=True))
         for old, func in funcs.items()
@@ -89,14 +89,14 @@ def from_lines(lines: Sequence[str], anatomy: Anatomy) -> Schedule:
     return tuple(schedule)
 
 
-def _match(names: list[str], anatomy: Anatomy) -> dict[str, Func]:
+def _match(names: list[str], model: Model) -> dict[str, Func]:
     """By name, less the suffix that Halide adds to a repeated one; or by position if some were renamed."""
-    unmatched, matched = list(anatomy.funcs), {}
+    unmatched, matched = list(model.funcs), {}
     for name in names:
         if func := next((one for one in unmatched if plain_name(one.name) == plain_name(name)), None):
             matched[name] = func
             unmatched.remove(func)
-    if len(names) == len(anatomy.funcs):
+    if len(names) == len(model.funcs):
         matched |= dict(zip([name for name in names if name not in matched], unmatched, strict=True))
     return matched
 
@@ -110,9 +110,9 @@ def _join(words: Iterable[str]) -> str:
     return " ".join(word if shlex.quote(bare := word.replace("$", "")) == bare else shlex.quote(word) for word in words)
 
 
-def with_kinds(schedule: Schedule, anatomy: Anatomy) -> Iterator[tuple[Directive, str]]:
+def with_kinds(schedule: Schedule, model: Model) -> Iterator[tuple[Directive, str]]:
     """Each call with the kinds of its arguments, where a part of a reduction variable is one too."""
-    reducing = {func.name: set(_variables(func)[len(func.args) :]) for func in anatomy.funcs}
+    reducing = {func.name: set(_variables(func)[len(func.args) :]) for func in model.funcs}
     for one in schedule:
         if one.method in ("split", "fuse") and one.args[0] in reducing[one.func]:
             reducing[one.func].update(one.args[1:3])
@@ -122,12 +122,12 @@ def with_kinds(schedule: Schedule, anatomy: Anatomy) -> Iterator[tuple[Directive
         yield one, "".join("r" if kind == "v" and arg in rvars else kind for kind, arg in pairs)
 
 
-def steps(schedule: Schedule, anatomy: Anatomy) -> tuple[Step, ...]:
-    number = {"": "-1"} | {func.name: str(index) for index, func in enumerate(anatomy.funcs)}
+def steps(schedule: Schedule, model: Model) -> tuple[Step, ...]:
+    number = {"": "-1"} | {func.name: str(index) for index, func in enumerate(model.funcs)}
     return tuple(
         (
             *(number[one.func], number[one.consumer], str(one.stage), one.method),
             *(kind + (number[arg] if kind == "f" else arg) for kind, arg in zip(kinds, one.args, strict=True)),
         )
-        for one, kinds in with_kinds(schedule, anatomy)
+        for one, kinds in with_kinds(schedule, model)
     )

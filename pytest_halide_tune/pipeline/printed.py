@@ -3,28 +3,28 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from pytest_halide_tune.pipeline.anatomy import Anatomy
 from pytest_halide_tune.pipeline.directives import METHODS, Directive, Schedule, UnreplayableError, from_lines
+from pytest_halide_tune.pipeline.model import Model
 
 _STATEMENT = re.compile(r"^\s*([\w$]+)((?:\s*\.\w+\([^;]*)?);", re.MULTILINE)
 _CALL = re.compile(r"\.(\w+)\(([^()]*)\)")
 _OUTERMOST = "__outermost"
 
 
-def parse(source: Sequence[str], anatomy: Anatomy) -> Schedule:
+def parse(source: Sequence[str], model: Model) -> Schedule:
     """Raises `UnreplayableError` for some of what Li2018 and Mullapudi2016 print, mostly on a GPU."""
-    schedule = tuple(calls_in(source, anatomy))
+    schedule = tuple(calls_in(source, model))
     for one in schedule:
         if one.method not in METHODS or len(one.kinds) != len(one.args):
             raise UnreplayableError(f"it calls {one.method}({', '.join(one.args)})")
     return schedule
 
 
-def calls_in(source: Sequence[str], anatomy: Anatomy) -> Iterator[Directive]:
+def calls_in(source: Sequence[str], model: Model) -> Iterator[Directive]:
     """Every call, whether or not it can be replayed."""
-    funcs = _by_identifier([func.name for func in anatomy.funcs])
-    loops = [loop for func in anatomy.funcs for update in func.updates for loop in update.reduction]
-    variables = _by_identifier([loop.name for loop in (*loops, *(arg for func in anatomy.funcs for arg in func.args))])
+    funcs = _by_identifier([func.name for func in model.funcs])
+    loops = [loop for func in model.funcs for update in func.updates for loop in update.reduction]
+    variables = _by_identifier([loop.name for loop in (*loops, *(arg for func in model.funcs for arg in func.args))])
     for subject, chain in _STATEMENT.findall("\n".join(source).replace("Var::outermost()", _OUTERMOST)):
         if subject not in funcs:
             raise UnreplayableError(f"it schedules {subject}, which the autoscheduler made itself")
@@ -55,6 +55,6 @@ def identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
-def replayable(edited: Sequence[str], source: Sequence[str], anatomy: Anatomy) -> Schedule:
+def replayable(edited: Sequence[str], source: Sequence[str], model: Model) -> Schedule:
     """A candidate's schedule: its recipe's, if that was edited, and otherwise what its autoscheduler printed."""
-    return from_lines(edited, anatomy) if edited else parse(source, anatomy)
+    return from_lines(edited, model) if edited else parse(source, model)

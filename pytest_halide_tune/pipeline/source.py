@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_halide_tune.common.text import c_string
-from pytest_halide_tune.pipeline.anatomy import Anatomy
 from pytest_halide_tune.pipeline.directives import METHODS, Directive, Schedule, with_kinds
+from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.printed import identifier
 
 RESERVED = {
@@ -56,16 +56,16 @@ _PYTHON = _Language(
 )
 
 
-def as_cpp(schedule: Schedule, anatomy: Anatomy) -> list[str]:
-    return _write(schedule, anatomy, _CPP)
+def as_cpp(schedule: Schedule, model: Model) -> list[str]:
+    return _write(schedule, model, _CPP)
 
 
-def as_python(schedule: Schedule, anatomy: Anatomy) -> list[str]:
-    return _write(schedule, anatomy, _PYTHON)
+def as_python(schedule: Schedule, model: Model) -> list[str]:
+    return _write(schedule, model, _PYTHON)
 
 
-def _write(schedule: Schedule, anatomy: Anatomy, language: _Language) -> list[str]:
-    typed = list(with_kinds(schedule, anatomy))
+def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
+    typed = list(with_kinds(schedule, model))
     used = {(kind, arg) for one, kinds in typed for kind, arg in zip(kinds, one.args, strict=True)}
     used |= {("f", name) for one in schedule for name in (one.func, one.consumer) if name}
     names: dict[tuple[str, str], str] = {}
@@ -79,10 +79,10 @@ def _write(schedule: Schedule, anatomy: Anatomy, language: _Language) -> list[st
             names[kind, name] = free
             lines.append(language.declare({"f": "Func", "v": "Var", "r": "RVar"}[kind], free, value))
 
-    for index, func in enumerate(anatomy.funcs):
+    for index, func in enumerate(model.funcs):
         declare("f", func.name, f"pipeline.get_func({index})")
     # The algorithm's own variables go by position, since an unnamed one is named by a counter.
-    for func in (one for one in anatomy.funcs if ("f", one.name) in names):
+    for func in (one for one in model.funcs if ("f", one.name) in names):
         for index, loop in enumerate(func.args):
             declare("v", loop.name, f"{names['f', func.name]}.args()[{index}]")
         for stage, update in enumerate(func.updates):

@@ -1,14 +1,26 @@
 """Watches collection, before anything is deselected, to learn which baselines are obsolete."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.gate.baselines import Baselines
-from pytest_halide_tune.gate.obsolete import Census, describe_obsolete
+from pytest_halide_tune.gate.baselines import Baseline, Baselines
+from pytest_halide_tune.gate.obsolete import Census, Orphan, describe_obsolete, orphans
 from pytest_halide_tune.plugin.variants import Variants
+
+
+class Findings(NamedTuple):
+    orphans: tuple[Orphan, ...]
+    # Each obsolete baseline's path, with its description.
+    obsolete: dict[str, str]
+    # The generators of the others.
+    generators: set[str]
+    # One for each baseline that can't be read.
+    errors: list[str]
 
 
 class CensusTaker:
@@ -41,16 +53,20 @@ class CensusTaker:
             else:
                 self._census.add(of.variant, of.test)
 
-    def obsolete(self, baselines: Baselines) -> tuple[dict[str, str], list[str]]:
-        """Each obsolete baseline's path with its description, and an error for each that can't be read."""
-        root = self._config.rootpath
+    def count(self, baselines: Baselines) -> Findings:
+        root, census, errors = self._config.rootpath, self._census, list[str]()
         # Both of these change what a file yields.
         if not (self._config.getoption("lf", False) or self._config.getoption("halide_args")):
-            self._census.complete = {os.path.relpath(path, root) for path in set(self._files.values()) - self._partial}
-        errors: list[str] = []
-        obsolete = {
-            str(baselines.path(baseline.identity)): description
-            for baseline in baselines.read_all(errors)
-            if (description := describe_obsolete(baseline, root, self._census))
-        }
-        return obsolete, errors
+            census.complete = {os.path.relpath(path, root) for path in set(self._files.values()) - self._partial}
+        census.generators = self._variants.generators_by_file()
+        obsolete, living = {}, set()
+
+        def noting() -> Iterator[Baseline]:
+            for baseline in baselines.read_all(errors):
+                if description := describe_obsolete(baseline, root, census):
+                    obsolete[str(baselines.path(baseline.identity))] = description
+                else:
+                    living.add(baseline.identity.variant.generator)
+                yield baseline
+
+        return Findings(orphans(noting(), root, census), obsolete, living, errors)

@@ -1,7 +1,5 @@
 """Collects generator files, which pytest must never import."""
 
-import ast
-import re
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -10,7 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.generators.cpp_compiler import SUFFIXES
+from pytest_halide_tune.generators.files import holds_generators
 from pytest_halide_tune.generators.variant import Generator
 from pytest_halide_tune.plugin import output
 from pytest_halide_tune.plugin.marker import ParameterSet
@@ -18,12 +16,9 @@ from pytest_halide_tune.plugin.marker import ParameterSet
 # Gives the variants of a file.
 Lister = Callable[[Path], list[tuple[Generator, ParameterSet]]]
 
-_DECLARES_A_GENERATOR = re.compile(r"^\s*@(\w+\.)?generator\b", re.MULTILINE)
-_USES_HALIDE = re.compile(r"^\s*(import|from)\s+halide\b", re.MULTILINE)
-
 
 def collectors_for(path: Path, parent: pytest.Collector, others: list[Any], lister: Lister | None) -> list[Any]:
-    if not _is_generator_file(path):
+    if not holds_generators(path):
         return others
     # pytest imports any .py file that is named on the command line, and generators must not run in its process.
     kept = [collector for collector in others if not isinstance(collector, pytest.Module)]
@@ -38,25 +33,6 @@ class IdleFile(pytest.File):
     def collect(self) -> list[pytest.Item]:
         self.warn(pytest.PytestCollectionWarning("This file holds Halide generators, which need --halide-tune."))
         return []
-
-
-def _is_generator_file(path: Path) -> bool:
-    if path.suffix in SUFFIXES:
-        return re.search(rb"\bHalide\b|HALIDE_REGISTER_GENERATOR", path.read_bytes()) is not None
-    if path.suffix != ".py":
-        content = path.read_bytes()
-        return content.startswith(b"\x7fELF") and b"RegisterGenerator" in content
-    text = path.read_bytes().decode("utf-8-sig", errors="replace")
-    if path.stem.endswith("_generator"):
-        return bool(_USES_HALIDE.search(text) or _DECLARES_A_GENERATOR.search(text))
-    return bool(_USES_HALIDE.search(text) and "generator" in text) and not _has_tests(text)
-
-
-def _has_tests(source: str) -> bool:
-    try:
-        return any(getattr(node, "name", "").lower().startswith("test") for node in ast.parse(source).body)
-    except SyntaxError:
-        return True  # pytest explains those well.
 
 
 class GeneratorFile(pytest.Module):

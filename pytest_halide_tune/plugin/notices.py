@@ -32,9 +32,9 @@ def header(settings: Settings, device: Device) -> list[str]:
     ]
 
 
-def shortcomings(entries: Sequence[Entry], settings: Settings, device: Device) -> list[str]:
+def shortcomings(entries: Sequence[Entry], settings: Settings, device: Device, mistakes: list[str]) -> list[str]:
     """What --halide-strict fails the run for, beyond any one test."""
-    found = []
+    found = list(mistakes)
     if not any(entry.outcome for entry in entries):
         found.append("Nothing was gated: no variant was raced.")
     if settings.device_option == "auto" and device.backend is Backend.CPU and not settings.target:
@@ -42,11 +42,11 @@ def shortcomings(entries: Sequence[Entry], settings: Settings, device: Device) -
     return found
 
 
-def closing(entries: Sequence[Entry], settings: Settings, device: Device) -> list[str]:
+def closing(entries: Sequence[Entry], settings: Settings, device: Device, mistakes: list[str]) -> list[str]:
     outcomes = [entry.outcome for entry in entries if entry.outcome]
     lines = [
         f"{text} --halide-strict fails this." if settings.gate.strict else text
-        for text in shortcomings(entries, settings, device)
+        for text in shortcomings(entries, settings, device, mistakes)
     ]
     if recorded := sum(bool(outcome.recorded) for outcome in outcomes):
         lines.append(f"Recorded the baseline of {counted(recorded, 'variant')} in {settings.store}.")

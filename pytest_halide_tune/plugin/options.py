@@ -15,6 +15,7 @@ OPTIONS = (
     ("device", "NAME", "cpu (the default), cuda, opencl, or auto for the first of cuda, opencl and cpu that works."),
     ("devices", "0,1", "Which GPUs race, or 'all'. Default: the first; on a cluster, all that are like it."),
     ("target", "TARGET", "The Halide target, in place of the one detected for the device."),
+    ("root", "DIR", "The Halide installation for C++ generators. Default: the wheel, or what an executable loads."),
     ("ray", "ADDRESS", "Build and race on the Ray cluster at HOST:PORT. 'local' starts a private one on loopback."),
     ("jobs", "N", "Builds at a time. Default: one for each core, of this machine or of the cluster."),
     # The search.
@@ -33,6 +34,7 @@ OPTIONS = (
     ("threshold", "PERCENT", "The slowdown that is a regression. Default: 3."),
     ("min-speedup", "RATIO", "Fail unless tuned is this many times as fast as manual. Default: no floor."),
     ("strict", "", "Also fail when a verdict is new, inconclusive or incomparable, or when nothing was gated."),
+    ("same-outputs", "", "Fail when the outputs differ from the earlier code's, beyond the tolerances."),
     ("rtol", "NUMBER", "Relative tolerance of outputs. Default: by their type."),
     ("atol", "NUMBER", "Absolute tolerance of outputs. Default: by their type and size."),
     ("transfers", "", "Time the copies to and from the device as part of each call."),
@@ -89,7 +91,7 @@ def needing_a_run(config: pytest.Config) -> str | None:
     return next(
         (
             f"--halide-{name}"
-            for name in ("update", "baseline", "strict", "import-samples", "export")
+            for name in ("update", "baseline", "strict", "same-outputs", "import-samples", "export")
             if config.getoption(key(name))
         ),
         None,

@@ -42,11 +42,18 @@ def as_usage_error() -> Iterator[None]:
 
 
 def warn(item: pytest.Item, text: str) -> None:
+    _record(item.ihook, text, str(item.path), (item.location[1] or 0) + 1, item.nodeid)
+
+
+def warn_of_the_run(config: pytest.Config, text: str) -> None:
+    _record(config.hook, text, str(config.inipath or config.rootpath), 0, "")
+
+
+def _record(hook: Any, text: str, file: str, line: int, nodeid: str) -> None:
     """Straight to pytest's summary: under `-W error` a noisy machine must not fail what the gate passed."""
-    line = (item.location[1] or 0) + 1
-    message = warnings.WarningMessage(HalideTuneWarning(inert(text)), HalideTuneWarning, str(item.path), line)
-    item.ihook.pytest_warning_recorded.call_historic(
-        kwargs={"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
+    message = warnings.WarningMessage(HalideTuneWarning(inert(text)), HalideTuneWarning, file, line)
+    hook.pytest_warning_recorded.call_historic(
+        kwargs={"warning_message": message, "when": "runtest", "nodeid": nodeid, "location": None}
     )
 
 

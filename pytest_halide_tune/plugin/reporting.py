@@ -40,6 +40,8 @@ _COLOURS = {
 class Reporting:
     def __init__(self, config: pytest.Config, settings: Settings, context: RunContext, rows: BenchmarkRows) -> None:
         self.collection_remarks: list[str] = []
+        # In the configuration. --halide-strict fails them.
+        self.mistakes: list[str] = []
         self._config = config
         self._settings = settings
         self._context = context
@@ -62,7 +64,8 @@ class Reporting:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self.collection_remarks = getattr(node, "workeroutput", {}).get(COLLECTION_REMARKS, self.collection_remarks)
+        if found := getattr(node, "workeroutput", {}).get(COLLECTION_REMARKS):
+            self.collection_remarks, self.mistakes = found
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         uses = Counter(entry.name for entry in self._entries)
@@ -72,7 +75,8 @@ class Reporting:
         ]
         is_written = self._settings.compile_only or self._write_report()
         falls_short = not is_written or (
-            self._settings.gate.strict and notices.shortcomings(self._entries, self._settings, self._device)
+            self._settings.gate.strict
+            and notices.shortcomings(self._entries, self._settings, self._device, self.mistakes)
         )
         if falls_short:
             output.fail_the_run(session)
@@ -82,7 +86,7 @@ class Reporting:
         date, path = dates.now(), self._settings.report
         footer = (
             *summary.legend(self._entries, self._settings.gate.revision),
-            *notices.shortcomings(self._entries, self._settings, self._device),
+            *notices.shortcomings(self._entries, self._settings, self._device, self.mistakes),
             *self.collection_remarks,
         )
         run = Run(
@@ -135,7 +139,7 @@ class Reporting:
             write("")
         footer = [
             *summary.legend(entries, self._settings.gate.revision),
-            *notices.closing(entries, self._settings, self._device),
+            *notices.closing(entries, self._settings, self._device, self.mistakes),
             *notices.other_store(self._config, self._settings),
             *self.collection_remarks,
         ]

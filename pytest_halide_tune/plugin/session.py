@@ -4,12 +4,14 @@ import json
 from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import pytest
 
 from pytest_halide_tune.build.builder import Builder
+from pytest_halide_tune.build.programs import Programs
 from pytest_halide_tune.build.recipe import with_cost_model
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.text import inert
@@ -20,7 +22,7 @@ from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
 from pytest_halide_tune.jobs.executor import Executor
-from pytest_halide_tune.plugin import machines, output, preflight, public, reporting, settings
+from pytest_halide_tune.plugin import machines, output, preflight, public, reporting, revision_settings, settings
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
@@ -62,7 +64,10 @@ class TuneSession:
                 self._cleanup.callback(self._trim)  # It comes last, when this run's own scratch folder is gone.
             scratch = self._cleanup.enter_context(self._store.scratch())
             executor, device = machines.local_executor(self._settings, scratch, self._progress, self._cleanup), None
-            revisions = Revisions(config.rootpath, scratch)
+            revisions = Revisions(config.rootpath, scratch, partial(revision_settings.configure, config))
+            Programs(self._store, executor, self._settings.build_limits).root(
+                SourceTree(config.rootpath, halide_root=self._settings.halide_root)
+            )
             # Listing items needs no device and no cluster, so that it works on any machine.
             if not config.getoption("collectonly"):
                 preflight.check(self._settings, self._store, revisions)
@@ -120,9 +125,12 @@ class TuneSession:
             with output.as_usage_error():
                 self.variants.check_args()
         count = sum(item.get_closest_marker("halide") is not None for item in session.items)
-        self._settings = replace(self._settings, gate=replace(self._settings.gate, variants_in_run=max(1, count)))
-
-        obsolete, remarks = self._census.obsolete(Baselines(self._store))
+        orphans, obsolete, with_baselines, remarks = self._census.count(Baselines(self._store))
+        gate = replace(self._settings.gate, variants_in_run=max(1, count), orphans=orphans)
+        self._settings = replace(self._settings, gate=gate)
+        mistakes = self.variants.misspellings(with_baselines)
+        for text in mistakes:
+            output.warn_of_the_run(self._config, text)
         remarks += self.variants.oversights()
         if self._shared:
             # Collection has run the conftest.py files, which may add import paths.
@@ -140,12 +148,12 @@ class TuneSession:
             remarks.append(f"{counted(len(obsolete), 'obsolete baseline')}, which `halide-tune prune` removes:")
             remarks += [f"  {text}" for text in obsolete.values()]
         if self._reporting:
-            self._reporting.collection_remarks = remarks
-        getattr(self._config, "workeroutput", {})[reporting.COLLECTION_REMARKS] = remarks
+            self._reporting.collection_remarks, self._reporting.mistakes = remarks, mistakes
+        getattr(self._config, "workeroutput", {})[reporting.COLLECTION_REMARKS] = [remarks, mistakes]
 
     def _remember(self, tree: SourceTree) -> None:
         """For `halide-tune export`, which can do without."""
-        known = TreeSettings(tuple(map(str, tree.import_paths)), tree.cxx)
+        known = TreeSettings(tuple(map(str, tree.import_paths)), tree.cxx, tree.halide_root)
         with suppress(OSError):
             if self._store.cache.get(TreeSettings, str(tree.root)) != known:
                 self._store.cache.put(str(tree.root), known)

@@ -1,6 +1,7 @@
 """Reads and checks options, from the command line, the ini file and the marker."""
 
 import ast
+import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -61,6 +62,8 @@ class Settings:
     estimates: dict[str, dict[str, Any]]
     sizes: dict[str, list[dict[str, Any]]]
     cxx: tuple[tuple[str, tuple[str, ...]], ...]
+    # Empty is the wheel.
+    halide_root: str
     tolerance: Tolerance
     search: SearchSettings
     gate: GateSettings
@@ -180,6 +183,7 @@ def read(config: pytest.Config) -> Settings:
         estimates=listed("estimates", readers.estimates),
         sizes=listed("sizes", readers.sizes),
         cxx=listed("cxx", lambda lines: tuple(map(readers.cxx, lines))),
+        halide_root=value("root", lambda text: os.path.normpath(path("root")(text)), ""),
         tolerance=Tolerance(value("rtol", readers.not_negative, None), value("atol", readers.not_negative, None)),
         search=SearchSettings(
             params=_checked("--halide-autoscheduler-params", readers.params, params),
@@ -192,6 +196,7 @@ def read(config: pytest.Config) -> Settings:
             threshold=value("threshold", readers.percent, GateSettings.threshold),
             min_speedup=value("min-speedup", readers.positive, None),
             strict=switch("strict"),
+            same_outputs=switch("same-outputs"),
             update=config.getoption(key("update")),
             revision=config.getoption(key("baseline")),
             include_transfers=switch("transfers"),

@@ -77,6 +77,7 @@ class Tuner:
         entry = Entry(self._item.name + call, self._of.variant.path, self._of.generator.line, None, Remarks())
         usage = None if self.entries else self._shared.usage.amounts.get(self._item.nodeid)
         entry = replace(entry, variant=self._of.variant, test=self._of.test + call, usage=usage)
+        self._context.builder.pipelines.forget()
         try:
             task = self._task(keywords, inputs, reference, call)
             with self._shared.progress.following(entry.name):

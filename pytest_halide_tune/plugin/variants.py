@@ -1,9 +1,9 @@
 """Connects pytest's items with the variants that they stand for."""
 
-import difflib
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.front_end import Catalog
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator, Value, Variant
-from pytest_halide_tune.plugin import marker
+from pytest_halide_tune.plugin import marker, misspellings
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.marker import FIXTURE, Marked, ParameterSet
 from pytest_halide_tune.plugin.settings import Settings
@@ -57,7 +57,7 @@ class Variants:
         self._args = settings.args
         self._configured = {"halide_estimates": list(settings.estimates), "halide_sizes": list(settings.sizes)}
         self._empty_files: list[str] = []
-        self._cxx = settings.cxx
+        self._cxx, self._halide_root = settings.cxx, settings.halide_root
         self._catalogs: dict[Path, Catalog | TuneError] = {}
         self._offered: dict[str, Generator] = {}
         self._most_asked = 0
@@ -67,7 +67,10 @@ class Variants:
     def tree(self) -> SourceTree:
         """Generators import what tests can, which conftest.py files and the pythonpath setting add to."""
         return SourceTree(
-            self._root, tuple(Path(os.path.normpath(Path(path).absolute())) for path in sys.path), self._cxx
+            self._root,
+            tuple(Path(os.path.normpath(Path(path).absolute())) for path in sys.path),
+            self._cxx,
+            self._halide_root,
         )
 
     def in_file(self, file: Path) -> list[tuple[Generator, ParameterSet]]:
@@ -82,21 +85,26 @@ class Variants:
         return list(listed.values())
 
     def oversights(self) -> list[str]:
-        """What looks as if it was meant to be gated or obeyed, and was not."""
-        found = [
+        """What looks as if it was meant to be gated, and was not."""
+        return [
             f"{path} registers no generator. Is @hl.generator or HALIDE_REGISTER_GENERATOR missing?"
             for path in self._empty_files
         ]
+
+    def generators_by_file(self) -> dict[str, set[str]]:
         catalogs = (catalog for catalog in self._catalogs.values() if isinstance(catalog, Catalog))
-        known = {generator.name for catalog in catalogs for generator in catalog.generators}
-        for setting, names in self._configured.items():
-            # A name that is merely unknown may be in a file that this run did not collect.
-            for name in set(names) - known:
-                for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.8):
-                    found.append(
-                        f"{setting} names {name}, which this run did not collect. Is that meant to be {meant}?"
-                    )
-        return found
+        return {catalog.path: {one.name for one in catalog.generators} for catalog in catalogs}
+
+    def misspellings(self, with_baselines: set[str]) -> list[str]:
+        """A generator that has a baseline exists, even if only an executable that was not named holds it."""
+
+        def load(file: Path) -> set[str] | None:
+            with suppress(TuneError):
+                return {one.name for one in self._catalog(file).generators}
+            return None
+
+        known = with_baselines.union(*self.generators_by_file().values())
+        return misspellings.find(self._configured, known, self._root, load)
 
     def with_args(self, marked: Marked, sets: list[ParameterSet]) -> list[ParameterSet]:
         try:
@@ -141,7 +149,7 @@ class Variants:
     def _catalog(self, file: Path) -> Catalog:
         if file not in self._catalogs:
             try:
-                self._catalogs[file] = self._builder.describe(self.tree, os.path.relpath(file, self._root))
+                self._catalogs[file] = self._builder.pipelines.describe(self.tree, os.path.relpath(file, self._root))
             except TuneError as error:
                 self._catalogs[file] = error
         if isinstance(catalog := self._catalogs[file], TuneError):

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from pytest_halide_tune.gate.decision import Role, Row
+from pytest_halide_tune.gate.decision import EARLIER_OF, Role, Row
 from pytest_halide_tune.tuning.outcome import Outcome
 
 VERSION = 1
@@ -38,6 +38,8 @@ def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
         "first_call_seconds": row.first_call,
         "samples_per_process": [len(samples) for samples in row.samples],
         "verdict": judgement.verdict.value if judgement else None,
+        "same_outputs": judgement.same_outputs if judgement else None,
+        "halide_version": None if row.role in EARLIER_OF.values() else outcome.halide,
         "earlier_from": judgement.origin.value if judgement and judgement.origin else None,
         "ratio": asdict(judgement.ratio) if judgement and judgement.ratio else None,
         "speedup": asdict(outcome.speedup) if outcome.speedup and row.role is Role.TUNED else None,

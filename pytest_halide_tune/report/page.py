@@ -73,6 +73,7 @@ def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines
                 "sections": sections,
                 "columns": columns,
                 "tally": tally,
+                "changed": [one.name for one in sections if any(line.get("outputs") for line in one.lines)],
                 "training": _training(predictions.get(run.device)),
             }
         )

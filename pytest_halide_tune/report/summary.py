@@ -11,6 +11,7 @@ from pytest_halide_tune.report.messages import describe_origin
 from pytest_halide_tune.tuning.outcome import Compilation, Outcome
 from pytest_halide_tune.verify.verification import Placement
 
+CHANGED = "changed"
 COLUMNS = (
     "variant",
     "schedule",
@@ -19,6 +20,7 @@ COLUMNS = (
     "earlier",
     "now / earlier",
     "verdict",
+    "outputs",
     "first call",
     "copy in + out",
 )
@@ -67,6 +69,7 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
                     "earlier": duration(judgement.earlier_seconds),
                     "now / earlier": "same code" if judgement.same_code else interval(judgement.ratio),
                     "verdict": judgement.verdict.value,
+                    "outputs": CHANGED * (judgement.same_outputs is False),
                     "first call": duration(row.first_call),
                 }
             )

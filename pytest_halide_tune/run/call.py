@@ -125,12 +125,13 @@ class Loader:
 
     def call(self, code: Code, workload: Workload, *, transfers: bool = False) -> Call:
         pipeline = self.pipeline(code)
-        if difference := pipeline.signature.difference(workload.shape):
-            raise JobError(FailureKind.MISFIT, difference)
+        if (names := pipeline.signature.counterparts(workload.shape)) is None:
+            raise JobError(FailureKind.MISFIT, str(pipeline.signature.difference(workload.shape)))
+        pipeline.answer_to(names)
         demands = pipeline.query(workload.shape)
         buffers = [
             self._bind(pipeline, workload, argument, demands[argument.name])
-            for argument in workload.shape.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT)
+            for argument in pipeline.takes(workload.shape)
         ]
         return Call(pipeline, workload, buffers, transfers)
 

@@ -41,6 +41,14 @@ class Pipeline:
         self.query_seconds = 0.0
         self._scalars: list[elements.Array] = []
 
+    def answer_to(self, names: Mapping[str, str]) -> None:
+        """Go by a workload's names from now on, in place of its own."""
+        self._declared = {names.get(name, name): one for name, one in self._declared.items()}
+
+    def takes(self, workload: Signature) -> list[Argument]:
+        """The workload's buffers, less any that this code does without."""
+        return [one for one in workload.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT) if one.name in self._declared]
+
     def describe_buffer(self, name: str, region: Region, strides: Strides) -> abi.Buffer:
         dimensions = [abi.Dimension(*span, stride) for span, stride in zip(region, strides, strict=True)]
         array = (abi.Dimension * len(dimensions))(*dimensions)
@@ -48,7 +56,8 @@ class Pipeline:
 
     def argv(self, workload: Signature, buffers: Mapping[str, abi.Buffer]) -> "ctypes.Array[ctypes.c_void_p]":
         addresses = {name: ctypes.addressof(buffer) for name, buffer in buffers.items()}
-        for scalar in workload.of_kind(ArgumentKind.SCALAR):
+        own = [one for one in self.signature.of_kind(ArgumentKind.SCALAR) if one.value is not None]
+        for scalar in (*own, *workload.of_kind(ArgumentKind.SCALAR)):
             value = np.array([scalar.value], elements.numpy_type(scalar.type))
             addresses[scalar.name] = self._keep(elements.to_storage(value, scalar.type))
         null_handle = self._keep(np.zeros(1, np.uint64))
@@ -60,7 +69,7 @@ class Pipeline:
         One that can't say is taken to want the buffers as they are. Its own checks still run when it is called.
         """
         buffers = {}
-        for argument in workload.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT):
+        for argument in self.takes(workload):
             assert argument.region is not None
             strides = dense_strides(argument.region)
             buffers[argument.name] = self.describe_buffer(argument.name, argument.region, strides)

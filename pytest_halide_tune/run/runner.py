@@ -56,15 +56,17 @@ class Runner:
         return declared.arguments
 
     def fit(self, code: Code, shape: Signature, guessed: Sequence[str]) -> Signature:
-        return self._resize(FitJob(self.linker, self._backend_of(code), code, shape, tuple(guessed)), guessed)
+        return self._resize(FitJob(self.linker, self.backend_of(code), code, shape, tuple(guessed)), guessed)
 
     def cover(self, code: Code, shape: Signature) -> Signature:
-        return self._resize(CoverJob(self.linker, self._backend_of(code), code, shape), None)
+        return self._resize(CoverJob(self.linker, self.backend_of(code), code, shape), None)
 
-    def _backend_of(self, code: Code) -> Backend:
-        """A generator with no manual schedule has its bounds asked of a build for the CPU."""
+    def backend_of(self, code: Code) -> Backend:
+        """For a generator with no manual schedule, a build for the CPU stands in."""
         interface = f"halide_{self._device.backend.value}_device_interface".encode()
-        return self._device.backend if interface in self.linker.objects.read(code.runtime) else Backend.CPU
+        objects = self.linker.objects
+        is_for_the_cpu = objects.path(code.runtime).exists() and interface not in objects.read(code.runtime)
+        return Backend.CPU if is_for_the_cpu else self._device.backend
 
     def _resize(self, job: FitJob | CoverJob, detail: object) -> Signature:
         """Gives the shape back if the pipeline rejects it outright; running it will then say why."""

@@ -10,7 +10,6 @@ from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind
-from pytest_halide_tune.generators.sources import Sources, merged
 from pytest_halide_tune.pipeline import directives, printed
 from pytest_halide_tune.pipeline.directives import Schedule, UnreplayableError
 from pytest_halide_tune.search import edits, outline
@@ -45,7 +44,6 @@ class Member:
 class Climb:
     """What a search has learnt of one variant. It is saved after each round, and a later search goes on from it."""
 
-    sources: Sources
     # Fastest first.
     members: list[Member] = field(default_factory=list)
     # Digests of the schedules that were tried.
@@ -129,7 +127,6 @@ class Climber:
         codes = {one.candidate.code for one in self._verified.values()}
         fresh = {one.candidate.code: (child, one) for child, one in tried if isinstance(one, Verified)}
         self._verified |= {_key(child.recipe): one for child, one in fresh.values()}
-        climb.sources = merged([climb.sources, *(one.sources for _, one in fresh.values())])
         self._measure([child for code, (child, _) in fresh.items() if code not in codes])
         return bool(tried)
 
@@ -177,7 +174,7 @@ class Climber:
                 self._offer_outline(parent, edits.combined(parent.outline, better))
 
     def _propose(self) -> None:
-        rng, members, anatomy = self._rng, self._climb.members, self._editor.anatomy
+        rng, members, model = self._rng, self._climb.members, self._editor.model
         # The floor lets a family that can be edited go on when the leader, such as Li2018's, can't.
         weights = [max(1e-3, math.exp((members[0].score - one.score) / _TEMPERATURE)) for one in members]
         (parent,), count = rng.choices(members, weights), rng.choice((1, 1, 1, 2, 2, 3))
@@ -188,21 +185,21 @@ class Climber:
             return
         with suppress(UnreplayableError):
             source = self._verified[_key(parent.recipe)].candidate.schedule
-            schedule = printed.replayable(parent.recipe.edited, source, anatomy)
+            schedule = printed.replayable(parent.recipe.edited, source, model)
             for _ in range(count):
                 schedule = self._editor.edit_schedule(schedule, rng)
             self._offer(parent, schedule)
 
     def _offer_outline(self, parent: Member, plain: Outline) -> None:
         """Large code is slow to build and seldom fast, so it has to be reached in steps."""
-        anatomy = self._editor.anatomy
-        reached = outline.code_size(parent.outline, anatomy) if parent.outline else 0
-        floor = outline.code_size((Layout(Place.ROOT),) * len(plain), anatomy)
-        if outline.code_size(plain, anatomy) <= max(_LARGE_CODE, 2 * reached, 4 * floor):
-            self._offer(replace(parent, outline=plain), outline.render(plain, anatomy, gpu=self._editor.gpu))
+        model = self._editor.model
+        reached = outline.code_size(parent.outline, model) if parent.outline else 0
+        floor = outline.code_size((Layout(Place.ROOT),) * len(plain), model)
+        if outline.code_size(plain, model) <= max(_LARGE_CODE, 2 * reached, 4 * floor):
+            self._offer(replace(parent, outline=plain), outline.render(plain, model, gpu=self._editor.gpu))
 
     def _offer(self, parent: Member, schedule: Schedule) -> None:
-        lines = directives.to_lines(schedule, self._editor.anatomy)
+        lines = directives.to_lines(schedule, self._editor.model)
         if _key(lines) not in self._seen:
             self._seen.add(_key(lines))
             self._queue.append(replace(parent, recipe=Recipe(parent.recipe.scheduler, edited=lines)))

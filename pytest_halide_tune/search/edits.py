@@ -8,8 +8,8 @@ from random import Random
 from typing import Any
 
 from pytest_halide_tune.pipeline import printed
-from pytest_halide_tune.pipeline.anatomy import Anatomy, Func, is_input_wrapper
 from pytest_halide_tune.pipeline.directives import Directive, Schedule, UnreplayableError
+from pytest_halide_tune.pipeline.model import Func, Model
 from pytest_halide_tune.search.outline import Layout, Outline, Place
 
 _MOST_THREADS = 1024
@@ -22,39 +22,42 @@ _THREAD_COUNT = "_serial_outer"
 
 @dataclass(frozen=True)
 class Editor:
-    anatomy: Anatomy
+    model: Model
     gpu: bool
     vector_bits: int
 
     def first_outlines(self, sources: Sequence[Sequence[str]]) -> list[Outline]:
         """The leading schedules with plain loops; and with their cheap Funcs inlined and the rest at one depth."""
         places = [Place.ROW, Place.TILE, Place.ROOT, Place.INLINE]
-        outlines = [self._outline(lambda func, at=place: Place.INLINE if _is_cheap(func) else at) for place in places]  # type: ignore[misc]
+        cheap = {func.name for func in self.model.funcs if _is_cheap(func, self.model)}
+
+        def at_one_depth(place: Place) -> Outline:
+            return self._outline(lambda func: Place.INLINE if func.name in cheap else place)
+
+        outlines = list(map(at_one_depth, places))
         outlines[1] = tuple(replace(layout, unroll_down=4, height=4) for layout in outlines[1])
-        if any(func.updates for func in self.anatomy.funcs):
+        if any(func.updates for func in self.model.funcs):
             outlines.append(tuple(replace(layout, reduce_at=2) for layout in outlines[2]))
-        if sum(func.is_output for func in self.anatomy.funcs) > 1:
+        if sum(func.is_output for func in self.model.funcs) > 1:
             outlines.append(tuple(replace(layout, with_previous=True) for layout in outlines[3]))
         if self.gpu:
             wide = {"lanes": 8, "width": 8, "height": 4}
             outlines += [tuple(replace(layout, **wide) for layout in outline) for outline in outlines]  # type: ignore[arg-type]
         for source in sources:
             with suppress(UnreplayableError):
-                chosen = _places_in(source, self.anatomy)
+                chosen = _places_in(source, self.model)
                 outlines.append(self._outline(lambda func, at=chosen: at.get(func.name, Place.INLINE)))  # type: ignore[misc]
         return outlines
 
     def _outline(self, place_of: Callable[[Func], Place]) -> Outline:
-        return tuple(
-            self._layout(func, Place.ROOT if func.is_output else place_of(func)) for func in self.anatomy.funcs
-        )
+        return tuple(self._layout(func, Place.ROOT if func.is_output else place_of(func)) for func in self.model.funcs)
 
     def _layout(self, func: Func, place: Place) -> Layout:
         extents = [loop.extent or math.inf for loop in func.args]
         # Channels are too few to vectorise, or to share out.
         across, down, *_ = [*sorted(range(len(extents)), key=lambda index: extents[index] <= _SHORT_LOOP), 0, 0]
         reduction = func.updates[0].reduction if func.updates else ()
-        short = tuple(index for index, loop in enumerate(reduction) if (loop.extent or math.inf) <= _SHORT_LOOP)
+        short = tuple(index for index, loop in enumerate(reduction) if (loop.fixed_extent or math.inf) <= _SHORT_LOOP)
         layout = Layout(place, across, down, unrolled=short if len(short) == len(reduction) else short[:1])
         if self.gpu:
             return replace(layout, width=32, height=8)
@@ -70,9 +73,9 @@ class Editor:
 
     def edit_outline(self, outline: Outline, rng: Random) -> Outline:
         """Change one choice of one Func, or the same choice of all that are like it, as a pyramid's levels are."""
-        funcs = self.anatomy.funcs
+        funcs = self.model.funcs
         weights = [
-            0 if is_input_wrapper(func.name) else 1 if layout.place is Place.INLINE and not func.updates else 6
+            0 if func.is_input else 1 if layout.place is Place.INLINE and not func.updates else 6
             for func, layout in zip(funcs, outline, strict=True)
         ]
         (index,) = rng.choices(range(len(funcs)), weights)
@@ -85,7 +88,7 @@ class Editor:
                 to_all
                 and alike == (len(funcs[index].args), len(funcs[index].updates), outline[index].place)
                 and not (funcs[other].is_output and "place" in change)
-                and (funcs[other].calls == funcs[index].calls or "place" not in change)
+                and (len(funcs[other].calls) == len(funcs[index].calls) or "place" not in change)
             )
 
         edited = [replace(layout, **change) if takes_it(other) else layout for other, layout in enumerate(outline)]
@@ -123,7 +126,7 @@ class Editor:
             choices += [(0.5, {"down": rng.choice(others)})] if others else []
         if place is Place.ROOT and dimensions:
             choices += [(0.7, flipped("others_inside"))] * (dimensions > 2)
-            choices += [(0.5, flipped("with_previous"))] * (func.is_output and func is not self.anatomy.funcs[-1])
+            choices += [(0.5, flipped("with_previous"))] * (func.is_output and func is not self.model.funcs[-1])
             if self.gpu:
                 choices.append((3, scaled("width", 1, _MOST_THREADS // layout.height)))
                 choices.append((3, scaled("height", 1, _MOST_THREADS // layout.width)))
@@ -133,7 +136,7 @@ class Editor:
         elif place is not Place.INLINE and not self.gpu:
             choices.append((1.5, {"storage": rng.choice(["", "stack", "hoist", "slide"])}))
         if reduction := func.updates[0].reduction if func.updates else ():
-            short = [index for index, loop in enumerate(reduction) if (loop.extent or math.inf) <= _MOST_UNROLLED]
+            short = [index for index, loop in enumerate(reduction) if (loop.fixed_extent or math.inf) <= _MOST_UNROLLED]
             choices += [(2, {"unrolled": tuple(sorted({*layout.unrolled} ^ {rng.choice(short)}))})] if short else []
             if place is not Place.INLINE:
                 choices += [(2, {"reduce_at": rng.randrange(3)}), (0.5, flipped("vectorize_updates"))]
@@ -155,7 +158,7 @@ class Editor:
 
         hosts = {one.args[0] for one in schedule if "f" in one.kinds}
         for index, one in enumerate(schedule):
-            func = self.anatomy.named(one.func)
+            func = self.model.named(one.func)
             if one.method == "split" and not one.args[1].endswith(_THREAD_COUNT):
                 factor = max(1, round(int(one.args[3]) * rng.choice((0.25, 0.5, 0.5, 2, 2, 4))))
                 resized = swapped(index, replace(one, args=(*one.args[:3], str(factor), one.args[4])))
@@ -172,12 +175,15 @@ class Editor:
             elif one.method in ("compute_at", "compute_root") and one.consumer:
                 yield 2, tuple(call for call in schedule if call.subject != one.subject)
             elif one.method in ("compute_at", "compute_root") and not (func.is_output or func.name in hosts):
-                yield 3 if _is_cheap(func) else 1, tuple(call for call in schedule if call.func != func.name)
-        for func in self.anatomy.funcs:
+                yield (
+                    3 if _is_cheap(func, self.model) else 1,
+                    tuple(call for call in schedule if call.func != func.name),
+                )
+        for func in self.model.funcs:
             for stage, update in enumerate(func.updates, 1):
                 for loop in update.reduction:
                     unroll = Directive(func.name, stage, "unroll", (loop.name,))
-                    if (loop.extent or math.inf) <= _MOST_UNROLLED and unroll not in schedule:
+                    if (loop.fixed_extent or math.inf) <= _MOST_UNROLLED and unroll not in schedule:
                         yield 3, (*schedule, unroll)
 
 
@@ -211,12 +217,12 @@ def _with_thread_counts(schedule: Schedule) -> Schedule:
     return tuple(fixed)
 
 
-def _is_cheap(func: Func) -> bool:
+def _is_cheap(func: Func, model: Model) -> bool:
     """A boundary condition, a cast or the like."""
-    return not func.updates and (func.pointwise or func.calls <= 1)
+    return not func.updates and (model.is_pointwise(func) or len(func.calls) <= 1)
 
 
-def _places_in(source: Sequence[str], anatomy: Anatomy) -> dict[str, Place]:
+def _places_in(source: Sequence[str], model: Model) -> dict[str, Place]:
     places = {"compute_root": Place.ROOT, "compute_at": Place.ROW}
-    calls = printed.calls_in(source, anatomy)
+    calls = printed.calls_in(source, model)
     return {one.func: places[one.method] for one in calls if one.method in places and not one.consumer}

@@ -8,8 +8,8 @@ import math
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from pytest_halide_tune.pipeline.anatomy import Anatomy, Func, Loop, is_input_wrapper
 from pytest_halide_tune.pipeline.directives import Directive, Schedule
+from pytest_halide_tune.pipeline.model import Func, Loop, Model
 
 _LANE, _ACROSS, _DOWN, _COLUMN, _ROW, _BLOCK, _STRIP, _TASK = (
     f"t_{name}" for name in ("lane", "across", "down", "column", "row", "block", "strip", "task")
@@ -63,7 +63,7 @@ class Layout:
     vectorize_updates: bool = True
 
 
-# One for each Func of the anatomy.
+# One for each Func of the model.
 Outline = tuple[Layout, ...]
 
 
@@ -107,7 +107,7 @@ class _Stage:
 
     def unroll_reduction(self) -> None:
         for position, loop in enumerate(self.reduction):
-            if position in self.layout.unrolled and loop.extent:
+            if position in self.layout.unrolled and loop.is_fixed:
                 self.call("unroll", loop.name)
 
     def vectorize(self, old: str, outer: str, tail: str) -> list[str]:
@@ -122,21 +122,21 @@ class _Stage:
         return [inner]
 
 
-def render(outline: Outline, anatomy: Anatomy, *, gpu: bool) -> Schedule:
-    layouts = dict(zip((func.name for func in anatomy.funcs), outline, strict=True))
+def render(outline: Outline, model: Model, *, gpu: bool) -> Schedule:
+    layouts = dict(zip((func.name for func in model.funcs), outline, strict=True))
     # For each Func: the root Funcs that its callees could be placed within, and how deep.
     sites: dict[str, dict[str, Place]] = {}
     levels: dict[str, dict[Place, str]] = {}
     schedule: list[Directive] = []
     last_output: Func | None = None
-    for func in reversed(anatomy.funcs):
-        layout, within = layouts[func.name], _common_sites([sites[caller] for caller in func.callers])
+    for func in reversed(model.funcs):
+        layout, within = layouts[func.name], _common_sites([sites[caller] for caller in model.callers(func)])
         shares_loops = func.is_output and layout.with_previous and last_output and _alike(func, last_output)
         if shares_loops and last_output:
             layout = layouts[func.name] = layouts[last_output.name]
         stages = [_Stage(func, index, layout) for index in range(1 + len(func.updates))]
         host = next(iter(within)) if len(within) == 1 else ""
-        if not func.is_output and (layout.place is Place.INLINE or is_input_wrapper(func.name)):
+        if not func.is_output and (layout.place is Place.INLINE or func.is_input):
             sites[func.name] = within
             for stage in stages:
                 stage.unroll_reduction()
@@ -151,7 +151,7 @@ def render(outline: Outline, anatomy: Anatomy, *, gpu: bool) -> Schedule:
         else:
             place = min(layout.place, within[host])
             sites[func.name] = {host: place}
-            _place(stages[0], anatomy.named(host), levels[host], place, gpu)
+            _place(stages[0], model.named(host), levels[host], place, gpu)
             for stage in stages:
                 if place is Place.TILE:
                     _in_tile(stage, layouts[host])
@@ -269,15 +269,15 @@ def _in_tile(stage: _Stage, host: Layout) -> None:
         stage.call("unroll", loop)
 
 
-def code_size(outline: Outline, anatomy: Anatomy) -> int:
+def code_size(outline: Outline, model: Model) -> int:
     """Roughly the loads in the largest unrolled body. Compiling takes a second for every few dozen."""
     loads: dict[str, int] = {}
     largest = 1
-    for func, layout in zip(anatomy.funcs, outline, strict=True):
-        deepest = max((loads[one.name] for one in anatomy.funcs if func.name in one.callers), default=1)
+    for func, layout in zip(model.funcs, outline, strict=True):
+        deepest = max((loads[access.source] for access in func.calls), default=1)
         reduction = func.updates[0].reduction if func.updates else ()
-        trips = math.prod(loop.extent or 1 for index, loop in enumerate(reduction) if index in layout.unrolled)
-        body = max(1, func.calls) * deepest * trips
+        trips = math.prod(loop.fixed_extent or 1 for index, loop in enumerate(reduction) if index in layout.unrolled)
+        body = max(1, len(func.calls)) * deepest * trips
         merged = layout.place >= Place.TILE and not func.is_output
         loads[func.name] = body if merged else 1
         largest = max(largest, 0 if merged else body * layout.unroll_across * layout.unroll_down)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, SEED, Autoscheduler, Recipe, autoscheduler_named
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, Autoscheduler, Recipe, autoscheduler_named
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Device
-from pytest_halide_tune.pipeline.anatomy import Anatomy
+from pytest_halide_tune.generators.front_end import SEED
+from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.search.settings import SearchSettings
 
 _SEEDS_PER_RUN = 100_000
@@ -56,9 +57,9 @@ def distinct(planned: Sequence[Recipe]) -> list[Recipe]:
     return list({digest.of_values(recipe): recipe for recipe in planned}.values())
 
 
-def needs_inlining(autoschedulers: Iterable[str], anatomy_for: Callable[[str], Anatomy | Failure]) -> bool:
-    anatomies = (anatomy_for(name) for name in autoschedulers if autoscheduler_named(name).probe)
-    return any(isinstance(one, Anatomy) and len(one.pointwise) >= _POINTWISE_TO_BLOW_UP for one in anatomies)
+def needs_inlining(autoschedulers: Iterable[str], model_for: Callable[[str], Model | Failure]) -> bool:
+    models = (model_for(name) for name in autoschedulers if autoscheduler_named(name).probe)
+    return any(isinstance(one, Model) and len(one.pointwise) >= _POINTWISE_TO_BLOW_UP for one in models)
 
 
 def _for_device(autoscheduler: Autoscheduler, device: Device) -> dict[str, str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from pytest_halide_tune.build.builder import request_for
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.search import plan
@@ -16,19 +17,24 @@ from pytest_halide_tune.verify.context import RunContext
 class Prebuilt:
     target: str
     recipes: tuple[Recipe, ...]
+    # Stands for the pipeline that they were built from.
+    pipeline: str
 
 
 def record(context: RunContext, variant: Variant, recipes: Sequence[Recipe]) -> None:
-    context.store.cache.put(
-        _key(context, variant), Prebuilt(context.device.target, tuple(recipes)), slot=context.device.target
-    )
+    if recipes:
+        entry = Prebuilt(
+            context.device.target, tuple(recipes), _pipeline(context, variant, recipes[0], context.device.target)
+        )
+        context.store.cache.put([variant, context.device.backend], entry, slot=entry.target)
 
 
 def substitute(
     context: RunContext, variant: Variant, settings: SearchSettings, planned: Sequence[Recipe]
 ) -> tuple[list[Recipe], list[str]]:
     """Each recipe gives way to a built one that differs only in the device's limits. Also gives notes for the user."""
-    entries = list(context.store.cache.entries(Prebuilt, _key(context, variant)))
+    stored = context.store.cache.entries(Prebuilt, [variant, context.device.backend])
+    entries = [one for one in stored if one.pipeline == _pipeline(context, variant, one.recipes[0], one.target)]
     built = [recipe for entry in entries if entry.target == context.device.target for recipe in entry.recipes]
     if entries and not built:
         return list(planned), [f"What --halide-compile-only built was not used: it is for {entries[0].target}."]
@@ -47,5 +53,5 @@ def substitute(
     ]
 
 
-def _key(context: RunContext, variant: Variant) -> object:
-    return [context.builder.key(context.tree, variant.path), variant, context.device.backend]
+def _pipeline(context: RunContext, variant: Variant, recipe: Recipe, target: str) -> str:
+    return context.builder.pipelines.key(context.tree, request_for(variant, recipe, target))

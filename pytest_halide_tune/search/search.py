@@ -10,8 +10,7 @@ from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import FailureKind, TuneError
-from pytest_halide_tune.generators.sources import Sources, merged
-from pytest_halide_tune.pipeline.anatomy import Anatomy
+from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.search import edits, plan, prebuilt, selection
 from pytest_halide_tune.search.attempts import Attempts
 from pytest_halide_tune.search.climb import Climb, Climber
@@ -32,7 +31,6 @@ class Findings:
     best: tuple[Recipe, ...]
     correct: tuple[Recipe, ...]
     setbacks: tuple[Setback, ...]
-    sources: Sources
     progress: tuple[tuple[float, float], ...] = ()
 
     def tried(self, recipe: Recipe) -> bool:
@@ -58,12 +56,16 @@ def search(
     context = subject.context
     if not settings.autoschedulers:
         return SearchResult()
+    planned = plan.recipes(settings, context.device)
+    # The baseline's recipe runs even if its autoscheduler was not asked for.
+    asked = [*planned, *([incumbent] if incumbent and incumbent.scheduler not in settings.autoschedulers else [])]
+    pipelines = context.executor.map(subject.key, [one for one in asked if not one.is_probe])
+    can_edit = context.builder.pipelines.reader(subject.tree, subject.variant.path) is not None
     task = [
-        [context.builder.key(subject.tree, subject.variant.path), subject.variant, context.device_kind],
+        [sorted(set(pipelines)), can_edit, context.device_kind],
         [case.workload.shape for case in (subject.raced, *subject.required)],
         [subject.tolerance, include_transfers, settings.autoschedulers, settings.params],
     ]
-    planned = plan.recipes(settings, context.device)
     for recipe in planned:
         if path := recipe.params.get("weights_path"):
             weights_file.read(Path(os.path.relpath(subject.tree.locate(path))), recipe.scheduler)
@@ -71,24 +73,19 @@ def search(
     if missing := [name for named in files for name, content in named.items() if content is None]:
         raise TuneError(f"There is no file {missing[0]}.")
     key = [task, settings, files, context.device.hardware.parallelism, context.builder.limits, context.runner.limits]
-    saved = (one for one in context.store.cache.entries(Climb, task) if one.sources.unchanged_in(subject.tree))
-    climb = next(saved, Climb(Sources()))
+    climb = context.store.cache.get(Climb, task) or Climb()
     incumbents = [recipe for recipe in (incumbent, climb.chosen) if recipe]
-    for findings in context.store.cache.entries(Findings, key):
-        if findings.sources.unchanged_in(subject.tree) and all(map(findings.tried, incumbents)):
-            again = context.executor.map(subject.attempt, findings.best)
-            if len(finalists := tuple(one for one in again if isinstance(one, Verified))) == len(again):
-                return SearchResult(finalists, findings.correct, findings.setbacks, findings.progress)
+    if (findings := context.store.cache.get(Findings, key)) and all(map(findings.tried, incumbents)):
+        again = context.executor.map(subject.attempt, findings.best)
+        if len(finalists := tuple(one for one in again if isinstance(one, Verified))) == len(again):
+            return SearchResult(finalists, findings.correct, findings.setbacks, findings.progress)
 
     if climb.plan != (plan_digest := digest.of_values(planned, files, settings.seed)):
         climb.plan, climb.seconds, climb.edits = plan_digest, 0.0, 0
     result = _search_afresh(subject, settings, incumbents, include_transfers, climb, task)
     if result.finalists:
-        sources = merged(one.sources for one in result.finalists)
         best = tuple(one.candidate.recipe for one in result.finalists)
-        context.store.cache.put(
-            key, Findings(best, result.correct, result.setbacks, sources, result.progress), slot=sources
-        )
+        context.store.cache.put(key, Findings(best, result.correct, result.setbacks, result.progress))
     return result
 
 
@@ -103,7 +100,7 @@ def _search_afresh(
 
     share = _AUTOSCHEDULERS_SHARE if settings.edits else 1
     budget = max(share * (settings.budget - spent_before), min(share * settings.budget, _SECONDS_FOR_CACHED))
-    inline = plan.needs_inlining(settings.autoschedulers, subject.anatomy)
+    inline = plan.needs_inlining(settings.autoschedulers, subject.model)
     recipes = plan.recipes(settings, context.device, inline=inline)
     recipes, notes = prebuilt.substitute(context, subject.variant, settings, recipes)
     results = Attempts(subject, budget, incumbents).run(recipes)
@@ -114,19 +111,18 @@ def _search_afresh(
     setbacks += crashed
     if not leaders:
         return SearchResult(setbacks=tuple(setbacks))
-    climb.sources = merged([climb.sources, *(one.sources for one in verified)])
-    slot = merged(one.sources for one in leaders)
 
     def save() -> None:
         climb.seconds = spent()
-        context.store.cache.put(task, climb, slot=slot)
+        context.store.cache.put(task, climb)
 
     def out_of_time() -> bool:
         return spent() > settings.budget
 
     wants_edits = climb.edits < settings.edits and not out_of_time()
-    if wants_edits and isinstance(anatomy := subject.anatomy(leaders[0].candidate.recipe.scheduler), Anatomy):
-        editor = edits.Editor(anatomy, context.device.is_gpu, edits.vector_bits(context.device.target))
+    model = subject.model(leaders[0].candidate.recipe.scheduler) if wants_edits else None
+    if isinstance(model, Model) and model.is_whole:
+        editor = edits.Editor(model, context.device.is_gpu, edits.vector_bits(context.device.target))
         climber = Climber(subject, editor, climb, settings.seed, transfers)
         climber.start_from(_best_of_each(leaders))
         before = (climb.progress[-1][0] if climb.progress else 0.0) - spent_before

@@ -14,12 +14,12 @@ from pytest_halide_tune.store.files import mark_used, write_atomically
 Entry = TypeVar("Entry")
 
 # Raise this when a change to our own code alters what a key should give.
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
 class Cache:
-    """A key may hold several entries, such as one for each state of a generator's helper modules."""
+    """A key may hold several entries, such as one for each state of a C++ generator's libraries."""
 
     folder: Path
 

@@ -138,14 +138,14 @@ class Trainee:
 
     @cached_property
     def _inline(self) -> bool:
-        return plan.needs_inlining([self.autoscheduler.name], self.subject.anatomy)
+        return plan.needs_inlining([self.autoscheduler.name], self.subject.model)
 
     @cached_property
     def _folder(self) -> Path:
         """An edit to the algorithm starts another, since the times of two algorithms can't be ranked together."""
         subject, device = self.subject, self.subject.context.device
-        anatomy = subject.anatomy(self.autoscheduler.name)
-        algorithm = None if isinstance(anatomy, Failure) else anatomy.algorithm
+        model = subject.model(self.autoscheduler.name)
+        algorithm = None if isinstance(model, Failure) else model.algorithm
         conditions = [device.hardware.parallelism, device.stopwatch, self.task.gate.include_transfers]
         identity = [subject.variant, str(subject.raced.workload), algorithm, conditions]
         return Samples(subject.context.store).pipeline_folder(

@@ -8,7 +8,7 @@ from pytest_halide_tune.build import ptx
 from pytest_halide_tune.build.candidate import Setback, list_setbacks
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
-from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.gate.baselines import Baseline, Baselines
 from pytest_halide_tune.generators.front_end import BuildRequest
@@ -37,7 +37,7 @@ def compile_only(
     estimates = sizing.changed_estimates(cases.declared, workload.shape)
     inline = plan.needs_inlining(
         task.search.autoschedulers,
-        lambda name: context.builder.anatomy(tree, BuildRequest(variant, device.target, name, {}, estimates)),
+        lambda name: context.builder.pipelines.model(tree, BuildRequest(variant, device.target, name, {}, estimates)),
     )
     planned = plan.recipes(replace(task.search, probes=max(task.search.probes, training_probes)), device, inline=inline)
     accepted = _accepted_recipes(Baselines(context.store).of_variant(variant), device.target) if planned else []
@@ -65,7 +65,7 @@ def compile_only(
     results = context.executor.map(build, plan.distinct([MANUAL, *planned, *accepted]))
     context.builder.build(tree, variant, MANUAL, device.cpu_target)  # The default reference.
     manual, *others = results
-    if isinstance(manual, Setback) and manual.failure.kind is not FailureKind.NO_MANUAL:
+    if isinstance(manual, Setback) and not manual.failure.lacks_manual:
         raise TuneError(f"The manual schedule fails: {explain(manual.failure)}")
     setbacks = tuple(one for one in others if isinstance(one, Setback))
     if others and len(setbacks) == len(others):

@@ -21,6 +21,8 @@ class Outcome(Decision):
     variant: Variant
     params: dict[str, Value]
     device: DeviceKind
+    # The version that built today's candidates.
+    halide: str
     # Seconds of search, each with the best time by then over the autoschedulers' best.
     progress: tuple[tuple[float, float], ...] = ()
     # The roles whose baseline this run wrote.

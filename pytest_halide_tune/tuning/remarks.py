@@ -1,16 +1,19 @@
 """What else a user should know of an outcome, beyond its verdicts."""
 
-from pytest_halide_tune.common.failure import FailureKind
+from pytest_halide_tune.build.candidate import Setback
+from pytest_halide_tune.build.programs import WHAT_THE_READER_ADDS
+from pytest_halide_tune.common.failure import FailureKind, TuneError
 from pytest_halide_tune.devices.device import type_trouble
 from pytest_halide_tune.gate import recording
 from pytest_halide_tune.gate.decision import Role
 from pytest_halide_tune.gate.judging import Lineup
+from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.search.search import SearchResult
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.other_sizes import brittleness
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.subject import Subject, Verified
 
 
 def remark(
@@ -22,6 +25,26 @@ def remark(
     _on_the_outputs(outcome, cases, subject, lineup)
     _on_the_device(outcome)
     outcome.remarks.warnings += subject.context.news()
+
+
+def remark_on_the_generator(
+    outcome: Outcome, subject: Subject, task: Task, manual: Verified | Setback, move: Move
+) -> None:
+    remarks, pipelines = outcome.remarks, subject.context.builder.pipelines
+    if move.match or move.is_ambiguous:
+        (remarks.notes if move.match or task.gate.update else remarks.warnings).append(str(move))
+    if isinstance(manual, Setback) and manual.failure.kind is FailureKind.UNSCHEDULED:
+        remarks.notes.append(f"There is no manual row: the generator has no schedule, and {manual.failure.message}.")
+    halide = pipelines.halide(subject.tree, task.variant.path)
+    if (program := pipelines.program(subject.tree, task.variant.path)) and program.is_guess:
+        remarks.warnings.append(
+            f"{task.variant.path} does not find its libHalide.so, so it was given the wheel's, version "
+            f"{halide.version}. If it was built for another, name that with --halide-root."
+        )
+    elif not halide.is_wheel:
+        remarks.notes.append(f"Built by Halide {halide.version}, {halide.library or 'which the executable holds'}.")
+    if task.search.autoschedulers and isinstance(trouble := pipelines.programs.reader(halide), TuneError):
+        remarks.notes.append(f"{trouble} {WHAT_THE_READER_ADDS}")
 
 
 def _on_the_search(outcome: Outcome, task: Task, lineup: Lineup, result: SearchResult, trouble: str) -> None:
@@ -45,13 +68,19 @@ def _on_the_search(outcome: Outcome, task: Task, lineup: Lineup, result: SearchR
 def _on_the_baseline(outcome: Outcome, task: Task, lineup: Lineup) -> None:
     remarks = outcome.remarks
     if not lineup.manual and lineup.earlier_recipe(Role.MANUAL) and not task.gate.update:
-        remarks.problems.append("The baseline has a manual schedule, and the generator no longer does.")
+        remarks.problems.append("The earlier code has a manual schedule, and the generator no longer does.")
     if task.gate.min_speedup is not None and outcome.floor is None:
         (remarks.problems if task.gate.strict else remarks.warnings).append(
             "The floor on the speedup was not checked: it needs both manual and tuned."
         )
     for role, judgement in outcome.judgements.items():
         record = lineup.earlier[role].record if role in lineup.earlier else None
+        if task.gate.same_outputs and judgement.same_outputs is None and judgement.origin and not task.gate.update:
+            (remarks.problems if task.gate.strict else remarks.warnings).append(
+                f"The outputs of {role.value} were not compared, since the earlier code could not be run."
+            )
+        if record and record.halide != outcome.halide:
+            remarks.notes.append(f"{role.value} is from Halide {outcome.halide}, and was from {record.halide}.")
         if row := outcome.row(role):
             remarks.warnings += filter(None, [recording.drift_warning(role, record, judgement, row.candidate.code)])
 

@@ -1,58 +1,108 @@
-"""--halide-baseline: tunes a git revision's generator, to serve as the earlier code."""
+"""--halide-baseline: tunes a git revision's generator on today's workload, to serve as the earlier code."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.programs import is_prebuilt
-from pytest_halide_tune.build.recipe import MANUAL
-from pytest_halide_tune.common.failure import FailureKind, TuneError
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.gate.decision import GATED, Origin, Role
-from pytest_halide_tune.gate.earlier import Earlier
+from pytest_halide_tune.gate.earlier import Earlier, behaviour_of, gone_generator
+from pytest_halide_tune.gate.moves import Behaviour, Gone, Move, follow
+from pytest_halide_tune.generators.files import holds_generators
+from pytest_halide_tune.generators.revisions import Export
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.search.search import search
+from pytest_halide_tune.tuning.isolation import isolate, require_submodules
 from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify import sizing
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.subject import Case, Subject, Verified
 
 
-def from_revision(cases: CaseFactory, today: Subject, task: Task, revision: str) -> dict[Role, Earlier]:
-    """Tune the revision's generator on today's workload. Empty if the variant did not exist then."""
-    context = today.context
+def from_revision(cases: CaseFactory, today: Subject, task: Task, revision: str) -> tuple[dict[Role, Earlier], Move]:
+    """Empty if the variant did not exist then, under any name."""
+    context, commit, move = today.context, today.context.revisions.resolve(revision), Move()
     context.say(f"building {revision}")
-    tree = context.revisions.export(context.revisions.resolve(revision), context.tree)
+    export = context.revisions.export(commit, context.tree)
     try:
-        if not tree.locate(task.variant.path).is_file():
-            if is_prebuilt(task.variant.path):
-                raise TuneError("git does not hold this executable. Name its source file, or use the store's baseline")
-            return {}
-        catalog = context.builder.describe(tree, task.variant.path)
-        namesakes = [one for one in catalog.generators if one.name == task.variant.generator]
-        if not any(set(task.variant.params) <= set(one.parameters) for one in namesakes):
-            return {}
-        then = CaseFactory.of(context, tree, task.variant, cases.folder, cases.seed)
-        workload = today.raced.workload
-        if difference := then.declared.difference(workload.shape):
-            raise TuneError(difference)
-        # Its own reference, since the algorithm may have been edited since.
-        raced = Case(workload, then.default_reference(workload))
-        estimates = sizing.changed_estimates(then.declared, workload.shape)
-        return _tune(replace(today, tree=tree, estimates=estimates, raced=raced, required=()), task)
+        require_submodules(context, export, task.variant, task.search.autoschedulers)
+        variant, tree = task.variant, _tree_with(today, export, task, task.variant)
+        if tree is None:
+            gone = _gone_since(today, export, task, commit)
+            move = follow(task.variant, gone, lambda one: _behaviour(cases, today, export, task, one))
+            if move.match is None or (tree := _tree_with(today, export, task, variant := move.match)) is None:
+                return {}, move
+        return _tune(CaseFactory.of(context, tree, variant, cases.folder, cases.seed), today, task), move
     except TuneError as error:
-        return dict.fromkeys(GATED, Earlier(Origin.REVISION, None, obstacle=f"at {revision}: {error}"))
+        return dict.fromkeys(GATED, Earlier(Origin.REVISION, None, obstacle=f"at {revision}: {error}")), move
 
 
-def _tune(subject: Subject, task: Task) -> dict[Role, Earlier]:
-    found = {}
-    manual = subject.attempt(MANUAL)
-    if isinstance(manual, Setback) and manual.failure.kind is not FailureKind.NO_MANUAL:
+def _tree_with(today: Subject, export: Export, task: Task, variant: Variant) -> SourceTree | None:
+    """None if the revision does not have the variant."""
+    if not export.tree.locate(variant.path).is_file():
+        if is_prebuilt(variant.path):
+            raise TuneError("git does not hold this executable. Name its source file, or use the store's baseline")
+        return None
+    tree = isolate(today.context, export, variant, task.search.autoschedulers)
+    generators = today.context.builder.pipelines.describe(tree, variant.path).generators
+    has_it = any(one.name == variant.generator and set(variant.params) <= set(one.parameters) for one in generators)
+    return tree if has_it else None
+
+
+def _gone_since(today: Subject, export: Export, task: Task, commit: str) -> list[Gone]:
+    context, gone = today.context, []
+    for path, now in context.revisions.changes_since(commit).items():
+        if (
+            is_prebuilt(path)
+            or not export.tree.locate(path).is_file()
+            or not holds_generators(export.tree.locate(path))
+        ):
+            continue
+        try:
+            tree = isolate(context, export, Variant(path, ""), ())
+            before = context.builder.pipelines.describe(tree, path).generators
+            still = context.builder.pipelines.describe(context.tree, path).generators if now == path else ()
+        except TuneError:
+            if now == task.variant.path:
+                raise
+            continue
+        gone += [
+            gone_generator(today, Variant(path, one.name, task.variant.params), new_path=None if now == path else now)
+            for one in before
+            if one.declared_here and not one.only_names_a_recipe and set(task.variant.params) <= set(one.parameters)
+            if all(other.name != one.name for other in still)
+        ]
+    return gone
+
+
+def _behaviour(cases: CaseFactory, today: Subject, export: Export, task: Task, variant: Variant) -> Behaviour:
+    context = today.context
+    with suppress(TuneError):
+        if tree := _tree_with(today, export, task, variant):
+            then = CaseFactory.of(context, tree, variant, cases.folder, cases.seed)
+            return behaviour_of(then.code, today)
+    return Behaviour.UNKNOWN
+
+
+def _tune(then: CaseFactory, today: Subject, task: Task) -> dict[Role, Earlier]:
+    workload = today.raced.workload
+    if then.declared.counterparts(workload.shape) is None:
+        raise TuneError(then.declared.difference(workload.shape))
+    subject = replace(
+        today,
+        tree=then.tree,
+        variant=then.variant,
+        estimates=sizing.changed_estimates(then.declared, then.declared.as_called_on(workload.shape)),
+        # Its own reference, since the algorithm may have been edited since.
+        raced=Case(workload, then.default_reference(workload)),
+        required=(),
+        is_earlier=True,
+    )
+    manual = then.manual(subject)
+    if isinstance(manual, Setback) and not manual.failure.lacks_manual:
         raise TuneError(f"the manual schedule fails: {manual.failure}")
-    result = search(subject, task.search, None, task.gate.include_transfers)
-    for role, verified in zip(GATED, (manual, next(iter(result.finalists), None)), strict=True):
-        if isinstance(verified, Verified):
-            if leaks := subject.context.revisions.leaks(verified.sources, subject.tree):
-                raise TuneError(
-                    f"the generator still reads today's {leaks[0]}. Make its folder importable through pytest's "
-                    "pythonpath setting, not an editable install or an absolute path"
-                )
-            found[role] = Earlier(Origin.REVISION, verified.candidate)
-    return found
+    finalists = search(subject, task.search, None, task.gate.include_transfers).finalists
+    found = zip(GATED, (manual, *finalists[:1]), strict=False)
+    return {role: Earlier(Origin.REVISION, one.candidate) for role, one in found if isinstance(one, Verified)}

@@ -4,20 +4,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import list_setbacks
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.build.candidate import Setback, list_setbacks
+from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import FailureKind, TuneError
 from pytest_halide_tune.gate import earlier as earlier_code
 from pytest_halide_tune.gate import recording
-from pytest_halide_tune.gate.baselines import Baseline, Conditions, Identity
+from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, Identity
 from pytest_halide_tune.gate.decision import Decision, Role
 from pytest_halide_tune.gate.earlier import Earlier
 from pytest_halide_tune.gate.judging import Lineup, judge
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.search.search import SearchResult, search
 from pytest_halide_tune.tuning.outcome import Outcome
-from pytest_halide_tune.tuning.remarks import remark
+from pytest_halide_tune.tuning.remarks import remark, remark_on_the_generator
 from pytest_halide_tune.tuning.revision import from_revision
 from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify.cases import CaseFactory
@@ -33,18 +33,22 @@ def tune(
     The workload goes in `folder`, which the caller clears once it has no more use for the subject.
     """
     identity = Identity(task.variant, context.device_kind, task.test)
-    present = set() if task.gate.revision else earlier_code.objects_present(context, identity)
+    present = set() if task.gate.revision else earlier_code.objects_present(context, identity, task.gate)
     context.say("building and verifying the manual schedule")
-    cases = CaseFactory.of(context, context.tree, task.variant, folder, task.search.seed)
+    patient = _gates_manual(context, identity, task)
+    cases = CaseFactory.of(context, context.tree, task.variant, folder, task.search.seed, patient=patient)
     subject = cases.subject(task.given)
-    manual = _verified_manual(subject)
+    attempt = cases.manual(subject)
+    if isinstance(attempt, Setback) and not attempt.failure.lacks_manual:
+        raise TuneError("\n".join([f"The manual schedule fails: {explain(attempt.failure)}", *subject.raced.oddities]))
+    manual = attempt if isinstance(attempt, Verified) else None
     on_subject(subject)
-
     conditions = _conditions(subject, task)
+
     if task.gate.revision:
-        baseline, earlier = None, from_revision(cases, subject, task, task.gate.revision)
+        baseline, (earlier, move) = None, from_revision(cases, subject, task, task.gate.revision)
     else:
-        baseline = earlier_code.stored_baseline(context, identity, conditions)
+        baseline, move = earlier_code.stored_baseline(subject, identity, conditions, task.gate)
         earlier = earlier_code.from_store(baseline, present)
     incumbent = Lineup(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.autoschedulers else None
     result = search(subject, task.search, incumbent, task.gate.include_transfers)
@@ -52,20 +56,19 @@ def tune(
     lineup = _line_up(subject, manual, result, baseline, earlier)
     outcome = _judge_fairly(subject, task, conditions, lineup, result, incumbent)
     remark(outcome, cases, subject, task, lineup, result)
+    remark_on_the_generator(outcome, subject, task, attempt, move)
+    if move.is_ambiguous and not task.gate.update:
+        return outcome
     if _is_in_doubt(outcome):
         outcome.remarks.notes.append("Nothing was recorded, since the outputs are in doubt.")
         return outcome
     blank = Baseline(identity, {}, task.ad_hoc, task.configuration)
-    return replace(outcome, recorded=recording.record(context, task.gate, blank, baseline, outcome))
+    return replace(outcome, recorded=recording.record(context, task.gate, blank, baseline, outcome, outcome.halide))
 
 
-def _verified_manual(subject: Subject) -> Verified | None:
-    manual = subject.attempt(MANUAL)
-    if isinstance(manual, Verified):
-        return manual
-    if manual.failure.kind is FailureKind.NO_MANUAL:
-        return None
-    raise TuneError("\n".join([f"The manual schedule fails: {explain(manual.failure)}", *subject.raced.oddities]))
+def _gates_manual(context: RunContext, identity: Identity, task: Task) -> bool:
+    baseline = None if task.gate.revision or task.gate.update else Baselines(context.store).load(identity)
+    return baseline is not None and Role.MANUAL.value in baseline.records
 
 
 def _conditions(subject: Subject, task: Task) -> Conditions:
@@ -114,7 +117,10 @@ def _judge_fairly(
             outcome = second if passes(second) else outcome
     decided = vars(replace(outcome, setbacks=(*result.setbacks, *outcome.setbacks)))
     device = subject.context.device_kind
-    return Outcome(**decided, variant=task.variant, params=task.params, device=device, progress=result.progress)
+    halide = subject.context.builder.pipelines.halide(subject.tree, task.variant.path).version
+    return Outcome(
+        **decided, variant=task.variant, params=task.params, device=device, halide=halide, progress=result.progress
+    )
 
 
 def _is_in_doubt(outcome: Outcome) -> bool:

@@ -1,7 +1,8 @@
 """Makes workloads, and finds their right answers."""
 
+import itertools
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pytest_halide_tune.build.builder import Build
+from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.diagnosis import explain
@@ -24,14 +26,12 @@ from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify import arrays, sizing
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Case, Subject
+from pytest_halide_tune.verify.subject import Case, Subject, Verified
 from pytest_halide_tune.verify.verification import expected_file
-from pytest_halide_tune.verify.verifier import Reference
+from pytest_halide_tune.verify.verifier import UNSCHEDULED_SECONDS, Reference
 
 # Stand-ins for a manual schedule on the CPU, in order of how often they finish quickly.
 _CHEAP_RECIPES = (Recipe("Mullapudi2016"), Recipe("Li2018"), Recipe("Adams2019", {"beam_size": "1"}))
-# A generator with only a GPU schedule is fully inlined on the CPU, which can take hours.
-_MANUAL_REFERENCE_SECONDS = 15.0
 _DATA = (ArgumentKind.SCALAR, ArgumentKind.INPUT)
 
 
@@ -58,6 +58,8 @@ class CaseFactory:
     # The generator's own estimates, and a build that can answer bounds queries.
     declared: Signature
     code: Code
+    # A generator with no schedule gets the usual limits, not short ones, since its manual candidate is being gated.
+    patient: bool = False
 
     @classmethod
     def of(
@@ -69,9 +71,10 @@ class CaseFactory:
         seed: int,
         *,
         needs_manual: bool = True,
+        patient: bool = False,
     ) -> "CaseFactory":
-        manual = context.builder.build(tree, variant, MANUAL, context.device.target)
-        if isinstance(manual, Failure) and manual.kind is not FailureKind.NO_MANUAL and needs_manual:
+        manual = context.builder.build(tree, variant, MANUAL, context.device.target, patient=patient)
+        if isinstance(manual, Failure) and not manual.lacks_manual and needs_manual:
             subject, trouble = "" if manual.kind is FailureKind.GENERATOR else "The manual schedule fails: ", ""
             on_cpu = (
                 context.builder.build(tree, variant, MANUAL, context.device.cpu_target)
@@ -84,7 +87,7 @@ class CaseFactory:
         builds = [manual]
         if isinstance(manual, Failure) or not context.runner.signature(manual.candidate.code).estimated:
             # Some generators set their estimates only under an autoscheduler.
-            for recipe in _CHEAP_RECIPES:
+            for recipe in _stand_ins(context, tree, variant):
                 builds.insert(0, context.builder.build(tree, variant, recipe, context.device.cpu_target))
                 if isinstance(builds[0], Build):
                     break
@@ -94,7 +97,13 @@ class CaseFactory:
             if builds[0].kind is FailureKind.GENERATOR and not needs_manual:
                 raise TuneError(explain(builds[0]))
             raise TuneError(f"It has no manual schedule, and no autoscheduler takes it: {explain(builds[0])}")
-        return cls(context, tree, variant, folder, seed, context.runner.signature(codes[0]), codes[-1])
+        return cls(context, tree, variant, folder, seed, context.runner.signature(codes[0]), codes[-1], patient)
+
+    @property
+    def is_waited_for(self) -> bool:
+        """On a GPU, a manual schedule that is gated need not mean that there is one for the CPU."""
+        target = self.context.device.target
+        return self.patient and self.context.builder.is_unscheduled(self.tree, self.variant, target)
 
     def subject(self, given: Given) -> Subject:
         raced = self.from_given(given)
@@ -138,31 +147,51 @@ class CaseFactory:
     def at(self, estimates: Estimates, shape: Signature, *, manual_only: bool = False) -> Case:
         """`shape` with other estimates, and seeded data."""
         workload = self.seeded(self._with_outputs(shape, estimates))
-        return Case(workload, self.default_reference(workload, () if manual_only else _CHEAP_RECIPES))
+        return Case(workload, self.default_reference(workload, manual_only=manual_only))
 
     def seeded(self, shape: Signature) -> Workload:
         return self._save(shape, self._fill(shape, {}))
 
-    def default_reference(self, workload: Workload, stand_ins: Sequence[Recipe] = _CHEAP_RECIPES) -> Reference:
+    def default_reference(self, workload: Workload, *, manual_only: bool = False) -> Reference:
         setbacks = []
-        for recipe in (MANUAL, *stand_ins):
+        for recipe in itertools.chain(
+            [MANUAL], () if manual_only else _stand_ins(self.context, self.tree, self.variant)
+        ):
             result = self._reference_from(recipe, workload)
             if isinstance(result, Reference):
                 return result
-            setbacks.append(f"  {recipe}: {explain(result)}")
+            setbacks.append(f"  {_name(recipe)}: {explain(result)}")
             if recipe == MANUAL and result.kind is FailureKind.MISFIT:
                 setbacks.append("    Choose shapes that it takes, with inputs=, estimates= or halide_estimates.")
         raise TuneError("\n".join([f"No CPU build can be run on {workload} to serve as the reference:", *setbacks]))
 
+    def manual(self, subject: Subject) -> Verified | Setback:
+        """The manual candidate, unless the generator has no schedule and is too slow without one."""
+        if self.context.builder.is_unscheduled(self.tree, self.variant, self.context.device.target):
+            tried = self._reference_from(MANUAL, subject.raced.workload)
+            if isinstance(tried, Failure) and tried.kind is FailureKind.UNSCHEDULED:
+                return Setback(MANUAL, tried)
+        return subject.attempt(MANUAL)
+
     def _reference_from(self, recipe: Recipe, workload: Workload) -> Reference | Failure:
-        context, estimates = self.context, sizing.changed_estimates(self.declared, workload.shape)
-        build = context.builder.build(self.tree, self.variant, recipe, context.device.cpu_target, estimates)
+        context, target = self.context, self.context.device.cpu_target
+        estimates = sizing.changed_estimates(self.declared, self.declared.as_called_on(workload.shape))
+        build = context.builder.build(self.tree, self.variant, recipe, target, estimates)
         if isinstance(build, Failure):
             return build
-        seconds = context.runner.limits.seconds
-        if recipe == MANUAL and context.device.is_gpu:
-            seconds = min(seconds, _MANUAL_REFERENCE_SECONDS)
-        return context.verifier.reference(f"the {recipe} schedule on the CPU", build.candidate.code, workload, seconds)
+        seconds = usual = context.runner.limits.seconds
+        if (
+            recipe == MANUAL
+            and not self.is_waited_for
+            and context.builder.is_unscheduled(self.tree, self.variant, target)
+        ):
+            seconds = min(usual, UNSCHEDULED_SECONDS)
+        made = context.verifier.reference(
+            f"the {_name(recipe)} schedule on the CPU", build.candidate.code, workload, seconds
+        )
+        if isinstance(made, Failure) and made.kind is FailureKind.TIMEOUT and seconds < usual:
+            return Failure(FailureKind.UNSCHEDULED, f"fully inlined, a call takes over {seconds / 2:g} s")
+        return made
 
     def _with_outputs(self, before: Signature, estimates: Estimates) -> Signature:
         shape = with_estimates(before, estimates)
@@ -202,6 +231,15 @@ class CaseFactory:
             for name, array in stored.items():
                 np.save(workload.data(name), array)
         return workload
+
+
+def _stand_ins(context: RunContext, tree: SourceTree, variant: Variant) -> Iterator[Recipe]:
+    yield from filter(None, [context.builder.breadth_first(tree, variant, context.device.cpu_target)])
+    yield from _CHEAP_RECIPES
+
+
+def _name(recipe: Recipe) -> str:
+    return "breadth-first" if recipe.edited else str(recipe)
 
 
 def _digest(named: Mapping[str, elements.Array]) -> str:

@@ -17,6 +17,7 @@ from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates
 from pytest_halide_tune.run.elements import Array, numpy_type
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.verifier import UNSCHEDULED_SECONDS
 
 # Other schedules, and a GPU's own transcendental functions, stray further than strict_float does.
 _MARGIN = 4
@@ -43,7 +44,7 @@ def measure(
     for recipe in (MANUAL, Recipe("Mullapudi2016")) if outputs else ():
         builds = [context.builder.build(tree, variant, recipe, target, estimates) for target in targets]
         codes = [build.candidate.code for build in builds if isinstance(build, Build)]
-        if len(codes) < len(targets):
+        if len(codes) < len(targets) or context.verifier.overran(codes[0], workload, UNSCHEDULED_SECONDS):
             continue
         key = [codes, workload.digest]
         if cached := context.store.cache.get(Slack, key):

@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from pytest_halide_tune.build.builder import request_for
 from pytest_halide_tune.build.candidate import Candidate, Setback
 from pytest_halide_tune.build.recipe import Recipe
-from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.generators.front_end import BuildRequest
-from pytest_halide_tune.generators.sources import Sources, SourceTree
+from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import never
-from pytest_halide_tune.pipeline.anatomy import Anatomy
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates
+from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.pipeline.signature import Estimates
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify import rounding
@@ -41,7 +42,6 @@ class Verified:
 
     candidate: Candidate
     verification: Verification
-    sources: Sources
     # The name of its featurization among the store's objects, if it has one.
     features: str = ""
 
@@ -57,6 +57,8 @@ class Subject:
     raced: Case
     # Other sizes that every candidate must get right.
     required: tuple[Case, ...] = ()
+    # It is an earlier generator on today's workload, so its arguments may be others.
+    is_earlier: bool = False
 
     def attempt(self, recipe: Recipe, give_up: Callable[[], bool] = never) -> Verified | Setback:
         build = self.context.builder.build(
@@ -70,17 +72,21 @@ class Subject:
         for case in self.required:
             if isinstance(failure := self.check(build.candidate.code, case, give_up), Failure):
                 return Setback(recipe, replace(failure, message=f"at {case.workload}: {failure.message}"))
-        return Verified(build.candidate, verification, build.sources, build.features)
+        return Verified(build.candidate, verification, build.features)
 
-    def anatomy(self, autoscheduler: str) -> Anatomy | Failure:
-        outputs = self.raced.workload.shape.of_kind(ArgumentKind.OUTPUT)
-        estimates = self.estimates | {one.name: one.region for one in outputs if one.region}
-        return self.context.builder.anatomy(
-            self.tree, BuildRequest(self.variant, self.context.device.target, autoscheduler, {}, estimates)
-        )
+    def model(self, autoscheduler: str) -> Model | Failure:
+        request = BuildRequest(self.variant, self.context.device.target, autoscheduler, {}, self.estimates)
+        return self.context.builder.pipelines.model(self.tree, request)
+
+    def key(self, recipe: Recipe) -> str:
+        """Stands for the pipeline that the recipe would be given."""
+        request = request_for(self.variant, recipe, self.context.device.target)
+        return self.context.builder.pipelines.key(self.tree, request)
 
     def check(self, code: Code, case: Case, give_up: Callable[[], bool] = never) -> Verification | Failure:
         result = self.run(code, case, give_up)
+        if isinstance(result, Verification) and result.adapted and not self.is_earlier:
+            return Failure(FailureKind.MISFIT, f"its arguments are not the workload's: {result.adapted}")
         if isinstance(result, Verification) and result.wrong:
             return replace(result.wrong, message=f"{result.wrong.message} The reference is {case.reference.origin}.")
         return result

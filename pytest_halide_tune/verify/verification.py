@@ -38,6 +38,8 @@ class Verification:
     wrong: Failure | None = None
     # What it needed to pass, from `Tolerance.slack`.
     slack: dict[str, int] = field(default_factory=dict)
+    # How its arguments were matched to the workload's, if they are not the same.
+    adapted: str = ""
 
 
 def expected_file(folder: Path, output: str, poison: int = 0) -> Path:
@@ -93,7 +95,8 @@ class VerifyJob(PipelineJob):
             if (difference := self._compare(bound.argument.name, bound.argument.type, (a, b), input_values))
         ]
         wrong = Failure(FailureKind.WRONG, "\n".join(differences)) if differences else None
-        return Verification(placement, seconds, wrong, self.tolerance.slack)
+        adapted = call.pipeline.signature.describe_counterparts(self.workload.shape)
+        return Verification(placement, seconds, wrong, self.tolerance.slack, adapted)
 
     def _compare(self, name: str, halide_type: str, runs: tuple[Array, Array], input_values: int) -> str | None:
         expected = np.load(expected_file(self.expected, name))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pytest_halide_tune.common.diagnosis import explain
-from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.jobs.executor import never
 from pytest_halide_tune.jobs.process import Limits
@@ -20,6 +20,9 @@ from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.verification import ReferenceJob, Verification, VerifyJob, expected_file
+
+# For two calls of a generator with no schedule. A race of a slower one would take minutes.
+UNSCHEDULED_SECONDS = 10.0
 
 
 @dataclass
@@ -41,6 +44,13 @@ class RanBefore:
     """In the cache for code that has served as the reference for a workload."""
 
 
+@dataclass(frozen=True)
+class Overran:
+    """In the cache for code that was given little time to serve as the reference, so that no run waits for it again."""
+
+    failure: Failure
+
+
 class Verifier:
     def __init__(self, runner: Runner, device: Device, cache: Cache) -> None:
         self._runner = runner
@@ -52,10 +62,17 @@ class Verifier:
         folder = Path(tempfile.mkdtemp(dir=workload.folder))
         reference = Reference(origin, code.pipeline, folder, pending=code)
         if self._cache.get(RanBefore, [code, workload.digest]) is None:
+            if overran := self._cache.get(Overran, [code, workload.digest, seconds]):
+                return overran.failure
             if failure := self._compute(reference, workload, seconds):
+                if failure.kind is FailureKind.TIMEOUT and seconds < self._runner.limits.seconds:
+                    self._cache.put([code, workload.digest, seconds], Overran(failure))
                 return failure
             self._cache.put([code, workload.digest], RanBefore())
         return reference
+
+    def overran(self, code: Code, workload: Workload, seconds: float) -> bool:
+        return self._cache.get(Overran, [code, workload.digest, seconds]) is not None
 
     def own_outputs(self, code: Code, workload: Workload, folder: Path) -> Reference:
         """Take what `code` gives on this device as right, since it was verified before."""
@@ -88,7 +105,7 @@ class Verifier:
             return cached
         if failure := self._compute(reference, workload, self._runner.limits.seconds):
             raise TuneError(f"The reference, {reference.origin}, no longer runs: {failure}")
-        job = VerifyJob(self._runner.linker, device.backend, code, workload, reference.folder, tolerance)
+        job = VerifyJob(self._runner.linker, self._runner.backend_of(code), code, workload, reference.folder, tolerance)
         result = self._runner.run(job, self._runner.limits, give_up)
         if isinstance(result, Verification):
             self._cache.put(key, result)

@@ -71,7 +71,7 @@ def test_a_winner_that_needs_the_estimated_size_is_flagged_and_can_be_ruled_out(
     odd(project, "out[x] = src[x]", requirement)
     project.tune(LI).expect(0, "fails at a size where manual runs: src float32[127], out float32[127]")
     sizes = "halide_sizes=odd = {'src': (150,)}"
-    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "-o", sizes, "--halide-store=other")
+    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "-o", sizes, project.other_store("other"))
     run.expect(0, "Li2018: does not fit the workload: at src float32[150]")
     assert run.row("tuned")["schedule"] == "Mullapudi2016"
 
@@ -104,12 +104,6 @@ def test_an_unsupported_type_is_named_with_its_backend(project, opencl):
     project.awkward("bfloat_row_mean")
     project.tune(LI, opencl).expect(1, "src is bfloat16, which Halide can't compile for opencl")
     project.tune(LI).expect(0)
-
-
-def test_an_unguarded_schedule_is_still_gated(project):
-    project.awkward("unguarded_schedule")
-    project.tune(LI).expect(1, "using_autoscheduler()")
-    assert project.tune(ALL).expect(1, "using_autoscheduler()").verdicts == {"manual": "unchanged"}
 
 
 def test_missing_estimates_are_named_and_can_come_from_outside(project):

@@ -189,6 +189,20 @@ def test_a_broken_files_baseline_is_not_obsolete(project):
     assert "obsolete" not in project.tune().expect(1).text
 
 
+def test_a_misspelt_generator_is_a_warning_and_one_that_is_left_out_is_not(project):
+    project.blur()
+    project.write("sub/other.py", project.blur("sub/other.py").read_text().replace('"blur"', '"soften"'))
+    project.write("edges_generator.cpp", "HALIDE_REGISTER_GENERATOR(Edges, edges)")
+    sound = "[pytest]\nhalide_sizes =\n  soften = {}\n  edges = {}\nhalide_estimates =\n  blur.out = (64, 128)"
+    project.write("pytest.ini", sound)
+    assert "no such generator" not in project.tune("blur_generator.py").expect(0).text
+    project.write("pytest.ini", sound.replace("blur.", "Blur.").replace("edges", "Edges"))
+    said = "halide_estimates names Blur, and there is no such generator. Is that meant to be blur?"
+    project.tune("blur_generator.py").expect(0, f"HalideTuneWarning: {said}", "meant to be edges?")
+    for options in ([], ["-n2"]):
+        project.tune("blur_generator.py", "--halide-strict", *options).expect(1, "1 passed", f"{said} --halide-strict")
+
+
 @pytest.mark.parametrize("table", ["tool.pytest.ini_options", "tool.pytest"])
 def test_toml_numbers_and_lists(project, table):
     if table == "tool.pytest" and pytest.version_tuple < (9,):

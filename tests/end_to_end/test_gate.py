@@ -59,10 +59,16 @@ def test_other_outputs_are_raced_and_another_signature_is_incomparable(project):
     project.blur()
     project.tune().expect(0)
     path = project.blur(result="value + 1")
-    assert project.tune(LENIENT).expect(0, "the algorithm has changed").verdicts == {"manual": "unchanged"}
+    run = project.tune(LENIENT, "--halide-report=report.html").expect(0, "the algorithm has changed")
+    assert (run.verdicts, run.row("manual")["same_outputs"]) == ({"manual": "unchanged"}, False)
+    assert re.search(r"^blur +manual .* unchanged +changed", run.text, re.MULTILINE)
+    assert "The outputs differ" in (project.folder / "report.html").read_text().partition("<table")[0]
+    project.tune(LENIENT, "--halide-same-outputs").expect(1, "--halide-same-outputs fails this", "8192 of 8192 values")
+    project.tune(LENIENT, "--halide-same-outputs", "--halide-atol=2").expect(0)
 
-    path.write_text(path.read_text().replace("image", "photo"))
-    run = project.tune("-W", "error").expect(0, "HalideTuneWarning: manual is incomparable", "only this code has image")
+    path.write_text(path.read_text().replace("InputBuffer(hl.Float(32)", "InputBuffer(hl.UInt(8)"))
+    run = project.tune("-W", "error", "--halide-same-outputs")
+    run.expect(0, "HalideTuneWarning: manual is incomparable", "only this code has image", "were not compared")
     assert run.verdicts == {"manual": "incomparable"}
     project.tune("--halide-strict").expect(1, "--halide-strict fails this")
     project.tune("--halide-strict", "--halide-update").expect(0)

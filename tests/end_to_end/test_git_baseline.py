@@ -34,6 +34,61 @@ def test_a_revision_that_reads_todays_files_is_not_taken_for_earlier(project):
     assert run.verdicts == {"manual": "incomparable"}
 
 
+PACKAGE = """
+    [build-system]
+    requires = ["hatchling"]
+    build-backend = "hatchling.build"
+    [project]
+    name = "helpers"
+    version = "1"
+"""
+
+
+def test_a_helper_that_pip_installed_comes_from_the_revision(project, tmp_path):
+    def install():
+        options = ["--quiet", "--no-deps", "--no-build-isolation", "--ignore-installed", f"--prefix={base}"]
+        project.run(sys.executable, "-m", "pip", "install", *options, ".").expect(0)
+
+    # The user's site-packages count as installed, and spare the test a whole environment.
+    base = tmp_path / "user"
+    site = base / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
+    project.environment = project.environment | {"PYTHONUSERBASE": str(base)}
+    project.environment["PYTHONPATH"] += f":{site}"
+    project.write("pyproject.toml", PACKAGE)
+    project.write("src/helpers/__init__.py", "from .amount import WORK")
+    project.write("src/helpers/amount.py", "WORK = 0")
+    project.blur(prelude="import helpers", work="helpers.WORK")
+    project.commit()
+    project.write("src/helpers/amount.py", "WORK = 200")
+    install()
+    project.tune("--halide-baseline=HEAD").expect(1, "manual regressed")
+
+    project.git("rm", "-rq", "--cached", "src")
+    project.git("commit", "-qm", "Leave the sources out")
+    run = project.tune("--halide-baseline=HEAD").expect(0, "was installed from this repository and can't be taken")
+    assert run.verdicts == {"manual": "incomparable"}
+
+
+def test_a_submodule_comes_from_the_revision_or_is_said_to_be_lacking(project):
+    helpers = type(project)(project.folder.with_name("helpers"), project.environment)
+    helpers.write("amount.py", "WORK = 0")
+    helpers.commit()
+    project.write("pytest.ini", "[pytest]\npythonpath = lib")
+    project.blur(prelude="try: from amount import WORK\nexcept ImportError: WORK = 200", work="WORK")
+    project.git("init", "-q")
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", helpers.folder.as_uri(), "lib")
+    project.commit()
+    project.write("lib/amount.py", "WORK = 200")
+    project.git("-C", "lib", "commit", "-qam", "Slower")
+    project.commit()
+    project.tune("--halide-baseline=HEAD~1").expect(1, "manual regressed")
+
+    project.git("update-index", "--cacheinfo", f"160000,{'1' * 40},lib")
+    project.git("commit", "-qm", "Pin a commit that was never fetched")
+    run = project.tune("--halide-baseline=HEAD").expect(0, "the submodule lib lacks its commit")
+    assert run.verdicts == {"manual": "incomparable"}
+
+
 def test_a_revision_that_cant_be_had_is_explained(project):
     project.blur()
     project.tune("--halide-baseline=main", GIT_CEILING_DIRECTORIES=str(project.folder.parent)).expect(4, "not a git")

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import statistics
 import sys
 
@@ -75,16 +76,25 @@ def test_the_workflows_pass_actionlint(project, program, repository):
 
 
 def test_the_actions_script_updates_on_main_and_gates_a_pull_request(project, repository):
-    def action(update):
-        inputs = {"DEVICE": "cpu", "BASELINE": "", "UPDATE": update, "PATHS": "my $(filters)\n"}
+    def action(update, fallback=""):
+        inputs = {"FALLBACK": fallback, "DEVICE": "cpu", "BASELINE": "", "UPDATE": update, "PATHS": "my $(filters)\n"}
         inputs["OPTIONS"] = "--halide-autoschedulers=none\n-q"
         script = repository / ".github/actions/halide-tune/run.sh"
         return project.run("bash", script, **{f"TUNE_{name}": value for name, value in inputs.items()})
 
     project.blur("my $(filters)/blur_generator.py")
+    project.write(".gitignore", ".halide-tune-ci")
+    project.commit()
+    base = project.git("rev-parse", "HEAD").strip()
+    action("false").expect(1, "The cached baselines are gone, and there is no base commit")
     action("true").expect(0, "Recorded the baseline")
     project.blur("my $(filters)/blur_generator.py", work=200)
     action("false").expect(1, "manual regressed")
+    shutil.rmtree(project.folder / ".halide-tune-ci" / "baselines")
+    action("false", base).expect(1, "manual regressed", f"git revision {base}")
+    project.blur("my $(filters)/blur_generator.py")
+    action("true").expect(0)
+    project.blur("my $(filters)/blur_generator.py", work=200)
     action("true").expect(0, "was accepted")
     assert "regressed" in (project.folder / "halide-tune.json").read_text()
 

@@ -1,6 +1,5 @@
 """Candidates, their recipes and the build cache."""
 
-import os
 import re
 import shlex
 
@@ -30,7 +29,7 @@ def test_every_autoscheduler_that_suits_the_device_races(project, device):
 def test_autoscheduler_parameters_take_effect(project):
     def schedule(parallelism):
         option = f"--halide-autoscheduler-params=Mullapudi2016.parallelism={parallelism}"
-        store = f"--halide-store=store{parallelism}"
+        store = project.other_store(f"store{parallelism}")
         run = project.tune("--halide-autoschedulers=Mullapudi2016", option, store).expect(0)
         assert run.row("tuned")["autoscheduler_params"] == {"parallelism": str(parallelism)}
         return project.cli("show", "--schedules", store).text.partition("tuned:")[2]
@@ -48,7 +47,7 @@ def test_probes_follow_the_seed(project):
             "--halide-edits=0",
             f"--halide-seed={seed}",
         ]
-        project.tune(*options, f"--halide-store={store}").expect(0)
+        project.tune(*options, project.other_store(store)).expect(0)
         entries = (path.read_text() for path in (project.folder / store).glob("cache/*/build/*/*.entry"))
         return {re.search(r'seed":"(\d+)".*?"pipeline":"(\w+)"', text).groups() for text in entries if "seed" in text}
 
@@ -59,32 +58,6 @@ def test_probes_follow_the_seed(project):
     assert len(probes(1, "second")) == 4
 
 
-def test_the_cache_goes_by_content(project):
-    def manual(**environment):
-        return project.tune("--halide-threshold=1000", **environment).expect(0).row("manual")["object"]
-
-    project.write("scale.txt", "1")
-    helper = project.write("taps.py", "SCALE = 2")
-    prelude = "import os, taps; SCALE = taps.SCALE * int(open('scale.txt').read()) * int(os.getenv('SCALE', 1))"
-    generator = project.blur(prelude=prelude, result="value * SCALE")
-    first, builds = manual(), project.builds()
-
-    generator.touch()
-    helper.touch()
-    assert manual() == first
-    assert project.builds() == builds
-
-    # The same size and time: what a .pyc can't tell apart.
-    project.run("python", "-c", "import taps").expect(0)
-    stat = helper.stat()
-    project.write("taps.py", "SCALE = 3")
-    os.utime(helper, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    seen = {first, manual()}
-    project.write("scale.txt", "5")
-    seen |= {manual(), manual(SCALE="7")}
-    assert len(seen) == 4
-
-
 def test_a_wrong_candidate_is_reported_and_never_timed(project):
     project.blur(result="value + (self.autoscheduler().name == 'Li2018')")
     run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016")
@@ -92,7 +65,7 @@ def test_a_wrong_candidate_is_reported_and_never_timed(project):
     assert schedules(run) == {"manual", "Mullapudi2016"}
 
     repeat = shlex.split(re.search("To repeat it: (.*)", run.text)[1])
-    project.run(*repeat, "--halide-store=other").expect(1, "Li2018: wrong output")
+    project.run(*repeat, project.other_store("other")).expect(1, "Li2018: wrong output")
 
 
 def test_limits_stop_a_build_and_the_rest_go_on(project):

@@ -11,6 +11,9 @@ inputs:
   baseline:
     description: A git revision to build the earlier code from. By default it comes from the cached store.
     default: ""
+  fallback:
+    description: The git revision to race when the cached store is gone. With none, such a run fails.
+    default: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
   update:
     description: Whether to accept this run as the baseline. By default, on a push to the default branch.
     default: ${{ github.event_name == 'push' && github.ref_name == github.event.repository.default_branch }}
@@ -43,6 +46,7 @@ runs:
         TUNE_PATHS: ${{ inputs.paths }}
         TUNE_DEVICE: ${{ inputs.device }}
         TUNE_BASELINE: ${{ inputs.baseline }}
+        TUNE_FALLBACK: ${{ inputs.fallback }}
         TUNE_UPDATE: ${{ inputs.update }}
         TUNE_OPTIONS: ${{ inputs.options }}
       run: bash "$GITHUB_ACTION_PATH/run.sh"

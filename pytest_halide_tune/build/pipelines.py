@@ -1,0 +1,107 @@
+"""Runs generators to learn what they build today. Every cache of builds and searches is keyed by that."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pytest_halide_tune.build.programs import Programs
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.generators import installation
+from pytest_halide_tune.generators.cpp_program import Driver, Program
+from pytest_halide_tune.generators.front_end import COMPILER_VARIABLES, BuildRequest, Catalog, Trace
+from pytest_halide_tune.generators.installation import Installation
+from pytest_halide_tune.generators.jobs import DescribeJob, FingerprintJob, ModelJob, TraceJob
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Generator, Variant
+from pytest_halide_tune.jobs.executor import Executor, never
+from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.store.store import Store
+
+Answer = TypeVar("Answer")
+
+
+class Pipelines:
+    def __init__(self, store: Store, executor: Executor, limits: Limits, shared_limits: Limits) -> None:
+        self.programs = Programs(store, executor, shared_limits)
+        self._cache = store.cache
+        self._executor = executor
+        self._limits = limits
+        self._shared_limits = shared_limits
+        self._answers: dict[str, Any] = {}
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def forget(self) -> None:
+        """Between tasks, since a test may change a file or a variable that its generator reads."""
+        self._answers.clear()
+        self._locks.clear()
+        self.programs.forget()
+
+    def describe(self, tree: SourceTree, path: str) -> Catalog:
+        if not tree.locate(path).is_file():
+            raise TuneError(f"There is no generator file {tree.locate(path)}.")
+        job = DescribeJob(tree, path, self.programs.driver(tree, path))
+        if isinstance(catalog := self._once(job, lambda: self._executor.run(job, self._shared_limits)), Failure):
+            raise TuneError(f"{path} can't be loaded: {catalog.message}")
+        return catalog
+
+    def program(self, tree: SourceTree, path: str) -> Program | None:
+        driver = self.programs.driver(tree, path)
+        return driver.program if driver else None
+
+    def halide(self, tree: SourceTree, path: str) -> Installation:
+        return program.halide if (program := self.program(tree, path)) else installation.of_wheel()
+
+    def reader(self, tree: SourceTree, path: str) -> Path | None:
+        """None only for a Python generator, which can do without."""
+        return found if isinstance(found := self.programs.reader(self.halide(tree, path)), Path) else None
+
+    def cpp_generator(self, tree: SourceTree, variant: Variant) -> tuple[Driver, Generator] | None:
+        driver = self.programs.driver(tree, variant.path)
+        return (driver, self.describe(tree, variant.path).find(variant.generator)) if driver else None
+
+    def fingerprint(
+        self, tree: SourceTree, request: BuildRequest, give_up: Callable[[], bool] = never
+    ) -> str | Failure:
+        job = FingerprintJob(tree, request.for_reading, self.cpp_generator(tree, request.variant))
+        return self._once(job, lambda: self._executor.run(job, self._limits, give_up=give_up))
+
+    def key(self, tree: SourceTree, request: BuildRequest) -> str:
+        """Stands for the pipeline, or the generator's failure, and for the Halide that compiles it."""
+        halide, variables = self.halide(tree, request.variant.path), [os.environ.get(one) for one in COMPILER_VARIABLES]
+        return digest.of_values(self.fingerprint(tree, request), halide.version, halide.digest, variables)
+
+    def model(self, tree: SourceTree, request: BuildRequest) -> Model | Failure:
+        """The pipeline as the request's autoscheduler would find it, at the request's estimates."""
+        if isinstance(failure := self.fingerprint(tree, request), Failure):
+            return failure
+        reader = self.reader(tree, request.variant.path)
+        key = [self.key(tree, request), request.estimates, reader and reader.name]
+
+        def read() -> Model | Failure:
+            if cached := self._cache.get(Model, key):
+                return cached
+            reading = replace(request.for_reading, estimates=request.estimates)
+            job = ModelJob(tree, reading, self.cpp_generator(tree, request.variant), reader)
+            if isinstance(model := self._executor.run(job, self._limits), Model):
+                self._cache.put(key, model)
+            return model
+
+        return self._once(key, read)
+
+    def trace(self, tree: SourceTree, request: BuildRequest) -> Trace:
+        driver = self.programs.driver(tree, request.variant.path)
+        job = TraceJob(tree, request.for_reading, (driver, Generator("", {})) if driver else None)
+        return found if isinstance(found := self._executor.run(job, self._limits), Trace) else Trace([])
+
+    def _once(self, question: object, answer: Callable[[], Answer]) -> Answer:
+        with self._locks[key := repr(question)]:
+            found: Answer = self._answers[key] if key in self._answers else answer()
+            if not (isinstance(found, Failure) and found.kind is FailureKind.BUDGET):
+                self._answers[key] = found
+            return found

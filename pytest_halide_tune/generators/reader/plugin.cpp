@@ -1,0 +1,69 @@
+// The reader: a plugin for Halide that tells what a pipeline is, and changes it, whichever language made it.
+// Python reaches it as an autoscheduler, and a C++ generator program as a generator.
+#include "program.h"
+
+// libHalide exports this, though its header leaves it out.
+namespace Halide::Internal {
+std::string print_loop_nest(const std::vector<Function> &outputs);
+}
+
+namespace halide_tune {
+namespace {
+
+const std::string NAME = "halide_tune_reader";
+
+void prepare(const Pipeline &pipeline) {
+    if (!commands("remove_schedule").empty()) remove_schedule(pipeline);
+    inline_everywhere(pipeline, commands("inline"));
+    for (const Words &words : commands("model")) std::ofstream(words[0]) << write_model(pipeline);
+}
+
+void announce(const char *stage) { std::cerr << "halide-tune: " << stage << std::endl; }
+
+void run_generator(const Words &words) {
+    Generated made(words[0], words[1], words[2]);
+    for (const Words &file : commands("serialize")) made.serialize(file[0]);
+    // Code that edits the lowered pipeline is in no serialised form.
+    if (!made.pipeline.custom_lowering_passes().empty()) std::cerr << "halide-tune found custom lowering" << std::endl;
+
+    if (!made.autoscheduler.name.empty()) announce("autoscheduling");
+    for (const Words &estimate : commands("estimate")) made.set_estimate(estimate);
+    prepare(made.pipeline);
+    for (const Words &files : commands("autoschedule")) {
+        const AutoSchedulerResults results = made.pipeline.apply_autoscheduler(made.target, made.autoscheduler);
+        std::ofstream(files[0]) << results.schedule_source;
+        std::ofstream(files[1]).write((const char *)results.featurization.data(), results.featurization.size());
+    }
+    const std::vector<Function> funcs = funcs_of(made.pipeline);
+    for (const Words &step : commands("step")) replay(funcs, step);
+
+    for (const Words &output : commands("compile")) announce("compiling"), made.compile(output[0], output[1]);
+    for (const Words &file : commands("loop_nest")) {
+        try {
+            std::ofstream(file[0]) << print_loop_nest(outputs_of(made.pipeline));
+        } catch (const Halide::Error &) {
+            // It lowers for the host, which some schedules that compile for their target don't suit.
+        }
+    }
+}
+
+// The work is not done in its factory, which runs while the registry is locked.
+struct Entry : Generator<Entry> {
+    void configure() {
+        for (const Words &file : commands("describe")) std::ofstream(file[0]) << write_generators(NAME);
+        for (const Words &words : commands("generate")) run_generator(words);
+        std::_Exit(0);
+    }
+    void generate() {}
+};
+
+const bool registered = [] {
+    Pipeline::add_autoscheduler(NAME, [](const Pipeline &pipeline, const Target &, const AutoschedulerParams &, AutoSchedulerResults *) {
+        prepare(pipeline);
+    });
+    GeneratorRegistry::register_factory(NAME, [](const GeneratorContext &context) { return Entry::create(context, NAME, NAME); });
+    return true;
+}();
+
+}  // namespace
+}  // namespace halide_tune

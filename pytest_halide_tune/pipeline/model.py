@@ -1,0 +1,167 @@
+"""A pipeline as the reader finds it in Halide's IR, whichever language made it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pytest_halide_tune.pipeline import fingerprint
+from pytest_halide_tune.pipeline.schedule import FuncSchedule, StageSchedule
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    # At the estimated sizes. None when it depends on the inputs' values, or on what has no estimate.
+    extent: int | None = None
+    # The same at every size, so that it can be unrolled.
+    is_fixed: bool = False
+
+    @property
+    def fixed_extent(self) -> int | None:
+        return self.extent if self.is_fixed else None
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """(the sum of each variable times its factor + offset) / divisor, perhaps within a clamp."""
+
+    terms: tuple[tuple[str, int], ...]
+    offset: int = 0
+    divisor: int = 1
+    clamped: bool = False
+
+
+@dataclass(frozen=True)
+class Access:
+    # A Func, or else a buffer.
+    source: str
+    is_func: bool
+    # None for one that is not linear, such as a value of another Func.
+    coordinates: tuple[Coordinate | None, ...]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The pure definition, or an update. Expressions are text as Halide prints them."""
+
+    # The positions of the arguments that it leaves pure.
+    pure: tuple[int, ...]
+    reduction: tuple[Loop, ...] = ()
+    coordinates: tuple[str, ...] = ()
+    values: tuple[str, ...] = ()
+    predicate: str = ""
+    accesses: tuple[Access, ...] = ()
+    schedule: StageSchedule = field(default_factory=StageSchedule)
+
+
+@dataclass(frozen=True)
+class Func:
+    name: str
+    args: tuple[Loop, ...]
+    # None at all for an extern Func.
+    stages: tuple[Stage, ...]
+    is_output: bool = False
+    # It only stands for an input buffer.
+    is_input: bool = False
+    types: tuple[str, ...] = ()
+    # Of its narrowest value.
+    bits: int = 32
+    extern_function: str = ""
+    extern_inputs: tuple[str, ...] = ()
+    schedule: FuncSchedule = field(default_factory=FuncSchedule)
+
+    @property
+    def updates(self) -> tuple[Stage, ...]:
+        return self.stages[1:]
+
+    @cached_property
+    def calls(self) -> tuple[Access, ...]:
+        """Its accesses to other Funcs."""
+        own = (one for stage in self.stages for one in stage.accesses if one.is_func and one.source != self.name)
+        return (*own, *(Access(name, True, (None,)) for name in self.extern_inputs))
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """What a buffer must have in one dimension. Empty is anything."""
+
+    min: str
+    extent: str
+    stride: str
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    alignment: int
+    dimensions: tuple[Constraint, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    # Producers first, numbered as by Pipeline::get_func.
+    funcs: tuple[Func, ...]
+    # The Funcs that the schedule has added, by `in` or `clone_in`.
+    wrappers: tuple[Func, ...] = ()
+    # The inputs that are read, and the outputs.
+    buffers: tuple[Buffer, ...] = ()
+    # False without the reader. Then there are only names and definitions: enough to replay a stored schedule.
+    is_whole: bool = True
+
+    def named(self, name: str) -> Func:
+        return next(func for func in self.funcs if func.name == name)
+
+    def callers(self, func: Func) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(caller for caller, _ in self._calls_to[func.name]))
+
+    def is_pointwise(self, func: Func) -> bool:
+        """Whether every call to it is at its own coordinates, so that inlining it repeats no work within a caller."""
+        if not self.is_whole or len(func.stages) != 1 or func.is_output or func.is_input:
+            return False
+        own = tuple(Coordinate(((arg.name, 1),)) for arg in func.args)
+        return all(access.coordinates == own for _, access in self._calls_to[func.name])
+
+    @property
+    def pointwise(self) -> tuple[str, ...]:
+        return tuple(func.name for func in self.funcs if self.is_pointwise(func))
+
+    @property
+    def is_scheduled(self) -> bool:
+        return not all(
+            func.schedule.is_plain and all(stage.schedule.is_plain for stage in func.stages)
+            for func in self.funcs
+            if not func.extern_function
+        )
+
+    @property
+    def inlined_copies(self) -> int:
+        """How often the most repeated Func would stand in the code if all were inlined. Equal calls count once."""
+        copies: dict[str, int] = {}
+        for func in reversed(self.funcs):
+            by_call = [copies[caller] for caller, _ in self._calls_to[func.name]] or [1]
+            is_stored = func.is_output or func.extern_function
+            copies[func.name] = 1 if is_stored else max(by_call) if self.is_pointwise(func) else sum(by_call)
+        return max(copies.values())
+
+    @cached_property
+    def algorithm(self) -> str:
+        """The fingerprint of the definitions, as an exported schedule computes it."""
+        words = [
+            word
+            for func in self.funcs
+            for word in (func.name, *(text for stage in func.stages for text in (*stage.coordinates, *stage.values)))
+        ]
+        return fingerprint.of(" ".join(words))
+
+    @cached_property
+    def _calls_to(self) -> dict[str, list[tuple[str, Access]]]:
+        calls = defaultdict(list)
+        for func in self.funcs:
+            for access in func.calls:
+                calls[access.source].append((func.name, access))
+        return calls
+
+
+def plain_name(name: str) -> str:
+    """Without the suffix that Halide adds to a name that is taken."""
+    return name.partition("$")[0]

@@ -1,0 +1,209 @@
+"""A slowdown fails however it reaches the pipeline, from the store and from a git revision."""
+
+import os
+
+import pytest
+
+WAYS = {
+    "glob": ("import glob", "200 * len(glob.glob('stages/*.txt'))", "stages/new.txt"),
+    "exists": ("import os", "200 * os.path.exists('slow.flag')", "slow.flag"),
+    "import": ("try: from extra import WORK\nexcept ImportError: WORK = 0", "WORK", "extra.py"),
+    "program": ("import subprocess", "len(subprocess.getoutput('cat work.txt 2>/dev/null')) * 20", "work.txt"),
+}
+CPP = """
+    #include "Halide.h"
+    #include <fstream>
+    using namespace Halide;
+    int linked_work();
+
+    struct Work : Generator<Work> {
+        Input<Buffer<float, 1>> src{"src"};
+        Output<Buffer<float, 1>> out{"out"};
+        void generate() {
+            int work = 0;
+            std::ifstream("work.txt") >> work;
+            work += linked_work() + FLAGGED + atoi(getenv("WORK") ? getenv("WORK") : "0");
+            Var x("x");
+            Func ballast("ballast");
+            RDom r(0, work);
+            ballast(x) = src(x);
+            ballast(x) = sin(ballast(x) + r);
+            out(x) = work ? select(ballast(x) > 2, 0.0f, src(x)) : src(x);
+            src.set_estimates({{0, 8192}});
+            out.set_estimates({{0, 8192}});
+        }
+    };
+    HALIDE_REGISTER_GENERATOR(Work, work)
+"""
+
+
+def regresses(project, *phrases, options=()):
+    for earlier in ([], ["--halide-baseline=HEAD"]):
+        assert project.tune(*earlier, *options).expect(1, *phrases).verdicts == {"manual": "regressed"}
+
+
+def accepted(project, *options):
+    project.tune(*options).expect(0)
+    project.commit()
+
+
+def edit(path, *pairs):
+    text = path.read_text()
+    for old, new in pairs:
+        assert old in text
+        text = text.replace(old, new)
+    path.write_text(text)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_through_a_file_that_was_not_there(project, way):
+    prelude, work, file = WAYS[way]
+    project.blur(prelude=prelude, work=work)
+    accepted(project)
+    project.write(file, "WORK = 200")
+    regresses(project)
+
+
+def test_through_what_a_cpp_generator_reads_links_or_is_compiled_with(project, program):
+    def archive(work):
+        project.write("../work.cpp", f"int linked_work() {{ return {work}; }}")
+        project.run(program("c++"), "-c", "../work.cpp", "-o", "../work.o").expect(0)
+        project.run(program("ar"), "rcs", "libwork.a", "../work.o").expect(0)
+
+    settings = "[pytest]\nhalide_cxx = work_generator.cpp = -L. -lwork -DFLAGGED={}"
+    project.write("pytest.ini", settings.format(0))
+    project.write("work_generator.cpp", CPP)
+    archive(0)
+    accepted(project)
+
+    assert project.tune(WORK="200").expect(1).verdicts == {"manual": "regressed"}
+    file = project.write("work.txt", "200")
+    regresses(project)
+    file.unlink()
+    archive(200)
+    regresses(project)
+    project.git("checkout", "libwork.a")
+    project.write("pytest.ini", settings.format(200))
+    regresses(project)
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "phrase"),
+    [
+        ("filters/soft_generator.py", "blur", "git shows its file as renamed"),
+        ("moved/blur_generator.py", "blur", "it had the same name"),
+        ("filters/blur_generator.py", "soften", "it was in the same file, and its code gives the same outputs"),
+        ("moved/soft_generator.py", "soften", "its code gives the same outputs"),
+    ],
+    ids=["file", "folder", "generator", "both"],
+)
+def test_with_a_move(project, path, name, phrase):
+    project.blur("filters/blur_generator.py")
+    accepted(project)
+    (project.folder / path).parent.mkdir(exist_ok=True)
+    if path != "filters/blur_generator.py":
+        project.git("mv", "filters/blur_generator.py", path)
+    edit(project.blur(path, work=200), ('"blur"', f'"{name}"'))
+    regresses(project, "It was matched with filters/blur_generator.py::blur", phrase, options=[f"{path}::{name}"])
+
+    project.cli("prune").expect(0, "Removed 1")
+    project.tune().expect(1, "manual regressed")
+
+
+def test_with_a_renamed_test_at_another_size(project):
+    test = "import pytest\n@pytest.mark.halide('blur.py', estimates={{'image': ({}, 129)}})\n"
+    test += "def {}(halide_tune): halide_tune()"
+    project.blur("blur.py")
+    project.write("test_blur.py", test.format(64, "test_blur"))
+    accepted(project)
+    project.blur("blur.py", work=200)
+    project.write("test_blur.py", test.format(48, "test_soft"))
+    project.tune("test_blur.py::test_soft").expect(1, "manual regressed", "baseline of test_blur.py::test_blur")
+    regresses(project)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "phrase"),
+    [
+        ([("image", "photo"), ("self.out", "self.soft"), ("    out =", "    soft =")], "its image is today's photo"),
+        (
+            [
+                ("    out =", "    bias = hl.InputScalar(hl.Float(32))\n    out ="),
+                ("        work =", "        value += self.bias\n        self.bias.set_estimate(0.0)\n        work ="),
+            ],
+            "it does without bias",
+        ),
+    ],
+    ids=["renamed", "added"],
+)
+def test_with_other_arguments(project, device, pairs, phrase):
+    project.blur()
+    accepted(project, device)
+    edit(project.blur(work=2000), *pairs)
+    regresses(project, phrase, options=[device, "--halide-same-outputs"])
+
+
+def test_an_ambiguous_move_gets_no_baseline_until_it_is_accepted(project):
+    for name in ("first", "second"):
+        edit(project.blur(f"{name}/one_generator.py"), ('"blur"', f'"{name}"'))
+    accepted(project)
+    recorded = project.baselines()
+    for name in ("first", "second"):
+        (project.folder / name / "one_generator.py").unlink()
+    project.blur(work=200)
+
+    named = "It may be first/one_generator.py::first or second/one_generator.py::second"
+    project.tune().expect(0, f"HalideTuneWarning: {named}")
+    for options in ([], ["--halide-baseline=HEAD"]):
+        project.tune("--halide-strict", *options).expect(1, named)
+    assert project.baselines() == recorded
+    project.tune("--halide-update").expect(0)
+    project.tune("--halide-strict").expect(0)
+
+
+def test_generators_that_only_look_alike_are_not_joined(project):
+    project.blur()
+    edit(project.blur("kept_generator.py", result="2 * value"), ('"blur"', '"kept"'))
+    accepted(project)
+    (project.folder / "blur_generator.py").unlink()
+    edit(project.blur("other_generator.py", work=200, result="3 * value"), ('"blur"', '"other"'))
+    edit(project.blur("copy_generator.py", work=200, result="2 * value"), ('"blur"', '"copy"'))
+    for options in (["--halide-baseline=HEAD"], []):
+        run = project.tune(*options).expect(0)
+        verdicts = {row["generator"]: row["verdict"] for row in run.rows if row["verdict"]}
+        assert verdicts == {"copy": "new", "kept": "unchanged", "other": "new"}
+        assert "It may be" not in run.text
+
+
+def test_only_a_change_to_the_pipeline_costs_a_build(project):
+    def tuned():
+        options = ["--halide-autoschedulers=Li2018", "--halide-edits=1", "--halide-threshold=1e6"]
+        return project.tune(*options).expect(0).row("tuned")["object"]
+
+    helper = project.write("taps.py", "SCALE = 2")
+    generator = project.blur(prelude="import taps", result="value * taps.SCALE")
+    first, builds = tuned(), project.builds()
+    generator.write_text(f"# A comment.\n{generator.read_text()}\ndef unused(): ...\n")
+    generator.rename(project.folder / "moved_generator.py")
+    assert (tuned(), project.builds()) == (first, builds)
+
+    # The same size and time: what a .pyc can't tell apart.
+    project.run("python", "-c", "import taps").expect(0)
+    stat = helper.stat()
+    project.write("taps.py", "SCALE = 3")
+    os.utime(helper, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert tuned() != first
+
+
+def test_a_test_may_change_what_its_generator_reads(project):
+    project.blur("blur.py", prelude="import os", result="value * int(os.getenv('SCALE', 1))")
+    test = """
+        import pytest
+        @pytest.mark.halide("blur.py")
+        def test_it(halide_tune, monkeypatch):
+            for scale in (2, 3):
+                monkeypatch.setenv("SCALE", str(scale))
+                halide_tune(reference=lambda image: scale * (image[:, :-1] + image[:, 1:]))
+    """
+    project.write("test_it.py", test)
+    project.tune("--halide-threshold=1e6").expect(0, "1 passed")
