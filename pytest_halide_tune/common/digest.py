@@ -7,8 +7,6 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 
 def of_bytes(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()
@@ -30,7 +28,9 @@ def of_values(*values: Any) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.name
-    return msgspec.to_builtins(value) if isinstance(value, msgspec.Struct) else dataclasses.asdict(value)
+    if hasattr(value, "__struct_fields__"):  # msgspec's, which a race's process must not spend time importing.
+        return {name: getattr(value, name) for name in value.__struct_fields__}
+    return dataclasses.asdict(value)
 
 
 def short(full: str) -> str:

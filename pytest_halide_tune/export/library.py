@@ -11,7 +11,7 @@ from pytest_halide_tune.common.compilers import binary_tool, c_compiler, run_too
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.export.dispatch import Dispatcher, Member
 from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.generators.front_end import FUNCTION_NAME
+from pytest_halide_tune.pipeline.signature import FUNCTION_NAME
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
 

@@ -18,6 +18,7 @@ from pytest_halide_tune.generators.installation import Installation, libraries_o
 from pytest_halide_tune.generators.reader import Command
 from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text, with_preset
 from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.pipeline.signature import FUNCTION_NAME
 
 _CUSTOM_LOWERING = "halide-tune found custom lowering"
 _REGISTRATION = re.compile(r"^[ \t]*HALIDE_REGISTER_GENERATOR\(\s*[^,]+,\s*(\w+)", re.MULTILINE)
@@ -94,7 +95,7 @@ def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compil
     code, schedule, features = (Path(tempfile.gettempdir(), name) for name in ("pipeline.o", "schedule", "features"))
     schedule.touch()
     features.touch()
-    commands: list[Command] = [*request.preparation, ["compile", front_end.FUNCTION_NAME, code]]
+    commands: list[Command] = [*request.preparation, ["compile", FUNCTION_NAME, code]]
     plugins = []
     if not request.autoscheduler:
         commands.append(["loop_nest", schedule])

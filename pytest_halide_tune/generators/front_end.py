@@ -10,8 +10,6 @@ from pytest_halide_tune.generators.variant import Generator, Variant
 from pytest_halide_tune.pipeline.directives import Step
 from pytest_halide_tune.pipeline.signature import Estimates
 
-# One name for all, so that equal code has equal bytes whatever its generator is called.
-FUNCTION_NAME = "pipeline"
 # Halide's compiler and autoschedulers read these behind our back.
 COMPILER_VARIABLES = ("HL_LLVM_ARGS", "HL_NUM_PASSES", "HL_RANDOMIZE_WEIGHTS", "HL_PERMIT_FAILED_UNROLL")
 

@@ -17,7 +17,7 @@ from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.tracing import Tracer
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.pipeline.model import Model
-from pytest_halide_tune.pipeline.signature import Estimates
+from pytest_halide_tune.pipeline.signature import FUNCTION_NAME, Estimates
 
 # What C++ exceptions arrive as.
 _CPP_ERRORS = (hl.HalideError, RuntimeError, LookupError, ValueError)
@@ -72,7 +72,7 @@ def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compi
     output = Path(tempfile.gettempdir(), "pipeline.o")
     arguments = [one._to_argument() for one in _inputs(generator)]
     try:
-        pipeline.compile_to_object(str(output), arguments, front_end.FUNCTION_NAME, target)
+        pipeline.compile_to_object(str(output), arguments, FUNCTION_NAME, target)
     except _CPP_ERRORS as error:
         raise JobError(FailureKind.COMPILE, _text(error)) from None
     if not request.autoscheduler:

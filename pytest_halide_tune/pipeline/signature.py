@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
+# One name for all, so that equal code has equal bytes whatever its generator is called.
+FUNCTION_NAME = "pipeline"
+
 Scalar = bool | int | float
 
 

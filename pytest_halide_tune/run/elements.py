@@ -37,7 +37,7 @@ def representable(values: Array, halide_type: str) -> Array:
     return from_storage(to_storage(values, halide_type), halide_type) if halide_type == _BFLOAT else values
 
 
-def seeded(halide_type: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def seeded(halide_type: str, shape: tuple[int, ...], rng: "np.random.Generator") -> Array:
     dtype = numpy_type(halide_type)
     if dtype.kind == "f":
         drawn = rng.random(shape, dtype=np.float64 if dtype.itemsize == 8 else np.float32)

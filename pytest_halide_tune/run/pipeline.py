@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_halide_tune.generators.front_end import FUNCTION_NAME
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Region, Signature, Span
+from pytest_halide_tune.pipeline.signature import FUNCTION_NAME, Argument, ArgumentKind, Region, Signature, Span
 from pytest_halide_tune.run import abi, elements
 from pytest_halide_tune.run.layout import Strides, dense_strides
 from pytest_halide_tune.run.runtime import Runtime
