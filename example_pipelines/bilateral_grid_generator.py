@@ -16,6 +16,9 @@ z, moment = hl.Var("z"), hl.Var("moment")
 class BilateralGrid(hl.Generator):
     """Smooth an image with values in [0, 1], through a grid of 8x8 pixels by `range_sigma` of intensity."""
 
+    # Multiplies the estimated size. large.py has presets that use it.
+    scale = hl.GeneratorParam(1)
+
     image = hl.InputBuffer(hl.Float(32), 2)
     range_sigma = hl.InputScalar(hl.Float(32))
     smoothed = hl.OutputBuffer(hl.Float(32), 2)
@@ -55,9 +58,9 @@ class BilateralGrid(hl.Generator):
         sliced[x, y, moment] = hl.lerp(interpolate_bin(front), interpolate_bin(front + 1), depth - hl.f32(front + 1))
         self.smoothed[x, y] = sliced[x, y, 1] / sliced[x, y, 0]
 
-        self.image.set_estimates([(0, WIDTH), (0, HEIGHT)])
+        self.image.set_estimates([(0, self.scale * WIDTH), (0, self.scale * HEIGHT)])
         self.range_sigma.set_estimate(RANGE_SIGMA)
-        self.smoothed.set_estimates([(0, WIDTH), (0, HEIGHT)])
+        self.smoothed.set_estimates([(0, self.scale * WIDTH), (0, self.scale * HEIGHT)])
 
         if self.using_autoscheduler():
             return

@@ -16,6 +16,9 @@ class ConvLayer(hl.Generator):
     at least 32 channels and 4x4 pixels.
     """
 
+    # Multiplies the estimated size. large.py has presets that use it.
+    scale = hl.GeneratorParam(1)
+
     activations = hl.InputBuffer(hl.Float(32), 4)
     weights = hl.InputBuffer(hl.Float(32), 4)
     bias = hl.InputBuffer(hl.Float(32), 1)
@@ -30,11 +33,11 @@ class ConvLayer(hl.Generator):
         self.features[c, x, y, n] = hl.max(convolved[c, x, y, n], 0.0)
 
         self.activations.set_estimates(
-            [(0, IN_CHANNELS), (0, WIDTH + KERNEL - 1), (0, HEIGHT + KERNEL - 1), (0, BATCH)]
+            [(0, IN_CHANNELS), (0, WIDTH + KERNEL - 1), (0, HEIGHT + KERNEL - 1), (0, self.scale * BATCH)]
         )
         self.weights.set_estimates([(0, OUT_CHANNELS), (0, IN_CHANNELS), (0, KERNEL), (0, KERNEL)])
         self.bias.set_estimates([(0, OUT_CHANNELS)])
-        self.features.set_estimates([(0, OUT_CHANNELS), (0, WIDTH), (0, HEIGHT), (0, BATCH)])
+        self.features.set_estimates([(0, OUT_CHANNELS), (0, WIDTH), (0, HEIGHT), (0, self.scale * BATCH)])
 
         if self.using_autoscheduler():
             return

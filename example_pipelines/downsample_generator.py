@@ -21,6 +21,9 @@ def lanczos_taps() -> list[float]:
 class Downsample(hl.Generator):
     """Halve an image's width and height, rounding up, with a 12-tap Lanczos filter."""
 
+    # Multiplies the estimated size. large.py has presets that use it.
+    scale = hl.GeneratorParam(1)
+
     image = hl.InputBuffer(hl.Float(32), 2)
     downsampled = hl.OutputBuffer(hl.Float(32), 2)
 
@@ -28,8 +31,8 @@ class Downsample(hl.Generator):
         clamped = clamp_edges(self.image, self.image.width(), self.image.height(), "clamped")
         low_pass = separable_filter(clamped, self.downsampled, lanczos_taps(), step=2)
 
-        self.image.set_estimates([(0, WIDTH), (0, HEIGHT)])
-        self.downsampled.set_estimates([(0, WIDTH // 2), (0, HEIGHT // 2)])
+        self.image.set_estimates([(0, self.scale * WIDTH), (0, self.scale * HEIGHT)])
+        self.downsampled.set_estimates([(0, self.scale * WIDTH // 2), (0, self.scale * HEIGHT // 2)])
 
         if self.using_autoscheduler():
             return

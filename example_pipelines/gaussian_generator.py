@@ -17,6 +17,9 @@ class Gaussian(hl.Generator):
 
     sigma = hl.GeneratorParam(1.0)
 
+    # Multiplies the estimated size. large.py has presets that use it.
+    scale = hl.GeneratorParam(1)
+
     image = hl.InputBuffer(hl.Float(32), 2)
     blurred = hl.OutputBuffer(hl.Float(32), 2)
 
@@ -27,8 +30,8 @@ class Gaussian(hl.Generator):
         clamped = clamp_edges(self.image, self.image.width(), self.image.height(), "clamped")
         blur = separable_filter(clamped, self.blurred, gaussian_taps(self.sigma))
 
-        self.image.set_estimates([(0, WIDTH), (0, HEIGHT)])
-        self.blurred.set_estimates([(0, WIDTH), (0, HEIGHT)])
+        self.image.set_estimates([(0, self.scale * WIDTH), (0, self.scale * HEIGHT)])
+        self.blurred.set_estimates([(0, self.scale * WIDTH), (0, self.scale * HEIGHT)])
 
         if self.using_autoscheduler():
             return

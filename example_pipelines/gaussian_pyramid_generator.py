@@ -17,6 +17,9 @@ class GaussianPyramid(hl.Generator):
 
     levels = hl.GeneratorParam(4)
 
+    # Multiplies the estimated size. large.py has presets that use it.
+    scale = hl.GeneratorParam(1)
+
     image = hl.InputBuffer(hl.Float(32), 2)
 
     def configure(self) -> None:
@@ -26,7 +29,7 @@ class GaussianPyramid(hl.Generator):
             self.add_output(f"level_{level}", hl.OutputBuffer(hl.Float(32), 2))
 
     def generate(self) -> None:
-        self.image.set_estimates([(0, WIDTH), (0, HEIGHT)])
+        self.image.set_estimates([(0, self.scale * WIDTH), (0, self.scale * HEIGHT)])
 
         reductions = []
         finer, width, height = self.image, self.image.width(), self.image.height()
@@ -38,7 +41,9 @@ class GaussianPyramid(hl.Generator):
             reductions.append(separable_filter(clamped, reduced, BINOMIAL_TAPS, step=2))
             if reduced is not output:
                 output[x, y] = reduced[x, y]
-            output.set_estimates([(0, math.ceil(WIDTH / 2**level)), (0, math.ceil(HEIGHT / 2**level))])
+            output.set_estimates(
+                [(0, math.ceil(self.scale * WIDTH / 2**level)), (0, math.ceil(self.scale * HEIGHT / 2**level))]
+            )
             finer, width, height = reduced, (width + 1) // 2, (height + 1) // 2
 
         if self.using_autoscheduler():

@@ -29,6 +29,9 @@ class LocalLaplacian(hl.Generator):
 
     levels = hl.GeneratorParam(4)
 
+    # Multiplies the estimated size. large.py has presets that use it.
+    scale = hl.GeneratorParam(1)
+
     image = hl.InputBuffer(hl.Float(32), 2)
     boost = hl.InputScalar(hl.Float(32))
     threshold = hl.InputScalar(hl.Float(32))
@@ -65,10 +68,10 @@ class LocalLaplacian(hl.Generator):
             changes.append(change)
         self.enhanced[x, y] = clamped[x, y] + self.boost * changes[-1][x, y]
 
-        self.image.set_estimates([(0, WIDTH), (0, HEIGHT)])
+        self.image.set_estimates([(0, self.scale * WIDTH), (0, self.scale * HEIGHT)])
         self.boost.set_estimate(1.5)
         self.threshold.set_estimate(0.3)
-        self.enhanced.set_estimates([(0, WIDTH), (0, HEIGHT)])
+        self.enhanced.set_estimates([(0, self.scale * WIDTH), (0, self.scale * HEIGHT)])
 
         if self.using_autoscheduler():
             return

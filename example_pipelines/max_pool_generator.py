@@ -14,6 +14,9 @@ class MaxPool(hl.Generator):
     An index is `y * width + x` in the input. Among equal values, the lowest index wins.
     """
 
+    # Multiplies the estimated size. large.py has presets that use it.
+    scale = hl.GeneratorParam(1)
+
     activations = hl.InputBuffer(hl.Float(32), 4)
     values = hl.OutputBuffer(hl.Float(32), 4)
     indices = hl.OutputBuffer(hl.Int(32), 4)
@@ -35,9 +38,9 @@ class MaxPool(hl.Generator):
         self.values[c, x, y, n] = best_value
         self.indices[c, x, y, n] = best_index
 
-        self.activations.set_estimates([(0, CHANNELS), (0, WIDTH), (0, HEIGHT), (0, BATCH)])
+        self.activations.set_estimates([(0, CHANNELS), (0, WIDTH), (0, HEIGHT), (0, self.scale * BATCH)])
         for output in (self.values, self.indices):
-            output.set_estimates([(0, CHANNELS), (0, WIDTH // 2), (0, HEIGHT // 2), (0, BATCH)])
+            output.set_estimates([(0, CHANNELS), (0, WIDTH // 2), (0, HEIGHT // 2), (0, self.scale * BATCH)])
 
         if self.using_autoscheduler():
             return

@@ -11,6 +11,9 @@ START = 1000
 class SumReduction(hl.Generator):
     """Add up `values[start:]`. A start beyond the end gives zero."""
 
+    # Multiplies the estimated size. large.py has presets that use it.
+    scale = hl.GeneratorParam(1)
+
     values = hl.InputBuffer(hl.Float(32), 1)
     start = hl.InputScalar(hl.Int(32))
     total = hl.OutputScalar(hl.Float(32))
@@ -29,7 +32,7 @@ class SumReduction(hl.Generator):
         partial_sums[lane, band] += hl.select(index < length, hl.likely(value), 0.0)
         reduction = sum_grids([partial_sums], self.total)
 
-        self.values.set_estimates([(0, LENGTH)])
+        self.values.set_estimates([(0, self.scale * LENGTH)])
         self.start.set_estimate(START)
 
         if self.using_autoscheduler():

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import hypothesis
+import forked
 import pytest
 
 from pytest_halide_tune.devices.device import Backend
@@ -18,9 +18,6 @@ from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.store.files import write_atomically
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import plain_context, plain_executor
-
-hypothesis.settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
-hypothesis.settings.load_profile("quick")
 
 REPOSITORY = Path(__file__).parents[1]
 # No search, unless a test asks for one.
@@ -75,7 +72,22 @@ def pytest_sessionstart(session):
 
         race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.
         final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.1, 0.5), 0.02
+        final_race._SPEEDUP_PROCESSES = 0
 """
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "cuda":
+        import hypothesis
+
+        hypothesis.settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+        hypothesis.settings.load_profile("quick")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m cuda` is for a machine that may have only the product's own dependencies."""
+    is_another = collection_path.name.startswith("test_") and collection_path.name != "test_real_card.py"
+    return True if config.option.markexpr == "cuda" and (is_another or collection_path.name == "cluster") else None
 
 
 def pytest_itemcollected(item):
@@ -115,7 +127,7 @@ class Project:
 
     def __init__(self, folder, environment):
         self.folder = folder
-        self.environment = environment
+        self.environment = self._usual_environment = environment
         self.store = folder / ".halide-tune"
         self.write("pytest.ini", "[pytest]\n")
 
@@ -155,7 +167,14 @@ class Project:
         return ["--halide-tune", f"--benchmark-json={self.folder.parent / 'rows.json'}", *QUICK, *arguments]
 
     def tune(self, *arguments, **environment):
-        return self.pytest(*self.tune_arguments(*arguments), **environment)
+        """As `pytest`, but from a fork, unless the run depends on how its process starts or ends."""
+        arguments, json_file = self.tune_arguments(*arguments), self.folder.parent / "rows.json"
+        is_special = any(name.startswith(("LD_", "PYTHON", "NO_SHORTCUTS")) for name in environment)
+        if is_special or self.environment is not self._usual_environment or "--halide-ray" in str(arguments):
+            return self.pytest(*arguments, **environment)
+        json_file.unlink(missing_ok=True)
+        status, text = forked.run_pytest(arguments, self.folder, self.environment | environment, 600)
+        return Run(subprocess.CompletedProcess(arguments, status, text), json_file)
 
     def start(self, *arguments):
         command = [sys.executable, "-m", "pytest", "--halide-tune", *QUICK, *arguments]

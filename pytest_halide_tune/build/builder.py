@@ -69,17 +69,20 @@ class Builder:
         known: Collection[str] = (),
         *,
         patient: bool = False,
+        wide: bool = False,
     ) -> Build | Failure:
         """A schedule whose featurization is among the `known` need not be compiled.
 
-        A generator with no schedule gets little time for its manual build, unless that is to be `patient`.
+        A generator with no schedule gets little time for its manual build, unless that is to be `patient`. A `wide`
+        build computes in float64, and needs the reader.
         """
-        request = request_for(variant, recipe, target, estimates)
+        request = replace(request_for(variant, recipe, target, estimates), wide=wide)
         if isinstance(fingerprint := self.pipelines.fingerprint(tree, request, give_up), Failure):
             return fingerprint
         key = [self.pipelines.key(tree, request), target, request.estimates, recipe, files_named_by(recipe, tree)]
         if recipe != MANUAL:
             key.append(self.pipelines.reader(tree, variant.path) is None)
+        key += ["wide"] * wide
         cached = self._store.cache.get(Build, key)
         if cached and self.has(cached.candidate.code) and self._store.objects.intact(*filter(None, [cached.features])):
             return cached

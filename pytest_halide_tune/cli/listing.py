@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.tables import as_text
-from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.common.units import duration, times
 from pytest_halide_tune.gate.baselines import Baseline, Baselines
 from pytest_halide_tune.gate.verdict import drift
 from pytest_halide_tune.store.store import Store
@@ -36,7 +36,7 @@ def history(store: Store, name: str) -> None:
             for role, record in baseline.records.items():
                 for index, one in enumerate(record.history):
                     to_best = drift(record.steps[: index + 1])
-                    ratios = ["not raced", ""] if one.ratio is None else [f"{one.ratio:.3f}x", f"{to_best:.3f}x"]
+                    ratios = ["not raced", ""] if one.ratio is None else [times(one.ratio, 3), times(to_best, 3)]
                     facts = [one.date, (one.commit or "")[:10], one.recipe, duration(one.seconds)]
                     lines.append([str(baseline.identity), role, *facts, *ratios])
         say(*as_text(lines), "")

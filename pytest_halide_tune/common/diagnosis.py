@@ -17,6 +17,10 @@ _CAUSES = {
     r"requires <\w+> but no compatible target": "The schedule is for a GPU. Choose one with --halide-device.",
     r"can't be loaded: undefined symbol": "Only Halide's runtime and libm are linked, not extern functions.",
     r"CL_BUILD_PROGRAM_FAILURE|clBuildProgram failed": "The OpenCL driver rejects the kernel that Halide wrote.",
+    r"^halide_error_requirement_failed": (
+        "The pipeline calls require(), which can't be checked inside a kernel on this device. Check a scalar with "
+        "add_requirement() instead, which runs on the host; clamp data, or use select()."
+    ),
     r"CL_INVALID_WORK_(GROUP|ITEM)_SIZE": "The schedule has more GPU threads in a block than the device allows.",
     r"CL_OUT_OF_RESOURCES": "The schedule probably uses more shared memory or registers than the device has.",
     r"[Nn]eed an estimate|provide a valid estimate|provide an estimate": (

@@ -1,5 +1,7 @@
 """Numbers as people read them."""
 
+import math
+
 
 def duration(seconds: float | None) -> str:
     if seconds is None:
@@ -13,3 +15,12 @@ def duration(seconds: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def decimals(ratio: float, least: int = 2) -> int:
+    """Enough for two significant digits."""
+    return max(least, 1 - math.floor(math.log10(ratio))) if 0 < ratio < 1 else least
+
+
+def times(ratio: float, least: int = 2) -> str:
+    return f"{ratio:.{decimals(ratio, least)}f}x"

@@ -23,6 +23,7 @@ class Attribute(IntEnum):
     MAX_SHARED_MEMORY_PER_BLOCK = 8
     WARP_SIZE = 10
     MULTIPROCESSOR_COUNT = 16
+    COMPUTE_MODE = 20
     L2_CACHE_SIZE = 38
     MAX_THREADS_PER_MULTIPROCESSOR = 39
     COMPUTE_CAPABILITY_MAJOR = 75
@@ -87,6 +88,7 @@ def _describe(driver: ctypes.CDLL, index: int, release: str, has_sensors: bool) 
         memory_bytes=memory.value,
         ordinal=index,
         has_sensors=has_sensors,
+        is_exclusive=attribute(Attribute.COMPUTE_MODE) != 0,
     )
     return Hardware(
         name=name.value.decode(errors="replace"),

@@ -20,6 +20,23 @@ def cause(message: str, hardware: Hardware, target: str) -> str:
             f"{facts} So the driver ({hardware.driver}) is too old, or the PTX is at fault: --halide-compile-only "
             "shows what ptxas says."
         )
+    # Halide has no name for the newer errors, and drops their numbers. The call that failed narrows them down.
+    if re.search("<Unknown error>.*cuCtxCreate|DEVICES?_?UNAVAILABLE|DevicesUnavailable", message):
+        mode = "is in exclusive-process or prohibited mode" if card.is_exclusive else "may be in exclusive-process mode"
+        return (
+            f"That is probably error 46, CUDA_ERROR_DEVICE_UNAVAILABLE: the card {mode}, and another process has it "
+            "(see nvidia-smi). pytest's own does, once a test has made a cupy array."
+        )
+    if re.search("cuModuleLoadData.*<Unknown error>", message):
+        return (
+            f"That is probably error 222, CUDA_ERROR_UNSUPPORTED_PTX_VERSION: the driver ({hardware.driver}) is too "
+            "old for this PTX. Upgrade it, or give --halide-target a lower capability."
+        )
+    if "CUDA_ERROR_JIT_COMPILER_NOT_FOUND" in message:
+        return (
+            "That is error 221: libnvidia-ptxjitcompiler is missing, as in a container that was given only part of "
+            "the driver. Run it with NVIDIA_DRIVER_CAPABILITIES=compute,utility, or install the driver again."
+        )
     if re.search("CUDA_ERROR_INVALID_VALUE.*cuLaunchKernel", message):
         return (
             "The schedule asks for more than a launch allows: probably over "

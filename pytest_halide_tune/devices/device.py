@@ -6,6 +6,9 @@ from enum import Enum
 from pytest_halide_tune.jobs.locks import CPU, Claim
 from pytest_halide_tune.pipeline.signature import Signature
 
+# Each takes hundreds of megabytes of the card's memory.
+_CONTEXTS = 4
+
 
 class Backend(Enum):
     """In the order that `auto` tries them."""
@@ -33,6 +36,8 @@ class Card:
     ordinal: int
     # Whether NVML loads.
     has_sensors: bool
+    # In exclusive-process mode, a second process gets no context.
+    is_exclusive: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,9 +67,10 @@ class Hardware:
             getattr(self, name) == getattr(other, name) for name in ("name", "parallelism", "features", "limits")
         )
 
-    @property
-    def running(self) -> Claim:
-        return Claim(shared=(CPU, self.lock))
+    def running(self, turn: int) -> Claim:
+        """Jobs take turns at a few places on a card. OpenCL does not tell whether it admits more than one process."""
+        places = _CONTEXTS if self.card and not self.card.is_exclusive else 1
+        return Claim((CPU, self.lock), () if self.lock == CPU else (f"{self.lock}.context{turn % places}",))
 
     @property
     def racing(self) -> Claim:

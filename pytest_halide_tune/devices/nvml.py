@@ -23,7 +23,6 @@ REASONS = {
     "HwPowerBrakeSlowdown": 0x80,
     "DisplayClockSetting": 0x100,
 }
-_SLOWDOWNS = sum(bit for name, bit in REASONS.items() if name.endswith(("Slowdown", "PowerCap")))
 
 
 def _ask(*functions: str, of: tuple[Any, ...] = (), read: Callable[[Any], Answer]) -> Answer | None:
@@ -53,11 +52,10 @@ class Sensors:
             self._card = _ask("nvmlDeviceGetHandleByPciBusId", of=(card.bus_id,), read=lambda handle: handle)
             self._instance = _ask("nvmlDeviceGetHandleByUUID", of=(card.uuid,), read=lambda handle: handle)
 
-    def slowed(self) -> bool:
-        """Whether heat or power is holding the clocks down just now."""
-        reasons = self._reasons() or 0
-        self._seen |= reasons
-        return bool(reasons & _SLOWDOWNS)
+    def clock(self) -> int | None:
+        """The SMs' clock just now, in MHz. What is holding it down is noted for the readout."""
+        self._seen |= self._reasons() or 0
+        return _ask("nvmlDeviceGetClockInfo", of=(self._card, pynvml.NVML_CLOCK_SM), read=int) if self._card else None
 
     def read(self, pytest_pid: int) -> Readout:
         def number(*functions: str, which: tuple[int, ...] = ()) -> int | None:
@@ -65,7 +63,7 @@ class Sensors:
 
         milliwatts, reasons = number("nvmlDeviceGetPowerUsage"), self._reasons()
         return Readout(
-            sm_clock_mhz=number("nvmlDeviceGetClockInfo", which=(pynvml.NVML_CLOCK_SM,)),
+            sm_clock_mhz=self.clock(),
             memory_clock_mhz=number("nvmlDeviceGetClockInfo", which=(pynvml.NVML_CLOCK_MEM,)),
             temperature_c=number(
                 "nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV", which=(pynvml.NVML_TEMPERATURE_GPU,)

@@ -12,6 +12,6 @@ class Readout:
     # Every reason that was seen.
     throttle_reasons: tuple[str, ...] | None = None
     other_processes: int | None = None
-    # Rounds under a thermal or power slowdown: those taken again, and those kept once the limit was reached.
+    # Rounds in which the clock had fallen: those taken again, and those kept once the limit was reached.
     rounds_dropped: int = 0
     rounds_slowed: int = 0

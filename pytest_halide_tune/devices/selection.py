@@ -117,17 +117,24 @@ def select(
 
 
 def device_of(executor: Executor, backend: Backend, pool: tuple[Hardware, ...], target: str | None) -> Device:
-    spelled = _spell(executor, target or "-".join(["host", *pool[0].features]), pool[0])
+    spelled = _spell(executor, _with_capability(target or "-".join(["host", *pool[0].features]), pool[0]), pool[0])
     return Device(backend, pool, spelled, _without_gpu(spelled))
 
 
 def absent(executor: Executor, backend: Backend | None, target: str) -> Device:
     """A device to build for, with no limits of its own: the autoschedulers keep their defaults."""
-    spelled = _spell(executor, target, None)
-    hardware = Hardware("no device", parallelism=0)
-    return Device(
-        agreed_backend(backend, target) or Backend.CPU, (hardware,), spelled, _without_gpu(spelled), absent=True
-    )
+    cautions: tuple[str, ...] = ()
+    if _asks_for_the_card(target):
+        if isinstance(found := present(executor, Backend.CUDA), list):
+            target = _with_capability(target, found[0])
+        else:
+            cautions = (
+                f"{target} takes its capability from this machine's card, and there is none. So this builds for sm_20, "
+                f"which a run on a card will not use. Name a capability, as in {target}-cuda_capability_86",
+            )
+    spelled, pool = _spell(executor, target, None), (Hardware("no device", parallelism=0),)
+    backend = agreed_backend(backend, target) or Backend.CPU
+    return Device(backend, pool, spelled, _without_gpu(spelled), cautions=cautions, absent=True)
 
 
 def agreed_backend(backend: Backend | None, target: str | None) -> Backend | None:
@@ -137,6 +144,15 @@ def agreed_backend(backend: Backend | None, target: str | None) -> Backend | Non
     if backend not in (None, implied):
         raise TuneError(f"The target {target} is for {implied.value}, but the device is {backend.value}.")
     return implied
+
+
+def _asks_for_the_card(target: str) -> bool:
+    return {"host", "cuda"} <= set(target.split("-")) and "cuda_capability_" not in target
+
+
+def _with_capability(target: str, hardware: Hardware) -> str:
+    """Halide does this when it reads `host` itself, for whichever card it takes to be the default."""
+    return "-".join([target, *hardware.features[1:]]) if _asks_for_the_card(target) else target
 
 
 def _chosen(found: list[Hardware], indices: Sequence[int], backend: Backend) -> list[Hardware]:

@@ -7,7 +7,7 @@ from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.gate.decision import Role, Row
-from pytest_halide_tune.gate.final_race import Entrant, Question, race
+from pytest_halide_tune.gate.final_race import Entrant, Question, Race
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import Ratio, combine
 from pytest_halide_tune.gate.verdict import DEFAULT_THRESHOLD, Test, Verdict, limit_for
@@ -44,7 +44,7 @@ def contest(
         rows = [Row(Role.MANUAL, first, Placement.DEVICE), Row(Role.TUNED, second, Placement.DEVICE)]
         question = Question(rows[0].label, rows[1].label, Test(limit_for(DEFAULT_THRESHOLD)))
         gate = GateSettings(include_transfers=transfers, race_seconds=_RACE_SECONDS)
-        results = race(context, workload(), [[Entrant(row, 0.0) for row in rows]], [question], gate)
+        results = Race(context, workload(), [[Entrant(row, 0.0) for row in rows]], [question], gate).run()
         if isinstance(results, Failure):
             raise TuneError(f"The race failed: {explain(results)}")
         ratio = combine(results.readings(question.label, question.against))

@@ -111,12 +111,22 @@ def _pipeline_today(context: RunContext, variant: Variant, recipe: Recipe) -> st
 def _one_for_each_variant(offers: Sequence[Offer]) -> tuple[list[Offer], tuple[str, ...]]:
     """A preset, a default and a test can each lead to the same values, and a dispatcher can go only one way."""
     first: dict[str, Offer] = {}
-    notes = []
+    notes = [note for offer in offers for note in offer.notes]
     for offer in sorted(offers, key=lambda one: one.name):
         key = digest.of_values(offer.variant.path, offer.configuration.generator, offer.configuration.typed)
-        if (kept := first.setdefault(key, offer)) is not offer:
+        kept = first.setdefault(key, offer)
+        if _supersedes(offer, kept):
+            first[key] = offer
+            notes.append(f"Of two baselines of {offer.name} with different code, the one accepted later was exported.")
+        elif kept is not offer:
             notes.append(f"{offer.name} has the same parameters as an earlier {kept.name}, which was exported instead.")
     return list(first.values()), tuple(notes)
+
+
+def _supersedes(offer: Offer, other: Offer) -> bool:
+    """Only one of two tests may have been run since the generator changed."""
+    is_same = offer.manual and other.manual and offer.manual.code == other.manual.code
+    return not is_same and (offer.origin.get("date") or "") > (other.origin.get("date") or "")
 
 
 def _choose(context: RunContext, offer: Offer) -> _Winner:
@@ -165,7 +175,14 @@ def _finish(
             return None if isinstance(result := subject.check(code, case), Verification) else result
 
         merged = library.as_candidate(context, new, dispatcher, winner.member, candidate.code)
-        if failure := fault(merged):
+        checked = subject.check(merged, case)
+        # An earlier release may have accepted it without this check.
+        failure = (
+            checked
+            if isinstance(checked, Failure)
+            else context.verifier.unsteadiness(candidate.code, case.workload, checked)
+        )
+        if failure:
             raise TuneError(f"{offer.name} fails in the merged library: {explain(failure)}")
         seconds = _time(context, offer, case, merged, candidate.code)
         if draft:

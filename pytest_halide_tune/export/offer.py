@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Candidate
-from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.gate.baselines import Baseline
+from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.gate.baselines import Baseline, Record
 from pytest_halide_tune.gate.decision import GATED
 from pytest_halide_tune.generators.variant import Configuration, Variant
 from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, Span, with_estimates
@@ -18,6 +18,7 @@ from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.examination import fault_on_other_data
 from pytest_halide_tune.verify.subject import Case, Subject
 
 
@@ -34,10 +35,16 @@ class Offer:
     # Makes the workload, and the right answer for a candidate, in a folder that is cleared afterwards.
     case: Callable[[Path, Candidate], Case]
     tolerance: Tolerance
+    notes: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         return f"{self.variant.path}::{self.variant}"
+
+
+@dataclass(frozen=True)
+class Likeness:
+    is_alike: bool
 
 
 def from_run(subject: Subject, task: Task, outcome: Outcome) -> Offer:
@@ -84,7 +91,10 @@ def from_baseline(context: RunContext, baseline: Baseline) -> Offer:
     code = first.candidate.code
     shape = _shape_from(first.conditions.workload, context.runner.signature(code))
     origin = {"from": "baseline", "date": last.history[-1].date, "commit": last.history[-1].commit}
-    manual, tuned = (records[role].candidate if role in records else None for role in ("manual", "tuned"))
+    outdated = [role for role, one in records.items() if not _is_alike(context, variant, one, last, shape)]
+    manual, tuned = (
+        records[role].candidate if role in records.keys() - outdated else None for role in ("manual", "tuned")
+    )
     return Offer(
         variant,
         baseline.configuration,
@@ -95,12 +105,32 @@ def from_baseline(context: RunContext, baseline: Baseline) -> Offer:
         origin,
         lambda folder, candidate: _seeded_case(context, variant, candidate.code, shape, folder),
         Tolerance(),
+        tuple(
+            f"{baseline.identity}: {role} was left out, since what was accepted later gives other outputs."
+            for role in outdated
+        ),
     )
+
+
+def _is_alike(context: RunContext, variant: Variant, record: Record, last: Record, shape: Signature) -> bool:
+    """Whether it gives the outputs of what was accepted last. Those of one run were verified against one reference."""
+    if record.history[-1].date == last.history[-1].date:
+        return True
+    code, accepted = record.candidate.code, last.candidate.code
+    if (found := context.store.cache.get(Likeness, key := [code, accepted, shape])) is None:
+        with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
+            case = _seeded_case(context, variant, accepted, shape, Path(folder))
+            subject = Subject(context, context.tree, variant, {}, Tolerance(), case)
+            ran = subject.run(code, case)
+            found = Likeness(not (isinstance(ran, Failure) or ran.wrong or fault_on_other_data(subject, code, ran)))
+        context.store.cache.put(key, found)
+    return found.is_alike
 
 
 def _seeded_case(context: RunContext, variant: Variant, code: Code, shape: Signature, folder: Path) -> Case:
     workload = CaseFactory(context, context.tree, variant, folder, 0, shape, code).seeded(shape)
-    return Case(workload, context.verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder))))
+    reference = context.verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder)))
+    return Case(workload, reference, seeded=tuple(one.name for one in shape.of_kind(ArgumentKind.INPUT)))
 
 
 def _shape_from(workload: str, signature: Signature) -> Signature:

@@ -117,7 +117,10 @@ class Baselines:
 
     def of_variant(self, variant: Variant) -> list[Baseline]:
         """On every kind of device."""
-        return [self.read(path) for path in sorted(self.folder.glob(f"*/{_variant_slug(variant)}/*.json"))]
+        return [self.read(path) for path in self.paths_of(variant)]
+
+    def paths_of(self, variant: Variant) -> list[Path]:
+        return sorted(self.folder.glob(f"*/{_variant_slug(variant)}/*.json"))
 
     def paths(self) -> Iterator[Path]:
         yield from sorted(self.folder.glob("*/*/*.json"))

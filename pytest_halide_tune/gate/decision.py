@@ -58,6 +58,12 @@ class Row:
         return median_of(self.samples)
 
     @property
+    def device_and_launch(self) -> tuple[float, float] | None:
+        """The device's own time for a call, and the host's to launch it, where events told them apart."""
+        pairs = [(one.device, one.launch) for one in self.timings if one.device is not None and one.launch is not None]
+        return (median_of([[a for a, _ in pairs]]), median_of([[b for _, b in pairs]])) if pairs else None
+
+    @property
     def first_call(self) -> float:
         return median_of([[timing.first_call for timing in self.timings]])
 

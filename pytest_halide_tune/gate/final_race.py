@@ -10,25 +10,36 @@ from pytest_halide_tune.devices.device import Hardware
 from pytest_halide_tune.devices.readout import Readout
 from pytest_halide_tune.gate.decision import Role, Row
 from pytest_halide_tune.gate.settings import GateSettings
-from pytest_halide_tune.gate.statistics import MIN_PROCESSES
+from pytest_halide_tune.gate.statistics import MIN_PROCESSES, combine
 from pytest_halide_tune.gate.verdict import Test, Verdict, decide
 from pytest_halide_tune.run.device_pool import DeviceLostError
-from pytest_halide_tune.run.race import Group, Heat, Transfers
+from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, Transfers
 from pytest_halide_tune.run.readings import Reading, paired_reading, unpaired_reading
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.repeats import RepeatWatch
+from pytest_halide_tune.verify.verification import Verification
 
 # Seconds in each process: for a group whose verdict is open, and for one that is only reported.
 _ASKED_SECONDS = (0.3, 2.0)
 _ASKED_ROUNDS = 10
 _REPORTED_SECONDS = 0.06
 _CONTENDER_SECONDS = 0.02
+# The speedup is a headline. It is measured until its interval is within this ratio of it, in so many processes at most.
+_SPEEDUP_PRECISION = 1.05
+_SPEEDUP_PROCESSES = 24
+_PAIR = (Role.MANUAL.value, Role.TUNED.value)
+_SPEEDUP_SECONDS = (0.15, 2.5)
+# In each process, for calls up to this long. It leaves room for a rough time that was taken on a busy machine.
+_SPEEDUP_ROUNDS, _SPEEDUP_CALL_SECONDS = 5, 1.0
 
 
 @dataclass(frozen=True)
 class Entrant:
     row: Row
     rough_seconds: float
+    # Set for one whose outputs are to be watched.
+    verification: Verification | None = None
 
 
 @dataclass(frozen=True)
@@ -81,55 +92,69 @@ class Results:
         )
 
 
-def race(
-    context: RunContext,
-    workload: Workload,
-    groups: Sequence[Sequence[Entrant]],
-    questions: Sequence[Question],
-    gate: GateSettings,
-) -> Results | Failure:
-    """All on one device. A failure's stage is the label of the candidate at fault."""
-    while True:
-        with suppress(DeviceLostError):
-            return _race_on(context.runner.pool.pick(), context, workload, groups, questions, gate)
+@dataclass(frozen=True)
+class Race:
+    context: RunContext
+    workload: Workload
+    groups: Sequence[Sequence[Entrant]]
+    questions: Sequence[Question]
+    gate: GateSettings
+    # The speedup's readings from earlier races of the same code. None if the speedup is not wanted.
+    speedups: Sequence[Reading] | None = None
+
+    def run(self) -> Results | Failure:
+        """All on one device. A failure's stage is the label of the candidate at fault."""
+        while True:
+            with suppress(DeviceLostError):
+                return self._run_on(self.context.runner.pool.pick())
+
+    def _run_on(self, hardware: Hardware) -> Results | Failure:
+        context, results, out_of_time = self.context, Results((), {}), False
+        start = context.executor.clock()
+        watched = {one.row.label: one.verification for group in self.groups for one in group if one.verification}
+        watch = RepeatWatch(self.workload, watched)
+        while lineup := self._lineup(results, out_of_time):
+            context.say(f"racing, process {len(results.heats) + 1}")
+            heat = context.runner.heat(lineup, self.workload, self.gate.include_transfers, hardware, watch)
+            if isinstance(heat, Failure):
+                return heat
+            results = Results((*results.heats, heat), results.verdicts)
+            out_of_time = context.executor.clock() - start > self.gate.race_seconds
+            for question in (one for one in self.questions if one not in results.verdicts):
+                readings = results.readings(question.label, question.against)
+                if verdict := decide(readings, question.test, out_of_time=out_of_time):
+                    results.verdicts[question] = verdict
+        return results
+
+    def _lineup(self, results: Results, out_of_time: bool) -> list[Group]:
+        """For the next process. Empty when there is nothing more to learn."""
+        asked = {label for one in self.questions if one not in results.verdicts for label in (one.label, one.against)}
+        is_early = len(results.heats) < MIN_PROCESSES
+        if is_early or asked:
+            return [
+                self._group(entrants, is_asked)
+                for entrants in self.groups
+                if (is_asked := any(one.row.label in asked for one in entrants)) or is_early
+            ]
+        readings = results.readings(*_PAIR)
+        if self.speedups is None or out_of_time or len(readings) + len(self.speedups) >= _SPEEDUP_PROCESSES:
+            return []
+        if is_precise(readings) or is_precise([*self.speedups, *readings]):
+            return []
+        rows = [results.timed(one.row) for group in self.groups for one in group if one.row.label in _PAIR]
+        least, most = _SPEEDUP_SECONDS
+        seconds = min(max(least, _ASKED_ROUNDS * sum(row.seconds for row in rows)), most)
+        return [Group({row.label: row.candidate.code for row in rows}, seconds)]
+
+    def _group(self, entrants: Sequence[Entrant], is_asked: bool) -> Group:
+        reported = _CONTENDER_SECONDS if entrants[0].row.role is Role.CONTENDER else _REPORTED_SECONDS
+        least, most = _ASKED_SECONDS
+        for_enough_rounds = _ASKED_ROUNDS * sum(entrant.rough_seconds for entrant in entrants)
+        seconds = min(max(least, for_enough_rounds), most) if is_asked else reported
+        is_headline = entrants[0].row.label in _PAIR and entrants[0].rough_seconds < _SPEEDUP_CALL_SECONDS
+        codes = {entrant.row.label: entrant.row.candidate.code for entrant in entrants}
+        return Group(codes, seconds, rounds=_SPEEDUP_ROUNDS if is_headline else MIN_ROUNDS)
 
 
-def _race_on(
-    hardware: Hardware,
-    context: RunContext,
-    workload: Workload,
-    groups: Sequence[Sequence[Entrant]],
-    questions: Sequence[Question],
-    gate: GateSettings,
-) -> Results | Failure:
-    results = Results((), {})
-    start = context.executor.clock()
-    while (open_questions := [one for one in questions if one not in results.verdicts]) or len(
-        results.heats
-    ) < MIN_PROCESSES:
-        context.say(f"racing, process {len(results.heats) + 1}")
-        asked = {label for question in open_questions for label in (question.label, question.against)}
-        lineup = [
-            _group(entrants, is_asked)
-            for entrants in groups
-            if (is_asked := any(one.row.label in asked for one in entrants)) or len(results.heats) < MIN_PROCESSES
-        ]
-        heat = context.runner.heat(lineup, workload, gate.include_transfers, hardware)
-        if isinstance(heat, Failure):
-            return heat
-        results = Results((*results.heats, heat), results.verdicts)
-        out_of_time = context.executor.clock() - start > gate.race_seconds
-        for question in open_questions:
-            if verdict := decide(
-                results.readings(question.label, question.against), question.test, out_of_time=out_of_time
-            ):
-                results.verdicts[question] = verdict
-    return results
-
-
-def _group(entrants: Sequence[Entrant], is_asked: bool) -> Group:
-    reported = _CONTENDER_SECONDS if entrants[0].row.role is Role.CONTENDER else _REPORTED_SECONDS
-    least, most = _ASKED_SECONDS
-    for_enough_rounds = _ASKED_ROUNDS * sum(entrant.rough_seconds for entrant in entrants)
-    seconds = min(max(least, for_enough_rounds), most) if is_asked else reported
-    return Group({entrant.row.label: entrant.row.candidate.code for entrant in entrants}, seconds)
+def is_precise(readings: Sequence[Reading]) -> bool:
+    return (ratio := combine(readings)).high <= _SPEEDUP_PRECISION * ratio.value

@@ -10,12 +10,15 @@ from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.gate.baselines import Conditions
 from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Decision, Judgement, Origin, Remarks, Role, Row
 from pytest_halide_tune.gate.earlier import Earlier
-from pytest_halide_tune.gate.final_race import Entrant, Question, Results, race
+from pytest_halide_tune.gate.final_race import Entrant, Question, Race, Results, is_precise
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import combine
 from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD, Test, Verdict, limit_for
-from pytest_halide_tune.run.readings import median_of
+from pytest_halide_tune.run.readings import Reading, median_of
+from pytest_halide_tune.verify.examination import examine
 from pytest_halide_tune.verify.subject import Subject, Verified, hopeless
+
+_SPEEDUP_READINGS = 32
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,13 @@ class Lineup:
 
 
 @dataclass(frozen=True)
+class Speedups:
+    """In the cache, so that a run that changes nothing need not measure the speedup anew. It judges nothing."""
+
+    readings: tuple[Reading, ...] = ()
+
+
+@dataclass(frozen=True)
 class _Match:
     """One gated role: who races, what is asked, and the judgement as far as it is known beforehand."""
 
@@ -48,7 +58,7 @@ class _Match:
 
 
 def judge(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: Lineup) -> Decision:
-    """A candidate that dies in the race is taken out, and the race starts again without it."""
+    """A candidate that fails its examination, or in the race, is taken out, and the race starts again without it."""
     setbacks = []
     while isinstance(decision := _judge_once(subject, gate, conditions, lineup), Failure):
         failure = replace(decision, stage="")
@@ -62,12 +72,17 @@ def judge(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: 
             finalists = list(lineup.finalists)
             setbacks.append(Setback(finalists.pop(labels.index(decision.stage)).candidate.recipe, failure))
             lineup = replace(lineup, finalists=tuple(finalists))
+        elif failure.kind is FailureKind.WRONG:
+            raise TuneError(f"The {decision.stage} schedule fails: {explain(failure)}")
         else:
             raise TuneError(f"The race failed while running {decision.stage or 'nothing yet'}: {explain(failure)}")
     return replace(decision, setbacks=tuple(setbacks))
 
 
 def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: Lineup) -> Decision | Failure:
+    for role, verified in lineup.gated.items():
+        if failure := examine(subject, verified.candidate.code, verified.verification):
+            return replace(failure, stage=role.value)
     remarks = Remarks()
     family = gate.variants_in_run * (len(GATED) + (gate.min_speedup is not None))
     matches = {
@@ -98,14 +113,23 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
         floor = Question(Role.TUNED.value, Role.MANUAL.value, Test(1 / gate.min_speedup, family))
     questions = [question for question in (*(match.question for match in matches.values()), floor) if question]
 
-    results = race(subject.context, subject.raced.workload, groups, questions, gate)
+    context, workload = subject.context, subject.raced.workload
+    key = [[one.candidate.code for one in lineup.gated.values()], workload.digest, conditions, context.device_kind]
+    known = (context.store.cache.get(Speedups, key) or Speedups()).readings
+    results = Race(context, workload, groups, questions, gate, known if has_both else None).run()
     if isinstance(results, Failure):
         return results
+    speedup = None
+    if has_both:
+        readings = results.readings(Role.MANUAL.value, Role.TUNED.value)
+        readings = readings if is_precise(readings) else [*known, *readings][-_SPEEDUP_READINGS:]
+        context.store.cache.put(key, Speedups(tuple(readings)))
+        speedup = combine(readings)
     return Decision(
         conditions=conditions,
         rows=tuple(results.timed(entrant.row) for group in groups for entrant in group),
         judgements={role: _conclude(match, results) for role, match in matches.items()},
-        speedup=combine(results.readings(Role.MANUAL.value, Role.TUNED.value)) if has_both else None,
+        speedup=speedup,
         floor=results.verdicts[floor] if floor else None,
         transfers=results.transfers,
         setbacks=(),
@@ -118,7 +142,9 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
 
 
 def _entrant(role: Role, verified: Verified) -> Entrant:
-    return Entrant(Row(role, verified.candidate, verified.verification.placement), verified.verification.seconds)
+    verification = verified.verification
+    watched = verification if role in GATED else None
+    return Entrant(Row(role, verified.candidate, verification.placement), verification.seconds, watched)
 
 
 def _match(

@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 from pytest_halide_tune.common import dates
-from pytest_halide_tune.gate.baselines import Acceptance, Baseline, Baselines, Record
+from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.gate.baselines import Acceptance, Baseline, Baselines, Identity, Record
 from pytest_halide_tune.gate.decision import Decision, Judgement, Origin, Role, Row
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.verdict import Verdict, drift, limit_for
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.examination import fault_on_other_data
+from pytest_halide_tune.verify.subject import Subject
 
 # Enough for a median that is good to a percent or so, in a file that people commit.
 _SAMPLES_PER_PROCESS = 40
@@ -20,12 +23,22 @@ def accepts(verdict: Verdict, gate: GateSettings) -> bool:
 
 
 def record(
-    context: RunContext, gate: GateSettings, blank: Baseline, compared: Baseline | None, decision: Decision, halide: str
+    context: RunContext,
+    gate: GateSettings,
+    blank: Baseline,
+    compared: Baseline | None,
+    decision: Decision,
+    halide: str,
+    outdated: Record | None = None,
 ) -> tuple[Role, ...]:
     """`blank` is today's baseline without its records. Gives the roles that were written."""
     if gate.revision and not gate.update:
         return ()
-    written = []
+    written, date = [], dates.now()
+    # A new role would be of another algorithm than the one that is accepted.
+    is_held_back = not gate.update and any(one.same_outputs is False for one in decision.judgements.values())
+    if is_held_back and any(accepts(one.verdict, gate) for one in decision.judgements.values()):
+        decision.remarks.notes.append("What is new gets no baseline until --halide-update, since the outputs changed.")
 
     def edit(stored: Baseline | None) -> Baseline | None:
         inherited = compared.records if compared and not gate.strict else {}
@@ -33,12 +46,20 @@ def record(
         for role, judgement in decision.judgements.items():
             row, before = decision.row(role), records.get(role.value)
             # Another run may have recorded it since this one found it new.
-            if row and accepts(judgement.verdict, gate) and (gate.update or before is None):
-                records[role.value] = _updated(before, row, judgement, decision, context.revisions.head(), halide)
+            if row and accepts(judgement.verdict, gate) and (gate.update or before is None) and not is_held_back:
+                records[role.value] = _updated(
+                    before, row, judgement, decision, (date, context.revisions.head()), halide
+                )
                 if records[role.value] is not before:
                     written.append(role)
         if gate.update and decision.row(Role.MANUAL) is None:
             records.pop(Role.MANUAL.value, None)
+        if outdated and records.get(Role.TUNED.value) == outdated:
+            del records[Role.TUNED.value]
+            decision.remarks.notes.append(
+                "The baseline's tuned schedule was dropped, since it does not give today's outputs. A run with "
+                "autoschedulers finds another."
+            )
         ad_hoc = blank.ad_hoc and (stored is None or stored.ad_hoc)
         # A role that is new must not describe the other's code by today's defaults.
         configuration = stored.configuration if stored and not gate.update else blank.configuration
@@ -49,16 +70,31 @@ def record(
     return tuple(written)
 
 
+def outdated_tuned(
+    subject: Subject, identity: Identity, compared: Baseline | None, decision: Decision
+) -> Record | None:
+    """A run that searches nothing can still accept another algorithm."""
+    stored = Baselines(subject.context.store).load(identity) or compared
+    record = stored.records.get(Role.TUNED.value) if stored and decision.row(Role.TUNED) is None else None
+    if record is None or not subject.context.builder.has(code := record.candidate.code):
+        return None
+    ran = subject.run(code, subject.raced)
+    return (
+        record
+        if isinstance(ran, Failure) or ran.wrong or ran.adapted or fault_on_other_data(subject, code, ran)
+        else None
+    )
+
+
 def _updated(
-    before: Record | None, row: Row, judgement: Judgement, decision: Decision, commit: str | None, halide: str
+    before: Record | None, row: Row, judgement: Judgement, decision: Decision, when: tuple[str, str | None], halide: str
 ) -> Record:
     if before and before.candidate.code == row.candidate.code and before.conditions == decision.conditions:
         # The file stays as it is, unless today's sources reach the same code by another recipe.
         return before if before.candidate == row.candidate else replace(before, candidate=row.candidate)
     raced = before and judgement.earlier and judgement.earlier.code == before.candidate.code
     acceptance = Acceptance(
-        date=dates.now(),
-        commit=commit,
+        *when,
         recipe=str(row.candidate.recipe),
         seconds=_rounded(row.seconds),
         ratio=_step(judgement) if raced else None,

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from pytest_halide_tune.common.units import decimals
 from pytest_halide_tune.run.readings import Reading
 
 CONFIDENCE = 0.95
@@ -66,6 +67,6 @@ def student_t(freedom: int, confidence: float) -> float:
 def interval(ratio: Ratio | None) -> str:
     if ratio is None:
         return ""
-    digits = 3 if abs(ratio.value - 1) < 0.1 else 2
+    digits = 3 if abs(ratio.value - 1) < 0.1 else decimals(ratio.value)
     high = f"{ratio.high:.{digits}f}" if ratio.high < 1000 * ratio.value else "inf"
     return f"{ratio.value:.{digits}f}x [{ratio.low:.{digits}f}, {high}]"

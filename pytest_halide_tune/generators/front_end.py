@@ -69,6 +69,8 @@ class BuildRequest:
     # Before the autoscheduler runs: take the generator's own schedule off, and inline these Funcs.
     remove_schedule: bool = False
     inline: tuple[str, ...] = ()
+    # Compute in float64, and give that.
+    wide: bool = False
     # A schedule to apply in place of running the autoscheduler.
     replay: tuple[Step, ...] | None = None
     applied: Applied = Applied()
@@ -85,7 +87,8 @@ class BuildRequest:
 
     @property
     def preparation(self) -> list[Command]:
-        return [*[["remove_schedule"]] * self.remove_schedule, *(["inline", name] for name in self.inline)]
+        asked = [["remove_schedule"]] * self.remove_schedule + [["widen"]] * self.wide
+        return [*asked, *(["inline", name] for name in self.inline)]
 
     def stop_if_known(self, featurization: bytes) -> None:
         if featurization and digest.short(digest.of_bytes(featurization)) in self.known:

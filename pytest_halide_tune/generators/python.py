@@ -4,6 +4,7 @@ import ctypes
 import os
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compi
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.tracing import Tracer
 from pytest_halide_tune.jobs.child import enter_stage
-from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.pipeline.model import Buffer, Model
 from pytest_halide_tune.pipeline.signature import FUNCTION_NAME, Estimates
 
 # What C++ exceptions arrive as.
@@ -48,7 +49,10 @@ def trace(tree: SourceTree, request: BuildRequest) -> Trace:
 def model(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Model:
     generated, file = _generate(tree, request), Path(tempfile.gettempdir(), "model.json")
     if plugin is None:
-        return python_schedules.names_and_definitions(generated.pipeline)
+        outputs = [buffer for func in generated.pipeline.outputs() for buffer in func.output_buffers()]
+        inputs = [one for one in _inputs(generated.generator) if one.is_buffer()]
+        buffers = tuple(Buffer(one.name(), one.host_alignment(), ()) for one in (*inputs, *outputs))
+        return replace(python_schedules.names_and_definitions(generated.pipeline), buffers=buffers)
     try:
         _set_estimates(generated.generator, request.estimates)
         _run_reader(generated, plugin, [["model", file]])
@@ -66,6 +70,8 @@ def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compi
             schedule, featurization = _schedule(generated, request, plugin)
         except _CPP_ERRORS as error:
             return Refusal(Failure(FailureKind.AUTOSCHEDULER, _text(error), front_end.AUTOSCHEDULING), made)
+    elif request.preparation and plugin:
+        _run_reader(generated, plugin, request.preparation)
     request.stop_if_known(featurization)
 
     enter_stage(front_end.COMPILING)

@@ -157,6 +157,7 @@ def locate(cls: Any) -> tuple[Path, str]:
 def _ignore_stale_bytecode() -> None:
     """A .pyc goes by size and whole seconds, so Python can miss an edit."""
     get_code = SourceFileLoader.get_code
+    is_installed(Path())  # Its first call imports a module, which would come back here.
 
     def from_source(loader: SourceFileLoader, fullname: str) -> CodeType | None:
         if is_installed(Path(loader.path)):

@@ -21,7 +21,8 @@ def names_and_definitions(pipeline: Any) -> Model:
     funcs = []
     for func in _funcs(pipeline):
         args = tuple(var.name() for var in func.args())
-        stages = [Stage((), (), args, text(func.values()))]
+        has_floats = any(one.is_float() for one in func.types()) or "float" in str(text(func.values()))
+        stages = [Stage((), (), args, text(func.values()), has_floats=has_floats)]
         for index in range(func.num_update_definitions()):
             reduction = tuple(Loop(rvar.name()) for rvar in func.rvars(index))
             stages.append(Stage((), reduction, text(func.update_args(index)), text(func.update_values(index))))

@@ -1,11 +1,14 @@
 """A pipeline as the reader finds it in Halide's IR, whichever language made it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from pytest_halide_tune.pipeline import fingerprint
 from pytest_halide_tune.pipeline.schedule import FuncSchedule, StageSchedule
+
+_WIDEST_ELEMENT = 8
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ class Stage:
     predicate: str = ""
     accesses: tuple[Access, ...] = ()
     schedule: StageSchedule = field(default_factory=StageSchedule)
+    has_floats: bool = False
+    # The Funcs and buffers whose values it is not defined on all of: they index, or go under a root, or the like.
+    confines: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,30 @@ class Model:
     @property
     def pointwise(self) -> tuple[str, ...]:
         return tuple(func.name for func in self.funcs if self.is_pointwise(func))
+
+    def upstream(self, names: Iterable[str]) -> set[str]:
+        """These, and every Func and buffer that their values depend on."""
+        found = set(names)
+        for func in reversed(self.funcs):
+            if func.name in found:
+                found |= {one.source for stage in func.stages for one in stage.accesses} | set(func.extern_inputs)
+        return found
+
+    def is_confined(self, buffer: str) -> bool:
+        """Whether the pipeline may be undefined where this input is negative or large."""
+        confined = (name for func in self.funcs for stage in func.stages for name in stage.confines)
+        return not self.is_whole or buffer in self.upstream(confined)
+
+    def rounds(self, output: str) -> bool:
+        """Whether floats go into an output. One whose Func has another name is taken to depend on everything."""
+        own = [func.name for func in self.funcs if func.is_output and plain_name(func.name) == output.partition(".")[0]]
+        names = self.upstream(own or [func.name for func in self.funcs])
+        return any(stage.has_floats for func in self.funcs if func.name in names for stage in func.stages)
+
+    @property
+    def alignment(self) -> int:
+        """The most that any buffer's address must have, beyond that of its elements."""
+        return max((one.alignment for one in self.buffers if one.alignment > _WIDEST_ELEMENT), default=1)
 
     @property
     def is_scheduled(self) -> bool:

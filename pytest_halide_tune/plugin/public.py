@@ -69,6 +69,8 @@ class TuneResult:
         from pytest_halide_tune.gate.statistics import combine
         from pytest_halide_tune.run.readings import paired_reading
 
+        if self._row(over).role.value == "manual" and self._outcome.speedup:
+            return self._outcome.speedup.value
         processes = zip(self._row(over).samples, self._row("tuned").samples, strict=False)
         return combine([paired_reading(other, tuned) for other, tuned in processes]).value
 

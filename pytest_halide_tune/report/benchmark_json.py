@@ -11,6 +11,7 @@ VERSION = 1
 
 def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
     judgement = outcome.judgements.get(row.role)
+    device, launch = row.device_and_launch or (None, None)
     return {
         "version": VERSION,
         "path": outcome.variant.path,
@@ -30,6 +31,8 @@ def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
         "timer": outcome.conditions.timer,
         "cold": outcome.conditions.cold,
         "wall_seconds": [sample for timing in row.timings for sample in timing.wall] or None,
+        "device_seconds": device,
+        "launch_seconds": launch,
         "parallelism": outcome.conditions.parallelism,
         "workload": outcome.conditions.workload,
         "ran_on": row.placement.value,

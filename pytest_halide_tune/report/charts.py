@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.common.units import duration, times
 
 WIDTH = 520
 _ROW, _TOP, _BOTTOM, _RIGHT = 26, 8, 36, 24
@@ -94,7 +94,7 @@ def intervals(ratios: Sequence[tuple[str, str, float, float, float]]) -> Chart:
     chart.x_ticks = x.ticks(_times)
     chart.marks.append(Mark("rule", ((x(1), _TOP), (x(1), chart.bottom))))
     for y, (label, style, value, low, high) in zip(ys, ratios, strict=True):
-        title = f"{label}: {value:.3f}x, from {low:.3f} to {high:.3f}"
+        title = f"{label}: {times(value, 3)}, from {times(low, 3)} to {times(high, 3)}"
         chart.marks += [Mark(f"line {style}", ((x(low), y), (x(high), y)), title), Mark(style, ((x(value), y),), title)]
     return chart
 

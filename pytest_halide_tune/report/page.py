@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common import templates
 from pytest_halide_tune.common.diagnosis import explain
-from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.common.units import duration, times
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Identity
 from pytest_halide_tune.gate.decision import GATED, Remarks, Role
 from pytest_halide_tune.report import charts, summary
@@ -154,7 +154,7 @@ def _add_history(section: _Section, baseline: Baseline | None) -> None:
             (one.commit or "")[:10],
             one.recipe,
             duration(one.seconds),
-            f"{one.ratio:.3f}x" if one.ratio else "",
+            times(one.ratio, 3) if one.ratio else "",
         ]
         for role, history in accepted.items()
         for one in history

@@ -21,6 +21,7 @@ COLUMNS = (
     "now / earlier",
     "verdict",
     "outputs",
+    "device, launch",
     "first call",
     "copy in + out",
 )
@@ -70,6 +71,7 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
                     "now / earlier": "same code" if judgement.same_code else interval(judgement.ratio),
                     "verdict": judgement.verdict.value,
                     "outputs": CHANGED * (judgement.same_outputs is False),
+                    "device, launch": ", ".join(map(duration, row.device_and_launch or ())),
                     "first call": duration(row.first_call),
                 }
             )
@@ -104,6 +106,7 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
     if any(outcome.conditions.timer == "events" for outcome in outcomes):
         cache = "flushed before each call" if outcomes[0].conditions.cold else "warm"
         lines.append(f"Times are by CUDA events, with the L2 cache {cache}. The JSON has the wall times too.")
+        lines.append("A time is the longer of the device's own and the host's to launch the work.")
     origins = dict.fromkeys(one.origin for outcome in outcomes for one in outcome.judgements.values() if one.origin)
     if origins:
         lines.append(f"Earlier is {'; or '.join(describe_origin(origin, revision) for origin in origins)}.")

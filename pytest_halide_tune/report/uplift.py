@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_halide_tune.common.tables import as_text
+from pytest_halide_tune.common.units import times
 from pytest_halide_tune.gate.decision import Role
 from pytest_halide_tune.report.summary import Entry
 
@@ -32,7 +33,7 @@ def describe(entries: Sequence[Entry], *, counts_calls: bool) -> Uplift:
     for (entry, outcome), share in zip(weighed, shares, strict=True):
         speedup = outcome.speedup.value if outcome.speedup else 1.0
         savings.append(share * (1 - 1 / speedup))
-        table.append([entry.name, f"{share:.1%}", f"{speedup:.2f}x" if outcome.speedup else "", f"{savings[-1]:.1%}"])
+        table.append([entry.name, f"{share:.1%}", times(speedup) if outcome.speedup else "", f"{savings[-1]:.1%}"])
     whole = (
         "the time spent in these variants"
         if counts_calls

@@ -11,8 +11,9 @@ import numpy as np
 from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend, Hardware
 from pytest_halide_tune.jobs.child import WITH_NUMPY
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, describe_region, shape_of
-from pytest_halide_tune.run import abi, elements
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, describe_region
+from pytest_halide_tune.run import elements
+from pytest_halide_tune.run.buffers import Bound, anonymous_memory, size_in_bytes, view
 from pytest_halide_tune.run.cupy_stream import CupyStream
 from pytest_halide_tune.run.layout import Strides, strides_for
 from pytest_halide_tune.run.linking import Linker
@@ -22,6 +23,7 @@ from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
 
 _HARNESS = Path(__file__).with_name("harness.c")
+_CALLS_TO_FILL_A_POOL = 2
 
 
 @dataclass(frozen=True)
@@ -45,26 +47,28 @@ class PipelineJob:
 
 
 class _Plan(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_void_p)
-        for name in ("pipeline", "arguments", "inputs", "outputs", "device_sync", "copy_to_host", "events")
+    _fields_ = (
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("pipeline", "arguments", "inputs", "outputs", "device_sync", "copy_to_host", "events")
+        ),
+        ("is_warm", ctypes.c_int),
+        ("failed_holds", ctypes.c_int),
     )
 
 
-@dataclass(frozen=True)
-class Bound:
-    """One buffer: Halide's description of it, and its host memory in numpy's axis order."""
-
-    argument: Argument
-    buffer: abi.Buffer
-    host: elements.Array
+class _Times(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_double) for name in ("seconds", "wall", "device", "launch"))
 
 
 class Sample(NamedTuple):
-    """Seconds per call. The two are the same unless there are events."""
+    """Seconds per call. Without events the first two are the same."""
 
     seconds: float
     wall: float
+    # What the device took once the work was queued, and what the host took to queue it. 0 if they weren't told apart.
+    device: float = 0.0
+    launch: float = 0.0
 
 
 class Call:
@@ -88,10 +92,31 @@ class Call:
 
     def time(self, calls: int = 1) -> Sample:
         """Waits for the device after each call."""
-        seconds, wall = ctypes.c_double(), ctypes.c_double()
-        self.runtime.check(self._time_calls(ctypes.byref(self._plan), calls, ctypes.byref(seconds), ctypes.byref(wall)))
+        if self.runtime.pools.give_to(self):
+            self._time(_CALLS_TO_FILL_A_POOL)
+        return self._time(calls)
+
+    def _time(self, calls: int) -> Sample:
+        times = _Times()
+        try:
+            self.runtime.check(self._time_calls(ctypes.byref(self._plan), calls, ctypes.byref(times)))
+        except JobError as error:
+            if "CUDA_ERROR_OUT_OF_MEMORY" not in str(error) or not self.runtime.pools.empty_the_others():
+                raise
+            self._time(_CALLS_TO_FILL_A_POOL)
+            return self._time(calls)
         # Events tick about every half microsecond, so work that is all on the host can take no time by them.
-        return Sample(max(seconds.value / calls, 1e-9), wall.value / calls)
+        return Sample(max(times.seconds / calls, 1e-9), times.wall / calls, times.device / calls, times.launch / calls)
+
+    def fill(self, bound: Bound, values: elements.Array) -> None:
+        bound.host[...] = values
+        self.runtime.upload(bound.buffer)
+
+    def results(self) -> list[elements.Array]:
+        """The outputs of the last call, until the next."""
+        for bound in self.outputs:
+            self.runtime.download(bound.buffer)
+        return [bound.host for bound in self.outputs]
 
 
 def _null_terminated(buffers: list[Bound]) -> "ctypes.Array[ctypes.c_void_p]":
@@ -125,45 +150,36 @@ class Loader:
 
     def call(self, code: Code, workload: Workload, *, transfers: bool = False) -> Call:
         pipeline = self.pipeline(code)
-        if (names := pipeline.signature.counterparts(workload.shape)) is None:
-            raise JobError(FailureKind.MISFIT, str(pipeline.signature.difference(workload.shape)))
-        pipeline.answer_to(names)
-        demands = pipeline.query(workload.shape)
-        buffers = [
-            self._bind(pipeline, workload, argument, demands[argument.name])
-            for argument in pipeline.takes(workload.shape)
-        ]
+        buffers = [self._bind(pipeline, workload, *pair) for pair in lay_out(pipeline, workload)]
         return Call(pipeline, workload, buffers, transfers)
 
-    def _bind(self, pipeline: Pipeline, workload: Workload, argument: Argument, demand: Demand) -> Bound:
-        region = argument.region or ()
-        # Checked here as well as by Halide, since a no_asserts build would read past the end instead.
-        if any(need.min < have.min or need.end > have.end for need, have in zip(demand.region, region, strict=True)):
-            raise JobError(
-                FailureKind.MISFIT,
-                f"it needs {argument.name} to cover {describe_region(demand.region)}, "
-                f"and the workload's is {describe_region(region)}",
-            )
-        strides = strides_for(region, demand.region, demand.strides)
+    def _bind(self, pipeline: Pipeline, workload: Workload, argument: Argument, strides: Strides) -> Bound:
         key = (pipeline.runtime, argument.name, strides)
         if key not in self._buffers:
-            host = _allocate(argument, strides)
-            if argument.kind is ArgumentKind.INPUT:
-                host[...] = np.load(workload.data(argument.name), mmap_mode="r")
-            buffer = pipeline.describe_buffer(argument.name, region, strides)
-            # A stage that stays on the CPU reads host memory, so both copies are kept.
-            buffer.host = host.ctypes.data
-            pipeline.runtime.upload(buffer)
-            self._buffers[key] = Bound(argument, buffer, host)
+            memory = anonymous_memory(argument, size_in_bytes(argument, strides) + mmap.PAGESIZE)
+            bound = self._buffers[key] = Bound.over(pipeline, argument, strides, view(argument, strides, memory))
+            if workload.has_data(argument):
+                bound.host[...] = np.load(workload.data(argument.name), mmap_mode="r")
+            pipeline.runtime.upload(bound.buffer)
         return self._buffers[key]
 
 
-def _allocate(argument: Argument, strides: Strides) -> elements.Array:
-    """Page-aligned, and without the huge pages that numpy asks for and a C program would not get."""
-    region, dtype = argument.region or (), elements.storage_type(argument.type)
-    count = 1 + sum((span.extent - 1) * stride for span, stride in zip(region, strides, strict=True))
-    try:
-        memory = mmap.mmap(-1, count * dtype.itemsize + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
-    except OSError:
-        raise MemoryError(f"no room for {argument.name}") from None
-    return np.ndarray(shape_of(region), dtype, memory, strides=[one * dtype.itemsize for one in reversed(strides)])
+def lay_out(pipeline: Pipeline, workload: Workload) -> list[tuple[Argument, Strides]]:
+    """The workload's buffers that it takes, each with the strides that it asks for."""
+    if (names := pipeline.signature.counterparts(workload.shape)) is None:
+        raise JobError(FailureKind.MISFIT, str(pipeline.signature.difference(workload.shape)))
+    pipeline.answer_to(names)
+    demands = pipeline.query(workload.shape)
+    return [(one, _strides(one, demands[one.name])) for one in pipeline.takes(workload.shape)]
+
+
+def _strides(argument: Argument, demand: Demand) -> Strides:
+    region = argument.region or ()
+    # Checked here as well as by Halide, since a no_asserts build would read past the end instead.
+    if any(need.min < have.min or need.end > have.end for need, have in zip(demand.region, region, strict=True)):
+        raise JobError(
+            FailureKind.MISFIT,
+            f"it needs {argument.name} to cover {describe_region(demand.region)}, "
+            f"and the workload's is {describe_region(region)}",
+        )
+    return strides_for(region, demand.region, demand.strides)

@@ -14,7 +14,7 @@ class _Events(ctypes.Structure):
     """Mirrors `struct events` in harness.c."""
 
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("record", "elapsed", "fill", "start", "stop")),
+        *((name, ctypes.c_void_p) for name in ("record", "elapsed", "fill", "launch_on_host", "start", "stop")),
         ("flushed", ctypes.c_uint64),
         ("flushed_bytes", ctypes.c_size_t),
     )
@@ -42,7 +42,12 @@ class CupyStream:
         self._harness = harness
         harness.lend(ctypes.c_void_p(context), ctypes.c_void_p(self._stream.ptr))
         driver = ctypes.CDLL(LIBRARY)
-        calls = (driver.cuEventRecord, driver.cuEventElapsedTime, driver.cuMemsetD8Async)
+        calls = (
+            driver.cuEventRecord,
+            driver.cuEventElapsedTime,
+            driver.cuMemsetD8Async,
+            getattr(driver, "cuLaunchHostFunc", 0),
+        )
         pointers = [ctypes.cast(call, ctypes.c_void_p) for call in calls]
         self.events = _Events(*pointers, self._start.ptr, self._stop.ptr, self._flushed.ptr, flushed_bytes)
 

@@ -1,10 +1,14 @@
 /* Calls pipelines. It is in C so that a timed call costs nanoseconds more than it does in the user's program. */
+#include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdint.h>
 #include <time.h>
 
 enum { HOST_DIRTY = 1 };
+/* A pipeline that waits for the device within a call can't be queued whole. This many failures in a row show that. */
+enum { HOLDS = 3 };
 
 /* The start of halide_buffer_t. */
 struct buffer {
@@ -16,11 +20,12 @@ struct buffer {
 
 typedef int (*buffer_operation)(void *user_context, struct buffer *);
 
-/* Mirrored by _Events in cupy_stream.py: three calls of the CUDA driver, and their arguments. */
+/* Mirrored by _Events in cupy_stream.py: four calls of the CUDA driver, and their arguments. */
 struct events {
     int (*record)(void *event, void *stream);
     int (*elapsed)(float *milliseconds, void *start, void *stop);
     int (*fill)(uint64_t memory, unsigned char value, size_t bytes, void *stream);
+    int (*launch_on_host)(void *stream, void (*function)(void *), void *argument); /* null before CUDA 10 */
     void *start, *stop;
     uint64_t flushed;
     size_t flushed_bytes; /* 0 leaves the cache warm */
@@ -42,9 +47,15 @@ struct plan {
     buffer_operation device_sync;  /* null on the CPU */
     buffer_operation copy_to_host; /* null unless transfers are timed */
     const struct events *events;   /* null to use the wall clock alone */
+    int is_warm, failed_holds;
 };
 
-static int call_once(const struct plan *plan) {
+/* Mirrored by _Times in call.py. Each is a sum over the calls. */
+struct times {
+    double seconds, wall, device, launch;
+};
+
+static int queue_call(const struct plan *plan) {
     /* Candidates share buffers. An output that the last one left dirty on the host would be uploaded first. */
     for (struct buffer **output = plan->outputs; *output; output++) (*output)->flags = 0;
     if (plan->copy_to_host)
@@ -57,43 +68,69 @@ static int call_once(const struct plan *plan) {
         for (struct buffer **output = plan->outputs; *output && !status; output++)
             status = plan->copy_to_host(0, *output);
     if (events && !status) status = events->record(events->stop, lent_stream);
-    /* After every call, not every batch, so that the size of a batch can't change the time of a call.
-       It waits for the whole queue, whichever buffer it is given. */
-    if (plan->device_sync && !status) status = plan->device_sync(0, plan->outputs[0]);
     return status;
 }
 
-static double seconds_since(const struct timespec *start) {
-    struct timespec end;
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    return (double)(end.tv_sec - start->tv_sec) + 1e-9 * (double)(end.tv_nsec - start->tv_nsec);
+/* After every call, not every batch, so that the size of a batch can't change the time of a call.
+   It waits for the whole queue, whichever buffer it is given. */
+static int wait_for_device(const struct plan *plan) { return plan->device_sync ? plan->device_sync(0, plan->outputs[0]) : 0; }
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-/* Adds to both sums. Neither the flush nor the reading of the events is in either. */
-static int call_between_events(const struct plan *plan, double *by_events, double *by_wall) {
+/* On an idle stream the first event happens at once, and the kernel only when its launch arrives. So the stream is held
+   until the whole call is queued. It is let go after a while in any case, since the call itself may be waiting for it. */
+enum { HELD, RELEASED, GAVE_WAY };
+static const double LONGEST_HOLD_SECONDS = 0.02;
+static atomic_int hold;
+
+static void hold_stream(void *unused) {
+    int held = HELD;
+    for (double start = now(); hold == HELD && now() - start < LONGEST_HOLD_SECONDS;) sched_yield();
+    atomic_compare_exchange_strong(&hold, &held, GAVE_WAY);
+}
+
+/* Neither the flush nor the reading of the events is in any sum. */
+static int call_between_events(struct plan *plan, struct times *times, int holds) {
     const struct events *events = plan->events;
-    struct timespec start;
     float milliseconds = 0;
     int status = events->flushed_bytes ? events->fill(events->flushed, 0, events->flushed_bytes, lent_stream) : 0;
-    if (events->flushed_bytes && !status) status = plan->device_sync(0, plan->outputs[0]);
-    clock_gettime(CLOCK_MONOTONIC, &start);
-    if (!status) status = call_once(plan);
-    *by_wall += seconds_since(&start);
+    if (events->flushed_bytes && !status) status = wait_for_device(plan);
+    hold = HELD;
+    if (holds && !status) status = events->launch_on_host(lent_stream, hold_stream, 0);
+    double start = now();
+    if (!status) status = queue_call(plan);
+    double launch = now() - start;
+    int gave_way = atomic_exchange(&hold, RELEASED) == GAVE_WAY;
+    if (!status) status = wait_for_device(plan);
+    double wall = now() - start;
     if (!status) status = events->elapsed(&milliseconds, events->start, events->stop);
-    *by_events += 1e-3 * milliseconds;
+    if (gave_way && !status) return plan->failed_holds++, call_between_events(plan, times, 0);
+
+    double device = 1e-3 * milliseconds;
+    times->wall += wall;
+    /* Calls that follow one another go at the pace of the slower side. */
+    times->seconds += holds && launch > device ? launch : device;
+    if (holds) times->device += device, times->launch += launch;
     return status;
 }
 
-/* Gives the seconds of all the calls: by events if there are any, and by the wall clock. A status above 0 is the CUDA
-   driver's, and one below is Halide's. */
-int time_calls(const struct plan *plan, int calls, double *seconds, double *by_wall) {
-    struct timespec start;
+/* A status above 0 is the CUDA driver's, and one below is Halide's. */
+int time_calls(struct plan *plan, int calls, struct times *times) {
+    const int failed_before = plan->failed_holds, can_hold = plan->is_warm && plan->events && plan->events->launch_on_host && !plan->copy_to_host;
     int status = 0;
-    *seconds = *by_wall = 0;
-    clock_gettime(CLOCK_MONOTONIC, &start);
-    for (int i = 0; i < calls && !status; i++)
-        status = plan->events ? call_between_events(plan, seconds, by_wall) : call_once(plan);
-    if (!plan->events) *seconds = *by_wall = seconds_since(&start);
+    double start = now();
+    for (int i = 0; i < calls && !status; i++) {
+        if (plan->events) status = call_between_events(plan, times, can_hold && plan->failed_holds < HOLDS);
+        else if (!(status = queue_call(plan))) status = wait_for_device(plan);
+    }
+    plan->is_warm = 1;
+    if (!plan->events) times->seconds = times->wall = now() - start;
+    if (plan->failed_holds > failed_before) times->device = times->launch = 0;
+    else if (failed_before < HOLDS) plan->failed_holds = 0;
     return status;
 }
 

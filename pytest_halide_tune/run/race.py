@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
 from pytest_halide_tune.devices.readout import Readout
@@ -25,6 +26,8 @@ MIN_ROUNDS = 3
 _WARM_UP_SECONDS = 0.01
 # A call this long is its own warm-up, and averages over noise by itself.
 _LONG_SECONDS = 1.0
+# Of the time in samples. Looking at large outputs takes as long as making them, and chills the caches.
+_WATCHING_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class Group:
     seconds: float
     # If set, one that has shown itself this many times slower than the best stops early. The first never does.
     drop_ratio: float | None = None
+    # Taken whatever the seconds, unless the calls are very long.
+    rounds: int = MIN_ROUNDS
+
+
+class Watch(Protocol):
+    """Looks at outputs between samples, and raises `JobError` if they are wrong."""
+
+    def look(self, label: str, call: Call) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,9 @@ class Timing:
     first_call: float
     # The same samples by the wall clock, when they were timed by events.
     wall: tuple[float, ...] = ()
+    # The medians of the device's own time and of the host's time to launch, where events told them apart.
+    device: float | None = None
+    launch: float | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,7 @@ class RaceJob:
     stopwatch: Stopwatch
     hardware: Hardware
     pytest_pid: int
+    watch: Watch | None = None
 
     def reads(self) -> list[Path]:
         codes = (code for group in self.groups for code in group.entrants.values())
@@ -92,12 +107,15 @@ class RaceJob:
         if self.stopwatch.events:
             loader.use_events(self.hardware, cold=self.stopwatch.cold)
         calls, first_calls, warm = {}, {}, {}
+        throttle = ThrottleGuard(self.hardware.card)
         for label, code in entrants:
             enter_stage(label)
             calls[label] = loader.call(code, self.workload, transfers=self.include_transfers)
             first = calls[label].time().wall
             first_calls[label] = calls[label].pipeline.query_seconds + first
             warm[label] = first if first > _LONG_SECONDS else _warm_up(calls[label])
+            throttle.note_clock()
+            self._look(label, calls[label])
         batches: dict[str, int] = {}
         for group in self.groups:
             # One size for the group: the first call of a batch is the coldest, and all must pay for it alike.
@@ -105,7 +123,6 @@ class RaceJob:
             batches |= dict.fromkeys(
                 group.entrants, 1 if self.stopwatch.cold else math.ceil(MIN_SAMPLE_SECONDS / slowest)
             )
-        throttle = ThrottleGuard(self.hardware.card)
         samples = self._sample(calls, batches, throttle, rng)
         readout = throttle.readout(self.pytest_pid)
         timings = {
@@ -114,6 +131,8 @@ class RaceJob:
                 batches[label],
                 first_calls[label],
                 tuple(one.wall for one in taken if self.stopwatch.events),
+                _median([one.device for one in taken if one.launch]),
+                _median([one.launch for one in taken if one.launch]),
             )
             for label, taken in samples.items()
         }
@@ -126,7 +145,7 @@ class RaceJob:
         gc.disable()
         samples: dict[str, list[Sample]] = {label: [] for label in calls}
         spent = dict.fromkeys(calls, 0.0)
-        rounds = 0
+        rounds, watching = 0, 0.0
         while running := [
             label
             for group in self.groups
@@ -135,9 +154,12 @@ class RaceJob:
         ]:
             rng.shuffle(running)
             taken = {}
+            # For a whole round, so that none is disturbed more than another.
+            looks = watching < _WATCHING_SHARE * sum(spent.values())
             for label in running:
                 enter_stage(label)
                 taken[label] = calls[label].time(batches[label])
+                watching += self._look(label, calls[label]) if looks else 0
             # A whole round goes, so that samples still pair up.
             if throttle.keeps_round():
                 for label, sample in taken.items():
@@ -146,9 +168,19 @@ class RaceJob:
                 rounds += 1
         return samples
 
+    def _look(self, label: str, call: Call) -> float:
+        start = time.perf_counter()
+        if self.watch:
+            self.watch.look(label, call)
+        return time.perf_counter() - start
+
+
+def _median(values: list[float]) -> float | None:
+    return statistics.median(values) if values else None
+
 
 def _goes_on(group: Group, rounds: int, spent: float) -> bool:
-    return spent < group.seconds or (rounds < MIN_ROUNDS and spent < 2 * _LONG_SECONDS * len(group.entrants))
+    return spent < group.seconds or (rounds < group.rounds and spent < 2 * _LONG_SECONDS * len(group.entrants))
 
 
 def _still_in(group: Group, samples: dict[str, list[Sample]], rounds: int) -> list[str]:

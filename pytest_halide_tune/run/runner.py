@@ -21,7 +21,7 @@ from pytest_halide_tune.run.device_pool import DevicePool
 from pytest_halide_tune.run.inspection import CoverJob, Declared, FitJob, PingJob, SignatureJob
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.pipeline import without_handles
-from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob
+from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob, Watch
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
@@ -40,7 +40,7 @@ class Runner:
         self._executor = executor
         self._device = device
         self.linker = Linker(store.objects, executor.scratch)
-        self._heats = itertools.count(1)
+        self._heats, self._jobs = itertools.count(1), itertools.count()
         self.pool = DevicePool(device.pool)
 
     def signature(self, code: Code) -> Signature:
@@ -79,14 +79,19 @@ class Runner:
         return resized
 
     def heat(
-        self, groups: Sequence[Group], workload: Workload, include_transfers: bool, hardware: Hardware | None = None
+        self,
+        groups: Sequence[Group],
+        workload: Workload,
+        include_transfers: bool,
+        hardware: Hardware | None = None,
+        watch: Watch | None = None,
     ) -> Heat | Failure:
         """Race in one fresh process, with a device to itself. Raises `DeviceLostError` if the given one is retired."""
         device, seed = self._device, next(self._heats)
 
         def job(hardware: Hardware) -> RaceJob:
             race = (workload, tuple(groups), include_transfers, seed)
-            return RaceJob(self.linker, device.backend, *race, device.stopwatch, hardware, os.getpid())
+            return RaceJob(self.linker, device.backend, *race, device.stopwatch, hardware, os.getpid(), watch)
 
         # Verification made two calls of each within the limit; the first call and the warm-up come on top.
         allowance = self.limits.seconds * (MIN_ROUNDS + 2) / 2
@@ -130,7 +135,8 @@ class Runner:
     def _start(
         self, job: Job[Result], hardware: Hardware, limits: Limits, give_up: Callable[[], bool] = never
     ) -> Result | Failure:
-        claim = hardware.racing if isinstance(job, RaceJob) else hardware.running if _uses_a_gpu(job) else CPU_WORK
+        running = hardware.running(next(self._jobs)) if _uses_a_gpu(job) else CPU_WORK
+        claim = hardware.racing if isinstance(job, RaceJob) else running
         return self._executor.run(
             job, limits, claim=claim, environment=hardware.environment, give_up=give_up, actor=hardware.actor
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.run import abi
+from pytest_halide_tune.run.allocation_pools import AllocationPools
 from pytest_halide_tune.run.cupy_stream import CupyStream
 
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
@@ -25,6 +26,7 @@ class Runtime:
             ctypes.CDLL(_DRIVERS[backend], ctypes.RTLD_GLOBAL)
         self.library = ctypes.CDLL(str(library))
         self.stream = stream
+        self.pools = AllocationPools(self.library)
         if stream:
             stream.lend_to(self.library)
         self._errors: list[str] = []

@@ -1,9 +1,10 @@
 """A workload as jobs receive it."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Signature, describe_region
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature, describe_region, shape_of
 
 
 @dataclass(frozen=True)
@@ -13,13 +14,23 @@ class Workload:
     # Holds the inputs' data.
     folder: Path
     digest: str
+    # The outputs that have data there too, for the pipeline to read.
+    filled: tuple[str, ...] = ()
 
     def data(self, name: str) -> Path:
         return self.folder / f"{name}.npy"
 
+    def has_data(self, argument: Argument) -> bool:
+        return argument.kind is ArgumentKind.INPUT or argument.name in self.filled
+
     @property
     def files(self) -> list[Path]:
-        return [self.data(one.name) for one in self.shape.of_kind(ArgumentKind.INPUT)]
+        return [self.data(one.name) for one in self.shape.arguments if self.has_data(one)]
+
+    def fan_in(self, output: Argument) -> float:
+        """Input values for each of the output's: how long a sum the pipeline may be doing."""
+        sizes = [math.prod(shape_of(one.region or ())) for one in self.shape.of_kind(ArgumentKind.INPUT)]
+        return max(sizes, default=0) / math.prod(shape_of(output.region or ()))
 
     def __str__(self) -> str:
         """Everything but the data."""

@@ -1,19 +1,29 @@
 """What else a user should know of an outcome, beyond its verdicts."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.programs import WHAT_THE_READER_ADDS
 from pytest_halide_tune.common.failure import FailureKind, TuneError
+from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.devices.device import type_trouble
 from pytest_halide_tune.gate import recording
-from pytest_halide_tune.gate.decision import Role
+from pytest_halide_tune.gate.baselines import Baselines
+from pytest_halide_tune.gate.decision import GATED, Role
 from pytest_halide_tune.gate.judging import Lineup
 from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.search.search import SearchResult
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify.cases import CaseFactory
+from pytest_halide_tune.verify.comparison import ROUNDING_UNIT
 from pytest_halide_tune.verify.other_sizes import brittleness
 from pytest_halide_tune.verify.subject import Subject, Verified
+from pytest_halide_tune.verify.verification import Placement
+
+# A launch and a wait take 10 to 20 microseconds.
+_LAUNCH_BOUND_SECONDS = 5e-5
 
 
 def remark(
@@ -24,6 +34,8 @@ def remark(
     _on_the_baseline(outcome, task, lineup)
     _on_the_outputs(outcome, cases, subject, lineup)
     _on_the_device(outcome)
+    _on_launching(outcome)
+    _on_other_targets(outcome, subject, task)
     outcome.remarks.warnings += subject.context.news()
 
 
@@ -88,7 +100,12 @@ def _on_the_baseline(outcome: Outcome, task: Task, lineup: Lineup) -> None:
 def _on_the_outputs(outcome: Outcome, cases: CaseFactory, subject: Subject, lineup: Lineup) -> None:
     notes, manual, tuned = outcome.remarks.notes, outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
     for name, slack in {k: v for one in lineup.gated.values() for k, v in one.verification.slack.items()}.items():
-        notes.append(f"{name} is rounded from floats, so a few values may be off by up to {slack}. Set atol to choose.")
+        if any(one.name == name and one.type in ROUNDING_UNIT for one in cases.declared.arguments):
+            notes.append(f"{name} is a long sum, so it may be off by up to {slack:.3g}. Set rtol to choose.")
+        else:
+            notes.append(
+                f"{name} is rounded from floats, so a few values may be off by up to {slack:g}. Set atol to choose."
+            )
     if (
         manual
         and tuned
@@ -109,7 +126,7 @@ def _on_the_device(outcome: Outcome) -> None:
             "Another process was" if readout.other_processes == 1 else f"{readout.other_processes} other processes were"
         )
         remarks.warnings.append(f"{others} using {gpu} during the race. See nvidia-smi.")
-    slowed = f"{gpu} slowed down ({', '.join(readout.throttle_reasons or ())})"
+    slowed = f"{gpu} slowed down ({', '.join(readout.throttle_reasons or ['its clock fell'])})"
     if readout.rounds_slowed:
         remarks.warnings.append(
             f"{slowed} and did not recover, so {readout.rounds_slowed} rounds were kept as they were. Their ratios "
@@ -117,3 +134,35 @@ def _on_the_device(outcome: Outcome) -> None:
         )
     elif readout.rounds_dropped:
         remarks.notes.append(f"{slowed}, so {readout.rounds_dropped} rounds were dropped and taken again.")
+
+
+def _on_launching(outcome: Outcome) -> None:
+    for row in filter(None, map(outcome.row, GATED)):
+        device, launch = row.device_and_launch or (0.0, 0.0)
+        if launch > device:
+            outcome.remarks.notes.append(
+                f"The verdict on {row.label} is about launching: the host takes {duration(launch)} for a call, and the "
+                f"device {duration(device)}. A larger workload would show the kernels."
+            )
+        elif not launch and row.placement is not Placement.CPU and row.seconds < _LAUNCH_BOUND_SECONDS:
+            outcome.remarks.notes.append(
+                f"The verdict on {row.label} may be about launching: a call takes only {duration(row.seconds)}, and "
+                "that includes the launch and the wait. A larger workload would show the kernels."
+            )
+
+
+def _on_other_targets(outcome: Outcome, subject: Subject, task: Task) -> None:
+    """A target that changes by itself, as `host-cuda` did when it came to mean the card's, must not pass unnoticed."""
+    if task.gate.revision or task.gate.update or any(one.origin for one in outcome.judgements.values()):
+        return
+    baselines, today = Baselines(subject.context.store), outcome.device
+    for path in baselines.paths_of(task.variant):
+        with suppress(TuneError):
+            kind = baselines.read(path).identity.device
+            if kind != today and replace(kind, target=today.target) == today:
+                is_old = "cuda_capability" in today.target and "cuda_capability" not in kind.target
+                why = " It names no capability, so it was built for sm_20, and not for this card." * is_old
+                (outcome.remarks.warnings if is_old else outcome.remarks.notes).append(
+                    f"Its baseline for the target {kind.target} was not raced, since today's is {today.target}.{why}"
+                )
+                return

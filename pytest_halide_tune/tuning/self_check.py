@@ -62,8 +62,8 @@ def event_trouble(context: RunContext) -> str:
         if isinstance(heat, Failure):
             return f"the self-check failed: {heat.message.splitlines()[0].rstrip('.')}"
         timing = heat.timings["self_check"]
-        # The highest, since a busy host only ever adds to the wall time.
-        ratio = max(a / b for a, b in zip(timing.samples, timing.wall, strict=True))
+        # The least wall time, since a busy host only ever adds to it.
+        ratio = min(timing.samples) / min(timing.wall) if timing.device is None else timing.device / min(timing.wall)
         if not _AGREEMENT[0] < ratio < _AGREEMENT[1]:
             return f"the self-check failed: on device {hardware.index}, events measured {ratio:.0%} of the wall time"
     return ""

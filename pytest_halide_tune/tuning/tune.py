@@ -22,6 +22,7 @@ from pytest_halide_tune.tuning.revision import from_revision
 from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.examination import examine
 from pytest_halide_tune.verify.subject import Subject, Verified
 
 
@@ -42,6 +43,8 @@ def tune(
     if isinstance(attempt, Setback) and not attempt.failure.lacks_manual:
         raise TuneError("\n".join([f"The manual schedule fails: {explain(attempt.failure)}", *subject.raced.oddities]))
     manual = attempt if isinstance(attempt, Verified) else None
+    if manual and (failure := examine(subject, manual.candidate.code, manual.verification)):
+        raise TuneError(f"The manual schedule fails: {explain(failure)}")
     on_subject(subject)
     conditions = _conditions(subject, task)
 
@@ -63,7 +66,9 @@ def tune(
         outcome.remarks.notes.append("Nothing was recorded, since the outputs are in doubt.")
         return outcome
     blank = Baseline(identity, {}, task.ad_hoc, task.configuration)
-    return replace(outcome, recorded=recording.record(context, task.gate, blank, baseline, outcome, outcome.halide))
+    outdated = recording.outdated_tuned(subject, identity, baseline, outcome) if task.gate.update else None
+    recorded = recording.record(context, task.gate, blank, baseline, outcome, outcome.halide, outdated)
+    return replace(outcome, recorded=recorded)
 
 
 def _gates_manual(context: RunContext, identity: Identity, task: Task) -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ def read_inputs(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any
         raise TuneError(f"inputs takes a dict from the inputs' names to their values, not {type(given).__name__}.")
     inputs = {}
     for name, value in given.items():
-        argument = sizing.named(signature, name, ArgumentKind.SCALAR, ArgumentKind.INPUT)[0]
+        is_output = any(one.name == name for one in signature.of_kind(ArgumentKind.OUTPUT))
+        kinds = (ArgumentKind.OUTPUT,) if is_output else (ArgumentKind.SCALAR, ArgumentKind.INPUT)
+        argument = sizing.named(signature, name, *kinds)[0]
         read = sizing.scalar if argument.kind is ArgumentKind.SCALAR else _input_array
         inputs[argument.name] = read(argument, _on_host(value))
     return inputs
@@ -71,6 +74,16 @@ def call_reference(reference: Callable[..., Any], inputs: Mapping[str, Any], sig
             f"The reference returned {', '.join(map(str, returned))}, but the outputs are {', '.join(names)}."
         )
     return {output.name: _expected_array(output, returned[output.name]) for output in outputs}
+
+
+def outputs_taken_by(reference: Callable[..., Any] | None, signature: Signature) -> list[str]:
+    """Those whose starting data it asks for by name, beside an input's."""
+    with suppress(TypeError, ValueError):
+        parameters = inspect.signature(reference).parameters  # type: ignore[arg-type]
+        needed = {name for name, one in parameters.items() if one.default is one.empty}
+        if len(needed) > 1 or not signature.of_kind(ArgumentKind.SCALAR, ArgumentKind.INPUT):
+            return [one.name for one in signature.of_kind(ArgumentKind.OUTPUT) if one.name in needed]
+    return []
 
 
 def _arguments_for(reference: Callable[..., Any], inputs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -1,7 +1,6 @@
 """Makes workloads, and finds their right answers."""
 
 import itertools
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,18 +11,16 @@ import numpy as np
 from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
-from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.devices.device import type_trouble
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.jobs.executor import usable_memory
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, shape_of, with_estimates
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, with_estimates
 from pytest_halide_tune.run import elements
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify import arrays, sizing
+from pytest_halide_tune.verify import arrays, sizing, workloads
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Case, Subject, Verified
@@ -113,36 +110,47 @@ class CaseFactory:
 
     def from_given(self, given: Given) -> Case:
         workload, expected, oddities = self.workload_from(given)
+        seeded = tuple(one.name for one in workload.shape.of_kind(ArgumentKind.INPUT) if one.name not in given.inputs)
         if expected is None:
-            return Case(workload, self.default_reference(workload))
+            return Case(workload, self.default_reference(workload), seeded=seeded)
         for name, array in expected.items():
             np.save(expected_file(workload.folder, name), array)
-        return Case(workload, Reference("the test's function", _digest(expected), workload.folder), oddities)
+
+        def oracle(varied: Mapping[str, elements.Array]) -> dict[str, elements.Array]:
+            return self._call_reference(given, workload.shape, workloads.load(workload) | dict(varied))
+
+        reference = Reference("the test's function", workloads.digest_of(expected), workload.folder, oracle=oracle)
+        return Case(workload, reference, oddities, seeded)
 
     def workload_from(self, given: Given) -> tuple[Workload, dict[str, elements.Array] | None, tuple[str, ...]]:
         """With what the user's reference returns, which may decide the outputs' shapes, and what is odd about those."""
         estimates = sizing.read_estimates(self.declared, given.estimates)
-        estimated = with_estimates(self.declared, estimates)
         inputs = arrays.read_inputs(self.declared, given.inputs)
-        for argument in estimated.of_kind(*_DATA):
+        for argument in with_estimates(self.declared, estimates).arguments:
             if (value := inputs.get(argument.name)) is not None:
-                is_buffer = argument.kind is ArgumentKind.INPUT
-                estimates[argument.name] = sizing.region(argument, value.shape) if is_buffer else value
+                is_scalar = argument.kind is ArgumentKind.SCALAR
+                estimates[argument.name] = value if is_scalar else sizing.region(argument, value.shape)
         shape = with_estimates(self.declared, estimates)
         # Outputs may follow from what the user gave, but are never made up from nothing.
         sizing.require_estimates(shape.of_kind(*_DATA) if estimates else list(shape.arguments))
         if not estimates and given.reference is None:
             shape = self.context.runner.cover(self.code, shape)
             estimates = {one.name: one.region for one in shape.arguments if one.region is not None}
-        inputs = self._fill(shape, inputs)
+        if taken := arrays.outputs_taken_by(given.reference, shape):
+            shape = self._with_outputs(self.declared, estimates)
+        inputs = workloads.fill(shape, inputs, self.seed, taken)
         if given.reference is None:
             return self._save(self._with_outputs(self.declared, estimates), inputs), None, ()
+        expected = self._call_reference(given, shape, inputs)
+        workload = self._save(sizing.with_expected(self.declared, estimates, expected), inputs)
+        return workload, expected, sizing.surprising_outputs(self.declared, workload.shape, estimates)
+
+    def _call_reference(self, given: Given, shape: Signature, inputs: dict[str, Any]) -> dict[str, elements.Array]:
+        assert given.reference is not None
         # Whoever gives cupy arrays has written a reference for them.
         as_given = inputs | {name: value for name, value in given.inputs.items() if arrays.is_cupy(value)}
         with self.context.executor.claiming():
-            expected = arrays.call_reference(given.reference, as_given, shape)
-        workload = self._save(sizing.with_expected(self.declared, estimates, expected), inputs)
-        return workload, expected, sizing.surprising_outputs(self.declared, workload.shape, estimates)
+            return arrays.call_reference(given.reference, as_given, shape)
 
     def at(self, estimates: Estimates, shape: Signature, *, manual_only: bool = False) -> Case:
         """`shape` with other estimates, and seeded data."""
@@ -150,7 +158,7 @@ class CaseFactory:
         return Case(workload, self.default_reference(workload, manual_only=manual_only))
 
     def seeded(self, shape: Signature) -> Workload:
-        return self._save(shape, self._fill(shape, {}))
+        return self._save(shape, workloads.fill(shape, {}, self.seed))
 
     def default_reference(self, workload: Workload, *, manual_only: bool = False) -> Reference:
         setbacks = []
@@ -205,32 +213,9 @@ class CaseFactory:
         sizing.require_estimates(list(shape.arguments))
         return self.context.runner.fit(self.code, shape, list(guesses)) if guesses else shape
 
-    def _fill(self, shape: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Every input's value, with seeded data for the buffers that were not given."""
-        sizing.require_room(list(shape.arguments), usable_memory())
-        inputs = {}
-        for argument in shape.of_kind(*_DATA):
-            if argument.name in given:
-                inputs[argument.name] = given[argument.name]
-            elif argument.region is None:
-                inputs[argument.name] = argument.value
-            else:
-                rng = np.random.default_rng([self.seed, *argument.name.encode()])
-                inputs[argument.name] = elements.seeded(argument.type, shape_of(argument.region), rng)
-        return inputs
-
     def _save(self, shape: Signature, inputs: Mapping[str, Any]) -> Workload:
-        sizing.require_room(list(shape.arguments), usable_memory())
-        stored = {
-            one.name: elements.to_storage(inputs[one.name], one.type) for one in shape.of_kind(ArgumentKind.INPUT)
-        }
         with self.context.executor.claiming():
-            workload = Workload(
-                shape, Path(tempfile.mkdtemp(dir=self.folder)), digest.of_values(shape, _digest(stored))
-            )
-            for name, array in stored.items():
-                np.save(workload.data(name), array)
-        return workload
+            return workloads.save(shape, inputs, self.folder)
 
 
 def _stand_ins(context: RunContext, tree: SourceTree, variant: Variant) -> Iterator[Recipe]:
@@ -240,9 +225,3 @@ def _stand_ins(context: RunContext, tree: SourceTree, variant: Variant) -> Itera
 
 def _name(recipe: Recipe) -> str:
     return "breadth-first" if recipe.edited else str(recipe)
-
-
-def _digest(named: Mapping[str, elements.Array]) -> str:
-    return digest.of_values(
-        {name: [str(array.dtype), digest.of_bytes(np.ascontiguousarray(array).data)] for name, array in named.items()}
-    )

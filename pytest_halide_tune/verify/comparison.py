@@ -1,5 +1,6 @@
 """Whether an output is the reference's, within a tolerance."""
 
+import math
 import sys
 from dataclasses import dataclass, field
 
@@ -9,9 +10,27 @@ from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.run.elements import Array
 
 _DEFAULT_RTOL = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 1e-4, "float64": 1e-9}
-_ROUNDING = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "float64": 2.0**-53}
-_LOOSEST_RTOL = 3e-2
+ROUNDING_UNIT = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "float64": 2.0**-53}
+LOOSEST_RTOL = 3e-2
 _CHUNK = 1 << 18
+# The share of integers that rounding may tip, and of those that it may tip one way, when none was seen to.
+_RARE, _RARE_ONE_WAY = 1e-2, 5e-4
+_AMPLIFIED = (
+    "The pipeline amplifies rounding: computed more precisely on the CPU, {count} of its own values move, by up to "
+    "{largest:.3g}. So no two devices or schedules need agree. Make that step exact, as with an integer hash in place "
+    "of a sine's fraction, or allow for it with atol."
+)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What rounding alone does to an output."""
+
+    # How far that may put a value off.
+    slack: float = 1.0
+    # Between builds that differ only in their rounding: how many values were not the same, and by how much at most.
+    count: int = 0
+    largest: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -20,8 +39,8 @@ class Tolerance:
 
     rtol: float | None = None
     atol: float | None = None
-    # In place of the default atol, for integer outputs that are known to depend on rounding.
-    slack: dict[str, int] = field(default_factory=dict)
+    # For the outputs that are known to depend on rounding.
+    noise: dict[str, Noise] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, value in (("rtol", self.rtol), ("atol", self.atol)):
@@ -30,19 +49,68 @@ class Tolerance:
             ):
                 raise TuneError(f"{name} must be a number, 0 or more, not {value!r}.")
 
-    def resolve(self, halide_type: str, expected: Array, fan_in: float) -> tuple[float, float]:
-        """`fan_in` is input values per output value: how long a sum the pipeline may be doing."""
+    def resolve(self, halide_type: str, typical: float, fan_in: float) -> tuple[float, float]:
         default = 0.0
         if halide_type in _DEFAULT_RTOL:
-            # Summed one by one, small terms are rounded away, and a tree of partial sums keeps them.
-            long_sum = min(fan_in * _ROUNDING[halide_type] / 32, _LOOSEST_RTOL)
+            # The errors of a long sum add up as a random walk does, at the least.
+            long_sum = min(math.sqrt(fan_in) * ROUNDING_UNIT[halide_type], LOOSEST_RTOL)
             default = max(_DEFAULT_RTOL[halide_type], long_sum)
         rtol = default if self.rtol is None else self.rtol
         # A value near zero carries the rounding of the larger terms that cancelled to make it.
-        return rtol, min(rtol, default) * _typical_size(expected) if self.atol is None else self.atol
+        return rtol, min(rtol, default) * typical if self.atol is None else self.atol
 
 
-def _typical_size(values: Array) -> float:
+@dataclass(frozen=True)
+class Comparison:
+    # Empty if the output is right.
+    difference: str = ""
+    # The likely cause, if the difference suggests one.
+    advice: str = ""
+    # What it needed to be right, of its noise's.
+    slack: float = 0.0
+    # No measurement of the rounding could make it right.
+    is_gross: bool = False
+
+
+def compare(
+    name: str, halide_type: str, got: Array, expected: Array, tolerance: Tolerance, fan_in: float
+) -> Comparison:
+    if np.array_equal(got, expected):
+        return Comparison()
+    typical, is_float = typical_size(expected), halide_type in ROUNDING_UNIT
+    rtol, atol = tolerance.resolve(halide_type, typical, fan_in)
+    if not (wrong := wrong_values(got, expected, rtol, atol)).any():
+        return Comparison()
+    with np.errstate(invalid="ignore"):
+        steps = got[wrong].astype(np.float64) - expected[wrong]
+    noise, is_open = tolerance.noise.get(name), (tolerance.rtol if is_float else tolerance.atol) is None
+    if noise and is_open and (is_float or _looks_like_rounding(steps, got.size, noise)):
+        atol += noise.slack
+        if not (wrong := wrong_values(got, expected, rtol, atol)).any():
+            return Comparison(slack=noise.slack)
+    advice = ""
+    if noise and noise.largest > noise.slack and len(steps) <= 10 * noise.count:
+        advice = _AMPLIFIED.format(count=noise.count, largest=noise.largest)
+    elif not is_float and np.abs(steps).max() <= 1 < expected.max():
+        advice = (
+            f"None is off by more than 1: {(steps > 0).sum()} are too high, and {(steps < 0).sum()} "
+            "too low. Rounding tips only a few values, and either way, so look for a truncation where the reference "
+            "rounds, or the like. If it is meant, allow it with atol=1."
+        )
+    is_slight = np.abs(steps).max() <= LOOSEST_RTOL * typical if is_float else np.abs(steps).sum() <= got.size / 2
+    return Comparison(
+        describe_difference(name, wrong, got, expected, rtol, atol), advice, is_gross=not (is_open and is_slight)
+    )
+
+
+def _looks_like_rounding(steps: Array, size: int, noise: Noise) -> bool:
+    """Rounding tips few integers, and as many up as down. Where exact ties make it do more, that has been measured."""
+    chance, one_way = 5 * math.sqrt(len(steps)), abs(float(np.sign(steps).sum()))
+    is_rare = len(steps) <= max(_RARE * size, min(4 * noise.count, 0.6 * size))
+    return is_rare and one_way <= chance + max(_RARE_ONE_WAY * size, 2 * noise.count)
+
+
+def typical_size(values: Array) -> float:
     flat = values.reshape(-1)
     picks = np.random.default_rng(0).integers(flat.size, size=4096) if flat.size > 4096 else slice(None)
     sizes = np.abs(flat[picks].astype(np.float64))
@@ -64,12 +132,6 @@ def wrong_values(got: Array, expected: Array, rtol: float, atol: float) -> Array
     return wrong
 
 
-def mostly_equal(got: Array, expected: Array) -> bool:
-    """Rounding tips a few integers, however far. It does not move them all."""
-    differing = got != expected
-    return bool(np.abs(got[differing].astype(np.float64) - expected[differing]).sum() <= got.size / 2)
-
-
 def describe_difference(name: str, wrong: Array, got: Array, expected: Array, rtol: float, atol: float) -> str:
     first = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
     text = (
@@ -78,6 +140,4 @@ def describe_difference(name: str, wrong: Array, got: Array, expected: Array, rt
     )
     with np.errstate(invalid="ignore"):
         largest = np.abs(got[wrong].astype(np.float64) - expected[wrong]).max()
-    if got.dtype.kind in "iu" and largest <= 1 < expected.max():
-        return f"{text} None is off by more than 1; if they are rounded floats, allow that with atol=1."
     return f"{text} The largest difference is {largest:.3g}." if np.isfinite(largest) else text

@@ -1,69 +1,100 @@
-"""How far rounding alone moves a pipeline's integer outputs.
+"""How far rounding alone moves a pipeline's outputs.
 
-Integers must normally match exactly. But where floats are rounded to pixels, a fused multiply-add in one schedule
-tips a value that another leaves alone. Building the reference again with strict_float shows whether this is such a
-pipeline; one that is exact under both stays exact.
+A fused multiply-add in one schedule tips a pixel that another leaves alone, and a long sum depends on its order. To see
+by how much, one schedule is built as usual, with strict_float, and in float64. The three share their algorithm, so no
+mistake in it can pass for rounding.
 """
 
-from dataclasses import dataclass, field
+import itertools
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates
-from pytest_halide_tune.run.elements import Array, numpy_type
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Estimates, Signature
+from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.verify.comparison import (
+    LOOSEST_RTOL,
+    ROUNDING_UNIT,
+    Noise,
+    Tolerance,
+    typical_size,
+    wrong_values,
+)
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.verifier import UNSCHEDULED_SECONDS
 
-# Other schedules, and a GPU's own transcendental functions, stray further than strict_float does.
+# Other schedules, and a GPU's own transcendental functions, stray further than these builds do.
 _MARGIN = 4
-# Of the outputs' range. An index that rounding tips can land anywhere, and no slack should cover that.
+# Of an integer output's range. An index that rounding tips can land anywhere, and no slack should cover that.
 _MOST_SLACK = 1 / 64
+# Of the worst that a sum can do, when there is no float64 build to show what it does.
+_UNMEASURED_SHARE = 1 / 32
 
 
 @dataclass(frozen=True)
-class Slack:
-    by_output: dict[str, int] = field(default_factory=dict)
+class Measured:
+    """Empty for builds that did not run, so that each wrong candidate does not wait for them again."""
 
-
-@dataclass(frozen=True)
-class Unmeasurable:
-    """In the cache for builds that did not run, so that each wrong candidate does not wait for them again."""
+    by_output: dict[str, Noise]
 
 
 def measure(
-    context: RunContext, tree: SourceTree, variant: Variant, estimates: Estimates, workload: Workload
-) -> dict[str, int]:
-    """The difference to allow in each integer output that depends on rounding."""
-    outputs = [one.name for one in workload.shape.of_kind(ArgumentKind.OUTPUT) if numpy_type(one.type).kind in "iu"]
-    targets = (context.device.cpu_target, f"{context.device.cpu_target}-strict_float")
-    for recipe in (MANUAL, Recipe("Mullapudi2016")) if outputs else ():
-        builds = [context.builder.build(tree, variant, recipe, target, estimates) for target in targets]
-        codes = [build.candidate.code for build in builds if isinstance(build, Build)]
-        if len(codes) < len(targets) or context.verifier.overran(codes[0], workload, UNSCHEDULED_SECONDS):
-            continue
-        key = [codes, workload.digest]
-        if cached := context.store.cache.get(Slack, key):
-            return cached.by_output
-        if context.store.cache.get(Unmeasurable, [key, context.runner.limits]):
-            continue
-        usual = context.verifier.outputs(codes[0], workload, outputs)
-        if not (usual and (strict := context.verifier.outputs(codes[1], workload, outputs))):
-            context.store.cache.put([key, context.runner.limits], Unmeasurable())
-        else:
-            slack = {name: amount for name in outputs if (amount := slack_between(usual[name], strict[name]))}
-            context.store.cache.put(key, Slack(slack))
-            return slack
-    return {}
+    context: RunContext, tree: SourceTree, variant: Variant, recipe: Recipe, estimates: Estimates, workload: Workload
+) -> dict[str, Noise]:
+    target, builder = context.device.cpu_target, context.builder
+    usual = builder.build(tree, variant, recipe, target, estimates)
+    if isinstance(usual, Failure) or context.verifier.overran(usual.candidate.code, workload, UNSCHEDULED_SECONDS):
+        return {}
+    can_widen = builder.pipelines.reader(tree, variant.path) is not None
+    key = [usual.candidate.code, workload.digest, can_widen, context.runner.limits]
+    if cached := context.store.cache.get(Measured, key):
+        return cached.by_output
+
+    def outputs(build: Build | Failure, shape: Signature) -> dict[str, Array]:
+        if isinstance(build, Failure):
+            return {}
+        got = context.verifier.outputs(build.candidate.code, replace(workload, shape=shape))
+        return {} if isinstance(got, Failure) else got
+
+    strict = builder.build(tree, variant, recipe, f"{target}-strict_float", estimates)
+    runs = [outputs(usual, workload.shape), outputs(strict, workload.shape), {}]
+    if can_widen:
+        wide = builder.build(tree, variant, recipe, target, estimates, wide=True)
+        runs[-1] = outputs(wide, Signature(tuple(map(_widened, workload.shape.arguments))))
+    noise = {
+        one.name: noise_between([run[one.name] for run in runs if run], one.type, workload.fan_in(one), bool(runs[-1]))
+        for one in workload.shape.of_kind(ArgumentKind.OUTPUT)
+        if sum(map(bool, runs)) > 1
+    }
+    context.store.cache.put(key, Measured(noise))
+    return noise
 
 
-def slack_between(usual: Array, strict: Array) -> int:
-    differing = usual != strict
-    if not differing.any():
-        return 0
-    largest = np.abs(usual[differing].astype(np.float64) - strict[differing]).max()
-    return max(1, int(min(_MARGIN * largest, _MOST_SLACK * (float(usual.max()) - float(usual.min())))))
+def _widened(argument: Argument) -> Argument:
+    is_widened = argument.kind is ArgumentKind.OUTPUT and argument.type in ROUNDING_UNIT
+    return replace(argument, type="float64") if is_widened else argument
+
+
+def noise_between(runs: list[Array], halide_type: str, fan_in: float, has_float64: bool) -> Noise:
+    typical, count, largest = typical_size(runs[0]), 0, 0.0
+    for a, b in itertools.combinations(runs, 2):
+        count = max(count, int(wrong_values(a, b, *Tolerance().resolve(halide_type, typical, fan_in)).sum()))
+        with np.errstate(invalid="ignore"):
+            steps = np.abs(a.astype(np.float64) - b)
+        largest = max(largest, float(np.max(steps, where=np.isfinite(steps), initial=0)))
+    if halide_type not in ROUNDING_UNIT:
+        most = _MOST_SLACK * (float(runs[0].max()) - float(runs[0].min()))
+        return Noise(max(1, int(min(_MARGIN * largest, most))), count, largest)
+    worst = fan_in * ROUNDING_UNIT[halide_type]
+    slack = min(_MARGIN * largest, worst * typical) if has_float64 else _UNMEASURED_SHARE * worst * typical
+    return Noise(min(slack, LOOSEST_RTOL * typical), count, largest)
+
+
+def louder(a: Noise, b: Noise) -> Noise:
+    return Noise(max(a.slack, b.slack), max(a.count, b.count), max(a.largest, b.largest))

@@ -1,27 +1,32 @@
 """A variant that is ready for candidates: they can be built, and checked against a reference."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pytest_halide_tune.build.builder import request_for
 from pytest_halide_tune.build.candidate import Candidate, Setback
-from pytest_halide_tune.build.recipe import Recipe
-from pytest_halide_tune.common.failure import Failure, FailureKind
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators.front_end import BuildRequest
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import never
 from pytest_halide_tune.pipeline.model import Model
-from pytest_halide_tune.pipeline.signature import Estimates
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify import rounding
-from pytest_halide_tune.verify.comparison import Tolerance
+from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, Noise, Tolerance
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.verification import Verification
 from pytest_halide_tune.verify.verifier import Reference
+
+# For code whose demands are not known: as Halide aligns its own buffers.
+_ANY_ALIGNMENT = 128
+_PLAIN = "Mullapudi2016"
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Case:
     reference: Reference
     # What is surprising about it, though it may be meant.
     oddities: tuple[str, ...] = ()
+    # The inputs whose data is ours, and may be varied.
+    seeded: tuple[str, ...] = ()
     # Held while measuring its rounding, which several candidates may ask for at once.
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -61,18 +68,33 @@ class Subject:
     is_earlier: bool = False
 
     def attempt(self, recipe: Recipe, give_up: Callable[[], bool] = never) -> Verified | Setback:
-        build = self.context.builder.build(
-            self.tree, self.variant, recipe, self.context.device.target, self.estimates, give_up
-        )
+        builder, target = self.context.builder, self.context.device.target
+        build = builder.build(self.tree, self.variant, recipe, target, self.estimates, give_up)
         if isinstance(build, Failure):
             return Setback(recipe, build)
-        verification = self.check(build.candidate.code, self.raced, give_up)
-        if isinstance(verification, Failure):
+        model = builder.pipelines.model(self.tree, request_for(self.variant, recipe, target).for_reading)
+        check = partial(
+            self.check,
+            build.candidate.code,
+            give_up=give_up,
+            alignment=model.alignment if isinstance(model, Model) else _ANY_ALIGNMENT,
+        )
+        if isinstance(verification := check(self.raced), Failure):
             return Setback(recipe, verification)
         for case in self.required:
-            if isinstance(failure := self.check(build.candidate.code, case, give_up), Failure):
+            if isinstance(failure := check(case), Failure):
                 return Setback(recipe, replace(failure, message=f"at {case.workload}: {failure.message}"))
         return Verified(build.candidate, verification, build.features)
+
+    @property
+    def algorithm(self) -> Model | None:
+        """None if today's sources don't give it, as when stored code is exported."""
+        for autoscheduler in (None, _PLAIN):
+            with suppress(TuneError):
+                request = BuildRequest(self.variant, self.context.device.target, autoscheduler)
+                if isinstance(model := self.context.builder.pipelines.model(self.tree, request), Model):
+                    return model
+        return None
 
     def model(self, autoscheduler: str) -> Model | Failure:
         request = BuildRequest(self.variant, self.context.device.target, autoscheduler, {}, self.estimates)
@@ -83,24 +105,54 @@ class Subject:
         request = request_for(self.variant, recipe, self.context.device.target)
         return self.context.builder.pipelines.key(self.tree, request)
 
-    def check(self, code: Code, case: Case, give_up: Callable[[], bool] = never) -> Verification | Failure:
-        result = self.run(code, case, give_up)
-        if isinstance(result, Verification) and result.adapted and not self.is_earlier:
+    def check(
+        self, code: Code, case: Case, give_up: Callable[[], bool] = never, alignment: int = _ANY_ALIGNMENT
+    ) -> Verification | Failure:
+        result = self._verify(code, case, give_up, alignment, explains=True)
+        if isinstance(result, Failure):
+            return result
+        if result.adapted and not self.is_earlier:
             return Failure(FailureKind.MISFIT, f"its arguments are not the workload's: {result.adapted}")
-        if isinstance(result, Verification) and result.wrong:
-            return replace(result.wrong, message=f"{result.wrong.message} The reference is {case.reference.origin}.")
+        faults = [result.trespass] if result.trespass else []
+        if result.wrong:
+            faults.append(f"{result.wrong.message} The reference is {case.reference.origin}.")
+        return Failure(FailureKind.WRONG, "\n".join(faults)) if faults else result
+
+    def run(self, code: Code, case: Case) -> Verification | Failure:
+        """As `check`, but wrong outputs are still a `Verification`."""
+        return self._verify(code, case, never, _ANY_ALIGNMENT, explains=False)
+
+    def _verify(
+        self, code: Code, case: Case, give_up: Callable[[], bool], alignment: int, *, explains: bool
+    ) -> Verification | Failure:
+        """Rounding takes builds to measure, so that is done only when it may excuse a difference, or `explains` one."""
+        model, outputs = self.algorithm, case.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        rounded = [one for one in outputs if model is None or model.rounds(one.name)]
+        noise = {one.name: Noise() for one in rounded if one.type not in ROUNDING_UNIT}
+
+        def verify() -> Verification | Failure:
+            tolerance = replace(self.tolerance, noise=dict(noise))
+            return self.context.verifier.verify(code, case.workload, case.reference, tolerance, alignment, give_up)
+
+        result, recipes, is_measured = verify(), self._orders_of_summing(), False
+        while model and rounded and isinstance(result, Verification) and result.wrong and not result.trespass:
+            if (result.is_gross and (is_measured or not explains)) or (recipe := next(recipes, None)) is None:
+                break
+            with case.lock:
+                measured = rounding.measure(
+                    self.context, self.tree, self.variant, recipe, self.estimates, case.workload
+                )
+            for name in measured.keys() & {one.name for one in rounded}:
+                noise[name] = rounding.louder(measured[name], noise.get(name, measured[name]))
+            result, is_measured = verify(), bool(measured)
         return result
 
-    def run(self, code: Code, case: Case, give_up: Callable[[], bool] = never) -> Verification | Failure:
-        """As `check`, but wrong outputs are still a `Verification`."""
-        verify = partial(self.context.verifier.verify, code, case.workload, case.reference, give_up=give_up)
-        result = verify(self.tolerance)
-        if isinstance(result, Verification) and result.wrong and self.tolerance.atol is None:
-            with case.lock:
-                slack = rounding.measure(self.context, self.tree, self.variant, self.estimates, case.workload)
-            if slack:
-                result = verify(replace(self.tolerance, slack=slack))
-        return result
+    def _orders_of_summing(self) -> Iterator[Recipe]:
+        """Manual may add up in a tree, which rounds far less than the plain loop that other schedules keep."""
+        yield MANUAL
+        yield self.context.builder.breadth_first(self.tree, self.variant, self.context.device.cpu_target) or Recipe(
+            _PLAIN
+        )
 
 
 _HOPELESS_RATIO = 20

@@ -1,7 +1,6 @@
 """Runs a candidate on poisoned outputs, to make a reference or to be checked against one."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 
@@ -9,13 +8,13 @@ import numpy as np
 
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.jobs.child import enter_stage
-from pytest_halide_tune.pipeline.signature import ArgumentKind
-from pytest_halide_tune.run import abi, elements
-from pytest_halide_tune.run.call import Call, PipelineJob
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
+from pytest_halide_tune.run import elements
+from pytest_halide_tune.run.call import PipelineJob
 from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.run.workload import Workload
-from pytest_halide_tune.verify import comparison
-from pytest_halide_tune.verify.comparison import Tolerance
+from pytest_halide_tune.verify.checked_call import CheckedCaller, poison, starting_data
+from pytest_halide_tune.verify.comparison import Comparison, Tolerance, compare
 
 # Two runs with two poisons: any one byte pattern could be the right answer somewhere. The first is a NaN.
 _POISONS = (0xFF, 0x5A)
@@ -36,37 +35,64 @@ class Verification:
     # Of one warm call, on a machine that may be busy. Only good for telling slow from hopeless.
     seconds: float
     wrong: Failure | None = None
-    # What it needed to pass, from `Tolerance.slack`.
-    slack: dict[str, int] = field(default_factory=dict)
+    # Whether that is beyond any rounding.
+    is_gross: bool = False
+    # What it did to memory that is not its own.
+    trespass: str = ""
+    # What it was held to, and by output the slack for rounding that it needed.
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    slack: dict[str, float] = field(default_factory=dict)
+    # The outputs that it reads, or leaves partly as they were.
+    in_place: tuple[str, ...] = ()
     # How its arguments were matched to the workload's, if they are not the same.
     adapted: str = ""
 
 
-def expected_file(folder: Path, output: str, poison: int = 0) -> Path:
-    """An output that is left partly undefined on purpose has one expected value for each poison."""
-    return folder / f"{output}.{poison}.npy"
+def expected_file(folder: Path, output: str) -> Path:
+    return folder / f"{output}.expected.npy"
+
+
+def _in_place_mark(folder: Path, output: str) -> Path:
+    """It exists if the expected values depend on what the output held, and are those for `starting_data`."""
+    return folder / f"{output}.in_place"
 
 
 @dataclass(frozen=True)
 class ReferenceJob(PipelineJob):
     workload: Workload
     writes: Path
+    # False makes one call, on `starting_data`.
+    is_poisoned: bool = True
 
     def reads(self) -> list[Path]:
         return [*super().reads(), *self.workload.files, self.writes]
 
     def run(self) -> None:
         enter_stage(RUNNING)
-        call = self._call(self.workload)
-        first, second = (_run_poisoned(call, poison)[0] for poison in _POISONS)
-        for bound, a, b in zip(call.outputs, first, second, strict=True):
-            name, halide_type = bound.argument.name, bound.argument.type
-            unwritten = _unwritten(a, b)
-            if unwritten.all():
-                raise JobError(FailureKind.WRONG, f"it never writes {name}: all {a.size} values kept their poison")
-            np.save(expected_file(self.writes, name), elements.from_storage(a, halide_type))
-            if unwritten.any():
-                np.save(expected_file(self.writes, name, 1), elements.from_storage(b, halide_type))
+        caller = CheckedCaller(self.linker, self._pipeline(), self.workload)
+        outputs = in_place = self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        if self.is_poisoned:
+            first, got = (caller.call({one.name: poison(one, byte) for one in outputs}).outputs for byte in _POISONS)
+            for one in outputs:
+                if _unwritten(one, first[one.name], got[one.name]).all() and not self._writes_anything(caller, one):
+                    size = got[one.name].size
+                    raise JobError(
+                        FailureKind.WRONG, f"it never writes {one.name}: all {size} values kept their poison"
+                    )
+            in_place = [one for one in outputs if not _same_bits(first[one.name], got[one.name])]
+        if in_place:
+            got = caller.call({one.name: starting_data(self.workload, one) for one in outputs}).outputs
+        for one in outputs:
+            np.save(expected_file(self.writes, one.name), elements.from_storage(got[one.name], one.type))
+            if one in in_place:
+                _in_place_mark(self.writes, one.name).touch()
+
+    def _writes_anything(self, caller: CheckedCaller, output: Argument) -> bool:
+        """Adding to a NaN, or to a huge number, changes neither."""
+        starts = {
+            one.name: starting_data(self.workload, one) for one in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        }
+        return not _same_bits(caller.call(starts).outputs[output.name], starts[output.name])
 
 
 @dataclass(frozen=True)
@@ -74,66 +100,67 @@ class VerifyJob(PipelineJob):
     workload: Workload
     expected: Path
     tolerance: Tolerance
+    # That which its buffers' addresses must have.
+    alignment: int
 
     def reads(self) -> list[Path]:
         outputs = self.workload.shape.of_kind(ArgumentKind.OUTPUT)
-        expected = [expected_file(self.expected, one.name, index) for one in outputs for index in range(len(_POISONS))]
+        expected = [file(self.expected, one.name) for one in outputs for file in (expected_file, _in_place_mark)]
         return [*super().reads(), *self.workload.files, *expected]
 
     def run(self) -> Verification:
         enter_stage(RUNNING)
-        call = self._call(self.workload)
-        first, _, _ = _run_poisoned(call, _POISONS[0])
-        second, seconds, wrote_on_host = _run_poisoned(call, _POISONS[1])
+        pipeline, outputs = self._pipeline(), self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        caller = CheckedCaller(self.linker, pipeline, self.workload)
+        in_place = {
+            one.name: starting_data(self.workload, one)
+            for one in outputs
+            if self.workload.has_data(one) or _in_place_mark(self.expected, one.name).exists()
+        }
+        first, second = (
+            caller.call({one.name: poison(one, byte) for one in outputs} | in_place, end_alignment)
+            for byte, end_alignment in zip(_POISONS, (None, self.alignment), strict=True)
+        )
         placement = Placement.CPU
         if f"halide_{self.backend.value}_run\0".encode() in self.linker.objects.read(self.code.pipeline):
-            placement = Placement.MIXED if wrote_on_host else Placement.DEVICE
-        input_values = max((bound.host.size for bound in call.inputs), default=0)
-        differences = [
-            difference
-            for bound, a, b in zip(call.outputs, first, second, strict=True)
-            if (difference := self._compare(bound.argument.name, bound.argument.type, (a, b), input_values))
-        ]
-        wrong = Failure(FailureKind.WRONG, "\n".join(differences)) if differences else None
-        adapted = call.pipeline.signature.describe_counterparts(self.workload.shape)
-        return Verification(placement, seconds, wrong, self.tolerance.slack, adapted)
+            placement = Placement.MIXED if second.wrote_on_host else Placement.DEVICE
+        found = {one.name: self._compare(one, first.outputs[one.name], second.outputs[one.name]) for one in outputs}
+        differences = "\n".join(f"{one.difference} {one.advice}".strip() for one in found.values() if one.difference)
+        return Verification(
+            placement,
+            second.seconds,
+            Failure(FailureKind.WRONG, differences) if differences else None,
+            is_gross=any(one.is_gross for one in found.values()),
+            trespass=second.trespass or first.trespass,
+            tolerance=self.tolerance,
+            slack={name: one.slack for name, one in found.items() if one.slack},
+            in_place=tuple(in_place),
+            adapted=pipeline.signature.describe_counterparts(self.workload.shape),
+        )
 
-    def _compare(self, name: str, halide_type: str, runs: tuple[Array, Array], input_values: int) -> str | None:
-        expected = np.load(expected_file(self.expected, name))
-        rtol, atol = self.tolerance.resolve(halide_type, expected, input_values / math.prod(expected.shape))
-        for index, stored in enumerate(runs):
-            if index and expected_file(self.expected, name, index).exists():
-                expected = np.load(expected_file(self.expected, name, index))
-            elif index and np.array_equal(*runs):
+    def _compare(self, output: Argument, first: Array, second: Array) -> Comparison:
+        expected, is_steady = np.load(expected_file(self.expected, output.name)), _same_bits(first, second)
+        for stored in (first,) if is_steady else (first, second):
+            got = elements.from_storage(stored, output.type)
+            found = compare(output.name, output.type, got, expected, self.tolerance, self.workload.fan_in(output))
+            if found.difference:
                 break
-            got = elements.from_storage(stored, halide_type)
-            if name in self.tolerance.slack and comparison.mostly_equal(got, expected):
-                atol = self.tolerance.slack[name]
-            wrong = comparison.wrong_values(got, expected, rtol, atol)
-            if wrong.any():
-                difference = comparison.describe_difference(name, wrong, got, expected, rtol, atol)
-                unwritten = np.count_nonzero(_unwritten(*runs))
-                return f"{difference} {unwritten} were never written." if unwritten else difference
-        return None
+        if found.difference and (unwritten := np.count_nonzero(_unwritten(output, first, second))):
+            return Comparison(found.difference, f"{unwritten} were never written.", is_gross=True)
+        if found.difference and not is_steady:
+            hint = f"Two calls differ, so it has a data race, or it reads {output.name}, whose data can go in inputs=."
+            return replace(found, advice=hint)
+        return found
 
 
-def _run_poisoned(call: Call, poison: int) -> tuple[list[Array], float, bool]:
-    """The outputs, the seconds taken, and whether any output was written on the host."""
-    for bound in call.outputs:
-        bound.host[...] = _filled(bound.host, poison)
-        call.runtime.upload(bound.buffer)
-    seconds = call.time().seconds
-    wrote_on_host = any(not bound.buffer.flags & abi.DEVICE_DIRTY for bound in call.outputs)
-    for bound in call.outputs:
-        call.runtime.download(bound.buffer)
-    return [bound.host.copy() for bound in call.outputs], seconds, wrote_on_host
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
 
 
-def _filled(like: Array, poison: int) -> Array:
-    return np.frombuffer(bytes([poison]) * like.itemsize, like.dtype).reshape(())
+def _same_bits(a: Array, b: Array) -> bool:
+    return np.array_equal(_bits(a), _bits(b))
 
 
-def _unwritten(*runs: Array) -> Array:
-    bits = f"u{runs[0].itemsize}"
-    kept = [run.view(bits) == _filled(run, poison).view(bits) for run, poison in zip(runs, _POISONS, strict=True)]
+def _unwritten(output: Argument, *runs: Array) -> Array:
+    kept = [_bits(run) == _bits(poison(output, byte)) for run, byte in zip(runs, _POISONS, strict=True)]
     return np.asarray(kept[0] & kept[1])

@@ -2,8 +2,8 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +13,20 @@ from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.jobs.executor import never
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.pipeline.signature import ArgumentKind
 from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.run.runner import Runner
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.comparison import Tolerance
+from pytest_halide_tune.verify.repeats import RepeatJob
 from pytest_halide_tune.verify.verification import ReferenceJob, Verification, VerifyJob, expected_file
 
 # For two calls of a generator with no schedule. A race of a slower one would take minutes.
 UNSCHEDULED_SECONDS = 10.0
+# A build; or the user's function, given the values of the seeded inputs.
+Oracle = Code | Callable[[Mapping[str, Array]], dict[str, Array]]
 
 
 @dataclass
@@ -36,6 +40,8 @@ class Reference:
     folder: Path
     # Set while the outputs are still to be computed, which a run that verifies nothing new never needs.
     pending: Code | None = None
+    # Gives the right answer for other data. None if there is no telling.
+    oracle: Oracle | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -51,6 +57,11 @@ class Overran:
     failure: Failure
 
 
+@dataclass(frozen=True)
+class Steadiness:
+    failure: Failure | None
+
+
 class Verifier:
     def __init__(self, runner: Runner, device: Device, cache: Cache) -> None:
         self._runner = runner
@@ -60,7 +71,7 @@ class Verifier:
     def reference(self, origin: str, code: Code, workload: Workload, seconds: float) -> Reference | Failure:
         """Take the outputs of `code`, which is built for the CPU, as right."""
         folder = Path(tempfile.mkdtemp(dir=workload.folder))
-        reference = Reference(origin, code.pipeline, folder, pending=code)
+        reference = Reference(origin, code.pipeline, folder, pending=code, oracle=code)
         if self._cache.get(RanBefore, [code, workload.digest]) is None:
             if overran := self._cache.get(Overran, [code, workload.digest, seconds]):
                 return overran.failure
@@ -81,14 +92,27 @@ class Verifier:
             raise TuneError(
                 f"It does not run on seeded data: {explain(failure)}\npytest --halide-export uses the test's inputs."
             )
-        return Reference("the accepted code", code.pipeline, folder)
+        return Reference("the accepted code", code.pipeline, folder, oracle=code)
 
-    def outputs(self, code: Code, workload: Workload, names: Sequence[str]) -> dict[str, Array] | None:
-        """What `code`, which is built for the CPU, computes. None if it does not run."""
-        reference = Reference("", "", Path(tempfile.mkdtemp(dir=workload.folder)), pending=code)
-        if self._compute(reference, workload, self._runner.limits.seconds):
-            return None
-        return {name: np.load(expected_file(reference.folder, name), mmap_mode="r") for name in names}
+    def outputs(self, code: Code, workload: Workload) -> dict[str, Array] | Failure:
+        """What one call gives."""
+        backend = self._runner.backend_of(code)
+        with tempfile.TemporaryDirectory(dir=workload.folder) as folder:
+            job = ReferenceJob(self._runner.linker, backend, code, workload, Path(folder), is_poisoned=False)
+            names = [one.name for one in workload.shape.of_kind(ArgumentKind.OUTPUT)]
+            failure = self._runner.run(job, self._runner.limits)
+            return failure or {name: np.load(expected_file(Path(folder), name), mmap_mode="r") for name in names}
+
+    def unsteadiness(self, code: Code, workload: Workload, verification: Verification) -> Failure | None:
+        """Whether its outputs change with the number of threads, or by themselves."""
+        key = [code, workload.digest, verification.tolerance, self._device.name, self._device.hardware.parallelism]
+        if cached := self._cache.get(Steadiness, key):
+            return cached.failure
+        job = RepeatJob(self._runner.linker, self._runner.backend_of(code), code, workload, verification)
+        failure = self._runner.run(job, replace(self._runner.limits, seconds=3 * self._runner.limits.seconds))
+        if failure is None or failure.kind is FailureKind.WRONG:
+            self._cache.put(key, Steadiness(failure))
+        return failure
 
     def verify(
         self,
@@ -96,16 +120,19 @@ class Verifier:
         workload: Workload,
         reference: Reference,
         tolerance: Tolerance,
+        alignment: int,
         give_up: Callable[[], bool] = never,
     ) -> Verification | Failure:
         """A `Failure` could not be run. One that ran and was wrong is a `Verification` that says so."""
         device = self._device
-        key = [code, workload.digest, reference.digest, tolerance, device.name, device.hardware.driver]
+        key = [code, workload.digest, reference.digest, tolerance, alignment, device.name, device.hardware.driver]
         if cached := self._cache.get(Verification, key):
             return cached
         if failure := self._compute(reference, workload, self._runner.limits.seconds):
             raise TuneError(f"The reference, {reference.origin}, no longer runs: {failure}")
-        job = VerifyJob(self._runner.linker, self._runner.backend_of(code), code, workload, reference.folder, tolerance)
+        job = VerifyJob(
+            self._runner.linker, self._runner.backend_of(code), code, workload, reference.folder, tolerance, alignment
+        )
         result = self._runner.run(job, self._runner.limits, give_up)
         if isinstance(result, Verification):
             self._cache.put(key, result)

@@ -32,7 +32,9 @@ def test_a_death_in_mid_run_fails_it_and_the_next_run_goes_on(project, own_clust
     project.blur("a_generator.py")
     started = tmp_path / "started"
     stall = f"open({str(started)!r}, 'w') and time.sleep(600)"
-    project.blur("b_generator.py", prelude="import os, time", result=f"(os.environb.get(b'NODE') and {stall}) or value")
+    project.blur(
+        "b_generator.py", prelude="import os, time", result=f"(os.environb.get(b'NODE') and {stall}) or 2 * value"
+    )
     run = project.start(own_cluster.option)
     while not started.exists():
         assert run.poll() is None, run.stdout.read()

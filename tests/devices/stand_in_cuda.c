@@ -1,19 +1,28 @@
 /* Stands in for both libcuda and NVML on a machine with no NVIDIA card.
 
    A launch returns at once. Its kernel keeps its stream busy for 2 ms (3 after an L2 flush, 10 when throttled), and
-   has filled its buffers with zeros only once the stream is waited for. Events count their own stream's busy time.
+   has filled its buffers with zeros only once the stream is waited for. An event happens as soon as its stream has
+   nothing before it, so the time that a stream stands idle between two events counts.
 
    STAND_IN_CARDS      names from the table below, separated by commas; CUDA_VISIBLE_DEVICES picks from them
    STAND_IN_LOG        a file to append a line to for each call: process, card, call, stream
    STAND_IN_FAULT      "call status [card [processes]]": that call fails, on that card, once so many processes have used it
    STAND_IN_THROTTLED  for how many launches of each process, after its tenth, the card is too hot
+   STAND_IN_CAPPED     flags the power cap all the time, at the full clock
+   STAND_IN_KERNEL_US  in place of the 2 ms; STAND_IN_LAUNCH_US is what a launch takes on the host
+   STAND_IN_CONTEXTS   how many processes may have one at once. 1 is exclusive-process mode
+   STAND_IN_MEMORY_KB  what the card holds
+   STAND_IN_OVERRUN    bytes that a kernel writes past each buffer
    STAND_IN_OTHERS     how many other processes are on the card
    STAND_IN_NO_SENSORS makes every sensor unsupported */
 #define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -28,12 +37,16 @@ static const struct card {
     {"3090", "NVIDIA GeForce RTX 3090", 8, 6, 82, 102400, 16, 1536, 6291456},
     {"H100", "NVIDIA H100 80GB HBM3", 9, 0, 132, 233472, 32, 2048, 52428800},
 };
-enum { OWN_CONTEXT = 8, PRIMARY_CONTEXT = 16, STREAMS = 4 };
+enum { OWN_CONTEXT = 8, PRIMARY_CONTEXT = 16, STREAMS = 4, SELF_CHECK = 16 };
 
 static int used_card = -1, launches, flushed, depth;
 static void *contexts[16];
-static struct { double busy_until, busy_for; } streams[STREAMS];
-static struct { void *memory; size_t size; int being_written; } allocations[256];
+/* `clock` is the stream's own time. While a host function holds the stream, work adds to `queued` and none is idle. */
+static struct stream { double clock, busy_until, queued; int pending, is_held; pthread_t holder; void (*function)(void *); } streams[STREAMS];
+/* A kernel is given `values`, which was last uploaded to, and may lie within the allocation. */
+static struct { char *memory, *values; size_t size, values_size; int being_written; } allocations[4096];
+static int slots;
+static size_t allocated;
 
 static int number(const char *variable) { return getenv(variable) ? atoi(getenv(variable)) : 0; }
 
@@ -91,11 +104,11 @@ SUCCEEDS(nvmlInitWithFlags)
 int nvmlSystemGetDriverVersion(char *version, unsigned size) { return text(version, "550.0"); }
 int nvmlDeviceGetHandleByPciBusId_v2(const char *id, intptr_t *device) { return *device = 1 + strtol(id + 5, 0, 16), 0; }
 int nvmlDeviceGetHandleByUUID(const char *id, intptr_t *device) { return *device = 1 + atoi(strrchr(id, '-') + 1), 0; }
-int nvmlDeviceGetClockInfo(intptr_t device, int clock, unsigned *mhz) { return sensor(mhz, clock == 1 ? 1695 : 9751); }
+int nvmlDeviceGetClockInfo(intptr_t device, int clock, unsigned *mhz) { return sensor(mhz, clock != 1 ? 9751 : throttled() ? 900 : 1695); }
 int nvmlDeviceGetTemperature(intptr_t device, int where, unsigned *degrees) { return sensor(degrees, 59 + device); }
 int nvmlDeviceGetPowerUsage(intptr_t device, unsigned *milliwatts) { return sensor(milliwatts, 215500); }
 /* Only by its older name, as before driver 535. */
-int nvmlDeviceGetCurrentClocksThrottleReasons(intptr_t device, unsigned *low_half) { return sensor(low_half, throttled() ? 0x20 : 0); }
+int nvmlDeviceGetCurrentClocksThrottleReasons(intptr_t device, unsigned *low_half) { return sensor(low_half, throttled() ? 0x20 : 0x4 * number("STAND_IN_CAPPED")); }
 int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t device, unsigned *count, struct { unsigned pid; uint64_t memory, ids; } *into) {
     if (getenv("STAND_IN_NO_SENSORS")) return 3;
     *count = 1 + number("STAND_IN_OTHERS");
@@ -118,16 +131,27 @@ int cuDeviceGetUuid_v2(char *id, int device) { return memset(id, 0, 16), id[15] 
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = (size_t)24 << 30, 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
     const struct card *c = card(device);
-    int values[128] = {[1] = 1024, [8] = 49152, [10] = 32, [16] = c->sms, [38] = c->l2, [39] = c->threads,
+    int values[128] = {[1] = 1024, [8] = 49152, [10] = 32, [16] = c->sms, [20] = 3 * (number("STAND_IN_CONTEXTS") == 1), [38] = c->l2, [39] = c->threads,
                        [75] = c->major, [76] = c->minor, [81] = c->shared_per_sm, [106] = c->blocks};
     return *value = values[attribute], attribute == 106 && !*value;
 }
 
+static int open_context(int device) {
+    static int has_one;
+    char path[4096];
+    for (int i = 0; i < number("STAND_IN_CONTEXTS") && !has_one; i++) {
+        sprintf(path, "%s.%d.%d", getenv("STAND_IN_LOG"), device, i);
+        has_one = !flock(open(path, O_CREAT | O_RDWR, 0600), LOCK_EX | LOCK_NB);
+    }
+    if (number("STAND_IN_CONTEXTS")) usleep(200000); /* As long as a real one takes, so that jobs overlap. */
+    return used_card = device, number("STAND_IN_CONTEXTS") && !has_one ? call("refusal", 0), 46 : call("context", 0);
+}
+
 int cuCtxCreate_v2(void **context, unsigned flags, int device) {
-    return used_card = device, *context = contexts[depth++] = (void *)OWN_CONTEXT, call("context", 0);
+    return *context = contexts[depth++] = (void *)OWN_CONTEXT, open_context(device);
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) {
-    return used_card = device, *context = (void *)PRIMARY_CONTEXT, call("context", 0);
+    return *context = (void *)PRIMARY_CONTEXT, open_context(device);
 }
 int cuCtxPushCurrent_v2(void *context) { return contexts[depth++] = context, contexts[0] == context ? 0 : 201; }
 int cuCtxPopCurrent_v2(void **context) { return *context = contexts[--depth], 0; }
@@ -139,28 +163,57 @@ int cuModuleLoadDataEx(void **module, const char *ptx) {
     if (atoi(strstr(ptx, ".target sm_") + 11) > 10 * card(used_card)->major + card(used_card)->minor) return 218;
     return handle(module), call("load", 0);
 }
-int cuModuleGetFunction(void **function) { return handle(function); }
+int cuModuleGetFunction(intptr_t *function, void *module, const char *name) { return *function = strstr(name, "mixed") ? SELF_CHECK : 8, 0; }
 
 int cuMemAlloc_v2(void **memory, size_t size) {
+    if (getenv("STAND_IN_MEMORY_KB") && allocated + size > 1024 * (size_t)number("STAND_IN_MEMORY_KB")) return 2;
     int slot = 0, status = call(size > 1000 ? "allocate" : "allocate_little", 0);
     while (allocations[slot].memory) slot++;
-    if (!status) *memory = allocations[slot].memory = malloc(size), allocations[slot].size = size;
-    return status;
+    if (status) return status;
+    if (slot == slots) slots++;
+    *memory = allocations[slot].memory = allocations[slot].values = malloc(size + number("STAND_IN_OVERRUN"));
+    return allocated += allocations[slot].size = allocations[slot].values_size = size, 0;
 }
-int cuMemFree_v2(void *memory) { return call("free", 0); }
+int cuMemFree_v2(void *memory) {
+    for (int i = 0; i < slots; i++)
+        if (allocations[i].memory == memory) free(memory), allocated -= allocations[i].size, memset(&allocations[i], 0, sizeof *allocations);
+    return call("free", 0);
+}
 
-int cuStreamSynchronize(intptr_t stream) {
-    int pending = streams[stream].busy_until > 0;
-    double left = streams[stream].busy_until - now();
+static void occupy(struct stream *stream, double seconds) {
+    double idle = stream->is_held ? 0 : now() - stream->busy_until;
+    if (idle > 0) stream->clock += idle, stream->busy_until += idle;
+    stream->clock += seconds;
+    *(stream->is_held ? &stream->queued : &stream->busy_until) += seconds;
+}
+
+static void *run_host_function(void *stream) { return ((struct stream *)stream)->function(0), (void *)0; }
+int cuLaunchHostFunc(intptr_t number, void (*function)(void *), void *argument) {
+    struct stream *stream = &streams[number];
+    stream->function = function, stream->is_held = 1;
+    return pthread_create(&stream->holder, 0, run_host_function, stream), call("hold", (void *)number);
+}
+
+int cuStreamSynchronize(intptr_t number) {
+    struct stream *stream = &streams[number];
+    if (stream->is_held) pthread_join(stream->holder, 0), stream->busy_until = now() + stream->queued;
+    int pending = stream->pending;
+    double left = stream->busy_until - now();
     if (left > 0) usleep(1 + 1e6 * left);
-    streams[stream].busy_until = 0;
-    for (int i = 0; pending && allocations[i].memory; i++)
-        if (allocations[i].being_written) memset(allocations[i].memory, allocations[i].being_written = 0, allocations[i].size);
-    return call(pending ? "sync" : "sync_idle", (void *)stream);
+    stream->pending = stream->is_held = stream->queued = 0;
+    size_t overrun = getenv("STAND_IN_OVERRUN") ? atoi(getenv("STAND_IN_OVERRUN")) : 0;
+    for (int i = 0; pending && i < slots; i++)
+        if (allocations[i].being_written)
+            memset(allocations[i].values, allocations[i].being_written = 0, allocations[i].values_size + overrun);
+    return call(pending ? "sync" : "sync_idle", (void *)number);
 }
 int cuCtxSynchronize(void) { return cuStreamSynchronize(0); }
 
-int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, void *stream) { return memcpy(to, from, size), call("upload", stream); }
+int cuMemcpyHtoDAsync_v2(void *to, void *from, size_t size, void *stream) {
+    for (int i = 0; i < slots; i++)
+        if ((size_t)((char *)to - allocations[i].memory) < allocations[i].size) allocations[i].values = to, allocations[i].values_size = size;
+    return memcpy(to, from, size), call("upload", stream);
+}
 /* To pageable memory, the real one waits too. */
 int cuMemcpyDtoHAsync_v2(void *to, void *from, size_t size, void *stream) {
     return cuStreamSynchronize((intptr_t)stream), memcpy(to, from, size), call("download", stream);
@@ -174,12 +227,12 @@ int cuMemsetD8Async(void *memory, unsigned char value, size_t size, void *stream
 int cuLaunchKernel(void *kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                    unsigned shared, intptr_t stream, void ***arguments) {
     if (bx * by * bz > 1024 || shared > 49152) return 1;
-    double seconds = throttled() ? 0.010 : flushed ? 0.003 : 0.002, start = now();
-    streams[stream].busy_until = (start > streams[stream].busy_until ? start : streams[stream].busy_until) + seconds;
-    streams[stream].busy_for += seconds;
-    launches++, flushed = 0;
+    double usual = getenv("STAND_IN_KERNEL_US") ? 1e-6 * number("STAND_IN_KERNEL_US") : 0.002;
+    for (double start = now(); now() - start < 1e-6 * number("STAND_IN_LAUNCH_US");) continue;
+    occupy(&streams[stream], kernel == (void *)SELF_CHECK ? 0.015 : throttled() ? 0.010 : flushed ? 0.003 : usual);
+    launches++, flushed = 0, streams[stream].pending = 1;
     for (; *arguments; arguments++)
-        for (int i = 0; allocations[i].memory; i++) allocations[i].being_written |= **arguments == allocations[i].memory;
+        for (int i = 0; i < slots; i++) allocations[i].being_written |= allocations[i].memory && **arguments == allocations[i].values;
     return call("launch", (void *)stream);
 }
 
@@ -188,10 +241,10 @@ int cuStreamCreate(intptr_t *stream, unsigned flags) { return *stream = 1, 0; }
 int cuEventCreate(struct event **event, unsigned flags) { return *event = calloc(1, sizeof **event), 0; }
 int cuEventRecord(struct event *event, intptr_t stream) {
     if (getenv("STAND_IN_STRAY_EVENTS")) stream = STREAMS - 1;
-    return event->at = streams[stream].busy_for, event->stream = stream, call("record", (void *)stream);
+    return occupy(&streams[stream], 0), event->at = streams[stream].clock, event->stream = stream, call("record", (void *)stream);
 }
 int cuEventElapsedTime(float *milliseconds, struct event *start, struct event *stop) {
-    return *milliseconds = 1e3 * (stop->at - start->at), streams[stop->stream].busy_until ? 600 : 0;
+    return *milliseconds = 1e3 * (stop->at - start->at), streams[stop->stream].pending ? 600 : 0;
 }
 /* Only Ray calls these, to label its node. */
 int nvmlDeviceGetCount_v2(unsigned *count) { return *count = 0; }

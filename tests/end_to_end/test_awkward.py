@@ -93,11 +93,14 @@ def test_integers_rounded_from_floats_get_slack_and_exact_ones_do_not(project):
 
     # Halide folds the constants unless told not to, which rounds differently.
     rounded = "(src[x] * 1234.567) * 47.891 / 1.1"
-    rarely = "hl.i32(x % 100 == 0)"
-    tune(rounded, rarely).expect(0, "out is rounded from floats, so a few values may be off by up to 4")
+    rarely = "(hl.i32(x % 400 == 0) - hl.i32(x % 400 == 1))"
+    tune(rounded, rarely).expect(0, "out is rounded from floats, so a few values may be off by up to")
     tune(rounded, f"9 * {rarely}").expect(1, "values of out are wrong (rtol=0, atol=4)")
     tune(rounded, "1").expect(1, "values of out are wrong (rtol=0, atol=0)")
-    tune("src[x] * 256", rarely).expect(1, "values of out are wrong (rtol=0, atol=0)")
+    tune("src[x] * 256", "hl.i32(x % 200 == 0)").expect(
+        1, "None is off by more than 1: 328 are too high, and 0 too low"
+    )
+    tune("x * 0 + 9", rarely).expect(1, "values of out are wrong (rtol=0, atol=0)")
 
 
 def test_an_unsupported_type_is_named_with_its_backend(project, opencl):

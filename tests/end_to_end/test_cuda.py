@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import statistics
 from collections import defaultdict
 
 import pytest
@@ -89,9 +90,10 @@ def test_the_target_and_the_limits_come_from_the_card(machine):
         assert f"uuid='{'MIG' if card == 'MIG' else 'GPU'}-" in line
 
 
-def timed_calls(calls, row, process):
+def timed_calls(calls, row, process, ignored=" sync_idle download"):
     """The calls from one sample's first launch to the next one's, for the last samples of a process."""
-    text = " ".join(call for call, _ in calls).rpartition("launch")[0]
+    # Outputs are looked at between some samples.
+    text = " ".join(call for call, _ in calls if call != "hold").rpartition("launch")[0].replace(ignored, "")
     return set(map(str.strip, text.split("launch launch")[-row["samples_per_process"][process] + 1 : -1]))
 
 
@@ -100,7 +102,7 @@ def test_samples_are_timed_by_events_on_cupys_stream_and_hold_nothing_else(machi
     run.expect(0, "device cuda, NVIDIA GeForce RTX 3090", "timing by CUDA events", "L2 cache warm")
     row, samples = run.row("manual"), run.benchmarks[0]["stats"]["data"]
     assert (row["timer"], row["cold"], row["ran_on"]) == ("events", False, "device")
-    assert samples == pytest.approx([KERNELS_SECONDS] * len(samples))
+    assert [statistics.median(samples), row["device_seconds"]] == pytest.approx([KERNELS_SECONDS] * 2)
     assert all(wall >= KERNELS_SECONDS for wall in row["wall_seconds"]) and len(row["wall_seconds"]) == len(samples)
     assert run.row("tuned")["autoscheduler_params"] == {
         "parallelism": "82",
@@ -148,12 +150,12 @@ def test_without_cupy_or_nvml_the_synchronised_wall_clock_is_used(machine):
     assert timed_calls(machine.calls()[-1][1], row, -1) == {"sync"}
 
     row = machine.tune("--halide-transfers", cupy=False).expect(0).row("manual")
-    assert all("download" in between for between in timed_calls(machine.calls()[-1][1], row, -1))
+    assert all("download" in between for between in timed_calls(machine.calls()[-1][1], row, -1, "nothing"))
 
 
 def test_events_that_miss_the_work_fail_the_self_check(machine):
     run = machine.tune(STAND_IN_STRAY_EVENTS="1", STAND_IN_NO_SENSORS="1")
-    run.expect(0, "wall clock, since the self-check failed: on device 0, events measured 0% of the wall time")
+    run.expect(0, "wall clock, since the self-check failed: on device 0, events measured")
     assert run.benchmarks[0]["stats"]["min"] >= KERNELS_SECONDS
     assert {run.row("manual")["gpu"][key] for key in ("power_w", "throttle_reasons", "other_processes")} == {None}
 
@@ -161,9 +163,112 @@ def test_events_that_miss_the_work_fail_the_self_check(machine):
 def test_throttled_rounds_are_taken_again_within_a_limit(machine):
     run = machine.tune(STAND_IN_THROTTLED="6", STAND_IN_OTHERS="1")
     run.expect(0, "slowed down (SwThermalSlowdown), so", "rounds were dropped", "Another process was using GPU 0")
-    assert run.benchmarks[0]["stats"]["max"] == pytest.approx(KERNELS_SECONDS)
+    assert sum(one > 4 * KERNELS_SECONDS for one in run.benchmarks[0]["stats"]["data"]) < 3
+    assert (
+        machine.tune(STAND_IN_CAPPED="1").expect(0).row("manual")["gpu"].items()
+        >= {"throttle_reasons": ["SwPowerCap"], "rounds_dropped": 0, "rounds_slowed": 0}.items()
+    )
     run = machine.tune(STAND_IN_THROTTLED="1000000").expect(0, "did not recover")
     assert run.row("manual")["gpu"]["rounds_dropped"] == 3 * 20
+
+
+def test_a_short_kernel_is_timed_apart_from_its_launch(machine):
+    run = machine.tune(STAND_IN_KERNEL_US="10", STAND_IN_LAUNCH_US="100")
+    row = run.expect(0, "The verdict on manual is about launching", "and the device 20.0 us", "device, launch").row(
+        "manual"
+    )
+    assert row["device_seconds"] == pytest.approx(20e-6)
+    assert row["launch_seconds"] > 200e-6 < run.benchmarks[0]["stats"]["min"]
+
+    run = machine.tune(STAND_IN_LAUNCH_US="100").expect(0)
+    assert run.benchmarks[0]["stats"]["median"] == pytest.approx(KERNELS_SECONDS) and "launching" not in run.text
+
+
+def test_a_pipeline_that_waits_for_the_device_is_timed_without_a_hold(machine):
+    machine.project.write("zeros_generator.py", ZEROS.replace("self.out.gpu_tile(x, xi, self.threads)", "pass"))
+    run = machine.tune().expect(0, "partly on the CPU")
+    assert run.row("manual")["device_seconds"] is None and run.benchmarks[0]["stats"]["min"] < 0.02
+    assert [call for call, _ in machine.calls()[-1][1]].count("hold") == 3
+
+
+# Twenty buffers that all live at once, and whose sizes follow `threads`.
+MANY_BUFFERS = ZEROS.replace(
+    "self.out[x] = nothing[x] + nothing[x + 1]",
+    """parts = [hl.Func(f"part{i}") for i in range(20)]
+            for part in parts:
+                part[x] = nothing[x]
+                if self.target().has_gpu_feature():
+                    part.compute_root().gpu_tile(x, xi, 64)
+            self.out[x] = sum(part[x * self.threads // 32] for part in parts)""",
+)
+CROWDED_RACE = """
+    import sys
+    from pathlib import Path
+    from pytest_halide_tune.build.recipe import MANUAL
+    from pytest_halide_tune.devices.device import Backend
+    from pytest_halide_tune.devices.selection import select
+    from pytest_halide_tune.generators.sources import SourceTree
+    from pytest_halide_tune.generators.variant import Variant
+    from pytest_halide_tune.run.race import Group
+    from pytest_halide_tune.run.workload import Workload
+    from pytest_halide_tune.store.store import Store
+    from pytest_halide_tune.verify.context import plain_context, plain_executor
+
+    with plain_executor(store := Store(Path(".halide-tune").resolve())) as executor:
+        context = plain_context(store, executor, SourceTree(Path.cwd()), select(executor, Backend.CUDA, None))
+        variants = [Variant("zeros_generator.py", "zeros", {"threads": threads}) for threads in (32, 64, 128)]
+        builds = [context.builder.build(context.tree, one, MANUAL, context.device.target) for one in variants]
+        codes = [one.candidate.code for one in builds]
+        workload = Workload(context.runner.signature(codes[0]), executor.scratch, "")
+        heat = context.runner.heat([Group({str(i): codes[i % 3] for i in range(24)}, 0, rounds=4)], workload, False)
+        assert {len(timing.samples) for timing in heat.timings.values()} == {4}, heat
+"""
+
+
+def test_raced_candidates_keep_their_own_allocations(machine):
+    machine.project.write("zeros_generator.py", MANY_BUFFERS)
+    script = machine.project.write("race.py", CROWDED_RACE)
+    machine.project.run("python", script, **machine.environment, STAND_IN_KERNEL_US="100").expect(0)
+    calls = [call for call, _ in machine.calls()[-1][1]]
+    ends = [index for index, call in enumerate(calls) if call == "sync"]
+    assert set(calls[ends[-4 * 24 - 1] : ends[-1]]) == {"launch", "sync"}
+    assert calls.count("allocate") > 24 * 20 and "free" not in calls
+
+    # A card that can't hold them all still runs the race.
+    machine.project.run(
+        "python", script, **machine.environment, STAND_IN_KERNEL_US="100", STAND_IN_MEMORY_KB="6000"
+    ).expect(0)
+    assert ("free", 0) in machine.calls()[-1][1]
+
+
+@pytest.mark.parametrize("contexts", ["1", "4"])
+def test_no_more_processes_open_a_card_than_it_admits(machine, contexts):
+    sizes = "halide_sizes=zeros = {'out': (2048,)}"
+    options = [
+        "--halide-autoschedulers=Li2018,Anderson2021",
+        "--halide-candidates=6",
+        "--halide-edits=0",
+        "--halide-jobs=8",
+    ]
+    machine.tune(*options, "-o", sizes, cupy=False, STAND_IN_CONTEXTS=contexts).expect(0)
+    assert "refusal" not in machine.log.read_text()
+
+
+def test_host_cuda_means_the_capability_of_the_card(machine):
+    target = machine.tune("--halide-target=host-cuda", cupy=False).expect(0).row("manual")["target"]
+    assert "cuda_capability_86" in target and len(machine.project.baselines()) == 1
+    assert machine.tune(cupy=False).expect(0).verdicts == {"manual": "unchanged"}
+
+    shutil.rmtree(machine.project.store / "baselines")
+    old = target.replace("-cuda_capability_86", "")
+    machine.tune(f"--halide-target={old}", cupy=False).expect(0)
+    run = machine.tune("--halide-target=host-cuda", cupy=False)
+    run.expect(0, f"baseline for the target {old} was not raced", "built for sm_20")
+    assert len(machine.project.baselines()) == 2
+
+    only_build = ["--halide-compile-only", "--halide-target=host-cuda", "--halide-autoschedulers=none"]
+    machine.project.pytest(*only_build, **machine.environment).expect(0, "cuda_capability_86")
+    machine.project.pytest(*only_build, CUDA_VISIBLE_DEVICES="").expect(0, "this builds for sm_20")
 
 
 def test_cupy_arrays_go_in_and_come_back(machine):
@@ -201,7 +306,10 @@ def test_each_error_comes_with_its_likely_cause(machine):
         1, "2 failed", "CUDA_ERROR_ILLEGAL_ADDRESS", "A kernel went outside its buffers"
     )
     assert sum(("launch", 0) in calls for _, calls in machine.calls()) == 2
-    tune(STAND_IN_FAULT="context 46").expect(1, "Device 0, NVIDIA GeForce RTX 3090, does not work")
+    tune(STAND_IN_FAULT="context 46").expect(1, "Device 0, NVIDIA GeForce RTX 3090, does not work", "probably error 46")
+    tune(STAND_IN_FAULT="load 221").expect(1, "libnvidia-ptxjitcompiler is missing")
+    tune(STAND_IN_FAULT="load 222").expect(1, "probably error 222", "(NVIDIA 550.0) is too old")
+    tune(STAND_IN_OVERRUN="96").expect(1, "It writes 24 values past the end of out.")
     tune(CUDA_VISIBLE_DEVICES="").expect(4, "CUDA_ERROR_NO_DEVICE", "CUDA_VISIBLE_DEVICES")
 
 

@@ -37,6 +37,7 @@ def test_the_examples_collect_in_this_repository(project, repository):
     examples = repository / "example_pipelines"
     ids = project.pytest(*arguments, examples / "test_gaussian.py", examples / "gaussian_generator.py").expect(0).ids
     assert len(ids) == 6
+    assert [name[-6:] for name in project.pytest(*arguments, examples / "large.py").expect(0).ids] == ["_large"] * 8
 
 
 def test_the_written_examples_run(project, repository):

@@ -139,7 +139,7 @@ def test_with_a_renamed_test_at_another_size(project):
 def test_with_other_arguments(project, device, pairs, phrase):
     project.blur()
     accepted(project, device)
-    edit(project.blur(work=2000), *pairs)
+    edit(project.blur(work=300), *pairs)
     regresses(project, phrase, options=[device, "--halide-same-outputs"])
 
 

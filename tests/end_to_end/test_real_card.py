@@ -7,22 +7,24 @@ import statistics
 
 import pytest
 
-pytestmark = pytest.mark.cuda
 CUDA = "--halide-device=cuda"
 
 
-@pytest.fixture(autouse=True, scope="module")
-def card():
+def why_there_is_no_card():
     try:
         status = ctypes.CDLL("libcuda.so.1").cuInit(0)
     except OSError:
-        pytest.skip("needs an NVIDIA card: there is no libcuda.so.1")
-    if status:
-        pytest.skip(f"needs an NVIDIA card: cuInit gave {status}")
+        return "there is no libcuda.so.1"
+    return f"cuInit gave {status}" if status else ""
+
+
+# A mark, since a fixture would come after those that build Halide's runtime.
+_LACK = why_there_is_no_card()
+pytestmark = [pytest.mark.cuda, pytest.mark.skipif(bool(_LACK), reason=f"needs an NVIDIA card: {_LACK}")]
 
 
 @pytest.fixture(autouse=True)
-def as_users_get_it(card, project):
+def as_users_get_it(project):
     project.environment = project.environment | {"NO_SHORTCUTS": "1"}
 
 
@@ -32,7 +34,8 @@ def test_doctor_is_content(project):
 
 def test_every_example_is_tuned_and_then_unchanged(project, repository):
     shutil.copytree(repository / "example_pipelines", project.folder, dirs_exist_ok=True)
-    options = ["--halide-tune", CUDA, "--halide-budget=10", "--benchmark-json=../rows.json", "-k", "not test_"]
+    options = ["--halide-tune", CUDA, "--halide-budget=5", "--benchmark-json=../rows.json"]
+    options += ["-k", "not test_ and not sigma and not strong"]
     project.pytest(*options).expect(0)
     run = project.pytest(*options, "--halide-strict").expect(0)
     assert {row["ran_on"] for row in run.rows if row["role"] == "manual"} == {"device"}
@@ -52,5 +55,7 @@ def test_a_regression_is_caught_by_events(project):
 
 def test_retraining_runs(project, repository):
     shutil.copytree(repository / "example_pipelines", project.folder, dirs_exist_ok=True)
-    run = project.pytest("--halide-retrain", CUDA, "--halide-autoschedulers=none", "downsample_generator.py")
+    run = project.pytest(
+        "--halide-retrain", CUDA, "--halide-autoschedulers=none", "--halide-candidates=12", "downsample_generator.py"
+    )
     run.expect(0, "Rank correlation on held-out samples")

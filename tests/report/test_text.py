@@ -2,6 +2,7 @@
 
 import shlex
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.gate.decision import Remarks
+from pytest_halide_tune.gate.statistics import Ratio, interval
 from pytest_halide_tune.report import github
 from pytest_halide_tune.report.messages import Commands
 from pytest_halide_tune.report.summary import Entry
@@ -47,3 +49,8 @@ def test_durations():
         "457 us",
         "50.0 ns",
     ]
+
+
+@pytest.mark.parametrize(("value", "text"), [(0.0031, "0.0031x [0.0028, 0.0034]"), (0.46, "0.46x [0.41, 0.51]")])
+def test_a_small_ratio_keeps_two_digits(value, text):
+    assert interval(Ratio(value, 0.9 * value, 1.1 * value)) == text

@@ -46,4 +46,5 @@ def test_an_axis_must_fit_halides_coordinates(axis):
 
 def test_slack_follows_rounding_but_not_a_tipped_index():
     usual = np.array([0, 500, 1000])
-    assert [rounding.slack_between(usual, np.array([0, 500 + off, 1000])) for off in (0, 1, 400)] == [0, 4, 15]
+    runs = [[usual, np.array([0, 500 + off, 1000])] for off in (0, 1, 400)]
+    assert [rounding.noise_between(pair, "int32", 1, True).slack for pair in runs] == [1, 4, 15]

@@ -3,11 +3,11 @@ import pytest
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.run import elements
-from pytest_halide_tune.verify.comparison import Tolerance, describe_difference, wrong_values
+from pytest_halide_tune.verify.comparison import Noise, Tolerance, compare, typical_size, wrong_values
 
 
 def count_wrong(got, expected, tolerance=None, fan_in=1):
-    rtol, atol = (tolerance or Tolerance()).resolve(str(got.dtype), expected, fan_in)
+    rtol, atol = (tolerance or Tolerance()).resolve(str(got.dtype), typical_size(expected), fan_in)
     return np.count_nonzero(wrong_values(got, expected, rtol, atol))
 
 
@@ -36,7 +36,30 @@ def test_integers_are_exact_unless_the_user_says_otherwise():
     pixels = np.array([0, 200], np.uint8)
     assert count_wrong(pixels + 1, pixels, Tolerance(atol=1)) == 0
     assert count_wrong(pixels - 1, pixels, Tolerance(atol=1)) == 1
-    assert "atol=1" in describe_difference("out", np.ones(2, bool), pixels + 1, pixels, 0, 0)
+    assert "atol=1" in compare("out", "uint8", pixels + 1, pixels, Tolerance(), 1).advice
+
+
+@pytest.mark.parametrize(
+    ("up", "down", "step", "noise", "passes"),
+    [
+        (7, 0, 1, Noise(), True),
+        (3000, 3100, 1, Noise(), True),
+        (3000, 0, 1, Noise(), False),
+        (50_000, 50_000, 1, Noise(), False),
+        (7, 0, 2, Noise(), False),
+        (7, 0, 1, None, False),
+        (50_000, 0, 1, Noise(count=40_000), True),
+        (0, 450_000, 1, Noise(count=110_000), False),
+    ],
+)
+def test_rounding_tips_few_integers_and_either_way_unless_more_was_measured(up, down, step, noise, passes):
+    expected = np.full(10**6, 100, np.uint8)
+    got = expected.copy()
+    got[:up] += step
+    got[up : up + down] -= step
+    assert passes is not bool(
+        compare("out", "uint8", got, expected, Tolerance(noise={"out": noise} if noise else {}), 1).difference
+    )
 
 
 @pytest.mark.parametrize("bad", [-1, float("nan"), "1e-3"])

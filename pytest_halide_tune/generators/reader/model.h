@@ -1,6 +1,7 @@
 // Writes a pipeline as the JSON that pipeline/model.py reads, and pipeline/schedule.py for the schedule.
 #pragma once
 #include "accesses.h"
+#include "domains.h"
 #include "extents.h"
 #include "scheduling.h"
 
@@ -61,7 +62,8 @@ inline Json write_func_schedule(const Function &func) {
     });
 }
 
-inline Json write_stage(const Function &func, const Definition &stage) {
+inline Json write_stage(const Function &func, const Definition &stage, Ranges &ranges) {
+    const Domain domain(stage, ranges);
     std::vector<Json> pure;
     for (size_t i = 0; i < stage.args().size(); i++) {
         if (is_pure_at(func, stage, i)) pure.push_back(number(i));
@@ -75,11 +77,13 @@ inline Json write_stage(const Function &func, const Definition &stage) {
         {"values", texts(stage.values())},
         {"predicate", text(is_const_one(stage.predicate()) ? Expr() : stage.predicate())},
         {"accesses", list(Accesses(stage).found)},
+        {"has_floats", truth(domain.has_floats)},
+        {"confines", texts(domain.confined.names)},
         {"schedule", write_stage_schedule(func, stage)},
     });
 }
 
-inline Json write_func(const Function &func, const Pipeline &pipeline, const Extents &extents) {
+inline Json write_func(const Function &func, const Pipeline &pipeline, const Extents &extents, Ranges &ranges) {
     std::vector<Json> args, extern_inputs;
     for (size_t i = 0; i < func.args().size(); i++) args.push_back(object({{"name", text(func.args()[i])}, {"extent", number(extents.of(func, i))}}));
     for (const ExternFuncArgument &one : func.extern_arguments()) {
@@ -91,7 +95,7 @@ inline Json write_func(const Function &func, const Pipeline &pipeline, const Ext
     return object({
         {"name", text(func.name())},
         {"args", list(args)},
-        {"stages", list(stages_of(func), [&](const Definition &stage) { return write_stage(func, stage); })},
+        {"stages", list(stages_of(func), [&](const Definition &stage) { return write_stage(func, stage, ranges); })},
         {"types", texts(func.output_types())},
         {"bits", number(bits)},
         {"is_output", truth(is_output(func, pipeline))},
@@ -122,9 +126,11 @@ inline Json write_model(const Pipeline &pipeline) {
     }
     for (const Function &output : outputs) buffers.insert(buffers.end(), output.output_buffers().begin(), output.output_buffers().end());
     const Extents extents(pipeline);
+    Ranges ranges;
+    for (const Function &func : funcs) ranges.add(func);
     return object({
-        {"funcs", list(funcs, [&](const Function &func) { return write_func(func, pipeline, extents); })},
-        {"wrappers", list(wrappers, [&](const auto &one) { return write_func(one.second, pipeline, extents); })},
+        {"funcs", list(funcs, [&](const Function &func) { return write_func(func, pipeline, extents, ranges); })},
+        {"wrappers", list(wrappers, [&](const auto &one) { return write_func(one.second, pipeline, extents, ranges); })},
         {"buffers", list(buffers, write_buffer)},
     });
 }

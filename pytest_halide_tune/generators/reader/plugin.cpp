@@ -1,6 +1,7 @@
 // The reader: a plugin for Halide that tells what a pipeline is, and changes it, whichever language made it.
 // Python reaches it as an autoscheduler, and a C++ generator program as a generator.
 #include "program.h"
+#include "widening.h"
 
 // libHalide exports this, though its header leaves it out.
 namespace Halide::Internal {
@@ -15,6 +16,7 @@ const std::string NAME = "halide_tune_reader";
 void prepare(const Pipeline &pipeline) {
     if (!commands("remove_schedule").empty()) remove_schedule(pipeline);
     inline_everywhere(pipeline, commands("inline"));
+    if (!commands("widen").empty()) widen(pipeline);
     for (const Words &words : commands("model")) std::ofstream(words[0]) << write_model(pipeline);
 }
 

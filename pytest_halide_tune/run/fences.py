@@ -1,0 +1,107 @@
+"""Buffers that show whether a pipeline kept within them. Only for use in a child.
+
+Around the values, and between padded rows, lies a filling that must still be there after the call. On the host, the
+pages on either side can't be touched unnoticed, which shows reads too. On a device, the buffer is part of a larger one.
+"""
+
+import ctypes
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from pytest_halide_tune.common.units import counted
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Span
+from pytest_halide_tune.run import abi
+from pytest_halide_tune.run.buffers import Bound, anonymous_memory, size_in_bytes, view
+from pytest_halide_tune.run.elements import Array, storage_type
+from pytest_halide_tune.run.layout import Strides
+from pytest_halide_tune.run.linking import Linker
+from pytest_halide_tune.run.pipeline import Pipeline
+
+_FENCE_BYTES = 1 << 24
+_DEVICE_MARGIN_BYTES = 1 << 18
+# By whether the values lie at the end of their pages. An input's differs from an output's, so that a copy shows.
+_FILLINGS = {ArgumentKind.INPUT: (0x7B, 0xC3), ArgumentKind.OUTPUT: (0xA5, 0x3C)}
+
+
+class _Fence(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_size_t) for name in ("start", "end", "first", "last", "next")),
+        ("filling", ctypes.c_uint8),
+    )
+
+
+@contextmanager
+def fence_library(linker: Linker) -> Iterator[ctypes.CDLL]:
+    """Fenced buffers must outlive this."""
+    library = ctypes.CDLL(str(linker.compile_c(Path(__file__).with_name("fences.c"))))
+    try:
+        yield library
+    finally:
+        library.take_all_down()
+
+
+class Fenced:
+    def __init__(
+        self, library: ctypes.CDLL, pipeline: Pipeline, argument: Argument, strides: Strides, end_alignment: int | None
+    ) -> None:
+        """The values touch the fence before them; or the one after them, as nearly as `end_alignment` allows."""
+        self._runtime, self._strides = pipeline.runtime, strides
+        self._filling = _FILLINGS[argument.kind][end_alignment is not None]
+        self._size = size_in_bytes(argument, strides)
+        room = -(-self._size // mmap.PAGESIZE) * mmap.PAGESIZE
+        self._memory = np.frombuffer(anonymous_memory(argument, room + 2 * _FENCE_BYTES), np.uint8)
+        self._start = _FENCE_BYTES + ((room - self._size) // end_alignment * end_alignment if end_alignment else 0)
+        self._memory[_FENCE_BYTES:-_FENCE_BYTES] = self._filling
+        base = self._memory.ctypes.data
+        self._fences = [
+            _Fence(start, start + _FENCE_BYTES, filling=self._filling) for start in (base, base + _FENCE_BYTES + room)
+        ]
+        if any(library.put_up(ctypes.byref(one)) for one in self._fences):
+            raise MemoryError(f"no room for {argument.name}")
+        self.bound = Bound.over(pipeline, argument, strides, view(argument, strides, self._memory, self._start))
+        self._on_device = self._place_on_device(pipeline) if self._runtime.interface else None
+
+    def _place_on_device(self, pipeline: Pipeline) -> tuple[abi.Buffer, Array]:
+        name, item = self.bound.argument.name, self.bound.host.itemsize
+        memory = np.full(self._size + 2 * _DEVICE_MARGIN_BYTES, self._filling, np.uint8)
+        whole = pipeline.describe_buffer(name, (Span(0, memory.size // item),), (1,))
+        part = pipeline.describe_buffer(name, (Span(_DEVICE_MARGIN_BYTES // item, self._size // item),), (1,))
+        whole.host = memory.ctypes.data
+        self._runtime.upload(whole)
+        self._runtime.check(self._runtime.library.halide_device_crop(None, ctypes.byref(whole), ctypes.byref(part)))
+        self.bound.buffer.device, self.bound.buffer.device_interface = part.device, part.device_interface
+        return whole, memory
+
+    def trespass(self, given: Array | None) -> str:
+        """Empty if there was none. `given` is an input's data. This spoils the values, so copy an output first."""
+        name, base = self.bound.argument.name, self._memory.ctypes.data
+        before, after = ((one.first - base, one.last - base) if one.last else None for one in self._fences)
+        low, high = before[0] if before else _FENCE_BYTES, after[1] if after else self._memory.size - _FENCE_BYTES
+        if written := self._written(self._memory[low:high], self._start - low, given):
+            return written
+        if before or after:
+            return f"It reads {'past the end' if after else 'before the start'} of {name}."
+        if self._on_device is None:
+            return ""
+        whole, memory = self._on_device
+        whole.flags = abi.DEVICE_DIRTY
+        self._runtime.download(whole)
+        self._runtime.check(self._runtime.library.halide_device_free(None, ctypes.byref(whole)))
+        return self._written(memory, _DEVICE_MARGIN_BYTES, given)
+
+    def _written(self, memory: Array, start: int, given: Array | None) -> str:
+        argument, end = self.bound.argument, start + self._size
+        values, item = view(argument, self._strides, memory, start), storage_type(argument.type).itemsize
+        parts = {"past the end": memory[end:], "before the start": memory[:start]}
+        changed = 0 if given is None else np.count_nonzero(values.view(f"u{item}") != given.view(f"u{item}"))
+        if values.nbytes < self._size:
+            values[...] = np.full(item, self._filling, np.uint8).view(values.dtype)[0]
+            parts["in the padding between the rows"] = memory[start:end]
+        for where, part in parts.items():
+            if count := np.count_nonzero((part.reshape(-1, item) != self._filling).any(axis=1)):
+                return f"It writes {counted(int(count), 'value')} {where} of {argument.name}."
+        return f"It changes {counted(int(changed), 'value')} of its input {argument.name}." if changed else ""

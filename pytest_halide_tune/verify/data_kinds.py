@@ -1,0 +1,85 @@
+"""Data that uniform noise leaves out. Pure functions."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from pytest_halide_tune.run import elements
+from pytest_halide_tune.run.elements import Array
+
+# Below 1 in every type of float, so that it still indexes a table.
+_HIGHEST_FRACTION = 1 - 2.0**-8
+_LARGE_FLOAT = 4.0
+_HIGHEST_INDEX = 15
+_PATCHES_ALONG_AN_AXIS = 6
+_LONGEST_CHANNEL_AXIS = 4
+# Far more than rounding, and far less than a mistake.
+_FLOAT_NUDGE = {"float64": 2.0**-24, "float32": 2.0**-14, "float16": 2.0**-8, "bfloat16": 2.0**-6}
+
+
+class Kind(Enum):
+    SIGNS = "negative and large values"
+    EXTREMES = "zeros and extremes"
+    FLAT = "flat regions"
+    # The others can't make a long sum overflow, or come to nothing.
+    HIGHEST = "the highest value everywhere"
+    ZEROS = "zeros everywhere"
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The values that an input may take."""
+
+    halide_type: str
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, halide_type: str, *, is_confined: bool) -> "Domain":
+        """Confined, it is the range of the seeded data."""
+        dtype = elements.numpy_type(halide_type)
+        if dtype.kind == "f":
+            return cls(halide_type, *((0, _HIGHEST_FRACTION) if is_confined else (-_LARGE_FLOAT, _LARGE_FLOAT)))
+        if dtype.kind == "b":
+            return cls(halide_type, 0, 1)
+        if dtype.itemsize <= 2:
+            return cls(halide_type, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        # Halide leaves their overflow undefined.
+        return cls(halide_type, 0 if is_confined or dtype.kind == "u" else -_HIGHEST_INDEX, _HIGHEST_INDEX)
+
+    def draw(self, kind: Kind, shape: tuple[int, ...], rng: "np.random.Generator") -> Array:
+        extremes = self._typed(np.array([self.low, 0, self.high]))
+        if kind is Kind.SIGNS:
+            return self._uniform(shape, rng)
+        if kind is Kind.EXTREMES:
+            return np.asarray(extremes[rng.integers(3, size=shape, dtype=np.uint8)])
+        if kind is not Kind.FLAT:
+            return np.full(shape, extremes[2 if kind is Kind.HIGHEST else 1])
+        counts = [1 if side <= _LONGEST_CHANNEL_AXIS else min(side // 2, _PATCHES_ALONG_AN_AXIS) for side in shape]
+        patches = self._uniform((math.prod(counts),), rng)
+        places = rng.permutation(patches.size)[: patches.size // 2]
+        patches[places] = np.resize(extremes[::-1], len(places))
+        patches = patches.reshape(counts)
+        for axis, (side, count) in enumerate(zip(shape, counts, strict=True)):
+            patches = patches.take(np.arange(side) * count // side, axis)
+        return patches
+
+    def nudged(self, values: Array, rng: "np.random.Generator") -> tuple[Array, Array]:
+        """Each value moved a little one way, and then the other. That breaks every tie in both directions."""
+        steps = rng.random(values.shape, np.float32) * 2 - 1
+        if self.halide_type in _FLOAT_NUDGE:
+            steps = steps * _FLOAT_NUDGE[self.halide_type] * np.maximum(np.abs(values), 1)
+        else:
+            steps = np.sign(steps)
+        up, down = (self._typed(np.clip(values + way * steps, self.low, self.high)) for way in (1, -1))
+        return up, down
+
+    def _uniform(self, shape: tuple[int, ...], rng: "np.random.Generator") -> Array:
+        if self.halide_type in _FLOAT_NUDGE:
+            return self._typed(self.low + (self.high - self.low) * rng.random(shape, np.float32))
+        return self._typed(rng.integers(int(self.low), int(self.high), shape, np.int32, endpoint=True))
+
+    def _typed(self, values: Array) -> Array:
+        return elements.representable(np.asarray(values, elements.numpy_type(self.halide_type)), self.halide_type)

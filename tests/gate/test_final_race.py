@@ -1,0 +1,41 @@
+"""When the final race goes on, on processes whose times are scripted."""
+
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_halide_tune.gate.decision import GATED, Row
+from pytest_halide_tune.gate.final_race import Entrant, Race, is_precise
+from pytest_halide_tune.gate.settings import GateSettings
+from pytest_halide_tune.run.race import Heat, Timing
+from pytest_halide_tune.run.readings import Reading
+
+
+def race(scatter, known=()):
+    shifts = itertools.cycle([1, 1 + scatter, 1 - scatter])
+
+    def heat(groups, *_):
+        seconds = {"manual": 0.2 * next(shifts), "tuned": 0.1}
+        return Heat(
+            {label: Timing((seconds[label],) * one.rounds, 1, 0) for one in groups for label in one.entrants}, None
+        )
+
+    runner = SimpleNamespace(heat=heat, pool=SimpleNamespace(pick=lambda: None))
+    context = SimpleNamespace(runner=runner, executor=SimpleNamespace(clock=lambda: 0), say=print)
+    groups = [[Entrant(Row(role, SimpleNamespace(code=role), None), 0.2)] for role in GATED]
+    return Race(context, None, groups, [], GateSettings(), known).run()
+
+
+def test_a_tight_speedup_gets_fifteen_samples_and_no_more():
+    assert [len(heat.timings["manual"].samples) for heat in race(0.001).heats] == [5, 5, 5]
+
+
+def test_a_loose_speedup_is_measured_until_it_is_within_five_percent():
+    readings = race(0.06).readings("manual", "tuned")
+    assert is_precise(readings) and not is_precise(readings[:-1])
+
+
+@pytest.mark.parametrize(("known", "processes"), [((), 24), ([Reading(0.7, 0.01)] * 24, 3)])
+def test_a_hopeless_speedup_is_given_up_and_not_tried_again(known, processes):
+    assert len(race(0.5, known).heats) == processes
