@@ -93,7 +93,7 @@ BUGS = (
     ),
     Bug("a bias is left out", "conv_layer", "= self.bias[c]", "= 0 * self.bias[c]"),
     # Types and rounding.
-    Bug("a sum overflows 8 bits", "sharpen", "cast<uint16_t>(clamped", "cast<uint8_t>(clamped"),
+    Bug("a sum overflows a signed type", "sharpen", "cast<uint16_t>(clamped", "cast<int16_t>(clamped"),
     Bug("a result wraps and does not saturate", "sharpen", "saturating_cast<uint8_t>", "cast<uint8_t>"),
     Bug("a shift truncates and does not round", "sharpen", "(sum + 128) >> 8", "sum >> 8"),
     Bug("halves round down, one value in 256", "sharpen", "(sum + 128) >> 8", "(sum + 127) >> 8"),
@@ -127,7 +127,7 @@ BUGS = (
         "a flat region gives 0 / 0",
         "edge_strength",
         "sqrt(along_x * along_x + along_y * along_y)",
-        "(along_x * along_x + along_y * along_y) / sqrt(along_x * along_x + along_y * along_y)",
+        "abs(along_x) * sqrt(1 + (along_y / along_x) * (along_y / along_x))",
     ),
     # Races.
     Bug(

@@ -18,8 +18,9 @@ from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.jobs.executor import usable_cores, usable_memory
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.run.screen import Entry
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.screening import screen
+from pytest_halide_tune.search.screening import THOROUGH, screen
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import plain_executor
 
@@ -95,7 +96,7 @@ def sizing(count: int) -> None:
             start = time.monotonic()
             for code in codes:
                 subject.check(code, subject.raced)
-            screen(subject, anchor.candidate.code, codes, False)
+            screen(subject, list(map(Entry, (anchor.candidate.code, *codes))), False, THOROUGH)
             on_a_device = (time.monotonic() - start) / len(codes)
             print(f"{name}: {building:.2f}, {on_a_device:.2f}, {building / on_a_device:.1f}", flush=True)
 

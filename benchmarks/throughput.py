@@ -21,8 +21,9 @@ from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.compilers import cxx_compiler
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.run.screen import Entry
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.screening import Screened, screen
+from pytest_halide_tune.search.screening import THOROUGH, Screened, screen
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Verified
 
@@ -52,7 +53,7 @@ def main() -> None:
                 return sum(isinstance(one, Build) for one in builds)
             attempts = context.executor.map(subject.attempt, recipes)
             codes = [one.candidate.code for one in attempts if isinstance(one, Verified)]
-            times = screen(subject, anchor.candidate.code, codes, False)
+            times = screen(subject, list(map(Entry, (anchor.candidate.code, *codes))), False, THOROUGH)
             return sum(isinstance(times[code], Screened) for code in codes)
 
         rates = [per_minute(ours), per_minute(lambda: script(context, target, recipes, runs))]

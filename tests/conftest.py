@@ -170,7 +170,8 @@ class Project:
         """As `pytest`, but from a fork, unless the run depends on how its process starts or ends."""
         arguments, json_file = self.tune_arguments(*arguments), self.folder.parent / "rows.json"
         is_special = any(name.startswith(("LD_", "PYTHON", "NO_SHORTCUTS")) for name in environment)
-        if is_special or self.environment is not self._usual_environment or "--halide-ray" in str(arguments):
+        is_special |= any(str(one).startswith(("--halide-ray", "-n", "-W")) for one in arguments)
+        if is_special or self.environment is not self._usual_environment:
             return self.pytest(*arguments, **environment)
         json_file.unlink(missing_ok=True)
         status, text = forked.run_pytest(arguments, self.folder, self.environment | environment, 600)

@@ -23,8 +23,10 @@ from pytest_halide_tune.jobs.executor import Executor, never, usable_memory
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.pipeline import directives, source
 from pytest_halide_tune.pipeline.directives import Directive, UnreplayableError
+from pytest_halide_tune.pipeline.lifting import lift
 from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.signature import Estimates
+from pytest_halide_tune.pipeline.tree import Tree
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 
@@ -42,6 +44,10 @@ class Build:
     candidate: Candidate
     # The name of its featurization among the store's objects, if it has one.
     features: str = ""
+    # Its schedule, unless that is the generator's own, or can't be lifted.
+    tree: Tree | None = None
+    # How long it took to make.
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -76,11 +82,11 @@ class Builder:
         A generator with no schedule gets little time for its manual build, unless that is to be `patient`. A `wide`
         build computes in float64, and needs the reader.
         """
-        request = replace(request_for(variant, recipe, target, estimates), wide=wide)
+        request = replace(self.request_for(tree, variant, recipe, target, estimates), wide=wide)
         if isinstance(fingerprint := self.pipelines.fingerprint(tree, request, give_up), Failure):
             return fingerprint
         key = [self.pipelines.key(tree, request), target, request.estimates, recipe, files_named_by(recipe, tree)]
-        if recipe != MANUAL:
+        if request.autoscheduler or recipe.edited:
             key.append(self.pipelines.reader(tree, variant.path) is None)
         key += ["wide"] * wide
         cached = self._store.cache.get(Build, key)
@@ -91,30 +97,51 @@ class Builder:
         if isinstance(completed := self._complete(tree, request, recipe), Failure):
             return completed
         job = self._job(tree, replace(completed[0], known=tuple(known)), fingerprint)
-        if recipe == MANUAL and self.is_unscheduled(tree, variant, target):
+        is_unscheduled = recipe == MANUAL and self.is_unscheduled(tree, variant, target)
+        start = self._executor.own_clock()
+        if is_unscheduled:
             compiled = self._build_unscheduled(job, give_up, patient=patient)
         else:
             compiled = self._executor.run(job, self.limits, give_up=give_up)
         if isinstance(compiled, Failure):
             return compiled
+        seconds = self._executor.own_clock() - start
         made: Build | Refusal = (
-            compiled if isinstance(compiled, Refusal) else self._keep(job, recipe, compiled, completed[1])
+            compiled
+            if isinstance(compiled, Refusal)
+            else replace(self._keep(job, recipe, compiled, completed[1]), seconds=seconds)
         )
         # Otherwise the generator gives another pipeline each time, or was edited just now.
         if compiled.fingerprint == fingerprint:
             self._store.cache.put(key, made)
         return made.failure if isinstance(made, Refusal) else made
 
-    def apply(self, tree: SourceTree, request: BuildRequest, recipe: Recipe, applied: Applied) -> Candidate | Failure:
+    def apply(
+        self, tree: SourceTree, request: BuildRequest, recipe: Recipe, applied: Applied, kept: tuple[str, ...]
+    ) -> Candidate | Failure:
         """Build with an exported schedule file in place of the autoscheduler. It is never cached."""
         if isinstance(fingerprint := self.pipelines.fingerprint(tree, request), Failure):
             return fingerprint
-        request = replace(request, applied=applied, remove_schedule=self._is_scheduled(tree, request))
+        request = replace(request, applied=applied, remove_schedule=self._is_scheduled(tree, request), kept=kept)
         job = self._job(tree, request, fingerprint)
         compiled = self._executor.run(job, self.limits, environment={"HALIDE_TUNE_SCHEDULE": applied.name})
         if not isinstance(compiled, Compiled):
             return compiled.failure if isinstance(compiled, Refusal) else compiled
         return self._keep(job, recipe, compiled, []).candidate
+
+    def request_for(
+        self, tree: SourceTree, variant: Variant, recipe: Recipe, target: str, estimates: Estimates | None = None
+    ) -> BuildRequest:
+        if not recipe.is_manual:
+            return BuildRequest(variant, target, recipe.scheduler, recipe.params, estimates or {})
+        if recipe.knobs:
+            offered = self.pipelines.describe(tree, variant.path).find(variant.generator).parameters
+            knobs = {name: value for name, value in recipe.knobs.items() if name in offered}
+            variant = replace(variant, params=variant.params | knobs)
+        if recipe.edited and self.pipelines.reader(tree, variant.path) is None:
+            # Nothing can take the manual schedule off, so the generator is asked to leave it out.
+            return BuildRequest(variant, target, "Mullapudi2016")
+        return BuildRequest(variant, target)
 
     def has(self, code: Code) -> bool:
         return self._store.objects.intact(code.pipeline, code.runtime)
@@ -128,7 +155,9 @@ class Builder:
             return not model.is_scheduled
         # Without the reader: it does nothing else under an autoscheduler, and one that refuses any schedule takes it.
         strict = Recipe("Mullapudi2016")
-        same = self.pipelines.key(tree, manual) == self.pipelines.key(tree, request_for(variant, strict, target))
+        same = self.pipelines.key(tree, manual) == self.pipelines.key(
+            tree, BuildRequest(variant, target, strict.scheduler)
+        )
         return same and isinstance(self.build(tree, variant, strict, target), Build)
 
     def breadth_first(self, tree: SourceTree, variant: Variant, target: str) -> Recipe | None:
@@ -140,7 +169,9 @@ class Builder:
         return Recipe("Mullapudi2016", edited=directives.to_lines(calls, model))
 
     def _job(self, tree: SourceTree, request: BuildRequest, fingerprint: str) -> BuildJob:
-        reader = self.pipelines.reader(tree, request.variant.path) if request.preparation else None
+        reader = (
+            self.pipelines.reader(tree, request.variant.path) if request.preparation or request.is_rescheduled else None
+        )
         return BuildJob(tree, request, self.pipelines.cpp_generator(tree, request.variant), reader, fingerprint)
 
     def _build_unscheduled(
@@ -165,7 +196,11 @@ class Builder:
         objects = self._store.objects
         code = Code(objects.add(compiled.object_code), self._runtime(job.tree, job.request))
         candidate = Candidate(recipe, code, tuple(edited or compiled.schedule.strip().splitlines()))
-        return Build(candidate, objects.add(compiled.featurization) if compiled.featurization else "")
+        lifted = None
+        if compiled.model:
+            blank = self.pipelines.model(job.tree, replace(job.request.for_reading, estimates=job.request.estimates))
+            lifted = lift(compiled.model, blank) if isinstance(blank, Model) else None
+        return Build(candidate, objects.add(compiled.featurization) if compiled.featurization else "", lifted)
 
     def _is_scheduled(self, tree: SourceTree, request: BuildRequest) -> bool:
         model = self.pipelines.model(tree, request.for_reading)
@@ -175,7 +210,7 @@ class Builder:
         self, tree: SourceTree, request: BuildRequest, recipe: Recipe
     ) -> tuple[BuildRequest, list[str]] | Failure:
         """The request with what the recipe only refers to; and an edited schedule's source."""
-        if recipe == MANUAL:
+        if recipe.is_manual and not recipe.edited:
             return request, []
         files = {name: Path(tree.root, path) for name, path in recipe.files.items()}
         request = replace(request, files=files, remove_schedule=self._is_scheduled(tree, request))
@@ -193,7 +228,8 @@ class Builder:
             schedule = directives.from_lines(recipe.edited, model)
         except UnreplayableError as error:
             return Failure(FailureKind.AUTOSCHEDULER, f"the edited schedule no longer applies: {error}")
-        return replace(request, replay=directives.steps(schedule, model)), source.as_cpp(schedule, model)
+        steps, kept = directives.steps(schedule, model), directives.kept(schedule)
+        return replace(request, replay=steps, kept=kept), source.as_cpp(schedule, model)
 
     def _runtime(self, tree: SourceTree, request: BuildRequest) -> str:
         target = "-".join(feature for feature in request.target.split("-") if feature not in _PIPELINE_FEATURES)
@@ -209,12 +245,6 @@ class Builder:
                 runtime = Runtime(self._store.objects.add(code))
                 self._store.cache.put(key, runtime)
             return runtime.name
-
-
-def request_for(variant: Variant, recipe: Recipe, target: str, estimates: Estimates | None = None) -> BuildRequest:
-    if recipe == MANUAL:
-        return BuildRequest(variant, target)
-    return BuildRequest(variant, target, recipe.scheduler, recipe.params, estimates or {})
 
 
 def files_named_by(recipe: Recipe, tree: SourceTree) -> dict[str, str | None]:

@@ -7,7 +7,20 @@ from dataclasses import dataclass
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.common.units import times
 from pytest_halide_tune.store.objects import Code
+
+
+@dataclass(frozen=True)
+class Change:
+    """Something that a user can do to the manual schedule, in their own names."""
+
+    text: str
+    # The time without it over the time with it. None if it could not be measured by itself.
+    gain: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.text} ({times(self.gain)})" if self.gain else self.text
 
 
 @dataclass(frozen=True)
@@ -16,6 +29,8 @@ class Candidate:
     code: Code
     # The autoscheduler's source, or a manual schedule's loop nest. Lines, so that JSON holding it diffs well.
     schedule: tuple[str, ...]
+    # How a tuned candidate that began as manual differs from it.
+    changes: tuple[Change, ...] = ()
 
 
 @dataclass(frozen=True)

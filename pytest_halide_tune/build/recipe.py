@@ -7,7 +7,7 @@ import msgspec
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.generators.front_end import SEED
-from pytest_halide_tune.generators.variant import as_text
+from pytest_halide_tune.generators.variant import Value, as_text
 
 
 class Recipe(msgspec.Struct, frozen=True):
@@ -20,8 +20,15 @@ class Recipe(msgspec.Struct, frozen=True):
     weights: str = ""
     # Pointwise Funcs are inlined before the autoscheduler runs.
     inline: bool = False
-    # A schedule that is replayed in place of running the autoscheduler, as `directives.to_lines` writes it.
+    # A schedule that is replayed in place of the scheduler's own, as `directives.to_lines` writes it.
     edited: tuple[str, ...] = ()
+    # Generator parameters that choose among manual schedules.
+    knobs: dict[str, Value] = msgspec.field(default_factory=dict)
+
+    @property
+    def is_manual(self) -> bool:
+        """Whether it starts from the pipeline as the generator makes it with no autoscheduler."""
+        return self.scheduler == MANUAL.scheduler
 
     @property
     def is_probe(self) -> bool:
@@ -33,8 +40,9 @@ class Recipe(msgspec.Struct, frozen=True):
         return {name: value for name, value in self.params.items() if name.endswith("_path") and value}
 
     def __str__(self) -> str:
-        if self.edited:
-            return f"{self.scheduler} edited"
+        if self.edited or self.knobs:
+            knobs = ", ".join(f"{name}={as_text(value)}" for name, value in self.knobs.items())
+            return f"{self.scheduler}{f' with {knobs}' if knobs else ''}{' edited' * bool(self.edited)}"
         if self.is_probe:
             return f"{self.scheduler} probe {self.params[SEED]}"
         return f"{self.scheduler} beam {self.params['beam_size']}" if "beam_size" in self.params else self.scheduler

@@ -11,7 +11,6 @@ from typing import Any
 
 import msgspec
 
-from pytest_halide_tune.build.builder import request_for
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common import dates, digest
@@ -103,7 +102,9 @@ def export(context: RunContext, offers: Sequence[Offer], destination: Path) -> E
 
 def _pipeline_today(context: RunContext, variant: Variant, recipe: Recipe) -> str:
     try:
-        return context.builder.pipelines.key(context.tree, request_for(variant, recipe, context.device.target))
+        return context.builder.pipelines.key(
+            context.tree, context.builder.request_for(context.tree, variant, recipe, context.device.target)
+        )
     except TuneError as error:
         return str(error)
 

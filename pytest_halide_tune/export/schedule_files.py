@@ -3,22 +3,25 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Candidate
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
+from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common import templates
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.export.choice import contest
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.gate.statistics import interval
-from pytest_halide_tune.generators.front_end import Applied, BuildRequest
+from pytest_halide_tune.generators.front_end import EXPORTED, Applied
 from pytest_halide_tune.generators.installation import Installation
 from pytest_halide_tune.generators.jobs import PluginJob
-from pytest_halide_tune.pipeline import fingerprint, printed, source
-from pytest_halide_tune.pipeline.directives import UnreplayableError
+from pytest_halide_tune.pipeline import directives, fingerprint, printed, source
+from pytest_halide_tune.pipeline.directives import Schedule, UnreplayableError
+from pytest_halide_tune.pipeline.lifting import lift
+from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.pipeline.rendering import render
 from pytest_halide_tune.pipeline.signature import Estimates
 from pytest_halide_tune.run.workload import describe_shape
 from pytest_halide_tune.verify.context import RunContext
@@ -38,6 +41,8 @@ class Draft:
     withheld: dict[str, str] = field(default_factory=dict)
     # The compiled header.
     plugin: Path | None = None
+    # The Funcs that the files leave with the schedule that the generator gives them.
+    kept: tuple[str, ...] = ()
 
     def withhold(self, suffix: str, reason: str) -> None:
         self.texts.pop(suffix, None)
@@ -59,17 +64,34 @@ def draft(context: RunContext, offer: Offer, winner: Candidate, name: str) -> Dr
 def _write(context: RunContext, into: Draft) -> None:
     offer, recipe = into.offer, into.winner.recipe
     context.builder.pipelines.describe(context.tree, offer.variant.path)
-    model = context.builder.pipelines.model(
-        context.tree, BuildRequest(offer.variant, context.device.target, recipe.scheduler)
-    )
-    if isinstance(model, Failure):
+    request = context.builder.request_for(context.tree, offer.variant, recipe, context.device.target)
+    if isinstance(
+        model := context.builder.pipelines.model(context.tree, replace(request, autoscheduler_params={})), Failure
+    ):
         raise UnreplayableError(explain(model))
-    schedule = printed.replayable(recipe.edited, into.winner.schedule, model)
-    values = {"name": into.name, "recipe": str(recipe), "variant": offer.name, "workload": describe_shape(offer.shape)}
+    schedule = _calls_of(into.winner, model)
+    into.kept = directives.kept(schedule)
+    values: dict[str, object] = {
+        "name": into.name,
+        "recipe": str(recipe),
+        "variant": offer.name,
+        "workload": describe_shape(offer.shape),
+    }
     values |= {"device": context.device.name, "target": context.device.target}
     values |= {"fingerprint": model.algorithm, "counters": fingerprint.COUNTERS}
+    values |= {"changes": list(map(str, into.winner.changes)), "is_manual": recipe.is_manual}
     for suffix, write in (("h", source.as_cpp), ("py", source.as_python)):
         into.texts[suffix] = templates.render("export", f"schedule.{suffix}", body=write(schedule, model), **values)
+
+
+def _calls_of(winner: Candidate, model: Model) -> Schedule:
+    if winner.recipe.edited:
+        return directives.from_lines(winner.recipe.edited, model)
+    if not winner.recipe.is_manual:
+        return printed.parse(winner.schedule, model)
+    if (tree := lift(model)) is None:
+        raise UnreplayableError("a manual schedule can't be read without a C++ compiler")
+    return render(tree)
 
 
 def compile_headers(context: RunContext, drafts: Sequence[Draft]) -> None:
@@ -83,7 +105,7 @@ def compile_headers(context: RunContext, drafts: Sequence[Draft]) -> None:
 def _compile(context: RunContext, drafts: Sequence[Draft], halide: Installation) -> None:
     """All in one go, since Halide.h takes seconds. If that fails, in halves, to find which is at fault."""
     files = {f"{one.name}.h": one.texts["h"] for one in drafts}
-    names = {"names": [one.name for one in drafts], "autoschedulers": [one.name for one in AUTOSCHEDULERS]}
+    names = {"names": [one.name for one in drafts], "autoscheduler": EXPORTED}
     files["replay.cpp"] = templates.render("export", "replay.cpp", **names)
     try:
         compiled = context.executor.run(PluginJob(files, "replay.cpp", halide), context.builder.shared_limits)
@@ -108,11 +130,12 @@ def check(context: RunContext, one: Draft, case: Case, is_right: Callable[[Candi
     estimates: Estimates = {
         argument.name: argument.estimate for argument in declared.arguments if argument.estimate is not None
     }
-    request = BuildRequest(offer.variant, context.device.target, one.winner.recipe.scheduler, {}, estimates)
+    bare = Recipe(one.winner.recipe.scheduler, knobs=one.winner.recipe.knobs)
+    request = context.builder.request_for(context.tree, offer.variant, bare, context.device.target, estimates)
 
     def build(suffix: str) -> Candidate | Failure:
         applied = Applied(python=one.texts["py"]) if suffix == "py" else Applied(plugin=one.plugin, name=one.name)
-        return context.builder.apply(context.tree, request, one.winner.recipe, applied)
+        return context.builder.apply(context.tree, request, one.winner.recipe, applied, one.kept)
 
     suffixes = list(one.texts)
     for suffix, replayed in zip(suffixes, context.executor.map(build, suffixes), strict=True):

@@ -93,7 +93,8 @@ class Baseline:
 
 # 2 added a recipe's weights, inline and edited, the conditions' timer and cold, and the configuration.
 # 3 added an acceptance's object.
-FORMAT = Format("baseline", 3, Baseline, "Restore it from git, or delete it to start a new baseline.")
+# 4 added a recipe's knobs, a candidate's changes, and more kinds of call in an edited schedule.
+FORMAT = Format("baseline", 4, Baseline, "Restore it from git, or delete it to start a new baseline.")
 
 
 class Baselines:

@@ -12,7 +12,7 @@ from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Decision, Judgem
 from pytest_halide_tune.gate.earlier import Earlier
 from pytest_halide_tune.gate.final_race import Entrant, Question, Race, Results, is_precise
 from pytest_halide_tune.gate.settings import GateSettings
-from pytest_halide_tune.gate.statistics import combine
+from pytest_halide_tune.gate.statistics import Ratio, combine
 from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD, Test, Verdict, limit_for
 from pytest_halide_tune.run.readings import Reading, median_of
 from pytest_halide_tune.verify.examination import examine
@@ -108,19 +108,25 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
         else:
             groups.append([_entrant(Role.CONTENDER, contender)])
     has_both = len(matches) == len(GATED)
+    is_manuals_own = has_both and len({one.candidate.code for one in lineup.gated.values()}) == 1
     floor = None
-    if has_both and gate.min_speedup is not None:
+    if has_both and not is_manuals_own and gate.min_speedup is not None:
         floor = Question(Role.TUNED.value, Role.MANUAL.value, Test(1 / gate.min_speedup, family))
     questions = [question for question in (*(match.question for match in matches.values()), floor) if question]
 
     context, workload = subject.context, subject.raced.workload
     key = [[one.candidate.code for one in lineup.gated.values()], workload.digest, conditions, context.device_kind]
     known = (context.store.cache.get(Speedups, key) or Speedups()).readings
-    results = Race(context, workload, groups, questions, gate, known if has_both else None).run()
+    results = Race(context, workload, groups, questions, gate, known if has_both and not is_manuals_own else None).run()
     if isinstance(results, Failure):
         return results
-    speedup = None
-    if has_both:
+    speedup, above_floor = None, results.verdicts[floor] if floor else None
+    if is_manuals_own:
+        speedup = Ratio(1, 1, 1)
+        above_floor = (
+            None if gate.min_speedup is None else Verdict.REGRESSED if gate.min_speedup > 1 else Verdict.UNCHANGED
+        )
+    elif has_both:
         readings = results.readings(Role.MANUAL.value, Role.TUNED.value)
         readings = readings if is_precise(readings) else [*known, *readings][-_SPEEDUP_READINGS:]
         context.store.cache.put(key, Speedups(tuple(readings)))
@@ -130,7 +136,7 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
         rows=tuple(results.timed(entrant.row) for group in groups for entrant in group),
         judgements={role: _conclude(match, results) for role, match in matches.items()},
         speedup=speedup,
-        floor=results.verdicts[floor] if floor else None,
+        floor=above_floor,
         transfers=results.transfers,
         setbacks=(),
         remarks=remarks,

@@ -92,18 +92,22 @@ def model(driver: Driver, request: BuildRequest, generator: Generator) -> Model:
 
 
 def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compiled | Refusal:
-    code, schedule, features = (Path(tempfile.gettempdir(), name) for name in ("pipeline.o", "schedule", "features"))
+    code, schedule, features, scheduled = (
+        Path(tempfile.gettempdir(), name) for name in ("pipeline.o", "schedule", "features", "model.json")
+    )
     schedule.touch()
     features.touch()
     commands: list[Command] = [*request.preparation, ["compile", FUNCTION_NAME, code]]
+    commands.append(["scheduled_model", scheduled] if request.is_rescheduled else ["loop_nest", schedule])
     plugins = []
-    if not request.autoscheduler:
-        commands.append(["loop_nest", schedule])
-    elif request.replay is not None:
+    if request.replay is not None:
         commands += [["step", *step] for step in request.replay]
-    else:
-        commands.append(["autoschedule", schedule, features])
-        plugins.append(request.applied.plugin or _autoscheduler(driver.program.halide, request.autoscheduler))
+    elif request.applied.plugin:
+        commands.append(["autoschedule", schedule, features, front_end.EXPORTED])
+        plugins.append(request.applied.plugin)
+    elif request.autoscheduler:
+        commands.append(["autoschedule", schedule, features, request.autoscheduler])
+        plugins.append(_autoscheduler(driver.program.halide, request.autoscheduler))
     try:
         made = _generate(
             driver, request, generator, commands, plugins, lambda: request.stop_if_known(features.read_bytes())
@@ -114,7 +118,8 @@ def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compil
         return Refusal(
             Failure(error.kind, str(error), front_end.AUTOSCHEDULING), _fingerprint(driver.program, str(error))
         )
-    return Compiled(code.read_bytes(), schedule.read_text(errors="replace"), made, features.read_bytes())
+    lifted = reader.read_model(scheduled) if request.is_rescheduled else None
+    return Compiled(code.read_bytes(), schedule.read_text(errors="replace"), made, features.read_bytes(), lifted)
 
 
 def runtime(program: Program, target: str) -> bytes:

@@ -8,11 +8,14 @@ from pytest_halide_tune.common.failure import Failure, FailureKind, JobError, Tu
 from pytest_halide_tune.generators.reader import Command
 from pytest_halide_tune.generators.variant import Generator, Variant
 from pytest_halide_tune.pipeline.directives import Step
+from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.signature import Estimates
 
 # Halide's compiler and autoschedulers read these behind our back.
 COMPILER_VARIABLES = ("HL_LLVM_ARGS", "HL_NUM_PASSES", "HL_RANDOMIZE_WEIGHTS", "HL_PERMIT_FAILED_UNROLL")
 
+# The autoscheduler that an exported header poses as, to be checked.
+EXPORTED = "halide_tune_export"
 SEED = "random_dropout_seed"
 
 GENERATING = "running the generator"
@@ -66,8 +69,9 @@ class BuildRequest:
     estimates: Estimates = field(default_factory=dict)
     # The content of a weights file, as hexadecimal text.
     weights: str = ""
-    # Before the autoscheduler runs: take the generator's own schedule off, and inline these Funcs.
+    # Before the autoscheduler runs: take the generator's own schedule off all but the kept Funcs, and inline some.
     remove_schedule: bool = False
+    kept: tuple[str, ...] = ()
     inline: tuple[str, ...] = ()
     # Compute in float64, and give that.
     wide: bool = False
@@ -86,8 +90,12 @@ class BuildRequest:
         return BuildRequest(self.variant, self.target, self.autoscheduler, params)
 
     @property
+    def is_rescheduled(self) -> bool:
+        return bool(self.autoscheduler) or self.replay is not None or self.applied != Applied()
+
+    @property
     def preparation(self) -> list[Command]:
-        asked = [["remove_schedule"]] * self.remove_schedule + [["widen"]] * self.wide
+        asked = [["remove_schedule", *self.kept]] * self.remove_schedule + [["widen"]] * self.wide
         return [*asked, *(["inline", name] for name in self.inline)]
 
     def stop_if_known(self, featurization: bytes) -> None:
@@ -111,6 +119,8 @@ class Compiled:
     fingerprint: str
     # What the cost model saw of the schedule. Empty unless there is a cost model.
     featurization: bytes = b""
+    # With the schedule that it was given. None under the generator's own, or without the reader.
+    model: Model | None = None
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def expand(params: object) -> list[dict[str, Any]]:
     if params is None:
         return [{}]
     if isinstance(params, Mapping):
-        axes = [_axis(values) for values in params.values()]
+        axes = [axis(values) for values in params.values()]
         require_few(math.prod(map(len, axes)))
         sets = [dict(zip(params, values, strict=True)) for values in itertools.product(*axes)]
     elif isinstance(params, Sequence) and all(isinstance(one, Mapping) for one in params):
@@ -39,7 +39,7 @@ def require_few(count: int) -> None:
         )
 
 
-def _axis(values: Any) -> list[Any]:
+def axis(values: Any) -> list[Any]:
     """One that is endless is cut short, past the limit."""
     is_list = isinstance(values, Iterable) and not isinstance(values, str)
     return list(itertools.islice(values, MOST_VARIANTS + 1)) if is_list else [values]

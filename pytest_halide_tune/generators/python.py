@@ -47,7 +47,7 @@ def trace(tree: SourceTree, request: BuildRequest) -> Trace:
 
 
 def model(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Model:
-    generated, file = _generate(tree, request), Path(tempfile.gettempdir(), "model.json")
+    generated = _generate(tree, request)
     if plugin is None:
         outputs = [buffer for func in generated.pipeline.outputs() for buffer in func.output_buffers()]
         inputs = [one for one in _inputs(generated.generator) if one.is_buffer()]
@@ -55,16 +55,15 @@ def model(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Model
         return replace(python_schedules.names_and_definitions(generated.pipeline), buffers=buffers)
     try:
         _set_estimates(generated.generator, request.estimates)
-        _run_reader(generated, plugin, [["model", file]])
+        return _read_model(generated, plugin)
     except _CPP_ERRORS as error:
         raise JobError(FailureKind.AUTOSCHEDULER, _text(error)) from None
-    return reader.read_model(file)
 
 
 def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compiled | Refusal:
     generator, pipeline, target, _ = generated = _generate(tree, request)
     made, schedule, featurization = _fingerprint(generated), "", b""
-    if request.autoscheduler:
+    if request.is_rescheduled:
         enter_stage(front_end.AUTOSCHEDULING)
         try:
             schedule, featurization = _schedule(generated, request, plugin)
@@ -81,9 +80,18 @@ def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compi
         pipeline.compile_to_object(str(output), arguments, FUNCTION_NAME, target)
     except _CPP_ERRORS as error:
         raise JobError(FailureKind.COMPILE, _text(error)) from None
-    if not request.autoscheduler:
+    scheduled = None
+    if not request.is_rescheduled:
         schedule = python_schedules.loop_nest(pipeline)
-    return Compiled(output.read_bytes(), schedule, made, featurization)
+    elif plugin:
+        scheduled = _read_model(generated, plugin)
+    return Compiled(output.read_bytes(), schedule, made, featurization, scheduled)
+
+
+def _read_model(generated: _Generated, plugin: Path) -> Model:
+    file = Path(tempfile.gettempdir(), "model.json")
+    _run_reader(generated, plugin, [["model", file]])
+    return reader.read_model(file)
 
 
 def _generate(tree: SourceTree, request: BuildRequest) -> _Generated:
@@ -139,7 +147,8 @@ def _schedule(generated: _Generated, request: BuildRequest, plugin: Path | None)
         python_schedules.replay(generated.pipeline, request.replay)
     else:
         _load(request.applied.plugin or wheel.autoscheduler_library(request.autoscheduler or ""))
-        results = generated.pipeline.apply_autoscheduler(generated.target, generated.autoscheduler)
+        chosen = hl.AutoschedulerParams(front_end.EXPORTED, {}) if request.applied.plugin else generated.autoscheduler
+        results = generated.pipeline.apply_autoscheduler(generated.target, chosen)
         return results.schedule_source, bytes(results.featurization)
     return "", b""
 

@@ -22,7 +22,7 @@ def names_and_definitions(pipeline: Any) -> Model:
     for func in _funcs(pipeline):
         args = tuple(var.name() for var in func.args())
         has_floats = any(one.is_float() for one in func.types()) or "float" in str(text(func.values()))
-        stages = [Stage((), (), args, text(func.values()), has_floats=has_floats)]
+        stages = [Stage((), (), args, text(func.values()), rounds=has_floats)]
         for index in range(func.num_update_definitions()):
             reduction = tuple(Loop(rvar.name()) for rvar in func.rvars(index))
             stages.append(Stage((), reduction, text(func.update_args(index)), text(func.update_values(index))))
@@ -63,9 +63,19 @@ def replay(pipeline: Any, steps: Sequence[Step]) -> None:
         "t": lambda text: getattr(hl.TailStrategy, text),
         "m": lambda text: getattr(hl.MemoryType, text),
     }
-    for func, consumer, stage, method, *words in steps:
-        subject = funcs[int(func)] if int(consumer) < 0 else funcs[int(func)].in_(funcs[int(consumer)])
-        args = [kinds[word[0]](word[1:]) for word in words]
-        if method == "hoist_storage":
-            args = [hl.LoopLevel(*args)]
-        getattr(subject.update(int(stage) - 1) if int(stage) else subject, method)(*args)
+    for func, stage, method, *words in steps:
+        subject = funcs[int(func)].update(int(stage) - 1) if int(stage) else funcs[int(func)]
+        args = [kinds[word[0]](word[1:]) for word in words if word[0] != "d"]
+        if method in ("in", "clone_in"):
+            funcs.append(getattr(subject, "in_" if method == "in" else method)(*filter(None, [args])))
+        elif method == "rfactor":
+            funcs.append(subject.rfactor(*args))
+        elif method == "hoist_storage":
+            subject.hoist_storage(hl.LoopLevel(*args))
+        elif method == "compute_with_update":
+            subject.compute_with(args[0].update(args[1]), args[2])
+        elif method in ("never_partition", "always_partition"):
+            for loop in args:
+                subject.partition(loop, hl.Partition.Never if method == "never_partition" else hl.Partition.Always)
+        else:
+            getattr(subject, method)(*args)

@@ -15,7 +15,7 @@ RESULT_FILE = "result.pickle"
 STAGE_BYTES = 120
 # What jobs that use Halide preload. Naming the same modules lets them share one forkserver.
 WITH_HALIDE = "pytest_halide_tune.generators.jobs pytest_halide_tune.generators.python"
-WITH_NUMPY = "pytest_halide_tune.verify.repeats pytest_halide_tune.run.inspection"
+WITH_NUMPY = "pytest_halide_tune.verify.repeats pytest_halide_tune.run.inspection pytest_halide_tune.run.screen"
 
 _stage_descriptor: int | None = None
 

@@ -1,5 +1,6 @@
 """A pipeline as the reader finds it in Halide's IR, whichever language made it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -55,7 +56,10 @@ class Stage:
     predicate: str = ""
     accesses: tuple[Access, ...] = ()
     schedule: StageSchedule = field(default_factory=StageSchedule)
-    has_floats: bool = False
+    # It does arithmetic on floats.
+    rounds: bool = False
+    # It reads its own value, and only where it writes it, as a sum or a histogram does.
+    accumulates: bool = False
     # The Funcs and buffers whose values it is not defined on all of: they index, or go under a root, or the like.
     confines: tuple[str, ...] = ()
 
@@ -145,10 +149,10 @@ class Model:
         return not self.is_whole or buffer in self.upstream(confined)
 
     def rounds(self, output: str) -> bool:
-        """Whether floats go into an output. One whose Func has another name is taken to depend on everything."""
+        """Whether rounding goes into an output. One whose Func has another name is taken to depend on everything."""
         own = [func.name for func in self.funcs if func.is_output and plain_name(func.name) == output.partition(".")[0]]
         names = self.upstream(own or [func.name for func in self.funcs])
-        return any(stage.has_floats for func in self.funcs if func.name in names for stage in func.stages)
+        return any(stage.rounds for func in self.funcs if func.name in names for stage in func.stages)
 
     @property
     def alignment(self) -> int:
@@ -195,3 +199,8 @@ class Model:
 def plain_name(name: str) -> str:
     """Without the suffix that Halide adds to a name that is taken."""
     return name.partition("$")[0]
+
+
+def stem(name: str) -> str:
+    """Without the last such suffix, as a wrapper of a Func that has one needs."""
+    return re.sub(r"\$\d+$", "", name)

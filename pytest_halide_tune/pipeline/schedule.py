@@ -59,6 +59,8 @@ class StageSchedule:
     atomic: bool = False
     allows_races: bool = False
     specializations: tuple[Specialization, ...] = ()
+    # It holds something that is not spelled out here: a named device, an alignment of fused loops, or the like.
+    has_more: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -98,6 +100,8 @@ class FuncSchedule:
     memoized: bool = False
     asynchronous: bool = False
     ring_buffer: str = ""
+    # As for a stage: here, storage that is folded backwards.
+    has_more: bool = False
 
     @property
     def is_plain(self) -> bool:

@@ -3,17 +3,29 @@
 import itertools
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from pytest_halide_tune.common.text import c_string
-from pytest_halide_tune.pipeline.directives import METHODS, Directive, Schedule, with_kinds
+from pytest_halide_tune.pipeline.directives import KEEP, Directive, Schedule, with_kinds
 from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.printed import identifier
 
 RESERVED = {
     *keyword.kwlist,
-    *("pipeline", "target", "check", "hl", "Func", "Var", "RVar", "LoopLevel", "TailStrategy", "MemoryType"),
+    *(
+        "pipeline",
+        "target",
+        "check",
+        "hl",
+        "Func",
+        "Var",
+        "RVar",
+        "LoopLevel",
+        "TailStrategy",
+        "MemoryType",
+        "Partition",
+    ),
     *re.findall(
         r"\w+",
         "auto bool case catch char const default delete do double enum explicit export extern false float friend goto "
@@ -36,22 +48,26 @@ class _Language:
     prefix: str
     scope: str
     wrapper: str
+    comment: str
     list_brackets: tuple[str, str]
+    func_list: tuple[str, str]
     statement: Callable[[str, list[str]], list[str]]
 
 
 _CPP = _Language(
     lambda kind, name, value: f"{kind} {name} = {value};",
     c_string,
-    *("", "::", "in"),
+    *("", "::", "in", "//"),
     ("{", "}"),
+    ("std::vector<Func>{", "}"),
     lambda subject, calls: [subject, *(f"    {call}" for call in calls[:-1]), f"    {calls[-1]};"],
 )
 _PYTHON = _Language(
     lambda _, name, value: f"{name} = {value}",
     repr,
-    *("hl.", ".", "in_"),
+    *("hl.", ".", "in_", "#"),
     ("", ""),
+    ("[", "]"),
     lambda subject, calls: ["(", f"    {subject}", *(f"    {call}" for call in calls), ")"],
 )
 
@@ -67,7 +83,7 @@ def as_python(schedule: Schedule, model: Model) -> list[str]:
 def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
     typed = list(with_kinds(schedule, model))
     used = {(kind, arg) for one, kinds in typed for kind, arg in zip(kinds, one.args, strict=True)}
-    used |= {("f", name) for one in schedule for name in (one.func, one.consumer) if name}
+    used |= {("f", one.func) for one in schedule}
     names: dict[tuple[str, str], str] = {}
     lines = []
 
@@ -91,22 +107,39 @@ def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
     for kind, name in sorted(pair for pair in used if pair[0] in "vr"):
         declare(kind, name, f"{language.prefix}{'RVar' if kind == 'r' else 'Var'}({language.string(name)})")
 
-    def call(one: Directive, kinds: str) -> str:
-        scoped = {
-            "t": f"{language.prefix}TailStrategy{language.scope}",
-            "m": f"{language.prefix}MemoryType{language.scope}",
-            "n": "",
-        }
-        pairs = zip(kinds, one.args, strict=True)
-        text = ", ".join(scoped[kind] + arg if kind in scoped else names[kind, arg] for kind, arg in pairs)
-        if METHODS[one.method] == "*":
-            text = text.join(language.list_brackets)
-        elif one.method == "hoist_storage":
-            text = f"{language.prefix}LoopLevel({text})"
-        return f".{one.method}({text})"
-
-    for (func_name, consumer, stage), group in itertools.groupby(typed, key=lambda pair: pair[0].subject):
-        wrapper = f".{language.wrapper}({names['f', consumer]})" if consumer else ""
-        subject = names["f", func_name] + wrapper + (f".update({stage - 1})" if stage else "")
-        lines += language.statement(subject, [call(*pair) for pair in group])
+    for (func_name, stage, made), group in itertools.groupby(typed, key=lambda pair: (*pair[0].subject, pair[0].makes)):
+        subject = names["f", func_name] + (f".update({stage - 1})" if stage else "")
+        calls = [_call(one, kinds, names, language) for one, kinds in group if one.method != KEEP]
+        if made:
+            used.add(("f", made))
+            declare("f", made, subject + calls[0])
+        elif calls:
+            lines += language.statement(subject, calls)
+        else:
+            lines.append(f"{language.comment} {subject} keeps the schedule that the generator gives it.")
     return lines
+
+
+def _call(one: Directive, kinds: str, names: Mapping[tuple[str, str], str], language: _Language) -> str:
+    scoped = {
+        "t": f"{language.prefix}TailStrategy{language.scope}",
+        "m": f"{language.prefix}MemoryType{language.scope}",
+    }
+    words = [
+        arg if kind == "n" else scoped[kind] + arg if kind in scoped else names[kind, arg]
+        for kind, arg in zip(kinds, one.args, strict=True)
+        if kind != "d"
+    ]
+    method, text = one.method, ", ".join(words)
+    if one.makes and len(words) > 1 and method != "rfactor":
+        text = text.join(language.func_list)
+    elif method in ("reorder", "reorder_storage"):
+        text = text.join(language.list_brackets)
+    elif method == "hoist_storage":
+        text = f"{language.prefix}LoopLevel({text})"
+    elif method == "compute_with_update":
+        method, text = "compute_with", "{}.update({}), {}".format(*words)
+    elif method in ("never_partition", "always_partition"):
+        policy = f"{language.prefix}Partition{language.scope}{method.partition('_')[0].title()}"
+        return "".join(f".partition({word}, {policy})" for word in words)
+    return f".{language.wrapper if method == 'in' else method}({text})"

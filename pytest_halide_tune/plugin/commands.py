@@ -7,7 +7,7 @@ import pytest
 from pytest_halide_tune.plugin import options
 from pytest_halide_tune.report.messages import Commands
 
-_SEARCH = {"autoschedulers", "candidates", "edits", "weights", "training", "autoscheduler-params"}
+_SEARCH = {"autoschedulers", "candidates", "edits", "knobs", "weights", "training", "autoscheduler-params"}
 _WHOLE_RUN = {"tune", "retrain", "update", "strict", "import-samples", "export", "report", "usage"}
 
 

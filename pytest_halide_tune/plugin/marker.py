@@ -23,6 +23,7 @@ _KEYWORDS = (
     "estimates",
     "sizes",
     "autoscheduler_params",
+    "knobs",
 )
 
 

@@ -24,6 +24,8 @@ OPTIONS = (
     ("autoscheduler-params", "PARAMS", "Their parameters: 'Adams2019.beam_size=8;parallelism=4'."),
     ("candidates", "N", "Probes for each variant. Default: 8, and 32 in a batch of retraining."),
     ("edits", "N", "Edited schedules for each variant. Default: twice the probes; no limit if only a budget is given."),
+    ("from-scratch", "", "Learn nothing from the manual schedule. It is still raced and gated."),
+    ("knobs", "VALUES", "Generator parameters that only choose a schedule, to search: 'tile=16,32;vec=4,8'."),
     ("seed", "N", "Chooses the probes and the workload's data. Default: 0."),
     ("weights", "FILE", "The cost model's weights: a file, a name in the store, or 'builtin'. Default: the store's."),
     ("training", "SETTINGS", "How to retrain. Default: 'batches=2; epochs=200; rates=0.001,0.01; repeats=2'."),
@@ -51,13 +53,14 @@ OPTIONS = (
     ("memory-limit", "GIB", "Limit on building or running one candidate. Default: a share of this machine's memory."),
     ("cache-limit", "GIB", "Limit on what the store keeps of candidates that no baseline needs. Default: 5."),
 )
-REPEATABLE = ("args", "autoscheduler-params", "import-samples")
+REPEATABLE = ("args", "knobs", "autoscheduler-params", "import-samples")
 # The others are ini options too, with underscores: halide_device.
 _FOR_ONE_RUN = ("tune", "retrain", "compile-only", "update", "baseline", "export", *REPEATABLE)
 _INI_LISTS = (
     ("autoscheduler_params", "Autoscheduler parameters, one on a line: Adams2019.beam_size=8."),
     ("cxx", "Extra sources and compiler arguments for C++ files: blur_generator.cpp = taps.cpp -Iinclude."),
     ("estimates", "Estimates for generators that lack them, one on a line: blur.image = (1080, 1920)."),
+    ("knobs", "Knobs, one on a line, for every generator that has it or for one: tile = 16,32 or blur.tile = 16,32."),
     ("sizes", "Other sizes that must work, one on a line: blur = {'image': (33, 47)}."),
 )
 

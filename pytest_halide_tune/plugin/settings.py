@@ -21,7 +21,7 @@ from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.variant import as_text
 from pytest_halide_tune.jobs.executor import usable_cores, usable_memory
 from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.plugin import readers
+from pytest_halide_tune.plugin import knobs, readers
 from pytest_halide_tune.plugin.options import key
 from pytest_halide_tune.report import usage_file
 from pytest_halide_tune.report.usage_file import Profile
@@ -58,6 +58,9 @@ class Settings:
     # None is all that suit the device.
     autoschedulers: tuple[str, ...] | None
     args: list[dict[str, str]]
+    # From the command line, and from the configuration.
+    knobs: dict[str, tuple[Any, ...]]
+    configured_knobs: dict[str, tuple[Any, ...]]
     # By generator.
     estimates: dict[str, dict[str, Any]]
     sizes: dict[str, list[dict[str, Any]]]
@@ -180,6 +183,8 @@ def read(config: pytest.Config) -> Settings:
             for text in config.getoption(key("args")) or []
             for one in _checked("--halide-args", parameter_sets.parse, text)
         ],
+        knobs=_checked("--halide-knobs", knobs.read, config.getoption(key("knobs")) or []),
+        configured_knobs=listed("knobs", knobs.read),
         estimates=listed("estimates", readers.estimates),
         sizes=listed("sizes", readers.sizes),
         cxx=listed("cxx", lambda lines: tuple(map(readers.cxx, lines))),
@@ -191,6 +196,7 @@ def read(config: pytest.Config) -> Settings:
             edits=value("edits", readers.whole, usual_edits),
             budget=SearchSettings.budget if budget is None else budget,
             seed=value("seed", readers.seed, SearchSettings.seed),
+            from_scratch=switch("from-scratch"),
         ),
         gate=GateSettings(
             threshold=value("threshold", readers.percent, GateSettings.threshold),
@@ -226,6 +232,10 @@ def _refuse_contradictions(config: pytest.Config) -> None:
     for name in ("update", "baseline", "export"):
         if given(name) and given("compile-only"):
             raise TuneError(f"--halide-{name} needs a race, and --halide-compile-only runs nothing. Drop one.")
+    if given("knobs") and given("from-scratch"):
+        raise TuneError(
+            "--halide-knobs chooses among manual schedules, and --halide-from-scratch ignores them. Drop one."
+        )
     if given("import-samples") and (given("compile-only") or not given("retrain")):
         raise TuneError("--halide-import-samples needs --halide-retrain, without --halide-compile-only.")
     for name in ("retrain", "export"):

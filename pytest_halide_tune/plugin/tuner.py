@@ -16,7 +16,7 @@ from pytest_halide_tune.export import offer
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.gate.decision import Remarks
 from pytest_halide_tune.gate.obsolete import CALL_MARK
-from pytest_halide_tune.plugin import commands, output
+from pytest_halide_tune.plugin import commands, knobs, output
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.public import TuneResult
 from pytest_halide_tune.plugin.settings import Settings
@@ -143,6 +143,10 @@ class Tuner:
         search, factor = settings.search, self._shared.usage.budget_factors.get(self._item.nodeid, 1)
         search = replace(
             search, recipes=of.preset_recipes, budget=factor * search.budget, edits=round(factor * search.edits)
+        )
+        search = replace(
+            search,
+            knobs=knobs.fitted(settings.configured_knobs | settings.knobs, keywords.get("knobs", {}), of.generator),
         )
         configuration = of.generator.configuration(of.variant.params)
         return Task(of.variant, of.params, of.test + call, of.ad_hoc, given, search, settings.gate, configuration)

@@ -17,7 +17,7 @@ from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.front_end import Catalog
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator, Value, Variant
-from pytest_halide_tune.plugin import marker, misspellings
+from pytest_halide_tune.plugin import knobs, marker, misspellings
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.marker import FIXTURE, Marked, ParameterSet
 from pytest_halide_tune.plugin.settings import Settings
@@ -56,6 +56,8 @@ class Variants:
         self._builder = builder
         self._args = settings.args
         self._configured = {"halide_estimates": list(settings.estimates), "halide_sizes": list(settings.sizes)}
+        self._knobs, self._configured_knobs = settings.knobs, settings.configured_knobs
+        self._configured["halide_knobs"] = [name.partition(".")[0] for name in self._configured_knobs if "." in name]
         self._empty_files: list[str] = []
         self._cxx, self._halide_root = settings.cxx, settings.halide_root
         self._catalogs: dict[Path, Catalog | TuneError] = {}
@@ -86,7 +88,18 @@ class Variants:
 
     def oversights(self) -> list[str]:
         """What looks as if it was meant to be gated, and was not."""
+        known = [
+            one for catalog in self._catalogs.values() if isinstance(catalog, Catalog) for one in catalog.generators
+        ]
+        # A line for another generator, or for any that has the name, may be meant for one that this run leaves out.
+        named = {
+            key: some
+            for key, some in self._configured_knobs.items()
+            if any(key.startswith(f"{one.name}.") for one in known)
+        }
         return [
+            f"halide_knobs names {key}, and there is no such parameter." for key in knobs.unclaimed(named, known)
+        ] + [
             f"{path} registers no generator. Is @hl.generator or HALIDE_REGISTER_GENERATOR missing?"
             for path in self._empty_files
         ]
@@ -108,7 +121,11 @@ class Variants:
 
     def with_args(self, marked: Marked, sets: list[ParameterSet]) -> list[ParameterSet]:
         try:
-            return self._apply_args(self._catalog(marked.file).find(marked.name), sets) if self._args else sets
+            return (
+                self._apply_args(self._catalog(marked.file).find(marked.name), sets)
+                if self._args or self._knobs
+                else sets
+            )
         except TuneError:
             return sets  # The test fails with this error when it runs.
 
@@ -129,13 +146,18 @@ class Variants:
         with blaming("--halide-args"):
             parameter_sets.require_few(self._most_asked)
         generators = list(self._offered.values())
+        listed = "\n".join(f"  {one.name}: {', '.join(one.parameters) or 'none'}" for one in generators)
         for args in self._args if generators else ():
             takers = [generator for generator in generators if set(args) <= set(generator.parameters)]
             if not takers:
-                listed = "\n".join(f"  {one.name}: {', '.join(one.parameters) or 'none'}" for one in generators)
                 raise TuneError(f"--halide-args: no generator has {' and '.join(args)}. Their parameters:\n{listed}")
             for generator in takers:
                 generator.normalise(args)
+        with blaming("--halide-knobs"):
+            for name in knobs.unclaimed(self._knobs, generators) if generators else ():
+                raise TuneError(f"no generator has {name}. Their parameters:\n{listed}")
+        for generator in generators:
+            knobs.fitted(self._knobs, {}, generator)
         self._args_are_sound = True
 
     def of_item(self, item: pytest.Item) -> ItemVariant:

@@ -34,7 +34,7 @@ class Commands:
         return command_line([*self.same, "--halide-update"])
 
     def repeat(self, recipe: Recipe) -> str:
-        if recipe.edited:  # Only its search leads to it.
+        if recipe.edited or recipe.is_manual:  # Only its search leads to it.
             return command_line(self.same)
         params = ";".join(f"{name}={shlex.quote(value)}" for name, value in recipe.params.items())
         options = [f"--halide-autoschedulers={recipe.scheduler}", "--halide-candidates=0"]
@@ -153,4 +153,4 @@ def describe_setbacks(setbacks: Sequence[Setback], commands: Commands, *, verbos
 
 
 def _kind(recipe: Recipe) -> str:
-    return "edit" if recipe.edited else "probe" if recipe.is_probe else "search"
+    return "edit" if recipe.edited else "knob setting" if recipe.knobs else "probe" if recipe.is_probe else "search"

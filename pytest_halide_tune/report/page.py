@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.build.candidate import Candidate, Change
 from pytest_halide_tune.common import templates
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.units import duration, times
@@ -34,6 +34,7 @@ class _Section:
     lines: list[dict[str, str]]
     workload: str = ""
     remarks: Remarks = field(default_factory=Remarks)
+    changes: Sequence[Change] = ()
     charts: list[Chart] = field(default_factory=list)
     # Each has a title and lines.
     schedules: list[tuple[str, Sequence[str]]] = field(default_factory=list)
@@ -91,6 +92,7 @@ def _from_entry(entry: Entry, baseline: Baseline | None) -> _Section:
     if outcome := entry.outcome:
         section.workload = outcome.conditions.workload
         section.charts = _charts(outcome)
+        section.changes = [change for row in outcome.rows if row.role is Role.TUNED for change in row.candidate.changes]
         section.failures = [(str(one.recipe), explain(one.failure)) for one in outcome.setbacks]
         for role in reversed(GATED):
             if row := outcome.row(role):
@@ -140,6 +142,7 @@ def _from_baseline(baseline: Baseline) -> _Section:
     section = _Section(str(baseline.identity), "not run", lines, next(iter(records.values())).conditions.workload)
     samples = [(role, role, [sample for some in one.samples for sample in some]) for role, one in records.items()]
     section.charts.append(charts.distributions(samples))
+    section.changes = [change for one in records.values() for change in one.candidate.changes]
     section.schedules = [(_title(role, one.candidate), one.candidate.schedule) for role, one in records.items()]
     _add_history(section, baseline)
     return section

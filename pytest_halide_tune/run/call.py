@@ -96,6 +96,11 @@ class Call:
             self._time(_CALLS_TO_FILL_A_POOL)
         return self._time(calls)
 
+    def run(self) -> None:
+        """One call that is neither timed nor waited for."""
+        entry, arguments, *_ = self._referred_to_by_plan
+        self.runtime.check(entry(arguments))
+
     def _time(self, calls: int) -> Sample:
         times = _Times()
         try:

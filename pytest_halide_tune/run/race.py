@@ -36,8 +36,6 @@ class Group:
 
     entrants: dict[str, Code]
     seconds: float
-    # If set, one that has shown itself this many times slower than the best stops early. The first never does.
-    drop_ratio: float | None = None
     # Taken whatever the seconds, unless the calls are very long.
     rounds: int = MIN_ROUNDS
 
@@ -150,7 +148,7 @@ class RaceJob:
             label
             for group in self.groups
             if _goes_on(group, rounds, sum(spent[label] for label in group.entrants))
-            for label in _still_in(group, samples, rounds)
+            for label in group.entrants
         ]:
             rng.shuffle(running)
             taken = {}
@@ -181,15 +179,6 @@ def _median(values: list[float]) -> float | None:
 
 def _goes_on(group: Group, rounds: int, spent: float) -> bool:
     return spent < group.seconds or (rounds < group.rounds and spent < 2 * _LONG_SECONDS * len(group.entrants))
-
-
-def _still_in(group: Group, samples: dict[str, list[Sample]], rounds: int) -> list[str]:
-    """Those that have taken every round so far. Their test is repeated only when the rounds have doubled."""
-    first, *others = labels = [label for label in group.entrants if len(samples[label]) == rounds]
-    if group.drop_ratio is None or rounds < 2 or rounds & (rounds - 1):
-        return labels
-    best = min(statistics.median(one.seconds for one in samples[label]) for label in labels)
-    return [first, *(label for label in others if min(samples[label]).seconds < group.drop_ratio * best)]
 
 
 def _warm_up(call: Call) -> float:

@@ -22,6 +22,7 @@ from pytest_halide_tune.run.inspection import CoverJob, Declared, FitJob, PingJo
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.pipeline import without_handles
 from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob, Watch
+from pytest_halide_tune.run.screen import Entry, Pace, Screening, ScreenJob
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
@@ -99,6 +100,23 @@ class Runner:
         code = next(iter(groups[0].entrants.values()))
         return self._on_a_device(job, code, Limits(seconds, self.limits.memory_bytes), pinned=hardware)
 
+    def screen(self, entries: dict[str, Entry], pace: Pace, workload: Workload, transfers: bool) -> Screening | Failure:
+        device = self._device
+
+        def job(hardware: Hardware) -> ScreenJob:
+            return ScreenJob(
+                self.linker, device.backend, workload, entries, pace, transfers, device.stopwatch, hardware
+            )
+
+        seconds = len(entries) * (pace.seconds_each + self.limits.seconds * (pace.least_rounds + 2) / 2)
+        return self._on_a_device(job, next(iter(entries.values())).code, replace(self.limits, seconds=seconds))
+
+    def link(self, code: Code) -> None:
+        """Ahead of a race on this machine, while other work can still run beside it."""
+        if not any(hardware.actor for hardware in self._device.pool):
+            with self._executor.claiming():
+                self.linker.pipeline(code)
+
     def run(self, job: Job[Result], limits: Limits, give_up: Callable[[], bool] = never) -> Result | Failure:
         """Work for the CPU goes to a device's machine too, since only that can run what was built for it."""
         assert isinstance(job, PipelineJob)
@@ -136,7 +154,7 @@ class Runner:
         self, job: Job[Result], hardware: Hardware, limits: Limits, give_up: Callable[[], bool] = never
     ) -> Result | Failure:
         running = hardware.running(next(self._jobs)) if _uses_a_gpu(job) else CPU_WORK
-        claim = hardware.racing if isinstance(job, RaceJob) else running
+        claim = hardware.racing if isinstance(job, RaceJob | ScreenJob) else running
         return self._executor.run(
             job, limits, claim=claim, environment=hardware.environment, give_up=give_up, actor=hardware.actor
         )
@@ -156,4 +174,4 @@ class Runner:
 
 
 def _uses_a_gpu(job: object) -> bool:
-    return isinstance(job, PipelineJob | RaceJob) and job.backend is not Backend.CPU
+    return isinstance(job, PipelineJob | RaceJob | ScreenJob) and job.backend is not Backend.CPU

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pytest_halide_tune.build.builder import request_for
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.search import plan
@@ -54,4 +53,6 @@ def substitute(
 
 
 def _pipeline(context: RunContext, variant: Variant, recipe: Recipe, target: str) -> str:
-    return context.builder.pipelines.key(context.tree, request_for(variant, recipe, target))
+    return context.builder.pipelines.key(
+        context.tree, context.builder.request_for(context.tree, variant, recipe, target)
+    )

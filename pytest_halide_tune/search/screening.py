@@ -1,18 +1,21 @@
 """Times many candidates briefly, each against one anchor, so that times from different moments can be compared."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_halide_tune.common.failure import Failure, TuneError
-from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.run.readings import paired_reading
+from pytest_halide_tune.run.screen import Entry, Pace, Times
+from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.subject import Subject
 
-_SECONDS_EACH = 0.07
-# After a few samples, a candidate this much slower than the best takes no more.
-_DROP_RATIO = 1.4
+# For a search's edits; for those that are all wanted, however slow; and for the few that a choice hangs on.
+HASTY = Pace(0.04, 4)
+THOROUGH = Pace(0.07, 3, is_hasty=False)
+PRECISE = Pace(0.15, 7, eliminates=False)
 # The more share a process, the colder each one's code is when its turn comes.
 _MOST_IN_A_HEAT = 24
 _ANCHOR = "anchor"
@@ -20,39 +23,51 @@ _ANCHOR = "anchor"
 
 @dataclass(frozen=True)
 class Screened:
-    # The log of its time over the anchor's, in the rounds that they shared.
+    # The log of its time over the anchor's, in the rounds that they shared. For a clear loser, at least that.
     log_ratio: float
     # The anchor's median in that process.
     anchor_seconds: float
+    # For each round, seconds by root Func. Empty unless it was built to report them.
+    stages: tuple[dict[str, float], ...] = ()
 
 
-def screen(subject: Subject, anchor: Code, codes: Sequence[Code], transfers: bool) -> dict[Code, Screened | Failure]:
-    """The work is shared among the like devices. The anchor is in the result too."""
+def screen(
+    subject: Subject, entries: Sequence[Entry], transfers: bool, pace: Pace, workload: Workload | None = None
+) -> dict[Code, Screened | Failure]:
+    """The first is the anchor. The work is shared among the like devices."""
     context = subject.context
-    others = [code for code in dict.fromkeys(codes) if code != anchor]
+    distinct: dict[Code, Entry] = {}
+    for one in entries:
+        distinct.setdefault(one.code, one)
+    anchor, *others = distinct.values()
     heats = max(min(len(context.device.pool), len(others)), -(-len(others) // _MOST_IN_A_HEAT), 1)
 
-    def run(part: Sequence[Code]) -> dict[Code, Screened | Failure]:
-        entrants = {_ANCHOR: anchor} | {str(index): code for index, code in enumerate(part)}
-        results: dict[Code, Screened | Failure] = {}
-        while True:
-            group = Group(entrants, _SECONDS_EACH * len(entrants), _DROP_RATIO)
-            heat = context.runner.heat([group], subject.raced.workload, transfers)
-            if not isinstance(heat, Failure):
-                break
-            if heat.stage not in entrants:
-                raise TuneError(f"The race could not be run: {heat}")
-            if heat.stage == _ANCHOR:
-                return dict.fromkeys(entrants.values(), Failure(heat.kind, heat.message))
-            results[entrants.pop(heat.stage)] = Failure(heat.kind, heat.message)
-        anchors = heat.timings[_ANCHOR].samples
-        for label, code in entrants.items():
-            results[code] = Screened(
-                paired_reading(heat.timings[label].samples, anchors).value, statistics.median(anchors)
-            )
-        return results
+    def run(part: Sequence[Entry]) -> dict[Code, Screened | Failure]:
+        everyone = {_ANCHOR: anchor} | {str(index): one for index, one in enumerate(part)}
+        left, times, failures = dict(everyone), dict[str, Times](), dict[str, Failure]()
+        while _ANCHOR not in times:
+            result = context.runner.screen(left, pace, workload or subject.raced.workload, transfers)
+            if not isinstance(result, Failure):
+                times, failures = times | result.times, failures | result.failures
+            elif result.stage not in left:
+                raise TuneError(f"The race could not be run: {result}")
+            elif result.stage == _ANCHOR:
+                return {one.code: Failure(result.kind, result.message) for one in everyone.values()}
+            else:
+                failures[result.stage] = Failure(result.kind, result.message)
+            left = {label: one for label, one in left.items() if label not in times | failures}
+        return {
+            one.code: failures.get(label) or _against(times[label], times[_ANCHOR]) for label, one in everyone.items()
+        }
 
     parts = context.executor.map(
         run, [others[start::heats] for start in range(heats)], workers=len(context.device.pool)
     )
     return {code: result for part in parts for code, result in part.items()}
+
+
+def _against(times: Times, anchor: Times) -> Screened:
+    seconds = statistics.median(anchor.samples)
+    if not times.samples:
+        return Screened(math.log(times.first_call / seconds), seconds)
+    return Screened(paired_reading(times.samples, anchor.samples).value, seconds, tuple(filter(None, times.stages)))

@@ -14,8 +14,9 @@ from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.recipe import Autoscheduler, Recipe
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind
+from pytest_halide_tune.run.screen import Entry
 from pytest_halide_tune.search import plan, prebuilt
-from pytest_halide_tune.search.screening import Screened, screen
+from pytest_halide_tune.search.screening import THOROUGH, Screened, screen
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.training.sample_file import Sample
 from pytest_halide_tune.training.samples import Provenance, Samples
@@ -96,7 +97,9 @@ class Trainee:
         anchors = ((one.code, one.seconds) for one in earlier if one.code and context.builder.has(one.code))
         fastest = min(verified, key=lambda one: one.verification.seconds)
         for anchor, anchor_seconds in [*itertools.islice(anchors, 1), (fastest.candidate.code, 0.0)]:
-            screened = screen(self.subject, anchor, codes, self.task.gate.include_transfers)
+            screened = screen(
+                self.subject, list(map(Entry, (anchor, *codes))), self.task.gate.include_transfers, THOROUGH
+            )
             if isinstance(own := screened[anchor], Screened):
                 scale = anchor_seconds or own.anchor_seconds
                 break

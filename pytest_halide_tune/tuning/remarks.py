@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.programs import WHAT_THE_READER_ADDS
+from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common.failure import FailureKind, TuneError
 from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.devices.device import type_trouble
@@ -13,7 +14,7 @@ from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.gate.decision import GATED, Role
 from pytest_halide_tune.gate.judging import Lineup
 from pytest_halide_tune.gate.moves import Move
-from pytest_halide_tune.search.search import SearchResult
+from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify.cases import CaseFactory
@@ -65,15 +66,35 @@ def _on_the_search(outcome: Outcome, task: Task, lineup: Lineup, result: SearchR
     working = {recipe.scheduler for recipe in result.correct} if tuned else set()
     cut_short = {one.recipe.scheduler for one in result.setbacks if one.failure.kind is FailureKind.BUDGET}
     if asked and not (working | cut_short) & set(asked):
-        remarks.problems.append(f"Every autoscheduler failed: {', '.join(asked)}.{trouble}")
-    elif asked and incumbent and incumbent.scheduler not in working | cut_short and not task.gate.update:
+        # Edits may have given a tuned schedule all the same.
+        is_fatal = task.gate.strict or tuned is None or not task.search.edits
+        (remarks.problems if is_fatal else remarks.warnings).append(
+            f"Every autoscheduler failed: {', '.join(asked)}.{trouble}"
+        )
+    elif (
+        asked
+        and incumbent
+        and incumbent.scheduler not in {MANUAL.scheduler, *working, *cut_short}
+        and not task.gate.update
+    ):
         remarks.problems.append(f"{incumbent.scheduler} made the baseline's tuned schedule, and no longer works.")
-    if incumbent and not asked:
+    if incumbent and not task.search.searches:
         remarks.notes.append("The baseline's tuned schedule was not gated, since no autoscheduler was asked for.")
-    if tuned and tuned.candidate.recipe.scheduler not in asked:
+    wanted = [*asked, *[MANUAL.scheduler] * task.search.uses_manual]
+    if tuned and tuned.candidate.recipe.scheduler not in wanted:
         remarks.notes.append(
             f"{tuned.candidate.recipe.scheduler} was not asked for, but the baseline's recipe always runs."
         )
+    if task.search.knobs and not (lineup.manual and task.search.uses_manual):
+        remarks.warnings.append(
+            "The knobs were not tried: they choose among manual schedules, and the search has none."
+        )
+    if tuned and tuned.candidate.recipe == MANUAL:
+        knobs = ", with the knobs as the generator has them" * bool(task.search.knobs)
+        remarks.notes.append(f"Nothing that was tried beats the manual schedule, so tuned is manual's own{knobs}.")
+    elif tuned and tuned.candidate.changes:
+        changes = "".join(f"\n  {one}" for one in tuned.candidate.changes)
+        remarks.notes.append(f"Tuned is the manual schedule with these changes, each with what it gains:{changes}")
     remarks.notes += result.notes
 
 
@@ -109,6 +130,7 @@ def _on_the_outputs(outcome: Outcome, cases: CaseFactory, subject: Subject, line
     if (
         manual
         and tuned
+        and manual.candidate.code != tuned.candidate.code
         and (finding := brittleness(cases, subject, manual.candidate.code, tuned.candidate.code).finding)
     ):
         notes.append(

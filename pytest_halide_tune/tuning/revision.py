@@ -103,6 +103,8 @@ def _tune(then: CaseFactory, today: Subject, task: Task) -> dict[Role, Earlier]:
     manual = then.manual(subject)
     if isinstance(manual, Setback) and not manual.failure.lacks_manual:
         raise TuneError(f"the manual schedule fails: {manual.failure}")
-    finalists = search(subject, task.search, None, task.gate.include_transfers).finalists
+    finalists = search(
+        subject, task.search, manual if isinstance(manual, Verified) else None, None, task.gate.include_transfers
+    ).finalists
     found = zip(GATED, (manual, *finalists[:1]), strict=False)
     return {role: Earlier(Origin.REVISION, one.candidate) for role, one in found if isinstance(one, Verified)}

@@ -5,17 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Setback, list_setbacks
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import FailureKind, TuneError
 from pytest_halide_tune.gate import earlier as earlier_code
 from pytest_halide_tune.gate import recording
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, Identity
-from pytest_halide_tune.gate.decision import Decision, Role
+from pytest_halide_tune.gate.decision import GATED, Decision, Role
 from pytest_halide_tune.gate.earlier import Earlier
 from pytest_halide_tune.gate.judging import Lineup, judge
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.search.search import SearchResult, search
+from pytest_halide_tune.search.result import SearchResult
+from pytest_halide_tune.search.search import search
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.remarks import remark, remark_on_the_generator
 from pytest_halide_tune.tuning.revision import from_revision
@@ -53,8 +54,8 @@ def tune(
     else:
         baseline, move = earlier_code.stored_baseline(subject, identity, conditions, task.gate)
         earlier = earlier_code.from_store(baseline, present)
-    incumbent = Lineup(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.autoschedulers else None
-    result = search(subject, task.search, incumbent, task.gate.include_transfers)
+    incumbent = Lineup(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.searches else None
+    result = search(subject, task.search, manual, incumbent, task.gate.include_transfers)
 
     lineup = _line_up(subject, manual, result, baseline, earlier)
     outcome = _judge_fairly(subject, task, conditions, lineup, result, incumbent)
@@ -91,7 +92,7 @@ def _line_up(
     baseline: Baseline | None,
     earlier: dict[Role, Earlier],
 ) -> Lineup:
-    lineup = Lineup(manual, result.finalists, earlier)
+    lineup = Lineup(manual, _with_known_gains(manual, result.finalists, earlier), earlier)
     if not lineup.gated:
         tried = list_setbacks(result.setbacks) or "None was asked for."
         raise TuneError(f"It has no manual schedule, and no autoscheduler gave a correct one.\n{tried}")
@@ -102,6 +103,18 @@ def _line_up(
         for role in lineup.gated.keys() & earlier.keys()
     }
     return replace(lineup, earlier=earlier | rebuilt)
+
+
+def _with_known_gains(
+    manual: Verified | None, finalists: tuple[Verified, ...], earlier: dict[Role, Earlier]
+) -> tuple[Verified, ...]:
+    """The baseline's account of its changes still holds while manual and tuned are both the same code."""
+    before = {role: one.candidate for role, one in earlier.items() if one.candidate}
+    codes = [one.candidate.code for one in (manual, *finalists[:1]) if one]
+    if len(codes) < len(GATED) or codes != [before[role].code for role in GATED if role in before]:
+        return finalists
+    tuned = replace(finalists[0].candidate, changes=before[Role.TUNED].changes or finalists[0].candidate.changes)
+    return replace(finalists[0], candidate=tuned), *finalists[1:]
 
 
 def _judge_fairly(
@@ -117,7 +130,8 @@ def _judge_fairly(
     if not passes(outcome) and incumbent in result.correct and incumbent is not None:
         rebuilt = subject.attempt(incumbent)
         if isinstance(rebuilt, Verified) and rebuilt.candidate.code != lineup.finalists[0].candidate.code:
-            others = (one for one in lineup.finalists if one.candidate.recipe.scheduler != incumbent.scheduler)
+            taken = (incumbent.scheduler, MANUAL.scheduler)
+            others = (one for one in lineup.finalists if one.candidate.recipe.scheduler not in taken)
             second = judge(subject, task.gate, conditions, replace(lineup, finalists=(rebuilt, *others)))
             outcome = second if passes(second) else outcome
     decided = vars(replace(outcome, setbacks=(*result.setbacks, *outcome.setbacks)))

@@ -23,7 +23,7 @@ from pytest_halide_tune.verify.verification import Verification
 _LONG_REDUCTION = 64
 # A value may be off by this many times as much as nudging the inputs moves it.
 _SPREAD_MARGIN = 4
-_SENTINEL = 1e15
+_SENTINEL = np.float64(1e15)
 
 
 @dataclass(frozen=True)

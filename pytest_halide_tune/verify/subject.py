@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from pytest_halide_tune.build.builder import request_for
+from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.candidate import Candidate, Setback
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
@@ -26,6 +26,7 @@ from pytest_halide_tune.verify.verifier import Reference
 
 # For code whose demands are not known: as Halide aligns its own buffers.
 _ANY_ALIGNMENT = 128
+OTHER_ARGUMENTS = "its arguments are not the workload's"
 _PLAIN = "Mullapudi2016"
 
 
@@ -68,11 +69,16 @@ class Subject:
     is_earlier: bool = False
 
     def attempt(self, recipe: Recipe, give_up: Callable[[], bool] = never) -> Verified | Setback:
-        builder, target = self.context.builder, self.context.device.target
-        build = builder.build(self.tree, self.variant, recipe, target, self.estimates, give_up)
-        if isinstance(build, Failure):
-            return Setback(recipe, build)
-        model = builder.pipelines.model(self.tree, request_for(self.variant, recipe, target).for_reading)
+        build = self.build(recipe, give_up)
+        return Setback(recipe, build) if isinstance(build, Failure) else self.verified(build, give_up)
+
+    def build(self, recipe: Recipe, give_up: Callable[[], bool] = never) -> Build | Failure:
+        target = self.context.device.target
+        return self.context.builder.build(self.tree, self.variant, recipe, target, self.estimates, give_up)
+
+    def verified(self, build: Build, give_up: Callable[[], bool] = never) -> Verified | Setback:
+        recipe = build.candidate.recipe
+        model = self.context.builder.pipelines.model(self.tree, self.request(recipe).for_reading)
         check = partial(
             self.check,
             build.candidate.code,
@@ -102,8 +108,11 @@ class Subject:
 
     def key(self, recipe: Recipe) -> str:
         """Stands for the pipeline that the recipe would be given."""
-        request = request_for(self.variant, recipe, self.context.device.target)
-        return self.context.builder.pipelines.key(self.tree, request)
+        return self.context.builder.pipelines.key(self.tree, self.request(recipe))
+
+    def request(self, recipe: Recipe) -> BuildRequest:
+        target = self.context.device.target
+        return self.context.builder.request_for(self.tree, self.variant, recipe, target, self.estimates)
 
     def check(
         self, code: Code, case: Case, give_up: Callable[[], bool] = never, alignment: int = _ANY_ALIGNMENT
@@ -112,7 +121,7 @@ class Subject:
         if isinstance(result, Failure):
             return result
         if result.adapted and not self.is_earlier:
-            return Failure(FailureKind.MISFIT, f"its arguments are not the workload's: {result.adapted}")
+            return Failure(FailureKind.MISFIT, f"{OTHER_ARGUMENTS}: {result.adapted}")
         faults = [result.trespass] if result.trespass else []
         if result.wrong:
             faults.append(f"{result.wrong.message} The reference is {case.reference.origin}.")
@@ -155,11 +164,11 @@ class Subject:
         )
 
 
-_HOPELESS_RATIO = 20
-_HOPELESS_SECONDS = 0.25
+# So many times the best, and so many seconds.
+_HOPELESS = ((20, 0.25), (4, 1.0))
 
 
 def hopeless(one: Verified, among: Sequence[Verified]) -> bool:
     """So slow that racing it would cost seconds and tell nothing."""
     best = min(other.verification.seconds for other in among)
-    return one.verification.seconds > max(_HOPELESS_RATIO * best, _HOPELESS_SECONDS)
+    return any(one.verification.seconds > max(ratio * best, seconds) for ratio, seconds in _HOPELESS)

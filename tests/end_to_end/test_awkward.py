@@ -85,7 +85,7 @@ def test_integers_rounded_from_floats_get_slack_and_exact_ones_do_not(project):
     def tune(value, error):
         odd(
             project,
-            f"out[x] = hl.u16({value}) + hl.u16(({error}) * int(auto))",
+            f"out[x] = 1 + hl.u16({value}) + hl.u16(({error}) * int(auto))",
             out="hl.UInt(16)",
             sizes=(2**16, 2**16),
         )

@@ -64,4 +64,26 @@ public:
     }
 };
 
+// Whether it reads its own value, and only where it writes it.
+inline bool accumulates(const Function &func, const Definition &stage) {
+    struct : IRGraphVisitor {
+        std::string name;
+        std::vector<const Call *> calls;
+        using IRGraphVisitor::visit;
+        void visit(const Call *call) override {
+            IRGraphVisitor::visit(call);
+            if (call->call_type == Call::Halide && call->name == name) calls.push_back(call);
+        }
+    } own;
+    own.name = func.name();
+    std::vector<Expr> values = stage.values();
+    for (Expr &value : values) (value = substitute_in_all_lets(value)).accept(&own);
+    for (const Call *call : own.calls) {
+        for (size_t i = 0; i < call->args.size(); i++) {
+            if (!graph_equal(call->args[i], substitute_in_all_lets(stage.args()[i]))) return false;
+        }
+    }
+    return !own.calls.empty();
+}
+
 }  // namespace halide_tune

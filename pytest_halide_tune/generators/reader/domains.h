@@ -91,11 +91,19 @@ public:
     std::set<std::string> names;
 };
 
+// It only fetches a float, or chooses among some. So a maximum's ties fall the same way under every schedule.
+inline bool is_exact(const Expr &value) {
+    const Call *call = value.as<Call>();
+    const bool fetches = call && (call->call_type == Call::Halide || call->call_type == Call::Image);
+    return fetches || value.as<FloatImm>() || value.as<Variable>() || value.as<Min>() || value.as<Max>() || value.as<Select>() ||
+           Call::as_intrinsic(value, {Call::abs, Call::likely, Call::likely_if_innermost});
+}
+
 class Domain : public IRGraphVisitor {
     Ranges &ranges;
 
     void include(const Expr &value) override {
-        has_floats |= value.type().is_float();
+        rounds |= value.type().is_float() && !is_exact(value);
         IRGraphVisitor::include(value);
     }
 
@@ -119,7 +127,7 @@ class Domain : public IRGraphVisitor {
     }
 
 public:
-    bool has_floats = false;
+    bool rounds = false;
     Sources confined;
 
     Domain(const Definition &stage, Ranges &ranges) : ranges(ranges) {

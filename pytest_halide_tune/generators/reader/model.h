@@ -15,6 +15,19 @@ inline Json write_level(const LoopLevel &level) {
     return object({{"func", text(level.func_name())}, {"loop", text(level.var_name())}, {"stage", number(level.get_stage_index())}});
 }
 
+inline bool has_more(const StageSchedule &schedule) {
+    bool found = schedule.override_atomic_associativity_test();
+    for (const Dim &one : schedule.dims()) found |= one.device_api != DeviceAPI::None && one.device_api != DeviceAPI::Default_GPU;
+    for (const auto &one : schedule.fuse_level().align) found |= one.second != LoopAlignStrategy::Auto;
+    for (const PrefetchDirective &one : schedule.prefetches()) found |= one.param.defined() || one.strategy != PrefetchBoundStrategy::GuardWithIf;
+    return found;
+}
+
+inline bool has_more(const FuncSchedule &schedule) {
+    const std::vector<StorageDim> &dims = schedule.storage_dims();
+    return std::any_of(dims.begin(), dims.end(), [](const StorageDim &one) { return one.fold_factor.defined() && !one.fold_forward; });
+}
+
 inline Json write_stage_schedule(const Function &func, const Definition &stage) {
     const StageSchedule &schedule = stage.schedule();
     auto names = [](const std::vector<Dim> &dims) { return list(dims, [](const Dim &dim) { return text(dim.var); }); };
@@ -32,6 +45,7 @@ inline Json write_stage_schedule(const Function &func, const Definition &stage) 
              return object({{"source", text(one.name)}, {"at", text(one.at)}, {"along", text(one.from)}, {"offset", text(one.offset)}});
          })},
         {"compute_with", write_level(schedule.fuse_level().level)},
+        {"has_more", truth(has_more(schedule))},
         {"atomic", truth(schedule.atomic())},
         {"allows_races", truth(schedule.allow_race_conditions())},
         {"specializations", list(stage.specializations(), [&](const Specialization &one) {
@@ -56,6 +70,7 @@ inline Json write_func_schedule(const Function &func) {
                             {"modulus", text(one.modulus)}, {"remainder", text(one.remainder)}});
          })},
         {"wrappers", list(schedule.wrappers(), [](const auto &one) { return list({text(one.first), text(Function(one.second).name())}); })},
+        {"has_more", truth(has_more(schedule))},
         {"memoized", truth(schedule.memoized())},
         {"asynchronous", truth(schedule.async())},
         {"ring_buffer", text(schedule.ring_buffer())},
@@ -77,7 +92,8 @@ inline Json write_stage(const Function &func, const Definition &stage, Ranges &r
         {"values", texts(stage.values())},
         {"predicate", text(is_const_one(stage.predicate()) ? Expr() : stage.predicate())},
         {"accesses", list(Accesses(stage).found)},
-        {"has_floats", truth(domain.has_floats)},
+        {"accumulates", truth(!stage.is_init() && accumulates(func, stage))},
+        {"rounds", truth(domain.rounds)},
         {"confines", texts(domain.confined.names)},
         {"schedule", write_stage_schedule(func, stage)},
     });

@@ -1,6 +1,7 @@
 // The reader: a plugin for Halide that tells what a pipeline is, and changes it, whichever language made it.
 // Python reaches it as an autoscheduler, and a C++ generator program as a generator.
 #include "program.h"
+#include "replay.h"
 #include "widening.h"
 
 // libHalide exports this, though its header leaves it out.
@@ -14,7 +15,7 @@ namespace {
 const std::string NAME = "halide_tune_reader";
 
 void prepare(const Pipeline &pipeline) {
-    if (!commands("remove_schedule").empty()) remove_schedule(pipeline);
+    for (const Words &kept : commands("remove_schedule")) remove_schedule(pipeline, kept);
     inline_everywhere(pipeline, commands("inline"));
     if (!commands("widen").empty()) widen(pipeline);
     for (const Words &words : commands("model")) std::ofstream(words[0]) << write_model(pipeline);
@@ -28,18 +29,20 @@ void run_generator(const Words &words) {
     // Code that edits the lowered pipeline is in no serialised form.
     if (!made.pipeline.custom_lowering_passes().empty()) std::cerr << "halide-tune found custom lowering" << std::endl;
 
-    if (!made.autoscheduler.name.empty()) announce("autoscheduling");
+    if (!made.autoscheduler.name.empty() || !commands("remove_schedule").empty()) announce("autoscheduling");
     for (const Words &estimate : commands("estimate")) made.set_estimate(estimate);
     prepare(made.pipeline);
     for (const Words &files : commands("autoschedule")) {
-        const AutoSchedulerResults results = made.pipeline.apply_autoscheduler(made.target, made.autoscheduler);
+        const AutoSchedulerResults results = made.pipeline.apply_autoscheduler(made.target, {files[2], made.autoscheduler.extra});
         std::ofstream(files[0]) << results.schedule_source;
         std::ofstream(files[1]).write((const char *)results.featurization.data(), results.featurization.size());
     }
-    const std::vector<Function> funcs = funcs_of(made.pipeline);
+    std::vector<Func> funcs;
+    for (const Function &func : funcs_of(made.pipeline)) funcs.emplace_back(func);
     for (const Words &step : commands("step")) replay(funcs, step);
 
     for (const Words &output : commands("compile")) announce("compiling"), made.compile(output[0], output[1]);
+    for (const Words &file : commands("scheduled_model")) std::ofstream(file[0]) << write_model(made.pipeline);
     for (const Words &file : commands("loop_nest")) {
         try {
             std::ofstream(file[0]) << print_loop_nest(outputs_of(made.pipeline));

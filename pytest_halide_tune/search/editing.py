@@ -1,0 +1,72 @@
+"""Between recipes and trees, for one variant."""
+
+from dataclasses import replace
+
+from msgspec import structs
+
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.pipeline import directives
+from pytest_halide_tune.pipeline.directives import Directive
+from pytest_halide_tune.pipeline.lifting import lift
+from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.pipeline.rendering import render
+from pytest_halide_tune.pipeline.signature import Estimates
+from pytest_halide_tune.pipeline.tree import ROOT, Tree
+from pytest_halide_tune.search.space.machine import Machine
+from pytest_halide_tune.verify.subject import Subject
+
+
+class Editor:
+    def __init__(self, subject: Subject) -> None:
+        device = subject.context.device
+        self.machine = Machine.of(device.target, gpu=device.is_gpu, cores=device.hardware.parallelism)
+        self._subject = subject
+
+    def tree_of(self, recipe: Recipe) -> Tree | None:
+        """None if it does not build, or can't be lifted."""
+        if isinstance(build := self._subject.build(recipe), Failure):
+            return None
+        if not recipe.is_manual:
+            return build.tree
+        if (own := self.as_generated(recipe)) is None or not recipe.edited:
+            return own
+        return build.tree and _with_extents(build.tree, own)
+
+    def as_generated(self, recipe: Recipe) -> Tree | None:
+        """The pipeline that the recipe is given, with whatever schedule the generator put on it."""
+        model = self._model(recipe, with_estimates=True)
+        return lift(model) if isinstance(model, Model) else None
+
+    def recipe(self, start: Recipe, tree: Tree, *, is_profiled: bool = False) -> Recipe:
+        """A profiled build reports the time of each root Func. It is never gated or shipped."""
+        bare = Recipe(start.scheduler, knobs=start.knobs)
+        model = self._model(bare, with_estimates=False)
+        assert isinstance(model, Model)
+        traces = (
+            Directive(node.name, 0, "trace_realizations") for node in tree.nodes if is_profiled and node.compute == ROOT
+        )
+        return structs.replace(bare, edited=directives.to_lines((*render(tree), *traces), model))
+
+    def _model(self, recipe: Recipe, *, with_estimates: bool) -> Model | Failure:
+        """A generator may set its estimates only under an autoscheduler, so the workload's are given."""
+        subject = self._subject
+        arguments = subject.raced.workload.shape.arguments if with_estimates and not subject.is_earlier else ()
+        estimates: Estimates = {one.name: one.estimate for one in arguments if one.estimate is not None}
+        request = replace(
+            subject.request(recipe).for_reading, estimates=(estimates or subject.estimates) if with_estimates else {}
+        )
+        return subject.context.builder.pipelines.model(subject.tree, request)
+
+
+def _with_extents(tree: Tree, source: Tree) -> Tree:
+    """A manual build is told no estimates."""
+    return tree.with_nodes(
+        replace(
+            node,
+            args=known.args,
+            nests=tuple(replace(a, work=b.work) for a, b in zip(node.nests, known.nests, strict=True)),
+        )
+        for node in tree.nodes
+        if (known := source.by_name.get(node.name))
+    )

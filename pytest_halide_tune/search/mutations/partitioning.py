@@ -1,0 +1,24 @@
+"""Whether Halide copies loops to keep a boundary condition out of the steady state. It costs code."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pytest_halide_tune.pipeline.tree import (
+    Nest,
+    Node,
+)
+from pytest_halide_tune.search.mutations.option import Option, in_all_stages
+from pytest_halide_tune.search.space.estimate import Estimate
+
+
+def options(_: Estimate, node: Node) -> Iterator[Option]:
+    def offers(_: int, nest: Nest) -> Iterator[tuple[str, float, Nest]]:
+        for policy, prior in (("Never", 1.5), ("Auto", 0.7)):
+            if any(loop.partition != policy for loop in nest.loops):
+                yield (
+                    f"partition {policy}",
+                    prior,
+                    replace(nest, loops=tuple(replace(one, partition=policy) for one in nest.loops)),
+                )
+
+    return in_all_stages(node, offers)

@@ -1,0 +1,63 @@
+"""Computes a Func at another level, at the root, or inline."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from pytest_halide_tune.pipeline.schedule import Level
+from pytest_halide_tune.pipeline.tree import (
+    PARALLEL,
+    ROOT,
+    SERIAL,
+    Node,
+)
+from pytest_halide_tune.search.mutations.option import Option, becoming
+from pytest_halide_tune.search.space import repair
+from pytest_halide_tune.search.space.estimate import Estimate
+
+
+def options(estimate: Estimate, node: Node) -> Iterator[Option]:
+    if node.is_output or node.is_input:
+        return
+    placement = estimate.placement
+    if node.compute is not None and not _needs_storage(node):
+        is_read_once = sum(use.read.count for use in estimate.tree.uses[node.name]) == 1
+        yield Option("inline", 3 if is_read_once or node.wrapper else 1.5, becoming(node.inlined()))
+    sites = _distinct(estimate, node, list(repair.open_sites(placement, node.name)))
+    here = placement.paths[node.name]
+    for level in (one for one in sites if one != node.compute):
+        distance = abs(sum(one in here for one in sites) - 1 - sites.index(level))
+        prior = (1.5 if node.compute else 3 / len(sites)) / (max(1, distance) if node.compute else 1)
+        label = "the root" if level == ROOT else f"{level.func} {level.loop}"
+        origin = "from" if node.compute else "store"
+        yield Option(
+            f"{origin} {node.compute and node.compute.loop} at {label}",
+            prior,
+            partial(_at, estimate, node, level, False),
+        )
+        if not estimate.machine.gpu and placement.kind(level) == SERIAL and level != ROOT:
+            yield Option(
+                f"{origin} {node.compute and node.compute.loop} sliding at {label}",
+                prior / 2,
+                partial(_at, estimate, node, level, True),
+            )
+
+
+def _needs_storage(node: Node) -> bool:
+    """Inline, a scan or a histogram would be done whole for each value that is read of it."""
+    return node.factored is not None or any(len(nest.work.pure) < len(node.args) for nest in node.nests)
+
+
+def _distinct(estimate: Estimate, node: Node, sites: list[Level]) -> list[Level]:
+    """A loop of one iteration is no other place than the one around it."""
+    by_trips = {(estimate.trips(one), estimate.placement.gpu_depth(node.name, one)): one for one in reversed(sites)}
+    return [one for one in sites if one in by_trips.values() or one == node.compute]
+
+
+def _at(estimate: Estimate, node: Node, level: Level, slides: bool) -> tuple[Node, ...]:
+    moved, placement = repair.moved(estimate, node, level), estimate.placement
+    path = placement.sites[node.name][: placement.sites[node.name].index(level) + 1]
+    task = next((one for one in reversed(path) if placement.kind(one) == PARALLEL), ROOT)
+    if estimate.machine.gpu or level == task or repair.has_whole_loops(moved):
+        return (replace(moved, store=None, hoist=None),)
+    return (replace(moved, store=task, hoist=None) if slides else replace(moved, store=None, hoist=task),)

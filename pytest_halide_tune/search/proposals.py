@@ -1,0 +1,137 @@
+"""Chooses what to try next on one schedule: where its time goes, and what has paid so far. Pure functions."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from random import Random
+
+from pytest_halide_tune.pipeline.tree import ROOT, Node, Tree
+from pytest_halide_tune.search import credit
+from pytest_halide_tune.search.mutations import options_for
+from pytest_halide_tune.search.mutations.option import Option
+from pytest_halide_tune.search.record import Odds
+from pytest_halide_tune.search.space import repair, validity
+from pytest_halide_tune.search.space.estimate import Estimate
+
+# Of a root Func's share of the time: what is dealt out evenly among the Funcs within it, not by estimated work.
+_EVEN = 0.25
+# One slow or broken change spoils a build for the others, so a build holds few.
+_MOST_CHANGES = 4
+_NEGLIGIBLE_SHARE = 0.01
+_DRAWS = 30
+# A change that the estimate says does this much more work is seldom built.
+_MORE_WORK = 1.25
+
+
+@dataclass(frozen=True)
+class Move:
+    """One kind of change, to one Func or to several that are alike or close together."""
+
+    kind: str
+    funcs: tuple[str, ...]
+    options: tuple[Option, ...]
+    roots: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    estimate: Estimate
+    moves: tuple[Move, ...]
+
+
+class Neighbourhood:
+    """Each move is drawn at most once, so a schedule that keeps its lead has all its neighbours tried in the end."""
+
+    def __init__(self, parent: Estimate) -> None:
+        self._parent = parent
+        self._left = list(_moves(parent))
+
+    def propose(self, profile: Mapping[str, float], odds: Odds, rng: Random) -> Iterator[Proposal]:
+        """`profile` is each root Func's share of the time, if that is known."""
+        own, within = time_shares(self._parent, profile)
+        weights = {id(move): _promise(move, own, within) * odds.of(move.kind, move.funcs) for move in self._left}
+        while self._left:
+            proposal, taken = Proposal(self._parent, ()), frozenset[str]()
+            for _ in range(_DRAWS):
+                free = [move for move in self._left if not move.roots & taken]
+                spare = sum(share for root, share in within.items() if root not in taken and self._is_root(root))
+                if not free or len(proposal.moves) == _MOST_CHANGES or spare < _NEGLIGIBLE_SHARE:
+                    break
+                (move,) = rng.choices(free, [weights[id(one)] + 1e-9 for one in free])
+                self._left = [one for one in self._left if one is not move]
+                if (child := self._after(proposal.estimate, move, rng)) is not None:
+                    proposal = Proposal(child, (*proposal.moves, move))
+                    taken = taken.union(
+                        move.roots, *(one.roots for one in credit.parts(self._parent.placement, child.placement))
+                    )
+            if proposal.moves:
+                yield proposal
+
+    def put_back(self, moves: tuple[Move, ...]) -> None:
+        """Those of a proposal that there was no time to build."""
+        self._left += moves
+
+    def _is_root(self, name: str) -> bool:
+        return self._parent.placement.roots[name] == {name}
+
+    def _after(self, so_far: Estimate, move: Move, rng: Random) -> Estimate | None:
+        nodes = [node for option in move.options for node in option.edit()]
+        child = repair.settled(so_far.tree.with_nodes(nodes), so_far)
+        if child is None or child.tree == so_far.tree or not validity.is_valid(child, self._parent):
+            return None
+        touched = sum(work for name, work in so_far.work.items() if so_far.placement.roots[name] & move.roots)
+        growth = 1 + (sum(child.work.values()) - sum(so_far.work.values())) / max(touched, 1)
+        return child if growth <= _MORE_WORK or rng.random() < (_MORE_WORK / growth) ** 4 else None
+
+
+def time_shares(estimate: Estimate, profile: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:
+    """For each Func: its own share of the time, and the share of all that is computed within it."""
+    roots, work = estimate.placement.roots, estimate.work
+    members: dict[str, list[str]] = defaultdict(list)
+    for name, some in roots.items():
+        for root in some:
+            members[root].append(name)
+    totals = {root: sum(work[name] / len(roots[name]) for name in names) + 1 for root, names in members.items()}
+    own, within = defaultdict[str, float](float), defaultdict[str, float](float)
+    for root, names in members.items():
+        share = profile.get(root, totals[root] / sum(totals.values()))
+        for name in names:
+            own[name] += share * (_EVEN / len(names) + (1 - _EVEN) * work[name] / len(roots[name]) / totals[root])
+    for name, share in own.items():
+        hosts = {level.func for level in estimate.placement.paths[name] if level != ROOT}
+        for host in {name, *hosts, *roots[name]}:
+            within[host] += share
+    return dict(own), dict(within)
+
+
+def _promise(move: Move, own: Mapping[str, float], within: Mapping[str, float]) -> float:
+    reach = [
+        (within if option.is_outer else own).get(name, 0) for name, option in zip(move.funcs, move.options, strict=True)
+    ]
+    return min(1, sum(reach)) * math.fsum(one.prior for one in move.options) / len(move.options)
+
+
+def _moves(estimate: Estimate) -> Iterator[Move]:
+    tree, roots = estimate.tree, estimate.placement.roots
+    offers: dict[str, dict[str, Option]] = defaultdict(dict)
+    for node in tree.nodes:
+        for option in options_for(estimate, node):
+            offers[option.kind].setdefault(node.name, option)
+    for kind, options in offers.items():
+        scopes: dict[object, list[str]] = defaultdict(list)
+        for name in options:
+            together, alike = frozenset(roots[name]), _likeness(tree, tree[name])
+            # Inlining all that is in a stage, whatever it is, is never right.
+            for key in (name, alike, (together, alike), *(() if kind == "inline" else (together, None))):
+                scopes[key].append(name)
+        for names in dict.fromkeys(map(tuple, scopes.values())):
+            yield Move(
+                kind, names, tuple(map(options.__getitem__, names)), frozenset().union(*map(roots.__getitem__, names))
+            )
+
+
+def _likeness(tree: Tree, node: Node) -> object:
+    """The same for the levels of a pyramid, or the links of a chain."""
+    loads = tuple(sum(read.count for read in nest.work.reads) for nest in node.nests)
+    return len(node.args), loads, node.compute == ROOT, len(tree.uses[node.name])

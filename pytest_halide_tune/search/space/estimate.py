@@ -1,0 +1,184 @@
+"""How much of each Func a tree computes, and roughly what that costs. It only guides: measurements decide."""
+
+import math
+from collections import defaultdict
+from functools import cached_property
+
+from pytest_halide_tune.pipeline.schedule import Level
+from pytest_halide_tune.pipeline.tree import LANE, ROOT, THREAD, UNROLLED, VECTORIZED, Nest, Node, Reach, Tree
+from pytest_halide_tune.search.space import loops
+from pytest_halide_tune.search.space.loops import UNKNOWN_EXTENT, Span
+from pytest_halide_tune.search.space.machine import Machine
+from pytest_halide_tune.search.space.placement import Placement
+
+Region = dict[str, int]
+
+# In loads: what it takes to store a value, and to store one where the caches won't keep it.
+_STORE, _FAR_STORE, _CACHE_BYTES = 1, 6, 1 << 20
+
+
+class Estimate:
+    def __init__(self, tree: Tree, machine: Machine) -> None:
+        self.tree = tree
+        self.machine = machine
+        self.placement = Placement(tree)
+        self._regions: dict[tuple[str, Level], Region | None] = {}
+        self._spans: dict[tuple[str, int], dict[str, Span]] = {}
+
+    def region(self, name: str, level: Level | None = None) -> Region:
+        """The extents that one iteration of the level needs; by default, of the level where it is computed."""
+        return self._region(name, level or self.placement.paths[name][-1]) or self._whole(self.tree[name])
+
+    def volume(self, name: str, level: Level | None = None) -> int:
+        return math.prod(self.region(name, level).values())
+
+    def size_in_bytes(self, name: str, level: Level | None = None) -> int:
+        return self.volume(name, level) * max(1, self.tree[name].bits // 8)
+
+    def spans(self, name: str, stage: int) -> dict[str, Span]:
+        if (name, stage) not in self._spans:
+            self._spans[name, stage] = loops.spans(self.tree[name].nests[stage], self.region(name))
+        return self._spans[name, stage]
+
+    def _whole(self, node: Node) -> Region:
+        return {arg.name: arg.extent or UNKNOWN_EXTENT for arg in node.args}
+
+    def _region(self, name: str, level: Level) -> Region | None:
+        """A level with no loop is one point of its Func. None if nothing within the level calls this one."""
+        if (name, level) not in self._regions:
+            node = self.tree[name]
+            whole, found = self._whole(node), []
+            for use in self.tree.uses[name] if level != ROOT else ():
+                if (inside := self._inside(self.tree[use.consumer], use.stage, level)) is not None:
+                    found.append([_extent(one, inside) for one in use.read.coordinates] or [math.inf] * len(whole))
+            needed = [max(extents) for extents in zip(*found, strict=False)]
+            region = {arg: int(min(whole[arg], extent)) for arg, extent in zip(whole, needed, strict=False)}
+            fixed = {one.name: int(one.extent) for one in node.bounds if one.extent}
+            self._regions[name, level] = region | fixed if found else None
+        return self._regions[name, level]
+
+    def _inside(self, consumer: Node, stage: int, level: Level) -> Region | None:
+        """How far each variable of a consumer's stage runs within the level."""
+        nest = consumer.nests[stage]
+        if level.func == consumer.name or (
+            nest.compute_with and nest.compute_with.func == level.func and level.loop in nest.names
+        ):
+            extents: Region = defaultdict(lambda: 1)
+            for name in nest.names[: nest.names.index(level.loop)] if level.loop in nest.names else ():
+                self._spread(self.spans(consumer.name, stage)[name], self.region(consumer.name), extents)
+            return extents
+        if not level.loop and consumer.compute is not None:
+            return None
+        pure = self._region(consumer.name, level)
+        return None if pure is None else pure | {one.name: one.extent or UNKNOWN_EXTENT for one in nest.work.reduction}
+
+    def _spread(self, span: Span, region: Region, extents: Region) -> None:
+        left = span.extent
+        for variable in span.variables[:-1]:
+            share = min(left, math.ceil(region.get(variable, left) / extents[variable]))
+            extents[variable], left = extents[variable] * share, math.ceil(left / share)
+        extents[span.variables[-1]] *= left
+
+    def trips(self, level: Level) -> int:
+        """How often the level's body runs in a call."""
+        host = self.tree.by_name.get(level.func)
+        stages = [index for index, nest in enumerate(host.nests) if level.loop in nest.names] if host else []
+        if not host or not stages:
+            return 1
+        names, spans = host.nests[stages[-1]].names, self.spans(host.name, stages[-1])
+        own = math.prod(spans[name].extent for name in names[names.index(level.loop) :])
+        return own * self.trips(self.placement.paths[host.name][-1])
+
+    def extent_of(self, name: str, stage: int, *kinds: str) -> int:
+        spans = self.spans(name, stage)
+        return math.prod(spans[loop].extent for loop in self.tree[name].nests[stage].of_kind(*kinds))
+
+    def threads(self, name: str, stage: int) -> list[int]:
+        """Innermost first."""
+        spans = self.spans(name, stage)
+        return [spans[loop].extent for loop in self.tree[name].nests[stage].of_kind(THREAD, LANE)]
+
+    @cached_property
+    def _copies(self) -> dict[str, dict[tuple[str, int], int]]:
+        """For each inline Func: how often it stands in each stage that is not inline. Equal calls count once."""
+        copies: dict[str, dict[tuple[str, int], int]] = {}
+        for node in (one for one in self.tree.consumers_first if one.compute is None):
+            counts: dict[tuple[str, int], int] = defaultdict(int)
+            for use in self.tree.uses[node.name]:
+                repeats = _reduced(self.tree[use.consumer].nests[use.stage])
+                hosts = {host: count * repeats for host, count in copies.get(use.consumer, {}).items()}
+                for host, count in hosts.items() if use.consumer in copies else [((use.consumer, use.stage), 1)]:
+                    counts[host] += count * use.read.count
+            copies[node.name] = {
+                host: min(count, self.volume(node.name, Level(host[0], ""))) for host, count in counts.items()
+            }
+        return copies
+
+    @cached_property
+    def work(self) -> dict[str, float]:
+        """For each Func, in vector loads."""
+        vectors: dict[tuple[str, int], float] = {}
+        work = dict.fromkeys(self.tree.by_name, 0.0)
+        for node in (one for one in self.tree.nodes if one.compute is not None):
+            path = self.placement.paths[node.name]
+            stored = node.store if node.store in path else path[-1]
+            repeats = self.trips(path[-1])
+            # A sliding window computes each value once for each time that it is stored.
+            reused = min(1, self.trips(stored) * self.volume(node.name, stored) / (repeats * self.volume(node.name)))
+            is_far = not node.is_output and self.size_in_bytes(node.name) > _CACHE_BYTES
+            for stage, nest in enumerate(node.nests):
+                points = repeats * reused * math.prod(span.extent for span in self.spans(node.name, stage).values())
+                lanes = (
+                    1
+                    if self.machine.gpu
+                    else min(self.extent_of(node.name, stage, VECTORIZED), self.machine.lanes(node))
+                )
+                vectors[node.name, stage] = points / lanes
+                work[node.name] += points / lanes * (_loads(nest) + (_FAR_STORE if is_far else _STORE))
+        for name, copies in self._copies.items():
+            each = sum(_loads(nest) * _reduced(nest) for nest in self.tree[name].nests)
+            work[name] = sum(vectors[host] * count * each for host, count in copies.items())
+        return work
+
+    @cached_property
+    def code_size(self) -> float:
+        """In vector loads, once everything is unrolled. The time to compile grows with it."""
+        size, bodies = 0.0, {}
+        for node in (one for one in self.tree.consumers_first if one.compute is not None):
+            path = [one for one in self.placement.paths[node.name] if self.placement.kind(one) == UNROLLED]
+            outside = math.prod(self._extent_at(level) for level in path)
+            for stage, nest in enumerate(node.nests):
+                lanes = 2 if self.machine.gpu else self.machine.lanes(node)
+                vectors = math.ceil(self.extent_of(node.name, stage, VECTORIZED) / lanes)
+                bodies[node.name, stage] = outside * vectors * self.extent_of(node.name, stage, UNROLLED)
+                size += bodies[node.name, stage] * (1 + _loads(nest))
+        for name, copies in self._copies.items():
+            nests = self.tree[name].nests
+            each = sum(_loads(nest) * self.extent_of(name, stage, UNROLLED) for stage, nest in enumerate(nests))
+            size += sum(bodies[host] * min(count, self._calls_in_code(name)) * each for host, count in copies.items())
+        return size
+
+    def _calls_in_code(self, name: str) -> float:
+        """A call inside an inline reduction's loop stands there once."""
+        users = [self.tree[use.consumer] for use in self.tree.uses[name]]
+        is_in_a_loop = all(user.compute is None and len(user.nests) > 1 for user in users)
+        return sum(use.read.count for use in self.tree.uses[name]) if is_in_a_loop else math.inf
+
+    def _extent_at(self, level: Level) -> int:
+        stages = range(len(self.tree[level.func].nests))
+        return max(span.extent for stage in stages if (span := self.spans(level.func, stage).get(level.loop)))
+
+
+def _extent(reach: Reach | None, inside: Region) -> float:
+    if reach is None:
+        return math.inf
+    moved = sum(abs(factor) * (inside.get(name, 1) - 1) for name, factor in reach.terms)
+    return math.ceil((moved + reach.high - reach.low) / abs(reach.divisor or 1)) + 1
+
+
+def _loads(nest: Nest) -> int:
+    return sum(read.count for read in nest.work.reads)
+
+
+def _reduced(nest: Nest) -> int:
+    return math.prod(one.extent or UNKNOWN_EXTENT for one in nest.work.reduction)

@@ -1,0 +1,206 @@
+"""Mends what a change to one Func breaks in the others."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from pytest_halide_tune.pipeline.schedule import Level, Prefetch
+from pytest_halide_tune.pipeline.tree import (
+    BLOCK,
+    GUARD,
+    LANE,
+    PARALLEL,
+    ROOT,
+    ROUND_UP,
+    SERIAL,
+    THREAD,
+    UNROLLED,
+    VECTORIZED,
+    Nest,
+    Node,
+    Split,
+    Tree,
+)
+from pytest_halide_tune.search.space import layouts, loops
+from pytest_halide_tune.search.space.estimate import Estimate
+from pytest_halide_tune.search.space.placement import Placement
+
+_CONCURRENT = (PARALLEL, VECTORIZED, BLOCK, THREAD, LANE)
+_MOST_PASSES = 8
+
+
+def settled(tree: Tree, before: Estimate) -> Estimate | None:
+    """Each Func ends up at a level that encloses its uses, as near as may be to where it was. None if that fails."""
+    for _ in range(_MOST_PASSES):
+        idle = [node.name for node in tree.nodes if _is_idle(tree, node)]
+        estimate = Estimate(tree := tree.without(idle), before.machine)
+        if any(
+            _is_stranded(estimate.placement, node) and not _is_stranded(before.placement, node)
+            for node in tree.nodes
+            if node.is_kept
+        ):
+            return None
+        mended = [
+            new
+            for node in tree.nodes
+            if not node.is_kept and (new := _mended(estimate, node, before.placement)) != node
+        ]
+        if not mended:
+            return estimate
+        tree = tree.with_nodes(mended)
+    return None
+
+
+def _is_idle(tree: Tree, node: Node) -> bool:
+    if node.wrapper is None or node.is_kept or any(node.name in other.made_from for other in tree.nodes):
+        return False
+    changes_nothing = node.compute is None and (not node.wrapper.is_clone or tree[node.wrapper.of].compute is None)
+    return changes_nothing or not tree.uses[node.name]
+
+
+def _is_stranded(placement: Placement, node: Node) -> bool:
+    return any(level and level not in placement.sites[node.name] for level in (node.compute, node.store, node.hoist))
+
+
+def open_sites(placement: Placement, name: str) -> Iterator[Level]:
+    """Where a Func can be put: outside vectors, not among a kernel's blocks or threads, and not in an inline Func."""
+    for level in placement.sites[name]:
+        kind = placement.kind(level)
+        if kind == VECTORIZED or (level != ROOT and placement.tree[level.func].compute is None):
+            return
+        if kind not in (BLOCK, THREAD, LANE) or _is_innermost_of_its_kind(placement, level, kind):
+            yield level
+
+
+def _is_innermost_of_its_kind(placement: Placement, level: Level, kind: str) -> bool:
+    kinds = (BLOCK,) if kind == BLOCK else (THREAD, LANE)
+    nests = (nest for nest in placement.tree[level.func].nests if level.loop in nest.names)
+    return all(nest.of_kind(*kinds)[:1] == [level.loop] for nest in nests)
+
+
+def _mended(estimate: Estimate, node: Node, before: Placement) -> Node:
+    placement = estimate.placement
+    if node.compute is None or not placement.tree.uses[node.name]:
+        return _with_sound_loops(placement, node)
+    sites = placement.sites[node.name]
+    # What Halide has already taken is not held to our narrower rules.
+    is_known = before.tree.by_name.get(node.name) == node and before.paths[node.name] == placement.paths[node.name]
+    if node.compute not in (sites if is_known else open_sites(placement, node.name)):
+        open_now, was = list(open_sites(placement, node.name)), before.paths.get(node.name, [ROOT])
+        nearest = [level for level in open_now if level in was][-1]
+        return moved(estimate, node, nearest if nearest != ROOT else _first_task(placement, open_now))
+    if not (is_known or _suits(estimate, node, node.compute)):
+        return layouts.placed(estimate, node, node.compute)
+    store = node.store if can_store_at(placement, node, node.store) else None
+    outermost = placement.paths[node.name].index(store or node.compute)
+    hoist = (
+        node.hoist
+        if can_store_at(placement, node, node.hoist) and sites.index(node.hoist or ROOT) <= outermost
+        else None
+    )
+    storage = node.storage if store == node.store else tuple(replace(one, fold="") for one in node.storage)
+    return _with_sound_loops(placement, replace(node, store=store, hoist=hoist, storage=storage))
+
+
+def _first_task(placement: Placement, sites: list[Level]) -> Level:
+    return next((level for level in sites if placement.kind(level) in (PARALLEL, BLOCK)), ROOT)
+
+
+def can_store_at(placement: Placement, node: Node, level: Level | None) -> bool:
+    """Threads can't share storage that each of them fills."""
+    path = placement.paths[node.name]
+    return level in path and not any(
+        placement.kind(one) in _CONCURRENT for one in path[path.index(level or ROOT) + 1 :]
+    )
+
+
+def moved(estimate: Estimate, node: Node, level: Level) -> Node:
+    """It keeps its loops if they suit the new place."""
+    is_alike = node.compute is not None and (node.compute == ROOT) == (level == ROOT) and not estimate.machine.gpu
+    if (
+        not is_alike
+        or has_whole_loops(node)
+        or _is_register_tile(estimate, node, level)
+        or not _suits(estimate, node, level)
+    ):
+        return layouts.placed(estimate, node, level)
+    storage = tuple(replace(one, fold="", bound="") for one in node.storage)
+    return replace(node, compute=level, storage=storage, bounds=tuple(one for one in node.bounds if one.min))
+
+
+def _is_register_tile(estimate: Estimate, node: Node, level: Level) -> bool:
+    return estimate.volume(node.name, level) <= layouts.REGISTER_TILE * estimate.machine.lanes(node) // 4
+
+
+def has_whole_loops(node: Node) -> bool:
+    """Whether it unrolls or vectorises over all that is needed of a variable, which must then be a small constant."""
+    bounded = {one.name for one in node.bounds if one.min and one.extent}
+    return any(
+        not span.is_fixed and not bounded.issuperset(span.variables)
+        for nest in node.nests
+        for name, span in loops.spans(nest, {}).items()
+        if name in nest.of_kind(VECTORIZED, UNROLLED)
+    )
+
+
+def _suits(estimate: Estimate, node: Node, level: Level) -> bool:
+    kinds = {loop.kind for nest in node.nests for loop in nest.loops}
+    if not estimate.machine.gpu:
+        return PARALLEL not in kinds or PARALLEL not in estimate.placement.within(node.name, level)
+    depth = estimate.placement.gpu_depth(node.name, level)
+    return depth == (SERIAL if BLOCK in kinds else BLOCK if kinds & {THREAD, LANE} else THREAD) or not node.args
+
+
+def _with_sound_loops(placement: Placement, node: Node) -> Node:
+    nests = (
+        replace(
+            nest,
+            compute_with=nest.compute_with
+            if nest.compute_with and can_fuse(placement.tree, node, nest, nest.compute_with)
+            else None,
+            prefetches=tuple(one for one in nest.prefetches if _can_prefetch(placement, node, nest, one)),
+        )
+        for nest in node.nests
+    )
+    return replace(node, nests=tuple(nests))
+
+
+def _can_prefetch(placement: Placement, node: Node, nest: Nest, prefetch: Prefetch) -> bool:
+    source = placement.tree.by_name.get(prefetch.source)
+    is_there = source is not None and source.compute in placement.paths[node.name]
+    return is_there and {prefetch.at, prefetch.along} <= set(nest.names)
+
+
+def can_fuse(tree: Tree, node: Node, nest: Nest, level: Level) -> bool:
+    other = tree.by_name.get(level.func)
+    if other is None or node.compute is None or other.compute != node.compute:
+        return False
+    return level.loop in nest.names and _outer_loops(nest, level) == _outer_loops(
+        other.nests[max(level.stage, 0)], level
+    )
+
+
+def _outer_loops(nest: Nest, level: Level) -> list[tuple[str, str]]:
+    return (
+        [(one.name, one.kind) for one in nest.loops[nest.names.index(level.loop) :]] if level.loop in nest.names else []
+    )
+
+
+def with_safe_tails(tree: Tree) -> list[Tree]:
+    """For one that does not fit its workload: ever more of its splits guarded, from the cheapest cure on."""
+
+    def guarded(is_wanted: Callable[[Node, Split], bool]) -> Tree:
+        def nest_of(node: Node, nest: Nest) -> Nest:
+            splits = (replace(one, tail=GUARD) if one.tail and is_wanted(node, one) else one for one in nest.splits)
+            return replace(nest, splits=tuple(splits))
+
+        editable = (node for node in tree.nodes if not node.is_kept)
+        return tree.with_nodes(
+            replace(node, nests=tuple(nest_of(node, nest) for nest in node.nests)) for node in editable
+        )
+
+    cures = [
+        guarded(lambda node, split: split.tail == ROUND_UP),
+        guarded(lambda node, split: split.tail == ROUND_UP or node.compute == ROOT),
+        guarded(lambda node, split: True),
+    ]
+    return [one for one in dict.fromkeys(cures) if one != tree]
