@@ -157,9 +157,11 @@ BUGS = (
     ),
     Bug(
         "an input is read past its end",
-        "sum_reduction",
-        "hl.clamp(hl.likely(index), 0, length - 1)",
-        "hl.unsafe_promise_clamped(index, 0, length - 1)",
+        "sharpen",
+        "cast<int16_t>(image(x, y));",
+        "cast<int16_t>(image(x, y)); image.in().compute_root().vectorize(_0, 128, TailStrategy::RoundUp);",
+        "",
+        True,
     ),
     Bug(
         "a column of an output is never written",

@@ -27,6 +27,8 @@ class Lineup:
     # The tuned candidate, then the contenders.
     finalists: tuple[Verified, ...]
     earlier: Mapping[Role, Earlier]
+    # What tuned becomes if it fails its examination: manual, if the search could have chosen that.
+    fallback: Verified | None = None
 
     def earlier_recipe(self, role: Role) -> Recipe | None:
         earlier = self.earlier.get(role)
@@ -71,6 +73,9 @@ def judge(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: 
         elif decision.stage in labels and (lineup.manual or len(lineup.finalists) > 1):
             finalists = list(lineup.finalists)
             setbacks.append(Setback(finalists.pop(labels.index(decision.stage)).candidate.recipe, failure))
+            if decision.stage == Role.TUNED.value and lineup.fallback:
+                finalists.insert(0, lineup.fallback)
+                lineup = replace(lineup, fallback=None)
             lineup = replace(lineup, finalists=tuple(finalists))
         elif failure.kind is FailureKind.WRONG:
             raise TuneError(f"The {decision.stage} schedule fails: {explain(failure)}")

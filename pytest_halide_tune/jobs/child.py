@@ -18,6 +18,7 @@ WITH_HALIDE = "pytest_halide_tune.generators.jobs pytest_halide_tune.generators.
 WITH_NUMPY = "pytest_halide_tune.verify.repeats pytest_halide_tune.run.inspection pytest_halide_tune.run.screen"
 
 _stage_descriptor: int | None = None
+_folder = ""
 
 
 class Job(Protocol[Result_co]):
@@ -39,8 +40,8 @@ def enter_stage(stage: str) -> None:
 
 
 def main(folder: str, stage: str) -> NoReturn:
-    global _stage_descriptor
-    _stage_descriptor = int(stage)
+    global _stage_descriptor, _folder
+    _stage_descriptor, _folder = int(stage), folder
     result: object
     try:
         result = pickle.loads(Path(folder, JOB_FILE).read_bytes()).run()
@@ -53,8 +54,13 @@ def main(folder: str, stage: str) -> NoReturn:
         result = error
     except Exception:
         result = Failure(FailureKind.CRASH, traceback.format_exc())
+    finish(result)
+
+
+def finish(result: object) -> NoReturn:
+    """End the job with this result. Any thread may, while another is stuck in a call."""
     try:
-        Path(folder, RESULT_FILE).write_bytes(pickle.dumps(result))
+        Path(_folder, RESULT_FILE).write_bytes(pickle.dumps(result))
     except OSError as error:
         os._exit(error.errno or 1)
     # GPU drivers and Halide's runtime tear each other down in no fixed order at exit, and can crash or hang.

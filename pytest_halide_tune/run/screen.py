@@ -5,19 +5,17 @@ import math
 import random
 import threading
 import time
-from collections.abc import Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
-from pytest_halide_tune.jobs.child import WITH_NUMPY, enter_stage
-from pytest_halide_tune.pipeline.model import stem
+from pytest_halide_tune.jobs.child import WITH_NUMPY, enter_stage, finish
 from pytest_halide_tune.run.call import Call, Loader
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.race import MIN_SAMPLE_SECONDS
 from pytest_halide_tune.run.stage_clock import StageClock
+from pytest_halide_tune.run.standings import Standings, Times
 from pytest_halide_tune.run.throttle import ThrottleGuard
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
@@ -25,39 +23,28 @@ from pytest_halide_tune.store.objects import Code
 # A first call is cut off at this many times the best call, and these seconds. A GPU's driver may compile in it.
 _CUT_OFF, _SPARE_SECONDS, _SPARE_SECONDS_ON_A_GPU = 3, 0.4, 5.0
 # A call this long is as good as warm, so one that is so much slower than the best gets no second.
-_LONG_SECONDS, _CLEAR_LOSER = 0.01, 1.6
-# After so many rounds, how many times the best sample another's best may be.
-_MARGINS = {1: 1.35, 2: 1.2, 3: 1.12, 5: 1.07, 8: 1.04}
+_LONG_SECONDS, _CLEAR_LOSER = 0.01, 1.45
 _MOST_ROUNDS = 60
-_LOOK_SECONDS = 0.02
+_LOOK_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class Pace:
     seconds_each: float
     least_rounds: int
-    # Whether those that fall behind stop early.
-    eliminates: bool = True
-    # Whether a first call may be cut off, or be the only one.
-    is_hasty: bool = True
+    # As a log ratio: one stops early once it has shown itself this much slower than the best.
+    reach: float = math.inf
+    # Only the best few matter. A first call may be cut off, or be the only one.
+    is_hasty: bool = False
 
 
 @dataclass(frozen=True)
 class Entry:
     code: Code
-    # Its root Funcs that are in question. It stays in while one of them is among the fastest, whatever its total.
-    stages: tuple[str, ...] = ()
+    # Groups of root Funcs. It stays in while one of them may be faster than the anchor's, whatever its total.
+    parts: tuple[tuple[str, ...], ...] = ()
     # It is known to run, and is never cut off.
     is_trusted: bool = False
-
-
-@dataclass
-class Times:
-    # For one that was cut off, how long it had run.
-    first_call: float = 0.0
-    # From round 0 on, in seconds per call. None at all for a clear loser.
-    samples: list[float] = field(default_factory=list)
-    stages: list[dict[str, float]] = field(default_factory=list)
 
 
 @dataclass
@@ -86,35 +73,29 @@ class ScreenJob:
         return [*self.workload.files, *(path for one in self.entries.values() for path in self.linker.needs(one.code))]
 
     def run(self) -> Screening:
-        """Nothing can stop a call, so the calls are made by a thread that this process can end without."""
-        race, done = _Race(self), Future[None]()
-
-        def work() -> None:
-            try:
-                race.run()
-                done.set_result(None)
-            except BaseException as error:
-                done.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()
-        while not (race.first_calls_made.wait(_LOOK_SECONDS) or done.done()):
-            label, start, limit = race.watched
-            if (seconds := time.perf_counter() - start) > limit:
-                return Screening(race.result.times | {label: Times(seconds)}, dict(race.result.failures))
-        done.result()
+        race = _Race(self)
+        threading.Thread(target=race.watch, daemon=True).start()
+        race.run()
         return race.result
 
 
 class _Race:
     def __init__(self, job: ScreenJob) -> None:
         self.result = Screening()
-        self.first_calls_made = threading.Event()
+        self._first_calls_made = threading.Event()
         # The label of the first call that is running, its start, and how long it may take.
-        self.watched = ("", 0.0, math.inf)
+        self._watched = ("", 0.0, math.inf)
         self._job = job
         self._clock = StageClock(job.linker)
         self._calls: dict[str, Call] = {}
         self._times: dict[str, Times] = {}
+
+    def watch(self) -> None:
+        """Nothing can stop a call, so the process ends without it, and the parent starts another for the rest."""
+        while not self._first_calls_made.wait(_LOOK_SECONDS):
+            label, start, limit = self._watched
+            if (seconds := time.perf_counter() - start) > limit:
+                finish(Screening(self.result.times | {label: Times(seconds)}, dict(self.result.failures)))
 
     def run(self) -> None:
         gc.disable()
@@ -131,8 +112,8 @@ class _Race:
                     raise
                 self.result.failures[label] = Failure(error.kind, str(error))
             finally:
-                self.watched = ("", 0.0, math.inf)
-        self.first_calls_made.set()
+                self._watched = ("", 0.0, math.inf)
+        self._first_calls_made.set()
         self._sample(1 if job.stopwatch.cold else math.ceil(MIN_SAMPLE_SECONDS / best))
         self.result.times |= self._times
 
@@ -143,11 +124,11 @@ class _Race:
         is_hasty = job.pace.is_hasty and not entry.is_trusted
         if is_hasty:
             spare = _SPARE_SECONDS if is_on_cpu else _SPARE_SECONDS_ON_A_GPU
-            self.watched = (label, time.perf_counter(), _CUT_OFF * best + spare)
+            self._watched = (label, time.perf_counter(), _CUT_OFF * best + spare)
         seconds = self._clock.time(call, 1)[0].wall
         if seconds < _LONG_SECONDS or not is_on_cpu or not self._calls:
             seconds = self._clock.time(call, 1)[0].wall
-        if is_hasty and seconds > max(_LONG_SECONDS, _CLEAR_LOSER * best) and not entry.stages:
+        if is_hasty and seconds > max(_LONG_SECONDS, _CLEAR_LOSER * best) and not entry.parts:
             self.result.times[label] = Times(seconds)
         else:
             self._calls[label], self._times[label] = call, Times(seconds)
@@ -156,9 +137,7 @@ class _Race:
     def _sample(self, batch: int) -> None:
         pace, rng, throttle = self._job.pace, random.Random(0), ThrottleGuard(self._job.hardware.card)
         running, rounds, spent = list(self._calls), 0, 0.0
-        while rounds < pace.least_rounds or (
-            running[1:] and rounds < _MOST_ROUNDS and spent < pace.seconds_each * len(self._calls)
-        ):
+        while rounds < pace.least_rounds or (rounds < _MOST_ROUNDS and spent < pace.seconds_each * len(self._calls)):
             taken = {}
             for label in rng.sample(running, len(running)):
                 enter_stage(label)
@@ -170,31 +149,7 @@ class _Race:
                 self._times[label].stages.append(stages)
                 spent += sample.wall * batch
             rounds += 1
-            if pace.eliminates and rounds in _MARGINS:
-                running = still_in(
-                    {label: self._times[label] for label in running}, self._job.entries, _MARGINS[rounds]
-                )
-            if pace.eliminates and not running[1:]:
+            standings = Standings(self._times, {label: self._job.entries[label].parts for label in running})
+            running = standings.still_in(pace.reach, is_hasty=pace.is_hasty)
+            if (rounds >= pace.least_rounds or math.isfinite(pace.reach)) and standings.is_settled(running, pace.reach):
                 break
-
-
-def still_in(times: Mapping[str, Times], entries: Mapping[str, Entry], margin: float) -> list[str]:
-    """By each one's best sample, since noise only ever adds time."""
-
-    def least(one: Times, stage: str) -> float:
-        found = (seconds for each in one.stages for name, seconds in each.items() if stage in (name, stem(name)))
-        return min(found, default=math.inf)
-
-    def leads_in(label: str, stage: str) -> bool:
-        return least(times[label], stage) < margin * min(least(one, stage) for one in times.values())
-
-    anchor, *others = times
-    best = min(min(one.samples) for one in times.values())
-    return [
-        anchor,
-        *(
-            label
-            for label in others
-            if min(times[label].samples) < margin * best or any(leads_in(label, one) for one in entries[label].stages)
-        ),
-    ]

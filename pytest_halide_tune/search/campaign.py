@@ -1,5 +1,6 @@
 """Spends a variant's budget: on starts, then on edits of the best, and last on choosing and explaining."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,18 +20,21 @@ from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.knobs import Knobs
 from pytest_halide_tune.search.record import Member, SearchRecord
 from pytest_halide_tune.search.result import SearchResult
-from pytest_halide_tune.search.screening import HASTY, PRECISE
+from pytest_halide_tune.search.screening import PLAYOFF, PRECISE, THOROUGH
 from pytest_halide_tune.search.selection import Ranking, rank
 from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.search.space.starts import plain_starts
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify.examination import examine
 from pytest_halide_tune.verify.subject import Subject, Verified
 
 # Of the budget, for the autoschedulers and within that for their probes: when a few edits are to follow, and when the
 # edits could use it all. They find more in a second than a beam search does.
-_SHARES_WITH_FEW_EDITS, _SHARES_WITH_MANY = (0.5, 0.5), (0.2, 0.04)
+_SHARES_WITH_FEW_EDITS, _SHARES_WITH_MANY = (0.5, 0.5), (0.16, 0.03)
 _MANY_EDITS = 1000
+# About so many calls go into the last race.
+_CALLS_TO_CHOOSE = 20
+# Plain starts seldom beat an edited manual schedule, so beside one they are tried only where builds are quick.
+_STARTS_BESIDE_MANUAL, _QUICK_BUILD_SECONDS = 2, 0.6
 _KNOBS_SHARE = 0.5
 # The most that is set aside for pruning, and how far past the budget it may run.
 _PRUNING_SHARE, _OVERRUN = 0.2, 0.08
@@ -81,7 +85,7 @@ class Campaign:
             return SearchResult(setbacks=tuple(self._setbacks))
         self._context.say(f"racing {len(answers)} candidates to choose one")
         with self._spending("timing"):
-            starts = self._rank([*filter(None, [self._manual]), *turned, *answers], HASTY)
+            starts = self._rank([*filter(None, [self._manual]), *turned, *answers], THOROUGH)
         best = (
             self._climb(starts) if self._settings.autoschedulers and record.tally.tried < self._settings.edits else []
         )
@@ -184,7 +188,9 @@ class Campaign:
             with self._spending("timing"):
                 self._screener.start(parents[0][0].candidate.code, starts.seconds * math.exp(parents[0][1]))
         climber.start_from(parents, starts.seconds)
-        for tree in plain_starts(blank, self._editor.machine) if blank else ():
+        fresh = plain_starts(blank, self._editor.machine) if blank else iter(())
+        is_quick = all(one.build_seconds < _QUICK_BUILD_SECONDS for one in record.members[:1])
+        for tree in itertools.islice(fresh, _STARTS_BESIDE_MANUAL * is_quick if self._manual else None):
             climber.offer_start(Recipe(named), tree)
         before = (record.progress[-1][0] if record.progress else 0.0) - self._spent_before
         while True:
@@ -207,28 +213,25 @@ class Campaign:
         builds, manual = 1.0, self._start_of(leader.recipe)
         if manual and leader.tree:
             builds += (1 + pruning.count_changes(manual, leader.tree)) / self._context.executor.workers
-        calls = (PRECISE.least_rounds + 2) * (2 + builds) * starts.seconds * math.exp(leader.score)
-        return min(_PRUNING_SHARE * self._settings.budget, builds * leader.build_seconds + calls + 1)
+        calls = (_CALLS_TO_CHOOSE + PRECISE.least_rounds * builds) * starts.seconds * math.exp(leader.score)
+        return min(_PRUNING_SHARE * self._settings.budget, builds * leader.build_seconds + calls + 2)
 
     def _start_of(self, recipe: Recipe) -> Tree | None:
         return self._editor.as_generated(recipe) if recipe.is_manual else None
 
     def _choose(self, starts: Ranking, members: Sequence[Member]) -> Verified | None:
-        """The fastest that passes its examination."""
         self._context.say("choosing among the best")
         rivals = [
             one
             for index, (one, score) in enumerate(starts.ranked)
-            if (index < 3 and score < _PLAYOFF_REACH) or one.candidate.recipe in (MANUAL, *self._incumbents)
+            if not index
+            or (index < 3 and score < _PLAYOFF_REACH + min([0, *(one.score for one in members)]))
+            or one.candidate.recipe in (MANUAL, *self._incumbents)
         ]
         edited = next(filter(None, map(self._finished, members)), None)
-        ranking = self._rank([*filter(None, [edited]), *rivals], PRECISE)
-        timed = {one.candidate.code: score for one, score in ranking.ranked}
-        for one, _ in (*ranking.ranked, *(pair for pair in starts.ranked if pair[0] not in rivals)):
-            if (failure := examine(self._subject, one.candidate.code, one.verification)) is None:
-                return self._explained(one, timed)
-            self._setbacks.append(Setback(one.candidate.recipe, failure))
-        return None
+        ranking = self._rank([*filter(None, [edited]), *rivals], PLAYOFF)
+        scores = {one.candidate.code: score for one, score in ranking.ranked}
+        return self._explained(ranking.ranked[0][0], scores) if ranking.ranked else None
 
     def _finished(self, member: Member) -> Verified | None:
         """Pruned if it began as manual, built as it would ship, and verified."""

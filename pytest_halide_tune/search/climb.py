@@ -21,7 +21,7 @@ from pytest_halide_tune.search.cropping import Screener
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.proposals import Move, Neighbourhood, Proposal
 from pytest_halide_tune.search.record import PAYS, Member, Odds, SearchRecord, Trial
-from pytest_halide_tune.search.screening import Screened
+from pytest_halide_tune.search.screening import HASTY, Screened
 from pytest_halide_tune.search.space import repair, validity
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.placement import Placement
@@ -33,10 +33,12 @@ _FAMILIES = 5
 _MOST_FOR_A_WORKER, _ROUND_SECONDS, _ROUND_BUILDS = 5, 2.5, 1.5
 # As a log ratio: a family this much slower than the leader is edited 1/e times as often. It falls as builds run out.
 _TEMPERATURE, _PLENTY_OF_BUILDS = 0.2, 150
-# A new schedule must be this much faster to lead, since the best of many noisy times is too low.
+# Of the time that a round took to build: how long it may be timed, past the rounds that every race has.
+_TIMING_SHARE = 0.3
+# A new schedule must be this much faster to lead, and by its error, since the best of many noisy times is too low.
 _DOUBT = 0.008
 # An edit may take this many times as long to build as its parent did, and at least so many seconds.
-_PATIENCE = (3, 8.0)
+_PATIENCE = (3, 6.0)
 # Reporting its stages would weigh on a shorter call.
 _LEAST_SECONDS_TO_PROFILE = 2e-4
 
@@ -77,6 +79,7 @@ class Climber:
         self._neighbours: dict[str, tuple[Estimate, Neighbourhood]] = {}
         self._verified: set[Code] = set()
         self._seconds = 0.0
+        self._last_anchor: Recipe | None = None
 
     def start_from(self, starts: Sequence[tuple[Verified, float]], seconds: float) -> None:
         """Each comes with its log time over the first's, which takes `seconds`. They join those of earlier runs."""
@@ -112,9 +115,10 @@ class Climber:
         if not children:
             return False
         last_start = min(seconds_left - 0.7 * build_seconds, max(_ROUND_SECONDS, _ROUND_BUILDS * build_seconds))
+        began = self._executor.clock()
         built = self._build(children, last_start, seconds_left + 0.5 * build_seconds)
         start = self._executor.clock()
-        self._measure(built)
+        self._measure(built, _TIMING_SHARE * (start - began))
         self._record.tally.spend("timing", self._executor.clock() - start)
         return True
 
@@ -276,30 +280,43 @@ class Climber:
         record.tally.failed += not is_stopped
         if is_stopped or failure.kind is FailureKind.WRONG:
             self.setbacks.append(Setback(self._editor.recipe(child.parent.recipe, tree), failure))
-        if failure.kind is FailureKind.MISFIT and (child.family or not child.moves):
-            cures = repair.with_safe_tails(tree)[:1]
+
+        open("/tmp/fails.log", "a").write(
+            f"{[(m.kind, m.funcs[:3]) for m in child.moves]} {str(failure)[:300]!r}\n"
+        )  # DEBUG
+        if failure.kind is FailureKind.MISFIT:
+            cures = repair.with_safe_tails(tree, child.parent.tree)[:1]
             self._queue += [replace(child, estimate=Estimate(one, self._editor.machine)) for one in cures]
 
-    def _measure(self, built: list[tuple[_Child, Build]]) -> None:
+    def _measure(self, built: list[tuple[_Child, Build]], seconds: float) -> None:
         record = self._record
         ready = [one for one in record.members if _key(one.recipe) in self._builds]
-        rivals = [one for one in ready if one in ready[:2] or any(child.parent is one for child, _ in built)]
+        rivals = [
+            one
+            for one in ready
+            if one in ready[:2] or one.recipe == self._last_anchor or any(child.parent is one for child, _ in built)
+        ]
         anchor = next((one for one in rivals if not one.is_predicted), next(iter(rivals), None))
         rivals.sort(key=lambda one: one is not anchor)
         entries = [Entry(self._code(one), is_trusted=True) for one in rivals]
-        entries += [Entry(build.candidate.code, self._stages_in_question(child)) for child, build in built]
+        entries += [
+            Entry(build.candidate.code, self._parts_in_question(child) if child.parent is anchor else ())
+            for child, build in built
+        ]
         if not built:
             return
-        times = self._screener.screen(entries)
+        times = self._screener.screen(entries, replace(HASTY, seconds_each=seconds / len(entries)))
         if isinstance(first := times[entries[0].code], Failure):
             record.members = [one for one in record.members if one is not anchor]
             return
         base, self._seconds = anchor.score if anchor else 0.0, self._seconds or first.anchor_seconds
+        self._last_anchor = anchor.recipe if anchor else None
         members, gains = [one for one in record.members if one not in rivals], list[_Gain]()
         for member in rivals:
             if isinstance(own := times[self._code(member)], Screened):
-                weight = 1 if member.is_predicted else 0.5
-                score = (1 - weight) * member.score + weight * (base + own.log_ratio)
+                weight = 1 if member.is_predicted else 0.7
+                doubt = 0 if member is anchor else own.error
+                score = (1 - weight) * member.score + weight * (base + own.log_ratio + doubt)
                 shares = self._shares(member.tree, own) or member.shares
                 members.append(replace(member, score=score, shares=shares, is_predicted=False))
         for child, build in built:
@@ -314,7 +331,14 @@ class Climber:
                 tree = child.estimate.tree
                 recipe, family = self._editor.recipe(child.parent.recipe, tree), child.family or child.parent.family
                 members.append(
-                    Member(recipe, tree, family, base + own.log_ratio + _DOUBT, build.seconds, self._shares(tree, own))
+                    Member(
+                        recipe,
+                        tree,
+                        family,
+                        base + own.log_ratio + max(_DOUBT, own.error),
+                        build.seconds,
+                        self._shares(tree, own),
+                    )
                 )
                 self._builds[_key(recipe)] = build
         self._keep_best([*members, *self._combinations(gains)])
@@ -330,13 +354,9 @@ class Climber:
             return []
         return credit.parts(self._neighbourhood(child.parent)[0].placement, child.estimate.placement)
 
-    def _stages_in_question(self, child: _Child) -> tuple[str, ...]:
+    def _parts_in_question(self, child: _Child) -> tuple[tuple[str, ...], ...]:
         parts = self._parts(child)
-        return (
-            tuple(root for part in parts for root in part.roots if child.parent.shares.get(root, 1) > 0.05)
-            if parts[1:]
-            else ()
-        )
+        return tuple(tuple(part.roots) for part in parts) if parts[1:] else ()
 
     def _credit(self, child: _Child, before: Screened, after: Screened) -> list[_Gain]:
         """Notes what each move did, and gives the parts that paid."""
@@ -353,12 +373,17 @@ class Climber:
             )
             found = {everything: (whole, 1 - math.exp(-whole))}
         for move in child.moves:
-            own = [logged for part, (logged, _) in found.items() if part.roots & move.roots]
+            # The time of a tiny stage is mostly noise.
+            own = [
+                logged * (abs(saving) > _DOUBT and abs(logged) > after.error)
+                for part, (logged, saving) in found.items()
+                if part.roots & move.roots
+            ]
             self._record.trials.append(Trial(child.parent.family, move.kind, move.funcs, max(own, default=0.0)))
         return [
             _Gain(child.parent, child.estimate.tree, part, saving)
             for part, (logged, saving) in found.items()
-            if logged > PAYS and saving > _DOUBT / 2
+            if logged > max(PAYS, after.error) and saving > _DOUBT
         ]
 
     def _combinations(self, gains: list[_Gain]) -> Iterator[Member]:
@@ -394,8 +419,8 @@ class Climber:
 
     def _keep_best(self, members: list[Member]) -> None:
         ranked = sorted(members, key=lambda one: one.score)
-        # The runners-up stay too, since the leader may only have been lucky, or may be wrong.
-        kept = [*ranked[:3], *_heads(ranked)[:_FAMILIES]]
+        # The runner-up and the last leader stay too, since the leader may only have been lucky, or may be wrong.
+        kept = [*ranked[:2], *_heads(ranked)[:_FAMILIES], *(one for one in ranked if one.recipe == self._last_anchor)]
         self._record.members = [one for one in ranked if any(one is other for other in kept)]
         if leader := next(
             (one for one in self._record.members if not one.is_predicted and _key(one.recipe) in self._builds), None

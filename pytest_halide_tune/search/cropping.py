@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.pipeline.signature import ArgumentKind, Signature, Span, with_estimates
 from pytest_halide_tune.run.screen import Entry, Pace
 from pytest_halide_tune.run.workload import Workload
@@ -12,14 +12,14 @@ from pytest_halide_tune.search.screening import HASTY, Screened, screen
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.subject import Subject
 
-_ENOUGH_SECONDS = 0.02
+_ENOUGH_SECONDS = 0.012
 # A part keeps room for large tiles, and for each core to have several tasks.
-_LEAST_EXTENT, _LEAST_FOR_A_CORE = 512, 64
+_LEAST_COLUMNS, _LEAST_ROWS, _ROWS_FOR_A_CORE = 512, 256, 128
 # A part may take this much more than its share of the time.
-_OVERHEAD = 1.35
+_OVERHEAD = 1.5
 # As a log ratio: a gain on the part that is worth confirming on the whole.
 _WORTH_CONFIRMING = 0.15
-_GLANCE = Pace(0, 2, eliminates=False, is_hasty=False)
+_GLANCE = Pace(0, 3)
 
 
 class Screener:
@@ -32,7 +32,8 @@ class Screener:
 
     def screen(self, entries: Sequence[Entry], pace: Pace = HASTY) -> dict[Code, Screened | Failure]:
         found = screen(self._subject, entries, self._transfers, pace, self.part)
-        if self.part and isinstance(found[entries[0].code], Failure):
+        # Tiles that are larger than the part can't be ranked by it.
+        if self.part and any(isinstance(one, Failure) and one.kind is FailureKind.MISFIT for one in found.values()):
             self.part = None
             return self.screen(entries, pace)
         return found
@@ -56,8 +57,7 @@ class Screener:
         device, whole = self._subject.context.device, self._subject.raced.workload
         if device.is_gpu or whole.filled:
             return None
-        least = max(_LEAST_EXTENT, _LEAST_FOR_A_CORE * device.hardware.parallelism)
-        for shape, share in parts_of(whole.shape, _ENOUGH_SECONDS / seconds, least):
+        for shape, share in parts_of(whole.shape, _ENOUGH_SECONDS / seconds, device.hardware.parallelism):
             part = replace(whole, shape=shape)
             found = screen(self._subject, [Entry(code)], self._transfers, _GLANCE, part)[code]
             if isinstance(found, Screened) and found.anchor_seconds < _OVERHEAD * share * seconds:
@@ -65,12 +65,19 @@ class Screener:
         return None
 
 
-def parts_of(shape: Signature, wanted: float, least: int) -> Iterator[tuple[Signature, float]]:
-    """The outputs cut short along one axis, outermost first, each with the share that is left."""
+def parts_of(shape: Signature, wanted: float, cores: int) -> Iterator[tuple[Signature, float]]:
+    """The outputs cut short along their long axes, and then along each alone; with the share that is left."""
     outputs = shape.of_kind(ArgumentKind.OUTPUT)
     region, *others = {one.region or () for one in outputs}
-    for axis, span in () if others else reversed(list(enumerate(region))):
-        extent = least * max(1, math.ceil(wanted * span.extent / least))
-        if 2 * extent <= span.extent:
-            cut = (*region[:axis], Span(span.min, extent), *region[axis + 1 :])
-            yield with_estimates(shape, {one.name: cut for one in outputs}), extent / span.extent
+    steps = [_LEAST_COLUMNS, *[max(_LEAST_ROWS, _ROWS_FOR_A_CORE * cores)] * len(region)]
+    axes = [axis for axis, span in enumerate(region) if span.extent >= 2 * steps[axis] and not others][::-1]
+    seen = [region]
+    for some in (axes, *([axis] for axis in axes)):
+        cut, share = list(region), 1.0
+        for axis in some:
+            extent = steps[axis] * max(1, math.ceil(wanted / share * region[axis].extent / steps[axis]))
+            if 2 * extent <= region[axis].extent:
+                cut[axis], share = Span(region[axis].min, extent), share * extent / region[axis].extent
+        if tuple(cut) not in seen:
+            seen.append(tuple(cut))
+            yield with_estimates(shape, {one.name: tuple(cut) for one in outputs}), share

@@ -10,7 +10,7 @@ from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators.variant import Value, as_text
 from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.run.screen import Entry
-from pytest_halide_tune.search.screening import HASTY, Screened, screen
+from pytest_halide_tune.search.screening import THOROUGH, Screened, screen
 from pytest_halide_tune.verify.examination import fault_on_other_data
 from pytest_halide_tune.verify.subject import OTHER_ARGUMENTS, Subject, Verified
 
@@ -90,7 +90,7 @@ def turn(subject: Subject, manual: Verified, knobs: Knobs, transfers: bool, out_
             correct = [(setting, one) for setting, one in zip(some, results, strict=True) if isinstance(one, Verified)]
             setbacks.extend(one for one in results if isinstance(one, Setback))
             entries = [Entry(manual.candidate.code), *(Entry(one.candidate.code) for _, one in correct)]
-            times = screen(subject, entries, transfers, HASTY) if correct else {}
+            times = screen(subject, entries, transfers, THOROUGH) if correct else {}
             for setting, one in correct:
                 if isinstance(found := times[one.candidate.code], Screened):
                     scored.append((found.log_ratio, setting, one))

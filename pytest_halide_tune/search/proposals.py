@@ -20,8 +20,10 @@ _EVEN = 0.25
 _MOST_CHANGES = 4
 _NEGLIGIBLE_SHARE = 0.01
 _DRAWS = 30
-# A change that the estimate says does this much more work is seldom built.
-_MORE_WORK = 1.25
+# The likeliest moves are weighed by the estimate too, which takes a while for each Func: so many Funcs' worth.
+_FUNCS_TO_ESTIMATE = 1200
+# A move is likelier by this power of the work that the estimate says it saves, within these limits.
+_TRUST, _LEAST_OUTLOOK, _BEST_OUTLOOK = 5, 0.01, 8
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,22 @@ class Neighbourhood:
 
     def __init__(self, parent: Estimate) -> None:
         self._parent = parent
-        self._left = list(_moves(parent))
+        self._moves = list(_moves(parent))
+        self._left = list(self._moves)
+        # By a move's id.
+        self._outlooks: dict[int, float] = {}
 
     def propose(self, profile: Mapping[str, float], odds: Odds, rng: Random) -> Iterator[Proposal]:
         """`profile` is each root Func's share of the time, if that is known."""
         own, within = time_shares(self._parent, profile)
-        weights = {id(move): _promise(move, own, within) * odds.of(move.kind, move.funcs) for move in self._left}
+        idle = {root for root in profile if profile[root] < _NEGLIGIBLE_SHARE}
+        self._left = [move for move in self._left if not move.roots <= idle]
+        weights = {
+            id(one): _promise(self._parent, one, own, within) * odds.of(one.kind, one.funcs) for one in self._left
+        }
+        likeliest = sorted(self._left, key=lambda move: -weights[id(move)])
+        for move in likeliest[: max(10, _FUNCS_TO_ESTIMATE // len(self._parent.tree.nodes))]:
+            self._outlook(move)
         while self._left:
             proposal, taken = Proposal(self._parent, ()), frozenset[str]()
             for _ in range(_DRAWS):
@@ -58,9 +70,11 @@ class Neighbourhood:
                 spare = sum(share for root, share in within.items() if root not in taken and self._is_root(root))
                 if not free or len(proposal.moves) == _MOST_CHANGES or spare < _NEGLIGIBLE_SHARE:
                     break
-                (move,) = rng.choices(free, [weights[id(one)] + 1e-9 for one in free])
+                (move,) = rng.choices(free, [weights[id(one)] * self._outlooks.get(id(one), 1) + 1e-12 for one in free])
+                if id(move) not in self._outlooks and 0 < self._outlook(move) < rng.random():
+                    continue
                 self._left = [one for one in self._left if one is not move]
-                if (child := self._after(proposal.estimate, move, rng)) is not None:
+                if self._outlook(move) and (child := self._after(proposal.estimate, move)):
                     proposal = Proposal(child, (*proposal.moves, move))
                     taken = taken.union(
                         move.roots, *(one.roots for one in credit.parts(self._parent.placement, child.placement))
@@ -75,14 +89,21 @@ class Neighbourhood:
     def _is_root(self, name: str) -> bool:
         return self._parent.placement.roots[name] == {name}
 
-    def _after(self, so_far: Estimate, move: Move, rng: Random) -> Estimate | None:
+    def _outlook(self, move: Move) -> float:
+        """How much likelier the estimate makes it. 0 if it gives no valid tree."""
+        if id(move) not in self._outlooks:
+            parent, child, outlook = self._parent, self._after(self._parent, move), 0.0
+            if child:
+                touched = sum(work for name, work in parent.work.items() if parent.placement.roots[name] & move.roots)
+                growth = max(0.1, 1 + (sum(child.work.values()) - sum(parent.work.values())) / max(touched, 1))
+                outlook = min(max(growth**-_TRUST, _LEAST_OUTLOOK), _BEST_OUTLOOK)
+            self._outlooks[id(move)] = outlook
+        return self._outlooks[id(move)]
+
+    def _after(self, so_far: Estimate, move: Move) -> Estimate | None:
         nodes = [node for option in move.options for node in option.edit()]
         child = repair.settled(so_far.tree.with_nodes(nodes), so_far)
-        if child is None or child.tree == so_far.tree or not validity.is_valid(child, self._parent):
-            return None
-        touched = sum(work for name, work in so_far.work.items() if so_far.placement.roots[name] & move.roots)
-        growth = 1 + (sum(child.work.values()) - sum(so_far.work.values())) / max(touched, 1)
-        return child if growth <= _MORE_WORK or rng.random() < (_MORE_WORK / growth) ** 4 else None
+        return child if child and child.tree != so_far.tree and validity.is_valid(child, self._parent) else None
 
 
 def time_shares(estimate: Estimate, profile: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:
@@ -105,11 +126,13 @@ def time_shares(estimate: Estimate, profile: Mapping[str, float]) -> tuple[dict[
     return dict(own), dict(within)
 
 
-def _promise(move: Move, own: Mapping[str, float], within: Mapping[str, float]) -> float:
-    reach = [
-        (within if option.is_outer else own).get(name, 0) for name, option in zip(move.funcs, move.options, strict=True)
-    ]
-    return min(1, sum(reach)) * math.fsum(one.prior for one in move.options) / len(move.options)
+def _promise(estimate: Estimate, move: Move, own: Mapping[str, float], within: Mapping[str, float]) -> float:
+    reach = sum(
+        (within if option.is_outer else own).get(name, 0)
+        * (estimate.share_of(name, option.stages) if option.stages else 1)
+        for name, option in zip(move.funcs, move.options, strict=True)
+    )
+    return min(1, reach) * math.fsum(one.prior for one in move.options) / len(move.options)
 
 
 def _moves(estimate: Estimate) -> Iterator[Move]:

@@ -19,8 +19,8 @@ from pytest_halide_tune.search.space import repair
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.verify.subject import Subject
 
-# As log ratios: what a change must gain to stay, and what dropping all the others may cost.
-_PAYS, _MOST_LOST = 0.012, 0.02
+# As a log ratio: what a change must gain to stay.
+_PAYS = 0.012
 
 
 @dataclass(frozen=True)
@@ -55,28 +55,22 @@ class Pruner:
         undone = [[one for _, some in group for one in some] for group in groups]
         gains = self._costs_of_undoing(recipe, tuned, undone)
         texts = ["; and ".join(text for text, _ in group) for group in groups]
-        idle = sorted((gain, index) for index, gain in enumerate(gains) if gain is not None and gain < _PAYS)
-        dropped: list[int] = []
-        if may_drop and idle:
-            # Many that each gain next to nothing may gain something together, so half of them is tried too.
-            tries = [
-                [index for _, index in idle[:count]] for count in dict.fromkeys((len(idle), math.ceil(len(idle) / 2)))
-            ]
-            together = [[one for index in some for one in undone[index]] for some in tries]
-            costs = [idle[0][0]] if len(idle) == 1 else self._costs_of_undoing(recipe, tuned, together)
-            fine = (
-                (some, these)
-                for some, these, cost in zip(tries, together, costs, strict=True)
-                if cost is not None and cost < _MOST_LOST
-            )
-            dropped, these = next(fine, ([idle[0][1]], undone[idle[0][1]]))
-            recipe = self._without(tuned, these) or recipe
-        kept = [
-            (text, gain) for index, (text, gain) in enumerate(zip(texts, gains, strict=True)) if index not in dropped
+        found = [
+            (text, gain) for text, gain in zip(texts, gains, strict=True) if gain is None or gain.log_ratio >= _PAYS
         ]
-        kept.sort(key=lambda pair: -math.inf if pair[1] is None else pair[1], reverse=True)
+        idle = [index for index, gain in enumerate(gains) if gain is not None and gain.log_ratio < _PAYS]
+        if idle:
+            # Each may gain next to nothing, and all of them something.
+            together = [one for index in idle for one in undone[index]]
+            (cost,) = [gains[idle[0]]] if len(idle) == 1 else self._costs_of_undoing(recipe, tuned, [together])
+            pays = cost is not None and cost.log_ratio - cost.error > _PAYS
+            if may_drop and not pays and (without := self._without(tuned, together)):
+                recipe = without
+            else:
+                found.append(("; and ".join(texts[index] for index in idle), cost if pays else None))
+        found.sort(key=lambda pair: -pair[1].log_ratio if pair[1] else math.inf)
         return Pruned(
-            recipe, tuple(Change(text, None if gain is None else round(math.exp(gain), 3)) for text, gain in kept)
+            recipe, tuple(Change(text, round(math.exp(gain.log_ratio), 3) if gain else None) for text, gain in found)
         )
 
     def _without(self, tuned: Tree, some: list[Difference]) -> Recipe | None:
@@ -88,8 +82,8 @@ class Pruner:
         is_untouched = settled is not None and settled.tree.by_name == tree.by_name
         return self.editor.recipe(self.start, tree) if is_untouched else None
 
-    def _costs_of_undoing(self, recipe: Recipe, tuned: Tree, undone: list[list[Difference]]) -> list[float | None]:
-        """Each is the log of the time without them over the time with."""
+    def _costs_of_undoing(self, recipe: Recipe, tuned: Tree, undone: list[list[Difference]]) -> list[Screened | None]:
+        """Each is timed without them, against the whole."""
 
         def build(one: Recipe | None) -> Build | Failure | None:
             if one is None or (one != recipe and self.give_up()):
@@ -104,4 +98,4 @@ class Pruner:
             return [None] * len(undone)
         entries = [Entry(code, is_trusted=True) for code in (whole.candidate.code, *codes) if code]
         times = self.screener.screen(entries, PRECISE)
-        return [found.log_ratio if code and isinstance(found := times[code], Screened) else None for code in codes]
+        return [found if code and isinstance(found := times[code], Screened) else None for code in codes]

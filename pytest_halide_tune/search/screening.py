@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_halide_tune.common.failure import Failure, TuneError
-from pytest_halide_tune.run.readings import paired_reading
-from pytest_halide_tune.run.screen import Entry, Pace, Times
+from pytest_halide_tune.run.screen import Entry, Pace
+from pytest_halide_tune.run.standings import Times, noise_of, reading
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.subject import Subject
 
-# For a search's edits; for those that are all wanted, however slow; and for the few that a choice hangs on.
-HASTY = Pace(0.04, 4)
-THOROUGH = Pace(0.07, 3, is_hasty=False)
-PRECISE = Pace(0.15, 7, eliminates=False)
+# For a search's edits; for those that are all wanted, however slow; for the last few; and for small differences.
+HASTY = Pace(0.08, 5, -0.012, is_hasty=True)
+THOROUGH = Pace(0.07, 3, 0.34)
+PLAYOFF = Pace(0.6, 5, 0.04)
+PRECISE = Pace(0.5, 6)
 # The more share a process, the colder each one's code is when its turn comes.
 _MOST_IN_A_HEAT = 24
 _ANCHOR = "anchor"
@@ -29,6 +30,8 @@ class Screened:
     anchor_seconds: float
     # For each round, seconds by root Func. Empty unless it was built to report them.
     stages: tuple[dict[str, float], ...] = ()
+    # The standard error of the log ratio.
+    error: float = 0.0
 
 
 def screen(
@@ -57,7 +60,8 @@ def screen(
                 failures[result.stage] = Failure(result.kind, result.message)
             left = {label: one for label, one in left.items() if label not in times | failures}
         return {
-            one.code: failures.get(label) or _against(times[label], times[_ANCHOR]) for label, one in everyone.items()
+            one.code: failures.get(label) or _against(times[label], times[_ANCHOR], noise_of(times.values()))
+            for label, one in everyone.items()
         }
 
     parts = context.executor.map(
@@ -66,8 +70,9 @@ def screen(
     return {code: result for part in parts for code, result in part.items()}
 
 
-def _against(times: Times, anchor: Times) -> Screened:
+def _against(times: Times, anchor: Times, noise: float) -> Screened:
     seconds = statistics.median(anchor.samples)
     if not times.samples:
         return Screened(math.log(times.first_call / seconds), seconds)
-    return Screened(paired_reading(times.samples, anchor.samples).value, seconds, tuple(filter(None, times.stages)))
+    found = reading(times.samples, anchor.samples, noise)
+    return Screened(found.value, seconds, tuple(filter(None, times.stages)), found.standard_error)

@@ -32,11 +32,12 @@ class Ranking:
 def rank(
     subject: Subject, verified: Sequence[Verified], incumbents: Sequence[Recipe], transfers: bool, pace: Pace
 ) -> Ranking:
+    """The likeliest winner should come first, since it takes every round."""
     if not verified:
         return Ranking((), (), 0.0)
-    anchor = min(verified, key=lambda one: one.verification.seconds)
-    seconds, (ratio, spare) = anchor.verification.seconds, _OUT_OF_REACH
-    racing = [anchor, *(one for one in verified if one.verification.seconds < ratio * seconds + spare)]
+    least, (ratio, spare) = min(one.verification.seconds for one in verified), _OUT_OF_REACH
+    anchor, *_ = racing = [one for one in verified if one.verification.seconds < ratio * least + spare]
+    seconds = anchor.verification.seconds
     times: dict[Code, Screened | Failure] = {one.candidate.code: Screened(0, seconds) for one in racing}
     if len(times) > 1:
         times = screen(subject, [Entry(one.candidate.code, is_trusted=True) for one in racing], transfers, pace)

@@ -58,6 +58,7 @@ def tune(
     result = search(subject, task.search, manual, incumbent, task.gate.include_transfers)
 
     lineup = _line_up(subject, manual, result, baseline, earlier)
+    lineup = replace(lineup, fallback=manual if task.search.uses_manual else None)
     outcome = _judge_fairly(subject, task, conditions, lineup, result, incumbent)
     remark(outcome, cases, subject, task, lineup, result)
     remark_on_the_generator(outcome, subject, task, attempt, move)

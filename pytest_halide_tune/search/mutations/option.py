@@ -16,6 +16,8 @@ class Option:
     edit: Callable[[], tuple[Node, ...]]
     # It bears on everything that is computed within the Func too.
     is_outer: bool = False
+    # The stages that it changes. Empty for the whole Func.
+    stages: tuple[int, ...] = ()
 
 
 def changing(node: Node, nests: Mapping[int, Nest]) -> Callable[[], tuple[Node, ...]]:
@@ -34,4 +36,6 @@ def in_all_stages(
     for stage, nest in enumerate(node.nests):
         for kind, prior, changed in offers(stage, nest):
             by_kind.setdefault(kind, (prior, {}))[1].setdefault(stage, changed)
-    return (Option(kind, prior, changing(node, nests), is_outer) for kind, (prior, nests) in by_kind.items())
+    return (
+        Option(kind, prior, changing(node, nests), is_outer, tuple(nests)) for kind, (prior, nests) in by_kind.items()
+    )

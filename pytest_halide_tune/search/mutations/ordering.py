@@ -31,7 +31,7 @@ def options(estimate: Estimate, node: Node) -> Iterator[Option]:
         # An update's order decides what stays in registers.
         prior = (4 if nest.work.reduction else 1.5) / max(2, len(orders))
         for label, changed in orders.values():
-            yield Option(f"reorder {stage} {label}", prior, changing(node, {stage: changed}), is_outer=True)
+            yield Option(f"reorder {stage} {label}", prior, changing(node, {stage: changed}), True, (stage,))
 
 
 def _order(nest: Nest, spans: dict[str, loops.Span]) -> tuple[str, ...]:

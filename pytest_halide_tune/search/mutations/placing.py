@@ -15,6 +15,8 @@ from pytest_halide_tune.search.mutations.option import Option, becoming
 from pytest_halide_tune.search.space import repair
 from pytest_halide_tune.search.space.estimate import Estimate
 
+_LARGE_BYTES = 4 << 20
+
 
 def options(estimate: Estimate, node: Node) -> Iterator[Option]:
     if node.is_output or node.is_input:
@@ -28,12 +30,15 @@ def options(estimate: Estimate, node: Node) -> Iterator[Option]:
     for level in (one for one in sites if one != node.compute):
         distance = abs(sum(one in here for one in sites) - 1 - sites.index(level))
         prior = (1.5 if node.compute else 3 / len(sites)) / (max(1, distance) if node.compute else 1)
+        # A Func that leaves the root saves a trip through memory, and the allocation of all of it.
+        prior *= 2 if node.compute == ROOT and estimate.size_in_bytes(node.name) > _LARGE_BYTES else 1
         label = "the root" if level == ROOT else f"{level.func} {level.loop}"
         origin = "from" if node.compute else "store"
         yield Option(
             f"{origin} {node.compute and node.compute.loop} at {label}",
             prior,
             partial(_at, estimate, node, level, False),
+            is_outer=True,
         )
         if not estimate.machine.gpu and placement.kind(level) == SERIAL and level != ROOT:
             yield Option(

@@ -2,6 +2,8 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from pytest_halide_tune.pipeline.schedule import Level
@@ -34,6 +36,19 @@ class Estimate:
 
     def size_in_bytes(self, name: str, level: Level | None = None) -> int:
         return self.volume(name, level) * max(1, self.tree[name].bits // 8)
+
+    def is_fixed(self, name: str, variable: str, level: Level | None = None) -> bool:
+        """Whether the extent that is computed at a time is the same for an output of twice the size."""
+        return self._doubled.region(name, level).get(variable) == self.region(name, level).get(variable)
+
+    @cached_property
+    def _doubled(self) -> "Estimate":
+        def doubled(node: Node) -> Node:
+            return replace(
+                node, args=tuple(replace(arg, extent=2 * (arg.extent or UNKNOWN_EXTENT)) for arg in node.args)
+            )
+
+        return Estimate(self.tree.with_nodes(map(doubled, self.tree.nodes)), self.machine)
 
     def spans(self, name: str, stage: int) -> dict[str, Span]:
         if (name, stage) not in self._spans:
@@ -113,6 +128,15 @@ class Estimate:
                 host: min(count, self.volume(node.name, Level(host[0], ""))) for host, count in counts.items()
             }
         return copies
+
+    def share_of(self, name: str, stages: Iterable[int]) -> float:
+        """Of a Func's own work."""
+        nests = self.tree[name].nests
+        each = [
+            (1 + _loads(nest)) * math.prod(one.extent for one in self.spans(name, stage).values())
+            for stage, nest in enumerate(nests)
+        ]
+        return sum(each[stage] for stage in stages) / sum(each)
 
     @cached_property
     def work(self) -> dict[str, float]:

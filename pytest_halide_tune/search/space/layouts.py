@@ -9,7 +9,6 @@ from pytest_halide_tune.pipeline.tree import (
     GUARD,
     OUTERMOST,
     PARALLEL,
-    ROOT,
     SERIAL,
     SHIFT,
     THREAD,
@@ -34,18 +33,18 @@ def placed(estimate: Estimate, node: Node, level: Level) -> Node:
     """With new loops, and with its storage where it is computed."""
     region, depth = estimate.region(node.name, level), estimate.placement.gpu_depth(node.name, level)
     is_outermost = PARALLEL not in estimate.placement.within(node.name, level)
-    nests = []
+    nests, is_fixed = [], all(estimate.is_fixed(node.name, name, level) for name in region)
     for stage, old in enumerate(node.nests):
         nest, pure = _ordered(node, Nest.plain(old.work), region)
         tail = GUARD if stage or node.is_output else SHIFT
         if not estimate.machine.gpu:
-            nest = _on_a_cpu(nest, pure, region, estimate.machine.lanes(node), tail, is_tile=level != ROOT)
+            nest = _on_a_cpu(nest, pure, region, estimate.machine.lanes(node), tail, is_tile=is_fixed)
             nest = in_parallel(nest, region) if is_outermost else nest
         elif depth == SERIAL:
             nest = _as_a_kernel(nest, pure)
         elif depth == BLOCK:
             nest = _on_threads(nest, pure, region, _threads_around(estimate, node))
-        elif math.prod(region.values()) <= REGISTER_TILE:
+        elif is_fixed and math.prod(region.values()) <= REGISTER_TILE:
             nest = _in_registers(nest, pure)
         nests.append(nest)
     storage = tuple(replace(one, fold="", bound="") for one in node.storage)

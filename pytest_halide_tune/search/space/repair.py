@@ -1,5 +1,6 @@
 """Mends what a change to one Func breaks in the others."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -114,17 +115,32 @@ def can_store_at(placement: Placement, node: Node, level: Level | None) -> bool:
 
 
 def moved(estimate: Estimate, node: Node, level: Level) -> Node:
-    """It keeps its loops if they suit the new place."""
-    is_alike = node.compute is not None and (node.compute == ROOT) == (level == ROOT) and not estimate.machine.gpu
+    """It keeps its loops, and so what is computed within them, if they suit the new place."""
     if (
-        not is_alike
+        node.compute is None
+        or estimate.machine.gpu
         or has_whole_loops(node)
         or _is_register_tile(estimate, node, level)
-        or not _suits(estimate, node, level)
     ):
         return layouts.placed(estimate, node, level)
+    region = estimate.region(node.name, level)
+    overshoots = any(
+        one.kind == "split" and one.factor > loops.span_before(nest, index, region).extent
+        for nest in node.nests
+        for index, one in enumerate(nest.splits)
+    )
+    if overshoots or (level == ROOT != node.compute):
+        return layouts.placed(estimate, node, level)
+    nests = node.nests
+    if PARALLEL in estimate.placement.within(node.name, level) and estimate.trips(level) >= 8 * estimate.machine.cores:
+        nests = tuple(
+            functools.reduce(lambda nest, loop: loops.mark(nest, loop, SERIAL), one.of_kind(PARALLEL), one)
+            for one in nests
+        )
     storage = tuple(replace(one, fold="", bound="") for one in node.storage)
-    return replace(node, compute=level, storage=storage, bounds=tuple(one for one in node.bounds if one.min))
+    return replace(
+        node, compute=level, nests=nests, storage=storage, bounds=tuple(one for one in node.bounds if one.min)
+    )
 
 
 def _is_register_tile(estimate: Estimate, node: Node, level: Level) -> bool:
@@ -143,9 +159,9 @@ def has_whole_loops(node: Node) -> bool:
 
 
 def _suits(estimate: Estimate, node: Node, level: Level) -> bool:
-    kinds = {loop.kind for nest in node.nests for loop in nest.loops}
     if not estimate.machine.gpu:
-        return PARALLEL not in kinds or PARALLEL not in estimate.placement.within(node.name, level)
+        return True
+    kinds = {loop.kind for nest in node.nests for loop in nest.loops}
     depth = estimate.placement.gpu_depth(node.name, level)
     return depth == (SERIAL if BLOCK in kinds else BLOCK if kinds & {THREAD, LANE} else THREAD) or not node.args
 
@@ -185,12 +201,26 @@ def _outer_loops(nest: Nest, level: Level) -> list[tuple[str, str]]:
     )
 
 
-def with_safe_tails(tree: Tree) -> list[Tree]:
-    """For one that does not fit its workload: ever more of its splits guarded, from the cheapest cure on."""
+def with_safe_tails(tree: Tree, fitting: Tree | None = None) -> list[Tree]:
+    """For one that does not fit its workload: ever more of its splits guarded, from the cheapest cure on.
+
+    Splits that it shares with a tree that does fit are left alone.
+    """
+    sound = {
+        (node.name, node.compute, one)
+        for node in (fitting.nodes if fitting else ())
+        for nest in node.nests
+        for one in nest.splits
+    }
 
     def guarded(is_wanted: Callable[[Node, Split], bool]) -> Tree:
         def nest_of(node: Node, nest: Nest) -> Nest:
-            splits = (replace(one, tail=GUARD) if one.tail and is_wanted(node, one) else one for one in nest.splits)
+            splits = (
+                replace(one, tail=GUARD)
+                if one.tail and is_wanted(node, one) and (node.name, node.compute, one) not in sound
+                else one
+                for one in nest.splits
+            )
             return replace(nest, splits=tuple(splits))
 
         editable = (node for node in tree.nodes if not node.is_kept)

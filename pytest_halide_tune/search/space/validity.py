@@ -36,6 +36,12 @@ def faults(estimate: Estimate) -> set[tuple[str, str]]:
             shapes[kernel].append(estimate.threads(node.name, stage))
             if estimate.extent_of(node.name, stage, UNROLLED) > _MOST_UNROLLED:
                 found.add((node.name, "too much unrolled"))
+            spans = estimate.spans(node.name, stage)
+            whole = [
+                spans[name].variables[0] for name in nest.of_kind(UNROLLED, VECTORIZED) if not spans[name].is_fixed
+            ]
+            if any(not estimate.is_fixed(node.name, variable) for variable in whole):
+                found.add((node.name, "a loop that is not constant"))
             lanes = estimate.extent_of(node.name, stage, VECTORIZED)
             if lanes > (_MOST_GPU_LANES if is_gpu else _MOST_LANES) or (is_gpu and lanes & (lanes - 1)):
                 found.add((node.name, "vectors that the target lacks"))
