@@ -18,6 +18,7 @@ from pytest_halide_tune.search.climb import Climber
 from pytest_halide_tune.search.cropping import Screener
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.knobs import Knobs
+from pytest_halide_tune.search.population import Population
 from pytest_halide_tune.search.record import Member, SearchRecord
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.search.screening import PLAYOFF, PRECISE, THOROUGH
@@ -183,13 +184,14 @@ class Campaign:
         blank = self._editor.as_generated(Recipe(named))
         if self._spent() >= settings.budget or not (blank or (self._manual and self._editor.as_generated(MANUAL))):
             return []
-        climber = Climber(self._subject, self._editor, self._screener, record, settings.seed)
+        population = Population(self._editor, record)
+        climber = Climber(self._subject, population, self._screener, settings.seed, starts.seconds)
         if parents:
             with self._spending("timing"):
                 self._screener.start(parents[0][0].candidate.code, starts.seconds * math.exp(parents[0][1]))
-        climber.start_from(parents, starts.seconds)
+        climber.start_from(parents)
         fresh = plain_starts(blank, self._editor.machine) if blank else iter(())
-        is_quick = all(one.build_seconds < _QUICK_BUILD_SECONDS for one in record.members[:1])
+        is_quick = climber.build_seconds < _QUICK_BUILD_SECONDS
         for tree in itertools.islice(fresh, _STARTS_BESIDE_MANUAL * is_quick if self._manual else None):
             climber.offer_start(Recipe(named), tree)
         before = (record.progress[-1][0] if record.progress else 0.0) - self._spent_before
@@ -202,7 +204,12 @@ class Campaign:
                 settings.edits - record.tally.tried, settings.budget - self._spent() - self._reserve(starts)
             ):
                 break
-        self._setbacks += climber.setbacks
+        self._setbacks += population.setbacks
+        if not record.tally.tried and climber.build_seconds > _QUICK_BUILD_SECONDS:
+            self._notes.append(
+                f"No edit was tried: one takes about {climber.build_seconds:.2g} s to build, and too little of the "
+                "budget was left. Raise --halide-budget."
+            )
         return record.members
 
     def _reserve(self, starts: Ranking) -> float:

@@ -26,7 +26,7 @@ _FUNCS_TO_ESTIMATE = 1200
 _TRUST, _LEAST_OUTLOOK, _BEST_OUTLOOK = 5, 0.01, 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Move:
     """One kind of change, to one Func or to several that are alike or close together."""
 
@@ -46,38 +46,34 @@ class Neighbourhood:
     """Each move is drawn at most once, so a schedule that keeps its lead has all its neighbours tried in the end."""
 
     def __init__(self, parent: Estimate) -> None:
-        self._parent = parent
-        self._moves = list(_moves(parent))
-        self._left = list(self._moves)
-        # By a move's id.
-        self._outlooks: dict[int, float] = {}
+        self.parent = parent
+        self._left = list(_moves(parent))
+        self._outlooks: dict[Move, float] = {}
 
     def propose(self, profile: Mapping[str, float], odds: Odds, rng: Random) -> Iterator[Proposal]:
         """`profile` is each root Func's share of the time, if that is known."""
-        own, within = time_shares(self._parent, profile)
+        own, within = time_shares(self.parent, profile)
         idle = {root for root in profile if profile[root] < _NEGLIGIBLE_SHARE}
         self._left = [move for move in self._left if not move.roots <= idle]
-        weights = {
-            id(one): _promise(self._parent, one, own, within) * odds.of(one.kind, one.funcs) for one in self._left
-        }
-        likeliest = sorted(self._left, key=lambda move: -weights[id(move)])
-        for move in likeliest[: max(10, _FUNCS_TO_ESTIMATE // len(self._parent.tree.nodes))]:
+        weights = {one: _promise(self.parent, one, own, within) * odds.of(one.kind, one.funcs) for one in self._left}
+        likeliest = sorted(self._left, key=lambda move: -weights[move])
+        for move in likeliest[: max(10, _FUNCS_TO_ESTIMATE // len(self.parent.tree.nodes))]:
             self._outlook(move)
         while self._left:
-            proposal, taken = Proposal(self._parent, ()), frozenset[str]()
+            proposal, taken = Proposal(self.parent, ()), frozenset[str]()
             for _ in range(_DRAWS):
                 free = [move for move in self._left if not move.roots & taken]
                 spare = sum(share for root, share in within.items() if root not in taken and self._is_root(root))
                 if not free or len(proposal.moves) == _MOST_CHANGES or spare < _NEGLIGIBLE_SHARE:
                     break
-                (move,) = rng.choices(free, [weights[id(one)] * self._outlooks.get(id(one), 1) + 1e-12 for one in free])
-                if id(move) not in self._outlooks and 0 < self._outlook(move) < rng.random():
+                (move,) = rng.choices(free, [weights[one] * self._outlooks.get(one, 1) + 1e-12 for one in free])
+                if move not in self._outlooks and 0 < self._outlook(move) < rng.random():
                     continue
-                self._left = [one for one in self._left if one is not move]
+                self._left.remove(move)
                 if self._outlook(move) and (child := self._after(proposal.estimate, move)):
                     proposal = Proposal(child, (*proposal.moves, move))
                     taken = taken.union(
-                        move.roots, *(one.roots for one in credit.parts(self._parent.placement, child.placement))
+                        move.roots, *(one.roots for one in credit.parts(self.parent.placement, child.placement))
                     )
             if proposal.moves:
                 yield proposal
@@ -87,23 +83,23 @@ class Neighbourhood:
         self._left += moves
 
     def _is_root(self, name: str) -> bool:
-        return self._parent.placement.roots[name] == {name}
+        return self.parent.placement.roots[name] == {name}
 
     def _outlook(self, move: Move) -> float:
         """How much likelier the estimate makes it. 0 if it gives no valid tree."""
-        if id(move) not in self._outlooks:
-            parent, child, outlook = self._parent, self._after(self._parent, move), 0.0
+        if move not in self._outlooks:
+            parent, child, outlook = self.parent, self._after(self.parent, move), 0.0
             if child:
                 touched = sum(work for name, work in parent.work.items() if parent.placement.roots[name] & move.roots)
                 growth = max(0.1, 1 + (sum(child.work.values()) - sum(parent.work.values())) / max(touched, 1))
                 outlook = min(max(growth**-_TRUST, _LEAST_OUTLOOK), _BEST_OUTLOOK)
-            self._outlooks[id(move)] = outlook
-        return self._outlooks[id(move)]
+            self._outlooks[move] = outlook
+        return self._outlooks[move]
 
     def _after(self, so_far: Estimate, move: Move) -> Estimate | None:
         nodes = [node for option in move.options for node in option.edit()]
         child = repair.settled(so_far.tree.with_nodes(nodes), so_far)
-        return child if child and child.tree != so_far.tree and validity.is_valid(child, self._parent) else None
+        return child if child and child.tree != so_far.tree and validity.is_valid(child, self.parent) else None
 
 
 def time_shares(estimate: Estimate, profile: Mapping[str, float]) -> tuple[dict[str, float], dict[str, float]]:

@@ -37,7 +37,7 @@ def test_like_devices_share_the_work_and_a_race_stays_on_one(project, opencl):
     options = ["--halide-devices=0,1", "--halide-autoschedulers=Li2018,Mullapudi2016", "--halide-edits=2"]
     run = project.tune(opencl, *options, POCL_DEVICES="pthread pthread").expect(0, "(devices 0, 1)")
     jobs = [line.split() for line in (project.folder / "jobs.log").read_text().splitlines()]
-    for kind in ("VerifyJob", "RaceJob"):
+    for kind in ("VerifyJob", "ScreenJob"):
         assert {gpu for job, gpu in jobs if job == kind} == {"0", "1"}
     assert {int(gpu) for job, gpu in jobs if job == "RaceJobFinal"} == {row["device_index"] for row in run.rows}
     assert len({row["device_index"] for row in run.rows}) == 1

@@ -24,27 +24,121 @@ LI = "--halide-autoschedulers=Li2018"
 
 
 def edits_tried(project):
-    (entry,) = project.store.glob("cache/v*/climb/*/*.entry")
-    return json.loads(entry.read_bytes().partition(b"\n")[2])["seen"]
+    (entry,) = project.store.glob("cache/v*/searchrecord/*/*.entry")
+    return json.loads(entry.read_bytes().partition(b"\n")[2])
 
 
 def test_an_edit_wins_is_kept_and_is_gated(project):
     project.write("sparse_generator.py", SPARSE.format(x="x", wide="wide"))
-    options = [LI, "--halide-budget=600", "--halide-threshold=1000"]
+    options = [LI, "--halide-budget=600", "--halide-threshold=1000", "--halide-from-scratch"]
     tuned = project.tune(*options, "--halide-edits=4").expect(0, "tuned: Li2018 edited").row("tuned")
     assert tuned["edited"] and tuned["schedule"] == "Li2018"
     first = edits_tried(project)
-    assert len(first) == 4
+    assert first["tally"]["tried"] == 4
 
     builds = project.builds()
     assert project.tune(*options, "--halide-edits=4").expect(0).row("tuned")["object"] == tuned["object"]
     assert project.builds() == builds
 
     assert project.tune(*options, "--halide-edits=6").expect(0).row("tuned")["edited"]
-    assert edits_tried(project)[:4] == first and len(set(edits_tried(project))) == 6
+    seen = edits_tried(project)["seen"]
+    assert seen[: len(first["seen"])] == first["seen"] and len(set(seen)) == len(seen)
+    assert edits_tried(project)["tally"]["tried"] == 6
 
     # Only the baseline is left, no edit may be tried, and every name has changed.
-    shutil.rmtree(next(project.store.glob("cache/v*/climb")))
+    shutil.rmtree(next(project.store.glob("cache/v*/searchrecord")))
     project.write("sparse_generator.py", SPARSE.format(x="column", wide="broad"))
     run = project.tune(*options).expect(0)
     assert run.row("tuned")["edited"] and run.verdicts["tuned"] == "unchanged"
+
+
+# The manual schedule wastes its time in the same way, unless `whole` is off.
+BY_HAND = """
+    import time
+    import halide as hl
+
+    @hl.generator(name="sparse")
+    class Sparse:
+        whole = hl.GeneratorParam(True)
+        lanes = hl.GeneratorParam(4)
+        gain = hl.GeneratorParam(1.0)
+        image = hl.InputBuffer(hl.Float(32), 1)
+        out = hl.OutputBuffer(hl.Float(32), 1)
+
+        def generate(self):
+            x, wide = hl.Var("x"), hl.Func("wide")
+            wide[x] = hl.sqrt(hl.sqrt(hl.f32(x) + self.image[0])) * self.gain
+            self.out[x] = wide[x * 32768] + wide[x * 32768 + 7] + wide[x * 32768 + 9]
+            self.image.set_estimates([(0, 1)])
+            self.out.set_estimates([(0, 128)])
+            if self.using_autoscheduler():
+                {under_an_autoscheduler}
+                return
+            self.out.vectorize(x, self.lanes, hl.TailStrategy.GuardWithIf)
+            if self.whole:
+                wide.compute_root()
+"""
+
+
+def by_hand(project, under_an_autoscheduler="pass"):
+    return project.write("sparse_generator.py", BY_HAND.format(under_an_autoscheduler=under_an_autoscheduler))
+
+
+def test_manual_is_edited_though_every_autoscheduler_fails_and_the_user_learns_what_to_change(project):
+    by_hand(project, "raise ValueError('not today')")
+    options = [LI, "--halide-edits=10", "--halide-budget=600", "--halide-report=report.html", "--halide-export=shipped"]
+    run = project.tune(*options).expect(0, "tuned: manual edited", "Every autoscheduler failed", "with these changes")
+    tuned = run.row("tuned")
+    (change,) = (one for one in tuned["changes"] if one["text"].startswith("wide: compute"))
+    assert tuned["schedule"] == "manual" and tuned["edited"] and change["gain"] > 2
+    start = change["text"][:13]
+    assert start in run.text and start in (project.folder / "report.html").read_text()
+    assert [start in path.read_text() for path in project.folder.glob("shipped/schedules/*")] == [True, True]
+
+    builds = project.builds()
+    again = project.tune(*options[:3], "--halide-threshold=1000").expect(0)
+    assert project.builds() == builds and again.verdicts["tuned"] == "unchanged"
+    assert again.row("tuned")["changes"] == tuned["changes"]
+
+    # The stored recipe is whole, so neither a lost cache nor another manual schedule takes its gain away.
+    shutil.rmtree(next(project.store.glob("cache/v*/searchrecord")))
+    path = project.folder / "sparse_generator.py"
+    path.write_text(path.read_text().replace("GeneratorParam(4)", "GeneratorParam(8)"))
+    later = project.tune(LI, "--halide-edits=1", "--halide-budget=0", "--halide-threshold=1000").expect(0)
+    assert later.verdicts["tuned"] == "unchanged" and later.row("tuned")["edited"]
+
+
+def test_when_nothing_beats_manual_tuned_is_manuals_own(project):
+    by_hand(project)
+    options = [LI, "--halide-args=whole=false", "--halide-edits=1", "--halide-budget=0"]
+    run = project.tune(*options, "--halide-min-speedup=1", "--halide-export=shipped").expect(0, "tuned is manual's own")
+    assert run.row("tuned")["object"] == run.row("manual")["object"] and run.row("tuned")["schedule"] == "manual"
+    assert run.row("tuned")["speedup"]["value"] == 1
+    project.tune(*options, "--halide-min-speedup=1.1").expect(1, "is below the floor")
+    scratch = project.tune(*options, "--halide-from-scratch", project.other_store("other")).expect(0)
+    assert scratch.row("tuned")["schedule"] == "Li2018"
+
+
+def test_knobs_are_searched_named_gated_and_exported(project):
+    by_hand(project)
+    knobs = "--halide-knobs=whole=true,false;lanes=4,8"
+    run = project.tune(knobs, "--halide-export=shipped").expect(
+        0, "tuned: manual with whole=false", "the knobs: whole=false"
+    )
+    assert run.row("tuned")["knobs"]["whole"] is False and run.row("tuned")["params"] == {}
+    (shipped,) = json.loads((project.folder / "shipped/manifest.json").read_text())["generators"]["sparse"]["variants"]
+    assert shipped["recipe"]["knobs"] == run.row("tuned")["knobs"] and len(shipped["schedule_files"]) == 2
+
+    project.write("pytest.ini", "[pytest]\nhalide_knobs =\n  sparse.whole = true, false\n  lanes = 4, 8")
+    builds = project.builds()
+    assert project.tune("--halide-threshold=1000").expect(0).verdicts["tuned"] == "unchanged"
+    assert project.builds() == builds
+    project.tune("--halide-knobs=gain=1,2").expect(1, "this changes the outputs: gain=2.0, not 1.0")
+    project.tune("--halide-knobs=tile=1,2").expect(4, "no generator has tile")
+
+
+def test_an_answer_that_does_not_fit_a_required_size_has_its_tails_repaired(project):
+    project.blur()
+    project.write("pytest.ini", "[pytest]\nhalide_sizes =\n  blur = {'image': (2, 4), 'out': (2, 3)}")
+    tuned = project.tune("--halide-autoschedulers=Adams2019").expect(0).row("tuned")
+    assert tuned["schedule"] == "Adams2019" and tuned["edited"]

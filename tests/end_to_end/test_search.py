@@ -15,7 +15,8 @@ def test_every_autoscheduler_that_suits_the_device_races(project, device):
     run = project.pytest("--halide-tune", device, *SMALL, "--benchmark-json=../rows.json").expect(0)
     searching = "Anderson2021" if "opencl" in device else "Adams2019"
     assert schedules(run) == {"manual", "Li2018", "Mullapudi2016", searching}
-    assert sorted(row["role"] for row in run.rows) == ["contender", "contender", "manual", "tuned"]
+    contenders = 3 if run.row("tuned")["schedule"] == "manual" else 2
+    assert sorted(row["role"] for row in run.rows) == [*["contender"] * contenders, "manual", "tuned"]
     assert {row["ran_on"] for row in run.rows} == {"device" if "opencl" in device else "cpu"}
     assert sum(b"random_dropout_seed" in path.read_bytes() for path in project.builds()) >= 1
 
@@ -89,7 +90,12 @@ def trouble(name):
 
 def test_a_spent_budget_still_gives_an_answer(project):
     project.blur()
-    options = ["--halide-autoschedulers=Mullapudi2016,Adams2019", "--halide-candidates=50", "--halide-jobs=1"]
+    options = [
+        "--halide-autoschedulers=Mullapudi2016,Adams2019",
+        "--halide-candidates=50",
+        "--halide-jobs=1",
+        "--halide-edits=0",
+    ]
     run = project.tune(*options, "--halide-budget=0").expect(0, "50 Adams2019 probes: out of budget")
     assert run.row("tuned")["schedule"] == "Mullapudi2016"
 

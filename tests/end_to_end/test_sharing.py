@@ -26,9 +26,9 @@ WATCH = """
 def overlaps_with_races(project):
     lines = map(str.split, (project.folder / "jobs.log").read_text().splitlines())
     jobs = [(name, float(start), float(end)) for name, start, end in lines]
-    assert sum(name == "RaceJob" for name, _, _ in jobs) >= 6
+    assert sum(name in ("RaceJob", "ScreenJob") for name, _, _ in jobs) >= 6
     pairs = itertools.permutations(jobs, 2)
-    return [(a, b) for a, b in pairs if a[0] == "RaceJob" and a[1] < b[2] and b[1] < a[2]]
+    return [(a, b) for a, b in pairs if a[0] in ("RaceJob", "ScreenJob") and a[1] < b[2] and b[1] < a[2]]
 
 
 def test_xdist(project):

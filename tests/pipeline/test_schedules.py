@@ -63,9 +63,9 @@ def test_a_stored_schedule_outlives_renaming_and_new_funcs():
     assert directives.from_lines(directives.to_lines(directives.from_lines(lines, renamed), renamed), before) == calls
 
     grown = model_of(func("new"), func("blur$7"), func("out"))
-    assert [step[:4] for step in directives.steps(directives.from_lines(lines, grown), grown)] == [
-        ("2", "-1", "0", "split"),
-        ("1", "-1", "0", "compute_at"),
+    assert [step[:3] for step in directives.steps(directives.from_lines(lines, grown), grown)] == [
+        ("2", "0", "split"),
+        ("1", "0", "compute_at"),
     ]
     assert directives.from_lines(lines, model_of(func("out"))) == calls[:1]
     with pytest.raises(UnreplayableError, match="within out, which the pipeline no longer has"):

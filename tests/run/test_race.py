@@ -44,9 +44,3 @@ def test_short_calls_are_batched_and_a_slow_rival_does_not_starve_them(monkeypat
 def test_a_very_long_call_is_made_only_twice(monkeypatch):
     timings, order = run(monkeypatch, [race.Group({"long": 5.0}, 0.1)])
     assert (timings["long"].samples, order) == ((5.0,), [5.0, 5.0])
-
-
-def test_in_a_screening_slow_candidates_stop_early_but_the_first_does_not(monkeypatch):
-    timings, _ = run(monkeypatch, [race.Group({"anchor": 0.02, "fast": 0.01, "close": 0.012, "slow": 0.05}, 1.0, 1.4)])
-    counts = {label: len(timing.samples) for label, timing in timings.items()}
-    assert counts == {"anchor": 22, "fast": 22, "close": 22, "slow": 2}

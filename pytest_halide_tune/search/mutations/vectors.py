@@ -38,7 +38,11 @@ def options(estimate: Estimate, node: Node) -> Iterator[Option]:
                 for lanes in (4, 8) if is_gpu else (natural,):
                     if own and dimension.name in nest.work.pure and region[dimension.name] >= lanes:
                         changed = loops.with_inner(
-                            nest, own[0], lanes, GUARD if stage or node.is_output else SHIFT, VECTORIZED
+                            nest,
+                            own[0],
+                            lanes,
+                            GUARD if stage or (node.is_output and not is_gpu) else SHIFT,
+                            VECTORIZED,
                         )
                         yield f"vectors of {lanes} along {position}", 0.3 if position else 3, changed
 

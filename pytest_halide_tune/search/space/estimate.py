@@ -68,7 +68,7 @@ class Estimate:
                     found.append([_extent(one, inside) for one in use.read.coordinates] or [math.inf] * len(whole))
             needed = [max(extents) for extents in zip(*found, strict=False)]
             region = {arg: int(min(whole[arg], extent)) for arg, extent in zip(whole, needed, strict=False)}
-            fixed = {one.name: int(one.extent) for one in node.bounds if one.extent}
+            fixed = {one.name: int(one.extent) for one in node.bounds if one.min and one.extent}
             self._regions[name, level] = region | fixed if found else None
         return self._regions[name, level]
 

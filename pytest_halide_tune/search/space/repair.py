@@ -43,7 +43,8 @@ def settled(tree: Tree, before: Estimate) -> Estimate | None:
         mended = [
             new
             for node in tree.nodes
-            if not node.is_kept and (new := _mended(estimate, node, before.placement)) != node
+            if not node.is_kept
+            and (new := _mended(estimate, _without_stale_sizes(estimate, node, before), before.placement)) != node
         ]
         if not mended:
             return estimate
@@ -56,6 +57,17 @@ def _is_idle(tree: Tree, node: Node) -> bool:
         return False
     changes_nothing = node.compute is None and (not node.wrapper.is_clone or tree[node.wrapper.of].compute is None)
     return changes_nothing or not tree.uses[node.name]
+
+
+def _without_stale_sizes(estimate: Estimate, node: Node, before: Estimate) -> Node:
+    """A declared size that is too small fails an assertion, and inside an OpenCL kernel that is silent."""
+    old = before.tree.by_name.get(node.name)
+    if old is None or node.is_output or (node.bounds, node.storage) != (old.bounds, old.storage):
+        return node
+    now, was = estimate.region(node.name), before.region(node.name)
+    storage = tuple(one if now[one.name] == was[one.name] else replace(one, fold="", bound="") for one in node.storage)
+    bounds = tuple(one for one in node.bounds if one.min or not one.extent or now[one.name] == was[one.name])
+    return replace(node, storage=storage, bounds=bounds)
 
 
 def _is_stranded(placement: Placement, node: Node) -> bool:

@@ -1,0 +1,66 @@
+"""The search's own race, on real code."""
+
+import math
+
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.run.screen import Entry, Pace
+from pytest_halide_tune.search import credit
+from pytest_halide_tune.search.editing import Editor
+from pytest_halide_tune.search.screening import HASTY, screen
+from pytest_halide_tune.search.space.placement import Placement
+from pytest_halide_tune.verify.cases import CaseFactory, Given
+
+# The first stage takes `work` times as long as the second.
+TWO_STAGES = """
+import halide as hl
+
+@hl.generator(name="two")
+class Two:
+    work = hl.GeneratorParam(1)
+    image = hl.InputBuffer(hl.Float(32), 1)
+    out = hl.OutputBuffer(hl.Float(32), 1)
+
+    def generate(self):
+        x, xi = hl.vars("x xi")
+        slow, r = hl.Func("slow"), hl.RDom([(0, self.work)], "r")
+        slow[x] = self.image[x]
+        slow[x] = hl.sin(slow[x] + r.x)
+        self.out[x] = slow[x] + 1
+        self.image.set_estimates([(0, 4096)])
+        self.out.set_estimates([(0, 4096)])
+        slow.compute_root()
+        for stage in (slow, slow.update(), self.out) if self.target().has_gpu_feature() else ():
+            stage.gpu_tile(x, xi, 32)
+"""
+
+
+def subject_of(context, folder, work):
+    (folder / "two_generator.py").write_text(TWO_STAGES)
+    variant = Variant("two_generator.py", "two", {"work": work})
+    return CaseFactory.of(context, SourceTree(folder), variant, folder, 0).subject(Given())
+
+
+def test_a_clear_loser_is_cut_off_in_its_first_call_and_the_rest_go_on(context, tmp_path):
+    subject = subject_of(context, tmp_path, 1)
+    # The second would take days.
+    fast, endless, other = (
+        subject.build(Recipe("manual", knobs={"work": work})).candidate.code for work in (1, 2 * 10**9, 2)
+    )
+    times = screen(subject, list(map(Entry, (fast, endless, other))), False, HASTY)
+    assert times[endless].log_ratio > math.log(20) and times[other].log_ratio < times[endless].log_ratio
+
+
+def test_a_profile_charges_each_root_func_for_its_own_time(context, device, tmp_path):
+    context = context.on(select(context.executor, Backend(device.partition("=")[2]), None))
+    subject = subject_of(context, tmp_path, 2000)
+    editor = Editor(subject)
+    tree = editor.tree_of(MANUAL)
+    code = subject.build(editor.recipe(MANUAL, tree, is_profiled=True)).candidate.code
+    shares = credit.shares(
+        credit.by_root(Placement(tree), screen(subject, [Entry(code)], False, Pace(0, 7))[code].stages)
+    )
+    assert shares.keys() == {"slow", "out"} and shares["slow"] > shares["out"]

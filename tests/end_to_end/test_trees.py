@@ -1,0 +1,134 @@
+"""Lifting, replaying and mutating, on real pipelines."""
+
+import random
+import subprocess
+import tempfile
+
+import pytest
+
+from pytest_halide_tune.build.builder import Build
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.generators.front_end import BuildRequest
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.pipeline import directives
+from pytest_halide_tune.pipeline.lifting import lift
+from pytest_halide_tune.pipeline.rendering import render
+from pytest_halide_tune.search.editing import Editor
+from pytest_halide_tune.search.mutations import options_for
+from pytest_halide_tune.search.proposals import Neighbourhood
+from pytest_halide_tune.search.record import Odds
+from pytest_halide_tune.search.space.estimate import Estimate
+from pytest_halide_tune.search.space.repair import settled
+from pytest_halide_tune.search.space.starts import plain_starts
+from pytest_halide_tune.verify.cases import CaseFactory, Given
+from pytest_halide_tune.verify.subject import Verified
+
+TECHNIQUES = Variant("tests/awkward_generators/techniques_generator.py", "techniques")
+CUDA = "-cuda-cuda_capability_86"
+
+
+def machine_code(context, build):
+    """Without symbols, whose names come from counters."""
+    with tempfile.NamedTemporaryFile() as text:
+        command = [
+            "objcopy",
+            "-Obinary",
+            "-j.text*",
+            context.store.objects.path(build.candidate.code.pipeline),
+            text.name,
+        ]
+        subprocess.run(command, check=True)
+        return text.read()
+
+
+def loops_of(tree):
+    return [(node.compute, node.store, node.hoist, node.memory, node.storage, node.nests) for node in tree.nodes]
+
+
+def replayed(context, variant, target):
+    model = context.builder.pipelines.model(context.tree, BuildRequest(variant, target))
+    recipe = Recipe("manual", edited=directives.to_lines(render(lift(model)), model))
+    build = context.builder.build(context.tree, variant, recipe, target)
+    assert isinstance(build, Build), f"{variant}: {build}"
+    return lift(model), build
+
+
+@pytest.mark.parametrize("features", ["", CUDA])
+def test_every_example_replays_as_the_same_loop_nest(context, repository, features):
+    files = sorted(str(path.relative_to(repository)) for path in repository.glob("example_pipelines/*_generator.*"))
+    catalogs = [context.builder.pipelines.describe(context.tree, file) for file in files]
+    variants = [Variant(catalog.path, one.name) for catalog in catalogs for one in catalog.own if one.base is None]
+    assert len(variants) == 12
+    for variant in variants:
+        tree, build = replayed(context, variant, context.device.target + features)
+        assert not any(node.is_kept for node in tree.nodes)
+        # The second is read from Halide's own IR after the replay.
+        assert loops_of(tree) == loops_of(build.tree), variant
+
+
+def test_each_technique_replays_and_a_specialization_is_kept(context):
+    tree, build = replayed(context, TECHNIQUES, context.device.target)
+    assert [node.name for node in tree.nodes if node.is_kept] == ["tint"]
+    assert {one.method for one in render(tree)} >= {
+        *("fold_storage", "hoist_storage", "store_in", "store_at", "reorder_storage", "align_storage", "bound", "in"),
+        *("clone_in", "atomic", "compute_with", "never_partition", "prefetch", "keep"),
+    }
+    assert loops_of(tree) == loops_of(build.tree) and build.tree["tint"].is_kept
+    manual = context.builder.build(context.tree, TECHNIQUES, MANUAL, context.device.target)
+    assert len(machine_code(context, build)) == pytest.approx(len(machine_code(context, manual)), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "features"), [("Mullapudi2016", ""), ("Li2018", ""), ("Adams2019", ""), ("Anderson2021", CUDA)]
+)
+def test_an_autoschedulers_answer_replays_as_the_same_loop_nest(context, name, features):
+    variant, target = Variant("example_pipelines/max_pool_generator.py", "max_pool"), context.device.target + features
+    answer = context.builder.build(
+        context.tree, variant, Recipe(name, {"beam_size": "1"} if "A" in name else {}), target
+    )
+    model = context.builder.pipelines.model(context.tree, BuildRequest(variant, target, name))
+    again = context.builder.build(
+        context.tree, variant, Recipe(name, edited=directives.to_lines(render(answer.tree), model)), target
+    )
+    assert loops_of(again.tree) == loops_of(answer.tree)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_mutations_compile_and_verify(context, device, tmp_path, seed):
+    context = context.on(select(context.executor, Backend(device.partition("=")[2]), None))
+    variant = (
+        Variant("example_pipelines/downsample_generator.py", "downsample") if context.device.is_gpu else TECHNIQUES
+    )
+    given = Given(estimates={"image": (128, 256), "downsampled": (64, 128)} if context.device.is_gpu else {})
+    subject = CaseFactory.of(context, context.tree, variant, tmp_path, 0).subject(given)
+    editor, rng, failures = Editor(subject), random.Random(seed), []
+    start = MANUAL if seed else Recipe("Mullapudi2016")
+    tree = editor.tree_of(MANUAL) if seed else next(plain_starts(editor.as_generated(start), editor.machine))
+    for _ in range(5):
+        proposal = next(Neighbourhood(Estimate(tree, editor.machine)).propose({}, Odds([], ""), rng))
+        result = subject.attempt(editor.recipe(start, proposal.estimate.tree))
+        if isinstance(result, Verified):
+            tree = proposal.estimate.tree
+        else:
+            failures.append(([move.kind for move in proposal.moves], result.failure))
+    assert len(failures) <= 1 and not any(failure.kind.name == "WRONG" for _, failure in failures), failures
+
+
+def test_a_long_sum_is_factored_twice_and_stays_right(context, tmp_path):
+    variant = Variant("tests/awkward_generators/techniques_generator.py", "techniques")
+    subject = CaseFactory.of(context, context.tree, variant, tmp_path, 0).subject(Given())
+    editor, start = Editor(subject), Recipe("Li2018")
+    tree = next(plain_starts(editor.as_generated(start), editor.machine))
+    for name, kind in (
+        ("total", "rfactor into tasks"),
+        ("total_intm", "rfactor into lanes"),
+        ("counts", "rfactor into tasks"),
+    ):
+        estimate = Estimate(tree, editor.machine)
+        (option,) = (one for one in options_for(estimate, tree[name]) if one.kind == kind)
+        tree = settled(tree.with_nodes(option.edit()), estimate).tree
+    result = subject.attempt(editor.recipe(start, tree))
+    assert isinstance(result, Verified), result
+    assert "".join(result.candidate.schedule).count(".rfactor(") == 3
