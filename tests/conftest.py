@@ -15,7 +15,7 @@ import pytest
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.store.files import write_atomically
+from pytest_halide_tune.store.files import locked, write_atomically
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import plain_context, plain_executor
 
@@ -240,15 +240,24 @@ def environment(tmp_path_factory):
 @pytest.fixture(scope="session")
 def runtimes(tmp_path_factory, environment):
     """A store that holds only Halide's runtimes and the reader, which take longer to build than most tests to run."""
-    project = Project(tmp_path_factory.mktemp("runtimes") / "project", environment)
-    project.blur()
-    project.tune().expect(0)
-    project.tune("--halide-device=opencl")
-    shutil.rmtree(project.store / "baselines")
-    for folder in project.store.glob("cache/v*/*"):
-        if folder.name not in ("runtime", "storedbinary"):
-            shutil.rmtree(folder)
+    folder = _for_all_workers(tmp_path_factory) / "runtimes" / "project"
+    with locked(folder.parent / "lock"):
+        project = Project(folder, environment)
+        if not (folder / "done").exists():
+            project.blur()
+            project.tune().expect(0)
+            project.tune("--halide-device=opencl")
+            shutil.rmtree(project.store / "baselines")
+            for kind in project.store.glob("cache/v*/*"):
+                if kind.name not in ("runtime", "storedbinary"):
+                    shutil.rmtree(kind)
+            (folder / "done").touch()
     return project.store
+
+
+def _for_all_workers(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
 @pytest.fixture
@@ -262,8 +271,7 @@ def project(tmp_path, environment, runtimes):
 @pytest.fixture
 def cpp_programs(project, tmp_path_factory):
     """Shares compiled C++ among the tests that are not about compiling it. The cache checks each by its hash."""
-    base = tmp_path_factory.getbasetemp()
-    pool = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cpp_programs"
+    pool = _for_all_workers(tmp_path_factory) / "cpp_programs"
 
     def copy(source, destination):
         for entry in source.glob("cache/v*/storedbinary/*/*.entry"):

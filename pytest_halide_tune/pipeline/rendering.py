@@ -33,7 +33,7 @@ _MARKS = {
 
 def render(tree: Tree) -> Schedule:
     """Funcs are made before anything is scheduled, since a clone or an rfactor would copy the loops so far."""
-    calls = [(*subject, call) for node in tree.nodes for subject, call in _making(node)]
+    calls = [(*subject, call) for node in _clones_first(tree) for subject, call in _making(node)]
     factored = {(node.factored.of, node.factored.stage) for node in tree.nodes if node.factored}
     for node in tree.consumers_first:
         if node.is_kept:
@@ -44,6 +44,15 @@ def render(tree: Tree) -> Schedule:
             is_reordered = (node.name, stage) in factored or (stage > 0 and node.factored is not None)
             calls += [(node.name, stage, call) for call in nest_calls(nest, is_reordered=is_reordered)]
     return tuple(Directive(func, stage, str(call[0]), tuple(map(str, call[1:]))) for func, stage, call in calls)
+
+
+def _clones_first(tree: Tree) -> list[Node]:
+    """Halide can't clone a Func that already has a wrapper."""
+
+    def is_early(node: Node) -> bool:
+        return bool(node.wrapper and node.wrapper.is_clone and not any(tree[name].made_from for name in node.made_from))
+
+    return sorted(tree.nodes, key=lambda node: not is_early(node))
 
 
 def _making(node: Node) -> Iterator[tuple[tuple[str, int], Call]]:

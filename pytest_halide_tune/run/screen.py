@@ -5,6 +5,7 @@ import math
 import random
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -114,7 +115,9 @@ class _Race:
             finally:
                 self._watched = ("", 0.0, math.inf)
         self._first_calls_made.set()
-        self._sample(1 if job.stopwatch.cold else math.ceil(MIN_SAMPLE_SECONDS / best))
+        self._sample(
+            {label: 1 if job.stopwatch.cold else batch_size(one.first_call, best) for label, one in self._times.items()}
+        )
         self.result.times |= self._times
 
     def _start(self, label: str, entry: Entry, loader: Loader, best: float) -> float:
@@ -134,22 +137,27 @@ class _Race:
             self._calls[label], self._times[label] = call, Times(seconds)
         return seconds
 
-    def _sample(self, batch: int) -> None:
+    def _sample(self, batches: Mapping[str, int]) -> None:
         pace, rng, throttle = self._job.pace, random.Random(0), ThrottleGuard(self._job.hardware.card)
         running, rounds, spent = list(self._calls), 0, 0.0
         while rounds < pace.least_rounds or (rounds < _MOST_ROUNDS and spent < pace.seconds_each * len(self._calls)):
             taken = {}
             for label in rng.sample(running, len(running)):
                 enter_stage(label)
-                taken[label] = self._clock.time(self._calls[label], batch)
+                taken[label] = self._clock.time(self._calls[label], batches[label])
             if not throttle.keeps_round():
                 continue
             for label, (sample, stages) in taken.items():
                 self._times[label].samples.append(sample.seconds)
                 self._times[label].stages.append(stages)
-                spent += sample.wall * batch
+                spent += sample.wall * batches[label]
             rounds += 1
             standings = Standings(self._times, {label: self._job.entries[label].parts for label in running})
             running = standings.still_in(pace.reach, is_hasty=pace.is_hasty)
             if (rounds >= pace.least_rounds or math.isfinite(pace.reach)) and standings.is_settled(running, pace.reach):
                 break
+
+
+def batch_size(seconds: float, best: float) -> int:
+    """The same for those that are close, since the first call of a batch is the coldest."""
+    return math.ceil(MIN_SAMPLE_SECONDS / (best if seconds < _CUT_OFF * best else seconds))

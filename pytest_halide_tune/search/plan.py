@@ -89,8 +89,9 @@ def machine_option(device: Device) -> str:
 
 def cheaper(recipe: Recipe) -> Recipe | None:
     """What to try when a beam search runs out of time or memory."""
-    autoscheduler = autoscheduler_named(recipe.scheduler)
-    if not autoscheduler.probe or recipe.edited or recipe.params.get("beam_size") == "1":
+    if recipe.is_manual or recipe.edited or recipe.params.get("beam_size") == "1":
+        return None
+    if not (autoscheduler := autoscheduler_named(recipe.scheduler)).probe:
         return None
     greedy = {name: value for name, value in autoscheduler.probe.items() if name != "random_dropout"}
     return replace(recipe, params=recipe.params | greedy)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 CHECK = """
-    import functools, pytest, references
+    import functools, inspect, pytest, references
 
     CASES = [(f"{name}_generator.py::{name}", {}) for name in (
         "downsample", "sum_reduction", "gaussian_pyramid", "local_laplacian", "bilateral_grid", "max_pool", "conv_layer"
@@ -20,7 +20,9 @@ CHECK = """
     @pytest.mark.parametrize("_", [pytest.param(g, marks=pytest.mark.halide(g, params=p)) for g, p in CASES])
     def test_reference(halide_tune, halide_variant, _):
         name = halide_variant.generator.removesuffix("_sigma_2").removesuffix("_strong")
-        halide_tune(reference=functools.partial(getattr(references, name), **halide_variant.params))
+        reference = functools.partial(getattr(references, name), **halide_variant.params)
+        takes_an_image = "image" in inspect.signature(reference).parameters
+        halide_tune(reference=reference, estimates={"image": (304, 528)} if takes_an_image else {})
 """
 
 

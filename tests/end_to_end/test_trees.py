@@ -62,7 +62,8 @@ def test_every_example_replays_as_the_same_loop_nest(context, repository, featur
     variants = [Variant(catalog.path, one.name) for catalog in catalogs for one in catalog.own if one.base is None]
     assert len(variants) == 12
     for variant in variants:
-        tree, build = replayed(context, variant, context.device.target + features)
+        # The plainest target compiles soonest.
+        tree, build = replayed(context, variant, f"x86-64-linux-no_asserts-no_bounds_query{features}")
         assert not any(node.is_kept for node in tree.nodes)
         # The second is read from Halide's own IR after the replay.
         assert loops_of(tree) == loops_of(build.tree), variant

@@ -1,6 +1,9 @@
 import math
 import random
 
+import pytest
+
+from pytest_halide_tune.run.screen import batch_size
 from pytest_halide_tune.run.standings import Standings, Times
 
 
@@ -32,3 +35,7 @@ def test_one_that_is_slower_in_all_stays_for_a_stage_that_is_faster():
     everyone = {"anchor": times(1.0, 4, a=0.2, b=0.8), "mixed": times(1.5, 4, **{"a$1": 0.1, "b": 1.4})}
     assert left(everyone) == left(everyone, parts={"mixed": [["b"]]}) == ["anchor"]
     assert left(everyone, parts={"mixed": [["a"], ["b"]]}) == ["anchor", "mixed"]
+
+
+def test_a_slow_candidate_is_not_batched_like_a_fast_one():
+    assert [batch_size(seconds, 1e-6) for seconds in (1e-6, 2e-6, 0.02)] == [pytest.approx(200, abs=1)] * 2 + [1]
