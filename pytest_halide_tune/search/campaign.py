@@ -1,19 +1,17 @@
-"""Spends a variant's budget: on starts, then on edits of the best, and last on choosing and explaining."""
+"""Spends a variant's budget: on starts, then on edits of the best, and last on choosing."""
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from pytest_halide_tune.build.candidate import Change, Setback
+from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
-from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import FailureKind
-from pytest_halide_tune.pipeline.tree import Tree
-from pytest_halide_tune.run.screen import Pace
-from pytest_halide_tune.search import knobs, plan, prebuilt, pruning
+from pytest_halide_tune.search import knobs, plan, prebuilt
 from pytest_halide_tune.search.attempts import Allowance, Attempts
+from pytest_halide_tune.search.choice import Chooser
 from pytest_halide_tune.search.climb import Climber
 from pytest_halide_tune.search.cropping import Screener
 from pytest_halide_tune.search.editing import Editor
@@ -21,30 +19,23 @@ from pytest_halide_tune.search.knobs import Knobs
 from pytest_halide_tune.search.population import Population
 from pytest_halide_tune.search.record import Member, SearchRecord
 from pytest_halide_tune.search.result import SearchResult
-from pytest_halide_tune.search.screening import PLAYOFF, PRECISE, THOROUGH
-from pytest_halide_tune.search.selection import Ranking, rank
+from pytest_halide_tune.search.screening import THOROUGH
+from pytest_halide_tune.search.selection import Ranking
 from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.search.space.starts import plain_starts
-from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.subject import Subject, Verified
 
 # Of the budget, for the autoschedulers and within that for their probes: when a few edits are to follow, and when the
 # edits could use it all. They find more in a second than a beam search does.
 _SHARES_WITH_FEW_EDITS, _SHARES_WITH_MANY = (0.5, 0.5), (0.16, 0.03)
 _MANY_EDITS = 1000
-# About so many calls go into the last race.
-_CALLS_TO_CHOOSE = 20
 # Plain starts seldom beat an edited manual schedule, so beside one they are tried only where builds are quick.
 _STARTS_BESIDE_MANUAL, _QUICK_BUILD_SECONDS = 2, 0.6
 _KNOBS_SHARE = 0.5
-# The most that is set aside for pruning, and how far past the budget it may run.
-_PRUNING_SHARE, _OVERRUN = 0.2, 0.08
 # A search that goes on must still fetch what the autoschedulers found, however little is left.
 _SECONDS_FOR_CACHED = 5.0
 # For verifying an autoscheduler's answer: so many calls of manual, and so many seconds.
 _PATIENCE = (8, 4.0)
-# As a log ratio. A start that is further behind is not in the last race.
-_PLAYOFF_REACH = 0.25
 
 
 class Campaign:
@@ -72,6 +63,17 @@ class Campaign:
         self._start = self._context.executor.clock()
         self._setbacks: list[Setback] = []
         self._notes: list[str] = []
+        self._chooser = Chooser(
+            subject,
+            self._editor,
+            self._screener,
+            manual,
+            incumbents,
+            transfers,
+            settings.budget,
+            self._spent,
+            self._setbacks,
+        )
 
     def run(self) -> SearchResult:
         record = self._record
@@ -86,12 +88,12 @@ class Campaign:
             return SearchResult(setbacks=tuple(self._setbacks))
         self._context.say(f"racing {len(answers)} candidates to choose one")
         with self._spending("timing"):
-            starts = self._rank([*filter(None, [self._manual]), *turned, *answers], THOROUGH)
+            starts = self._chooser.rank([*filter(None, [self._manual]), *turned, *answers], THOROUGH)
         best = (
             self._climb(starts) if self._settings.autoschedulers and record.tally.tried < self._settings.edits else []
         )
         with self._spending("choosing"):
-            tuned = self._choose(starts, best or record.members)
+            tuned = self._chooser.choose(starts, best or record.members)
         record.chosen = tuned.candidate.recipe if tuned else None
         self._save()
         if self._spent_before:
@@ -122,12 +124,6 @@ class Campaign:
         before = self._spent()
         yield
         self._record.tally.spend(activity, self._spent() - before)
-
-    def _rank(self, verified: Sequence[Verified], pace: Pace) -> Ranking:
-        distinct = {digest.of_values(one.candidate.recipe): one for one in verified}
-        ranking = rank(self._subject, list(distinct.values()), self._incumbents, self._transfers, pace)
-        self._setbacks += ranking.setbacks
-        return ranking
 
     def _turn_knobs(self) -> tuple[Verified, ...]:
         settings = self._settings
@@ -201,7 +197,8 @@ class Campaign:
             self._save()
             self._context.say(f"editing the best schedules, {record.tally.tried} tried, {1 / gain:.2f}x as fast")
             if not climber.step(
-                settings.edits - record.tally.tried, settings.budget - self._spent() - self._reserve(starts)
+                settings.edits - record.tally.tried,
+                settings.budget - self._spent() - self._chooser.reserve(starts, record.members),
             ):
                 break
         self._setbacks += population.setbacks
@@ -211,68 +208,3 @@ class Campaign:
                 "budget was left. Raise --halide-budget."
             )
         return record.members
-
-    def _reserve(self, starts: Ranking) -> float:
-        """Seconds that choosing will take, and pruning."""
-        if not self._record.members:
-            return 0.0
-        leader = self._record.members[0]
-        builds, manual = 1.0, self._start_of(leader.recipe)
-        if manual and leader.tree:
-            builds += (1 + pruning.count_changes(manual, leader.tree)) / self._context.executor.workers
-        calls = (_CALLS_TO_CHOOSE + PRECISE.least_rounds * builds) * starts.seconds * math.exp(leader.score)
-        return min(_PRUNING_SHARE * self._settings.budget, builds * leader.build_seconds + calls + 2)
-
-    def _start_of(self, recipe: Recipe) -> Tree | None:
-        return self._editor.as_generated(recipe) if recipe.is_manual else None
-
-    def _choose(self, starts: Ranking, members: Sequence[Member]) -> Verified | None:
-        self._context.say("choosing among the best")
-        rivals = [
-            one
-            for index, (one, score) in enumerate(starts.ranked)
-            if not index
-            or (index < 3 and score < _PLAYOFF_REACH + min([0, *(one.score for one in members)]))
-            or one.candidate.recipe in (MANUAL, *self._incumbents)
-        ]
-        edited = next(filter(None, map(self._finished, members)), None)
-        ranking = self._rank([*filter(None, [edited]), *rivals], PLAYOFF)
-        scores = {one.candidate.code: score for one, score in ranking.ranked}
-        return self._explained(ranking.ranked[0][0], scores) if ranking.ranked else None
-
-    def _finished(self, member: Member) -> Verified | None:
-        """Pruned if it began as manual, built as it would ship, and verified."""
-        recipe, changes, manual = member.recipe, tuple[Change, ...](), self._start_of(member.recipe)
-        if manual and member.tree and recipe.edited:
-            until = max(self._settings.budget * (1 + _OVERRUN), self._spent() + 1.5 * member.build_seconds)
-            rounds = (until - self._spent()) / max(member.build_seconds + 0.2, 0.5)
-            builds = int(self._context.executor.workers * (rounds - 1.5))
-            start = Recipe(recipe.scheduler, knobs=recipe.knobs)
-            pruner = pruning.Pruner(
-                self._subject, self._editor, self._screener, start, manual, lambda: self._spent() > until
-            )
-            pruned = pruner.prune(recipe, member.tree, builds, may_drop=recipe not in self._incumbents)
-            recipe, changes = pruned.recipe, pruned.changes
-        for one in plan.distinct([recipe, member.recipe]):
-            if isinstance(result := self._subject.attempt(one), Verified):
-                return replace(result, candidate=replace(result.candidate, changes=changes if one == recipe else ()))
-            if result.failure.kind is FailureKind.WRONG:
-                self._setbacks.append(result)
-        return None
-
-    def _explained(self, tuned: Verified, scores: Mapping[Code, float]) -> Verified:
-        candidate, recipe = tuned.candidate, tuned.candidate.recipe
-        changes = candidate.changes
-        if (
-            recipe.edited
-            and not changes
-            and (manual := self._start_of(recipe))
-            and (tree := self._editor.tree_of(recipe))
-        ):
-            changes = pruning.unmeasured(manual, tree)
-        if text := recipe.knobs and Knobs.of(self._subject, {}).describe(recipe.knobs):
-            own = self._manual.candidate.code if self._manual else None
-            is_measured = own is not None and own in scores and candidate.code in scores
-            whole = math.exp(scores[own] - scores[candidate.code]) if own and is_measured else None
-            changes = (Change(f"the knobs: {text}", None if recipe.edited or not whole else round(whole, 3)), *changes)
-        return replace(tuned, candidate=replace(candidate, changes=changes))

@@ -55,6 +55,8 @@ def tune(
         baseline, move = earlier_code.stored_baseline(subject, identity, conditions, task.gate)
         earlier = earlier_code.from_store(baseline, present)
     incumbent = Lineup(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.searches else None
+    if incumbent and incumbent.is_manual and task.gate.update and not task.search.uses_manual:
+        incumbent = None  # There is no verdict for it to protect, and the user asked for a search without it.
     result = search(subject, task.search, manual, incumbent, task.gate.include_transfers)
 
     lineup = _line_up(subject, manual, result, baseline, earlier)

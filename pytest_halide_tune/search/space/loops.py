@@ -139,5 +139,7 @@ def with_inner(nest: Nest, loop: str, factor: int, tail: str, kind: str) -> Nest
         for index in made_by:
             nest = resized(nest, index, nest.splits[index].factor * factor)
     nest, inner = split(nest, loop, factor, tail, "v" if kind == VECTORIZED else "u", kind)
+    # A tile that it does not divide would have a tail in each row, and a window could not slide along that.
+    nest = resized(nest, len(nest.splits) - 1, factor)
     others = replace(nest, loops=tuple(one for one in nest.loops if one.name != inner))
     return move(nest, inner, 0 if kind == VECTORIZED else innermost_after(others, VECTORIZED))
