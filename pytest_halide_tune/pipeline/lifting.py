@@ -70,11 +70,11 @@ def _work(func: Func, stage: Stage) -> Work:
         for some in alike.values()
     )
     pure = tuple(func.args[position].name for position in stage.pure)
-    return Work(pure, stage.reduction, reads, stage.accumulates)
+    return Work(pure, stage.reduction, reads, stage.accumulates, stage.operations)
 
 
 def _reach(coordinates: tuple[Coordinate | None, ...]) -> Reach | None:
-    offsets = [one.offset for one in coordinates if one]
+    offsets = [end for one in coordinates if one for end in (one.offset, one.offset + one.spread)]
     first = coordinates[0]
     return Reach(first.terms, min(offsets), max(offsets), first.divisor) if first else None
 

@@ -33,6 +33,8 @@ class Coordinate:
     offset: int = 0
     divisor: int = 1
     clamped: bool = False
+    # How much may be added to the offset, by a remainder or by a small value of another Func.
+    spread: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Stage:
     accumulates: bool = False
     # The Funcs and buffers whose values it is not defined on all of: they index, or go under a root, or the like.
     confines: tuple[str, ...] = ()
+    # Roughly its arithmetic for one value, in additions.
+    operations: int = 0
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,11 @@ class Read:
     coordinates: tuple[Reach | None, ...]
     count: int = 1
 
+    @property
+    def variables(self) -> list[set[str]]:
+        """Those that move each coordinate."""
+        return [{name for name, factor in one.terms if factor} if one else set() for one in self.coordinates]
+
 
 @dataclass(frozen=True)
 class Work:
@@ -64,10 +69,15 @@ class Work:
     reads: tuple[Read, ...] = ()
     # It reads its own value only where it writes it, as a sum or a histogram does.
     accumulates: bool = False
+    operations: int = 0
 
     @property
     def variables(self) -> tuple[str, ...]:
         return (*(loop.name for loop in self.reduction), *self.pure)
+
+    @property
+    def loads(self) -> int:
+        return sum(read.count for read in self.reads)
 
 
 @dataclass(frozen=True)
@@ -156,6 +166,17 @@ class Node:
             storage=storage,
             bounds=(),
         )
+
+    @property
+    def swept(self) -> set[str]:
+        """The arguments that a scan or a histogram runs over. All of each is computed, however little is needed."""
+        names = {arg.name for arg in self.args}
+        return {name for nest in self.nests if nest.work.reduction for name in names.difference(nest.work.pure)}
+
+    @property
+    def needs_storage(self) -> bool:
+        """Inline, a scan or a histogram would be done whole for each value that is read of it."""
+        return self.factored is not None or any(len(nest.work.pure) < len(self.args) for nest in self.nests)
 
     @property
     def made_from(self) -> tuple[str, ...]:

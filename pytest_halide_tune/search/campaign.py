@@ -19,18 +19,19 @@ from pytest_halide_tune.search.knobs import Knobs
 from pytest_halide_tune.search.population import Population
 from pytest_halide_tune.search.record import Member, SearchRecord
 from pytest_halide_tune.search.result import SearchResult
+from pytest_halide_tune.search.rules import composing
 from pytest_halide_tune.search.screening import THOROUGH
 from pytest_halide_tune.search.selection import Ranking
 from pytest_halide_tune.search.settings import SearchSettings
-from pytest_halide_tune.search.space.starts import plain_starts
 from pytest_halide_tune.verify.subject import Subject, Verified
 
 # Of the budget, for the autoschedulers and within that for their probes: when a few edits are to follow, and when the
 # edits could use it all. They find more in a second than a beam search does.
 _SHARES_WITH_FEW_EDITS, _SHARES_WITH_MANY = (0.5, 0.5), (0.16, 0.03)
 _MANY_EDITS = 1000
-# Plain starts seldom beat an edited manual schedule, so beside one they are tried only where builds are quick.
-_STARTS_BESIDE_MANUAL, _QUICK_BUILD_SECONDS = 2, 0.6
+# Beside a manual schedule, the rules' starts get at most this share of the builds, and so many.
+_STARTS_SHARE, _STARTS_BESIDE_MANUAL = 0.2, 4
+_QUICK_BUILD_SECONDS = 0.6
 _KNOBS_SHARE = 0.5
 # A search that goes on must still fetch what the autoschedulers found, however little is left.
 _SECONDS_FOR_CACHED = 5.0
@@ -186,9 +187,11 @@ class Campaign:
             with self._spending("timing"):
                 self._screener.start(parents[0][0].candidate.code, starts.seconds * math.exp(parents[0][1]))
         climber.start_from(parents)
-        fresh = plain_starts(blank, self._editor.machine) if blank else iter(())
-        is_quick = climber.build_seconds < _QUICK_BUILD_SECONDS
-        for tree in itertools.islice(fresh, _STARTS_BESIDE_MANUAL * is_quick if self._manual else None):
+        fresh = composing.starts(blank, self._editor.machine) if blank else iter(())
+        workers = self._context.executor.workers
+        builds = min(settings.edits, workers * (settings.budget - self._spent()) / max(climber.build_seconds, 0.1))
+        most = min(round(_STARTS_SHARE * builds), _STARTS_BESIDE_MANUAL) if self._manual else None
+        for tree in itertools.islice(fresh, most and max(most, 0)):
             climber.offer_start(Recipe(named), tree)
         before = (record.progress[-1][0] if record.progress else 0.0) - self._spent_before
         while True:

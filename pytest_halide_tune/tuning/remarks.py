@@ -67,7 +67,7 @@ def _on_the_search(outcome: Outcome, task: Task, lineup: Lineup, result: SearchR
     cut_short = {one.recipe.scheduler for one in result.setbacks if one.failure.kind is FailureKind.BUDGET}
     if asked and not (working | cut_short) & set(asked):
         # Edits may have given a tuned schedule all the same.
-        is_fatal = task.gate.strict or tuned is None or not task.search.edits
+        is_fatal = task.gate.strict or tuned is None or not result.progress
         (remarks.problems if is_fatal else remarks.warnings).append(
             f"Every autoscheduler failed: {', '.join(asked)}.{trouble}"
         )

@@ -35,7 +35,6 @@ def odd(project, *body, src="hl.Float(32)", out="hl.Float(32)", sizes=(256, 256)
         ("scalar_argmax", "opencl", "Anderson2021: autoscheduler error: Halide raised an error with no text"),
         ("scalar_index", "cpu", "Adams2019: crashed while autoscheduling: the process died of signal 6"),
         ("undef_scatter", "cpu", "Adams2019: autoscheduler error"),
-        ("matrix_product", "opencl", "Mullapudi2016: does not fit the workload: it needs left to cover [128, 100]"),
     ],
 )
 def test_one_autoscheduler_fails_and_the_others_give_a_result(project, opencl, name, on, phrase):
@@ -44,6 +43,12 @@ def test_one_autoscheduler_fails_and_the_others_give_a_result(project, opencl, n
     run = project.tune(f"--halide-autoschedulers=Li2018,{failing}", f"--halide-device={on}")
     run.expect(0, phrase, f"--halide-autoschedulers={failing}")
     assert run.row("tuned")["schedule"] == "Li2018"
+
+
+def test_an_answer_that_does_not_fit_has_its_tails_guarded(project, opencl):
+    project.awkward("matrix_product")
+    run = project.tune("--halide-autoschedulers=Mullapudi2016", opencl).expect(0, "tuned: Mullapudi2016 edited")
+    assert "does not fit" not in run.text
 
 
 def test_a_candidate_that_crashes_while_running_is_left_out(project, opencl):

@@ -82,7 +82,7 @@ def test_cpp_generators_are_treated_like_python_ones(project):
 
     run = project.tune("test_mix.py", "--halide-autoschedulers=Adams2019", "--halide-candidates=1").expect(0)
     assert any(b'"edited":["func' in path.read_bytes() for path in project.builds())
-    assert [row["role"] for row in run.rows] == ["manual", "tuned", "tuned"]
+    assert [row["role"] for row in run.rows if row["role"] != "contender"] == ["manual", "tuned", "tuned"]
     assert any(b"random_dropout_seed" in path.read_bytes() for path in project.builds())
     project.commit()
 

@@ -19,9 +19,9 @@ from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.mutations import options_for
 from pytest_halide_tune.search.proposals import Neighbourhood
 from pytest_halide_tune.search.record import Odds
+from pytest_halide_tune.search.rules.composing import starts
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.repair import settled
-from pytest_halide_tune.search.space.starts import plain_starts
 from pytest_halide_tune.verify.cases import CaseFactory, Given
 from pytest_halide_tune.verify.subject import Verified
 
@@ -106,7 +106,7 @@ def test_random_mutations_compile_and_verify(context, device, tmp_path, seed):
     subject = CaseFactory.of(context, context.tree, variant, tmp_path, 0).subject(given)
     editor, rng, failures = Editor(subject), random.Random(seed), []
     start = MANUAL if seed else Recipe("Mullapudi2016")
-    tree = editor.tree_of(MANUAL) if seed else next(plain_starts(editor.as_generated(start), editor.machine))
+    tree = editor.tree_of(MANUAL) if seed else next(starts(editor.as_generated(start), editor.machine))
     for _ in range(5):
         proposal = next(Neighbourhood(Estimate(tree, editor.machine)).propose({}, Odds([], ""), rng))
         result = subject.attempt(editor.recipe(start, proposal.estimate.tree))
@@ -121,7 +121,7 @@ def test_a_long_sum_is_factored_twice_and_stays_right(context, tmp_path):
     variant = Variant("tests/awkward_generators/techniques_generator.py", "techniques")
     subject = CaseFactory.of(context, context.tree, variant, tmp_path, 0).subject(Given())
     editor, start = Editor(subject), Recipe("Li2018")
-    tree = next(plain_starts(editor.as_generated(start), editor.machine))
+    tree = next(starts(editor.as_generated(start), editor.machine))
     for name, kind in (
         ("total", "rfactor into tasks"),
         ("total_intm", "rfactor into lanes"),

@@ -1,49 +1,69 @@
 // Where a stage reads: each call, with its coordinates as linear forms where they are such.
 #pragma once
-#include "commands.h"
+#include "domains.h"
 #include "json.h"
+
+#include <numeric>
 
 namespace halide_tune {
 
+// A sum of multiples of variables, and of something from `low` to `high`.
 struct Linear {
-    std::map<std::string, int64_t> terms;
-    int64_t offset = 0;
+    std::map<std::string, double> terms;
+    double low = 0, high = 0;
+    // It makes them all whole.
+    int64_t divisor = 1;
+    bool clamped = false, is_exact = true;
 
-    // False if the value is not linear.
-    bool add(const Expr &value, int64_t scale) {
-        if (const IntImm *number = value.as<IntImm>()) return offset += scale * number->value, true;
-        if (const Variable *var = value.as<Variable>()) return terms[var->name] += scale, true;
-        if (const Add *sum = value.as<Add>()) return add(sum->a, scale) && add(sum->b, scale);
-        if (const Sub *difference = value.as<Sub>()) return add(difference->a, scale) && add(difference->b, -scale);
+    // Adds value * scale / under. False if the value is neither linear nor small.
+    bool add(const Expr &value, int64_t scale, int64_t under, Ranges &ranges) {
+        auto part = [&](const Expr &one, int64_t times = 1) { return add(one, scale * times, under, ranges); };
+        if (const Variable *var = value.as<Variable>()) return terms[var->name] += double(scale) / under, true;
+        if (const Add *sum = value.as<Add>()) return part(sum->a) && part(sum->b);
+        if (const Sub *difference = value.as<Sub>()) return part(difference->a) && part(difference->b, -1);
         if (const Mul *product = value.as<Mul>()) {
-            if (const IntImm *number = product->b.as<IntImm>()) return add(product->a, scale * number->value);
-            if (const IntImm *number = product->a.as<IntImm>()) return add(product->b, scale * number->value);
+            if (const IntImm *number = product->b.as<IntImm>()) return part(product->a, number->value);
+            if (const IntImm *number = product->a.as<IntImm>()) return part(product->b, number->value);
         }
-        const Call *hint = Call::as_intrinsic(value, {Call::likely, Call::likely_if_innermost});
-        return hint && add(hint->args[0], scale);
+        if (const Div *quotient = value.as<Div>(); quotient && quotient->b.as<IntImm>() && quotient->b.as<IntImm>()->value > 0) {
+            under *= quotient->b.as<IntImm>()->value;
+            return under <= INT32_MAX && (divisor = std::lcm(divisor, under)) <= INT32_MAX && part(quotient->a);
+        }
+        if (const Call *hint = Call::as_intrinsic(value, {Call::likely, Call::likely_if_innermost})) return part(hint->args[0]);
+        if (Linear within = *this; unclamped(value).defined() && within.add(unclamped(value), scale, under, ranges) && within.terms != terms) {
+            return *this = within, clamped = true;
+        }
+        const Ranges::Range range = ranges.of(value);
+        const auto ends = {range.low * scale / under, range.high * scale / under};
+        low += std::min(ends), high += std::max(ends), is_exact &= range.low == range.high;
+        return range.high - range.low <= widest;
+    }
+
+private:
+    static constexpr double widest = 256;
+
+    static Expr unclamped(const Expr &value) {
+        if (const Max *op = value.as<Max>()) return op->a;
+        return value.as<Min>() ? value.as<Min>()->a : Expr();
     }
 };
 
-inline json::Json write_coordinate(Expr value) {
-    const Max *upper = value.as<Max>();
-    const Min *lower = upper ? upper->a.as<Min>() : nullptr;
-    if (lower) value = Expr(lower->a);
-    int64_t divisor = 1;
-    if (const Div *quotient = value.as<Div>(); quotient && quotient->b.as<IntImm>()) {
-        divisor = quotient->b.as<IntImm>()->value;
-        value = Expr(quotient->a);
-    }
+inline json::Json write_coordinate(const Expr &value, Ranges &ranges) {
     Linear linear;
-    if (!linear.add(value, 1)) return "null";
+    if (!linear.add(value, 1, 1, ranges) || (linear.terms.empty() && !linear.is_exact)) return "null";
+    auto whole = [&](double part) { return json::number(std::llround(part * linear.divisor)); };
     return json::object({
-        {"terms", json::list(linear.terms, [](const auto &term) { return json::list({json::text(term.first), json::number(term.second)}); })},
-        {"offset", json::number(linear.offset)},
-        {"divisor", json::number(divisor)},
-        {"clamped", json::truth(lower)},
+        {"terms", json::list(linear.terms, [&](const auto &term) { return json::list({json::text(term.first), whole(term.second)}); })},
+        {"offset", whole(linear.low)},
+        {"divisor", json::number(linear.divisor)},
+        {"clamped", json::truth(linear.clamped)},
+        {"spread", whole(linear.high - linear.low)},
     });
 }
 
 class Accesses : public IRGraphVisitor {
+    Ranges &ranges;
+
     using IRGraphVisitor::visit;
     void visit(const Call *call) override {
         IRGraphVisitor::visit(call);
@@ -51,14 +71,14 @@ class Accesses : public IRGraphVisitor {
         found.push_back(json::object({
             {"source", json::text(call->name)},
             {"is_func", json::truth(call->call_type == Call::Halide)},
-            {"coordinates", json::list(call->args, write_coordinate)},
+            {"coordinates", json::list(call->args, [&](const Expr &one) { return write_coordinate(one, ranges); })},
         }));
     }
 
 public:
     std::vector<json::Json> found;
 
-    explicit Accesses(const Definition &stage) {
+    Accesses(const Definition &stage, Ranges &ranges) : ranges(ranges) {
         std::vector<Expr> expressions = expressions_of(stage);
         for (Expr &one : expressions) include(one = substitute_in_all_lets(one));
     }

@@ -67,6 +67,7 @@ private:
         if (const Max *op = value.as<Max>()) return {std::max(of(op->a).low, of(op->b).low), std::max(of(op->a).high, of(op->b).high)};
         if (const Select *op = value.as<Select>()) return either(of(op->true_value), of(op->false_value));
         if (const Div *op = value.as<Div>(); op && of(op->b).low > 0) return product(of(op->a), {1 / of(op->b).high, 1 / of(op->b).low});
+        if (const Mod *op = value.as<Mod>(); op && of(op->b).low > 0 && !op->type.is_float()) return {0, of(op->b).high - 1};
         if (const Mul *op = value.as<Mul>()) {
             const Range found = product(of(op->a), of(op->b));
             return graph_equal(op->a, op->b) ? Range{std::max(found.low, 0.0), found.high} : found;

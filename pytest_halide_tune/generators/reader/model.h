@@ -3,6 +3,7 @@
 #include "accesses.h"
 #include "domains.h"
 #include "extents.h"
+#include "operations.h"
 #include "scheduling.h"
 
 namespace halide_tune {
@@ -91,7 +92,8 @@ inline Json write_stage(const Function &func, const Definition &stage, Ranges &r
         {"coordinates", texts(stage.args())},
         {"values", texts(stage.values())},
         {"predicate", text(is_const_one(stage.predicate()) ? Expr() : stage.predicate())},
-        {"accesses", list(Accesses(stage).found)},
+        {"accesses", list(Accesses(stage, ranges).found)},
+        {"operations", number(Operations(stage).count)},
         {"accumulates", truth(!stage.is_init() && accumulates(func, stage))},
         {"rounds", truth(domain.rounds)},
         {"confines", texts(domain.confined.names)},

@@ -22,7 +22,7 @@ def options(estimate: Estimate, node: Node) -> Iterator[Option]:
     if node.is_output or node.is_input:
         return
     placement = estimate.placement
-    if node.compute is not None and not _needs_storage(node):
+    if node.compute is not None and not node.needs_storage:
         is_read_once = sum(use.read.count for use in estimate.tree.uses[node.name]) == 1
         yield Option("inline", 3 if is_read_once or node.wrapper else 1.5, becoming(node.inlined()))
     sites = _distinct(estimate, node, list(repair.open_sites(placement, node.name)))
@@ -46,11 +46,6 @@ def options(estimate: Estimate, node: Node) -> Iterator[Option]:
                 prior / 2,
                 partial(_at, estimate, node, level, True),
             )
-
-
-def _needs_storage(node: Node) -> bool:
-    """Inline, a scan or a histogram would be done whole for each value that is read of it."""
-    return node.factored is not None or any(len(nest.work.pure) < len(node.args) for nest in node.nests)
 
 
 def _distinct(estimate: Estimate, node: Node, sites: list[Level]) -> list[Level]:

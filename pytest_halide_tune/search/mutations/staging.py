@@ -6,16 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from pytest_halide_tune.pipeline.tree import (
-    Nest,
     Node,
-    Reach,
-    Read,
-    Work,
     Wrapper,
 )
 from pytest_halide_tune.search.mutations.option import Option
 from pytest_halide_tune.search.space import layouts, repair
 from pytest_halide_tune.search.space.estimate import Estimate
+from pytest_halide_tune.search.space.wrappers import copy_for
 
 
 def options(estimate: Estimate, node: Node) -> Iterator[Option]:
@@ -27,20 +24,12 @@ def options(estimate: Estimate, node: Node) -> Iterator[Option]:
         if tree[consumer].wrapper or tree[consumer].is_input or tree[consumer].factored:
             continue
         if node.is_input or node.compute is not None:
-            yield from _placed(estimate, _copy(node, consumer), "copy")
+            yield from _placed(estimate, copy_for(node, consumer), "copy")
         if len(consumers) > 1 and len(node.nests) == 1 and not (node.is_input or node.is_output):
             clone = replace(
                 node.inlined(), name=f"{node.name}_clone_in_{consumer}", wrapper=Wrapper(node.name, (consumer,), True)
             )
             yield from _placed(estimate, clone, "clone")
-
-
-def _copy(node: Node, consumer: str) -> Node:
-    names = tuple(arg.name for arg in node.args)
-    work = Work(names, reads=(Read(node.name, tuple(Reach(((name, 1),)) for name in names)),))
-    return Node(
-        f"{node.name}_in_{consumer}", node.args, (Nest.plain(work),), node.bits, wrapper=Wrapper(node.name, (consumer,))
-    ).inlined()
 
 
 def _placed(estimate: Estimate, wrapper: Node, what: str) -> Iterator[Option]:

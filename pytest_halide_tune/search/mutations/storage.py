@@ -8,8 +8,8 @@ from pytest_halide_tune.pipeline.tree import (
     Node,
 )
 from pytest_halide_tune.search.mutations.option import Option, becoming
-from pytest_halide_tune.search.space import layouts, repair
-from pytest_halide_tune.search.space.estimate import Estimate
+from pytest_halide_tune.search.space import repair
+from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate
 
 
 def options(estimate: Estimate, node: Node) -> Iterator[Option]:
@@ -26,7 +26,7 @@ def options(estimate: Estimate, node: Node) -> Iterator[Option]:
         return
     region, (first, *others) = estimate.region(node.name), node.storage
     for position, dimension in enumerate(others, 1):
-        if region[dimension.name] > 1 and (position > 1 or region[dimension.name] <= layouts.SHORT_LOOP):
+        if region[dimension.name] > 1 and (position > 1 or region[dimension.name] <= SHORT_LOOP):
             for target in {0, 1} - {position}:
                 order = [one for one in node.storage if one != dimension]
                 order.insert(target, dimension)

@@ -2,18 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.pipeline.tree import LANE, ROOT, THREAD, UNROLLED, VECTORIZED, Nest, Node, Reach, Tree
+from pytest_halide_tune.pipeline.tree import LANE, ROOT, THREAD, UNROLLED, VECTORIZED, Node, Reach, Tree, Work
 from pytest_halide_tune.search.space import loops
 from pytest_halide_tune.search.space.loops import UNKNOWN_EXTENT, Span
 from pytest_halide_tune.search.space.machine import Machine
 from pytest_halide_tune.search.space.placement import Placement
 
 Region = dict[str, int]
+SHORT_LOOP = 4
 
 # In loads: what it takes to store a value, and to store one where the caches won't keep it.
 _STORE, _FAR_STORE, _CACHE_BYTES = 1, 6, 1 << 20
@@ -26,10 +27,19 @@ class Estimate:
         self.placement = Placement(tree)
         self._regions: dict[tuple[str, Level], Region | None] = {}
         self._spans: dict[tuple[str, int], dict[str, Span]] = {}
+        self._trips: dict[Level, int] = {}
+        self._copies: dict[str, dict[tuple[str, int], int]] = {}
+
+    def with_producers(self, nodes: Iterable[Node]) -> "Estimate":
+        """Quick, for Funcs upstream of all that this one was asked about."""
+        other = Estimate(self.tree.with_nodes(nodes), self.machine)
+        other._regions, other._spans = self._regions, self._spans
+        other._trips, other._copies = self._trips, self._copies
+        return other
 
     def region(self, name: str, level: Level | None = None) -> Region:
         """The extents that one iteration of the level needs; by default, of the level where it is computed."""
-        return self._region(name, level or self.placement.paths[name][-1]) or self._whole(self.tree[name])
+        return self._region(name, level or self.placement.paths[name][-1]) or self.whole(self.tree[name])
 
     def volume(self, name: str, level: Level | None = None) -> int:
         return math.prod(self.region(name, level).values())
@@ -55,21 +65,28 @@ class Estimate:
             self._spans[name, stage] = loops.spans(self.tree[name].nests[stage], self.region(name))
         return self._spans[name, stage]
 
-    def _whole(self, node: Node) -> Region:
+    def whole(self, node: Node) -> Region:
         return {arg.name: arg.extent or UNKNOWN_EXTENT for arg in node.args}
 
     def _region(self, name: str, level: Level) -> Region | None:
         """A level with no loop is one point of its Func. None if nothing within the level calls this one."""
         if (name, level) not in self._regions:
             node = self.tree[name]
-            whole, found = self._whole(node), []
+            whole, found = self.whole(node), []
             for use in self.tree.uses[name] if level != ROOT else ():
                 if (inside := self._inside(self.tree[use.consumer], use.stage, level)) is not None:
                     found.append([_extent(one, inside) for one in use.read.coordinates] or [math.inf] * len(whole))
             needed = [max(extents) for extents in zip(*found, strict=False)]
             region = {arg: int(min(whole[arg], extent)) for arg, extent in zip(whole, needed, strict=False)}
             fixed = {one.name: int(one.extent) for one in node.bounds if one.min and one.extent}
-            self._regions[name, level] = region | fixed if found else None
+            # Reads of different forms need not overlap, and a few channels are all wanted.
+            is_scattered = len({use.read.coordinates for use in self.tree.uses[name]}) > 1
+            entire = {
+                arg: extent
+                for arg, extent in whole.items()
+                if arg in node.swept or (is_scattered and region.get(arg, 0) == extent - 1 < SHORT_LOOP)
+            }
+            self._regions[name, level] = region | entire | fixed if found else None
         return self._regions[name, level]
 
     def _inside(self, consumer: Node, stage: int, level: Level) -> Region | None:
@@ -85,7 +102,29 @@ class Estimate:
         if not level.loop and consumer.compute is not None:
             return None
         pure = self._region(consumer.name, level)
+        if pure and level == consumer.compute and consumer.store:
+            pure = self._fresh(consumer)
         return None if pure is None else pure | {one.name: one.extent or UNKNOWN_EXTENT for one in nest.work.reduction}
+
+    def _fresh(self, node: Node) -> Region:
+        """What a sliding window adds in a step."""
+        path, now = self.placement.paths[node.name], self.region(node.name)
+        if node.store is None or node.store not in path:
+            return now
+        stored, moves = self.region(node.name, node.store), self.trips(path[-1]) / self.trips(node.store)
+        slid = [name for name in now if stored[name] > now[name]]
+        return now | {
+            name: min(now[name], math.ceil((stored[name] - now[name]) / max(moves - 1, 1)))
+            for name in slid[:1]
+            if not slid[1:]
+        }
+
+    def _repeats(self, name: str) -> float:
+        """How often its whole region is computed. A window computes each value once for each time that it is stored."""
+        path = self.placement.paths[name]
+        if (stored := self.tree[name].store) is None or stored not in path:
+            return self.trips(path[-1])
+        return min(self.trips(path[-1]), self.trips(stored) * self.volume(name, stored) / self.volume(name))
 
     def _spread(self, span: Span, region: Region, extents: Region) -> None:
         left = span.extent
@@ -96,13 +135,18 @@ class Estimate:
 
     def trips(self, level: Level) -> int:
         """How often the level's body runs in a call."""
+        if level not in self._trips:
+            self._trips[level] = self._count_trips(level)
+        return self._trips[level]
+
+    def _count_trips(self, level: Level) -> int:
         host = self.tree.by_name.get(level.func)
         stages = [index for index, nest in enumerate(host.nests) if level.loop in nest.names] if host else []
         if not host or not stages:
             return 1
         names, spans = host.nests[stages[-1]].names, self.spans(host.name, stages[-1])
         own = math.prod(spans[name].extent for name in names[names.index(level.loop) :])
-        return own * self.trips(self.placement.paths[host.name][-1])
+        return math.ceil(own * self._repeats(host.name))
 
     def extent_of(self, name: str, stage: int, *kinds: str) -> int:
         spans = self.spans(name, stage)
@@ -113,27 +157,33 @@ class Estimate:
         spans = self.spans(name, stage)
         return [spans[loop].extent for loop in self.tree[name].nests[stage].of_kind(THREAD, LANE)]
 
-    @cached_property
-    def _copies(self) -> dict[str, dict[tuple[str, int], int]]:
-        """For each inline Func: how often it stands in each stage that is not inline. Equal calls count once."""
-        copies: dict[str, dict[tuple[str, int], int]] = {}
-        for node in (one for one in self.tree.consumers_first if one.compute is None):
+    def copies(self, name: str) -> dict[tuple[str, int], int]:
+        """How often an inline Func stands in each stage that is not inline. Equal calls count once."""
+        if name not in self._copies:
             counts: dict[tuple[str, int], int] = defaultdict(int)
-            for use in self.tree.uses[node.name]:
-                repeats = _reduced(self.tree[use.consumer].nests[use.stage])
-                hosts = {host: count * repeats for host, count in copies.get(use.consumer, {}).items()}
-                for host, count in hosts.items() if use.consumer in copies else [((use.consumer, use.stage), 1)]:
-                    counts[host] += count * use.read.count
-            copies[node.name] = {
-                host: min(count, self.volume(node.name, Level(host[0], ""))) for host, count in counts.items()
+            for use in self.tree.uses[name]:
+                consumer = self.tree[use.consumer]
+                hosts = self.copies(consumer.name) if consumer.compute is None else {(consumer.name, use.stage): 1}
+                repeats = steps(consumer.nests[use.stage].work) if consumer.compute is None else 1
+                for host, count in hosts.items():
+                    counts[host] += count * repeats * use.read.count
+            self._copies[name] = {
+                host: min(count, self.volume(name, Level(host[0], ""))) for host, count in counts.items()
             }
-        return copies
+        return self._copies[name]
+
+    def _inline(self) -> Iterator[Node]:
+        return (node for node in self.tree.consumers_first if node.compute is None)
+
+    def points(self, name: str, stage: int) -> float:
+        """How often a stage that is not inline runs its body in a call, were it not vectorised."""
+        return self._repeats(name) * math.prod(span.extent for span in self.spans(name, stage).values())
 
     def share_of(self, name: str, stages: Iterable[int]) -> float:
         """Of a Func's own work."""
         nests = self.tree[name].nests
         each = [
-            (1 + _loads(nest)) * math.prod(one.extent for one in self.spans(name, stage).values())
+            (1 + nest.work.loads) * math.prod(one.extent for one in self.spans(name, stage).values())
             for stage, nest in enumerate(nests)
         ]
         return sum(each[stage] for stage in stages) / sum(each)
@@ -144,24 +194,19 @@ class Estimate:
         vectors: dict[tuple[str, int], float] = {}
         work = dict.fromkeys(self.tree.by_name, 0.0)
         for node in (one for one in self.tree.nodes if one.compute is not None):
-            path = self.placement.paths[node.name]
-            stored = node.store if node.store in path else path[-1]
-            repeats = self.trips(path[-1])
-            # A sliding window computes each value once for each time that it is stored.
-            reused = min(1, self.trips(stored) * self.volume(node.name, stored) / (repeats * self.volume(node.name)))
             is_far = not node.is_output and self.size_in_bytes(node.name) > _CACHE_BYTES
             for stage, nest in enumerate(node.nests):
-                points = repeats * reused * math.prod(span.extent for span in self.spans(node.name, stage).values())
+                points = self.points(node.name, stage)
                 lanes = (
                     1
                     if self.machine.gpu
                     else min(self.extent_of(node.name, stage, VECTORIZED), self.machine.lanes(node))
                 )
                 vectors[node.name, stage] = points / lanes
-                work[node.name] += points / lanes * (_loads(nest) + (_FAR_STORE if is_far else _STORE))
-        for name, copies in self._copies.items():
-            each = sum(_loads(nest) * _reduced(nest) for nest in self.tree[name].nests)
-            work[name] = sum(vectors[host] * count * each for host, count in copies.items())
+                work[node.name] += points / lanes * (cost(nest.work) + (_FAR_STORE if is_far else _STORE))
+        for node in self._inline():
+            each = sum(cost(nest.work) * steps(nest.work) for nest in node.nests)
+            work[node.name] = sum(vectors[host] * count * each for host, count in self.copies(node.name).items())
         return work
 
     @cached_property
@@ -175,10 +220,10 @@ class Estimate:
                 lanes = 2 if self.machine.gpu else self.machine.lanes(node)
                 vectors = math.ceil(self.extent_of(node.name, stage, VECTORIZED) / lanes)
                 bodies[node.name, stage] = outside * vectors * self.extent_of(node.name, stage, UNROLLED)
-                size += bodies[node.name, stage] * (1 + _loads(nest))
-        for name, copies in self._copies.items():
-            nests = self.tree[name].nests
-            each = sum(_loads(nest) * self.extent_of(name, stage, UNROLLED) for stage, nest in enumerate(nests))
+                size += bodies[node.name, stage] * (1 + nest.work.loads)
+        for node in self._inline():
+            name, nests, copies = node.name, node.nests, self.copies(node.name)
+            each = sum(nest.work.loads * self.extent_of(name, stage, UNROLLED) for stage, nest in enumerate(nests))
             size += sum(bodies[host] * min(count, self._calls_in_code(name)) * each for host, count in copies.items())
         return size
 
@@ -200,9 +245,10 @@ def _extent(reach: Reach | None, inside: Region) -> float:
     return math.ceil((moved + reach.high - reach.low) / abs(reach.divisor or 1)) + 1
 
 
-def _loads(nest: Nest) -> int:
-    return sum(read.count for read in nest.work.reads)
+def cost(work: Work) -> float:
+    """Of one step, in loads."""
+    return work.loads + work.operations / 2
 
 
-def _reduced(nest: Nest) -> int:
-    return math.prod(one.extent or UNKNOWN_EXTENT for one in nest.work.reduction)
+def steps(work: Work) -> int:
+    return math.prod(one.extent or UNKNOWN_EXTENT for one in work.reduction)

@@ -19,9 +19,8 @@ from pytest_halide_tune.pipeline.tree import (
     Split,
 )
 from pytest_halide_tune.search.space import loops
-from pytest_halide_tune.search.space.estimate import Estimate, Region
+from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate, Region
 
-SHORT_LOOP = 4
 # In vectors, or on a GPU in values: a region this small is unrolled whole, so that it lives in registers.
 REGISTER_TILE = 24
 _ROWS_IN_A_TASK, _VECTORS_IN_A_TASK = 32, 256
@@ -41,7 +40,7 @@ def placed(estimate: Estimate, node: Node, level: Level) -> Node:
             nest = _on_a_cpu(nest, pure, region, estimate.machine.lanes(node), tail, is_tile=is_fixed)
             nest = in_parallel(nest, region) if is_outermost else nest
         elif depth == SERIAL:
-            nest = _as_a_kernel(nest, pure)
+            nest = as_a_kernel(nest, pure)
         elif depth == BLOCK:
             nest = _on_threads(nest, pure, region, _threads_around(estimate, node))
         elif is_fixed and math.prod(region.values()) <= REGISTER_TILE:
@@ -58,10 +57,14 @@ def _ordered(node: Node, nest: Nest, region: Region) -> tuple[Nest, list[str]]:
     pure.sort(key=lambda name: region[name] <= SHORT_LOOP and max(region.values()) > SHORT_LOOP)
     for name in pure:
         nest = loops.move(nest, name, len(nest.loops))
+    return with_a_short_reduction_unrolled(nest), pure
+
+
+def with_a_short_reduction_unrolled(nest: Nest) -> Nest:
     if all((one.fixed_extent or math.inf) <= SHORT_LOOP for one in nest.work.reduction):
         for one in nest.work.reduction:
             nest = loops.mark(nest, one.name, UNROLLED)
-    return nest, pure
+    return nest
 
 
 def _on_a_cpu(nest: Nest, pure: list[str], region: Region, natural: int, tail: str, *, is_tile: bool) -> Nest:
@@ -102,7 +105,7 @@ def in_parallel(nest: Nest, region: Region) -> Nest:
     return loops.mark(nest, first, PARALLEL)
 
 
-def _as_a_kernel(nest: Nest, pure: list[str]) -> Nest:
+def as_a_kernel(nest: Nest, pure: list[str]) -> Nest:
     if not pure:
         return _on_one_thread(nest)
     blocks, rest = pure[:2], pure[2:]

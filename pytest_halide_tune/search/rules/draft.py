@@ -1,0 +1,69 @@
+"""A schedule in the making. Funcs are decided from the outputs back; those not yet decided are inline."""
+
+from dataclasses import replace
+
+from pytest_halide_tune.pipeline.tree import ROOT, Node, Tree
+from pytest_halide_tune.search.rules.feeds import Feed, feeds, is_one_to_one
+from pytest_halide_tune.search.rules.style import Style
+from pytest_halide_tune.search.space.estimate import Estimate, cost, steps
+from pytest_halide_tune.search.space.machine import Machine
+
+
+class Draft:
+    def __init__(self, blank: Tree, machine: Machine, style: Style) -> None:
+        self.machine = machine
+        self.style = style
+        # An unguarded generator's pipeline comes with its manual schedule. An extern stage can only be at the root.
+        bare = (
+            replace(node.inlined(), compute=ROOT if node.is_extern else None, is_kept=node.is_extern)
+            for node in blank.nodes
+            if not node.wrapper
+        )
+        self.estimate = Estimate(Tree(tuple(bare)), machine)
+        # For one value, in loads: of a Func with what only it needs, and of the costliest chain that leads to it.
+        self.weight: dict[str, float] = {}
+        self.upstream: dict[str, float] = {}
+        self._feeds: dict[str, list[Feed]] = {}
+        for node in reversed(self.tree.consumers_first):
+            self._weigh(node)
+
+    @property
+    def tree(self) -> Tree:
+        return self.estimate.tree
+
+    def put(self, *nodes: Node) -> None:
+        """Producers first."""
+        self.estimate = self.estimate.with_producers(nodes)
+        self._feeds.clear()
+        for node in nodes:
+            self._weigh(node)
+
+    def feeds(self, node: Node) -> list[Feed]:
+        if node.name not in self._feeds:
+            self._feeds[node.name] = feeds(self.tree, node)
+        return self._feeds[node.name]
+
+    def volume(self, node: Node) -> int:
+        return self.estimate.volume(node.name, ROOT)
+
+    def fused_weight(self, node: Node) -> float:
+        """With as much of what is upstream as is likely to be computed within it."""
+        return self.weight[node.name] + min(self.upstream[node.name], 8 * self.weight[node.name] + 32)
+
+    def _weigh(self, node: Node) -> None:
+        own, chains = 0.0, [0.0]
+        for work in (nest.work for nest in node.nests):
+            reads = [read for read in work.reads if read.source in self.weight]
+            private = sum(self._share(read.source) for read in reads if is_one_to_one(work, read))
+            swept = self.estimate.region(node.name, ROOT)
+            values = 1
+            for name in node.swept.difference(work.pure):
+                values *= swept[name]
+            own += (cost(work) + private) * steps(work) / values
+            chains += [self.weight[read.source] + self.upstream[read.source] for read in reads]
+        self.weight[node.name], self.upstream[node.name] = own, max(chains)
+
+    def _share(self, name: str) -> float:
+        uses = self.tree.uses[name]
+        is_shared = self.tree[name].needs_storage or any(use.read.count > 1 for use in uses)
+        return 0 if is_shared or not uses else (self.weight[name] - 1) / len(uses)

@@ -1,0 +1,99 @@
+"""The outline of one stage's loops, which rules fill in, and the loops that it stands for."""
+
+import math
+from dataclasses import dataclass, field
+
+from pytest_halide_tune.pipeline.tree import GUARD, PARALLEL, SHIFT, UNROLLED, VECTORIZED, Nest, Node, Work
+from pytest_halide_tune.search.space import layouts, loops
+from pytest_halide_tune.search.space.estimate import Region
+
+
+@dataclass
+class Frame:
+    node: Node
+    stage: int
+    # What is computed at a time.
+    region: Region
+    # It is in no parallel loop or kernel, so it makes its own.
+    is_outermost: bool
+    # The pure variables, innermost first.
+    order: list[str]
+    # All of it is one cell of its consumer.
+    is_in_registers: bool = False
+    # The variable that is vectorised, or on a GPU dealt to the threads of a warp. Empty for none.
+    across: str = ""
+    lanes: int = 1
+    # How many steps of each variable are unrolled. The innermost loop that is left does one *cell*.
+    cell: dict[str, int] = field(default_factory=dict)
+    # The extents of a task. A variable that is left out has one cell.
+    tile: dict[str, int] = field(default_factory=dict)
+    # The variables whose loops go inside the reduction's.
+    inside: set[str] = field(default_factory=set)
+    # Their loops go around the tasks, so that a producer can be computed for one plane at a time.
+    planes: set[str] = field(default_factory=set)
+
+    @property
+    def work(self) -> Work:
+        return self.node.nests[self.stage].work
+
+    def step(self, name: str) -> int:
+        """A cell's extent."""
+        return self.cell.get(name, 1) * (self.lanes if name == self.across else 1)
+
+    def steps(self, name: str) -> int:
+        return math.ceil(self.region[name] / self.step(name))
+
+
+def on_a_cpu(frame: Frame) -> Nest:
+    """A pure stage's tiles shift inwards at the edges. Their sizes are then constants, which compile to far less."""
+    nest, parts, tasks = Nest.plain(frame.work), dict[str, str](), list[str]()
+    for name in frame.order:
+        if not frame.is_outermost or frame.tile.get(name, 0) >= frame.region[name]:
+            parts[name] = name
+            continue
+        tasks.append(name)
+        # As many tiles, but of one size.
+        count = math.ceil(frame.steps(name) / math.ceil(frame.tile.get(name, 1) / frame.step(name)))
+        if (size := math.ceil(frame.steps(name) / count) * frame.step(name)) >= frame.region[name] > frame.step(name):
+            parts[name] = tasks.pop()
+        elif size > frame.step(name):
+            nest, parts[name] = loops.split(nest, name, size, GUARD if frame.stage else SHIFT, "i")
+    nest, cell = _with_a_cell(frame, nest, parts)
+    inside = [parts[name] for name in parts if name in frame.inside]
+    outside = [parts[name] for name in parts if name not in frame.inside]
+    shared = [name for name in tasks if name not in frame.planes]
+    planes = [name for name in tasks if name in frame.planes]
+    for name in (*cell, *inside, *(one.name for one in frame.work.reduction), *outside, *shared, *planes):
+        nest = loops.move(nest, name, len(nest.loops))
+    for name in shared[1:]:
+        nest = loops.fuse(nest, shared[0], name)
+    return loops.mark(nest, shared[0], PARALLEL) if any(frame.steps(name) > 1 for name in shared) else nest
+
+
+def as_a_kernel(frame: Frame) -> Nest:
+    nest, _ = _with_a_cell(frame, Nest.plain(frame.work), {})
+    # A variable that one cell covers has nothing to give to threads.
+    order = sorted(frame.order, key=lambda name: (name != frame.across, frame.steps(name) == 1))
+    for name in order:
+        nest = loops.move(nest, name, len(nest.loops))
+    return layouts.as_a_kernel(nest, order)
+
+
+def _with_a_cell(frame: Frame, nest: Nest, parts: dict[str, str]) -> tuple[Nest, list[str]]:
+    """Also gives the cell's loops, which come first. `parts` has the loop within a tile, for each tiled variable."""
+    if not frame.inside:
+        nest = layouts.with_a_short_reduction_unrolled(nest)
+    cell, tail = list[str](), GUARD if frame.stage else SHIFT
+    for name in sorted((one for one in frame.order if frame.step(one) > 1), key=lambda one: one != frame.across):
+        is_vectorized = name == frame.across and frame.lanes > 1
+        loop, own = parts.get(name, name), list[str]()
+        if frame.cell.get(name, 1) > 1:
+            nest, loop = loops.split(nest, loop, frame.step(name), tail, "u", UNROLLED)
+            own.append(loop)
+        if is_vectorized:
+            nest, loop = loops.split(nest, loop, frame.lanes, tail, "v", VECTORIZED)
+            own.insert(0, loop)
+        cell += own
+    for position, name in enumerate(cell):
+        nest = loops.move(nest, name, position)
+    return nest, cell

@@ -1,0 +1,28 @@
+"""The few choices that rules leave to measurement."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Style:
+    # A task is a strip that windows slide down, and not a tile that is computed stage by stage.
+    slides: bool = True
+    # The most columns and rows of a task. A window warms up once in each, so strips are tall.
+    tile: tuple[int, int] = (2048, 256)
+    # How many vectors a loop does at a time, and how many rows.
+    vectors: int = 2
+    rows: int = 1
+    # A Func is stored only if it would take this many times the work inline.
+    thrift: float = 1.15
+    # What is stored at all is stored whole.
+    is_unfused: bool = False
+
+
+# Likeliest first.
+STYLES = (
+    Style(),
+    Style(slides=False, tile=(128, 32), vectors=1),
+    Style(slides=False, tile=(2048, 16), rows=2),
+    Style(vectors=4, thrift=1.6),
+    Style(is_unfused=True),
+)

@@ -1,0 +1,56 @@
+"""A reduction goes outside a tile's loops when each step reads a whole tile: of a large array, or of a stencil."""
+
+from pytest_halide_tune.pipeline.schedule import Level
+from pytest_halide_tune.pipeline.tree import ROOT, Node, Read, Work
+from pytest_halide_tune.search.rules.draft import Draft
+from pytest_halide_tune.search.rules.frame import Frame
+from pytest_halide_tune.search.rules.siting import task_of
+from pytest_halide_tune.search.space.estimate import steps
+
+_LEAST_STEPS = 16
+
+
+def shape(draft: Draft, frame: Frame) -> None:
+    if frame.stage and _sweeps(draft, frame.node):
+        frame.inside = set(frame.order)
+        frame.cell.pop(frame.across, None)
+
+
+def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
+    return [one for one in levels if one in (ROOT, task_of(draft, node))] if _sweeps(draft, node) else levels
+
+
+def _sweeps(draft: Draft, node: Node) -> bool:
+    work = node.nests[-1].work
+    if draft.machine.gpu or node.swept or not (work.accumulates and work.pure) or steps(work) < _LEAST_STEPS:
+        return False
+    return _streams(draft, node, work) or (not draft.style.slides and _repeats_a_stencil(draft, node, work))
+
+
+def _streams(draft: Draft, node: Node, work: Work) -> bool:
+    """Whether it does little with each value of an array, whose rows lie along its own."""
+    is_light = draft.weight[node.name] <= 8 * steps(work) and draft.estimate.whole(node)[work.pure[0]] >= 128
+    return is_light and any(_is_read_once(read, work) and work.pure[0] in read.variables[0] for read in work.reads)
+
+
+def _is_read_once(read: Read, work: Work) -> bool:
+    reducing = {one.name for one in work.reduction}
+    # A step of the reduction goes to a row of its own, or a long way along one.
+    is_apart = all(
+        names <= reducing or all(abs(factor) >= _LEAST_STEPS for name, factor in reach.terms if name in reducing)
+        for names, reach in zip(read.variables, read.coordinates, strict=True)
+        if reach
+    )
+    return is_apart and set().union(*read.variables) >= set(work.variables)
+
+
+def _repeats_a_stencil(draft: Draft, node: Node, work: Work) -> bool:
+    """Whether each step needs an image of its own, made from neighbouring values of another such image."""
+    reducing = {one.name for one in work.reduction}
+    return any(
+        not feed.is_private
+        and feed.variables >= set(work.pure[:2])
+        and any(names and names <= reducing for names in feed.moved_by.values())
+        for feed in draft.feeds(node)[1:]
+        if all(feed.node.name != read.source for read in work.reads)
+    )

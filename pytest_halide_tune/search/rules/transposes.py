@@ -1,0 +1,66 @@
+"""A transpose goes by square blocks, which are loaded as vectors and shuffled in registers."""
+
+from dataclasses import replace
+
+from pytest_halide_tune.pipeline.schedule import Level
+from pytest_halide_tune.pipeline.tree import PARALLEL, UNROLLED, VECTORIZED, Node
+from pytest_halide_tune.search.rules import scans
+from pytest_halide_tune.search.rules.draft import Draft
+from pytest_halide_tune.search.rules.frame import Frame, on_a_cpu
+from pytest_halide_tune.search.space import loops
+from pytest_halide_tune.search.space.wrappers import copy_for
+
+# Larger blocks compile to worse shuffles.
+_SIDE = 8
+
+
+def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
+    if not (found := _transposed(draft, node)):
+        return levels
+    # A scan is best computed in strips, by the tasks of its own consumer.
+    is_apart = scans.is_scan(found[0])
+    return [
+        one for one in levels if one and not (is_apart and PARALLEL in draft.estimate.placement.within(node.name, one))
+    ]
+
+
+def shape(draft: Draft, frame: Frame) -> None:
+    if (found := _transposed(draft, frame.node)) and min(frame.region[frame.across], frame.region[found[1]]) >= _SIDE:
+        frame.lanes, frame.cell = _SIDE, {found[1]: _SIDE}
+        frame.order.sort(key=lambda name: name != found[1])
+
+
+def finish(draft: Draft, node: Node) -> None:
+    found, nest = _transposed(draft, node), node.nests[0]
+    if not found or node.compute is None or draft.estimate.extent_of(node.name, 0, UNROLLED) != _SIDE:
+        return
+    level = Level(node.name, nest.names[loops.innermost_after(nest, VECTORIZED, UNROLLED)])
+    (read,) = (one for one in nest.work.reads if one.source == found[0].name)
+    along = [arg.name for arg, names in zip(found[0].args, read.variables, strict=True) if node.args[0].name in names]
+    source = found[0]
+    for is_turned in (False, True):
+        block = copy_for(source, node.name)
+        names = [arg.name for arg in block.args]
+        frame = Frame(block, 0, dict.fromkeys(names, 1) | dict.fromkeys((names[0], along[0]), _SIDE), False, names)
+        frame.across, frame.lanes, frame.cell = names[0], _SIDE, {along[0]: _SIDE}
+        storage = sorted(block.storage, key=lambda one: is_turned and one.name != along[0])
+        draft.put(source := replace(block, compute=level, nests=(on_a_cpu(frame),), storage=tuple(storage)))
+
+
+def _transposed(draft: Draft, node: Node) -> tuple[Node, str] | None:
+    """The Func that it reads down the columns of, and its own variable that goes along that one's rows."""
+    if draft.machine.gpu or len(node.nests) > 1 or len(node.args) < 2 or node.wrapper:
+        return None
+    reads, first = node.nests[0].work.reads, node.args[0].name
+    for read in (one for one in reads if one.source in draft.tree.by_name and one.count == 1):
+        row, *others = read.variables or [set()]
+        is_alone = sum(one.source == read.source for one in reads) == 1
+        if (
+            is_alone
+            and len(row) == 1
+            and first not in row
+            and {first} in others
+            and row <= set(node.nests[0].work.pure)
+        ):
+            return draft.tree[read.source], min(row)
+    return None
