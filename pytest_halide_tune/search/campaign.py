@@ -27,7 +27,7 @@ from pytest_halide_tune.verify.subject import Subject, Verified
 
 # Of the budget, for the autoschedulers and within that for their probes: when a few edits are to follow, and when the
 # edits could use it all. They find more in a second than a beam search does.
-_SHARES_WITH_FEW_EDITS, _SHARES_WITH_MANY = (0.5, 0.5), (0.16, 0.03)
+_SHARES_WITH_FEW_EDITS, _SHARES_WITH_MANY = (0.5, 0.5), (0.1, 0.02)
 _MANY_EDITS = 1000
 # Beside a manual schedule, the rules' starts get at most this share of the builds, and so many.
 _STARTS_SHARE, _STARTS_BESIDE_MANUAL = 0.2, 4

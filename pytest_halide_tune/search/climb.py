@@ -9,17 +9,19 @@ from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.pipeline.tree import Tree
 from pytest_halide_tune.search.cropping import Screener
 from pytest_halide_tune.search.population import Child, Population, key_of
-from pytest_halide_tune.search.record import Member, Odds
+from pytest_halide_tune.search.record import PAYS, Member, Odds
 from pytest_halide_tune.search.round_builds import RoundBuilds
 from pytest_halide_tune.search.round_scores import score_round
 from pytest_halide_tune.verify.subject import Subject, Verified
 
 # A round ends with the builds that start within so many seconds, or so many of its parent's build times.
-_MOST_FOR_A_WORKER, _ROUND_SECONDS, _ROUND_BUILDS = 5, 2.5, 1.5
+_MOST_FOR_A_WORKER, _ROUND_SECONDS, _ROUND_BUILDS = 4, 2.5, 1.5
+# Workers idle at a round's end, and each race has a fixed cost. So rounds grow while the leader stays, up to this much.
+_LONGEST_ROUND = 4
 # As a log ratio: a family this much slower than the leader is edited 1/e times as often. It falls as builds run out.
 _TEMPERATURE, _PLENTY_OF_BUILDS = 0.2, 150
 # Of the time that a round took to build: how long it may be timed, past the rounds that every race has.
-_TIMING_SHARE = 0.3
+_TIMING_SHARE = 0.2
 # Reporting its stages would weigh on a shorter call.
 _LEAST_SECONDS_TO_PROFILE = 2e-4
 
@@ -32,6 +34,7 @@ class Climber:
         self._population = population
         self._screener = screener
         self._profiles = not 0 < seconds < _LEAST_SECONDS_TO_PROFILE
+        self._length = 1
         self._rng = random.Random(f"{seed} {len(population.record.seen)}")
 
     def start_from(self, starts: Sequence[tuple[Verified, float]]) -> None:
@@ -72,10 +75,15 @@ class Climber:
             return False
         builds_left = min(most, seconds_left * executor.workers / max(build_seconds, 0.3))
         temperature = _TEMPERATURE * min(max(builds_left / _PLENTY_OF_BUILDS, 0.25), 1)
-        if not (children := self._propose(min(most, _MOST_FOR_A_WORKER * executor.workers), temperature)):
+        record, before = self._population.record, executor.clock()
+        window = self._length * max(_ROUND_SECONDS, _ROUND_BUILDS * build_seconds)
+        for_each = min(self._length * _MOST_FOR_A_WORKER, math.ceil(window / max(build_seconds, 0.1)) + 1)
+        if not (children := self._propose(min(most, for_each * executor.workers), temperature)):
             return False
-        last_start = min(seconds_left - 0.7 * build_seconds, max(_ROUND_SECONDS, _ROUND_BUILDS * build_seconds))
-        start, deadline = executor.clock(), seconds_left + 0.5 * build_seconds
+        start, best = executor.clock(), min((one.score for one in record.members), default=0.0)
+        record.tally.spend("proposing", start - before)
+        seconds_left -= start - before
+        last_start, deadline = min(seconds_left - 0.7 * build_seconds, window), seconds_left + 0.5 * build_seconds
         built = RoundBuilds(self._subject, self._population, last_start, deadline, profiles=self._profiles).run(
             children
         )
@@ -83,7 +91,9 @@ class Climber:
         if built:
             score_round(self._population, self._screener, built, _TIMING_SHARE * (middle - start))
             self._follow()
-        self._population.record.tally.spend("timing", executor.clock() - middle)
+        has_gained = any(one.score < best - PAYS for one in record.members)
+        self._length = max(1, self._length // 2) if has_gained else min(2 * self._length, _LONGEST_ROUND)
+        record.tally.spend("timing", executor.clock() - middle)
         return True
 
     def _follow(self) -> None:

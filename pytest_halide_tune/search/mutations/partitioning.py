@@ -4,15 +4,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pytest_halide_tune.pipeline.tree import (
+    VECTORIZED,
     Nest,
     Node,
 )
 from pytest_halide_tune.search.mutations.option import Option, in_all_stages
+from pytest_halide_tune.search.space import loops
 from pytest_halide_tune.search.space.estimate import Estimate
 
 
 def options(_: Estimate, node: Node) -> Iterator[Option]:
     def offers(_: int, nest: Nest) -> Iterator[tuple[str, float, Nest]]:
+        spans = loops.spans(nest, {})
+        for name in nest.of_kind(VECTORIZED)[:1]:
+            if (along := loops.partitioned_along(nest, spans[name].variables[0])) != nest:
+                yield "partition along vectors", 3, along
         for policy, prior in (("Never", 1.5), ("Auto", 0.7)):
             if any(loop.partition != policy for loop in nest.loops):
                 yield (

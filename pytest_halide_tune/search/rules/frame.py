@@ -67,6 +67,8 @@ def on_a_cpu(frame: Frame) -> Nest:
         nest = loops.move(nest, name, len(nest.loops))
     for name in shared[1:]:
         nest = loops.fuse(nest, shared[0], name)
+    if not frame.stage:
+        nest = loops.partitioned_along(nest, frame.across)
     return loops.mark(nest, shared[0], PARALLEL) if any(frame.steps(name) > 1 for name in shared) else nest
 
 

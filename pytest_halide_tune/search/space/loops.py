@@ -143,3 +143,9 @@ def with_inner(nest: Nest, loop: str, factor: int, tail: str, kind: str) -> Nest
     nest = resized(nest, len(nest.splits) - 1, factor)
     others = replace(nest, loops=tuple(one for one in nest.loops if one.name != inner))
     return move(nest, inner, 0 if kind == VECTORIZED else innermost_after(others, VECTORIZED))
+
+
+def partitioned_along(nest: Nest, variable: str) -> Nest:
+    """A boundary condition costs little along the others, and each partitioned loop can triple the code within it."""
+    own = [name for name, span in spans(nest, {}).items() if span.variables == (variable,)]
+    return replace(nest, loops=tuple(one if one.name in own else replace(one, partition="Never") for one in nest.loops))
