@@ -108,9 +108,11 @@ class Climber:
             if population.queue:
                 child = population.queue.pop(0)
             else:
-                (parent,) = self._rng.choices(
-                    heads, [math.exp((heads[0].score - one.score) / temperature) for one in heads]
-                )
+                # Equally fast families get equal time, not equally many builds.
+                weights = [
+                    math.exp((heads[0].score - one.score) / temperature) / max(one.build_seconds, 0.1) for one in heads
+                ]
+                (parent,) = self._rng.choices(heads, weights)
                 if (proposed := next(sources[parent.family], None)) is None:
                     heads.remove(parent)
                     continue

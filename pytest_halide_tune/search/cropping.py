@@ -32,11 +32,18 @@ class Screener:
 
     def screen(self, entries: Sequence[Entry], pace: Pace = HASTY) -> dict[Code, Screened | Failure]:
         found = screen(self._subject, entries, self._transfers, pace, self.part)
-        # Tiles that are larger than the part can't be ranked by it.
-        if self.part and any(isinstance(one, Failure) and one.kind is FailureKind.MISFIT for one in found.values()):
+        misfits = [one for one in entries if _is_a_misfit(found[one.code])] if self.part else []
+        if not misfits:
+            return found
+        # Tiles that are larger than the part can be ranked only on the whole.
+        whole = screen(self._subject, [entries[0], *misfits], self._transfers, pace)
+        if entries[0] in misfits or any(
+            isinstance(one, Screened) and one.log_ratio < -one.error for one in whole.values()
+        ):
             self.part = None
-            return self.screen(entries, pace)
-        return found
+        if entries[0] in misfits:
+            return whole
+        return found | {one.code: _without_stages(whole[one.code]) for one in misfits}
 
     def start(self, leader: Code, seconds: float) -> None:
         """`seconds` is for a call on the whole."""
@@ -65,14 +72,23 @@ class Screener:
         return None
 
 
+def _is_a_misfit(result: Screened | Failure) -> bool:
+    return isinstance(result, Failure) and result.kind is FailureKind.MISFIT
+
+
+def _without_stages(result: Screened | Failure) -> Screened | Failure:
+    """Their seconds can't be compared with those on the part."""
+    return replace(result, stages=()) if isinstance(result, Screened) else result
+
+
 def parts_of(shape: Signature, wanted: float, cores: int) -> Iterator[tuple[Signature, float]]:
-    """The outputs cut short along their long axes, and then along each alone; with the share that is left."""
+    """The outputs cut short, with the share that is left. Shorter rows come last: they would fit a smaller cache."""
     outputs = shape.of_kind(ArgumentKind.OUTPUT)
     region, *others = {one.region or () for one in outputs}
     steps = [_LEAST_COLUMNS, *[max(_LEAST_ROWS, _ROWS_FOR_A_CORE * cores)] * len(region)]
     axes = [axis for axis, span in enumerate(region) if span.extent >= 2 * steps[axis] and not others][::-1]
     seen = [region]
-    for some in (axes, *([axis] for axis in axes)):
+    for some in ([axis for axis in axes if axis], *([axis] for axis in axes)):
         cut, share = list(region), 1.0
         for axis in some:
             extent = steps[axis] * max(1, math.ceil(wanted / share * region[axis].extent / steps[axis]))

@@ -38,6 +38,7 @@ class Population:
         self.verified: set[Code] = set()
         # What the last round was timed against.
         self.last_anchor: Recipe | None = None
+        self.is_scored_on_a_part = False
         self._seen = set(record.seen)
         # By a member's key: what stands for it in a race, and what is left to try on it.
         self._builds: dict[str, Build] = {}

@@ -21,7 +21,7 @@ _MOST_CHANGES = 4
 _NEGLIGIBLE_SHARE = 0.01
 _DRAWS = 30
 # The likeliest moves are weighed by the estimate too, which takes a while for each Func: so many Funcs' worth.
-_FUNCS_TO_ESTIMATE = 1200
+_FUNCS_TO_ESTIMATE = 500
 # A move is likelier by this power of the work that the estimate says it saves, within these limits.
 _TRUST, _LEAST_OUTLOOK, _BEST_OUTLOOK = 5, 0.01, 8
 
@@ -92,7 +92,9 @@ class Neighbourhood:
             if child:
                 touched = sum(work for name, work in parent.work.items() if parent.placement.roots[name] & move.roots)
                 growth = max(0.1, 1 + (sum(child.work.values()) - sum(parent.work.values())) / max(touched, 1))
-                outlook = min(max(growth**-_TRUST, _LEAST_OUTLOOK), _BEST_OUTLOOK)
+                # What compiles sooner leaves time for more.
+                cheapness = math.sqrt((1 + parent.code_size) / (1 + child.code_size))
+                outlook = min(max(growth**-_TRUST * cheapness, _LEAST_OUTLOOK), _BEST_OUTLOOK)
             self._outlooks[move] = outlook
         return self._outlooks[move]
 

@@ -36,7 +36,9 @@ class _Gain:
 
 def score_round(population: Population, screener: Screener, built: list[tuple[Child, Build]], seconds: float) -> None:
     ready, parents = population.built, [child.parent for child, _ in built]
-    rivals = [one for one in ready if one in (*ready[:2], *parents) or one.recipe == population.last_anchor]
+    # Scores from a part of the output that has been given up are not to be believed.
+    is_stale, population.is_scored_on_a_part = population.is_scored_on_a_part and not screener.part, bool(screener.part)
+    rivals = [one for one in ready if is_stale or one in (*ready[:2], *parents) or one.recipe == population.last_anchor]
     anchor = next((one for one in rivals if not one.is_predicted), next(iter(rivals), None))
     rivals.sort(key=lambda one: one is not anchor)
     entries = [Entry(population.code_of(one), is_trusted=True) for one in rivals]
@@ -52,7 +54,7 @@ def score_round(population: Population, screener: Screener, built: list[tuple[Ch
     for member in rivals:
         if isinstance(own := times[population.code_of(member)], Screened):
             weight, latest = (
-                1 if member.is_predicted else _LATEST,
+                1 if member.is_predicted or is_stale else _LATEST,
                 base + own.log_ratio + own.error * (member is not anchor),
             )
             score, shares = (1 - weight) * member.score + weight * latest, _shares(member.tree, own) or member.shares

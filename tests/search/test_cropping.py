@@ -10,9 +10,9 @@ def parts(wanted, *shapes):
     return [(shape_of(one.arguments[0].region), share) for one, share in parts_of(Signature(tuple(outputs)), wanted, 2)]
 
 
-def test_rows_go_first_and_channels_stay():
+def test_rows_keep_their_length_if_they_can_and_channels_stay():
     assert parts(0.25, (2048, 2048, 3)) == [((3, 512, 2048), 0.25), ((3, 2048, 512), 0.25)]
-    assert parts(0.001, (2048, 2048, 3))[0] == ((3, 256, 512), 1 / 32)
+    assert parts(0.001, (2048, 2048, 3))[0] == ((3, 256, 2048), 1 / 8)
 
 
 def test_what_is_quick_small_or_of_several_shapes_is_left_whole():

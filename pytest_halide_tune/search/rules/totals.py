@@ -6,6 +6,7 @@ from pytest_halide_tune.pipeline.schedule import Level
 from pytest_halide_tune.pipeline.tree import ROOT, Node
 from pytest_halide_tune.search.rules.draft import Draft
 from pytest_halide_tune.search.rules.frame import Frame
+from pytest_halide_tune.search.rules.siting import task_of
 from pytest_halide_tune.search.rules.stencils import TASKS_FOR_A_CORE
 from pytest_halide_tune.search.space import factoring
 from pytest_halide_tune.search.space.estimate import steps
@@ -44,6 +45,8 @@ def prepare(draft: Draft, node: Node) -> None:
 
 
 def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
+    if node.factored and _is_for_tasks(draft.tree[node.factored.of]) and not draft.machine.gpu:
+        return [task_of(draft, node)]
     return [ROOT] if _is_for_tasks(node) else levels
 
 

@@ -64,6 +64,8 @@ def _without_stale_sizes(estimate: Estimate, node: Node, before: Estimate) -> No
     old = before.tree.by_name.get(node.name)
     if old is None or node.is_output or (node.bounds, node.storage) != (old.bounds, old.storage):
         return node
+    if not (node.bounds or any(one.fold or one.bound for one in node.storage)):
+        return node
     now, was = estimate.region(node.name), before.region(node.name)
     storage = tuple(one if now[one.name] == was[one.name] else replace(one, fold="", bound="") for one in node.storage)
     bounds = tuple(one for one in node.bounds if one.min or not one.extent or now[one.name] == was[one.name])

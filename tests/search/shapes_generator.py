@@ -1,0 +1,88 @@
+"""One generator for each shape of algorithm that a rule knows. The names of their Funcs give nothing away."""
+
+import halide as hl
+
+x, y, c = hl.vars("x y c")
+WIDTH, HEIGHT = 1024, 768
+
+
+def register(name, define, dimensions=2, output=(WIDTH, HEIGHT)):
+    @hl.generator(name=name)
+    class Shape(hl.Generator):
+        src = hl.InputBuffer(hl.Float(32), dimensions)
+        out = hl.OutputBuffer(hl.Float(32), len(output))
+
+        def generate(self):
+            made = []
+
+            def func():
+                made.append(hl.Func(f"step{len(made)}"))
+                return made[-1]
+
+            define(self.src, self.out, func)
+            self.src.set_estimates([(0, extent) for extent in (WIDTH, HEIGHT, 3)[:dimensions]])
+            self.out.set_estimates([(0, extent) for extent in output])
+            for one in made if not self.using_autoscheduler() else ():
+                one.compute_root()
+
+
+def chain(src, out, func):
+    last = hl.BoundaryConditions.repeat_edge(src)
+    for _ in range(14):
+        step = func()
+        step[x, y] = sum(last[x + dx, y + dy] * (0.1 + dx / 50) for dx in (-1, 0, 1) for dy in (-1, 0, 1))
+        last = step
+    out[x, y] = last[x, y]
+
+
+def pyramid(src, out, func):
+    edged, small, smooth, large = hl.BoundaryConditions.repeat_edge(src), func(), func(), func()
+    small[x, y] = sum(edged[2 * x + dx, 2 * y + dy] for dx in (-1, 0, 1) for dy in (-1, 0, 1))
+    smooth[x, y] = small[x - 1, y] + small[x + 1, y] + small[x, y - 1] + small[x, y + 1]
+    large[x, y] = hl.sqrt(hl.abs(smooth[x / 2, y / 2] + smooth[x / 2 - 1 + 2 * (x % 2), y / 2]))
+    out[x, y] = large[x, y - 1] + large[x, y] + large[x, y + 1]
+
+
+def product(src, out, func):
+    k, total = hl.RDom([(0, 128)]), func()
+    total[x, y] = 0.0
+    total[x, y] += src[x, k.x] * src[k.x, y]
+    out[x, y] = hl.max(total[x, y], 0.0)
+
+
+def total(src, out, func):
+    r, largest = hl.RDom([(0, src.width()), (0, src.height())]), func()
+    largest[()] = 0.0
+    largest[()] = hl.max(largest[()], hl.sqrt(hl.abs(src[r.x, r.y])))
+    out[x] = largest[()] + x
+
+
+def histogram(src, out, func):
+    r, level, counts = hl.RDom([(0, src.width())]), func(), func()
+    level[x, y] = hl.clamp(hl.i32(hl.floor(src[x, y] * 64)), 0, 63)
+    counts[x, y] = 0
+    counts[level[r.x, y], y] += 1
+    out[x, y] = hl.f32(counts[level[x, y], y])
+
+
+def scan(src, out, func):
+    r, down = hl.RDom([(1, src.height() - 1)]), func()
+    down[x, y] = src[x, y]
+    down[x, r.x] = 0.5 * down[x, r.x - 1] + down[x, r.x]
+    out[x, y] = down[y, x]
+
+
+def colours(src, out, func):
+    entry, table, gain = hl.Var("entry"), func(), func()
+    table[entry] = hl.exp(entry / 256.0)
+    gain[x, y] = table[hl.clamp(hl.i32(hl.floor(src[x, y, 1] * 256)), 0, 255)] * (src[x, y, 0] + src[x, y, 2])
+    out[x, y, c] = src[x, y, c] * gain[x, y]
+
+
+register("chain", chain)
+register("pyramid", pyramid)
+register("product", product, output=(256, 240))
+register("total", total, output=(4,))
+register("histogram", histogram)
+register("scan", scan, output=(HEIGHT, WIDTH))
+register("colours", colours, dimensions=3, output=(WIDTH, HEIGHT, 3))

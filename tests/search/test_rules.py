@@ -1,0 +1,99 @@
+import pytest
+from trees import CPU, GPU
+
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.generators.front_end import BuildRequest
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.pipeline.lifting import lift
+from pytest_halide_tune.pipeline.tree import BLOCK, PARALLEL, ROOT, UNROLLED, VECTORIZED
+from pytest_halide_tune.search.editing import Editor
+from pytest_halide_tune.search.rules.composing import starts
+from pytest_halide_tune.search.space.estimate import Estimate
+from pytest_halide_tune.verify.cases import CaseFactory, Given
+from pytest_halide_tune.verify.subject import Verified
+
+FILE = "tests/search/shapes_generator.py"
+SHAPES = ["chain", "pyramid", "product", "total", "histogram", "scan", "colours"]
+
+
+@pytest.fixture
+def first(context):
+    def start(name, machine=CPU):
+        request = BuildRequest(Variant(FILE, name), context.device.target, "Li2018")
+        return Estimate(next(starts(lift(context.builder.pipelines.model(context.tree, request)), machine)), machine)
+
+    return start
+
+
+def variables_of(estimate, name, stage, kind):
+    spans = estimate.spans(name, stage)
+    return {variable for loop in estimate.tree[name].nests[stage].of_kind(kind) for variable in spans[loop].variables}
+
+
+def test_a_chain_of_stencils_slides_and_a_long_one_is_broken(first):
+    steps = [node for node in first("chain").tree.nodes if node.name.startswith("step") and node.compute]
+    assert 1 <= sum(node.compute == ROOT for node in steps) <= 2
+    assert all(node.store for node in steps if node.compute != ROOT)
+
+
+def test_what_upsamples_has_even_bounds(first):
+    estimate = first("pyramid")
+    assert [(one.name, one.modulus) for one in estimate.tree["step2"].bounds] == [("x", "2")]
+    # A remainder in a coordinate does not hide that a task needs only part of the smaller level.
+    assert estimate.region("step1", estimate.tree["step2"].compute)["y"] < 768 / 8
+
+
+def test_a_product_has_a_tile_of_accumulators_that_fits_the_registers(first):
+    estimate = first("product")
+    assert variables_of(estimate, "step0", 1, UNROLLED) == {"x", "y"}
+    assert 8 <= estimate.volume("step0") / 8 <= 12
+    nest = estimate.tree["step0"].nests[1]
+    assert nest.names[len(nest.of_kind(VECTORIZED, UNROLLED))] == nest.work.reduction[0].name
+
+
+def test_a_maximum_is_shared_among_tasks_and_then_lanes(first):
+    estimate = first("total")
+    tasks, lanes = (node for node in estimate.tree.nodes if node.factored)
+    assert tasks.nests[1].of_kind(PARALLEL) and lanes.nests[1].of_kind(VECTORIZED)
+    assert estimate.placement.roots[lanes.name] == {tasks.name}
+
+
+def test_a_histogram_is_scalar_and_its_bins_are_not(first):
+    tree = first("histogram").tree
+    assert not tree["step1"].nests[1].of_kind(VECTORIZED) and tree["step1"].nests[1].of_kind(UNROLLED)
+    assert tree["step0_in_step1"].nests[0].of_kind(VECTORIZED)
+
+
+def test_a_scan_goes_in_strips_of_whole_lines_and_a_transpose_by_blocks(first):
+    estimate = first("scan")
+    assert estimate.region("step0") == {"x": 32, "y": 768}
+    assert variables_of(estimate, "step0", 1, VECTORIZED) == {"x"}
+    assert [estimate.region(node.name) for node in estimate.tree.nodes if node.wrapper] == [{"x": 8, "y": 8}] * 2
+
+
+def test_channels_that_share_work_are_unrolled_and_a_table_is_filled_once(first):
+    estimate = first("colours")
+    assert variables_of(estimate, "out", 0, UNROLLED) == {"c"}
+    assert estimate.tree["step0"].compute == ROOT
+    assert estimate.points("step1", 0) == 1024 * 768
+
+
+def test_on_a_gpu_stencils_are_fused_through_shared_memory(first):
+    estimate = first("chain", GPU)
+    stored = [node for node in estimate.tree.nodes if node.compute]
+    assert sum(node.compute == ROOT for node in stored) < len(stored) / 2
+    assert any(estimate.placement.gpu_depth(node.name, node.compute) == BLOCK for node in stored)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_the_first_starts_build_and_are_right(context, device, tmp_path, name):
+    context = context.on(select(context.executor, Backend(device.partition("=")[2]), None))
+    subject = CaseFactory.of(context, context.tree, Variant(FILE, name), tmp_path, 0).subject(Given())
+    editor, recipe = Editor(subject), Recipe("Li2018")
+    trees = list(starts(editor.as_generated(recipe), editor.machine))
+    assert trees
+    for tree in trees[: 1 if context.device.is_gpu else 2]:
+        result = subject.attempt(editor.recipe(recipe, tree))
+        assert isinstance(result, Verified), result
