@@ -35,6 +35,8 @@ class Climber:
         self._screener = screener
         self._profiles = not 0 < seconds < _LEAST_SECONDS_TO_PROFILE
         self._length = 1
+        # In the last round: the seconds of timing for each second of building.
+        self._timing_ratio = 0.0
         self._rng = random.Random(f"{seed} {len(population.record.seen)}")
 
     def start_from(self, starts: Sequence[tuple[Verified, float]]) -> None:
@@ -82,7 +84,7 @@ class Climber:
             return False
         start, best = executor.clock(), min((one.score for one in record.members), default=0.0)
         record.tally.spend("proposing", start - before)
-        seconds_left -= start - before
+        seconds_left = (seconds_left - (start - before)) / (1 + self._timing_ratio)
         last_start, deadline = min(seconds_left - 0.7 * build_seconds, window), seconds_left + 0.5 * build_seconds
         built = RoundBuilds(self._subject, self._population, last_start, deadline, profiles=self._profiles).run(
             children
@@ -91,6 +93,7 @@ class Climber:
         if built:
             score_round(self._population, self._screener, built, _TIMING_SHARE * (middle - start))
             self._follow()
+        self._timing_ratio = (executor.clock() - middle) / max(middle - start, 1)
         has_gained = any(one.score < best - PAYS for one in record.members)
         self._length = max(1, self._length // 2) if has_gained else min(2 * self._length, _LONGEST_ROUND)
         record.tally.spend("timing", executor.clock() - middle)

@@ -119,6 +119,17 @@ def test_funcs_accesses_and_extents(model):
     assert {one.name: one.dimensions[1] for one in model.buffers}["src"] == Constraint("", "", "128")
 
 
+def test_coordinates_with_quotients_and_remainders_and_the_cost_of_a_stage(context, tmp_path):
+    source = textwrap.dedent(PYTHON).replace(
+        "wide[x, y] = edge[x, y] * 3", "wide[x, y] = edge[x / 2 - 1 + 2 * (x % 2), (x * y) % 7] * 3 / self.taps"
+    )
+    (tmp_path / "both.py").write_text(source)
+    request = BuildRequest(Variant("both.py", "both"), context.device.target)
+    wide = context.builder.pipelines.model(SourceTree(tmp_path), request).named("wide")
+    assert wide.calls[0].coordinates == (Coordinate((("x", 1),), -2, 2, spread=4), None)
+    assert wide.stages[0].operations == 5
+
+
 def test_extents_follow_the_estimates_that_are_given(context, tree, variant):
     estimates = {"out": (Span(0, 10), Span(0, 20)), "taps": 2}
     model = context.builder.pipelines.model(tree, BuildRequest(variant, context.device.target, "Li2018", {}, estimates))

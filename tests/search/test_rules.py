@@ -83,7 +83,7 @@ def test_channels_that_share_work_are_unrolled_and_a_table_is_filled_once(first)
 def test_on_a_gpu_stencils_are_fused_through_shared_memory(first):
     estimate = first("chain", GPU)
     stored = [node for node in estimate.tree.nodes if node.compute]
-    assert sum(node.compute == ROOT for node in stored) < len(stored) / 2
+    assert sum(node.compute == ROOT for node in stored) <= 8 < len(stored)
     assert any(estimate.placement.gpu_depth(node.name, node.compute) == BLOCK for node in stored)
 
 

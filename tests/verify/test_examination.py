@@ -167,3 +167,12 @@ def test_outputs_are_watched_during_a_race(subject_of):
     assert not isinstance(race(manual.candidate.code), Failure)
     failure = race(drifting.candidate.code)
     assert failure.stage == "it" and "change from call to call, as they did in the race" in failure.message
+
+
+def test_a_tie_between_values_that_are_only_compared_must_fall_the_same_way(fault):
+    def which(src):
+        return np.pad(src, ((0, 0), (0, 1)), mode="edge")[:, 1:] > src
+
+    body = "out[x, y] = hl.i32((x < src.width() - 1) & (edged[x + 1, y] {} edged[x, y]))"
+    assert fault(body.format(">"), which, F32, I32) == ""
+    assert "wrong" in fault(body.format(">="), which, F32, I32)

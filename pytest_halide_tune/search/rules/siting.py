@@ -14,7 +14,7 @@ from pytest_halide_tune.search.space.layouts import REGISTER_TILE
 
 # In loads: what storing a vector costs, by the bytes that are alive. The largest are mapped afresh in each call.
 _STORES = ((16 << 10, 1.5), (256 << 10, 2.5), (2 << 20, 6.0), (32 << 20, 24.0), (math.inf, 60.0))
-_SLIDING_STORE, _SHARED_STORE, _GLOBAL_STORE = 5.0, 3.0, 16.0
+_SLIDING_STORE, _SHARED_STORE, _GLOBAL_STORE = 2.4, 3.0, 16.0
 # Also in loads: starting on a region, and starting threads or a kernel.
 _A_REGION, _A_LAUNCH, _A_KERNEL = 20, 20_000, 2_000_000
 # Past so many windows in a chain, Halide takes very long to compile it.
