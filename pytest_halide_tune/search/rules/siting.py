@@ -109,7 +109,10 @@ def _cost(draft: Draft, node: Node, site: Site) -> float:
     if draft.machine.gpu:
         store, start = (_SHARED_STORE, _A_REGION) if depth == BLOCK else (_GLOBAL_STORE, _A_KERNEL)
     else:
-        store = _SLIDING_STORE if site.store else next(cost for most, cost in _STORES if size <= most)
+        # In a task, what its consumer stores is in the caches too.
+        is_in_a_strip = draft.style.slides and site.compute == task_of(draft, node) != ROOT
+        alive = 2 * size if is_in_a_strip else size
+        store = _SLIDING_STORE if site.store else next(cost for most, cost in _STORES if alive <= most)
         is_launched = task_of(draft, node, site.compute) == ROOT and size > _STORES[1][0]
         start = _A_LAUNCH if is_launched else _A_REGION
     own = vectors * (weight * (1.3 if is_a_sum else 1) + store) + calls + start * estimate.trips(site.compute)
