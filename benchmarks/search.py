@@ -1,6 +1,7 @@
 """The tuned schedule against manual, raced afresh, for any generator files. Also says where the search's time went."""
 
 import argparse
+import ast
 import os
 import statistics
 import time
@@ -18,6 +19,7 @@ from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.search import search
 from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.verify.cases import Given
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Verified
 
@@ -31,6 +33,7 @@ def main() -> None:
     parser.add_argument("--one-shot", action="store_true", help="also race the cost model's own answer")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cxx", action="append", default=[], help="a compiler argument for C++ files")
+    parser.add_argument("--estimates", type=ast.literal_eval, default={}, help="as a value of halide_estimates")
     parser.add_argument("--store", type=Path, help="keep it, so that a larger budget goes on from here")
     options = parser.parse_args()
     with temporary_context(options.device, options.store) as context:
@@ -40,7 +43,10 @@ def main() -> None:
         if options.budget is not None:  # As `--halide-budget` has it.
             settings = replace(settings, edits=10**9, budget=options.budget)
         print(f"{context.device.name}; each ratio is a time over tuned's", flush=True)
-        figures = [measure(context, one, settings, options.one_shot) for one in variants(context, options.generators)]
+        given = Given(estimates=options.estimates)
+        figures = [
+            measure(context, one, given, settings, options.one_shot) for one in variants(context, options.generators)
+        ]
     for name in ("manual", "one-shot", "timed"):
         if values := [one[name] for one in figures if one.get(name)]:
             print(f"{name}: geometric mean {statistics.geometric_mean(values):.2f}, least {min(values):.2f}")
@@ -55,8 +61,10 @@ def variants(context: RunContext, arguments: list[str]) -> Iterator[Variant]:
         yield from (Variant(path, one.name) for one in own if (one.name == name if name else one.base is None))
 
 
-def measure(context: RunContext, variant: Variant, settings: SearchSettings, with_one_shot: bool) -> dict[str, float]:
-    subject, by_hand = manual(context, variant)
+def measure(
+    context: RunContext, variant: Variant, given: Given, settings: SearchSettings, with_one_shot: bool
+) -> dict[str, float]:
+    subject, by_hand = manual(context, variant, given)
     start = time.monotonic()
     result = search(subject, settings, by_hand, None, False)
     seconds, tuned, tally = time.monotonic() - start, result.finalists[0], result.tally

@@ -37,8 +37,8 @@ def temporary_context(backend: Backend, kept: Path | None = None) -> Iterator[Ru
         yield plain_context(store, executor, SourceTree(REPOSITORY), select(executor, backend, None))
 
 
-def manual(context: RunContext, variant: Variant) -> tuple[Subject, Verified]:
-    subject = CaseFactory.of(context, context.tree, variant, context.executor.scratch, seed=0).subject(Given())
+def manual(context: RunContext, variant: Variant, given: Given | None = None) -> tuple[Subject, Verified]:
+    subject = CaseFactory.of(context, context.tree, variant, context.executor.scratch, seed=0).subject(given or Given())
     verified = subject.attempt(MANUAL)
     if not isinstance(verified, Verified):
         raise SystemExit(f"{variant}: {verified.failure}")
