@@ -97,7 +97,7 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
     remarks.notes += [match.note for match in matches.values() if match.note]
     for role, match in matches.items():
         if match.difference:
-            said = f"{EARLIER_OF[role].value} gives other outputs, so the algorithm has changed."
+            said = f"The earlier {role.value} code gives other outputs, so the algorithm has changed."
             if gate.same_outputs and not gate.update:
                 details = f"Taking today's as right: {match.difference.message}"
                 remarks.problems.append(f"{said} --halide-same-outputs fails this.\n{details}")

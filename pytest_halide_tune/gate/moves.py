@@ -39,6 +39,8 @@ class Move:
     candidates: tuple[Variant, ...] = ()
     # Only the test is another, and `why` names the one that it was.
     is_of_the_test: bool = False
+    # With nothing in common but their arguments. They hold nothing back.
+    lookalikes: tuple[Variant, ...] = ()
 
     @property
     def is_ambiguous(self) -> bool:
@@ -49,6 +51,11 @@ class Move:
             return f"It was matched with the baseline of {self.why}, which is gone."
         if self.match:
             return f"It was matched with {_name(self.match)}, which is gone: {self.why}."
+        if not self.candidates:
+            return (
+                f"It takes the arguments of {' and of '.join(map(_name, self.lookalikes))}, which is gone, but has "
+                "another name, file and outputs. It counts as new, and was not raced against that."
+            )
         return (
             f"It may be {' or '.join(map(_name, self.candidates))}, moved or renamed, but that is ambiguous: "
             f"{self.why}. So nothing was raced against it, and it gets no baseline until --halide-update."
@@ -86,7 +93,8 @@ def follow(today: Variant, gone: Sequence[Gone], behaviour: Callable[[Variant], 
         return Move(None, "they all give the same outputs", tuple(one.variant for one in best))
     doubtful = [one for one, found in tried if same_name(one) or (same_file(one) and found is not Behaviour.CANNOT_RUN)]
     why = f"{', and '.join(reasons(doubtful[0]))}, but equal outputs were not shown" if doubtful else ""
-    return Move(None, why, tuple(one.variant for one in doubtful))
+    lookalikes = tuple(one.variant for one, found in tried if found is Behaviour.OTHER_OUTPUTS)
+    return Move(None, why, tuple(one.variant for one in doubtful), lookalikes=lookalikes)
 
 
 def _name(variant: Variant) -> str:

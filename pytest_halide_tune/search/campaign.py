@@ -87,7 +87,7 @@ class Campaign:
             one.failure.kind is FailureKind.WRONG for one in self._setbacks
         ):
             return SearchResult(setbacks=tuple(self._setbacks))
-        self._context.say(f"racing {len(answers)} candidates to choose one")
+        self._context.say("racing the schedules to start from")
         with self._spending("timing"):
             starts = self._chooser.rank([*filter(None, [self._manual]), *turned, *answers], THOROUGH)
         best = (
@@ -198,7 +198,7 @@ class Campaign:
             gain = math.exp(record.members[0].score) if record.members else 1.0
             record.progress.append((before + self._spent(), gain))
             self._save()
-            self._context.say(f"editing the best schedules, {record.tally.tried} tried, {1 / gain:.2f}x as fast")
+            self._context.say(f"editing the best schedules, {record.tally.tried} tried, {1 / gain:.2f}x the first")
             if not climber.step(
                 settings.edits - record.tally.tried,
                 settings.budget - self._spent() - self._chooser.reserve(starts, record.members),

@@ -115,8 +115,9 @@ def _attempt(subject: Subject, knobs: Knobs, setting: Setting) -> Verified | Set
         failure = fault_on_other_data(subject, result.candidate.code, result.verification)
     if failure and (failure.kind is FailureKind.WRONG or OTHER_ARGUMENTS in failure.message):
         raise TuneError(
-            f"A knob may only choose a schedule, and this changes the outputs: {knobs.describe(setting)}. "
-            f"{failure.message}\nTake it out of the knobs. To gate each value by itself, use params= or --halide-args."
+            f"A knob may only choose a schedule, and this changes the outputs: {knobs.describe(setting)}. Take it out "
+            "of the knobs. To gate each value by itself, use params= or --halide-args.\n"
+            f"Against the generator as it is: {failure.message}"
         )
     return result
 

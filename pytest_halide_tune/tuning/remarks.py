@@ -44,7 +44,7 @@ def remark_on_the_generator(
     outcome: Outcome, subject: Subject, task: Task, manual: Verified | Setback, move: Move
 ) -> None:
     remarks, pipelines = outcome.remarks, subject.context.builder.pipelines
-    if move.match or move.is_ambiguous:
+    if move.match or move.is_ambiguous or move.lookalikes:
         (remarks.notes if move.match or task.gate.update else remarks.warnings).append(str(move))
     if isinstance(manual, Setback) and manual.failure.kind is FailureKind.UNSCHEDULED:
         remarks.notes.append(f"There is no manual row: the generator has no schedule, and {manual.failure.message}.")
@@ -95,6 +95,16 @@ def _on_the_search(outcome: Outcome, task: Task, lineup: Lineup, result: SearchR
     elif tuned and tuned.candidate.changes:
         changes = "".join(f"\n  {one}" for one in tuned.candidate.changes)
         remarks.notes.append(f"Tuned is the manual schedule with these changes, each with what it gains:{changes}")
+    elif (
+        tuned
+        and lineup.manual
+        and tuned.candidate.code != lineup.manual.candidate.code
+        and outcome.judgements[Role.TUNED].earlier is None
+    ):
+        remarks.notes.append(
+            "Tuned did not begin as the manual schedule. `halide-tune show --schedules` prints it, and `halide-tune "
+            "export` writes it as a file for your generator."
+        )
     remarks.notes += result.notes
 
 

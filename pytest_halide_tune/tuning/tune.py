@@ -137,11 +137,25 @@ def _judge_fairly(
             others = (one for one in lineup.finalists if one.candidate.recipe.scheduler not in taken)
             second = judge(subject, task.gate, conditions, replace(lineup, finalists=(rebuilt, *others)))
             outcome = second if passes(second) else outcome
+    outcome = _with_the_races_gain(outcome)
     decided = vars(replace(outcome, setbacks=(*result.setbacks, *outcome.setbacks)))
     device = subject.context.device_kind
     halide = subject.context.builder.pipelines.halide(subject.tree, task.variant.path).version
     return Outcome(
         **decided, variant=task.variant, params=task.params, device=device, halide=halide, progress=result.progress
+    )
+
+
+def _with_the_races_gain(outcome: Decision) -> Decision:
+    """A lone change gains the whole speedup, which the final race knows better than the search did."""
+    tuned, judgement = outcome.row(Role.TUNED), outcome.judgements.get(Role.TUNED)
+    if not (tuned and outcome.speedup and len(changes := tuned.candidate.changes) == 1):
+        return outcome
+    if judgement and judgement.earlier and judgement.earlier.code == tuned.candidate.code:
+        return outcome
+    candidate = replace(tuned.candidate, changes=(replace(changes[0], gain=round(outcome.speedup.value, 3)),))
+    return replace(
+        outcome, rows=tuple(replace(one, candidate=candidate) if one is tuned else one for one in outcome.rows)
     )
 
 

@@ -134,9 +134,10 @@ def wrong_values(got: Array, expected: Array, rtol: float, atol: float) -> Array
 
 def describe_difference(name: str, wrong: Array, got: Array, expected: Array, rtol: float, atol: float) -> str:
     first = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+    where = f"The first is at {list(first)} in numpy's order:" if first else "It"
     text = (
         f"{np.count_nonzero(wrong)} of {wrong.size} values of {name} are wrong (rtol={rtol:.2g}, atol={atol:.2g}). "
-        f"The first is at {list(first)} in numpy's order: got {got[first]!s}, expected {expected[first]!s}."
+        f"{where} got {got[first]!s}, expected {expected[first]!s}."
     )
     with np.errstate(invalid="ignore"):
         largest = np.abs(got[wrong].astype(np.float64) - expected[wrong]).max()

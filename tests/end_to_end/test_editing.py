@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 # Li2018 computes each Func whole, and `wide` is needed at only 384 of its four million points.
 SPARSE = """
     import halide as hl
@@ -124,6 +126,10 @@ def test_knobs_are_searched_named_gated_and_exported(project):
     knobs = "--halide-knobs=whole=true,false;lanes=4,8"
     run = project.tune(knobs, "--halide-export=shipped").expect(
         0, "tuned: manual with whole=false", "the knobs: whole=false"
+    )
+    (change,) = run.row("tuned")["changes"]
+    assert f"({change['gain']:.2f}x)" in run.text and change["gain"] == pytest.approx(
+        run.row("tuned")["speedup"]["value"], abs=1e-3
     )
     assert run.row("tuned")["knobs"]["whole"] is False and run.row("tuned")["params"] == {}
     (shipped,) = json.loads((project.folder / "shipped/manifest.json").read_text())["generators"]["sparse"]["variants"]

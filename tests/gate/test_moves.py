@@ -41,3 +41,11 @@ def test_the_best_evidence_wins_and_a_tie_is_ambiguous():
     assert outcome((first, SAME), (second, SAME)) == ["a.py", "b.py"]
     assert outcome((first, SAME), (second, SAME), (namesake, SAME)) == "c.py"
     assert outcome((gone("a/soft.py", "blur"), OTHER), (gone("b/soft.py", "blur"), SAME)) == "b/soft.py"
+
+
+def test_one_that_only_takes_the_same_arguments_is_named_and_holds_nothing_back():
+    move = follow(
+        TODAY, [gone("a.py", "box"), gone("b.py", "mean")], lambda one: OTHER if one.path == "a.py" else CANNOT
+    )
+    assert not (move.match or move.is_ambiguous)
+    assert "a.py::box" in str(move) and "b.py" not in str(move)
