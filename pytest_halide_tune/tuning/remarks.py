@@ -31,7 +31,9 @@ def remark(
     outcome: Outcome, cases: CaseFactory, subject: Subject, task: Task, lineup: Lineup, result: SearchResult
 ) -> None:
     outcome.remarks.warnings += subject.raced.oddities
-    _on_the_search(outcome, task, lineup, result, type_trouble(cases.declared, subject.context.device))
+    can_edit = subject.context.builder.pipelines.reader(subject.tree, task.variant.path) is not None
+    trouble = type_trouble(cases.declared, subject.context.device)
+    _on_the_search(outcome, task, lineup, result, trouble, can_edit=can_edit)
     _on_the_baseline(outcome, task, lineup)
     _on_the_outputs(outcome, cases, subject, lineup)
     _on_the_device(outcome)
@@ -60,14 +62,16 @@ def remark_on_the_generator(
         remarks.notes.append(f"{trouble} {WHAT_THE_READER_ADDS}")
 
 
-def _on_the_search(outcome: Outcome, task: Task, lineup: Lineup, result: SearchResult, trouble: str) -> None:
+def _on_the_search(
+    outcome: Outcome, task: Task, lineup: Lineup, result: SearchResult, trouble: str, *, can_edit: bool
+) -> None:
     remarks, asked = outcome.remarks, task.search.autoschedulers
     tuned, incumbent = outcome.row(Role.TUNED), lineup.earlier_recipe(Role.TUNED)
     working = {recipe.scheduler for recipe in result.correct} if tuned else set()
     cut_short = {one.recipe.scheduler for one in result.setbacks if one.failure.kind is FailureKind.BUDGET}
     if asked and not (working | cut_short) & set(asked):
         # Edits may have given a tuned schedule all the same.
-        is_fatal = task.gate.strict or tuned is None or not result.progress
+        is_fatal = task.gate.strict or tuned is None or not (can_edit and task.search.edits)
         (remarks.problems if is_fatal else remarks.warnings).append(
             f"Every autoscheduler failed: {', '.join(asked)}.{trouble}"
         )

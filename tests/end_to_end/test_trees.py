@@ -15,11 +15,13 @@ from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.pipeline import directives
 from pytest_halide_tune.pipeline.lifting import lift
 from pytest_halide_tune.pipeline.rendering import render
+from pytest_halide_tune.pipeline.tree import ROOT, Tree
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.mutations import options_for
 from pytest_halide_tune.search.proposals import Neighbourhood
 from pytest_halide_tune.search.record import Odds
 from pytest_halide_tune.search.rules.composing import starts
+from pytest_halide_tune.search.space import layouts
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.repair import settled
 from pytest_halide_tune.verify.cases import CaseFactory, Given
@@ -121,7 +123,9 @@ def test_a_long_sum_is_factored_twice_and_stays_right(context, tmp_path):
     variant = Variant("tests/awkward_generators/techniques_generator.py", "techniques")
     subject = CaseFactory.of(context, context.tree, variant, tmp_path, 0).subject(Given())
     editor, start = Editor(subject), Recipe("Li2018")
-    tree = next(starts(editor.as_generated(start), editor.machine))
+    tree = Tree(tuple(node.inlined() for node in editor.as_generated(start).nodes if not node.wrapper))
+    for node in (one for one in tree.consumers_first if not one.is_input):
+        tree = tree.with_nodes([layouts.placed(Estimate(tree, editor.machine), node, ROOT)])
     for name, kind in (
         ("total", "rfactor into tasks"),
         ("total_intm", "rfactor into lanes"),
