@@ -84,6 +84,8 @@ def measure(
             print(f"  {label}: {duration(theirs)} to {duration(ours)}, {interval(speedup)}")
     spent = ", ".join(f"{name} {some:.0f}" for name, some in tally.seconds.items() if some >= 0.5)
     print(f"  {tally.timed} edits timed, {tally.failed} failed, {tally.stopped} stopped; {seconds:.0f} s: {spent}")
+    if tally.first_answer is not None and settings.from_scratch:
+        print(f"  the first correct schedule after {tally.first_answer:.1f} s")
     print("".join(f"    {change}\n" for change in tuned.candidate.changes), end="", flush=True)
     return figures
 

@@ -27,6 +27,9 @@ class Resources:
     spill_bytes: int = 0
     # Nearly all of it is asked for at launch, where ptxas can't see it. None if that could not be found out.
     shared_bytes: int | None = 0
+    # These too are known only at launch. The second is of a whole call.
+    threads: int | None = None
+    launches: int | None = None
 
 
 @cache

@@ -24,6 +24,12 @@ class Recipe(msgspec.Struct, frozen=True):
     edited: tuple[str, ...] = ()
     # Generator parameters that choose among manual schedules.
     knobs: dict[str, Value] = msgspec.field(default_factory=dict)
+    # The edited schedule began with the search's own rules. The generator is still run as for the autoscheduler.
+    by_rules: bool = False
+
+    @property
+    def origin(self) -> str:
+        return "rules" if self.by_rules else self.scheduler
 
     @property
     def is_manual(self) -> bool:
@@ -40,6 +46,8 @@ class Recipe(msgspec.Struct, frozen=True):
         return {name: value for name, value in self.params.items() if name.endswith("_path") and value}
 
     def __str__(self) -> str:
+        if self.by_rules:
+            return self.origin
         if self.edited or self.knobs:
             knobs = ", ".join(f"{name}={as_text(value)}" for name, value in self.knobs.items())
             return f"{self.scheduler}{f' with {knobs}' if knobs else ''}{' edited' * bool(self.edited)}"

@@ -44,7 +44,7 @@ def _node(func: Func, scheduled: Func | None) -> Node:
     if func.extern_function:
         works = [Work((), reads=tuple(Read(name, ()) for name in func.extern_inputs))]
     node = Node(func.name, func.args, tuple(map(Nest.plain, works)), func.bits, func.is_output, func.is_input).inlined()
-    node = replace(node, is_extern=bool(func.extern_function))
+    node = replace(node, is_extern=bool(func.extern_function), types=func.types or node.types)
     if scheduled is None:
         return node
     own, stages = scheduled.schedule, [stage.schedule for stage in scheduled.stages]
@@ -70,7 +70,10 @@ def _work(func: Func, stage: Stage) -> Work:
         for some in alike.values()
     )
     pure = tuple(func.args[position].name for position in stage.pure)
-    return Work(pure, stage.reduction, reads, stage.accumulates, stage.operations)
+    cases = tuple(
+        name for name in pure if any(f"mux({name}," in one or f"({name} == 0)" in one for one in stage.values)
+    )
+    return Work(pure, stage.reduction, reads, stage.accumulates, stage.operations, cases)
 
 
 def _reach(coordinates: tuple[Coordinate | None, ...]) -> Reach | None:

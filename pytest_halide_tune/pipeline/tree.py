@@ -70,6 +70,8 @@ class Work:
     # It reads its own value only where it writes it, as a sum or a histogram does.
     accumulates: bool = False
     operations: int = 0
+    # The variables that choose among its expressions, as a channel does in `mux`.
+    cases: tuple[str, ...] = ()
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -140,6 +142,8 @@ class Node:
     wrapper: Wrapper | None = None
     factored: Factored | None = None
     is_extern: bool = False
+    # One for each element of a Tuple.
+    types: tuple[str, ...] = ("float32",)
     # None is inline, or for storage wherever it is computed.
     compute: Level | None = None
     store: Level | None = None
@@ -209,7 +213,12 @@ class Tree:
         return self.by_name[name]
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Tree":
-        return Tree(tuple((self.by_name | {node.name: node for node in nodes}).values()))
+        changed = {node.name: node for node in nodes}
+        tree = Tree(tuple((by_name := self.by_name | changed).values()))
+        vars(tree)["by_name"] = by_name
+        if all(name in self.by_name and _calls(self[name]) == _calls(node) for name, node in changed.items()):
+            vars(tree)["uses"] = self.uses
+        return tree
 
     def without(self, names: Iterable[str]) -> "Tree":
         """Nor with what is made from them."""
@@ -252,3 +261,7 @@ class Tree:
         general = (node for node, wrapper in self.wrappers_of(source) if not wrapper.consumers)
         stand_in = next(own, None) or next(general, None)
         return self._called(consumer, stand_in.name) if stand_in else source
+
+
+def _calls(node: Node) -> object:
+    return node.wrapper, [nest.work.reads for nest in node.nests]

@@ -193,6 +193,7 @@ def read(config: pytest.Config) -> Settings:
         search=SearchSettings(
             params=_checked("--halide-autoscheduler-params", readers.params, params),
             probes=SearchSettings.probes if probes is None else probes,
+            insists_on_probes=probes is not None,
             edits=value("edits", readers.whole, usual_edits),
             budget=SearchSettings.budget if budget is None else budget,
             seed=value("seed", readers.seed, SearchSettings.seed),

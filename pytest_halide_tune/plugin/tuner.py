@@ -146,6 +146,7 @@ class Tuner:
         )
         search = replace(
             search,
+            is_weighed=self._item.nodeid in self._shared.usage.budget_factors,
             knobs=knobs.fitted(settings.configured_knobs | settings.knobs, keywords.get("knobs", {}), of.generator),
         )
         configuration = of.generator.configuration(of.variant.params)

@@ -22,6 +22,7 @@ def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
         "autoscheduler_params": row.candidate.recipe.params,
         "weights": row.candidate.recipe.weights or None,
         "edited": bool(row.candidate.recipe.edited),
+        "by_rules": row.candidate.recipe.by_rules,
         "knobs": row.candidate.recipe.knobs or None,
         "changes": [asdict(one) for one in row.candidate.changes] or None,
         "object": row.candidate.code.pipeline,

@@ -141,7 +141,7 @@ def describe_setbacks(setbacks: Sequence[Setback], commands: Commands, *, verbos
         f"{describe_setback(one)}\n    To repeat it: {commands.repeat(one.recipe)}" for one in setbacks if in_full(one)
     ]
     brief = Counter(
-        (one.recipe.scheduler, _kind(one.recipe), one.failure.kind.value) for one in setbacks if not in_full(one)
+        (one.recipe.origin, _kind(one.recipe), one.failure.kind.value) for one in setbacks if not in_full(one)
     )
     if brief:
         parts = (

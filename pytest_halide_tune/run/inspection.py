@@ -35,17 +35,26 @@ class PingJob(PipelineJob):
 
 
 @dataclass(frozen=True)
-class SharedMemoryJob(PipelineJob):
-    """The most shared memory that a CUDA candidate's launches ask for. It needs no GPU, and runs no kernel."""
+class Launches:
+    count: int
+    # The most that any one asks for.
+    threads: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class LaunchesJob(PipelineJob):
+    """What one call of a CUDA candidate launches. It needs no GPU, and runs no kernel."""
 
     workload: Workload
 
-    def run(self) -> int:
+    def run(self) -> Launches:
         # Under the driver's name, so that the real one is not loaded even where there is one.
         library = self.linker.compile_c(Path(__file__).with_name("dry_driver.c"), f"-Wl,-soname,{cuda.LIBRARY}")
         driver = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
         self._call(self.workload).time()
-        return ctypes.c_uint.in_dll(driver, "most_shared_bytes").value
+        noted = ("launches", "most_threads", "most_shared_bytes")
+        return Launches(*(ctypes.c_uint.in_dll(driver, name).value for name in noted))
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
-"""Builds and verifies the autoschedulers' answers in parallel, within a budget."""
+"""Builds and verifies the first answers in parallel, within a budget."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.space.repair import with_safe_tails
+from pytest_halide_tune.verify.resources import objection, resources_of
 from pytest_halide_tune.verify.subject import Subject, Verified
 
 _EXHAUSTED = (FailureKind.TIMEOUT, FailureKind.MEMORY, FailureKind.BUDGET)
@@ -18,15 +21,25 @@ _BEAM_SHARE_OF_BUDGET = 0.75
 # Even with the manual schedule to fall back on, the first answer gets so long.
 _SECONDS_FOR_AN_ANSWER = 10.0
 
+# For verifying an answer: so many calls of the best so far, and so many seconds on the CPU or on a GPU.
+_PATIENT_CALLS, _PATIENT_SECONDS, _PATIENT_SECONDS_ON_A_GPU = 8, 4.0, 12.0
+# So many answers must each have failed, or have taken so many times as long as the best.
+_FAIR_TRIAL, _FAR_BEHIND = 3, 1.5
+
 
 @dataclass(frozen=True)
 class Allowance:
     seconds: float
     # No probe starts later than this.
     probe_seconds: float
-    has_fallback: bool = False
-    # For verifying one. Past it, a call is too slow to be of any use.
-    patience: float = float("inf")
+    # The seconds of a call of the manual schedule, if the search may fall back on that.
+    fallback: float | None = None
+    # Edits are to follow, so one that is sure to lose is of no use.
+    is_choosy: bool = False
+    # Also one that verifies slowly.
+    is_impatient: bool = False
+    # An autoscheduler gets no more probes once its first answers are far behind.
+    is_thrifty: bool = False
 
 
 class Attempts:
@@ -38,7 +51,10 @@ class Attempts:
         self._incumbents = incumbents
         self._clock = subject.context.executor.clock
         self._start = self._clock()
-        self._has_an_answer = False
+        # The seconds from the start to the first correct answer.
+        self.first_answer: float | None = None
+        # By where they began: the seconds of a call of each answer. Infinite for one that failed.
+        self._calls: dict[str, list[float]] = defaultdict(list, {MANUAL.origin: [allowance.fallback or math.inf]})
         self._done = self._total = 0
 
     def run(self, planned: Sequence[Recipe]) -> list[Verified | Setback]:
@@ -48,6 +64,9 @@ class Attempts:
         return [result for results in self._subject.context.executor.map(self._try, recipes) for result in results]
 
     def _try(self, recipe: Recipe) -> list[Verified | Setback]:
+        if self._allowance.is_thrifty and recipe.is_probe and recipe not in self._incumbents and self._lags(recipe):
+            self._total -= 1
+            return []
         fallback, seconds = plan.cheaper(recipe), self._allowance.seconds
         first = self._attempt(recipe, seconds * (_BEAM_SHARE_OF_BUDGET if fallback else 1))
         results = [first]
@@ -57,10 +76,20 @@ class Attempts:
         self._say()
         return results
 
+    @property
+    def _best_call(self) -> float:
+        return min(one for some in list(self._calls.values()) for one in some)
+
+    def _lags(self, recipe: Recipe) -> bool:
+        own = self._calls[recipe.origin]
+        return len(own) >= _FAIR_TRIAL and min(own) > _FAR_BEHIND * self._best_call
+
     def _attempt(self, recipe: Recipe, seconds: float) -> Verified | Setback:
         def is_past(limit: float) -> bool:
             spent = self._clock() - self._start
-            can_stop = self._has_an_answer or (self._allowance.has_fallback and spent > _SECONDS_FOR_AN_ANSWER)
+            can_stop = self.first_answer is not None or (
+                self._allowance.fallback is not None and spent > _SECONDS_FOR_AN_ANSWER
+            )
             return spent > limit and can_stop and recipe not in self._incumbents
 
         if is_past(min(seconds, self._allowance.probe_seconds) if recipe.is_probe else seconds):
@@ -70,16 +99,30 @@ class Attempts:
         result = self._verified(build, lambda: is_past(self._allowance.seconds))
         if isinstance(result, Setback) and result.failure.kind is FailureKind.MISFIT and not recipe.is_probe:
             result = self._repaired(build, lambda: is_past(2 * self._allowance.seconds)) or result
-        self._has_an_answer |= isinstance(result, Verified)
+        self._calls[recipe.origin].append(result.verification.seconds if isinstance(result, Verified) else math.inf)
+        if isinstance(result, Verified) and self.first_answer is None:
+            self.first_answer = self._clock() - self._start
         return result
 
     def _verified(self, build: Build, give_up: Callable[[], bool]) -> Verified | Setback:
-        clock, recipe = self._subject.context.executor.own_clock, build.candidate.recipe
-        deadline = clock() + (float("inf") if recipe in self._incumbents else self._allowance.patience)
-        result = self._subject.verified(build, lambda: give_up() or clock() > deadline)
-        if isinstance(result, Setback) and result.failure.kind is FailureKind.BUDGET and clock() > deadline:
+        context, recipe = self._subject.context, build.candidate.recipe
+        is_spared = recipe in self._incumbents
+        if self._allowance.is_choosy and not is_spared:
+            used = resources_of(context, build.candidate.code, self._subject.raced.workload)
+            if failure := objection(used):
+                return Setback(recipe, failure)
+        spare = _PATIENT_SECONDS_ON_A_GPU if context.device.is_gpu else _PATIENT_SECONDS
+        deadline = context.executor.own_clock() + (
+            spare if self._allowance.is_impatient and not is_spared else math.inf
+        )
+
+        def is_too_slow() -> bool:
+            return context.executor.own_clock() > deadline + _PATIENT_CALLS * self._best_call
+
+        result = self._subject.verified(build, lambda: give_up() or is_too_slow())
+        if isinstance(result, Setback) and result.failure.kind is FailureKind.BUDGET and is_too_slow():
             return Setback(
-                recipe, Failure(FailureKind.BUDGET, "stopped, since it runs far slower than the manual schedule")
+                recipe, Failure(FailureKind.BUDGET, "stopped, since it runs far slower than the best so far")
             )
         return result
 

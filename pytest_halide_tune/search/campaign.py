@@ -4,10 +4,9 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import FailureKind
 from pytest_halide_tune.search import knobs, plan, prebuilt
 from pytest_halide_tune.search.attempts import Allowance, Attempts
@@ -16,27 +15,28 @@ from pytest_halide_tune.search.climb import Climber
 from pytest_halide_tune.search.cropping import Screener
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.knobs import Knobs
-from pytest_halide_tune.search.population import Population
+from pytest_halide_tune.search.lessons import Lessons
+from pytest_halide_tune.search.openings import Openings
+from pytest_halide_tune.search.population import Population, key_of
 from pytest_halide_tune.search.record import Member, SearchRecord
 from pytest_halide_tune.search.result import SearchResult
-from pytest_halide_tune.search.rules import composing
 from pytest_halide_tune.search.screening import THOROUGH
 from pytest_halide_tune.search.selection import Ranking
 from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.search.stamina import Stamina
 from pytest_halide_tune.verify.subject import Subject, Verified
 
 # Of the budget, for the autoschedulers and within that for their probes: when a few edits are to follow, and when the
 # edits could use it all. They find more in a second than a beam search does.
 _SHARES_WITH_FEW_EDITS, _SHARES_WITH_MANY = (0.5, 0.5), (0.1, 0.02)
-_MANY_EDITS = 1000
+# What is left of those shares once they have lost on other variants; and as a log ratio, how near the winner an answer must be.
+_SHARE_IN_DOUBT, _NEAR = 0.4, 0.15
 # Beside a manual schedule, the rules' starts get at most this share of the builds, and so many.
 _STARTS_SHARE, _STARTS_BESIDE_MANUAL = 0.2, 4
 _QUICK_BUILD_SECONDS = 0.6
 _KNOBS_SHARE = 0.5
 # A search that goes on must still fetch what the autoschedulers found, however little is left.
 _SECONDS_FOR_CACHED = 5.0
-# For verifying an autoscheduler's answer: so many calls of manual, and so many seconds.
-_PATIENCE = (8, 4.0)
 
 
 class Campaign:
@@ -60,6 +60,7 @@ class Campaign:
         self._key = key
         self._editor = Editor(subject)
         self._screener = Screener(subject, transfers)
+        self._lessons = Lessons(subject, key, sees_manual=bool(manual))
         self._spent_before = record.seconds
         self._start = self._context.executor.clock()
         self._setbacks: list[Setback] = []
@@ -81,7 +82,8 @@ class Campaign:
         with self._spending("knobs"):
             turned = self._turn_knobs()
         with self._spending("autoschedulers"):
-            answers = self._ask_autoschedulers()
+            openings = self._openings()
+            answers = self._first_answers(openings)
         # When every autoscheduled build disagrees with manual, manual may well be the one that is wrong.
         if all(one.candidate.recipe.is_manual for one in answers) and any(
             one.failure.kind is FailureKind.WRONG for one in self._setbacks
@@ -90,19 +92,19 @@ class Campaign:
         self._context.say("racing the schedules to start from")
         with self._spending("timing"):
             starts = self._chooser.rank([*filter(None, [self._manual]), *turned, *answers], THOROUGH)
-        best = (
-            self._climb(starts) if self._settings.autoschedulers and record.tally.tried < self._settings.edits else []
-        )
+        best = self._climb(starts, openings) if openings else []
         with self._spending("choosing"):
             tuned = self._chooser.choose(starts, best or record.members)
         record.chosen = tuned.candidate.recipe if tuned else None
         self._save()
+        if tuned and openings:
+            self._leave_a_lesson(tuned.candidate.recipe, starts)
         if self._spent_before:
             tried = f"{record.tally.tried} edits in {self._spent():.0f} s"
             self._notes.append(f"The search went on from an earlier one. It has now tried {tried}.")
-        contenders: dict[str, Verified] = {}
-        for one in (tuned, *(one for one, _ in starts.ranked if not one.candidate.recipe.is_manual)) if tuned else ():
-            contenders.setdefault(one.candidate.recipe.scheduler, one)
+        contenders: dict[str, Verified] = {tuned.candidate.recipe.origin: tuned} if tuned else {}
+        for one in (one for one, _ in starts.ranked if tuned and _is_autoscheduled(one.candidate.recipe)):
+            contenders.setdefault(one.candidate.recipe.origin, one)
         correct = tuple(one.candidate.recipe for one in answers)
         return SearchResult(
             tuple(contenders.values()),
@@ -142,67 +144,79 @@ class Campaign:
         self._notes += filter(None, [turned.note])
         return turned.best
 
-    def _ask_autoschedulers(self) -> list[Verified]:
-        subject, settings = self._subject, self._settings
+    def _openings(self) -> Openings | None:
+        """None if nothing is to be edited."""
+        settings = self._settings
+        if not settings.autoschedulers or self._record.tally.tried >= settings.edits:
+            return None
+        return Openings(self._editor, self._lessons, settings.autoschedulers[0], sees_manual=bool(self._manual))
+
+    def _allowance(self) -> Allowance:
+        settings = self._settings
         shares = (
-            _SHARES_WITH_MANY if settings.edits > _MANY_EDITS else _SHARES_WITH_FEW_EDITS if settings.edits else (1, 1)
+            _SHARES_WITH_MANY if settings.fills_the_budget else _SHARES_WITH_FEW_EDITS if settings.edits else (1, 1)
         )
-        left = settings.budget - self._spent()
-        least = _SECONDS_FOR_CACHED if self._spent_before else 0.0
+        is_thrifty = bool(settings.edits) and not settings.insists_on_probes
+        if is_thrifty and self._lessons.doubt_autoschedulers:
+            shares = (_SHARE_IN_DOUBT * shares[0], 0)
+        left, least = settings.budget - self._spent(), _SECONDS_FOR_CACHED if self._spent_before else 0.0
         seconds, for_probes = (max(share * left, min(share * settings.budget, least)) for share in shares)
-        allowance = Allowance(seconds, for_probes)
-        if self._manual and settings.edits > _MANY_EDITS:
-            patience = _PATIENCE[0] * self._manual.verification.seconds + _PATIENCE[1] * (
-                3 if self._context.device.is_gpu else 1
-            )
-            allowance = replace(allowance, patience=patience)
+        fallback = self._manual.verification.seconds if self._manual else None
+        return Allowance(seconds, for_probes, fallback, bool(settings.edits), settings.fills_the_budget, is_thrifty)
+
+    def _first_answers(self, openings: Openings | None) -> list[Verified]:
+        """With no manual schedule to fall back on, the rules' likeliest goes ahead of the autoschedulers."""
+        subject, settings = self._subject, self._settings
+        first = openings.first_by_rules if openings and not self._manual else None
+        own = [self._editor.recipe(first.origin, first.tree)] if first else []
         inline = plan.needs_inlining(settings.autoschedulers, subject.model)
         recipes = plan.recipes(settings, self._context.device, inline=inline)
         recipes, notes = prebuilt.substitute(self._context, subject.variant, settings, recipes)
-        results = Attempts(subject, replace(allowance, has_fallback=bool(self._manual)), self._incumbents).run(recipes)
+        attempts, before = Attempts(subject, self._allowance(), self._incumbents), self._spent()
+        results = attempts.run([*own, *recipes])
+        if attempts.first_answer is not None and self._record.tally.first_answer is None:
+            self._record.tally.first_answer = before + attempts.first_answer
         self._notes += notes
         self._setbacks += [result for result in results if isinstance(result, Setback)]
         return [result for result in results if isinstance(result, Verified)]
 
-    def _climb(self, starts: Ranking) -> list[Member]:
+    def _climb(self, starts: Ranking, openings: Openings) -> list[Member]:
         settings, record = self._settings, self._record
-        # The best from each scheduler, and the incumbents. From scratch, none that began as manual.
-        firsts = {one.candidate.recipe.scheduler: one for one, _ in reversed(starts.ranked)}
+        if self._spent() >= settings.budget or not (openings.blank or openings.manual):
+            return []
+        # The best from each origin, and the incumbents. From scratch, none that began as manual.
+        firsts = {one.candidate.recipe.origin: one for one, _ in reversed(starts.ranked)}
         parents = [
             (one, score)
             for one, score in starts.ranked
             if one in firsts.values() or one.candidate.recipe in self._incumbents
             if self._manual or not one.candidate.recipe.is_manual
         ]
-        named = next(
-            (one.candidate.recipe.scheduler for one, _ in parents if not one.candidate.recipe.is_manual),
-            settings.autoschedulers[0],
-        )
-        blank = self._editor.as_generated(Recipe(named))
-        if self._spent() >= settings.budget or not (blank or (self._manual and self._editor.as_generated(MANUAL))):
-            return []
-        population = Population(self._editor, record)
+        population = Population(self._editor, record, openings.trials)
         climber = Climber(self._subject, population, self._screener, settings.seed, starts.seconds)
         if parents:
             with self._spending("timing"):
                 self._screener.start(parents[0][0].candidate.code, starts.seconds * math.exp(parents[0][1]))
         climber.start_from(parents)
-        fresh = composing.starts(blank, self._editor.machine) if blank else iter(())
-        workers = self._context.executor.workers
-        builds = min(settings.edits, workers * (settings.budget - self._spent()) / max(climber.build_seconds, 0.1))
-        most = min(round(_STARTS_SHARE * builds), _STARTS_BESIDE_MANUAL) if self._manual else None
-        for tree in itertools.islice(fresh, most and max(most, 0)):
-            climber.offer_start(Recipe(named), tree)
+        with self._spending("proposing"):
+            taught = self._offer(climber, openings)
+        slowest = 0 if settings.is_weighed else self._lessons.slowest_call
+        stamina = Stamina(starts.seconds / slowest if slowest else 1)
         before = (record.progress[-1][0] if record.progress else 0.0) - self._spent_before
         while True:
-            gain = math.exp(record.members[0].score) if record.members else 1.0
-            record.progress.append((before + self._spent(), gain))
+            score, family = (record.members[0].score, record.members[0].family) if record.members else (0.0, "")
+            record.progress.append((before + self._spent(), math.exp(score)))
             self._save()
-            self._context.say(f"editing the best schedules, {record.tally.tried} tried, {1 / gain:.2f}x the first")
-            if not climber.step(
-                settings.edits - record.tally.tried,
-                settings.budget - self._spent() - self._chooser.reserve(starts, record.members),
-            ):
+            self._context.say(
+                f"editing the best schedules, {record.tally.tried} tried, {math.exp(-score):.2f}x the first"
+            )
+            left = settings.budget - self._spent() - self._chooser.reserve(starts, record.members)
+            if not stamina.lasts(record.tally.tried, score, is_taught=family in taught):
+                self._notes += [f"The search had stopped gaining, so it ended {left:.0f} s early."] * (
+                    settings.fills_the_budget and left > 1
+                )
+                break
+            if not climber.step(settings.edits - record.tally.tried, left):
                 break
         self._setbacks += population.setbacks
         if not record.tally.tried and climber.build_seconds > _QUICK_BUILD_SECONDS:
@@ -211,3 +225,36 @@ class Campaign:
                 "budget was left. Raise --halide-budget."
             )
         return record.members
+
+    def _offer(self, climber: Climber, openings: Openings) -> set[str]:
+        """Gives the families that other searches founded."""
+        settings, taught = self._settings, openings.taught()
+        left = settings.budget - self._spent()
+        builds = min(settings.edits, self._context.executor.workers * left / max(climber.build_seconds, 0.1))
+        most = max(round(_STARTS_SHARE * builds), 0)
+        # A lesson is the outcome of the other styles.
+        most = min(most, 1) if taught else min(most, _STARTS_BESIDE_MANUAL) if self._manual else max(most, 2) + 1
+        ruled = list(itertools.islice(openings.by_rules(), most))
+        for one in (*taught, *ruled[:1]):
+            climber.offer_start(one.origin, one.tree)
+        climber.offer_leaner_code()
+        for one in ruled[1:]:
+            climber.offer_start(one.origin, one.tree)
+        return {key_of(one.tree) for one in taught}
+
+    def _leave_a_lesson(self, winner: Recipe, starts: Ranking) -> None:
+        if tree := self._editor.tree_of(winner):
+            near = [one.candidate.recipe for one, score in starts.ranked if score < _NEAR + _best_score(self._record)]
+            origin, paid = (
+                Recipe(winner.scheduler, by_rules=winner.by_rules),
+                any(map(_is_autoscheduled, (winner, *near))),
+            )
+            self._lessons.leave(origin, tree, starts.seconds, self._record.trials, autoschedulers_paid=paid)
+
+
+def _is_autoscheduled(recipe: Recipe) -> bool:
+    return not (recipe.is_manual or recipe.by_rules)
+
+
+def _best_score(record: SearchRecord) -> float:
+    return min((one.score for one in record.members), default=0.0)

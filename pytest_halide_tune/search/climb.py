@@ -8,6 +8,7 @@ from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.pipeline.tree import Tree
 from pytest_halide_tune.search.cropping import Screener
+from pytest_halide_tune.search.mutations import partitioning
 from pytest_halide_tune.search.population import Child, Population, key_of
 from pytest_halide_tune.search.record import PAYS, Member, Odds
 from pytest_halide_tune.search.round_builds import RoundBuilds
@@ -22,6 +23,7 @@ _LONGEST_ROUND = 4
 _TEMPERATURE, _PLENTY_OF_BUILDS = 0.2, 150
 # Of the time that a round took to build: how long it may be timed, past the rounds that every race has.
 _TIMING_SHARE = 0.2
+_SLOW_BUILD_SECONDS = 1.5
 # Reporting its stages would weigh on a shorter call.
 _LEAST_SECONDS_TO_PROFILE = 2e-4
 
@@ -51,6 +53,8 @@ class Climber:
             recipe = one.candidate.recipe
             if isinstance(build := self._subject.build(recipe), Build):
                 population.note_build(recipe, build)
+                if recipe.edited and population.is_new(recipe):
+                    population.note_tried(recipe)
                 population.verified.add(one.candidate.code)
                 if key_of(recipe) not in known:
                     members.append(
@@ -63,10 +67,20 @@ class Climber:
         origin = Member(recipe, None, "", build_seconds=self.build_seconds)
         self._population.queue.append(Child(origin, self._population.estimate(tree), family=key_of(tree)))
 
+    def offer_leaner_code(self) -> None:
+        """Halide copies loops to keep boundary conditions out of them, and most of a slow build is those copies."""
+        for one in self._population.heads[:1]:
+            if (
+                one.tree
+                and one.build_seconds > _SLOW_BUILD_SECONDS
+                and (lean := partitioning.lean(one.tree)) != one.tree
+            ):
+                self._population.queue.append(Child(one, self._population.estimate(lean)))
+
     @property
     def build_seconds(self) -> float:
         """Of an edit of the leader. An autoscheduler's own build took its search too."""
-        members = self._population.record.members
+        members = self._population.heads
         is_plain = any(one.recipe.edited or one.recipe.is_manual for one in members[:1])
         return min((one.build_seconds for one in (members[:1] if is_plain else members)), default=0.0)
 
@@ -125,6 +139,6 @@ class Climber:
         return list(children.values())
 
     def _proposals(self, parent: Member) -> Iterator[Child]:
-        odds = Odds(self._population.record.trials, parent.family)
+        odds = Odds([*self._population.hearsay, *self._population.record.trials], parent.family)
         for one in self._population.neighbourhood(parent).propose(parent.shares, odds, self._rng):
             yield Child(parent, one.estimate, one.moves)

@@ -46,7 +46,9 @@ class Editor:
         traces = (
             Directive(node.name, 0, "trace_realizations") for node in tree.nodes if is_profiled and node.compute == ROOT
         )
-        return structs.replace(bare, edited=directives.to_lines((*render(tree), *traces), model))
+        return structs.replace(
+            bare, edited=directives.to_lines((*render(tree), *traces), model), by_rules=start.by_rules
+        )
 
     def _model(self, recipe: Recipe, *, with_estimates: bool) -> Model | Failure:
         """A generator may set its estimates only under an autoscheduler, so the workload's are given."""

@@ -1,5 +1,7 @@
 """The schedules that a search holds between rounds, and those that wait to be tried."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pytest_halide_tune.build.builder import Build
@@ -16,6 +18,8 @@ from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.store.objects import Code
 
 _FAMILIES = 5
+# One that builds in half the time has twice the edits tried on it. That is worth about 2%, down to so many seconds.
+_QUICKNESS, _QUICK_SECONDS = 0.03, 0.7
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,10 @@ class Child:
 
 
 class Population:
-    def __init__(self, editor: Editor, record: SearchRecord) -> None:
+    def __init__(self, editor: Editor, record: SearchRecord, hearsay: Sequence[Trial] = ()) -> None:
         self.editor = editor
+        # From other searches.
+        self.hearsay = hearsay
         self.record = record
         self.queue: list[Child] = []
         # Wrong outputs, and builds that were stopped. Other failures are to be expected of edits.
@@ -46,8 +52,12 @@ class Population:
 
     @property
     def heads(self) -> list[Member]:
-        """The best of each family, fastest first."""
-        return sorted({one.family: one for one in reversed(self.record.members)}.values(), key=lambda one: one.score)
+        """The best of each family to build on, best first."""
+
+        def worth(one: Member) -> float:
+            return one.score + _QUICKNESS * math.log(max(one.build_seconds, _QUICK_SECONDS))
+
+        return sorted({one.family: one for one in sorted(self.record.members, key=worth)[::-1]}.values(), key=worth)
 
     @property
     def built(self) -> list[Member]:

@@ -48,6 +48,8 @@ class Tally:
     timed: int = 0
     failed: int = 0
     stopped: int = 0
+    # The seconds until there was a correct schedule that is not manual. None if none came before the edits.
+    first_answer: float | None = None
     # Of the whole machine, by activity.
     seconds: dict[str, float] = field(default_factory=dict)
 

@@ -13,6 +13,7 @@ from pytest_halide_tune.jobs.executor import never
 from pytest_halide_tune.pipeline.tree import ROOT, Tree
 from pytest_halide_tune.search.population import Child, Population
 from pytest_halide_tune.search.record import Member
+from pytest_halide_tune.verify.resources import objection, resources_of
 from pytest_halide_tune.verify.subject import Subject
 
 # An edit may take this many times as long to build as its parent did, and at least so many seconds. On a GPU that
@@ -100,7 +101,9 @@ class RoundBuilds:
             with self._spending("linking"):
                 self._subject.context.runner.link(build.candidate.code)
             return build
-        return self._verify(build, give_up) or build
+        with self._spending("assembling"):
+            used = resources_of(self._subject.context, build.candidate.code, self._subject.raced.workload)
+        return objection(used) or self._verify(build, give_up) or build
 
     def _verify_leader(self) -> None:
         """An edit is timed first, since most lose. One that is wrong must not be built on for long."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.generators.variant import Value
 
+_MANY_EDITS = 1000
+
 
 @dataclass(frozen=True)
 class SearchSettings:
@@ -16,8 +18,12 @@ class SearchSettings:
     # The name of the store's retrained weights, if there are any.
     weights: str = ""
     probes: int = 8
+    # The user named their number, so all are tried, whatever the first ones come to.
+    insists_on_probes: bool = False
     edits: int = 16
     budget: float = 40.0
+    # The budget has been scaled by how much the variant is used.
+    is_weighed: bool = False
     seed: int = 0
     from_scratch: bool = False
     # Generator parameters that only choose a schedule, each with the values to try.
@@ -26,6 +32,11 @@ class SearchSettings:
     @property
     def searches(self) -> bool:
         return bool(self.autoschedulers or self.knobs)
+
+    @property
+    def fills_the_budget(self) -> bool:
+        """Whether the edits could use it all."""
+        return self.edits > _MANY_EDITS
 
     @property
     def uses_manual(self) -> bool:

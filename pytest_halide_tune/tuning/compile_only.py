@@ -4,25 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_halide_tune.build import ptx
 from pytest_halide_tune.build.candidate import Setback, list_setbacks
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
-from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.gate.baselines import Baseline, Baselines
 from pytest_halide_tune.generators.front_end import BuildRequest
-from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.run.inspection import SharedMemoryJob
 from pytest_halide_tune.search import plan, prebuilt
 from pytest_halide_tune.tuning.outcome import Built, Compilation
 from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify import sizing
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.context import RunContext
-
-# Its host code only launches kernels, unless a stage was left on the CPU.
-_DRY_RUN_SECONDS = 10
+from pytest_halide_tune.verify.resources import resources_of
 
 
 def compile_only(
@@ -46,20 +40,8 @@ def compile_only(
         made = context.builder.build(tree, variant, recipe, device.target, estimates)
         if isinstance(made, Failure):
             return Setback(recipe, made)
-        if device.backend is not Backend.CUDA or (assembler := ptx.assembler()) is None:
-            return Built(recipe, None)
-        job = ptx.AssembleJob(assembler, context.store.objects, made.candidate.code.pipeline)
-        if isinstance(used := context.executor.run(job, context.builder.limits), Failure):
-            return Setback(recipe, used)
-        dry_run = SharedMemoryJob(context.runner.linker, Backend.CUDA, made.candidate.code, workload)
-        asked = (
-            context.executor.run(dry_run, Limits(_DRY_RUN_SECONDS, context.runner.limits.memory_bytes))
-            if runs_here and used.kernels
-            else None
-        )
-        return Built(
-            recipe, replace(used, shared_bytes=asked + (used.shared_bytes or 0) if isinstance(asked, int) else None)
-        )
+        used = resources_of(context, made.candidate.code, workload if runs_here else None)
+        return Setback(recipe, used) if isinstance(used, Failure) else Built(recipe, used)
 
     context.say(f"building {1 + len(planned)} candidates")
     results = context.executor.map(build, plan.distinct([MANUAL, *planned, *accepted]))

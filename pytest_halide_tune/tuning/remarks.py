@@ -67,8 +67,8 @@ def _on_the_search(
 ) -> None:
     remarks, asked = outcome.remarks, task.search.autoschedulers
     tuned, incumbent = outcome.row(Role.TUNED), lineup.earlier_recipe(Role.TUNED)
-    working = {recipe.scheduler for recipe in result.correct} if tuned else set()
-    cut_short = {one.recipe.scheduler for one in result.setbacks if one.failure.kind is FailureKind.BUDGET}
+    working = {recipe.origin for recipe in result.correct} if tuned else set()
+    cut_short = {one.recipe.origin for one in result.setbacks if one.failure.kind is FailureKind.BUDGET}
     if asked and not (working | cut_short) & set(asked):
         # Edits may have given a tuned schedule all the same.
         is_fatal = task.gate.strict or tuned is None or not (can_edit and task.search.edits)
@@ -78,16 +78,17 @@ def _on_the_search(
     elif (
         asked
         and incumbent
-        and incumbent.scheduler not in {MANUAL.scheduler, *working, *cut_short}
+        and incumbent.origin not in {MANUAL.scheduler, *working, *cut_short}
         and not task.gate.update
     ):
-        remarks.problems.append(f"{incumbent.scheduler} made the baseline's tuned schedule, and no longer works.")
+        remarks.problems.append(f"{incumbent.origin} made the baseline's tuned schedule, and no longer works.")
     if incumbent and not task.search.searches:
         remarks.notes.append("The baseline's tuned schedule was not gated, since no autoscheduler was asked for.")
     wanted = [*asked, *[MANUAL.scheduler] * task.search.uses_manual]
-    if tuned and tuned.candidate.recipe.scheduler not in wanted:
+    wanted += ["rules"] * bool(asked and task.search.edits)
+    if tuned and tuned.candidate.recipe.origin not in wanted:
         remarks.notes.append(
-            f"{tuned.candidate.recipe.scheduler} was not asked for, but the baseline's recipe always runs."
+            f"{tuned.candidate.recipe.origin} was not asked for, but the baseline's recipe always runs."
         )
     if task.search.knobs and not (lineup.manual and task.search.uses_manual):
         remarks.warnings.append(

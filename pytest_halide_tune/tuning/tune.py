@@ -133,7 +133,7 @@ def _judge_fairly(
     if not passes(outcome) and incumbent in result.correct and incumbent is not None:
         rebuilt = subject.attempt(incumbent)
         if isinstance(rebuilt, Verified) and rebuilt.candidate.code != lineup.finalists[0].candidate.code:
-            taken = (incumbent.scheduler, MANUAL.scheduler)
+            taken = (incumbent.origin, MANUAL.scheduler)
             others = (one for one in lineup.finalists if one.candidate.recipe.scheduler not in taken)
             second = judge(subject, task.gate, conditions, replace(lineup, finalists=(rebuilt, *others)))
             outcome = second if passes(second) else outcome

@@ -72,6 +72,37 @@ def scan(src, out, func):
     out[x, y] = down[y, x]
 
 
+def rows(src, out, func):
+    r, energy = hl.RDom([(0, src.width())]), func()
+    energy[y] = 0.0
+    energy[y] += src[r.x, y] * src[r.x, y]
+    out[y] = hl.sqrt(energy[y])
+
+
+def turned_product(src, out, func):
+    k, left, right, total = hl.RDom([(0, 256)]), func(), func(), func()
+    left[x, y], right[x, y] = src[x, y], src[x + 256, y]
+    total[x, y] = 0.0
+    total[x, y] += left[k.x, y] * right[k.x, x]
+    out[x, y] = total[x, y]
+
+
+def tally(src, out, func):
+    r, counts = hl.RDom([(0, src.width()), (0, src.height())]), func()
+    counts[x] = 0
+    counts[hl.clamp(hl.i32(hl.floor(src[r.x, r.y] * 64)), 0, 63)] += 1
+    out[x] = hl.f32(counts[x])
+
+
+def slopes(src, out, func):
+    edged, grey, across, down = hl.BoundaryConditions.repeat_edge(src), func(), func(), func()
+    grey[x, y] = hl.sqrt(hl.abs(edged[x, y, 0] + edged[x, y, 1]))
+    across[x, y] = sum((grey[x + 1, y + d] - grey[x - 1, y + d]) * (3 - d * d) for d in (-1, 0, 1))
+    down[x, y] = sum((grey[x + d, y + 1] - grey[x + d, y - 1]) * (3 - d * d) for d in (-1, 0, 1))
+    near = [(x + dx, y + dy) for dx in (-1, 0, 1) for dy in (-1, 0, 1)]
+    out[x, y, c] = hl.mux(c, [sum(across[at] for at in near), sum(down[at] for at in near), grey[x, y]])
+
+
 def colours(src, out, func):
     entry, table, gain = hl.Var("entry"), func(), func()
     table[entry] = hl.exp(entry / 256.0)
@@ -86,3 +117,7 @@ register("total", total, output=(4,))
 register("histogram", histogram)
 register("scan", scan, output=(HEIGHT, WIDTH))
 register("colours", colours, dimensions=3, output=(WIDTH, HEIGHT, 3))
+register("rows", rows, output=(HEIGHT,))
+register("turned_product", turned_product, output=(256, 240))
+register("tally", tally, output=(64,))
+register("slopes", slopes, dimensions=3, output=(WIDTH, HEIGHT, 3))

@@ -7,6 +7,7 @@ from pytest_halide_tune.pipeline.tree import (
     VECTORIZED,
     Nest,
     Node,
+    Tree,
 )
 from pytest_halide_tune.search.mutations.option import Option, in_all_stages
 from pytest_halide_tune.search.space import loops
@@ -15,10 +16,8 @@ from pytest_halide_tune.search.space.estimate import Estimate
 
 def options(_: Estimate, node: Node) -> Iterator[Option]:
     def offers(_: int, nest: Nest) -> Iterator[tuple[str, float, Nest]]:
-        spans = loops.spans(nest, {})
-        for name in nest.of_kind(VECTORIZED)[:1]:
-            if (along := loops.partitioned_along(nest, spans[name].variables[0])) != nest:
-                yield "partition along vectors", 3, along
+        if (along := _along_vectors(nest)) != nest:
+            yield "partition along vectors", 3, along
         for policy, prior in (("Never", 1.5), ("Auto", 0.7)):
             if any(loop.partition != policy for loop in nest.loops):
                 yield (
@@ -28,3 +27,14 @@ def options(_: Estimate, node: Node) -> Iterator[Option]:
                 )
 
     return in_all_stages(node, offers)
+
+
+def lean(tree: Tree) -> Tree:
+    return tree.with_nodes(
+        replace(node, nests=tuple(map(_along_vectors, node.nests))) for node in tree.nodes if not node.is_kept
+    )
+
+
+def _along_vectors(nest: Nest) -> Nest:
+    vectorized = nest.of_kind(VECTORIZED)
+    return loops.partitioned_along(nest, loops.spans(nest, {})[vectorized[0]].variables[0]) if vectorized else nest

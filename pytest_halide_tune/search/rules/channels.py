@@ -1,5 +1,8 @@
 """A short dimension is unrolled if its values share work or memory. Otherwise each is a plane of its own."""
 
+from dataclasses import replace
+
+from pytest_halide_tune.pipeline.schedule import Bound
 from pytest_halide_tune.pipeline.tree import ROOT
 from pytest_halide_tune.search.rules.draft import Draft
 from pytest_halide_tune.search.rules.frame import Frame
@@ -16,7 +19,15 @@ def shape(draft: Draft, frame: Frame) -> None:
             continue
         is_interleaved = stored.index(name) < stored.index(frame.across)
         is_shared = any(frame.across in one.variables and name not in one.variables for one in draft.feeds(frame.node))
-        if is_interleaved or is_shared:
+        chooses = any(
+            name in one.moved_by.get(case, ())
+            for one in draft.feeds(frame.node)
+            for case in one.node.nests[0].work.cases
+        )
+        if chooses and frame.node.is_output:
+            # Only then does the compiler know which expression each channel takes.
+            frame.node = replace(frame.node, bounds=(Bound(name, "0", str(frame.region[name]), "", ""),))
+        if is_interleaved or is_shared or chooses:
             frame.cell[name] = frame.region[name]
         elif draft.estimate.size_in_bytes(frame.node.name, ROOT) > _LARGE_BYTES:
             frame.planes.add(name)

@@ -7,15 +7,18 @@ its stages (`shape`), and add Funcs around it afterwards (`finish`).
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.schedule import Level
+from pytest_halide_tune.pipeline.schedule import Level, StorageDimension
 from pytest_halide_tune.pipeline.tree import ROOT, SERIAL, Node, Tree
 from pytest_halide_tune.search.rules import (
+    accumulators,
     channels,
     contractions,
     frame,
     histograms,
+    packing,
     pyramids,
     scans,
+    siblings,
     siting,
     stencils,
     sweeps,
@@ -27,38 +30,53 @@ from pytest_halide_tune.search.rules.draft import Draft
 from pytest_halide_tune.search.rules.frame import Frame
 from pytest_halide_tune.search.rules.style import STYLES, Style
 from pytest_halide_tune.search.space import layouts, validity
-from pytest_halide_tune.search.space.estimate import Estimate
+from pytest_halide_tune.search.space.estimate import Estimate, steps
 from pytest_halide_tune.search.space.machine import Machine
 
 _PREPARING = (totals, scans)
-_SITING = (tables, sweeps, totals, transposes)
+_SITING = (tables, siblings, pyramids, sweeps, totals, histograms, transposes)
 _SHAPING = (stencils, channels, contractions, scans, sweeps, histograms, totals, pyramids, transposes)
-_FINISHING = (histograms, transposes)
+_FINISHING = (histograms, totals, transposes, packing, siblings)
 _STACK_BYTES = 16 << 10
+# In steps of a reduction.
+_HEAVY = 40
 
 
 def starts(blank: Tree, machine: Machine) -> Iterator[Tree]:
     """Distinct whole schedules, likeliest first. They owe nothing to a schedule that `blank` has."""
     seen = set()
-    for style in STYLES:
+    # Where much is done for each pixel, a tile's working set matters more than its edges do.
+    is_heavy = any(len(one.work.pure) > 1 and steps(one.work) >= _HEAVY for node in blank.nodes for one in node.nests)
+    for style in sorted(STYLES, key=lambda one: not (is_heavy and one is STYLES[1] and not machine.gpu)):
         if (tree := compose(blank, machine, style)) not in seen and not validity.faults(Estimate(tree, machine)):
             seen.add(tree)
             yield tree
 
 
 def compose(blank: Tree, machine: Machine, style: Style) -> Tree:
-    draft, decided = Draft(blank, machine, style), set[str]()
-    while node := next((one for one in draft.tree.consumers_first if not (one.compute or one.name in decided)), None):
-        decided.add(name := node.name)
+    draft = Draft(blank, machine, style)
+    for name in draft.turns():
         for preparing in _PREPARING:
             preparing.prepare(draft, draft.tree[name])
-        levels = siting.open_levels(draft, node := draft.tree[name])
-        for narrowing in _SITING if levels[1:] else ():
-            levels = narrowing.sites(draft, node, levels)
-        draft.put(_at(draft, node, siting.best_site(draft, node, levels)))
+        site = _site(draft, draft.tree[name])
+        if copy := accumulators.copy_of(draft, draft.tree[name], site.compute):
+            draft.put(replace(copy, compute=ROOT))
+            draft.put(draft.tree[name], _at(draft, copy, site))
+            site = _site(draft, draft.tree[name], within=copy.name)
+        draft.put(_at(draft, draft.tree[name], site))
         for finishing in _FINISHING:
             finishing.finish(draft, draft.tree[name])
     return draft.tree
+
+
+def _site(draft: Draft, node: Node, within: str = "") -> siting.Site:
+    levels = siting.open_levels(draft, node)
+    for narrowing in _SITING if levels[1:] or node.needs_storage else ():
+        levels = narrowing.sites(draft, node, levels)
+    if within:
+        inside = [one for one in siting.open_levels(draft, node) if one != ROOT]
+        levels = [one for one in levels if one != ROOT] or inside
+    return siting.best_site(draft, node, levels)
 
 
 def _at(draft: Draft, node: Node, site: siting.Site) -> Node:
@@ -83,6 +101,16 @@ def _at(draft: Draft, node: Node, site: siting.Site) -> Node:
         store=site.store,
         hoist=task if is_hoisted else None,
         memory="Stack" if is_small else "Auto",
+        storage=_aligned(draft, node, level),
+    )
+
+
+def _aligned(draft: Draft, node: Node, level: Level) -> tuple[StorageDimension, ...]:
+    """Each long row starts on a whole vector."""
+    lanes, region = draft.machine.lanes(node), draft.estimate.region(node.name, level)
+    return tuple(
+        replace(one, alignment=str(lanes)) if not at and node.storage[1:] and region[one.name] > 4 * lanes else one
+        for at, one in enumerate(node.storage)
     )
 
 

@@ -1,5 +1,7 @@
 """A schedule in the making. Funcs are decided from the outputs back; those not yet decided are inline."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from pytest_halide_tune.pipeline.tree import ROOT, Node, Tree
@@ -19,10 +21,15 @@ class Draft:
             for node in blank.nodes
             if not node.wrapper
         )
-        self.estimate = Estimate(Tree(tuple(bare)), machine)
+        self.estimate = Estimate(Tree(tuple(bare)), machine, starts_empty=True)
         # For one value, in loads: of a Func with what only it needs, and of the costliest chain that leads to it.
         self.weight: dict[str, float] = {}
         self.upstream: dict[str, float] = {}
+        # In loads, for all of its values: a Func's work, with its share of the work upstream.
+        self.load: dict[str, float] = {}
+        # The Funcs that share loops with another.
+        self.fused: set[str] = set()
+        self._waiting: list[str] = []
         self._feeds: dict[str, list[Feed]] = {}
         for node in reversed(self.tree.consumers_first):
             self._weigh(node)
@@ -31,12 +38,24 @@ class Draft:
     def tree(self) -> Tree:
         return self.estimate.tree
 
+    def turns(self) -> Iterator[str]:
+        """Each Func that is still to be decided, after its consumers. That includes those that rules make meanwhile."""
+        self._waiting = [node.name for node in reversed(self.tree.consumers_first)]
+        while self._waiting:
+            self.estimate.add([node := self.tree[self._waiting.pop()]])
+            if not node.compute:
+                yield node.name
+
     def put(self, *nodes: Node) -> None:
-        """Producers first."""
-        self.estimate = self.estimate.with_producers(nodes)
+        """Producers first. A new one that has no place gets the next turn."""
+        self._waiting += [one.name for one in nodes if not (one.compute or one.name in self.tree.by_name)]
+        self.estimate.add(nodes)
         self._feeds.clear()
         for node in nodes:
             self._weigh(node)
+
+    def trying(self, node: Node) -> Estimate:
+        return Estimate(self.tree.with_nodes([node]), self.machine)
 
     def feeds(self, node: Node) -> list[Feed]:
         if node.name not in self._feeds:
@@ -62,6 +81,12 @@ class Draft:
             own += (cost(work) + private) * steps(work) / values
             chains += [self.weight[read.source] + self.upstream[read.source] for read in reads]
         self.weight[node.name], self.upstream[node.name] = own, max(chains)
+        sources = {read.source for nest in node.nests for read in nest.work.reads if read.source in self.load}
+        whole = self.estimate.whole(node)
+        self.load[node.name] = sum(
+            cost(nest.work) * steps(nest.work) * math.prod(whole[name] for name in nest.work.pure if name in whole)
+            for nest in node.nests
+        ) + sum(self.load[name] / len({use.consumer for use in self.tree.uses[name]} or [name]) for name in sources)
 
     def _share(self, name: str) -> float:
         uses = self.tree.uses[name]

@@ -7,6 +7,9 @@ from pytest_halide_tune.pipeline.tree import GUARD, PARALLEL, SHIFT, UNROLLED, V
 from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.estimate import Region
 
+# Eight warps: NVIDIA advises blocks of 128 to 256 threads, and most of Halide's apps have 32 by 8.
+_WARP, _BLOCK = 32, 256
+
 
 @dataclass
 class Frame:
@@ -31,6 +34,8 @@ class Frame:
     inside: set[str] = field(default_factory=set)
     # Their loops go around the tasks, so that a producer can be computed for one plane at a time.
     planes: set[str] = field(default_factory=set)
+    # Of a block, if not the usual ones.
+    threads: tuple[int, int] | None = None
 
     @property
     def work(self) -> Work:
@@ -78,7 +83,16 @@ def as_a_kernel(frame: Frame) -> Nest:
     order = sorted(frame.order, key=lambda name: (name != frame.across, frame.steps(name) == 1))
     for name in order:
         nest = loops.move(nest, name, len(nest.loops))
-    return layouts.as_a_kernel(nest, order)
+    return layouts.as_a_kernel(nest, order, frame.threads or _threads_for([frame.steps(name) for name in order]))
+
+
+def _threads_for(extents: list[int]) -> tuple[int, int] | None:
+    """A narrow or a flat Func would leave most of the usual block idle."""
+    if not extents[1:]:
+        return None
+    across = min(_WARP, 1 << math.ceil(math.log2(extents[0])))
+    down = min(_BLOCK // across, 1 << math.ceil(math.log2(extents[1])))
+    return max(across, min(_BLOCK // down, extents[0] // _WARP * _WARP)), down
 
 
 def _with_a_cell(frame: Frame, nest: Nest, parts: dict[str, str]) -> tuple[Nest, list[str]]:

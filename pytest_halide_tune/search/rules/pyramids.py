@@ -1,18 +1,30 @@
-"""Upsampling halves coordinates. Its loads are dense only if the compiler knows which coordinates are even."""
+"""A pyramid's levels are stored. Upsampling divides coordinates, and its loads are dense only if vectors allow for that."""
 
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.schedule import Bound
+from pytest_halide_tune.pipeline.schedule import Bound, Level
+from pytest_halide_tune.pipeline.tree import Node
 from pytest_halide_tune.search.rules.draft import Draft
 from pytest_halide_tune.search.rules.frame import Frame
 
-_LARGEST_DIVISOR = 4
+_LARGEST_DIVISOR, _SHRINKAGE = 4, 1.7
+
+
+def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
+    """Inline, a smaller level would have the larger one read again, and its code would multiply with each level."""
+    sources = (draft.tree.by_name.get(read.source) for read in node.nests[0].work.reads if read.count > 1)
+    is_smaller = any(one and draft.volume(one) >= _SHRINKAGE * draft.volume(node) for one in sources)
+    is_reread = sum(draft.estimate.copies(node.name).values()) > 1
+    return [one for one in levels if one] if is_smaller and is_reread else levels
 
 
 def shape(draft: Draft, frame: Frame) -> None:
     node = frame.node
     divisors = {name: one for feed in draft.feeds(node)[:6] for name, one in feed.divisors.items()}
     divisor = divisors.get(frame.across, 1)
+    if _LARGEST_DIVISOR < divisor < frame.lanes and not frame.lanes % divisor and not draft.machine.gpu:
+        # A whole vector then lies in one cell of the grid.
+        frame.lanes = divisor
     if draft.machine.gpu or frame.stage or not 1 < divisor <= _LARGEST_DIVISOR or frame.lanes % divisor:
         return
     # An output's bounds are the caller's to choose.

@@ -1,5 +1,6 @@
 """Chooses where a Func is computed, by weighing repeated work against trips through memory."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from pytest_halide_tune.search.space.estimate import SHORT_LOOP, steps
 from pytest_halide_tune.search.space.layouts import REGISTER_TILE
 
 # In loads: what storing a vector costs, by the bytes that are alive. The largest are mapped afresh in each call.
-_STORES = ((16 << 10, 1.5), (256 << 10, 2.5), (2 << 20, 6.0), (32 << 20, 24.0), (math.inf, 60.0))
+_STORES = ((16 << 10, 1.5), (256 << 10, 2.5), (1 << 20, 4.5), (3 << 20, 16.0), (24 << 20, 24.0), (32 << 20, 60.0))
 _SLIDING_STORE, _SHARED_STORE, _GLOBAL_STORE = 2.4, 3.0, 16.0
 # Also in loads: starting on a region, and starting threads or a kernel.
 _A_REGION, _A_LAUNCH, _A_KERNEL = 20, 20_000, 2_000_000
@@ -22,7 +23,7 @@ _LONGEST_CHAIN = 10
 # So many steps wait for each other, unless several sums go on at once.
 _LONG_SUM = 12
 # In operations.
-_TRIVIAL = 2
+_TRIVIAL, _AN_EDGE = 2, 8
 # Of a kernel's shared memory, so that several Funcs fit and several blocks run at once.
 _SHARED_BYTES = 12 << 10
 # How much of the work upstream is taken to be repeated along with a Func's own.
@@ -54,10 +55,16 @@ def open_levels(draft: Draft, node: Node) -> list[Level | None]:
 
 
 def _is_trivial(draft: Draft, node: Node) -> bool:
-    """A product or the like. Its operands are better stored than it is, since others may share them."""
+    """A product, or a boundary condition on a computed Func. What it reads is better stored, since others may share that."""
     work = node.nests[0].work
-    is_pointwise = all(read.source in draft.tree.by_name and is_one_to_one(work, read) for read in work.reads)
-    return len(node.nests) == 1 and bool(work.reads) and is_pointwise and 0 < work.operations <= _TRIVIAL
+    if len(node.nests) > 1 or not work.reads or node.wrapper:
+        return False
+    if not all(read.source in draft.tree.by_name and is_one_to_one(work, read) for read in work.reads):
+        return False
+    source = draft.tree[work.reads[0].source]
+    is_costly = len(source.nests) == 1 and draft.load[source.name] > _AN_EDGE * draft.volume(node)
+    is_an_edge = work.loads == 1 and work.operations <= _AN_EDGE and is_costly
+    return 0 < work.operations <= _TRIVIAL or is_an_edge
 
 
 def _can_hold(draft: Draft, node: Node, level: Level) -> bool:
@@ -92,7 +99,10 @@ def _sites(draft: Draft, node: Node, level: Level | None) -> Iterator[Site]:
     if level and draft.style.slides and not draft.machine.gpu and not node.swept:
         sites, task = draft.estimate.placement.sites[node.name], task_of(draft, node, level)
         if task != ROOT and level.func == task.func and sites.index(level) == sites.index(task) + 1:
-            yield Site(level, task)
+            # A window that moves only every few rows is stored in a ring all the same, which slows each read.
+            feeds = (one for one in draft.feeds(draft.tree[task.func]) if one.node.name == node.name)
+            if all(divisor <= 2 for one in feeds for divisor in one.divisors.values()):
+                yield Site(level, task)
 
 
 def _cost(draft: Draft, node: Node, site: Site) -> float:
@@ -112,12 +122,22 @@ def _cost(draft: Draft, node: Node, site: Site) -> float:
         # In a task, what its consumer stores is in the caches too.
         is_in_a_strip = draft.style.slides and site.compute == task_of(draft, node) != ROOT
         alive = 2 * size if is_in_a_strip else size
-        store = _SLIDING_STORE if site.store else next(cost for most, cost in _STORES if alive <= most)
-        is_launched = task_of(draft, node, site.compute) == ROOT and size > _STORES[1][0]
-        start = _A_LAUNCH if is_launched else _A_REGION
+        store = _SLIDING_STORE if site.store else _storing(alive) * len(node.types)
+        start = _A_REGION
+    # Each further pass fetches it again.
+    store *= (1 + len(estimate.placement.roots[node.name])) / 2
     own = vectors * (weight * (1.3 if is_a_sum else 1) + store) + calls + start * estimate.trips(site.compute)
-    is_serial = site.compute != ROOT and task_of(draft, node, site.compute) == ROOT and size <= _STORES[1][0]
-    return own * (draft.machine.cores if is_serial else 1) + _dragged(draft, node, site.compute)
+    if not draft.machine.gpu and task_of(draft, node, site.compute) == ROOT:
+        # It starts threads of its own, or leaves them idle.
+        own = min(own + _A_LAUNCH * estimate.trips(site.compute), own * draft.machine.cores)
+    return own + _dragged(draft, node, site.compute)
+
+
+def _storing(size: float) -> float:
+    for (small, cheap), (large, dear) in itertools.pairwise(_STORES):
+        if size <= large:
+            return cheap + (dear - cheap) * max(0.0, math.log(size / small) / math.log(large / small))
+    return _STORES[-1][1]
 
 
 def _dragged(draft: Draft, node: Node, level: Level | None) -> float:
@@ -143,7 +163,11 @@ def _lanes(draft: Draft) -> int:
 def _calls(draft: Draft, node: Node) -> float:
     estimate = draft.estimate
     return sum(
-        count * estimate.points(*host) / min(estimate.extent_of(*host, VECTORIZED), _lanes(draft))
+        count
+        * estimate.points(*host)
+        / min(estimate.extent_of(*host, VECTORIZED), _lanes(draft))
+        # What the Func that it shares loops with has just read is at hand.
+        * (0.5 if draft.tree[host[0]].nests[host[1]].compute_with else 1)
         for host, count in estimate.copies(node.name).items()
     )
 

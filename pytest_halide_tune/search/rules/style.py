@@ -16,13 +16,16 @@ class Style:
     thrift: float = 1.15
     # What is stored at all is stored whole.
     is_unfused: bool = False
+    # Halide refuses to reorder a reduction that it can't prove associative, so one style never asks.
+    reassociates: bool = True
 
 
 # Likeliest first.
 STYLES = (
     Style(),
     Style(slides=False, tile=(128, 32), vectors=1),
+    Style(vectors=1, rows=2),
     Style(slides=False, tile=(2048, 16), rows=2),
-    Style(vectors=4, thrift=1.6),
-    Style(is_unfused=True),
+    Style(vectors=4, thrift=2.2),
+    Style(is_unfused=True, reassociates=False),
 )

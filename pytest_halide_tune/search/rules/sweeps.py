@@ -7,7 +7,9 @@ from pytest_halide_tune.search.rules.frame import Frame
 from pytest_halide_tune.search.rules.siting import task_of
 from pytest_halide_tune.search.space.estimate import steps
 
-_LEAST_STEPS = 16
+_LEAST_STEPS, _LONG_ROW = 16, 128
+# In loads, for each step.
+_LIGHT = 24
 
 
 def shape(draft: Draft, frame: Frame) -> None:
@@ -17,7 +19,11 @@ def shape(draft: Draft, frame: Frame) -> None:
 
 
 def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
-    return [one for one in levels if one in (ROOT, task_of(draft, node))] if _sweeps(draft, node) else levels
+    if not _sweeps(draft, node):
+        return levels
+    task, work = task_of(draft, node), node.nests[-1].work
+    cuts_rows = draft.estimate.region(node.name, task)[work.pure[0]] < _LONG_ROW
+    return [ROOT] if cuts_rows and _streams(draft, node, work) else [one for one in levels if one in (ROOT, task)]
 
 
 def _sweeps(draft: Draft, node: Node) -> bool:
@@ -29,7 +35,7 @@ def _sweeps(draft: Draft, node: Node) -> bool:
 
 def _streams(draft: Draft, node: Node, work: Work) -> bool:
     """Whether it does little with each value of an array, whose rows lie along its own."""
-    is_light = draft.weight[node.name] <= 8 * steps(work) and draft.estimate.whole(node)[work.pure[0]] >= 128
+    is_light = draft.weight[node.name] <= _LIGHT * steps(work) and draft.estimate.whole(node)[work.pure[0]] >= _LONG_ROW
     return is_light and any(_is_read_once(read, work) and work.pure[0] in read.variables[0] for read in work.reads)
 
 

@@ -1,56 +1,66 @@
-"""A long reduction to a few values is factored: into a private result for each task, and then one for each lane."""
+"""A long reduction is factored: into a private result for each task or block, and one for each lane or thread."""
 
 import math
 
 from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.pipeline.tree import ROOT, Node
+from pytest_halide_tune.pipeline.tree import BLOCK, ROOT, Node
 from pytest_halide_tune.search.rules.draft import Draft
 from pytest_halide_tune.search.rules.frame import Frame
 from pytest_halide_tune.search.rules.siting import task_of
 from pytest_halide_tune.search.rules.stencils import TASKS_FOR_A_CORE
-from pytest_halide_tune.search.space import factoring
+from pytest_halide_tune.search.space import factoring, layouts
 from pytest_halide_tune.search.space.estimate import steps
 
 # With so many values, a reduction has enough to share out as it is.
 _MANY_VALUES, _MANY_ON_A_GPU = 1024, 4096
 # The first is in loads.
 _WORK_FOR_A_TASK, _STEPS_FOR_A_THREAD = 1 << 18, 16
-_VECTORS_OF_SUMS, _THREADS = 4, 1024
+_VECTORS_OF_SUMS = 4
+# A block's threads, and the most partial results that one thread adds up.
+_THREADS, _WARP = 256, 32
 
 
 def prepare(draft: Draft, node: Node) -> None:
-    if not factoring.is_open(draft.tree, node):
+    if not (draft.style.reassociates and factoring.is_open(draft.tree, node)):
         return
-    machine, work, region = draft.machine, node.nests[1].work, draft.estimate.whole(node)
-    values, inner, outer = math.prod(region.values()), work.reduction[0], work.reduction[-1]
-    lanes = _THREADS if machine.gpu else _VECTORS_OF_SUMS * machine.lanes(node)
-    is_along_rows = any(inner.name in read.variables[0] for read in work.reads if read.coordinates)
-    has_vectors = any(work.pure[0] in read.variables[0] for read in work.reads if read.coordinates and work.pure)
-    tasks = min(
-        _MANY_ON_A_GPU // values if machine.gpu else TASKS_FOR_A_CORE * machine.cores,
-        steps(work) // _STEPS_FOR_A_THREAD
-        if machine.gpu
-        else int(values * draft.fused_weight(node) // _WORK_FOR_A_TASK),
-        outer.extent or 0,
-    )
-    is_few = values < (_MANY_ON_A_GPU if machine.gpu else _MANY_VALUES)
-    takes_lanes = is_along_rows and not (has_vectors or node.swept) and (inner.extent or 0) >= 2 * lanes
-    if machine.gpu and takes_lanes and is_few and not node.factored:
+    work, values = node.nests[1].work, draft.volume(node)
+    inner, outer = work.reduction[0], work.reduction[-1]
+    if draft.machine.gpu:
+        # Neighbouring threads must read neighbouring values, so lanes come first.
+        lanes, tasks = _THREADS if values < _THREADS else _WARP, min(_THREADS, steps(work) // _STEPS_FOR_A_THREAD)
+        tasks = min(tasks, steps(work) // (_STEPS_FOR_A_THREAD * _THREADS)) if node.swept else tasks
+        is_shared_out = values >= _MANY_ON_A_GPU or _is_for_tasks(node)
+    else:
+        lanes, tasks = _VECTORS_OF_SUMS * draft.machine.lanes(node), TASKS_FOR_A_CORE * draft.machine.cores
+        tasks = min(tasks, int(draft.load[node.name] // _WORK_FOR_A_TASK))
+        tasks -= tasks % draft.machine.cores if tasks > draft.machine.cores else 0
+        is_shared_out = values >= _MANY_VALUES or node.factored is not None
+    takes_lanes = _wants_lanes(node, lanes)
+    takes_tasks = not is_shared_out and min(tasks, outer.extent or 0) > 1
+    if takes_lanes and (not node.factored if draft.machine.gpu else not takes_tasks):
         draft.put(*reversed(factoring.factored(node, inner, lanes, keeps_inner=True)))
-    elif is_few and tasks > 1 and not node.factored:
+    elif takes_tasks:
         size = math.ceil((outer.extent or 0) / tasks)
         draft.put(*reversed(factoring.factored(node, outer, size, keeps_inner=False)))
-    elif takes_lanes and not machine.gpu:
-        draft.put(*reversed(factoring.factored(node, inner, lanes, keeps_inner=True)))
 
 
 def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
     if node.factored and _is_for_tasks(draft.tree[node.factored.of]) and not draft.machine.gpu:
         return [task_of(draft, node)]
+    if draft.machine.gpu and node.factored and not _is_for_tasks(node):
+        # A warp for each value, if the block has room for their sums. A thread would read along a row by itself.
+        blocks: list[Level | None] = [
+            one for one in levels if one and draft.estimate.placement.gpu_depth(node.name, one) == BLOCK
+        ]
+        return blocks[:1] if blocks and node.args[-1].extent == _WARP else [ROOT]
     return [ROOT] if _is_for_tasks(node) else levels
 
 
 def shape(draft: Draft, frame: Frame) -> None:
+    if draft.machine.gpu and any(
+        _will_take_warps(draft, one.node) for one in draft.feeds(frame.node)[:2] if one.is_private
+    ):
+        frame.threads, frame.cell = (_THREADS // _WARP, 1), {}
     if _is_for_tasks(frame.node) and not draft.machine.gpu:
         part = frame.node.args[-1].name
         frame.tile = {name: extent for name, extent in frame.region.items() if name != part}
@@ -62,3 +72,32 @@ def shape(draft: Draft, frame: Frame) -> None:
 
 def _is_for_tasks(node: Node) -> bool:
     return node.factored is not None and node.factored.kept == node.factored.split.outer
+
+
+def finish(draft: Draft, node: Node) -> None:
+    is_for_warps = node.factored and node.compute and node.args[-1].extent == _WARP and not _is_for_tasks(node)
+    if is_for_warps and node.compute and draft.estimate.placement.gpu_depth(node.name, node.compute) == BLOCK:
+        draft.put(layouts.placed(draft.estimate, node, node.compute, block=[_WARP, _THREADS // _WARP]))
+
+
+def _will_take_warps(draft: Draft, node: Node) -> bool:
+    work = node.nests[-1].work
+    if not (draft.style.reassociates and work.accumulates and work.pure and work.reduction) or node.swept:
+        return False
+    source = draft.tree.by_name.get(work.reads[0].source) if work.reads else None
+    if source and source.factored:
+        return source.args[-1].extent == _WARP and not _is_for_tasks(source)
+    return (
+        factoring.is_open(draft.tree, node)
+        and not node.factored
+        and _wants_lanes(node, _WARP)
+        and draft.volume(node) >= _THREADS
+    )
+
+
+def _wants_lanes(node: Node, lanes: int) -> bool:
+    """Whether it goes along long rows, and has no variable of its own that does."""
+    work = node.nests[1].work
+    along = {name for read in work.reads if read.coordinates for name in read.variables[0]}
+    is_long = (work.reduction[0].extent or 0) >= 2 * lanes
+    return is_long and work.reduction[0].name in along and not (node.swept or along.intersection(work.pure[:1]))

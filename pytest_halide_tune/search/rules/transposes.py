@@ -1,22 +1,29 @@
-"""A transpose goes by square blocks, which are loaded as vectors and shuffled in registers."""
+"""A transpose goes by square blocks, which are loaded as vectors and shuffled in registers.
+
+On a GPU they go through shared memory, so that both the reads and the writes are coalesced.
+"""
 
 from dataclasses import replace
 
 from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.pipeline.tree import PARALLEL, UNROLLED, VECTORIZED, Node
+from pytest_halide_tune.pipeline.tree import BLOCK, PARALLEL, ROOT, UNROLLED, VECTORIZED, Node
 from pytest_halide_tune.search.rules import scans
 from pytest_halide_tune.search.rules.draft import Draft
 from pytest_halide_tune.search.rules.frame import Frame, on_a_cpu
-from pytest_halide_tune.search.space import loops
+from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.wrappers import copy_for
 
 # Larger blocks compile to worse shuffles.
 _SIDE = 8
+# On a GPU. Its rows are stored one longer, so that a column lies in different banks.
+_WARP, _ROWS_FOR_A_THREAD = 32, 4
 
 
 def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
     if not (found := _transposed(draft, node)):
         return levels
+    if draft.machine.gpu:
+        return [ROOT]
     # A scan is best computed in strips, by the tasks of its own consumer.
     is_apart = scans.is_scan(found[0])
     return [
@@ -25,14 +32,25 @@ def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | 
 
 
 def shape(draft: Draft, frame: Frame) -> None:
-    if (found := _transposed(draft, frame.node)) and min(frame.region[frame.across], frame.region[found[1]]) >= _SIDE:
+    found = _transposed(draft, frame.node)
+    if found and draft.machine.gpu and min(frame.region[frame.across], frame.region[found[1]]) >= _WARP:
+        frame.cell, frame.threads = {found[1]: _ROWS_FOR_A_THREAD}, (_WARP, _WARP // _ROWS_FOR_A_THREAD)
+        frame.order.sort(key=lambda name: name != found[1])
+    elif found and not draft.machine.gpu and min(frame.region[frame.across], frame.region[found[1]]) >= _SIDE:
         frame.lanes, frame.cell = _SIDE, {found[1]: _SIDE}
         frame.order.sort(key=lambda name: name != found[1])
 
 
 def finish(draft: Draft, node: Node) -> None:
     found, nest = _transposed(draft, node), node.nests[0]
-    if not found or node.compute is None or draft.estimate.extent_of(node.name, 0, UNROLLED) != _SIDE:
+    if found and draft.machine.gpu and node.compute == ROOT:
+        _through_shared_memory(draft, node, found[0])
+    if (
+        not found
+        or draft.machine.gpu
+        or node.compute is None
+        or draft.estimate.extent_of(node.name, 0, UNROLLED) != _SIDE
+    ):
         return
     level = Level(node.name, nest.names[loops.innermost_after(nest, VECTORIZED, UNROLLED)])
     (read,) = (one for one in nest.work.reads if one.source == found[0].name)
@@ -47,9 +65,17 @@ def finish(draft: Draft, node: Node) -> None:
         draft.put(source := replace(block, compute=level, nests=(on_a_cpu(frame),), storage=tuple(storage)))
 
 
+def _through_shared_memory(draft: Draft, node: Node, source: Node) -> None:
+    tile, level = copy_for(source, node.name), Level(node.name, node.nests[0].of_kind(BLOCK)[0])
+    trial, first = draft.trying(tile), tile.storage[0]
+    if trial.region(tile.name, level)[first.name] == _WARP and trial.volume(tile.name, level) <= _WARP**2:
+        tile = layouts.placed(trial, tile, level)
+        draft.put(replace(tile, storage=(replace(first, alignment=str(_WARP + 1)), *tile.storage[1:])))
+
+
 def _transposed(draft: Draft, node: Node) -> tuple[Node, str] | None:
     """The Func that it reads down the columns of, and its own variable that goes along that one's rows."""
-    if draft.machine.gpu or len(node.nests) > 1 or len(node.args) < 2 or node.wrapper:
+    if len(node.nests) > 1 or len(node.args) < 2 or node.wrapper:
         return None
     reads, first = node.nests[0].work.reads, node.args[0].name
     for read in (one for one in reads if one.source in draft.tree.by_name and one.count == 1):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -21,21 +21,24 @@ _STORE, _FAR_STORE, _CACHE_BYTES = 1, 6, 1 << 20
 
 
 class Estimate:
-    def __init__(self, tree: Tree, machine: Machine) -> None:
+    def __init__(self, tree: Tree, machine: Machine, *, starts_empty: bool = False) -> None:
         self.tree = tree
         self.machine = machine
-        self.placement = Placement(tree)
+        self.placement = Placement(tree, starts_empty=starts_empty)
         self._regions: dict[tuple[str, Level], Region | None] = {}
         self._spans: dict[tuple[str, int], dict[str, Span]] = {}
         self._trips: dict[Level, int] = {}
         self._copies: dict[str, dict[tuple[str, int], int]] = {}
 
-    def with_producers(self, nodes: Iterable[Node]) -> "Estimate":
-        """Quick, for Funcs upstream of all that this one was asked about."""
-        other = Estimate(self.tree.with_nodes(nodes), self.machine)
-        other._regions, other._spans = self._regions, self._spans
-        other._trips, other._copies = self._trips, self._copies
-        return other
+    def add(self, nodes: Sequence[Node]) -> None:
+        """For one that starts empty: new or changed Funcs, producers first, whose consumers it knows and no producer."""
+        self.tree = self.placement.tree = self.tree.with_nodes(nodes)
+        vars(self).pop("_doubled", None)
+        for node in reversed(nodes):
+            self.placement.add(node)
+            self._copies.pop(node.name, None)
+            for stage in range(len(node.nests)):
+                self._spans.pop((node.name, stage), None)
 
     def region(self, name: str, level: Level | None = None) -> Region:
         """The extents that one iteration of the level needs; by default, of the level where it is computed."""
@@ -45,7 +48,8 @@ class Estimate:
         return math.prod(self.region(name, level).values())
 
     def size_in_bytes(self, name: str, level: Level | None = None) -> int:
-        return self.volume(name, level) * max(1, self.tree[name].bits // 8)
+        node = self.tree[name]
+        return self.volume(name, level) * max(1, node.bits // 8) * len(node.types)
 
     def is_fixed(self, name: str, variable: str, level: Level | None = None) -> bool:
         """Whether the extent that is computed at a time is the same for an output of twice the size."""

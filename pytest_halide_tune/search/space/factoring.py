@@ -37,7 +37,7 @@ def factored(node: Node, loop: Loop, factor: int, *, keeps_inner: bool) -> tuple
     made = Factored(node.name, 1, Split("split", loop.name, outer, inner, factor, GUARD), kept.name, var)
     storage = plain_storage((args[-1], *node.args) if keeps_inner else args)
     nests = Nest.plain(Work((*names, var))), Nest.plain(partial_work)
-    partials = Node(name, args, nests, node.bits, factored=made, storage=storage)
+    partials = Node(name, args, nests, node.bits, factored=made, storage=storage, types=node.types)
     read = Read(name, tuple(Reach(((one, 1),)) for one in (*names, kept.name)))
     total = node.with_nest(1, Nest.plain(Work(names, (kept,), (read,), accumulates=True, operations=1)))
     return total, partials

@@ -28,8 +28,8 @@ _LITTLE_WORK = 1 << 15
 _BLOCK_SHAPE, _THREADS_IN_A_ROW = (32, 8), 128
 
 
-def placed(estimate: Estimate, node: Node, level: Level) -> Node:
-    """With new loops, and with its storage where it is computed."""
+def placed(estimate: Estimate, node: Node, level: Level, block: list[int] | None = None) -> Node:
+    """With new loops, and with its storage where it is computed. In a block, it takes the threads there or `block`."""
     region, depth = estimate.region(node.name, level), estimate.placement.gpu_depth(node.name, level)
     is_outermost = PARALLEL not in estimate.placement.within(node.name, level)
     nests, is_fixed = [], all(estimate.is_fixed(node.name, name, level) for name in region)
@@ -42,7 +42,7 @@ def placed(estimate: Estimate, node: Node, level: Level) -> Node:
         elif depth == SERIAL:
             nest = as_a_kernel(nest, pure)
         elif depth == BLOCK:
-            nest = _on_threads(nest, pure, region, _threads_around(estimate, node))
+            nest = _on_threads(nest, pure, region, block or _threads_around(estimate, node))
         elif is_fixed and math.prod(region.values()) <= REGISTER_TILE:
             nest = _in_registers(nest, pure)
         nests.append(nest)
@@ -105,11 +105,11 @@ def in_parallel(nest: Nest, region: Region) -> Nest:
     return loops.mark(nest, first, PARALLEL)
 
 
-def as_a_kernel(nest: Nest, pure: list[str]) -> Nest:
+def as_a_kernel(nest: Nest, pure: list[str], threads: tuple[int, int] | None = None) -> Nest:
     if not pure:
         return _on_one_thread(nest)
     blocks, rest = pure[:2], pure[2:]
-    for name, count in zip(blocks, _BLOCK_SHAPE if pure[1:] else (_THREADS_IN_A_ROW,), strict=True):
+    for name, count in zip(blocks, threads or (_BLOCK_SHAPE if pure[1:] else (_THREADS_IN_A_ROW,)), strict=False):
         nest, _ = loops.split(nest, name, count, GUARD, "t", THREAD)
     for name in rest[1:]:
         nest = loops.fuse(nest, rest[0], name)

@@ -5,28 +5,33 @@ from pytest_halide_tune.pipeline.tree import BLOCK, LANE, ROOT, SERIAL, THREAD, 
 
 
 class Placement:
-    """Lists of levels go from the root inwards."""
+    """Lists of levels go from the root inwards. One that starts empty knows only the Funcs that are added to it."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, *, starts_empty: bool = False) -> None:
         self.tree = tree
         # The levels that enclose every use of a Func, and those that enclose its computation.
         self.sites: dict[str, list[Level]] = {}
         self.paths: dict[str, list[Level]] = {}
         # The root Funcs that its work is part of. An inline Func may have several.
         self.roots: dict[str, set[str]] = {}
-        self._kinds = {
-            Level(node.name, loop.name): loop.kind for node in tree.nodes for nest in node.nests for loop in nest.loops
-        }
-        for node in tree.consumers_first:
-            uses = dict.fromkeys((use.consumer, use.stage) for use in tree.uses[node.name])
-            first, *others = [self._around(tree[name], stage) for name, stage in uses] or [[ROOT]]
-            shared = set(first).intersection(*others)
-            sites = self.sites[node.name] = [ROOT] if node.is_output else [one for one in first if one in shared]
-            self.paths[node.name] = sites[: sites.index(node.compute) + 1] if node.compute in sites else sites
-            if node.compute == ROOT:
-                self.roots[node.name] = {self._leader(node)}
-            else:
-                self.roots[node.name] = set().union(*(self.roots[name] for name, _ in uses))
+        self._kinds: dict[Level, str] = {}
+        for node in () if starts_empty else tree.consumers_first:
+            self.add(node)
+
+    def add(self, node: Node) -> None:
+        """After its consumers."""
+        tree = self.tree
+        self._kinds |= {Level(node.name, loop.name): loop.kind for nest in node.nests for loop in nest.loops}
+        uses = dict.fromkeys((use.consumer, use.stage) for use in tree.uses[node.name])
+        first, *others = [self._around(tree[name], stage) for name, stage in uses] or [[ROOT]]
+        for other in map(set, others):
+            first = [one for one in first if one in other]
+        sites = self.sites[node.name] = [ROOT] if node.is_output else first
+        self.paths[node.name] = sites[: sites.index(node.compute) + 1] if node.compute in sites else sites
+        if node.compute == ROOT:
+            self.roots[node.name] = {self._leader(node)}
+        else:
+            self.roots[node.name] = set().union(*(self.roots[name] for name, _ in uses))
 
     def _around(self, node: Node, stage: int) -> list[Level]:
         nest, shared = node.nests[stage], []

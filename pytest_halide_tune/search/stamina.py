@@ -1,0 +1,29 @@
+"""When a search has stopped gaining. Pure."""
+
+import math
+from dataclasses import dataclass
+
+from pytest_halide_tune.search.record import PAYS
+
+# In edits without a gain: usually, and when the leader is another search's winner, which has had its share of them.
+_PATIENCE, _PATIENCE_WITH_A_LESSON = 150, 30
+_LEAST_STAKE = 0.25
+
+
+@dataclass
+class Stamina:
+    # The seconds of a call, over those of the generator's slowest variant so far. A gain saves that much less here.
+    stake: float = 1.0
+    _best: float = math.inf
+    _start: int = 0
+    _gained_at: int = 0
+
+    def lasts(self, tried: int, score: float, *, is_taught: bool) -> bool:
+        """To be asked after each round. It goes on for at least as long again as it took to make its last gain."""
+        if math.isinf(self._best):
+            self._start = tried
+        if score < self._best - PAYS:
+            self._best, self._gained_at = score, tried
+        usual = _PATIENCE_WITH_A_LESSON if is_taught else _PATIENCE
+        patience = max(usual, self._gained_at - self._start) * min(max(math.sqrt(self.stake), _LEAST_STAKE), 1)
+        return tried - self._gained_at < patience
