@@ -1,11 +1,15 @@
 """Sets up the product's own machinery for a benchmark, in a store that is thrown away."""
 
+import argparse
+import ast
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from pytest_halide_tune.build.recipe import MANUAL
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
@@ -14,6 +18,7 @@ from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.run.readings import median_of, paired_reading
+from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.cases import CaseFactory, Given
 from pytest_halide_tune.verify.context import RunContext, plain_context, plain_executor
@@ -43,6 +48,34 @@ def manual(context: RunContext, variant: Variant, given: Given | None = None) ->
     if not isinstance(verified, Verified):
         raise SystemExit(f"{variant}: {verified.failure}")
     return subject, verified
+
+
+def add_generator_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("generators", nargs="+", help="FILE, for its generators but not their presets, or FILE::NAME")
+    parser.add_argument("--cxx", action="append", default=[], help="a compiler argument for C++ files")
+    parser.add_argument("--estimates", type=ast.literal_eval, default={}, help="as a value of halide_estimates")
+
+
+def with_flags(context: RunContext, cxx: list[str]) -> RunContext:
+    return replace(context, tree=replace(context.tree, cxx=(("*", tuple(cxx)),)))
+
+
+def variants(context: RunContext, arguments: list[str]) -> Iterator[Variant]:
+    for argument in arguments:
+        file, _, name = argument.partition("::")
+        path = os.path.relpath(file, REPOSITORY)
+        own = context.builder.pipelines.describe(context.tree, path).own
+        yield from (Variant(path, one.name) for one in own if (one.name == name if name else one.base is None))
+
+
+def autoschedulers_for(context: RunContext) -> tuple[str, ...]:
+    return tuple(one.name for one in AUTOSCHEDULERS if one.suits(gpu=context.device.is_gpu))
+
+
+def settings_for(context: RunContext, budget: float | None, *, from_scratch: bool, seed: int = 0) -> SearchSettings:
+    """As the plugin's, with `--halide-budget` or without."""
+    settings = SearchSettings(autoschedulers_for(context), seed=seed, from_scratch=from_scratch)
+    return settings if budget is None else replace(settings, edits=10**9, budget=budget)
 
 
 def example(name: str) -> Variant:

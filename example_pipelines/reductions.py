@@ -60,7 +60,7 @@ class GridSum:
         lane_groups = self.grand_sum.update().split(lanes, outer, inner, 16).rfactor(inner, group)
         self.result.gpu_single_thread()
         lane_groups.compute_root().gpu_tile(group, block, thread, 16)
-        lane_groups.update().gpu_tile(group, block, thread, 16)
+        lane_groups.update().reorder(outer, group).gpu_tile(group, block, thread, 16)
 
 
 def sum_grids(grids: Sequence[hl.Func], result: hl.Func) -> GridSum:

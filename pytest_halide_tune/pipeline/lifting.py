@@ -79,7 +79,7 @@ def _work(func: Func, stage: Stage) -> Work:
 def _reach(coordinates: tuple[Coordinate | None, ...]) -> Reach | None:
     offsets = [end for one in coordinates if one for end in (one.offset, one.offset + one.spread)]
     first = coordinates[0]
-    return Reach(first.terms, min(offsets), max(offsets), first.divisor) if first else None
+    return Reach(first.terms, min(offsets), max(offsets), first.divisor, first.clamped) if first else None
 
 
 def _nest(work: Work, schedule: StageSchedule) -> Nest:

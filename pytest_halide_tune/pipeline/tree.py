@@ -43,6 +43,7 @@ class Reach:
     low: int = 0
     high: int = 0
     divisor: int = 1
+    is_clamped: bool = False
 
 
 @dataclass(frozen=True)

@@ -69,13 +69,11 @@ class Climber:
 
     def offer_leaner_code(self) -> None:
         """Halide copies loops to keep boundary conditions out of them, and most of a slow build is those copies."""
-        for one in self._population.heads[:1]:
-            if (
-                one.tree
-                and one.build_seconds > _SLOW_BUILD_SECONDS
-                and (lean := partitioning.lean(one.tree)) != one.tree
-            ):
-                self._population.queue.append(Child(one, self._population.estimate(lean)))
+        population = self._population
+        for one in population.heads[:1]:
+            if one.tree and one.build_seconds > _SLOW_BUILD_SECONDS and not one.recipe.by_rules:
+                lean = partitioning.lean(population.estimate(one.tree))
+                population.queue += [Child(one, population.estimate(lean))] * (lean != one.tree)
 
     @property
     def build_seconds(self) -> float:

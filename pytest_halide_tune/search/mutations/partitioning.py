@@ -1,5 +1,6 @@
 """Whether Halide copies loops to keep a boundary condition out of the steady state. It costs code."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ from pytest_halide_tune.pipeline.tree import (
 from pytest_halide_tune.search.mutations.option import Option, in_all_stages
 from pytest_halide_tune.search.space import loops
 from pytest_halide_tune.search.space.estimate import Estimate
+
+_TRIFLING = 0.01
 
 
 def options(_: Estimate, node: Node) -> Iterator[Option]:
@@ -29,10 +32,18 @@ def options(_: Estimate, node: Node) -> Iterator[Option]:
     return in_all_stages(node, offers)
 
 
-def lean(tree: Tree) -> Tree:
-    return tree.with_nodes(
-        replace(node, nests=tuple(map(_along_vectors, node.nests))) for node in tree.nodes if not node.is_kept
-    )
+def lean(estimate: Estimate) -> Tree:
+    """Only along vectors, and not at all in a root Func that is next to none of the work."""
+    tree, roots, within = estimate.tree, estimate.placement.roots, Counter[frozenset[str]]()
+    for name, work in estimate.work.items():
+        within[frozenset(roots[name])] += round(work)
+
+    def leaner(node: Node) -> Node:
+        if node.compute and within[frozenset(roots[node.name])] < _TRIFLING * within.total():
+            return replace(node, nests=tuple(loops.partitioned_along(nest, "") for nest in node.nests))
+        return replace(node, nests=tuple(map(_along_vectors, node.nests)))
+
+    return tree.with_nodes(leaner(node) for node in tree.nodes if not node.is_kept)
 
 
 def _along_vectors(nest: Nest) -> Nest:

@@ -25,6 +25,7 @@ from pytest_halide_tune.search.rules import (
     tables,
     totals,
     transposes,
+    trifles,
 )
 from pytest_halide_tune.search.rules.draft import Draft
 from pytest_halide_tune.search.rules.frame import Frame
@@ -35,7 +36,7 @@ from pytest_halide_tune.search.space.machine import Machine
 
 _PREPARING = (totals, scans)
 _SITING = (tables, siblings, pyramids, sweeps, totals, histograms, transposes)
-_SHAPING = (stencils, channels, contractions, scans, sweeps, histograms, totals, pyramids, transposes)
+_SHAPING = (stencils, channels, contractions, scans, sweeps, histograms, totals, trifles, pyramids, transposes)
 _FINISHING = (histograms, totals, transposes, packing, siblings)
 _STACK_BYTES = 16 << 10
 # In steps of a reduction.

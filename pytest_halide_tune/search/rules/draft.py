@@ -33,6 +33,7 @@ class Draft:
         self._feeds: dict[str, list[Feed]] = {}
         for node in reversed(self.tree.consumers_first):
             self._weigh(node)
+        self.whole_load = 1 + sum(self.load[node.name] for node in self.tree.nodes if node.is_output)
 
     @property
     def tree(self) -> Tree:

@@ -34,6 +34,8 @@ class Frame:
     inside: set[str] = field(default_factory=set)
     # Their loops go around the tasks, so that a producer can be computed for one plane at a time.
     planes: set[str] = field(default_factory=set)
+    # Its loops along vectors are copied, to keep a boundary condition out of the steady state.
+    is_partitioned: bool = True
     # Of a block, if not the usual ones.
     threads: tuple[int, int] | None = None
 
@@ -72,8 +74,8 @@ def on_a_cpu(frame: Frame) -> Nest:
         nest = loops.move(nest, name, len(nest.loops))
     for name in shared[1:]:
         nest = loops.fuse(nest, shared[0], name)
-    if not frame.stage:
-        nest = loops.partitioned_along(nest, frame.across)
+    if not (frame.stage and frame.is_partitioned):
+        nest = loops.partitioned_along(nest, frame.across if frame.is_partitioned else "")
     return loops.mark(nest, shared[0], PARALLEL) if any(frame.steps(name) > 1 for name in shared) else nest
 
 

@@ -7,13 +7,14 @@ from pytest_halide_tune.pipeline.tree import Node
 from pytest_halide_tune.search.rules.draft import Draft
 from pytest_halide_tune.search.rules.frame import Frame
 
-_LARGEST_DIVISOR, _SHRINKAGE = 4, 1.7
+_LARGEST_DIVISOR = 4
 
 
 def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
     """Inline, a smaller level would have the larger one read again, and its code would multiply with each level."""
-    sources = (draft.tree.by_name.get(read.source) for read in node.nests[0].work.reads if read.count > 1)
-    is_smaller = any(one and draft.volume(one) >= _SHRINKAGE * draft.volume(node) for one in sources)
+    work = node.nests[0].work
+    terms = (term for read in work.reads if read.count > 1 for one in read.coordinates if one for term in one.terms)
+    is_smaller = any(name in work.pure and abs(factor) > 1 for name, factor in terms)
     is_reread = sum(draft.estimate.copies(node.name).values()) > 1
     return [one for one in levels if one] if is_smaller and is_reread else levels
 

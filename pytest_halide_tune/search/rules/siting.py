@@ -18,6 +18,8 @@ _STORES = ((16 << 10, 1.5), (256 << 10, 2.5), (1 << 20, 4.5), (3 << 20, 16.0), (
 _SLIDING_STORE, _SHARED_STORE, _GLOBAL_STORE = 2.4, 3.0, 16.0
 # Also in loads: starting on a region, and starting threads or a kernel.
 _A_REGION, _A_LAUNCH, _A_KERNEL = 20, 20_000, 2_000_000
+# A card of middling size is busy with so many threads. It is no device's figure, so that PoCL gets a card's schedules.
+_BUSY_THREADS, _THREADS_IN_A_BLOCK = 1 << 15, 256
 # Past so many windows in a chain, Halide takes very long to compile it.
 _LONGEST_CHAIN = 10
 # So many steps wait for each other, unless several sums go on at once.
@@ -62,9 +64,13 @@ def _is_trivial(draft: Draft, node: Node) -> bool:
     if not all(read.source in draft.tree.by_name and is_one_to_one(work, read) for read in work.reads):
         return False
     source = draft.tree[work.reads[0].source]
-    is_costly = len(source.nests) == 1 and draft.load[source.name] > _AN_EDGE * draft.volume(node)
-    is_an_edge = work.loads == 1 and work.operations <= _AN_EDGE and is_costly
-    return 0 < work.operations <= _TRIVIAL or is_an_edge
+    if work.loads == 1 and source.nests[1:] and not work.operations:
+        return False  # A copy of a sum lets that stay in registers.
+    if any(one and one.is_clamped for read in work.reads for one in read.coordinates):
+        return (
+            work.loads == 1 and work.operations <= _AN_EDGE and draft.load[source.name] > _AN_EDGE * draft.volume(node)
+        )
+    return work.operations <= _TRIVIAL
 
 
 def _can_hold(draft: Draft, node: Node, level: Level) -> bool:
@@ -85,7 +91,13 @@ def _can_hold(draft: Draft, node: Node, level: Level) -> bool:
 
 def best_site(draft: Draft, node: Node, levels: list[Level | None]) -> Site:
     sites = [site for level in levels or [ROOT] for site in _sites(draft, node, level)]
-    return min(sites, key=lambda site: _cost(draft, node, site)) if sites[1:] else sites[0]
+    return (
+        min(
+            sites, key=lambda site: _cost(draft, node, site) * _idleness(draft, node, site) + _launch(draft, node, site)
+        )
+        if sites[1:]
+        else sites[0]
+    )
 
 
 def task_of(draft: Draft, node: Node, level: Level | None = None) -> Level:
@@ -110,6 +122,8 @@ def _cost(draft: Draft, node: Node, site: Site) -> float:
     estimate, weight, calls = draft.estimate, draft.weight[node.name], _calls(draft, node)
     is_a_sum = steps(node.nests[-1].work) >= _LONG_SUM and not node.swept
     if site.compute is None:
+        # A call takes one element of a Tuple, and the work for the others is dropped.
+        weight *= (1 + 1 / len(node.types)) / 2
         return calls * weight * (2 if is_a_sum else 1) / draft.style.thrift + _dragged(draft, node, None)
     level = site.store or site.compute
     vectors, size = _vectors(draft, node, level), estimate.size_in_bytes(node.name, site.compute)
@@ -117,20 +131,49 @@ def _cost(draft: Draft, node: Node, site: Site) -> float:
     if depth == THREAD or is_in_registers(draft, node, site.compute):
         return vectors * (weight + 0.5) + _dragged(draft, node, site.compute)
     if draft.machine.gpu:
-        store, start = (_SHARED_STORE, _A_REGION) if depth == BLOCK else (_GLOBAL_STORE, _A_KERNEL)
+        store = (_SHARED_STORE if depth == BLOCK else _GLOBAL_STORE) * len(node.types)
     else:
         # In a task, what its consumer stores is in the caches too.
         is_in_a_strip = draft.style.slides and site.compute == task_of(draft, node) != ROOT
         alive = 2 * size if is_in_a_strip else size
         store = _SLIDING_STORE if site.store else _storing(alive) * len(node.types)
-        start = _A_REGION
     # Each further pass fetches it again.
     store *= (1 + len(estimate.placement.roots[node.name])) / 2
-    own = vectors * (weight * (1.3 if is_a_sum else 1) + store) + calls + start * estimate.trips(site.compute)
+    own = vectors * (weight * (1.3 if is_a_sum else 1) + store) + calls + _A_REGION * estimate.trips(site.compute)
     if not draft.machine.gpu and task_of(draft, node, site.compute) == ROOT:
         # It starts threads of its own, or leaves them idle.
         own = min(own + _A_LAUNCH * estimate.trips(site.compute), own * draft.machine.cores)
     return own + _dragged(draft, node, site.compute)
+
+
+def _launch(draft: Draft, node: Node, site: Site) -> float:
+    is_a_kernel = (
+        draft.machine.gpu and site.compute and draft.estimate.placement.gpu_depth(node.name, site.compute) == SERIAL
+    )
+    return _A_KERNEL * draft.estimate.trips(site.compute or ROOT) if is_a_kernel else 0
+
+
+def _idleness(draft: Draft, node: Node, site: Site) -> float:
+    """How many times as many threads a card would need to be busy."""
+    if not draft.machine.gpu:
+        return 1
+    estimate, level = draft.estimate, site.compute
+    if level is None or estimate.placement.gpu_depth(node.name, level) == THREAD:
+        hosts = [(level.func, 0)] if level else estimate.copies(node.name)
+        threads = min(_threads_of(draft, name) for name, _ in hosts)
+    else:
+        region = estimate.region(node.name, level)
+        values = math.prod(region[name] for name in node.nests[-1].work.pure)
+        is_in_a_block = estimate.placement.gpu_depth(node.name, level) == BLOCK
+        threads = estimate.trips(level) * min(values, _THREADS_IN_A_BLOCK) if is_in_a_block else values
+    return max(1.0, _BUSY_THREADS / threads)
+
+
+def _threads_of(draft: Draft, name: str) -> float:
+    """Of the kernel that a stored Func is in."""
+    estimate = draft.estimate
+    kernel = next((one.func for one in estimate.placement.paths[name] if estimate.placement.kind(one) == BLOCK), name)
+    return max(estimate.extent_of(kernel, stage, BLOCK, THREAD) for stage in range(len(draft.tree[kernel].nests)))
 
 
 def _storing(size: float) -> float:

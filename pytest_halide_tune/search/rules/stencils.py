@@ -8,7 +8,7 @@ from pytest_halide_tune.search.rules.frame import Frame
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, cost
 
 TASKS_FOR_A_CORE = 8
-_LEAST_ROWS = 8
+_LEAST_ROWS, _MOST_LAYERS = 8, 32
 # A longer chain of stencils compiles and runs well only in tiles, whose sizes are constants.
 _LONG_CHAIN, _COLUMNS_FOR_A_CHAIN = 7, 512
 # In loads. Less is not worth waking threads for.
@@ -48,6 +48,10 @@ def _share_out(draft: Draft, frame: Frame, long: list[str]) -> None:
     ):
         frame.tile = dict(region)
         return
+    # Layers that are made from one image are made together, row by row.
+    layers = [name for name in long[2:] if region[name] <= _MOST_LAYERS and _shares_an_image(draft, frame, name)]
+    long = [name for name in long if name not in layers]
+    frame.order.sort(key=lambda name: (name != long[0], name not in layers))
     wanted = TASKS_FOR_A_CORE * draft.machine.cores
     if not long[1:]:
         frame.tile = {long[0]: math.ceil(region[long[0]] / wanted)}
@@ -59,6 +63,12 @@ def _share_out(draft: Draft, frame: Frame, long: list[str]) -> None:
     down = math.ceil(wanted / across / math.prod(region[name] for name in long[2:]))
     rows = min(max(math.ceil(region[long[1]] / down), min(least, region[long[1]] // draft.machine.cores)), most)
     frame.tile = {long[0]: math.ceil(region[long[0]] / across), long[1]: rows}
+    frame.tile |= {name: region[name] for name in layers}
+
+
+def _shares_an_image(draft: Draft, frame: Frame, name: str) -> bool:
+    layer = draft.volume(frame.node) / frame.region[name]
+    return any(name not in one.variables and draft.volume(one.node) >= layer for one in draft.feeds(frame.node))
 
 
 def _is_a_stencil(node: Node) -> bool:

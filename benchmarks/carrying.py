@@ -1,0 +1,48 @@
+"""What a grid's last variant gains from the searches of the others: a quarter of the time, against all of it alone."""
+
+import argparse
+import ast
+import time
+from dataclasses import replace
+
+from workbench import add_generator_options, manual, race, settings_for, temporary_context, variants, with_flags
+
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.gate.statistics import interval
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.search.search import search
+from pytest_halide_tune.verify.cases import Given
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Subject, Verified
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_generator_options(parser)
+    parser.add_argument("--parameter", required=True, help="a generator parameter")
+    parser.add_argument("--values", nargs="+", type=ast.literal_eval, required=True, help="its values, in turn")
+    parser.add_argument("--budget", type=float, default=40)
+    options = parser.parse_args()
+    given = Given(estimates=options.estimates)
+
+    def searched(context: RunContext, variant: Variant, budget: float) -> tuple[Subject, Verified]:
+        subject, start = manual(context, variant, given)[0], time.monotonic()
+        result = search(subject, settings_for(context, budget, from_scratch=True), None, None, False)
+        print(f"{variant}: {result.tally.tried} edits in {time.monotonic() - start:.0f} s", flush=True)
+        return subject, result.finalists[0]
+
+    with temporary_context(Backend.CPU) as alone, temporary_context(Backend.CPU) as taught:
+        alone, taught = with_flags(alone, options.cxx), with_flags(taught, options.cxx)
+        for generator in variants(alone, options.generators):
+            *earlier, last = (replace(generator, params={options.parameter: one}) for one in options.values)
+            full = searched(alone, last, options.budget)[1]
+            for variant in earlier:
+                searched(taught, variant, options.budget)
+            subject, quick = searched(taught, last, options.budget / 4)
+            if not isinstance(rebuilt := subject.attempt(full.candidate.recipe), Verified):
+                raise SystemExit(str(rebuilt.failure))
+            print(f"the full search's time over the quick one's: {interval(race(subject, rebuilt, quick)[2])}")
+
+
+if __name__ == "__main__":
+    main()
