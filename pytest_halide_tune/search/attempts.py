@@ -3,13 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.search import plan
+from pytest_halide_tune.search.allowance import Allowance
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.space.repair import with_safe_tails
 from pytest_halide_tune.verify.resources import objection, resources_of
@@ -25,21 +25,6 @@ _SECONDS_FOR_AN_ANSWER = 10.0
 _PATIENT_CALLS, _PATIENT_SECONDS, _PATIENT_SECONDS_ON_A_GPU = 8, 4.0, 12.0
 # So many answers must each have failed, or have taken so many times as long as the best.
 _FAIR_TRIAL, _FAR_BEHIND = 3, 1.5
-
-
-@dataclass(frozen=True)
-class Allowance:
-    seconds: float
-    # No probe starts later than this.
-    probe_seconds: float
-    # The seconds of a call of the manual schedule, if the search may fall back on that.
-    fallback: float | None = None
-    # Edits are to follow, so one that is sure to lose is of no use.
-    is_choosy: bool = False
-    # Also one that verifies slowly.
-    is_impatient: bool = False
-    # An autoscheduler gets no more probes once its first answers are far behind.
-    is_thrifty: bool = False
 
 
 class Attempts:

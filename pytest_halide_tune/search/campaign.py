@@ -9,7 +9,8 @@ from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import FailureKind
 from pytest_halide_tune.search import knobs, plan, prebuilt
-from pytest_halide_tune.search.attempts import Allowance, Attempts
+from pytest_halide_tune.search.allowance import allowance
+from pytest_halide_tune.search.attempts import Attempts
 from pytest_halide_tune.search.choice import Chooser
 from pytest_halide_tune.search.climb import Climber
 from pytest_halide_tune.search.cropping import Screener
@@ -26,17 +27,12 @@ from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.search.stamina import Stamina
 from pytest_halide_tune.verify.subject import Subject, Verified
 
-# Of the budget, for the autoschedulers and within that for their probes: when a few edits are to follow, and when the
-# edits could use it all. They find more in a second than a beam search does.
-_SHARES_WITH_FEW_EDITS, _SHARES_WITH_MANY = (0.5, 0.5), (0.1, 0.02)
-# What is left of those shares once they have lost on other variants; and as a log ratio, how near the winner an answer must be.
-_SHARE_IN_DOUBT, _NEAR = 0.4, 0.15
+# As a log ratio: an autoscheduler has paid if its own answer came this near the winner.
+_NEAR = 0.15
 # Beside a manual schedule, the rules' starts get at most this share of the builds, and so many.
 _STARTS_SHARE, _STARTS_BESIDE_MANUAL = 0.2, 4
 _QUICK_BUILD_SECONDS = 0.6
 _KNOBS_SHARE = 0.5
-# A search that goes on must still fetch what the autoschedulers found, however little is left.
-_SECONDS_FOR_CACHED = 5.0
 
 
 class Campaign:
@@ -151,19 +147,6 @@ class Campaign:
             return None
         return Openings(self._editor, self._lessons, settings.autoschedulers[0], sees_manual=bool(self._manual))
 
-    def _allowance(self) -> Allowance:
-        settings = self._settings
-        shares = (
-            _SHARES_WITH_MANY if settings.fills_the_budget else _SHARES_WITH_FEW_EDITS if settings.edits else (1, 1)
-        )
-        is_thrifty = bool(settings.edits) and not settings.insists_on_probes
-        if is_thrifty and self._lessons.doubt_autoschedulers:
-            shares = (_SHARE_IN_DOUBT * shares[0], 0)
-        left, least = settings.budget - self._spent(), _SECONDS_FOR_CACHED if self._spent_before else 0.0
-        seconds, for_probes = (max(share * left, min(share * settings.budget, least)) for share in shares)
-        fallback = self._manual.verification.seconds if self._manual else None
-        return Allowance(seconds, for_probes, fallback, bool(settings.edits), settings.fills_the_budget, is_thrifty)
-
     def _first_answers(self, openings: Openings | None) -> list[Verified]:
         """With no manual schedule to fall back on, the rules' likeliest goes ahead of the autoschedulers."""
         subject, settings = self._subject, self._settings
@@ -172,7 +155,11 @@ class Campaign:
         inline = plan.needs_inlining(settings.autoschedulers, subject.model)
         recipes = plan.recipes(settings, self._context.device, inline=inline)
         recipes, notes = prebuilt.substitute(self._context, subject.variant, settings, recipes)
-        attempts, before = Attempts(subject, self._allowance(), self._incumbents), self._spent()
+        before, fallback = self._spent(), self._manual.verification.seconds if self._manual else None
+        allowed = allowance(
+            settings, before, fallback, goes_on=bool(self._spent_before), in_doubt=self._lessons.doubt_autoschedulers
+        )
+        attempts = Attempts(subject, allowed, self._incumbents)
         results = attempts.run([*own, *recipes])
         if attempts.first_answer is not None and self._record.tally.first_answer is None:
             self._record.tally.first_answer = before + attempts.first_answer

@@ -25,9 +25,9 @@ class Lesson:
     origin: Recipe
     tree: Tree
     device: str
-    # Of a call of the winner.
+    # Of a call of the best start.
     seconds: float
-    # Whether an autoscheduler's own answer was near the best start, or led to the winner.
+    # Whether an autoscheduler's own answer was near the winner, or led to the winner.
     autoschedulers_paid: bool
     saw_manual: bool
     trials: tuple[Trial, ...]

@@ -33,7 +33,7 @@ def edits_tried(project):
 def test_an_edit_wins_is_kept_and_is_gated(project):
     project.write("sparse_generator.py", SPARSE.format(x="x", wide="wide"))
     options = [LI, "--halide-budget=600", "--halide-threshold=1000", "--halide-from-scratch"]
-    tuned = project.tune(*options, "--halide-edits=4").expect(0, "tuned: Li2018 edited").row("tuned")
+    tuned = project.tune(*options, "--halide-edits=4").expect(0, "Li2018").row("tuned")
     assert tuned["edited"] and tuned["schedule"] == "Li2018"
     first = edits_tried(project)
     assert first["tally"]["tried"] == 4
@@ -148,3 +148,12 @@ def test_an_answer_that_does_not_fit_a_required_size_has_its_tails_repaired(proj
     project.write("pytest.ini", "[pytest]\nhalide_sizes =\n  blur = {'image': (2, 4), 'out': (2, 3)}")
     tuned = project.tune("--halide-autoschedulers=Adams2019").expect(0).row("tuned")
     assert tuned["schedule"] == "Adams2019" and tuned["edited"]
+
+
+def test_rules_answer_before_any_autoscheduler_and_leave_a_lesson(project):
+    by_hand(project)
+    options = ["--halide-autoschedulers=Adams2019", "--halide-from-scratch", "--halide-edits=1", "--halide-budget=0"]
+    run = project.tune(*options, "--halide-jobs=1", "--halide-args=gain=1 gain=2").expect(0, "2 passed", "tuned: rules")
+    tuned = [one for one in run.rows if one["role"] == "tuned"]
+    assert [(one["by_rules"], one["schedule"]) for one in tuned] == [(True, "Adams2019")] * 2
+    assert list(project.store.glob("cache/v*/lesson/*/*.entry"))

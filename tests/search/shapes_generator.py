@@ -121,3 +121,17 @@ register("rows", rows, output=(HEIGHT,))
 register("turned_product", turned_product, output=(256, 240))
 register("tally", tally, output=(64,))
 register("slopes", slopes, dimensions=3, output=(WIDTH, HEIGHT, 3))
+
+
+@hl.generator(name="pair")
+class Pair(hl.Generator):
+    src = hl.InputBuffer(hl.Float(32), 3)
+    low = hl.OutputBuffer(hl.Float(32), 3)
+    high = hl.OutputBuffer(hl.Float(32), 3)
+
+    def generate(self):
+        self.low[x, y, c] = hl.min(self.src[x, y, c], self.src[x + 1, y, c])
+        self.high[x, y, c] = hl.max(self.src[x, y, c], self.src[x + 1, y, c])
+        self.src.set_estimates([(0, WIDTH + 1), (0, HEIGHT), (0, 10)])
+        for output in (self.low, self.high):
+            output.set_estimates([(0, WIDTH), (0, HEIGHT), (0, 10)])

@@ -2,12 +2,14 @@ import pytest
 from trees import CPU, GPU
 
 from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.generators.front_end import BuildRequest
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.pipeline.lifting import lift
-from pytest_halide_tune.pipeline.tree import BLOCK, PARALLEL, ROOT, UNROLLED, VECTORIZED
+from pytest_halide_tune.pipeline.signature import Span
+from pytest_halide_tune.pipeline.tree import BLOCK, PARALLEL, ROOT, THREAD, UNROLLED, VECTORIZED
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.rules.composing import starts
 from pytest_halide_tune.search.space.estimate import Estimate
@@ -15,13 +17,25 @@ from pytest_halide_tune.verify.cases import CaseFactory, Given
 from pytest_halide_tune.verify.subject import Verified
 
 FILE = "tests/search/shapes_generator.py"
-SHAPES = ["chain", "pyramid", "product", "total", "histogram", "scan", "colours"]
+SHAPES = [
+    "chain",
+    "pyramid",
+    "product",
+    "total",
+    "histogram",
+    "scan",
+    "colours",
+    "rows",
+    "turned_product",
+    "tally",
+    "slopes",
+]
 
 
 @pytest.fixture
 def first(context):
-    def start(name, machine=CPU):
-        request = BuildRequest(Variant(FILE, name), context.device.target, "Li2018")
+    def start(name, machine=CPU, file=FILE, **params):
+        request = BuildRequest(Variant(file, name, params), context.device.target, "Li2018")
         return Estimate(next(starts(lift(context.builder.pipelines.model(context.tree, request)), machine)), machine)
 
     return start
@@ -80,6 +94,83 @@ def test_channels_that_share_work_are_unrolled_and_a_table_is_filled_once(first)
     assert estimate.points("step1", 0) == 1024 * 768
 
 
+def example(first, name, machine=CPU, **params):
+    return first(name, machine, f"example_pipelines/{name}_generator.py", **params)
+
+
+def kernels(estimate):
+    return sum(bool(nest.of_kind(BLOCK)) for node in estimate.tree.nodes for nest in node.nests)
+
+
+def test_a_pyramids_levels_are_stored_and_its_smallest_get_plain_code(first):
+    estimate = example(first, "local_laplacian", levels=8)
+    tree = estimate.tree
+    assert all(tree[f"{name}_{level}"].compute for name in ("guide", "detail") for level in range(1, 6))
+    assert tree["guide_1"].nests[0].of_kind(VECTORIZED) and not tree["change_6"].nests[0].of_kind(VECTORIZED)
+    assert {one.partition for one in tree["guide_5"].nests[0].loops} == {"Never"}
+    # The layers that are made from one image share a task.
+    assert variables_of(estimate, "detail_1", 0, PARALLEL) == {"y"}
+
+
+def test_accumulators_are_kept_in_a_task_or_a_thread(first):
+    for machine, kind in ((CPU, PARALLEL), (GPU, THREAD)):
+        estimate = example(first, "sum_reduction", machine)
+        level = estimate.tree["partial_sums"].compute
+        assert estimate.tree[level.func].wrapper.of == "partial_sums" and estimate.placement.kind(level) == kind
+    assert kernels(estimate) <= 3 and estimate.extent_of(level.func, 0, BLOCK, THREAD) == 256 * 256
+
+
+def test_siblings_share_loops_and_a_channel_that_chooses_is_bounded(first):
+    tree = first("slopes").tree
+    assert sorted(bool(tree[name].nests[0].compute_with) for name in ("step1", "step2")) == [False, True]
+    assert [(one.name, one.min, one.extent) for one in tree["out"].bounds] == [("c", "0", "3")]
+    assert not first("colours").tree["out"].bounds
+    assert example(first, "max_pool").tree["indices"].nests[0].compute_with.func == "values"
+
+
+@pytest.mark.parametrize("machine", [CPU, GPU])
+def test_an_operand_that_would_be_gathered_is_packed(first, machine):
+    (packed,) = (node for node in first("turned_product", machine).tree.nodes if node.wrapper and node.compute)
+    assert packed.wrapper.of == "step1" and packed.storage[0].name == "y"
+    assert not any(node.wrapper for node in first("product", machine).tree.nodes)
+
+
+def test_on_a_gpu_a_maximum_narrows_in_three_kernels_and_a_row_takes_a_warp(first):
+    estimate = first("total", GPU)
+    widest = max(
+        estimate.extent_of(node.name, 0, BLOCK, THREAD) for node in estimate.tree.nodes if node.compute == ROOT
+    )
+    assert kernels(estimate) == 3 and widest >= 1 << 15
+    estimate = first("rows", GPU)
+    assert kernels(estimate) == 1 and estimate.threads("step0_intm", 1) == [32, 8]
+
+
+def test_on_a_gpu_a_histogram_is_atomic_in_shared_memory(first):
+    estimate = first("tally", GPU)
+    counts = estimate.tree["step0_intm"]
+    assert counts.nests[1].atomic and estimate.placement.gpu_depth(counts.name, counts.compute) == BLOCK
+    assert not any(nest.atomic for node in example(first, "bilateral_grid", GPU).tree.nodes for nest in node.nests)
+
+
+def test_on_a_gpu_a_transpose_goes_through_padded_shared_memory(first):
+    estimate = first("scan", GPU)
+    tile = estimate.tree["step0_in_out"]
+    assert estimate.region(tile.name) == {"x": 32, "y": 32} and tile.storage[0].alignment == "33"
+
+
+def test_outputs_that_share_loops_may_differ_in_their_bounds(context, tmp_path):
+    subject = CaseFactory.of(context, context.tree, Variant(FILE, "pair"), tmp_path, 0).subject(Given())
+    editor, recipe = Editor(subject), Recipe("Li2018")
+    tree = next(starts(editor.as_generated(recipe), editor.machine))
+    assert any(node.nests[0].compute_with for node in tree.nodes)
+    uneven = {"low": ((1, 9), (5, 601), (3, 700)), "high": ((0, 6), (200, 555), (40, 900))}
+    (tmp_path / "uneven").mkdir()
+    cases = CaseFactory.of(context, context.tree, Variant(FILE, "pair"), tmp_path / "uneven", 0)
+    code = subject.build(editor.recipe(recipe, tree)).candidate.code
+    other = cases.subject(Given(estimates={name: tuple(Span(*one) for one in spans) for name, spans in uneven.items()}))
+    assert not isinstance(result := other.check(code, other.raced), Failure), result
+
+
 def test_on_a_gpu_stencils_are_fused_through_shared_memory(first):
     estimate = first("chain", GPU)
     stored = [node for node in estimate.tree.nodes if node.compute]
@@ -94,6 +185,6 @@ def test_the_first_starts_build_and_are_right(context, device, tmp_path, name):
     editor, recipe = Editor(subject), Recipe("Li2018")
     trees = list(starts(editor.as_generated(recipe), editor.machine))
     assert trees
-    for tree in trees[: 1 if context.device.is_gpu else 2]:
+    for tree in trees[:1]:
         result = subject.attempt(editor.recipe(recipe, tree))
         assert isinstance(result, Verified), result

@@ -1,4 +1,4 @@
-"""A pyramid's levels are stored. Upsampling divides coordinates, and its loads are dense only if vectors allow for that."""
+"""A pyramid's levels are stored. Upsampling's loads are dense only if vectors start where its cells do."""
 
 from dataclasses import replace
 

@@ -57,7 +57,7 @@ def open_levels(draft: Draft, node: Node) -> list[Level | None]:
 
 
 def _is_trivial(draft: Draft, node: Node) -> bool:
-    """A product, or a boundary condition on a computed Func. What it reads is better stored, since others may share that."""
+    """A product, or a boundary condition on a computed Func. What it reads is better stored than it is."""
     work = node.nests[0].work
     if len(node.nests) > 1 or not work.reads or node.wrapper:
         return False
@@ -170,10 +170,12 @@ def _idleness(draft: Draft, node: Node, site: Site) -> float:
 
 
 def _threads_of(draft: Draft, name: str) -> float:
-    """Of the kernel that a stored Func is in."""
+    """Of the kernel that a stored Func is in, had it no register tile."""
     estimate = draft.estimate
     kernel = next((one.func for one in estimate.placement.paths[name] if estimate.placement.kind(one) == BLOCK), name)
-    return max(estimate.extent_of(kernel, stage, BLOCK, THREAD) for stage in range(len(draft.tree[kernel].nests)))
+    return max(
+        estimate.extent_of(kernel, stage, BLOCK, THREAD, UNROLLED) for stage in range(len(draft.tree[kernel].nests))
+    )
 
 
 def _storing(size: float) -> float:

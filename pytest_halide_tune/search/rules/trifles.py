@@ -9,6 +9,7 @@ _SMALL, _TINY = 0.01, 0.0005
 
 def shape(draft: Draft, frame: Frame) -> None:
     share = draft.volume(frame.node) * draft.weight[frame.node.name] / draft.whole_load
-    if share < _SMALL and not (draft.machine.gpu or frame.is_in_registers or frame.cell):
+    if share < _SMALL and not (draft.machine.gpu or frame.is_in_registers or frame.inside):
+        frame.cell = {name: count for name, count in frame.cell.items() if count == frame.region[name]}
         frame.is_partitioned = False
         frame.lanes = 1 if share < _TINY else min(frame.lanes, draft.machine.lanes(frame.node))

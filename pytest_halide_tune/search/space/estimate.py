@@ -31,7 +31,7 @@ class Estimate:
         self._copies: dict[str, dict[tuple[str, int], int]] = {}
 
     def add(self, nodes: Sequence[Node]) -> None:
-        """For one that starts empty: new or changed Funcs, producers first, whose consumers it knows and no producer."""
+        """For one that starts empty. They come producers first, after their consumers and before their producers."""
         self.tree = self.placement.tree = self.tree.with_nodes(nodes)
         vars(self).pop("_doubled", None)
         for node in reversed(nodes):
