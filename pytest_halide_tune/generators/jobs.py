@@ -3,7 +3,7 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 
 from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.generators import cpp, cpp_compiler, reader
@@ -18,6 +18,10 @@ from pytest_halide_tune.pipeline.model import Model
 
 class _WithHalide:
     PRELOAD = WITH_HALIDE
+    # Halide and LLVM make millions of small allocations. This takes about a tenth off a build.
+    DEFAULTS = MappingProxyType(
+        {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=2000:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"}
+    )
 
 
 def _python() -> ModuleType:

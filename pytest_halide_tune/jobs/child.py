@@ -24,7 +24,8 @@ _folder = ""
 class Job(Protocol[Result_co]):
     """A picklable description of work. `run` raises `JobError` when the work can't be done.
 
-    A class may name modules in `PRELOAD`. Its jobs then run in forks of a process that has imported them.
+    A class may name modules in `PRELOAD`. Its jobs then run in forks of a process that has imported them. It
+    may give environment variables in `DEFAULTS`.
 
     One that may go to another machine has a method `reads`, which lists its files and folders, and may have a folder
     `writes`. Every `Path` in it is then changed to lead to that machine's copy.

@@ -32,7 +32,7 @@ _LIBC, _MFD_CLOEXEC = ctypes.CDLL(None, use_errno=True), 1
 _WATCH_SECONDS = 0.25
 _LOG_TAIL_BYTES = 3000
 # A process reads these as it starts, so a fork can't be given others.
-_READ_AT_START = ("LD_", "PYTHON")
+_READ_AT_START = ("LD_", "PYTHON", "GLIBC_")
 _SECONDS_TO_DIE = 10
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # A generator that iterates over a set must still give the same bytes.
@@ -59,7 +59,7 @@ class Children:
         """`give_up` is asked a few times a second. However this returns or raises, the child is gone."""
         with ExitStack() as cleanup:
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
-            changed = {**os.environ, **_ENVIRONMENT, **changes, "TMPDIR": str(folder)}
+            changed = {**getattr(job, "DEFAULTS", {}), **os.environ, **_ENVIRONMENT, **changes, "TMPDIR": str(folder)}
             environment = {name: value for name, value in changed.items() if value is not None}
             (folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
             # Never on a disk, since it may hold secrets and a killed run leaves its folders.
