@@ -40,7 +40,9 @@ def test_a_schedule_grafted_on_its_own_pipeline_is_itself(subject_of, name, mach
     old, base = compose(blank, machine, STYLES[0]), compose(blank, machine, STYLES[-1])
     graft = grafted(old, base, blank, machine).tree
     assert {one.name: one.compute for one in graft.nodes} == {one.name: one.compute for one in old.nodes}
-    assert [graft[one.name].nests for one in old.nodes] == [one.nests for one in old.nodes]
+    assert [(graft[one.name].nests, graft[one.name].bounds) for one in old.nodes] == [
+        (one.nests, one.bounds) for one in old.nodes
+    ]
 
 
 def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subject_of):

@@ -13,6 +13,7 @@ from pytest_halide_tune.pipeline.tree import BLOCK, PARALLEL, ROOT, THREAD, UNRO
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.rules.composing import starts
 from pytest_halide_tune.search.space.estimate import Estimate
+from pytest_halide_tune.search.space.repair import with_safe_tails
 from pytest_halide_tune.verify.cases import CaseFactory, Given
 from pytest_halide_tune.verify.subject import Verified
 
@@ -124,7 +125,7 @@ def test_siblings_share_loops_and_a_channel_that_chooses_is_bounded(first):
     tree = first("slopes").tree
     assert sorted(bool(tree[name].nests[0].compute_with) for name in ("step1", "step2")) == [False, True]
     assert [(one.name, one.min, one.extent) for one in tree["out"].bounds] == [("c", "0", "3")]
-    assert not first("colours").tree["out"].bounds
+    assert not first("colours").tree["out"].bounds and not with_safe_tails(tree)[-1]["out"].bounds
     assert example(first, "max_pool").tree["indices"].nests[0].compute_with.func == "values"
 
 

@@ -31,7 +31,7 @@ def grafted(old: Tree, base: Tree, blank: Tree, machine: Machine) -> Estimate | 
     """`base` is a schedule of the pipeline `blank`. It stays for the Funcs that `old` lacks. None if they clash."""
     taken = shared_funcs(old, blank)
     tree = base.without(node.name for node in base.nodes if taken.intersection(node.made_from) and not node.is_kept)
-    tree = tree.with_nodes(blank[name] for name in tree.by_name if name in taken)
+    tree = tree.with_nodes(replace(blank[one.name], bounds=one.bounds) for one in tree.nodes if one.name in taken)
     for node in old.nodes:
         if node.made_from and taken.issuperset(node.made_from) and node.name not in tree.by_name:
             tree = tree.with_nodes(_remade(node, tree))

@@ -247,4 +247,8 @@ def with_safe_tails(tree: Tree, fitting: Tree | None = None) -> list[Tree]:
         guarded(lambda node, split: split.tail == ROUND_UP or node.compute == ROOT),
         guarded(lambda node, split: True),
     ]
+    # The generator's own bounds on an output stay whatever the tree says, so this only takes off the rules'.
+    cures.append(
+        cures[-1].with_nodes(replace(one, bounds=()) for one in cures[-1].nodes if one.is_output and not fitting)
+    )
     return [one for one in dict.fromkeys(cures) if one != tree]
