@@ -187,6 +187,7 @@ class Campaign:
         climber.start_from(parents)
         with self._spending("proposing"):
             taught = self._offer(climber, openings)
+        inherited = openings.inherited_edits
         slowest = 0 if settings.is_weighed else self._lessons.slowest_call
         stamina = Stamina(starts.seconds / slowest if slowest else 1)
         before = (record.progress[-1][0] if record.progress else 0.0) - self._spent_before
@@ -198,7 +199,7 @@ class Campaign:
                 f"editing the best schedules, {record.tally.tried} tried, {math.exp(-score):.2f}x the first"
             )
             left = settings.budget - self._spent() - self._chooser.reserve(starts, record.members)
-            if not stamina.lasts(record.tally.tried, score, is_taught=family in taught):
+            if not stamina.lasts(record.tally.tried, score, inherited=inherited * (family in taught)):
                 self._notes += [f"The search had stopped gaining, so it ended {left:.0f} s early."] * (
                     settings.fills_the_budget and left > 1
                 )
@@ -236,7 +237,7 @@ class Campaign:
                 Recipe(winner.scheduler, by_rules=winner.by_rules),
                 any(map(_is_autoscheduled, (winner, *near))),
             )
-            self._lessons.leave(origin, tree, starts.seconds, self._record.trials, autoschedulers_paid=paid)
+            self._lessons.leave(origin, tree, starts.seconds, self._record, autoschedulers_paid=paid)
 
 
 def _is_autoscheduled(recipe: Recipe) -> bool:

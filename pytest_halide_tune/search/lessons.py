@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.pipeline.tree import Tree
-from pytest_halide_tune.search.record import Trial
+from pytest_halide_tune.search.record import SearchRecord, Trial
 from pytest_halide_tune.search.space.grafting import shared_funcs
 from pytest_halide_tune.verify.subject import Subject
 
@@ -31,6 +31,8 @@ class Lesson:
     autoschedulers_paid: bool
     saw_manual: bool
     trials: tuple[Trial, ...]
+    # Those of its search, and of the searches that taught that one.
+    edits: int
 
 
 class Lessons:
@@ -41,11 +43,17 @@ class Lessons:
         self._others = [one for one in self._cache.entries(Lesson, self._key) if one.task != self._task]
 
     def leave(
-        self, origin: Recipe, tree: Tree, seconds: float, trials: list[Trial], *, autoschedulers_paid: bool
+        self, origin: Recipe, tree: Tree, seconds: float, record: SearchRecord, *, autoschedulers_paid: bool
     ) -> None:
-        recent = tuple(trials[-_TRIALS:])
-        lesson = Lesson(self._task, origin, tree, self._device, seconds, autoschedulers_paid, self._sees_manual, recent)
+        recent, edits = tuple(record.trials[-_TRIALS:]), record.tally.tried + self.edits(tree)
+        lesson = Lesson(
+            self._task, origin, tree, self._device, seconds, autoschedulers_paid, self._sees_manual, recent, edits
+        )
         self._cache.put(self._key, lesson, slot=int(self._task[:8], 16) % _SLOTS)
+
+    def edits(self, blank: Tree) -> int:
+        """How many have gone into the nearest."""
+        return sum(one.edits for one in self.nearest(blank)[:1])
 
     def nearest(self, blank: Tree) -> list[Lesson]:
         """Those that share the most Funcs come first, then those of this device, and then those of about its size."""

@@ -52,6 +52,10 @@ class Openings:
     def trials(self) -> list[Trial]:
         return self._lessons.trials(tree) if (tree := self.blank or self.manual) else []
 
+    @property
+    def inherited_edits(self) -> int:
+        return self._lessons.edits(tree) if (tree := self.blank or self.manual) else 0
+
     def _grafts(self) -> Iterator[Opening]:
         machine, seen = self._editor.machine, set[Tree]()
         for lesson in self._lessons.nearest(tree) if (tree := self.blank or self.manual) else ():

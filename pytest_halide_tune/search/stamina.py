@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pytest_halide_tune.search.record import PAYS
 
-# In edits without a gain: usually, and when the leader is another search's winner, which has had its share of them.
-_PATIENCE, _PATIENCE_WITH_A_LESSON = 150, 30
+# In edits without a gain. Those that went into a leader in other searches count, but some must be tried here.
+_PATIENCE, _LEAST_PATIENCE = 150, 30
 _LEAST_STAKE = 0.25
 
 
@@ -18,12 +18,12 @@ class Stamina:
     _start: int = 0
     _gained_at: int = 0
 
-    def lasts(self, tried: int, score: float, *, is_taught: bool) -> bool:
+    def lasts(self, tried: int, score: float, *, inherited: int = 0) -> bool:
         """To be asked after each round. It goes on for at least as long again as it took to make its last gain."""
         if math.isinf(self._best):
             self._start = tried
         if score < self._best - PAYS:
             self._best, self._gained_at = score, tried
-        usual = _PATIENCE_WITH_A_LESSON if is_taught else _PATIENCE
+        usual = max(_PATIENCE - inherited, _LEAST_PATIENCE)
         patience = max(usual, self._gained_at - self._start) * min(max(math.sqrt(self.stake), _LEAST_STAKE), 1)
         return tried - self._gained_at < patience

@@ -11,7 +11,7 @@ from pytest_halide_tune.search.allowance import allowance
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.lessons import Lessons
 from pytest_halide_tune.search.openings import Openings
-from pytest_halide_tune.search.record import Trial
+from pytest_halide_tune.search.record import SearchRecord, Tally, Trial
 from pytest_halide_tune.search.rules.composing import compose
 from pytest_halide_tune.search.rules.style import STYLES
 from pytest_halide_tune.search.settings import SearchSettings
@@ -50,7 +50,8 @@ def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subje
     editor = Editor(earlier)
     winner = compose(editor.as_generated(RULES), editor.machine, replace(STYLES[1], tile=(256, 96)))
     trial = Trial("", "vectors times 2", ("result",), 0.2)
-    Lessons(earlier, "first", sees_manual=True).leave(RULES, winner, 1.0, [trial], autoschedulers_paid=False)
+    record = SearchRecord(trials=[trial], tally=Tally(tried=40))
+    Lessons(earlier, "first", sees_manual=True).leave(RULES, winner, 1.0, record, autoschedulers_paid=False)
 
     later = subject_of(Variant(LONG, "long", {"funcs": 9}), image=(64, 1024), result=(64, 1024))
     lessons, editor = Lessons(later, "second", sees_manual=True), Editor(later)
@@ -61,26 +62,26 @@ def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subje
     }
     assert sizes == {"x": 256, "y": 8} and taught.tree["result"].nests[0].of_kind(PARALLEL)
     assert isinstance(later.attempt(editor.recipe(taught.origin, taught.tree)), Verified)
-    assert openings.trials == [trial] and not lessons.doubt_autoschedulers
+    assert openings.trials == [trial] and openings.inherited_edits == 40 and not lessons.doubt_autoschedulers
 
     # From scratch, neither a schedule that began as manual nor a search that saw one is learnt from.
-    Lessons(earlier, "first", sees_manual=True).leave(Recipe("manual"), winner, 1.0, [trial], autoschedulers_paid=False)
+    Lessons(earlier, "first", sees_manual=True).leave(Recipe("manual"), winner, 1.0, record, autoschedulers_paid=False)
     blind = Openings(editor, Lessons(later, "second", sees_manual=False), "Li2018", sees_manual=False)
     assert blind.taught() == [] and blind.trials == []
-    lessons.leave(RULES, winner, 1.0, [], autoschedulers_paid=False)
+    lessons.leave(RULES, winner, 1.0, SearchRecord(), autoschedulers_paid=False)
     assert Lessons(later, "third", sees_manual=True).doubt_autoschedulers
 
 
-def edits_until_it_ends(gains_at=(), stake=1.0, is_taught=False):
+def edits_until_it_ends(gains_at=(), stake=1.0, inherited=0):
     stamina = Stamina(stake)
     scores = ((tried, -0.05 * sum(tried >= one for one in gains_at) - 1e-5 * tried) for tried in range(10_000))
-    return next(tried for tried, score in scores if not stamina.lasts(tried, score, is_taught=is_taught))
+    return next(tried for tried, score in scores if not stamina.lasts(tried, score, inherited=inherited))
 
 
 def test_a_search_ends_once_it_has_stopped_gaining_and_sooner_where_little_is_at_stake():
     assert edits_until_it_ends() == 150
     assert edits_until_it_ends(gains_at=[100, 240]) == 480
-    assert edits_until_it_ends(is_taught=True) == 30
+    assert [edits_until_it_ends(inherited=one) for one in (20, 500)] == [130, 30]
     assert edits_until_it_ends(stake=0.25) == 75
     assert edits_until_it_ends(stake=1e-6) == 38
 
