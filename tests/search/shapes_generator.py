@@ -110,6 +110,13 @@ def colours(src, out, func):
     out[x, y, c] = src[x, y, c] * gain[x, y]
 
 
+def weighted(src, out, func):
+    product = func()
+    product[x, y, c] = hl.sqrt(src[x, y, c])
+    out[x, y, c] = product[x, y, c] / product[x, y, 2]
+
+
+register("weighted", weighted, dimensions=3, output=(WIDTH, HEIGHT, 3))
 register("chain", chain)
 register("pyramid", pyramid)
 register("product", product, output=(256, 240))

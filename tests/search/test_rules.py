@@ -95,6 +95,10 @@ def test_channels_that_share_work_are_unrolled_and_a_table_is_filled_once(first)
     assert estimate.points("step1", 0) == 1024 * 768
 
 
+def test_channels_stay_together_if_each_reads_a_fixed_one(first):
+    assert variables_of(first("weighted"), "out", 0, UNROLLED) == {"c"}
+
+
 def example(first, name, machine=CPU, **params):
     return first(name, machine, f"example_pipelines/{name}_generator.py", **params)
 
