@@ -37,6 +37,13 @@ def test_a_func_moves_out_when_its_host_is_inlined():
     assert after(estimate, ("wide", "inline")).tree["first"].compute == Level("out", "y")
 
 
+def test_nothing_is_computed_for_all_the_values_that_are_dealt_to_one_thread():
+    estimate = two_blurs(GPU)
+    loops = [one.loop for one in repair.open_sites(estimate.placement, "first") if one.func == "wide"]
+    assert estimate.tree["wide"].nests[0].names[:4] == ["x", "y", "xt", "yt"]
+    assert loops == ["x"]
+
+
 def test_a_block_may_not_outgrow_a_card():
     parent = two_blurs(GPU)
     assert validity.is_valid(after(parent, ("out", "tile y times 4")), parent)

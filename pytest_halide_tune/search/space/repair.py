@@ -82,8 +82,20 @@ def open_sites(placement: Placement, name: str) -> Iterator[Level]:
         kind = placement.kind(level)
         if kind == VECTORIZED or (level != ROOT and placement.tree[level.func].compute is None):
             return
-        if kind not in (BLOCK, THREAD, LANE) or _is_innermost_of_its_kind(placement, level, kind):
+        is_among = kind in (BLOCK, THREAD, LANE) and not _is_innermost_of_its_kind(placement, level, kind)
+        if not (is_among or _is_scattered(placement, level)):
             yield level
+
+
+def _is_scattered(placement: Placement, level: Level) -> bool:
+    """Whether a thread takes every n-th value within it. A producer would be computed for all those between, too."""
+    nests = placement.tree[level.func].nests if level != ROOT else ()
+    return any(
+        one.kind == "split" and one.inner in nest.of_kind(THREAD) and one.outer in within and one.inner not in within
+        for nest in nests
+        if level.loop in nest.names and (within := nest.names[: nest.names.index(level.loop)])
+        for one in nest.splits
+    )
 
 
 def _is_innermost_of_its_kind(placement: Placement, level: Level, kind: str) -> bool:
