@@ -43,6 +43,22 @@ def pyramid(src, out, func):
     out[x, y] = large[x, y - 1] + large[x, y] + large[x, y + 1]
 
 
+def there_and_back(src, out, func):
+    levels = [hl.BoundaryConditions.repeat_edge(src)]
+    for _ in range(9):
+        narrow, small = func(), func()
+        narrow[x, y] = sum(levels[-1][2 * x + step, y] for step in (-1, 0, 1))
+        small[x, y] = sum(narrow[x, 2 * y + step] for step in (-1, 0, 1))
+        levels.append(small)
+    last = levels.pop()
+    for level in reversed(levels):
+        wide, large = func(), func()
+        wide[x, y] = last[x / 2, y] + last[(x + 1) / 2, y]
+        large[x, y] = level[x, y] + wide[x, y / 2] + wide[x, (y + 1) / 2]
+        last = large
+    out[x, y] = last[x, y]
+
+
 def product(src, out, func):
     k, total = hl.RDom([(0, 128)]), func()
     total[x, y] = 0.0
@@ -119,6 +135,7 @@ def weighted(src, out, func):
 register("weighted", weighted, dimensions=3, output=(WIDTH, HEIGHT, 3))
 register("chain", chain)
 register("pyramid", pyramid)
+register("there_and_back", there_and_back)
 register("product", product, output=(256, 240))
 register("total", total, output=(4,))
 register("histogram", histogram)

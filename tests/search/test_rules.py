@@ -176,6 +176,14 @@ def test_outputs_that_share_loops_may_differ_in_their_bounds(context, tmp_path):
     assert not isinstance(result := other.check(code, other.raced), Failure), result
 
 
+def test_on_a_gpu_nothing_is_stored_for_one_value_of_a_func_in_shared_memory(context):
+    request = BuildRequest(Variant(FILE, "there_and_back"), context.device.target, "Li2018")
+    for tree in starts(lift(context.builder.pipelines.model(context.tree, request)), GPU):
+        depth = Estimate(tree, GPU).placement.gpu_depth
+        shared = {one.name for one in tree.nodes if one.compute and depth(one.name, one.compute) == BLOCK}
+        assert [one.name for one in tree.nodes if one.compute and one.compute.func in shared] == []
+
+
 def test_on_a_gpu_stencils_are_fused_through_shared_memory(first):
     estimate = first("chain", GPU)
     stored = [node for node in estimate.tree.nodes if node.compute]

@@ -83,7 +83,10 @@ def _can_hold(draft: Draft, node: Node, level: Level) -> bool:
     if any(one is None for use in draft.tree.uses[node.name] for one in use.read.coordinates):
         return False
     if depth == THREAD:
-        return estimate.volume(node.name, level) <= REGISTER_TILE and not node.swept
+        # A Func in shared memory has no tile for its producers to share, and PoCL can crash on storage inside it.
+        host = estimate.placement.gpu_depth(level.func, draft.tree[level.func].compute or ROOT)
+        is_of_use = node.needs_storage or host != BLOCK
+        return is_of_use and estimate.volume(node.name, level) <= REGISTER_TILE and not node.swept
     others = (one for one in draft.tree.nodes if one.compute == level)
     taken = sum(estimate.size_in_bytes(one.name) for one in others)
     return estimate.size_in_bytes(node.name, level) <= min(_SHARED_BYTES, 3 * _SHARED_BYTES - taken)
