@@ -2,10 +2,13 @@
 
 
 class Progress:
-    """Reports nothing; subclasses show it. Both methods may be called from any thread."""
+    """Reports nothing; subclasses show it. Its methods may be called from any thread."""
 
     def say(self, activity: str) -> None:
         """The work has moved on to `activity`."""
 
     def tick(self) -> None:
         """Called a few times a second while waiting."""
+
+    def queue(self, seconds: float) -> None:
+        """A job has waited so long for its turn at the cores or a device."""

@@ -97,7 +97,12 @@ class Executor:
     def claiming(self, claim: Claim = CPU_WORK) -> Iterator[None]:
         """For heavy work in this process. No job may be run inside."""
         asked = time.monotonic()
-        with holding(claim, self._tick):
+
+        def wait() -> None:
+            self.progress.queue(time.monotonic() - asked)
+            self._tick()
+
+        with holding(claim, wait):
             self._discount(time.monotonic() - asked)
             yield
 

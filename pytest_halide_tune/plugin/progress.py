@@ -14,6 +14,7 @@ from pytest_halide_tune.common.text import one_line
 
 _LOG_SECONDS = 10.0
 _TERMINAL_SECONDS = 1.0
+_LONG_QUEUE_SECONDS = 5.0
 # The status goes on the line below pytest's own, and the cursor returns to where pytest left it. Index and
 # reverse index come first so that any scrolling is over before the position is saved.
 _BELOW = "\x1bD\x1bM\x1b7\x1bD\r\x1b[2K{}\x1b8"
@@ -25,7 +26,7 @@ class TerminalProgress(Progress):
         self._is_worker = hasattr(config, "workerinput")
         self._on_terminal = sys.stdout.isatty() and not self._is_worker
         self._name = self._activity = ""
-        self._started = self._shown = 0.0
+        self._started = self._shown = self._queued = 0.0
         self._thread = threading.current_thread()
 
     @contextmanager
@@ -43,13 +44,18 @@ class TerminalProgress(Progress):
     def say(self, activity: str) -> None:
         self._activity = activity
 
+    def queue(self, seconds: float) -> None:
+        if seconds > _LONG_QUEUE_SECONDS:
+            self._queued = time.monotonic()
+
     def tick(self) -> None:
         now = time.monotonic()
         due = now - self._shown >= (_TERMINAL_SECONDS if self._on_terminal else _LOG_SECONDS)
         # Lifting pytest's capture is not safe from other threads.
         if self._name and due and threading.current_thread() is self._thread:
             self._shown = now
-            self._write(one_line(f"halide-tune: {self._name}: {self._activity} ({now - self._started:.0f} s)"))
+            activity = self._activity + ", waiting for another run to finish its turn" * (now - self._queued < 1)
+            self._write(one_line(f"halide-tune: {self._name}: {activity} ({now - self._started:.0f} s)"))
 
     def _write(self, text: str) -> None:
         plugins = self._config.pluginmanager

@@ -71,8 +71,13 @@ def search(
         raise TuneError(f"There is no file {missing[0]}.")
     key = [task, settings, files, context.device.hardware.parallelism, context.builder.limits, context.runner.limits]
     record = context.store.cache.get(SearchRecord, task) or SearchRecord()
+    findings = context.store.cache.get(Findings, key)
+    if not (settings.uses_manual or (incumbent and incumbent.is_manual)):
+        # From scratch, one that began as manual won only because it was the baseline's, which it no longer is.
+        record.chosen = None if record.chosen and record.chosen.is_manual else record.chosen
+        findings = None if findings and findings.best[0].is_manual else findings
     incumbents = [recipe for recipe in (incumbent, record.chosen) if recipe]
-    if (findings := context.store.cache.get(Findings, key)) and all(map(findings.tried, incumbents)):
+    if findings and all(map(findings.tried, incumbents)):
         again = context.executor.map(
             lambda one: manual if manual and one == MANUAL else subject.attempt(one), findings.best
         )

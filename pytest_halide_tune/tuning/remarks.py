@@ -25,6 +25,7 @@ from pytest_halide_tune.verify.verification import Placement
 
 # A launch and a wait take 10 to 20 microseconds.
 _LAUNCH_BOUND_SECONDS = 5e-5
+_CLEARLY_SLOWER = 0.97
 
 
 def remark(
@@ -97,6 +98,10 @@ def _on_the_search(
     if tuned and tuned.candidate.recipe == MANUAL:
         knobs = ", with the knobs as the generator has them" * bool(task.search.knobs)
         remarks.notes.append(f"Nothing that was tried beats the manual schedule, so tuned is manual's own{knobs}.")
+    elif not task.search.uses_manual and outcome.speedup and outcome.speedup.value < _CLEARLY_SLOWER:
+        remarks.notes.append(
+            "Tuned is slower than manual, which --halide-from-scratch ignores. Run without that before you ship it."
+        )
     elif tuned and tuned.candidate.changes:
         changes = "".join(f"\n  {one}" for one in tuned.candidate.changes)
         remarks.notes.append(f"Tuned is the manual schedule with these changes, each with what it gains:{changes}")

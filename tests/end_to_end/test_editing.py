@@ -117,7 +117,9 @@ def test_when_nothing_beats_manual_tuned_is_manuals_own(project):
     assert run.row("tuned")["object"] == run.row("manual")["object"] and run.row("tuned")["schedule"] == "manual"
     assert run.row("tuned")["speedup"]["value"] == 1
     project.tune(*options, "--halide-min-speedup=1.1").expect(1, "is below the floor")
-    scratch = project.tune(*options, "--halide-from-scratch", project.other_store("other")).expect(0)
+    options.append("--halide-from-scratch")
+    assert project.tune(*options).expect(0, "the baseline's recipe always runs").row("tuned")["schedule"] == "manual"
+    scratch = project.tune(*options, "--halide-update").expect(0, "Tuned is slower than manual")
     assert scratch.row("tuned")["schedule"] == "Li2018"
 
 

@@ -1,0 +1,18 @@
+from types import SimpleNamespace
+
+from pytest_halide_tune.plugin import progress
+
+
+def test_a_long_wait_for_a_lock_is_named_only_while_it_lasts(monkeypatch):
+    clock, lines = SimpleNamespace(now=100.0), []
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    shown = progress.TerminalProgress(SimpleNamespace())
+    monkeypatch.setattr(shown, "_write", lines.append)
+    with shown.following("blur"):
+        shown.say("racing")
+        for waited in (1, 11, None):
+            clock.now += 10
+            if waited:
+                shown.queue(waited)
+            shown.tick()
+    assert ["waiting for another run" in line for line in lines[:3]] == [False, True, False]
