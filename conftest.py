@@ -1,3 +1,3 @@
-"""Keeps `pytest --halide-tune .` to the examples. The other generators here are meant to fail, or to be timed."""
+"""Keeps `pytest --halide-tune .` to the examples. The others here are meant to fail, to be timed, or for CMake."""
 
-collect_ignore = ["benchmarks", "tests/awkward_generators", "pytest_halide_tune"]
+collect_ignore = ["benchmarks", "example_project", "tests/awkward_generators", "pytest_halide_tune"]

@@ -90,7 +90,7 @@ def per_minute(work: Callable[[], int]) -> float:
 
 
 def script(context: RunContext, target: str, recipes: Sequence[Recipe], runs: bool) -> int:
-    program = context.builder.pipelines.program(context.tree, VARIANT.path)
+    program = context.builder.pipelines.program(context.tree, VARIANT)
     assert program
     environment = os.environ | {"LD_LIBRARY_PATH": str(wheel.library("libHalide.so").parent)}
     rungen = context.executor.scratch / "RunGenMain.o"

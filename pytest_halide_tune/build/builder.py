@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.build.externs import Externs
 from pytest_halide_tune.build.pipelines import Pipelines
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common import digest
@@ -63,6 +64,12 @@ class Builder:
         self.shared_limits = Limits(max(_SHARED_JOB_SECONDS, limits.seconds), usable_memory())
         self._runtime_lock = threading.Lock()
         self.pipelines = Pipelines(store, executor, limits, self.shared_limits)
+        self._externs = Externs(store, executor)
+
+    def forget(self) -> None:
+        """Between tasks, since a test may change what a generator reads or calls."""
+        self.pipelines.forget()
+        self._externs.forget()
 
     def build(
         self,
@@ -83,12 +90,32 @@ class Builder:
         build computes in float64, and needs the reader.
         """
         request = replace(self.request_for(tree, variant, recipe, target, estimates), wide=wide)
+        built = self._build(tree, request, recipe, give_up, known, patient=patient)
+        if isinstance(built, Failure):
+            return built
+        return replace(built, candidate=self._with_externs(tree, variant, built.candidate))
+
+    def _with_externs(self, tree: SourceTree, variant: Variant, candidate: Candidate) -> Candidate:
+        headers = self.pipelines.halide(tree, variant).headers
+        return replace(candidate, code=self._externs.link(tree, variant, candidate.code, headers))
+
+    def _build(
+        self,
+        tree: SourceTree,
+        request: BuildRequest,
+        recipe: Recipe,
+        give_up: Callable[[], bool],
+        known: Collection[str],
+        *,
+        patient: bool,
+    ) -> Build | Failure:
+        variant, target = request.variant, request.target
         if isinstance(fingerprint := self.pipelines.fingerprint(tree, request, give_up), Failure):
             return fingerprint
         key = [self.pipelines.key(tree, request), target, request.estimates, recipe, files_named_by(recipe, tree)]
         if request.autoscheduler or recipe.edited:
-            key.append(self.pipelines.reader(tree, variant.path) is None)
-        key += ["wide"] * wide
+            key.append(self.pipelines.reader(tree, variant) is None)
+        key += ["wide"] * request.wide
         cached = self._store.cache.get(Build, key)
         if cached and self.has(cached.candidate.code) and self._store.objects.intact(*filter(None, [cached.features])):
             return cached
@@ -127,7 +154,7 @@ class Builder:
         compiled = self._executor.run(job, self.limits, environment={"HALIDE_TUNE_SCHEDULE": applied.name})
         if not isinstance(compiled, Compiled):
             return compiled.failure if isinstance(compiled, Refusal) else compiled
-        return self._keep(job, recipe, compiled, []).candidate
+        return self._with_externs(tree, request.variant, self._keep(job, recipe, compiled, []).candidate)
 
     def request_for(
         self, tree: SourceTree, variant: Variant, recipe: Recipe, target: str, estimates: Estimates | None = None
@@ -135,10 +162,10 @@ class Builder:
         if not recipe.is_manual:
             return BuildRequest(variant, target, recipe.scheduler, recipe.params, estimates or {})
         if recipe.knobs:
-            offered = self.pipelines.describe(tree, variant.path).find(variant.generator).parameters
+            offered = self.pipelines.generator(tree, variant).parameters
             knobs = {name: value for name, value in recipe.knobs.items() if name in offered}
             variant = replace(variant, params=variant.params | knobs)
-        if recipe.edited and self.pipelines.reader(tree, variant.path) is None:
+        if recipe.edited and self.pipelines.reader(tree, variant) is None:
             # Nothing can take the manual schedule off, so the generator is asked to leave it out.
             return BuildRequest(variant, target, "Mullapudi2016")
         return BuildRequest(variant, target)
@@ -169,9 +196,7 @@ class Builder:
         return Recipe("Mullapudi2016", edited=directives.to_lines(calls, model))
 
     def _job(self, tree: SourceTree, request: BuildRequest, fingerprint: str) -> BuildJob:
-        reader = (
-            self.pipelines.reader(tree, request.variant.path) if request.preparation or request.is_rescheduled else None
-        )
+        reader = self.pipelines.reader(tree, request.variant)
         return BuildJob(tree, request, self.pipelines.cpp_generator(tree, request.variant), reader, fingerprint)
 
     def _build_unscheduled(
@@ -233,12 +258,12 @@ class Builder:
 
     def _runtime(self, tree: SourceTree, request: BuildRequest) -> str:
         target = "-".join(feature for feature in request.target.split("-") if feature not in _PIPELINE_FEATURES)
-        halide = self.pipelines.halide(tree, request.variant.path)
+        halide = self.pipelines.halide(tree, request.variant)
         key = [halide.version, halide.digest, target]
         with self._runtime_lock:
             runtime = self._store.cache.get(Runtime, key)
             if runtime is None or not self._store.objects.intact(runtime.name):
-                program = None if halide.is_wheel else self.pipelines.program(tree, request.variant.path)
+                program = None if halide.is_wheel else self.pipelines.program(tree, request.variant)
                 code = self._executor.run(RuntimeJob(target, program), self.shared_limits)
                 if isinstance(code, Failure):
                     raise TuneError(f"Halide's runtime does not build for {target}: {code}")

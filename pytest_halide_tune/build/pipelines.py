@@ -4,6 +4,7 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,12 +13,13 @@ from pytest_halide_tune.build.programs import Programs
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators import installation
+from pytest_halide_tune.generators.cmake.library import Library, is_a_build
 from pytest_halide_tune.generators.cpp_program import Driver, Program
 from pytest_halide_tune.generators.front_end import COMPILER_VARIABLES, BuildRequest, Catalog, Trace
 from pytest_halide_tune.generators.installation import Installation
 from pytest_halide_tune.generators.jobs import DescribeJob, FingerprintJob, ModelJob, TraceJob
 from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.generators.variant import Generator, Variant
+from pytest_halide_tune.generators.variant import Generator, Variant, as_library
 from pytest_halide_tune.jobs.executor import Executor, never
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.pipeline.model import Model
@@ -43,6 +45,8 @@ class Pipelines:
         self.programs.forget()
 
     def describe(self, tree: SourceTree, path: str) -> Catalog:
+        if is_a_build(path):
+            return self._libraries(tree, path)
         if not tree.locate(path).is_file():
             raise TuneError(f"There is no generator file {tree.locate(path)}.")
         job = DescribeJob(tree, path, self.programs.driver(tree, path))
@@ -50,20 +54,27 @@ class Pipelines:
             raise TuneError(f"{path} can't be loaded: {catalog.message}")
         return catalog
 
-    def program(self, tree: SourceTree, path: str) -> Program | None:
-        driver = self.programs.driver(tree, path)
+    def generator(self, tree: SourceTree, variant: Variant) -> Generator:
+        if (library := tree.library(variant)) is None:
+            return self.describe(tree, variant.path).find(variant.generator)
+        self.programs.driver_of(tree, variant)
+        base = self.describe(tree, library.program).find(library.generator)
+        return as_library(base, library.name, library.line, dict(library.params))
+
+    def program(self, tree: SourceTree, variant: Variant) -> Program | None:
+        driver = self.programs.driver_of(tree, variant)
         return driver.program if driver else None
 
-    def halide(self, tree: SourceTree, path: str) -> Installation:
-        return program.halide if (program := self.program(tree, path)) else installation.of_wheel()
+    def halide(self, tree: SourceTree, variant: Variant) -> Installation:
+        return program.halide if (program := self.program(tree, variant)) else installation.of_wheel()
 
-    def reader(self, tree: SourceTree, path: str) -> Path | None:
+    def reader(self, tree: SourceTree, variant: Variant) -> Path | None:
         """None only for a Python generator, which can do without."""
-        return found if isinstance(found := self.programs.reader(self.halide(tree, path)), Path) else None
+        return found if isinstance(found := self.programs.reader(self.halide(tree, variant)), Path) else None
 
     def cpp_generator(self, tree: SourceTree, variant: Variant) -> tuple[Driver, Generator] | None:
-        driver = self.programs.driver(tree, variant.path)
-        return (driver, self.describe(tree, variant.path).find(variant.generator)) if driver else None
+        driver = self.programs.driver_of(tree, variant)
+        return (driver, self.generator(tree, variant)) if driver else None
 
     def fingerprint(
         self, tree: SourceTree, request: BuildRequest, give_up: Callable[[], bool] = never
@@ -73,14 +84,15 @@ class Pipelines:
 
     def key(self, tree: SourceTree, request: BuildRequest) -> str:
         """Stands for the pipeline, or the generator's failure, and for the Halide that compiles it."""
-        halide, variables = self.halide(tree, request.variant.path), [os.environ.get(one) for one in COMPILER_VARIABLES]
-        return digest.of_values(self.fingerprint(tree, request), halide.version, halide.digest, variables)
+        halide, variables = self.halide(tree, request.variant), [os.environ.get(one) for one in COMPILER_VARIABLES]
+        features = sorted({*tree.target_for(request.variant, request.target).split("-")} ^ {*request.target.split("-")})
+        return digest.of_values(self.fingerprint(tree, request), halide.version, halide.digest, variables, *features)
 
     def model(self, tree: SourceTree, request: BuildRequest) -> Model | Failure:
         """The pipeline as the request's autoscheduler would find it, at the request's estimates."""
         if isinstance(failure := self.fingerprint(tree, request), Failure):
             return failure
-        reader = self.reader(tree, request.variant.path)
+        reader = self.reader(tree, request.variant)
         key = [self.key(tree, request), request.estimates, reader and reader.name]
 
         def read() -> Model | Failure:
@@ -95,9 +107,22 @@ class Pipelines:
         return self._once(key, read)
 
     def trace(self, tree: SourceTree, request: BuildRequest) -> Trace:
-        driver = self.programs.driver(tree, request.variant.path)
+        driver = self.programs.driver_of(tree, request.variant)
         job = TraceJob(tree, request.for_reading, (driver, Generator("", {})) if driver else None)
         return found if isinstance(found := self._executor.run(job, self._limits), Trace) else Trace([])
+
+    def _libraries(self, tree: SourceTree, path: str) -> Catalog:
+        """One whose generator can't be had is still listed, and says why when it is run."""
+        if not (libraries := [one for one in tree.libraries if one.path == path]):
+            raise TuneError(f"{path} has no Halide library that is known. Name its build folder with --halide-build.")
+        self.programs.make(libraries)
+
+        def described(library: Library) -> Generator:
+            with suppress(TuneError):
+                return self.generator(tree, Variant(path, library.name))
+            return Generator(library.name, {}, library.line, base=library.generator, is_library=True)
+
+        return Catalog(path, tuple(self._executor.map(described, libraries)))
 
     def _once(self, question: object, answer: Callable[[], Answer]) -> Answer:
         with self._locks[key := repr(question)]:

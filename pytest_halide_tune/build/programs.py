@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,10 +10,13 @@ from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.compilers import has_cxx_compiler
 from pytest_halide_tune.common.failure import Failure, TuneError, blaming
 from pytest_halide_tune.generators import cpp_compiler, installation, reader
+from pytest_halide_tune.generators.cmake.folder import BuildFolder
+from pytest_halide_tune.generators.cmake.library import Library, is_a_build
 from pytest_halide_tune.generators.cpp_program import Driver, Program
 from pytest_halide_tune.generators.installation import Binary, Installation
 from pytest_halide_tune.generators.jobs import CompileJob, ReaderJob
 from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.store.store import Store
@@ -34,7 +38,15 @@ class StoredBinary:
 
 
 def is_prebuilt(path: str) -> bool:
-    return not path.endswith((".py", *cpp_compiler.SUFFIXES))
+    return not path.endswith((".py", *cpp_compiler.SUFFIXES)) and not is_a_build(path)
+
+
+def _try_to_build(folder: str, targets: list[str]) -> TuneError | None:
+    try:
+        BuildFolder(Path(folder)).build(targets)
+    except TuneError as error:
+        return error
+    return None
 
 
 class Programs:
@@ -45,9 +57,31 @@ class Programs:
         self._lock = threading.RLock()
         self._programs: dict[tuple[SourceTree, str], Program] = {}
         self._readers: dict[Installation, Path | TuneError] = {}
+        # By build folder and CMake target. Each is made once in a run.
+        self._made: dict[tuple[str, str], TuneError | None] = {}
 
     def forget(self) -> None:
         self._programs.clear()
+
+    def make(self, libraries: Sequence[Library]) -> None:
+        """Has their own build bring their generators up to date: together, and if that fails, each by itself."""
+        with self._lock:
+            wanted = {(one.build, one.program_target) for one in libraries} - self._made.keys()
+            for build in {build for build, _ in wanted}:
+                self._executor.progress.say(f"building generators in {build}")
+                names = [name for folder, name in wanted if folder == build]
+                failure = _try_to_build(build, names)
+                for name in names:
+                    self._made[build, name] = _try_to_build(build, [name]) if failure and len(names) > 1 else failure
+
+    def driver_of(self, tree: SourceTree, variant: Variant) -> Driver | None:
+        if library := tree.library(variant):
+            self.make([library])
+            if failure := self._made[library.build, library.program_target]:
+                raise TuneError(f"{library.program_target} does not build. {failure}")
+        elif is_a_build(variant.path):
+            raise TuneError(f"{variant.generator} is not a library of the build that --halide-build names, if any.")
+        return self.driver(tree, tree.file_of(variant))
 
     def driver(self, tree: SourceTree, path: str) -> Driver | None:
         """None for a Python file, which needs no program."""

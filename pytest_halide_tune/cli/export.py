@@ -33,11 +33,7 @@ def export_store(store: Store, destination: Path, device: str, name: str) -> Non
     chosen = [one for one in chosen if one.identity.device == kind]
     # The import paths and compiler flags of the last pytest run, for replaying the schedule files.
     known = store.cache.get(TreeSettings, str(root))
-    tree = (
-        SourceTree(root, tuple(map(Path, known.import_paths)), known.cxx, known.halide_root)
-        if known
-        else SourceTree(root)
-    )
+    tree = known.at(root) if known else SourceTree(root)
     with plain_executor(store) as executor:
         backend = Backend(kind.backend)
         found = selection.present(executor, backend)

@@ -1,6 +1,7 @@
 """Finds the machine's C and C++ compilers."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -29,13 +30,21 @@ def binary_tool(name: str) -> str:
     for command in (name, f"llvm-{name}"):
         if found := shutil.which(command):
             return found
-    raise TuneError(f"An export needs {name}, which is not on PATH (on Debian or Ubuntu: apt install binutils).")
+    raise TuneError(
+        f"Working on object files needs {name}, which is not on PATH (on Debian or Ubuntu: apt install binutils)."
+    )
 
 
-def run_tool(command: Sequence[str | Path]) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+def libraries_for(code: bytes) -> list[str]:
+    """What an object needs beside libm, for the extern functions in C++ that it may hold."""
+    return ["-l:libstdc++.so.6"] if re.search(rb"\0(_Z(N?K?S|n|d|T)|__cxa_|__gxx_)", code) else []
+
+
+def run_tool(command: Sequence[str | Path], folder: Path | None = None) -> str:
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise TuneError(f"{Path(command[0]).name} failed: {shlex.join(map(str, command))}\n{done.stderr.strip()}")
+    return done.stdout
 
 
 def _find(need: str, variable: str, usual: tuple[str, str, str]) -> list[str]:

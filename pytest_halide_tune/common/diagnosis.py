@@ -15,7 +15,7 @@ _CAUSES = {
     r"In schedule for .*could not find split dimension": f"If only autoschedulers say this: {_GUARD}",
     r"you may need to specify|ArraySize is unspecified": "Set generator parameters with --halide-args or params=.",
     r"requires <\w+> but no compatible target": "The schedule is for a GPU. Choose one with --halide-device.",
-    r"can't be loaded: undefined symbol": "Only Halide's runtime and libm are linked, not extern functions.",
+    r"can't be loaded: undefined symbol": "Name the source or archive that defines it in halide_externs.",
     r"CL_BUILD_PROGRAM_FAILURE|clBuildProgram failed": "The OpenCL driver rejects the kernel that Halide wrote.",
     r"^halide_error_requirement_failed": (
         "The pipeline calls require(), which can't be checked inside a kernel on this device. Check a scalar with "
@@ -24,7 +24,7 @@ _CAUSES = {
     r"CL_INVALID_WORK_(GROUP|ITEM)_SIZE": "The schedule has more GPU threads in a block than the device allows.",
     r"CL_OUT_OF_RESOURCES": "The schedule probably uses more shared memory or registers than the device has.",
     r"[Nn]eed an estimate|provide a valid estimate|provide an estimate": (
-        "Set it in the generator, or with estimates= on the marker or halide_estimates in pytest's configuration."
+        "Set it in the generator, or with --halide-estimates, or with estimates= on the marker."
     ),
 }
 _ADVICE = {

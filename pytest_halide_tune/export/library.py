@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from pytest_halide_tune.common import digest, templates
-from pytest_halide_tune.common.compilers import binary_tool, c_compiler, run_tool
+from pytest_halide_tune.common.compilers import binary_tool, c_compiler, libraries_for, run_tool
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.export.dispatch import Dispatcher, Member
 from pytest_halide_tune.generators import wheel
@@ -52,7 +52,8 @@ def write(context: RunContext, folder: Path, dispatchers: Sequence[Dispatcher], 
         run_tool([binary_tool("ar"), "rcsD", folder / f"lib/lib{NAME}.a", *objects])
         # Bound to its own runtime, whatever other Halide code the process has loaded.
         flags = ["-shared", f"-Wl,-z,noexecstack,-Bsymbolic,-soname,lib{NAME}.so"]
-        run_tool([*c_compiler(), *flags, "-o", folder / SHARED, *objects, *_SYSTEM_LIBRARIES])
+        more = {name for file in objects for name in libraries_for(file.read_bytes())}
+        run_tool([*c_compiler(), *flags, "-o", folder / SHARED, *objects, *more, *_SYSTEM_LIBRARIES])
 
 
 def as_candidate(context: RunContext, folder: Path, dispatcher: Dispatcher, member: Member, code: Code) -> Code:

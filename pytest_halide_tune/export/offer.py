@@ -15,6 +15,7 @@ from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signa
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify import workloads
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.context import RunContext
@@ -128,7 +129,7 @@ def _is_alike(context: RunContext, variant: Variant, record: Record, last: Recor
 
 
 def _seeded_case(context: RunContext, variant: Variant, code: Code, shape: Signature, folder: Path) -> Case:
-    workload = CaseFactory(context, context.tree, variant, folder, 0, shape, code).seeded(shape)
+    workload = workloads.save(shape, workloads.fill(shape, {}, 0), folder)
     reference = context.verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder)))
     return Case(workload, reference, seeded=tuple(one.name for one in shape.of_kind(ArgumentKind.INPUT)))
 
@@ -136,6 +137,10 @@ def _seeded_case(context: RunContext, variant: Variant, code: Code, shape: Signa
 def _shape_from(workload: str, signature: Signature) -> Signature:
     """The reverse of a `Workload`'s text."""
     estimates: Estimates = {}
+    strides = {
+        name: tuple(map(int, reversed(text.split(","))))
+        for name, text in re.findall(r"(\S+) \w+\[[^]]*\] with strides \((.*?)\)", workload)
+    }
     for argument in signature.arguments:
         if argument.kind is ArgumentKind.SCALAR:
             (text,) = re.findall(rf"(?:^|, ){re.escape(argument.name)}=([^,]+)", workload)
@@ -149,4 +154,5 @@ def _shape_from(workload: str, signature: Signature) -> Signature:
             estimates[argument.name] = tuple(
                 Span(int(low or 0), int(end) - int(low or 0)) for low, end in reversed(ranges)
             )
-    return with_estimates(signature, estimates)
+    arguments = with_estimates(signature, estimates).arguments
+    return Signature(tuple(replace(one, strides=strides.get(one.name)) for one in arguments))

@@ -56,14 +56,14 @@ def draft(context: RunContext, offer: Offer, winner: Candidate, name: str) -> Dr
     except (UnreplayableError, TuneError) as error:
         for suffix in ("h", "py"):
             result.withhold(suffix, f"it can't be replayed: {error}")
-    if not offer.variant.path.endswith(".py"):
+    if not context.tree.file_of(offer.variant).endswith(".py"):
         result.withhold("py", "a C++ generator has no Python pipeline to apply it to")
     return result
 
 
 def _write(context: RunContext, into: Draft) -> None:
     offer, recipe = into.offer, into.winner.recipe
-    context.builder.pipelines.describe(context.tree, offer.variant.path)
+    context.builder.pipelines.generator(context.tree, offer.variant)
     request = context.builder.request_for(context.tree, offer.variant, recipe, context.device.target)
     if isinstance(
         model := context.builder.pipelines.model(context.tree, replace(request, autoscheduler_params={})), Failure
@@ -97,7 +97,7 @@ def _calls_of(winner: Candidate, model: Model) -> Schedule:
 def compile_headers(context: RunContext, drafts: Sequence[Draft]) -> None:
     by_halide = defaultdict(list)
     for one in (one for one in drafts if "h" in one.texts):
-        by_halide[context.builder.pipelines.halide(context.tree, one.offer.variant.path)].append(one)
+        by_halide[context.builder.pipelines.halide(context.tree, one.offer.variant)].append(one)
     for halide, some in by_halide.items():
         _compile(context, some, halide)
 

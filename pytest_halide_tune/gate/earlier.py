@@ -136,7 +136,7 @@ def rebuilt_if_possible(subject: Subject, baseline: Baseline, earlier: Earlier) 
     code = record.candidate.code
     if (
         not context.builder.has(code)
-        and record.halide == context.builder.pipelines.halide(context.tree, subject.variant.path).version
+        and record.halide == context.builder.pipelines.halide(context.tree, subject.variant).version
     ):
         context.say("building the baseline again from git")
         committed_in = context.revisions.last_to_change(Baselines(context.store).path(baseline.identity))

@@ -20,6 +20,7 @@ from pytest_halide_tune.generators.variant import Generator, Parameter, Paramete
 from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.signature import FUNCTION_NAME
 
+_ARGUMENT = "argument"
 _CUSTOM_LOWERING = "halide-tune found custom lowering"
 _REGISTRATION = re.compile(r"^[ \t]*HALIDE_REGISTER_GENERATOR\(\s*[^,]+,\s*(\w+)", re.MULTILINE)
 _ALIAS = re.compile(r"^[ \t]*HALIDE_REGISTER_GENERATOR_ALIAS\(\s*(\w+)\s*,\s*(\w+)\s*,(.*?\})\s*\)", re.M | re.DOTALL)
@@ -35,11 +36,14 @@ def registered_in(source: str) -> set[str]:
 def describe(driver: Driver, path: str) -> Catalog:
     listing = Path(tempfile.gettempdir(), "generators.json")
     drive(driver, [["describe", listing]])
-    parameters = {
-        name: {parameter: _parameter(*rest) for parameter, *rest in own}
+    generators = {
+        name: Generator(
+            name,
+            {member: _parameter(kind, literal) for member, kind, literal in own if kind != _ARGUMENT},
+            arguments=tuple(member for member, kind, _ in own if kind == _ARGUMENT),
+        )
         for name, own in json.loads(listing.read_text(encoding="utf-8", errors="replace")).items()
     }
-    generators = {name: Generator(name, own) for name, own in parameters.items()}
     if path.endswith(SUFFIXES):
         generators = _with_source_details(generators, driver.tree.locate(path).read_text(errors="replace"))
     return Catalog(path, tuple(generators.values()))
@@ -148,7 +152,8 @@ def _generate(
     before_compiling: Callable[[], None] = lambda: None,
 ) -> str:
     """Gives the pipeline's fingerprint."""
-    folder, target = Path(tempfile.gettempdir()), driver.program.halide.spell(f"{request.target}-no_runtime")
+    folder = Path(tempfile.gettempdir())
+    target = driver.program.halide.spell(f"{driver.tree.target_for(request.variant, request.target)}-no_runtime")
     # Never by a preset's own name: one that names an autoscheduler can't be made under another.
     commands = [
         ["generate", generator.base or generator.name, target, request.autoscheduler or ""],

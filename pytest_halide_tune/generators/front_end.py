@@ -43,7 +43,7 @@ class Catalog:
             matches = [one for one in self.generators if one.name == name]
         if len(matches) == 1:
             return matches[0]
-        names = ", ".join(one.name for one in self.generators) or "none"
+        names = ", ".join(one.name for one in self.generators if not one.is_helper) or "none"
         problem = f"has no generator {name!r}" if name else f"needs a name, as in {Path(self.path).name}::name"
         raise TuneError(f"{self.path} {problem}. Its generators: {names}.")
 

@@ -85,7 +85,9 @@ class BuildJob(GeneratorJob):
     def reads(self) -> list[Path]:
         """Without what a Python generator imports and opens, which only its trace tells."""
         driver, request = self.cpp_generator and self.cpp_generator[0], self.request
-        generator = [driver.program.path, driver.reader] if driver else [self.tree.locate(request.variant.path)]
+        generator = (
+            [driver.program.path, driver.reader] if driver else [self.tree.locate(self.tree.file_of(request.variant))]
+        )
         plugins = filter(None, [self.reader, request.applied.plugin])
         return [self.tree.root, *generator, *request.files.values(), *plugins]
 

@@ -12,12 +12,13 @@ import halide as hl
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
-from pytest_halide_tune.generators import front_end, python_registry, python_schedules, reader, wheel
+from pytest_halide_tune.generators import front_end, python_functions, python_registry, python_schedules, reader, wheel
 from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compiled, Refusal, Trace
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.tracing import Tracer
+from pytest_halide_tune.generators.variant import as_library
 from pytest_halide_tune.jobs.child import enter_stage
-from pytest_halide_tune.pipeline.model import Buffer, Model
+from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.signature import FUNCTION_NAME, Estimates
 
 # What C++ exceptions arrive as.
@@ -25,7 +26,7 @@ _CPP_ERRORS = (hl.HalideError, RuntimeError, LookupError, ValueError)
 
 
 class _Generated(NamedTuple):
-    generator: Any
+    inputs: list[Any]
     pipeline: Any
     target: Any
     autoscheduler: Any
@@ -50,19 +51,22 @@ def model(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Model
     generated = _generate(tree, request)
     if plugin is None:
         outputs = [buffer for func in generated.pipeline.outputs() for buffer in func.output_buffers()]
-        inputs = [one for one in _inputs(generated.generator) if one.is_buffer()]
-        buffers = tuple(Buffer(one.name(), one.host_alignment(), ()) for one in (*inputs, *outputs))
+        inputs = [one for one in generated.inputs if one.is_buffer()]
+        buffers = tuple(map(python_schedules.buffer, (*inputs, *(one.parameter() for one in outputs))))
         return replace(python_schedules.names_and_definitions(generated.pipeline), buffers=buffers)
     try:
-        _set_estimates(generated.generator, request.estimates)
+        _run_reader(generated, plugin, [["settle"]])
+        _set_estimates(generated, request.estimates)
         return _read_model(generated, plugin)
     except _CPP_ERRORS as error:
         raise JobError(FailureKind.AUTOSCHEDULER, _text(error)) from None
 
 
 def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compiled | Refusal:
-    generator, pipeline, target, _ = generated = _generate(tree, request)
+    inputs, pipeline, target, _ = generated = _generate(tree, request)
     made, schedule, featurization = _fingerprint(generated), "", b""
+    if plugin:
+        _run_reader(generated, plugin, [["settle"]])
     if request.is_rescheduled:
         enter_stage(front_end.AUTOSCHEDULING)
         try:
@@ -75,7 +79,7 @@ def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compi
 
     enter_stage(front_end.COMPILING)
     output = Path(tempfile.gettempdir(), "pipeline.o")
-    arguments = [one._to_argument() for one in _inputs(generator)]
+    arguments = [one._to_argument() for one in inputs]
     try:
         pipeline.compile_to_object(str(output), arguments, FUNCTION_NAME, target)
     except _CPP_ERRORS as error:
@@ -95,16 +99,25 @@ def _read_model(generated: _Generated, plugin: Path) -> Model:
 
 
 def _generate(tree: SourceTree, request: BuildRequest) -> _Generated:
-    target = hl.Target(request.target).with_feature(hl.TargetFeature.NoRuntime)
+    variant, library = request.variant, tree.library(request.variant)
+    spelled = tree.target_for(variant, request.target).replace("-c_plus_plus_name_mangling", "")
+    target = hl.Target(spelled).with_feature(hl.TargetFeature.NoRuntime)
     # Halide drops autoscheduler parameters that arrive as generator parameters, without a word.
     autoscheduler = hl.AutoschedulerParams(request.autoscheduler or "", request.params_in(Path(tempfile.gettempdir())))
     enter_stage(front_end.GENERATING)
-    if (entry := python_registry.load(tree, request.variant.path).get(request.variant.generator)) is None:
-        raise JobError(FailureKind.GENERATOR, f"{request.variant.path} has no generator {request.variant.generator}")
+    name = library.generator if library else variant.generator
+    if (entry := python_registry.load(tree, tree.file_of(variant)).get(name)) is None:
+        raise JobError(FailureKind.GENERATOR, f"{tree.file_of(variant)} has no generator {name}")
     try:
+        described = as_library(entry.generator, name, 1, dict(library.params)) if library else entry.generator
+        params = described.preset | variant.params
+        if not isinstance(entry.maker, type):
+            pipeline, inputs = python_functions.run(entry.maker, params, target, bool(request.autoscheduler))
+            return _Generated(inputs, pipeline, target, autoscheduler)
         with hl.GeneratorContext(target, autoscheduler):
-            generator = entry.cls(generator_params={**entry.generator.preset, **request.variant.params})
-            return _Generated(generator, generator._build_pipeline(), target, autoscheduler)
+            generator = entry.maker(generator_params=params)
+            pipeline = generator._build_pipeline()
+            return _Generated(_inputs(generator), pipeline, target, autoscheduler)
     except (Exception, SystemExit) as error:
         insists = not request.autoscheduler and python_registry.insists_on_an_autoscheduler(error)
         kind = FailureKind.NO_MANUAL if insists else FailureKind.GENERATOR
@@ -117,7 +130,7 @@ def _fingerprint(generated: _Generated) -> str:
     The reader does the same for C++. This is not left to it, so that a machine with no C++ compiler has the same keys.
     """
     with_inputs = hl.Pipeline(generated.pipeline.outputs())
-    for one in _inputs(generated.generator):
+    for one in generated.inputs:
         if one.is_buffer():
             facts = [hl.Expr(one.host_alignment()), hl.Expr(int(one.memory_type()))]
             for index in range(one.dimensions()):
@@ -135,7 +148,7 @@ def _fingerprint(generated: _Generated) -> str:
 
 def _schedule(generated: _Generated, request: BuildRequest, plugin: Path | None) -> tuple[str, bytes]:
     """Gives the autoscheduler's source and featurization, if one ran."""
-    _set_estimates(generated.generator, request.estimates)
+    _set_estimates(generated, request.estimates)
     if request.preparation:
         assert plugin
         _run_reader(generated, plugin, request.preparation)
@@ -174,11 +187,16 @@ def _inputs(generator: Any) -> list[Any]:
     return list(map(generator._get_input_parameter, names))
 
 
-def _set_estimates(generator: Any, estimates: Estimates) -> None:
-    for name, estimate in estimates.items():
-        # A Tuple's buffers are called out.0, out.1, and share the estimates of `out`.
-        argument = getattr(generator, name.partition(".")[0])
-        if isinstance(estimate, tuple):
-            argument.set_estimates([hl.Range(*span) for span in estimate])
-        else:
-            argument.set_estimate(estimate)
+def _set_estimates(generated: _Generated, estimates: Estimates) -> None:
+    for func in generated.pipeline.outputs():
+        # A Tuple's buffers are called out.0 and out.1, and share their estimates.
+        if isinstance(region := estimates.get(func.name(), estimates.get(f"{func.name()}.0")), tuple):
+            func.set_estimates([hl.Range(*span) for span in region])
+    for one in generated.inputs:
+        if isinstance(estimate := estimates.get(one.name()), tuple):
+            for index, span in enumerate(estimate):
+                one.set_min_constraint_estimate(index, span.min)
+                one.set_extent_constraint_estimate(index, span.extent)
+        elif estimate is not None:
+            number = hl.f64(estimate) if isinstance(estimate, float) else hl.i64(int(estimate))
+            one.set_estimate(hl.cast(one.type(), number))

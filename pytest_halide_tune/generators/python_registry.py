@@ -5,6 +5,7 @@ This module and `python` are the only users of the private names of Halide's Pyt
 
 import ast
 import importlib.util
+import inspect
 import os
 import sys
 import traceback
@@ -12,24 +13,26 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import halide as hl
 from halide import _generator_helpers as private
 
 from pytest_halide_tune.common.failure import FailureKind, JobError, TuneError
+from pytest_halide_tune.generators import python_functions
+from pytest_halide_tune.generators.python_functions import KINDS
 from pytest_halide_tune.generators.sources import SourceTree, is_installed
 from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, as_text, with_preset
 
-_KINDS = {bool: ParameterKind.BOOL, int: ParameterKind.INT, float: ParameterKind.FLOAT}
+_ARGUMENTS = hl.InputBuffer | hl.InputScalar | hl.OutputBuffer
 
 
 @dataclass(frozen=True)
 class Registered:
     generator: Generator
-    # Never a preset's class: one that names an autoscheduler can't be made under another.
-    cls: Any
+    # A plain function or a class. Never a preset's class: one that names an autoscheduler can't be made under another.
+    maker: Any
 
 
 class _Registry(dict[str, Any]):
@@ -50,15 +53,18 @@ def load(tree: SourceTree, path: str) -> dict[str, Registered]:
     hl.main = lambda *_: None  # Called unguarded, it would read our command line and exit.
     os.chdir(tree.root)
     _ignore_stale_bytecode()
+    python_functions.watch_inputs()
     try:
-        _import(file, tree)
-        entries = [_read(cls, *registry.origins[name], file) for name, cls in registry.items()]
+        module = _import(file, tree)
+        classes = [_read(cls, *registry.origins[name], file) for name, cls in registry.items()]
+        functions = python_functions.in_module(module, file, has_classes=bool(classes))
+        entries = [*(Registered(*one) for one in functions), *classes]
     except (Exception, SystemExit) as error:
         raise JobError(FailureKind.GENERATOR, explain(error)) from None
     return {entry.generator.name: entry for entry in entries}
 
 
-def _import(file: Path, tree: SourceTree) -> None:
+def _import(file: Path, tree: SourceTree) -> ModuleType:
     top, parts = file.parent, [file.stem]
     while (top / "__init__.py").exists() and top.name.isidentifier():
         top, parts = top.parent, [top.name, *parts]
@@ -67,14 +73,14 @@ def _import(file: Path, tree: SourceTree) -> None:
     sys.path[:] = dict.fromkeys(map(str, [top, *(tree.import_paths or sys.path), *installed, file.parent]))
     name = ".".join(parts)
     if len(parts) > 1:
-        importlib.import_module(name)
-        return
+        return importlib.import_module(name)
     # By location, since a file's name need not be an identifier, nor differ from a loaded module's.
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(name, module)
     spec.loader.exec_module(module)
+    return module
 
 
 def _read(cls: Any, origin: str, line: int, file: Path) -> Registered:
@@ -86,6 +92,7 @@ def _read(cls: Any, origin: str, line: int, file: Path) -> Registered:
         line=line,
         declared_here=origin == str(file),
         base=None if preset is None else public_name(base),
+        arguments=tuple(name for name, member in private._unsorted_cls_dir(base) if isinstance(member, _ARGUMENTS)),
     )
     return Registered(with_preset(generator, preset or {}), base)
 
@@ -99,9 +106,9 @@ def _parameters(cls: Any) -> list[tuple[str, Parameter]]:
     found = []
     for name, member in private._unsorted_cls_dir(cls):
         if isinstance(member, hl.GeneratorParam):
-            kind = _KINDS.get(type(member._value), ParameterKind.TEXT)
-            found.append((name, Parameter(kind, member._value if kind in _KINDS.values() else as_text(member._value))))
-        elif isinstance(member, hl.InputBuffer | hl.InputScalar | hl.OutputBuffer):
+            kind = KINDS.get(type(member._value), ParameterKind.TEXT)
+            found.append((name, Parameter(kind, member._value if kind in KINDS.values() else as_text(member._value))))
+        elif isinstance(member, _ARGUMENTS):
             types, dimensions = member._get_types_and_dimensions()
             if not types:
                 found.append((f"{name}.type", Parameter(ParameterKind.TEXT, None)))
@@ -146,9 +153,13 @@ def _is_lone_refusal(branch: list[Any], line: int | None) -> bool:
 
 
 def locate(cls: Any) -> tuple[Path, str]:
-    """The file and name of a class that the caller has already imported."""
+    """The file and name of a class or a function that the caller has already imported."""
+    if isinstance(function := inspect.unwrap(cls), FunctionType):
+        if function.__qualname__ != function.__name__ or not function.__name__.isidentifier():
+            raise TuneError(f"generator= takes a function at the top level of its file, not {function.__qualname__}.")
+        return Path(function.__code__.co_filename), function.__name__
     if not (isinstance(cls, type) and hasattr(cls, "_halide_registered_name")):
-        raise TuneError(f"generator= takes a class decorated with @hl.generator, not {cls!r}.")
+        raise TuneError(f"generator= takes a class decorated with @hl.generator, or a function, not {cls!r}.")
     # The decorator returns a subclass that reports `abc` as its module.
     users = next(base for base in cls.__mro__ if "_halide_registered_name" not in base.__dict__)
     return Path(sys.modules[users.__module__].__file__ or ""), public_name(cls)

@@ -9,15 +9,11 @@ from typing import Any
 import halide as hl
 
 from pytest_halide_tune.pipeline.directives import Step
-from pytest_halide_tune.pipeline.model import Func, Loop, Model, Stage
+from pytest_halide_tune.pipeline.model import Buffer, Constraint, Func, Loop, Model, Stage
 
 
 def names_and_definitions(pipeline: Any) -> Model:
     """As much as the bindings tell, for a machine that can't compile the reader."""
-
-    def text(expressions: Sequence[Any]) -> tuple[str, ...]:
-        return tuple(repr(one).partition(": ")[2].removesuffix(">") for one in expressions)
-
     funcs = []
     for func in _funcs(pipeline):
         args = tuple(var.name() for var in func.args())
@@ -28,6 +24,16 @@ def names_and_definitions(pipeline: Any) -> Model:
             stages.append(Stage((), reduction, text(func.update_args(index)), text(func.update_values(index))))
         funcs.append(Func(func.name(), tuple(map(Loop, args)), tuple(stages)))
     return Model(tuple(funcs), is_whole=False)
+
+
+def buffer(parameter: Any) -> Buffer:
+    getters = (parameter.min_constraint, parameter.extent_constraint, parameter.stride_constraint)
+    rules = (text([get(index) for get in getters]) for index in range(parameter.dimensions()))
+    return Buffer(parameter.name(), parameter.host_alignment(), tuple(Constraint(a, b, c) for a, b, c in rules))
+
+
+def text(expressions: Sequence[Any]) -> tuple[str, ...]:
+    return tuple(repr(one).partition(": ")[2].removesuffix(">") if one.defined() else "" for one in expressions)
 
 
 def _funcs(pipeline: Any) -> list[Any]:

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.generators.cmake.folder import BuildFolder
+from pytest_halide_tune.generators.cmake.library import Library
 from pytest_halide_tune.generators.git import check_out, git, listed
 from pytest_halide_tune.generators.sources import SourceTree, is_installed
 
@@ -36,6 +38,7 @@ class Revisions:
         self._configure = configure
         self._commits: dict[str, str] = {}
         self._lacking: dict[str, tuple[Path, ...]] = {}
+        self._libraries: dict[Path, tuple[Library, ...]] = {}
         self._changes: dict[str, dict[str, str | None]] = {}
 
     @cached_property
@@ -100,12 +103,20 @@ class Revisions:
             return bool(listed(path.parent, "ls-files", "--others", "--ignored", "--exclude-standard", "--", path))
         return False
 
+    def with_libraries(self, export: Export, build: Path) -> Export:
+        """With those of its own build, which is configured as today's is."""
+        if export.twin_top not in self._libraries:
+            into = export.twin_top.with_suffix(".build")
+            self._libraries[export.twin_top] = BuildFolder(build).twin_libraries(into, export.tree.root, export.twin)
+        return replace(export, tree=replace(export.tree, libraries=self._libraries[export.twin_top]))
+
     def export(self, commit: str, today: SourceTree) -> Export:
         if commit not in self._lacking:
             self._lacking[commit] = tuple(check_out(self._top, commit, self._scratch / commit, self._scratch / "index"))
         export = Export(today, self._top, self._scratch / commit, self._lacking[commit])
         export.twin(today.root).mkdir(parents=True, exist_ok=True)
         tree = replace(today, root=export.twin(today.root), import_paths=tuple(map(export.twin, today.import_paths)))
+        tree = replace(tree, libraries=())
         tree = self._configure(replace(export, tree=tree)) if self._configure else tree
         # An absolute path among the flags would lead back to today's files.
         cxx = tuple(

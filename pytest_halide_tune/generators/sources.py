@@ -7,6 +7,21 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePath
 
+from pytest_halide_tune.generators import targets
+from pytest_halide_tune.generators.cmake.library import Library
+from pytest_halide_tune.generators.variant import Value, Variant
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What the configuration adds to the builds of one variant, whatever its knobs."""
+
+    generator: str
+    params: tuple[tuple[str, Value], ...]
+    features: tuple[str, ...]
+    # Sources, objects, archives and compiler arguments.
+    externs: tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class SourceTree:
@@ -18,12 +33,35 @@ class SourceTree:
     cxx: tuple[tuple[str, tuple[str, ...]], ...] = ()
     # The Halide for C++ generators. Empty is the wheel.
     halide_root: str = ""
+    libraries: tuple[Library, ...] = ()
+    extras: tuple[Extras, ...] = ()
+    # Its builds check their arguments and answer bounds queries, whatever their features say.
+    keeps_checks: bool = False
 
     def cxx_words(self, name: str) -> list[str]:
         return [word for pattern, words in self.cxx if PurePath(name).match(pattern) for word in words]
 
     def locate(self, name: str) -> Path:
         return Path(os.path.normpath(self.root / name))
+
+    def library(self, variant: Variant) -> Library | None:
+        return next((one for one in self.libraries if (one.path, one.name) == (variant.path, variant.generator)), None)
+
+    def file_of(self, variant: Variant) -> str:
+        """What is run or compiled. A library's own path is only where it is declared."""
+        return library.program if (library := self.library(variant)) else variant.path
+
+    def extras_of(self, variant: Variant) -> Extras:
+        own = (one for one in self.extras if one.generator == variant.generator)
+        fitting = (one for one in own if set(one.params) <= variant.params.items())
+        return max(fitting, key=lambda one: len(one.params), default=Extras(variant.generator, (), (), ()))
+
+    def target_for(self, variant: Variant, device: str) -> str:
+        """Features are not part of the device, so that a change to them is raced like any other."""
+        library = self.library(variant)
+        wanted = targets.first_that_runs(device, library.targets) if library else "host"
+        target = targets.adapted(device, "-".join([wanted, *self.extras_of(variant).features]))
+        return targets.checked(target) if self.keeps_checks else target
 
 
 @dataclass(frozen=True)
@@ -32,7 +70,17 @@ class TreeSettings:
 
     import_paths: tuple[str, ...]
     cxx: tuple[tuple[str, tuple[str, ...]], ...]
-    halide_root: str = ""
+    halide_root: str
+    libraries: tuple[Library, ...]
+    extras: tuple[Extras, ...]
+
+    @classmethod
+    def of(cls, tree: SourceTree) -> "TreeSettings":
+        return cls(tuple(map(str, tree.import_paths)), tree.cxx, tree.halide_root, tree.libraries, tree.extras)
+
+    def at(self, root: Path) -> SourceTree:
+        paths = tuple(map(Path, self.import_paths))
+        return SourceTree(root, paths, self.cxx, self.halide_root, self.libraries, self.extras)
 
 
 def is_installed(path: Path) -> bool:

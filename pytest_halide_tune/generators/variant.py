@@ -86,10 +86,20 @@ class Generator:
     # An autoscheduler that a preset names, with its parameters.
     autoscheduler: str | None = None
     autoscheduler_params: dict[str, str] = field(default_factory=dict)
+    # A preset that a CMake build declares, and that ships under its own name.
+    is_library: bool = False
+    # A function that only a name would show to be a pipeline's.
+    is_helper: bool = False
+    # The inputs and outputs that can be known without running it.
+    arguments: tuple[str, ...] = ()
 
     @property
     def only_names_a_recipe(self) -> bool:
-        return self.autoscheduler is not None and not self.preset
+        return self.autoscheduler is not None and not self.preset and not self.is_library
+
+    @property
+    def without_defaults(self) -> list[str]:
+        return [name for name, one in self.parameters.items() if one.default is None and name not in self.preset]
 
     def normalise(self, params: Mapping[str, Any]) -> dict[str, Value]:
         normalised = {}
@@ -110,7 +120,10 @@ class Generator:
             name: as_text(value) for name, value in (defaults | self.preset | dict(params)).items() if value is not None
         }
         return Configuration(
-            self.base or self.name, values, {name: self.parameters[name].kind.name for name in values}, defaults
+            self.name if self.is_library else self.base or self.name,
+            values,
+            {name: self.parameters[name].kind.name for name in values},
+            defaults,
         )
 
     def list_parameters(self) -> str:
@@ -127,6 +140,14 @@ def with_preset(generator: Generator, preset: Mapping[str, Any]) -> Generator:
         autoscheduler=preset.get("autoscheduler"),
         autoscheduler_params=extra,
     )
+
+
+def as_library(generator: Generator, name: str, line: int, settings: Mapping[str, str]) -> Generator:
+    """A build may set parameters that only appear once the generator is configured."""
+    late = [key for key in settings if key.partition(".")[0] != "autoscheduler" and key not in generator.parameters]
+    parameters = generator.parameters | dict.fromkeys(late, Parameter(ParameterKind.TEXT, None))
+    base = replace(generator, name=name, line=line, base=generator.base or generator.name, parameters=parameters)
+    return with_preset(replace(base, is_library=True, declared_here=True), generator.preset | dict(settings))
 
 
 def as_text(value: Any) -> str:

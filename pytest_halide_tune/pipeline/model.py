@@ -102,6 +102,10 @@ class Constraint:
     min: str
     extent: str
     stride: str
+    min_estimate: int | None = None
+    extent_estimate: int | None = None
+    # A reduction runs over its extent.
+    is_reduced: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,17 @@ class Span(NamedTuple):
         return self.min + self.extent
 
 
+class Range(NamedTuple):
+    """What a generator declares of a scalar."""
+
+    default: Scalar | None
+    low: Scalar | None
+    high: Scalar | None
+
+
 Region = tuple[Span, ...]
+# In elements.
+Strides = tuple[int, ...]
 Estimates = dict[str, Region | Scalar]
 
 
@@ -40,6 +50,8 @@ class Argument:
     # The estimates. None when the generator gives none, or leaves out a dimension.
     region: Region | None = None
     value: Scalar | None = None
+    # In a workload that chooses them. Otherwise each candidate gets those that its bounds query asks for.
+    strides: Strides | None = None
 
     def __str__(self) -> str:
         return f"{self.name} ({self.dimensions}-D {self.type} {self.kind.name.lower()})"

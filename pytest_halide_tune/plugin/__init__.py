@@ -47,17 +47,16 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, list[Any], list[Any]]:
     collectors = yield
     session = parent.config.stash.get(SESSION, None)
-    if not (session or collectors) or not _may_hold_generators(file_path, parent):
+    if not (session or collectors) or any(file_path.match(one) for one in parent.config.getini("python_files")):
+        return collectors
+    is_named = parent.session.isinitpath(file_path)
+    if session and not session.variants.is_wanted(file_path, is_named=is_named):
+        return collectors
+    if not (session or is_named or file_path.stem.endswith(("_generator", "_generators"))):
         return collectors
     from pytest_halide_tune.plugin.generator_files import collectors_for
 
     return collectors_for(file_path, parent, collectors, session.variants.in_file if session else None)
-
-
-def _may_hold_generators(path: Path, parent: pytest.Collector) -> bool:
-    if not (path.name.endswith(("_generator.py", "_generator.cpp")) or parent.session.isinitpath(path)):
-        return False
-    return not any(path.match(pattern) for pattern in parent.config.getini("python_files"))
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

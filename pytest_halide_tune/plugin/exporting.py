@@ -27,7 +27,7 @@ class ExportPlugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         result = yield
-        self.context.builder.pipelines.forget()
+        self.context.builder.forget()
         try:
             if session.testsfailed:
                 raise TuneError(

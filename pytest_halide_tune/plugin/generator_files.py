@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.generators.cmake.library import is_a_build
 from pytest_halide_tune.generators.files import holds_generators
 from pytest_halide_tune.generators.variant import Generator
 from pytest_halide_tune.plugin import output
@@ -18,7 +19,7 @@ Lister = Callable[[Path], list[tuple[Generator, ParameterSet]]]
 
 
 def collectors_for(path: Path, parent: pytest.Collector, others: list[Any], lister: Lister | None) -> list[Any]:
-    if not holds_generators(path):
+    if not (is_a_build(path) or holds_generators(path)):
         return others
     # pytest imports any .py file that is named on the command line, and generators must not run in its process.
     kept = [collector for collector in others if not isinstance(collector, pytest.Module)]

@@ -1,4 +1,4 @@
-"""Finds names in halide_sizes and halide_estimates that belong to no generator, collected or not."""
+"""Finds names in the configuration that belong to no generator, collected or not."""
 
 import difflib
 import os

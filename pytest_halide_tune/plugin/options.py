@@ -11,6 +11,9 @@ OPTIONS = (
     ("retrain", "", "As --halide-tune, and then retrain the cost model."),
     ("compile-only", "", "Build the candidates, and run none. With --halide-target it needs no device."),
     ("args", "SETS", "Sets of generator parameters, each a variant: 'a=1;b=2 a=3'."),
+    ("build", "DIR", "Collect the Halide libraries of a CMake build folder. It implies --halide-tune."),
+    ("input", "NAME=FILE", "An input's data, from a PNG, JPEG, TIFF, PGM, .npy or .mat file."),
+    ("estimates", "NAME=VALUE", "A buffer's shape in numpy's order, or a scalar's value: 'image=(1080,1920)'."),
     # Where.
     ("device", "NAME", "cpu (the default), cuda, opencl, or auto for the first of cuda, opencl and cpu that works."),
     ("devices", "0,1", "Which GPUs race, or 'all'. Default: the first; on a cluster, all that are like it."),
@@ -53,13 +56,17 @@ OPTIONS = (
     ("memory-limit", "GIB", "Limit on building or running one candidate. Default: a share of this machine's memory."),
     ("cache-limit", "GIB", "Limit on what the store keeps of candidates that no baseline needs. Default: 5."),
 )
-REPEATABLE = ("args", "knobs", "autoscheduler-params", "import-samples")
+REPEATABLE = ("args", "input", "estimates", "knobs", "autoscheduler-params", "import-samples")
 # The others are ini options too, with underscores: halide_device.
 _FOR_ONE_RUN = ("tune", "retrain", "compile-only", "update", "baseline", "export", *REPEATABLE)
 _INI_LISTS = (
     ("autoscheduler_params", "Autoscheduler parameters, one on a line: Adams2019.beam_size=8."),
     ("cxx", "Extra sources and compiler arguments for C++ files: blur_generator.cpp = taps.cpp -Iinclude."),
     ("estimates", "Estimates for generators that lack them, one on a line: blur.image = (1080, 1920)."),
+    ("externs", "What defines the functions that a pipeline calls: blur = src/median.c -Iinclude."),
+    ("features", "Target features for one generator or variant: blur[sigma=2] = no_asserts strict_float."),
+    ("input", "Inputs' data, one on a line: blur.image = photo.png."),
+    ("params", "The sets of parameters that a generator is tuned with: blur = sigma=1 sigma=2;radius=6."),
     ("knobs", "Knobs, one on a line, for every generator that has it or for one: tile = 16,32 or blur.tile = 16,32."),
     ("sizes", "Other sizes that must work, one on a line: blur = {'image': (33, 47)}."),
 )
@@ -86,7 +93,7 @@ def key(name: str) -> str:
 
 
 def starts_a_run(config: pytest.Config) -> bool:
-    return any(config.getoption(key(name)) for name in ("tune", "retrain", "compile-only"))
+    return any(config.getoption(key(name)) for name in ("tune", "retrain", "compile-only", "build"))
 
 
 def needing_a_run(config: pytest.Config) -> str | None:

@@ -1,6 +1,5 @@
 """Each function reads one kind of setting, or raises a `TuneError` that says what it expected."""
 
-import ast
 import math
 import os
 import re
@@ -106,37 +105,6 @@ def cxx(line: str) -> tuple[str, tuple[str, ...]]:
         if equals and pattern and not pattern.startswith("-"):
             return pattern, tuple(shlex.split(words))
     raise TuneError(f"can't read the line {line!r}. Write it like: *_generator.cpp = taps.cpp -Iinclude")
-
-
-def _literal(line: str, example: str) -> tuple[str, Any]:
-    name, _, text = line.partition("=")
-    try:
-        return name.strip(), ast.literal_eval(text.strip())
-    except (SyntaxError, ValueError, TypeError, RecursionError):
-        raise TuneError(f"can't read the line {line!r}. Write it like: {example}") from None
-
-
-def estimates(lines: list[str]) -> dict[str, dict[str, Any]]:
-    example = "blur.image = (1080, 1920)"
-    estimates: dict[str, dict[str, Any]] = {}
-    for line in lines:
-        name, value = _literal(line, example)
-        generator, _, argument = name.partition(".")
-        if not argument:
-            raise TuneError(f"the line {line!r} needs a generator and an argument, like: {example}")
-        estimates.setdefault(generator, {})[argument] = value
-    return estimates
-
-
-def sizes(lines: list[str]) -> dict[str, list[dict[str, Any]]]:
-    example = "blur = {'image': (33, 47)}"
-    sizes: dict[str, list[dict[str, Any]]] = {}
-    for line in lines:
-        generator, size = _literal(line, example)
-        if not isinstance(size, dict):
-            raise TuneError(f"the line {line!r} needs a dict of shapes, like: {example}")
-        sizes.setdefault(generator, []).append(size)
-    return sizes
 
 
 def indices(text: str) -> tuple[int, ...]:

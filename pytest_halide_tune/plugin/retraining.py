@@ -36,7 +36,7 @@ class RetrainingPlugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         result = yield
-        self._context.builder.pipelines.forget()
+        self._context.builder.forget()
         with self._progress.following("retraining"):
             try:
                 self._result = retrain(self._context, self._autoscheduler, self.trainees, self._settings, self._start)

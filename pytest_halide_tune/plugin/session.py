@@ -19,10 +19,20 @@ from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.gate.baselines import Baselines
+from pytest_halide_tune.generators.cmake.library import LISTS
 from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
 from pytest_halide_tune.jobs.executor import Executor
-from pytest_halide_tune.plugin import machines, output, preflight, public, reporting, revision_settings, settings
+from pytest_halide_tune.plugin import (
+    cmake_builds,
+    machines,
+    output,
+    preflight,
+    public,
+    reporting,
+    revision_settings,
+    settings,
+)
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
@@ -68,13 +78,14 @@ class TuneSession:
             Programs(self._store, executor, self._settings.build_limits).root(
                 SourceTree(config.rootpath, halide_root=self._settings.halide_root)
             )
+            libraries = cmake_builds.find(config, self._settings.build) if self._settings.build else ()
             # Listing items needs no device and no cluster, so that it works on any machine.
             if not config.getoption("collectonly"):
                 preflight.check(self._settings, self._store, revisions)
                 with self._progress.following("starting"):
                     executor, device = machines.find(self._settings, executor, self._cleanup)
             builder = Builder(self._store, executor, self._settings.build_limits)
-            self.variants = Variants(config.rootpath, builder, self._settings)
+            self.variants = Variants(config.rootpath, builder, self._settings, libraries)
             self._census = CensusTaker(config, self.variants)
             config.pluginmanager.register(self._census)
             if device:
@@ -95,7 +106,7 @@ class TuneSession:
             self._store, kind or context.device_kind, trained.name
         )
         self._context = context if given.compile_only else with_best_stopwatch(context, cold=given.cold)
-        shared = self._shared = Shared(self._settings, self._progress)
+        shared = self._shared = Shared(self._settings, self._progress, self.variants)
         shared.host = selection.select(executor, Backend.CPU, None) if given.compile_only else None
         if not hasattr(self._config, "workerinput"):
             self._reporting = reporting.Reporting(self._config, self._settings, self._context, self._rows)
@@ -116,8 +127,11 @@ class TuneSession:
             plugins.register(self._exporting)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """The store can hold exports of the user's own repository."""
-        return True if collection_path.resolve() == self._store.cache.folder else None
+        """The store can hold exports of the user's own repository, and a build what it has fetched."""
+        is_a_build = collection_path.resolve() == self._settings.build and not (collection_path / LISTS).exists()
+        if self._settings.build and cmake_builds.is_another_test(collection_path, self._config):
+            return True
+        return True if is_a_build or collection_path.resolve() == self._store.cache.folder else None
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # Under xdist a worker's usage error is an internal one; there, each test reports it instead.
@@ -153,7 +167,7 @@ class TuneSession:
 
     def _remember(self, tree: SourceTree) -> None:
         """For `halide-tune export`, which can do without."""
-        known = TreeSettings(tuple(map(str, tree.import_paths)), tree.cxx, tree.halide_root)
+        known = TreeSettings.of(tree)
         with suppress(OSError):
             if self._store.cache.get(TreeSettings, str(tree.root)) != known:
                 self._store.cache.put(str(tree.root), known)
@@ -166,6 +180,12 @@ class TuneSession:
         with output.as_failure():
             self.variants.check_args()
             of = self.variants.of_item(item)
+        library = self._context.tree.library(of.variant)
+        if library and (obstacle := cmake_builds.obstacle(library, self._context.device.target)):
+            if self._settings.gate.strict and not library.obstacle:
+                raise output.failure(f"{library.name} was not gated: {obstacle}. --halide-strict fails this.")
+            output.warn(item, f"{library.name} was not gated: {obstacle}.")
+            pytest.skip(obstacle)
         defaults = {name: parameter.default for name, parameter in of.generator.parameters.items()}
         path = self._context.tree.locate(of.variant.path)
         return public.HalideVariant(path, of.variant.generator, public._Params(of.params, defaults))

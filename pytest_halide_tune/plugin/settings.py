@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,8 +22,9 @@ from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.variant import as_text
 from pytest_halide_tune.jobs.executor import usable_cores, usable_memory
 from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.plugin import knobs, readers
+from pytest_halide_tune.plugin import knobs, per_generator, readers
 from pytest_halide_tune.plugin.options import key
+from pytest_halide_tune.plugin.per_generator import Line, PerGenerator
 from pytest_halide_tune.report import usage_file
 from pytest_halide_tune.report.usage_file import Profile
 from pytest_halide_tune.search.settings import SearchSettings
@@ -61,9 +63,9 @@ class Settings:
     # From the command line, and from the configuration.
     knobs: dict[str, tuple[Any, ...]]
     configured_knobs: dict[str, tuple[Any, ...]]
-    # By generator.
-    estimates: dict[str, dict[str, Any]]
-    sizes: dict[str, list[dict[str, Any]]]
+    per_generator: PerGenerator
+    # A CMake build folder.
+    build: Path | None
     cxx: tuple[tuple[str, tuple[str, ...]], ...]
     # Empty is the wheel.
     halide_root: str
@@ -185,8 +187,8 @@ def read(config: pytest.Config) -> Settings:
         ],
         knobs=_checked("--halide-knobs", knobs.read, config.getoption(key("knobs")) or []),
         configured_knobs=listed("knobs", knobs.read),
-        estimates=listed("estimates", readers.estimates),
-        sizes=listed("sizes", readers.sizes),
+        per_generator=_per_generator(config),
+        build=value("build", lambda text: path("build")(text).resolve(), None),
         cxx=listed("cxx", lambda lines: tuple(map(readers.cxx, lines))),
         halide_root=value("root", lambda text: os.path.normpath(path("root")(text)), ""),
         tolerance=Tolerance(value("rtol", readers.not_negative, None), value("atol", readers.not_negative, None)),
@@ -223,6 +225,23 @@ def read(config: pytest.Config) -> Settings:
             memory or max(2 * _GIB, usable_memory() // 2 // (jobs or usable_cores())),
         ),
         run_limits=Limits(value("run-timeout", readers.positive, 60.0), memory or usable_memory() * 3 // 4),
+    )
+
+
+def _per_generator(config: pytest.Config) -> PerGenerator:
+    def configured(name: str, parse: Callable[[list[str]], list[Line]]) -> list[Line]:
+        return _checked(key(name), parse, _ini(config, name))
+
+    def typed(name: str, parse: Callable[..., list[Line]]) -> list[Line]:
+        return _checked(f"--halide-{name}", partial(parse, needs_a_generator=False), config.getoption(key(name)) or [])
+
+    return PerGenerator(
+        estimates=[*configured("estimates", per_generator.estimates), *typed("estimates", per_generator.estimates)],
+        input=[
+            *configured("input", partial(per_generator.inputs, base=config.rootpath)),
+            *typed("input", partial(per_generator.inputs, base=config.invocation_params.dir)),
+        ],
+        **{name: configured(name, getattr(per_generator, name)) for name in ("sizes", "params", "features", "externs")},
     )
 
 

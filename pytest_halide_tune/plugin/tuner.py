@@ -1,5 +1,6 @@
 """What the `halide_tune` fixture gives: turns a test's call into a task, and keeps what came of it."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -17,11 +18,12 @@ from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.gate.decision import Remarks
 from pytest_halide_tune.gate.obsolete import CALL_MARK
 from pytest_halide_tune.plugin import commands, knobs, output
+from pytest_halide_tune.plugin.per_generator import Line, select
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.public import TuneResult
 from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.plugin.usage import Usage
-from pytest_halide_tune.plugin.variants import ItemVariant
+from pytest_halide_tune.plugin.variants import ItemVariant, Variants
 from pytest_halide_tune.report import messages
 from pytest_halide_tune.report.summary import Entry
 from pytest_halide_tune.training.trainee import Trainee
@@ -43,6 +45,7 @@ class Shared:
 
     settings: Settings
     progress: TerminalProgress
+    variants: Variants
     usage: Usage = field(default_factory=Usage)
     # This machine's CPU, with --halide-compile-only.
     host: Device | None = None
@@ -77,7 +80,7 @@ class Tuner:
         entry = Entry(self._item.name + call, self._of.variant.path, self._of.generator.line, None, Remarks())
         usage = None if self.entries else self._shared.usage.amounts.get(self._item.nodeid)
         entry = replace(entry, variant=self._of.variant, test=self._of.test + call, usage=usage)
-        self._context.builder.pipelines.forget()
+        self._context.builder.forget()
         try:
             task = self._task(keywords, inputs, reference, call)
             with self._shared.progress.following(entry.name):
@@ -130,15 +133,25 @@ class Tuner:
             raise TuneError(f"estimates takes a dict from arguments' names to shapes or values, not {estimates!r}.")
         if sizes is not None and not (isinstance(sizes, Sequence) and all(isinstance(one, Mapping) for one in sizes)):
             raise TuneError(f"sizes takes a list of dicts from arguments' names to shapes, not {sizes!r}.")
-        # Configuration for a generator also holds for its presets.
-        names = [name for name in (of.generator.base, of.generator.name) if name]
-        configured = {key: value for name in names for key, value in settings.estimates.get(name, {}).items()}
+        if not isinstance(inputs := {} if inputs is None else inputs, Mapping):
+            raise TuneError(f"inputs takes a dict from the inputs' names to their values, not {type(inputs).__name__}.")
+        lines = settings.per_generator
+
+        def configured(some: list[Line]) -> dict[str, Any]:
+            return {one.argument: one.value for one in select(some, of.generator, of.variant.params)}
+
+        files = {
+            name: self._item.path.parent / one for name, one in inputs.items() if isinstance(one, str | os.PathLike)
+        }
         given = Given(
-            inputs={} if inputs is None else inputs,
+            inputs={**configured(lines.input), **inputs, **files},
             reference=reference,
-            estimates={**configured, **estimates},
-            sizes=[size for name in names for size in settings.sizes.get(name, [])] if sizes is None else sizes,
+            estimates={**configured(lines.estimates), **estimates},
+            sizes=[one.value for one in select(lines.sizes, of.generator, of.variant.params)]
+            if sizes is None
+            else sizes,
             tolerance=settings.tolerance,
+            optional=self._shared.variants.optional([*lines.input, *lines.estimates]),
         )
         search, factor = settings.search, self._shared.usage.budget_factors.get(self._item.nodeid, 1)
         search = replace(

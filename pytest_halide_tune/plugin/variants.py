@@ -13,14 +13,19 @@ import pytest
 from pytest_halide_tune.build.builder import Builder
 from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
 from pytest_halide_tune.common.failure import TuneError, blaming
-from pytest_halide_tune.generators import parameter_sets
+from pytest_halide_tune.generators import files, parameter_sets
+from pytest_halide_tune.generators.cmake.library import Library, is_a_build
+from pytest_halide_tune.generators.cpp_compiler import SUFFIXES
 from pytest_halide_tune.generators.front_end import Catalog
-from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.sources import Extras, SourceTree
 from pytest_halide_tune.generators.variant import Generator, Value, Variant
-from pytest_halide_tune.plugin import knobs, marker, misspellings
+from pytest_halide_tune.plugin import cmake_builds, knobs, marker, misspellings, per_generator
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.marker import FIXTURE, Marked, ParameterSet
+from pytest_halide_tune.plugin.per_generator import Line
 from pytest_halide_tune.plugin.settings import Settings
+
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,14 @@ class ItemVariant:
 
 
 class Variants:
-    def __init__(self, root: Path, builder: Builder, settings: Settings) -> None:
+    def __init__(self, root: Path, builder: Builder, settings: Settings, libraries: tuple[Library, ...]) -> None:
         self._root = root
         self._builder = builder
         self._args = settings.args
-        self._configured = {"halide_estimates": list(settings.estimates), "halide_sizes": list(settings.sizes)}
+        self._lines, self._libraries = settings.per_generator, libraries
+        self._configured = self._lines.names
+        self._extras: dict[Extras, None] = {}
+        self._passed_over: dict[Path, None] = {}
         self._knobs, self._configured_knobs = settings.knobs, settings.configured_knobs
         self._configured["halide_knobs"] = [name.partition(".")[0] for name in self._configured_knobs if "." in name]
         self._empty_files: list[str] = []
@@ -73,16 +81,43 @@ class Variants:
             tuple(Path(os.path.normpath(Path(path).absolute())) for path in sys.path),
             self._cxx,
             self._halide_root,
+            self._libraries,
+            tuple(self._extras),
         )
+
+    def is_wanted(self, file: Path, *, is_named: bool) -> bool:
+        """Whether to look for generators in it."""
+        tree = SourceTree(self._root, libraries=self._libraries)
+        if is_a_build(file):
+            return is_named or any(tree.locate(one.path) == file for one in self._libraries)
+        if is_named or cmake_builds.is_the_builds(file, tree):
+            return is_named
+        if not files.is_named_as_one(file) and file.suffix in (".py", *SUFFIXES):
+            self._passed_over[file] = None
+        return files.is_named_as_one(file)
+
+    def optional(self, lines: list[Line]) -> dict[str, bool]:
+        """The bare names that may be meant for another generator, each with whether one is known to have it."""
+        known = list(self._offered.values())
+        bare = (one for one in lines if not one.generator and len(known) > 1)
+        return {one.argument: any(map(one.is_declared_by, known)) for one in bare}
 
     def in_file(self, file: Path) -> list[tuple[Generator, ParameterSet]]:
         listed: dict[str, tuple[Generator, ParameterSet]] = {}
         for generator in self._catalog(file).own:
-            for parameters in self._apply_args(generator, [ParameterSet({})]):
+            own = (one for one in self._lines.params if one.generator == generator.name)
+            configured = [ParameterSet(values) for one in own for values in one.value]
+            parameter_sets.require_few(len(configured))
+            for parameters in self._apply_args(generator, configured or [ParameterSet({})]):
                 # --halide-args can override all that tells a preset from its generator.
                 same = (generator.base or generator.name, sorted((generator.preset | parameters.values).items()))
-                listed.setdefault(repr(same) if parameters.ad_hoc else generator.name, (generator, parameters))
-        if not self._catalog(file).generators:
+                listed.setdefault(
+                    repr(same)
+                    if parameters.ad_hoc and not generator.is_library
+                    else f"{generator.name}[{parameters.id}]",
+                    (generator, parameters),
+                )
+        if all(one.is_helper for one in self._catalog(file).generators):
             self._empty_files.append(self._catalog(file).path)
         return list(listed.values())
 
@@ -97,12 +132,28 @@ class Variants:
             for key, some in self._configured_knobs.items()
             if any(key.startswith(f"{one.name}.") for one in known)
         }
-        return [
-            f"halide_knobs names {key}, and there is no such parameter." for key in knobs.unclaimed(named, known)
-        ] + [
-            f"{path} registers no generator. Is @hl.generator or HALIDE_REGISTER_GENERATOR missing?"
-            for path in self._empty_files
+        return (
+            [f"halide_knobs names {key}, and there is no such parameter." for key in knobs.unclaimed(named, known)]
+            + [
+                f"{path} registers no generator. Is @hl.generator or HALIDE_REGISTER_GENERATOR missing?"
+                for path in self._empty_files
+            ]
+            + self._unseen()
+        )
+
+    def _unseen(self) -> list[str]:
+        linked = {SourceTree(self._root).locate(word) for _, words in self._cxx for word in words}
+        left = (one for one in self._passed_over if one not in self._catalogs and one not in linked)
+        names = [
+            os.path.relpath(one, self._root)
+            for one in left
+            if os.access(one, os.R_OK) and files.registers_a_generator(one)
         ]
+        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+        return [
+            f"Passed over, though they register generators: {', '.join(names[:_MOST_NAMED])}{more}. Name them on the "
+            "command line, or end their names in _generator."
+        ] * bool(names)
 
     def generators_by_file(self) -> dict[str, set[str]]:
         catalogs = (catalog for catalog in self._catalogs.values() if isinstance(catalog, Catalog))
@@ -117,13 +168,14 @@ class Variants:
             return None
 
         known = with_baselines.union(*self.generators_by_file().values())
+        known |= {name for one in self._libraries for name in (one.name, one.generator)}
         return misspellings.find(self._configured, known, self._root, load)
 
     def with_args(self, marked: Marked, sets: list[ParameterSet]) -> list[ParameterSet]:
         try:
             return (
                 self._apply_args(self._catalog(marked.file).find(marked.name), sets)
-                if self._args or self._knobs
+                if self._args or self._knobs or self._lines.estimates or self._lines.input
                 else sets
             )
         except TuneError:
@@ -166,7 +218,18 @@ class Variants:
         generator = catalog.find(marked.name)
         parameters, test = _parameters_and_test(item, marked.keywords)
         variant = Variant(catalog.path, generator.name, generator.normalise(parameters.values))
+        self._note_extras(variant, generator)
         return ItemVariant(variant, generator, catalog, test, parameters.ad_hoc, marked.keywords)
+
+    def _note_extras(self, variant: Variant, generator: Generator) -> None:
+        """Also for a variant that gets none, so that it does not take those of one with fewer parameters."""
+        lines = (self._lines.features, self._lines.externs)
+        if any(one.generator in (generator.base, generator.name) for some in lines for one in some):
+            features, externs = (
+                tuple(word for one in per_generator.select(some, generator, variant.params) for word in one.value)
+                for some in lines
+            )
+            self._extras[Extras(variant.generator, tuple(variant.params.items()), features, externs)] = None
 
     def _catalog(self, file: Path) -> Catalog:
         if file not in self._catalogs:

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_halide_tune.pipeline.signature import Argument, shape_of
+from pytest_halide_tune.pipeline.signature import Argument, Strides, shape_of
 from pytest_halide_tune.run import abi, elements
-from pytest_halide_tune.run.layout import Strides
 from pytest_halide_tune.run.pipeline import Pipeline
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend, Hardware
 from pytest_halide_tune.jobs.child import WITH_NUMPY
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, describe_region
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Strides, describe_region
 from pytest_halide_tune.run import elements
 from pytest_halide_tune.run.buffers import Bound, anonymous_memory, size_in_bytes, view
 from pytest_halide_tune.run.cupy_stream import CupyStream
-from pytest_halide_tune.run.layout import Strides, strides_for
+from pytest_halide_tune.run.layout import strides_for
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.pipeline import Demand, Pipeline
 from pytest_halide_tune.run.runtime import Runtime
@@ -170,7 +170,7 @@ class Loader:
 
 
 def lay_out(pipeline: Pipeline, workload: Workload) -> list[tuple[Argument, Strides]]:
-    """The workload's buffers that it takes, each with the strides that it asks for."""
+    """The workload's buffers that it takes, each with its own strides or else those that the pipeline asks for."""
     if (names := pipeline.signature.counterparts(workload.shape)) is None:
         raise JobError(FailureKind.MISFIT, str(pipeline.signature.difference(workload.shape)))
     pipeline.answer_to(names)
@@ -187,4 +187,4 @@ def _strides(argument: Argument, demand: Demand) -> Strides:
             f"it needs {argument.name} to cover {describe_region(demand.region)}, "
             f"and the workload's is {describe_region(region)}",
         )
-    return strides_for(region, demand.region, demand.strides)
+    return argument.strides or strides_for(region, demand.region, demand.strides)

@@ -13,11 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from pytest_halide_tune.common.units import counted
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Span
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Span, Strides
 from pytest_halide_tune.run import abi
 from pytest_halide_tune.run.buffers import Bound, anonymous_memory, size_in_bytes, view
 from pytest_halide_tune.run.elements import Array, storage_type
-from pytest_halide_tune.run.layout import Strides
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.pipeline import Pipeline
 

@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_halide_tune.devices import cuda
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Estimates, Signature, Span, with_estimates
+from pytest_halide_tune.pipeline.signature import (
+    Argument,
+    ArgumentKind,
+    Estimates,
+    Range,
+    Signature,
+    Span,
+    with_estimates,
+)
 from pytest_halide_tune.run.call import PipelineJob
 from pytest_halide_tune.run.pipeline import Pipeline
 from pytest_halide_tune.run.runtime import Runtime
@@ -16,6 +24,7 @@ from pytest_halide_tune.run.workload import Workload
 @dataclass(frozen=True)
 class Declared:
     arguments: tuple[Argument, ...]
+    ranges: dict[str, Range]
 
 
 @dataclass(frozen=True)
@@ -23,7 +32,8 @@ class SignatureJob(PipelineJob):
     """Gives the arguments as the C function takes them, handles included."""
 
     def run(self) -> Declared:
-        return Declared(self._pipeline().arguments)
+        pipeline = self._pipeline()
+        return Declared(pipeline.arguments, pipeline.ranges)
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,21 @@ class CoverJob(PipelineJob):
             for argument in self.shape.of_kind(ArgumentKind.INPUT)
         }
         return with_estimates(self.shape, regions)
+
+
+@dataclass(frozen=True)
+class DemandJob(PipelineJob):
+    """Gives some buffers the regions that a bounds query asks for."""
+
+    shape: Signature
+    names: tuple[str, ...]
+
+    def run(self) -> Signature:
+        demands = self._pipeline().query(self.shape)
+        regions = {name: demands[name].region for name in self.names}
+        return with_estimates(
+            self.shape, {name: one for name, one in regions.items() if all(s.extent > 0 for s in one)}
+        )
 
 
 def _union(a: Span, b: Span) -> Span:

@@ -2,9 +2,7 @@
 
 import math
 
-from pytest_halide_tune.pipeline.signature import Region
-
-Strides = tuple[int, ...]
+from pytest_halide_tune.pipeline.signature import Region, Strides
 
 
 def dense_strides(region: Region) -> Strides:

@@ -6,7 +6,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.common.compilers import c_compiler, run_tool
+from pytest_halide_tune.common.compilers import c_compiler, libraries_for, run_tool
 from pytest_halide_tune.store.objects import Code, Objects
 
 
@@ -47,8 +47,8 @@ class Linker:
     def _link(self, name: str, library: Path, *libraries: str) -> Path:
         if not library.exists():
             with tempfile.NamedTemporaryFile(suffix=".o") as checked:
-                Path(checked.name).write_bytes(self.objects.read(name))
-                self._make(library, checked.name, *libraries, "-lm")
+                Path(checked.name).write_bytes(code := self.objects.read(name))
+                self._make(library, checked.name, *libraries, *libraries_for(code), "-lm")
         return library
 
     def _make(self, library: Path, *arguments: str) -> None:

@@ -9,9 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from pytest_halide_tune.pipeline.signature import FUNCTION_NAME, Argument, ArgumentKind, Region, Signature, Span
+from pytest_halide_tune.pipeline.signature import (
+    FUNCTION_NAME,
+    Argument,
+    ArgumentKind,
+    Range,
+    Region,
+    Signature,
+    Span,
+    Strides,
+)
 from pytest_halide_tune.run import abi, elements
-from pytest_halide_tune.run.layout import Strides, dense_strides
+from pytest_halide_tune.run.layout import dense_strides
 from pytest_halide_tune.run.runtime import Runtime
 
 
@@ -39,6 +48,14 @@ class Pipeline:
         # Even a bounds query has the driver load the kernels, which is most of what a first call costs.
         self.query_seconds = 0.0
         self._scalars: list[elements.Array] = []
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        return {
+            name: Range(*(_scalar(at, one.type.name) for at in (one.scalar_def, one.scalar_min, one.scalar_max)))
+            for name, one in self._declared.items()
+            if one.kind == ArgumentKind.SCALAR.value
+        }
 
     def answer_to(self, names: Mapping[str, str]) -> None:
         """Go by a workload's names from now on, in place of its own."""

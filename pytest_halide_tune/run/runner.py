@@ -18,7 +18,7 @@ from pytest_halide_tune.jobs.process import Limits, was_killed
 from pytest_halide_tune.pipeline.signature import Argument, Signature
 from pytest_halide_tune.run.call import PipelineJob
 from pytest_halide_tune.run.device_pool import DevicePool
-from pytest_halide_tune.run.inspection import CoverJob, Declared, FitJob, PingJob, SignatureJob
+from pytest_halide_tune.run.inspection import CoverJob, Declared, DemandJob, FitJob, PingJob, SignatureJob
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.pipeline import without_handles
 from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob, Watch
@@ -49,12 +49,18 @@ class Runner:
 
     def arguments(self, code: Code) -> tuple[Argument, ...]:
         """As the C function takes them, handles included."""
+        return self.declared(code).arguments
+
+    def declared(self, code: Code) -> Declared:
         if cached := self._cache.get(Declared, code):
-            return cached.arguments
+            return cached
         if isinstance(declared := self.run(SignatureJob(self.linker, Backend.CPU, code), self.limits), Failure):
             raise TuneError(explain(declared))
         self._cache.put(code, declared)
-        return declared.arguments
+        return declared
+
+    def demand(self, code: Code, shape: Signature, names: Sequence[str]) -> Signature:
+        return self._resize(DemandJob(self.linker, self.backend_of(code), code, shape, tuple(names)), {"of": names})
 
     def fit(self, code: Code, shape: Signature, guessed: Sequence[str]) -> Signature:
         return self._resize(FitJob(self.linker, self.backend_of(code), code, shape, tuple(guessed)), guessed)
@@ -69,7 +75,7 @@ class Runner:
         is_for_the_cpu = objects.path(code.runtime).exists() and interface not in objects.read(code.runtime)
         return Backend.CPU if is_for_the_cpu else self._device.backend
 
-    def _resize(self, job: FitJob | CoverJob, detail: object) -> Signature:
+    def _resize(self, job: FitJob | CoverJob | DemandJob, detail: object) -> Signature:
         """Gives the shape back if the pipeline rejects it outright; running it will then say why."""
         key = [job.code, job.shape, detail]
         if cached := self._cache.get(Signature, key):

@@ -38,9 +38,11 @@ class Workload:
 
 
 def describe_shape(shape: Signature) -> str:
-    return ", ".join(
-        f"{one.name}={one.value}"
-        if one.kind is ArgumentKind.SCALAR
-        else f"{one.name} {one.type}{describe_region(one.region or ())}"
-        for one in shape.arguments
-    )
+    return ", ".join(map(describe_argument, shape.arguments))
+
+
+def describe_argument(one: Argument) -> str:
+    if one.kind is ArgumentKind.SCALAR:
+        return f"{one.name}={one.value}"
+    strides = f" with strides ({', '.join(map(str, reversed(one.strides)))})" if one.strides else ""
+    return f"{one.name} {one.type}{describe_region(one.region or ())}{strides}"

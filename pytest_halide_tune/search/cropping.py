@@ -62,7 +62,9 @@ class Screener:
     def _find_part(self, code: Code, seconds: float) -> Workload | None:
         """A pipeline with a histogram or a scan in it costs nearly as much for a part, and is ranked wrongly by one."""
         device, whole = self._subject.context.device, self._subject.raced.workload
-        if device.is_gpu or whole.filled:
+        target = self._subject.tree.target_for(self._subject.variant, device.target)
+        # Without its checks, a pipeline whose output has a fixed size would write past a part.
+        if device.is_gpu or whole.filled or "no_asserts" in target:
             return None
         for shape, share in parts_of(whole.shape, _ENOUGH_SECONDS / seconds, device.hardware.parallelism):
             part = replace(whole, shape=shape)

@@ -20,7 +20,11 @@ from pytest_halide_tune.verify.subject import Subject
 class Editor:
     def __init__(self, subject: Subject) -> None:
         device = subject.context.device
-        self.machine = Machine.of(device.target, gpu=device.is_gpu, cores=device.hardware.parallelism)
+        self.machine = Machine.of(
+            subject.tree.target_for(subject.variant, device.target),
+            gpu=device.is_gpu,
+            cores=device.hardware.parallelism,
+        )
         self._subject = subject
 
     def tree_of(self, recipe: Recipe) -> Tree | None:

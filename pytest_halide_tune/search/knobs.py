@@ -31,7 +31,7 @@ class Knobs:
     def of(cls, subject: Subject, values: Mapping[str, Sequence[Value]]) -> "Knobs":
         """An earlier revision may lack some."""
         variant = subject.variant
-        generator = subject.context.builder.pipelines.describe(subject.tree, variant.path).find(variant.generator)
+        generator = subject.context.builder.pipelines.generator(subject.tree, variant)
         own = {name: one.default for name, one in generator.parameters.items()} | generator.preset | variant.params
         return cls({name: tuple(some) for name, some in values.items() if name in own}, own)
 

@@ -26,7 +26,7 @@ def compile_only(
     tree, variant, device = context.tree, task.variant, context.device
     context.say("working out the workload")
     cases = CaseFactory.of(host, tree, variant, folder, task.search.seed, needs_manual=False)
-    workload = cases.workload_from(task.given)[0]
+    workload = cases.workload_from(task.given).workload
     runs_here = device.target.split("-")[:3] == host.device.target.split("-")[:3]
     estimates = sizing.changed_estimates(cases.declared, workload.shape)
     inline = plan.needs_inlining(

@@ -37,7 +37,7 @@ def isolate(context: RunContext, export: Export, variant: Variant, autoscheduler
     for file in map(Path, trace.files):
         # A Python generator's data may be kept out of git. What is linked into a C++ one is code.
         if _differs_today(context, export, file) and not (
-            variant.path.endswith(".py") and context.revisions.is_ignored(file)
+            tree.file_of(variant).endswith(".py") and context.revisions.is_ignored(file)
         ):
             raise TuneError(
                 f"the generator still reads today's {file.relative_to(export.top)}. Have it find that from its own "

@@ -17,6 +17,7 @@ from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify import specializations
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.comparison import ROUNDING_UNIT
 from pytest_halide_tune.verify.other_sizes import brittleness
@@ -32,7 +33,10 @@ def remark(
     outcome: Outcome, cases: CaseFactory, subject: Subject, task: Task, lineup: Lineup, result: SearchResult
 ) -> None:
     outcome.remarks.warnings += subject.raced.oddities
-    can_edit = subject.context.builder.pipelines.reader(subject.tree, task.variant.path) is not None
+    outcome.remarks.notes += subject.raced.notes
+    if lineup.manual and (model := subject.algorithm):
+        outcome.remarks.notes += filter(None, [specializations.describe(model, subject.raced.workload.shape)])
+    can_edit = subject.context.builder.pipelines.reader(subject.tree, task.variant) is not None
     trouble = type_trouble(cases.declared, subject.context.device)
     _on_the_search(outcome, task, lineup, result, trouble, can_edit=can_edit)
     _on_the_baseline(outcome, task, lineup)
@@ -51,8 +55,8 @@ def remark_on_the_generator(
         (remarks.notes if move.match or task.gate.update else remarks.warnings).append(str(move))
     if isinstance(manual, Setback) and manual.failure.kind is FailureKind.UNSCHEDULED:
         remarks.notes.append(f"There is no manual row: the generator has no schedule, and {manual.failure.message}.")
-    halide = pipelines.halide(subject.tree, task.variant.path)
-    if (program := pipelines.program(subject.tree, task.variant.path)) and program.is_guess:
+    halide = pipelines.halide(subject.tree, task.variant)
+    if (program := pipelines.program(subject.tree, task.variant)) and program.is_guess:
         remarks.warnings.append(
             f"{task.variant.path} does not find its libHalide.so, so it was given the wheel's, version "
             f"{halide.version}. If it was built for another, name that with --halide-root."

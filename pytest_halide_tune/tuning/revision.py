@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.programs import is_prebuilt
@@ -9,6 +10,7 @@ from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.gate.decision import GATED, Origin, Role
 from pytest_halide_tune.gate.earlier import Earlier, behaviour_of, gone_generator
 from pytest_halide_tune.gate.moves import Behaviour, Gone, Move, follow
+from pytest_halide_tune.generators.cmake.library import is_a_build
 from pytest_halide_tune.generators.files import holds_generators
 from pytest_halide_tune.generators.revisions import Export
 from pytest_halide_tune.generators.sources import SourceTree
@@ -27,6 +29,8 @@ def from_revision(cases: CaseFactory, today: Subject, task: Task, revision: str)
     context.say(f"building {revision}")
     export = context.revisions.export(commit, context.tree)
     try:
+        if library := context.tree.library(task.variant):
+            export = context.revisions.with_libraries(export, Path(library.build))
         require_submodules(context, export, task.variant, task.search.autoschedulers)
         variant, tree = task.variant, _tree_with(today, export, task, task.variant)
         if tree is None:
@@ -45,17 +49,32 @@ def _tree_with(today: Subject, export: Export, task: Task, variant: Variant) -> 
         if is_prebuilt(variant.path):
             raise TuneError("git does not hold this executable. Name its source file, or use the store's baseline")
         return None
-    tree = isolate(today.context, export, variant, task.search.autoschedulers)
-    generators = today.context.builder.pipelines.describe(tree, variant.path).generators
+    if is_a_build(variant.path) and not export.tree.library(variant):
+        return None
+    tree, pipelines = (
+        isolate(today.context, export, variant, task.search.autoschedulers),
+        today.context.builder.pipelines,
+    )
+    generators = (
+        [pipelines.generator(tree, variant)]
+        if tree.library(variant)
+        else pipelines.describe(tree, variant.path).generators
+    )
     has_it = any(one.name == variant.generator and set(variant.params) <= set(one.parameters) for one in generators)
     return tree if has_it else None
 
 
 def _gone_since(today: Subject, export: Export, task: Task, commit: str) -> list[Gone]:
-    context, gone = today.context, []
+    context = today.context
+    gone = [
+        gone_generator(today, then)
+        for then in (Variant(one.path, one.name, task.variant.params) for one in export.tree.libraries)
+        if not context.tree.library(then)
+    ]
     for path, now in context.revisions.changes_since(commit).items():
         if (
             is_prebuilt(path)
+            or is_a_build(path)
             or not export.tree.locate(path).is_file()
             or not holds_generators(export.tree.locate(path))
         ):

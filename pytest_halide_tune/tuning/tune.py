@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_halide_tune.build.candidate import Setback, list_setbacks
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
-from pytest_halide_tune.common.failure import FailureKind, TuneError
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.gate import earlier as earlier_code
 from pytest_halide_tune.gate import recording
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, Identity
@@ -42,7 +42,8 @@ def tune(
     subject = cases.subject(task.given)
     attempt = cases.manual(subject)
     if isinstance(attempt, Setback) and not attempt.failure.lacks_manual:
-        raise TuneError("\n".join([f"The manual schedule fails: {explain(attempt.failure)}", *subject.raced.oddities]))
+        lines = [f"The manual schedule fails: {explain(attempt.failure)}", *subject.raced.oddities]
+        raise TuneError("\n".join([*lines, *_what_was_made_up(subject, attempt.failure)]))
     manual = attempt if isinstance(attempt, Verified) else None
     if manual and (failure := examine(subject, manual.candidate.code, manual.verification)):
         raise TuneError(f"The manual schedule fails: {explain(failure)}")
@@ -73,6 +74,14 @@ def tune(
     outdated = recording.outdated_tuned(subject, identity, baseline, outcome) if task.gate.update else None
     recorded = recording.record(context, task.gate, blank, baseline, outcome, outcome.halide, outdated)
     return replace(outcome, recorded=recorded)
+
+
+def _what_was_made_up(subject: Subject, failure: Failure) -> list[str]:
+    """A workload that nobody chose may be at fault, and not the schedule."""
+    if not (seeded := subject.raced.seeded) or failure.kind not in (FailureKind.WRONG, FailureKind.CRASH):
+        return list(subject.raced.notes)
+    cure = f"If only certain values make sense there, give them: --halide-input={seeded[-1]}=FILE"
+    return [*subject.raced.notes, f"The data in {', '.join(seeded)} was random. {cure}"]
 
 
 def _gates_manual(context: RunContext, identity: Identity, task: Task) -> bool:
@@ -140,7 +149,7 @@ def _judge_fairly(
     outcome = _with_the_races_gain(outcome)
     decided = vars(replace(outcome, setbacks=(*result.setbacks, *outcome.setbacks)))
     device = subject.context.device_kind
-    halide = subject.context.builder.pipelines.halide(subject.tree, task.variant.path).version
+    halide = subject.context.builder.pipelines.halide(subject.tree, task.variant).version
     return Outcome(
         **decided, variant=task.variant, params=task.params, device=device, halide=halide, progress=result.progress
     )

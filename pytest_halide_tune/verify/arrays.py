@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,24 @@ from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature
 from pytest_halide_tune.run import elements
 from pytest_halide_tune.run.elements import Array
-from pytest_halide_tune.verify import sizing
+from pytest_halide_tune.verify import data_files, sizing
 
 
-def read_inputs(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Arrays for buffers and numbers for scalars, each of the type that the generator declares."""
-    if not isinstance(given, Mapping):
-        raise TuneError(f"inputs takes a dict from the inputs' names to their values, not {type(given).__name__}.")
-    inputs = {}
+def read_inputs(signature: Signature, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Arrays for buffers and numbers for scalars, each of the type that the generator declares; and notes on files."""
+    inputs, notes = {}, list[str]()
     for name, value in given.items():
         is_output = any(one.name == name for one in signature.of_kind(ArgumentKind.OUTPUT))
         kinds = (ArgumentKind.OUTPUT,) if is_output else (ArgumentKind.SCALAR, ArgumentKind.INPUT)
         argument = sizing.named(signature, name, *kinds)[0]
+        if isinstance(value, Path) and argument.kind is ArgumentKind.SCALAR:
+            raise TuneError(f"{name} is a scalar, so it takes a number, not a file: --halide-estimates={name}=1")
+        if isinstance(value, Path):
+            value, more = data_files.load(value, argument)
+            notes += more
         read = sizing.scalar if argument.kind is ArgumentKind.SCALAR else _input_array
         inputs[argument.name] = read(argument, _on_host(value))
-    return inputs
+    return inputs, notes
 
 
 def is_cupy(value: Any) -> bool:

@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,22 +15,23 @@ from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.devices.device import type_trouble
+from pytest_halide_tune.generators.front_end import BuildRequest
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, with_estimates
 from pytest_halide_tune.run import elements
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify import arrays, sizing, workloads
+from pytest_halide_tune.verify import arrays, assumptions, layouts, sizing, workloads
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.shaping import Shaper
 from pytest_halide_tune.verify.subject import Case, Subject, Verified
 from pytest_halide_tune.verify.verification import expected_file
 from pytest_halide_tune.verify.verifier import UNSCHEDULED_SECONDS, Reference
 
 # Stand-ins for a manual schedule on the CPU, in order of how often they finish quickly.
 _CHEAP_RECIPES = (Recipe("Mullapudi2016"), Recipe("Li2018"), Recipe("Adams2019", {"beam_size": "1"}))
-_DATA = (ArgumentKind.SCALAR, ArgumentKind.INPUT)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,27 @@ class Given:
     estimates: Mapping[str, Any] = field(default_factory=dict)
     sizes: Sequence[Mapping[str, Any]] = ()
     tolerance: Tolerance = field(default_factory=Tolerance)
+    # Names that were given to a whole run, which this pipeline need not have; and whether another is known to.
+    optional: Mapping[str, bool] = field(default_factory=dict)
+
+    def fitted_to(self, signature: Signature) -> tuple["Given", list[str]]:
+        own = {name for one in signature.arguments for name in (one.name, one.name.partition(".")[0])}
+        lacking = self.optional.keys() - own
+        inputs, estimates = (
+            {k: v for k, v in one.items() if k not in lacking} for one in (self.inputs, self.estimates)
+        )
+        notes = [
+            f"It has no argument {name}, so that was not set." for name in sorted(lacking) if not self.optional[name]
+        ]
+        return replace(self, inputs=inputs, estimates=estimates), notes
+
+
+class Made(NamedTuple):
+    workload: Workload
+    # What the user's reference returns, which may decide the outputs' shapes; and what is odd about those.
+    expected: dict[str, elements.Array] | None
+    oddities: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -52,7 +75,7 @@ class CaseFactory:
     variant: Variant
     folder: Path
     seed: int
-    # The generator's own estimates, and a build that can answer bounds queries.
+    # The generator's own estimates, and a build of it.
     declared: Signature
     code: Code
     # A generator with no schedule gets the usual limits, not short ones, since its manual candidate is being gated.
@@ -80,10 +103,9 @@ class CaseFactory:
             )
             if isinstance(on_cpu, Build):
                 trouble = type_trouble(context.runner.signature(on_cpu.candidate.code), context.device)
-            raise TuneError(f"{subject}{explain(manual)}{trouble}")
+            raise TuneError(f"{subject}{explain(manual)}{trouble}{_unset(context, tree, variant, manual)}")
         builds = [manual]
-        if isinstance(manual, Failure) or not context.runner.signature(manual.candidate.code).estimated:
-            # Some generators set their estimates only under an autoscheduler.
+        if isinstance(manual, Failure) or _may_estimate_later(context, tree, variant, manual):
             for recipe in _stand_ins(context, tree, variant):
                 builds.insert(0, context.builder.build(tree, variant, recipe, context.device.cpu_target))
                 if isinstance(builds[0], Build):
@@ -95,6 +117,10 @@ class CaseFactory:
                 raise TuneError(explain(builds[0]))
             raise TuneError(f"It has no manual schedule, and no autoscheduler takes it: {explain(builds[0])}")
         return cls(context, tree, variant, folder, seed, context.runner.signature(codes[0]), codes[-1], patient)
+
+    @cached_property
+    def shaper(self) -> Shaper:
+        return Shaper(self.context, self.tree, self.variant, self.declared, self.code)
 
     @property
     def is_waited_for(self) -> bool:
@@ -109,10 +135,11 @@ class CaseFactory:
         return Subject(self.context, self.tree, self.variant, estimates, given.tolerance, raced, tuple(required))
 
     def from_given(self, given: Given) -> Case:
-        workload, expected, oddities = self.workload_from(given)
-        seeded = tuple(one.name for one in workload.shape.of_kind(ArgumentKind.INPUT) if one.name not in given.inputs)
+        workload, expected, oddities, notes = self.workload_from(given)
+        ours = (one for one in workload.shape.of_kind(ArgumentKind.INPUT) if one.name not in given.inputs)
+        seeded = tuple(one.name for one in ours if not layouts.overlaps(one))
         if expected is None:
-            return Case(workload, self.default_reference(workload), seeded=seeded)
+            return Case(workload, self.default_reference(workload), seeded=seeded, notes=notes)
         for name, array in expected.items():
             np.save(expected_file(workload.folder, name), array)
 
@@ -120,30 +147,49 @@ class CaseFactory:
             return self._call_reference(given, workload.shape, workloads.load(workload) | dict(varied))
 
         reference = Reference("the test's function", workloads.digest_of(expected), workload.folder, oracle=oracle)
-        return Case(workload, reference, oddities, seeded)
+        return Case(workload, reference, oddities, seeded, notes)
 
-    def workload_from(self, given: Given) -> tuple[Workload, dict[str, elements.Array] | None, tuple[str, ...]]:
-        """With what the user's reference returns, which may decide the outputs' shapes, and what is odd about those."""
-        estimates = sizing.read_estimates(self.declared, given.estimates)
-        inputs = arrays.read_inputs(self.declared, given.inputs)
-        for argument in with_estimates(self.declared, estimates).arguments:
-            if (value := inputs.get(argument.name)) is not None:
-                is_scalar = argument.kind is ArgumentKind.SCALAR
-                estimates[argument.name] = value if is_scalar else sizing.region(argument, value.shape)
-        shape = with_estimates(self.declared, estimates)
-        # Outputs may follow from what the user gave, but are never made up from nothing.
-        sizing.require_estimates(shape.of_kind(*_DATA) if estimates else list(shape.arguments))
-        if not estimates and given.reference is None:
-            shape = self.context.runner.cover(self.code, shape)
-            estimates = {one.name: one.region for one in shape.arguments if one.region is not None}
-        if taken := arrays.outputs_taken_by(given.reference, shape):
-            shape = self._with_outputs(self.declared, estimates)
+    def workload_from(self, given: Given) -> Made:
+        given, notes = given.fitted_to(self.declared)
+        inputs, on_files = arrays.read_inputs(self.declared, given.inputs)
+        notes += on_files
+        declared, estimates = self._as_given(given, inputs)
+        shape = with_estimates(declared, estimates)
+        missing = [one for one in shape.arguments if one.estimate is None]
+        taken = arrays.outputs_taken_by(given.reference, shape)
+        # What a reference returns is the shape of an output that has none.
+        is_open = given.reference is not None and not taken and all(one.kind is ArgumentKind.OUTPUT for one in missing)
+        if missing and not is_open:
+            shape = self.shaper.assume(declared, estimates, inputs, self.seed, self.folder)
+            guessed = [
+                one for one in missing if given.reference is None or taken or one.kind is not ArgumentKind.OUTPUT
+            ]
+            estimates |= _estimates_of(shape, [one.name for one in guessed])
+            notes.append(assumptions.describe(shape, [one.name for one in guessed]))
+        elif not estimates and given.reference is None:
+            estimates = _estimates_of(self.shaper.cover(shape), [one.name for one in shape.arguments])
+        is_settled = given.reference is None or taken
+        shape = self.shaper.with_outputs(declared, estimates) if is_settled else with_estimates(declared, estimates)
+        shape = self.shaper.laid_out(shape) if is_settled else self.shaper.with_strides(shape)
+        notes += _copies(declared, layouts.complete(shape, self.shaper.constraints))
         inputs = workloads.fill(shape, inputs, self.seed, taken)
         if given.reference is None:
-            return self._save(self._with_outputs(self.declared, estimates), inputs), None, ()
+            return Made(self._save(shape, inputs), None, (), tuple(notes))
         expected = self._call_reference(given, shape, inputs)
-        workload = self._save(sizing.with_expected(self.declared, estimates, expected), inputs)
-        return workload, expected, sizing.surprising_outputs(self.declared, workload.shape, estimates)
+        workload = self._save(self.shaper.laid_out(sizing.with_expected(declared, estimates, expected)), inputs)
+        return Made(workload, expected, sizing.surprising_outputs(declared, workload.shape, estimates), tuple(notes))
+
+    def _as_given(self, given: Given, inputs: Mapping[str, Any]) -> tuple[Signature, Estimates]:
+        """The generator's arguments with the strides of the user's arrays; and the sizes and scalars that they set."""
+        estimates, arguments = sizing.read_estimates(self.declared, given.estimates), []
+        for own, argument in zip(
+            self.declared.arguments, with_estimates(self.declared, estimates).arguments, strict=True
+        ):
+            value, is_scalar = inputs.get(own.name), own.kind is ArgumentKind.SCALAR
+            if value is not None:
+                estimates[own.name] = value if is_scalar else sizing.region(argument, value.shape)
+            arguments.append(own if value is None or is_scalar else replace(own, strides=layouts.strides_of(value)))
+        return Signature(tuple(arguments)), estimates
 
     def _call_reference(self, given: Given, shape: Signature, inputs: dict[str, Any]) -> dict[str, elements.Array]:
         assert given.reference is not None
@@ -154,11 +200,9 @@ class CaseFactory:
 
     def at(self, estimates: Estimates, shape: Signature, *, manual_only: bool = False) -> Case:
         """`shape` with other estimates, and seeded data."""
-        workload = self.seeded(self._with_outputs(shape, estimates))
+        shape = self.shaper.laid_out(self.shaper.with_outputs(shape, estimates))
+        workload = self._save(shape, workloads.fill(shape, {}, self.seed))
         return Case(workload, self.default_reference(workload, manual_only=manual_only))
-
-    def seeded(self, shape: Signature) -> Workload:
-        return self._save(shape, workloads.fill(shape, {}, self.seed))
 
     def default_reference(self, workload: Workload, *, manual_only: bool = False) -> Reference:
         setbacks = []
@@ -170,8 +214,9 @@ class CaseFactory:
                 return result
             setbacks.append(f"  {_name(recipe)}: {explain(result)}")
             if recipe == MANUAL and result.kind is FailureKind.MISFIT:
-                setbacks.append("    Choose shapes that it takes, with inputs=, estimates= or halide_estimates.")
-        raise TuneError("\n".join([f"No CPU build can be run on {workload} to serve as the reference:", *setbacks]))
+                setbacks.append("    Choose shapes that it takes, with inputs=, estimates= or --halide-estimates.")
+        heading = f"No CPU build can be run on {workload} to serve as the reference:"
+        raise TuneError("\n".join([heading, *setbacks, *self.shaper.about_pointers]))
 
     def manual(self, subject: Subject) -> Verified | Setback:
         """The manual candidate, unless the generator has no schedule and is too slow without one."""
@@ -201,21 +246,38 @@ class CaseFactory:
             return Failure(FailureKind.UNSCHEDULED, f"fully inlined, a call takes over {seconds / 2:g} s")
         return made
 
-    def _with_outputs(self, before: Signature, estimates: Estimates) -> Signature:
-        shape = with_estimates(before, estimates)
-        guesses: Estimates = {
-            output.name: guess
-            for output in shape.of_kind(ArgumentKind.OUTPUT)
-            if output.name not in estimates and (output.region is None or sizing.inputs_differ(before, shape))
-            if (guess := sizing.guess_output(output, before, shape))
-        }
-        shape = with_estimates(shape, guesses)
-        sizing.require_estimates(list(shape.arguments))
-        return self.context.runner.fit(self.code, shape, list(guesses)) if guesses else shape
-
     def _save(self, shape: Signature, inputs: Mapping[str, Any]) -> Workload:
         with self.context.executor.claiming():
             return workloads.save(shape, inputs, self.folder)
+
+
+def _estimates_of(shape: Signature, names: Sequence[str]) -> Estimates:
+    return {one.name: one.estimate for one in shape.arguments if one.name in names and one.estimate is not None}
+
+
+def _copies(wished: Signature, shape: Signature) -> list[str]:
+    return [
+        f"The generator does not take the strides of the array given for {one.name}, so that was copied."
+        for one, chosen in zip(wished.arguments, shape.arguments, strict=True)
+        if one.strides not in (None, chosen.strides)
+    ]
+
+
+def _unset(context: RunContext, tree: SourceTree, variant: Variant, failure: Failure) -> str:
+    """Halide does not always name the parameter that an argument with no type needs."""
+    if failure.kind is not FailureKind.GENERATOR:
+        return ""
+    generator = context.builder.pipelines.generator(tree, variant)
+    unset = [name for name in generator.without_defaults if name not in variant.params]
+    return f'\nThese have no value: {", ".join(unset)}. Set them like --halide-args="{unset[0]}=...".' if unset else ""
+
+
+def _may_estimate_later(context: RunContext, tree: SourceTree, variant: Variant, manual: Build) -> bool:
+    """Some generators set their estimates only under an autoscheduler."""
+    if context.runner.signature(manual.candidate.code).estimated:
+        return False
+    requests = (BuildRequest(variant, context.device.target, name) for name in (None, _CHEAP_RECIPES[0].scheduler))
+    return len({context.builder.pipelines.key(tree, one) for one in requests}) > 1
 
 
 def _stand_ins(context: RunContext, tree: SourceTree, variant: Variant) -> Iterator[Recipe]:

@@ -51,7 +51,7 @@ def measure(
     usual = builder.build(tree, variant, recipe, target, estimates)
     if isinstance(usual, Failure) or context.verifier.overran(usual.candidate.code, workload, UNSCHEDULED_SECONDS):
         return {}
-    can_widen = builder.pipelines.reader(tree, variant.path) is not None
+    can_widen = builder.pipelines.reader(tree, variant) is not None
     key = [usual.candidate.code, workload.digest, can_widen, context.runner.limits]
     if cached := context.store.cache.get(Measured, key):
         return cached.by_output

@@ -85,7 +85,8 @@ def changed_estimates(declared: Signature, shape: Signature) -> Estimates:
 
 
 def inputs_differ(before: Signature, after: Signature) -> bool:
-    return before.of_kind(ArgumentKind.INPUT) != after.of_kind(ArgumentKind.INPUT)
+    regions = [[one.region for one in signature.of_kind(ArgumentKind.INPUT)] for signature in (before, after)]
+    return regions[0] != regions[1]
 
 
 def with_expected(declared: Signature, estimates: Estimates, expected: Mapping[str, elements.Array]) -> Signature:
@@ -104,21 +105,9 @@ def with_expected(declared: Signature, estimates: Estimates, expected: Mapping[s
     return with_estimates(shape, regions)
 
 
-def require_estimates(arguments: list[Argument]) -> None:
-    if missing := [one for one in arguments if one.estimate is None]:
-        names = ", ".join(f"{one.name} ({one.kind.name.lower()})" for one in missing)
-        first = missing[0]
-        example = 1 if first.kind is ArgumentKind.SCALAR else (1024 if first.dimensions < 3 else 64,) * first.dimensions
-        raise TuneError(
-            f"There is no estimate for: {names}. Call set_estimates() in the generator, or leave it as it is and "
-            f"pass inputs=, or estimates={{{first.name!r}: {example}}} on the marker, or set halide_estimates in "
-            "pytest's configuration."
-        )
-
-
 def require_room(arguments: list[Argument], memory_bytes: int) -> None:
     sizes = {
-        one.name: math.prod(shape_of(one.region)) * elements.storage_type(one.type).itemsize
+        one.name: max(math.prod(shape_of(one.region)), _reach(one)) * elements.storage_type(one.type).itemsize
         for one in arguments
         if one.region is not None
     }
@@ -131,6 +120,22 @@ def require_room(arguments: list[Argument], memory_bytes: int) -> None:
             f"{sizes[largest] / 2**30:,.1f} GiB, verifying takes {_COPIES} times the size of the buffers, and there "
             f"are {memory_bytes / 2**30:.1f} GiB. Pass smaller inputs= or estimates=."
         )
+
+
+def _reach(argument: Argument) -> int:
+    pairs = zip(argument.strides or (), argument.region or (), strict=False)
+    return sum(stride * (span.extent - 1) for stride, span in pairs)
+
+
+def following_outputs(before: Signature, estimates: Estimates) -> Estimates:
+    """For the outputs that had a region, and that `estimates` leaves out while it changes the inputs."""
+    shape = with_estimates(before, estimates)
+    return {
+        output.name: guess
+        for output in shape.of_kind(ArgumentKind.OUTPUT)
+        if output.name not in estimates and output.region and inputs_differ(before, shape)
+        if (guess := guess_output(output, before, shape))
+    }
 
 
 def guess_output(output: Argument, declared: Signature, shape: Signature) -> Region | None:

@@ -40,6 +40,8 @@ class Case:
     oddities: tuple[str, ...] = ()
     # The inputs whose data is ours, and may be varied.
     seeded: tuple[str, ...] = ()
+    # How it came about, where the user did not say.
+    notes: tuple[str, ...] = ()
     # Held while measuring its rounding, which several candidates may ask for at once.
     lock: threading.Lock = field(default_factory=threading.Lock)
 

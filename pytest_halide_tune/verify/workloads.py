@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.jobs.executor import usable_memory
 from pytest_halide_tune.pipeline.signature import ArgumentKind, Signature, shape_of
 from pytest_halide_tune.run import elements
-from pytest_halide_tune.run.workload import Workload
-from pytest_halide_tune.verify import sizing
+from pytest_halide_tune.run.workload import Workload, describe_argument
+from pytest_halide_tune.verify import layouts, sizing
 
 
 def fill(shape: Signature, given: Mapping[str, Any], seed: int, outputs: Collection[str] = ()) -> dict[str, Any]:
@@ -27,6 +28,14 @@ def fill(shape: Signature, given: Mapping[str, Any], seed: int, outputs: Collect
         elif argument.kind is ArgumentKind.INPUT or argument.name in outputs:
             rng = np.random.default_rng([seed, *argument.name.encode()])
             values[argument.name] = elements.seeded(argument.type, shape_of(argument.region or ()), rng)
+        if argument.name in values and layouts.overlaps(argument):
+            stored = layouts.as_stored(argument, values[argument.name])
+            if argument.name in given and stored.tobytes() != values[argument.name].tobytes():
+                raise TuneError(
+                    f"The generator's strides overlap in {describe_argument(argument)}, and the array has different "
+                    "values where they do. Make it a view with those strides."
+                )
+            values[argument.name] = stored
     return values
 
 

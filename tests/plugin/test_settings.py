@@ -62,9 +62,5 @@ def test_autoschedulers_that_do_not_suit_the_device_are_left_out(read):
 
 
 def test_lines_of_the_configuration():
-    assert readers.estimates(["blur.image = (2, (1, 3))", "blur.out.0=4"]) == {
-        "blur": {"image": (2, (1, 3)), "out.0": 4}
-    }
-    assert readers.sizes(["blur = {'a': 1}", "blur = {}"]) == {"blur": [{"a": 1}, {}]}
     assert readers.cxx("*.cpp = 'a b.cpp' -DX=1") == ("*.cpp", ("a b.cpp", "-DX=1"))
     assert [readers.indices(text) for text in ("1, 0,1", "All")] == [(1, 0), ()]

@@ -2,7 +2,7 @@
 #pragma once
 #include "accesses.h"
 #include "domains.h"
-#include "extents.h"
+#include "estimates.h"
 #include "operations.h"
 #include "scheduling.h"
 
@@ -124,12 +124,26 @@ inline Json write_func(const Function &func, const Pipeline &pipeline, const Ext
     });
 }
 
-inline Json write_buffer(const Parameter &buffer) {
+inline bool sizes_a_reduction(const std::string &variable, const std::vector<Function> &funcs) {
+    for (const Function &func : funcs) {
+        for (const Definition &update : func.updates()) {
+            for (const ReductionVariable &one : update.schedule().rvars()) {
+                if (expr_uses_var(one.extent, variable)) return true;
+            }
+        }
+    }
+    return false;
+}
+
+inline Json write_buffer(const Parameter &buffer, const std::vector<Function> &funcs) {
+    int dimension = 0;
     return object({
         {"name", text(buffer.name())},
         {"alignment", number(buffer.host_alignment())},
-        {"dimensions", list(buffer.buffer_constraints(), [](const BufferConstraint &one) {
-             return object({{"min", text(one.min)}, {"extent", text(one.extent)}, {"stride", text(one.stride)}});
+        {"dimensions", list(buffer.buffer_constraints(), [&](const BufferConstraint &one) {
+             return object({{"min", text(one.min)}, {"extent", text(one.extent)}, {"stride", text(one.stride)},
+                            {"min_estimate", number(estimated(one.min_estimate))}, {"extent_estimate", number(estimated(one.extent_estimate))},
+                            {"is_reduced", truth(sizes_a_reduction(buffer.name() + ".extent." + std::to_string(dimension++), funcs))}});
          })},
     });
 }
@@ -139,8 +153,8 @@ inline Json write_model(const Pipeline &pipeline) {
     std::map<std::string, Function> wrappers = build_environment(outputs);
     for (const Function &func : funcs) wrappers.erase(func.name());
     std::vector<Parameter> buffers;
-    for (const InferredArgument &input : infer_arguments(Stmt(), outputs)) {
-        if (input.param.defined() && input.param.is_buffer()) buffers.push_back(input.param);
+    for (const Parameter &input : inputs_of(pipeline)) {
+        if (input.is_buffer()) buffers.push_back(input);
     }
     for (const Function &output : outputs) buffers.insert(buffers.end(), output.output_buffers().begin(), output.output_buffers().end());
     const Extents extents(pipeline);
@@ -149,7 +163,7 @@ inline Json write_model(const Pipeline &pipeline) {
     return object({
         {"funcs", list(funcs, [&](const Function &func) { return write_func(func, pipeline, extents, ranges); })},
         {"wrappers", list(wrappers, [&](const auto &one) { return write_func(one.second, pipeline, extents, ranges); })},
-        {"buffers", list(buffers, write_buffer)},
+        {"buffers", list(buffers, [&](const Parameter &one) { return write_buffer(one, funcs); })},
     });
 }
 

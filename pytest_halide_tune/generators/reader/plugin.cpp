@@ -15,6 +15,7 @@ namespace {
 const std::string NAME = "halide_tune_reader";
 
 void prepare(const Pipeline &pipeline) {
+    if (!commands("settle").empty()) settle_estimates(pipeline);
     for (const Words &kept : commands("remove_schedule")) remove_schedule(pipeline, kept);
     inline_everywhere(pipeline, commands("inline"));
     if (!commands("widen").empty()) widen(pipeline);
@@ -30,6 +31,9 @@ void run_generator(const Words &words) {
     if (!made.pipeline.custom_lowering_passes().empty()) std::cerr << "halide-tune found custom lowering" << std::endl;
 
     if (!made.autoscheduler.name.empty() || !commands("remove_schedule").empty()) announce("autoscheduling");
+    // Before any is replaced, since one may be written in terms of another.
+    for (const Parameter &input : made.inputs) settle(input);
+    settle_estimates(made.pipeline);
     for (const Words &estimate : commands("estimate")) made.set_estimate(estimate);
     prepare(made.pipeline);
     for (const Words &files : commands("autoschedule")) {

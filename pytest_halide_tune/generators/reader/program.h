@@ -12,6 +12,7 @@ inline Json write_parameters(const std::string &name) {
         found.push_back(list({text(parameter), text(type), text(literal)}));
     };
     auto add_open = [&](const GIOBase &argument) {
+        add(argument.name(), "argument", "");
         if (!argument.gio_types_defined()) add(argument.name() + ".type", "text", "");
         if (!argument.dims_defined()) add(argument.name() + ".dim", "int", "");
         if (!argument.array_size_defined()) add(argument.name() + ".size", "int", "");
@@ -116,6 +117,7 @@ struct Generated {
                                    input.dimensions(), input.get_argument_estimates());
         }
         Module module = pipeline.compile_to_module(arguments, function, target, LinkageType::ExternalPlusMetadata);
+        for (LoweredFunc &one : module.functions()) one.name_mangling = NameMangling::C;  // Whatever the target says.
         for (const auto &[name, func] : outputs) {
             for (int i = 0; i < func.outputs(); i++) {
                 const std::string part = func.outputs() > 1 ? "." + std::to_string(i) : "";

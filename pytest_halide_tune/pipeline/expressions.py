@@ -1,0 +1,97 @@
+"""Works out an expression of a pipeline's arguments, given as Halide prints it."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from pytest_halide_tune.pipeline.signature import Scalar
+
+_TYPE = r"(?:u?int|b?float)\d+|bool"
+_TOKEN = re.compile(
+    rf"(?P<type>\((?:{_TYPE})\))|(?P<number>\d+(?:\.\d+)?(?:e[-+]?\d+)?)[fh]?|(?P<name>[^\W\d][\w$.]*)(?P<call>\()?"
+    r"|&&|\|\||!(?!=)"
+)
+_WORDS = {"&&": " and ", "||": " or ", "!": " not ", "true": "True", "false": "False"}
+
+
+def _divide(a: Scalar, b: Scalar) -> Scalar:
+    """As Halide does: the remainder of integers is never negative, and dividing by 0 gives 0."""
+    if isinstance(a, float) or isinstance(b, float):
+        return a / b
+    return (a - a % abs(b)) // b if b else 0
+
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: _divide,
+    ast.Mod: lambda a, b: a % abs(b) if b else 0,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.USub: operator.neg,
+    ast.Not: operator.not_,
+    ast.And: lambda *parts: all(parts),
+    ast.Or: lambda *parts: any(parts),
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "min": min,
+    "max": max,
+    "abs": abs,
+    "select": lambda condition, a, b: a if condition else b,
+    "shift_left": operator.lshift,
+    "shift_right": operator.rshift,
+    "bitwise_and": operator.and_,
+    "bitwise_not": operator.invert,
+    **dict.fromkeys(("int32", "int64"), int),
+    **dict.fromkeys(("float32", "float64"), float),
+}
+
+
+def evaluate(text: str, values: Mapping[str, Scalar]) -> Scalar | None:
+    """None if it is empty, or needs a value or a function that is not known."""
+    try:
+        result: Scalar = _value(_parse(text), values)
+    except (LookupError, SyntaxError, TypeError, ValueError, ArithmeticError):
+        return None
+    return result
+
+
+def names_in(text: str) -> set[str]:
+    return {one["name"] for one in _TOKEN.finditer(text) if one["name"] and not one["call"]} - set(_WORDS)
+
+
+@cache
+def _parse(text: str) -> ast.expr:
+    """As Python, in which each variable is a string."""
+
+    def translate(token: re.Match[str]) -> str:
+        if token["type"] or token["number"]:
+            return token["number"] or ""
+        return token[0] if token["call"] else _WORDS.get(token[0], repr(token[0]))
+
+    return ast.parse(_TOKEN.sub(translate, text).strip(), mode="eval").body
+
+
+def _value(node: ast.expr, values: Mapping[str, Scalar]) -> Any:
+    match node:
+        case ast.Constant(value):
+            return values[value] if isinstance(value, str) else value
+        case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
+            function, parts = _OPERATORS[type(operation)], [left, right]
+        case ast.UnaryOp(sign, operand):
+            function, parts = _OPERATORS[type(sign)], [operand]
+        case ast.BoolOp(joint, parts):
+            function = _OPERATORS[type(joint)]
+        case ast.Call(ast.Name(name), parts):
+            function = _FUNCTIONS[name]
+        case _:
+            raise LookupError(node)
+    return function(*(_value(part, values) for part in parts))

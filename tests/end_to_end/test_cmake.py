@@ -1,0 +1,108 @@
+"""--halide-build, on the example project."""
+
+import shutil
+
+import pytest
+
+BUILD = "--halide-build=build"
+NAMES = ["blur_narrow", "blur_wide", "tone_map"]
+
+
+@pytest.fixture
+def configure(project, repository, program):
+    shutil.copytree(
+        repository / "example_project", project.folder, dirs_exist_ok=True, ignore=lambda *_: ["build", ".halide-tune"]
+    )
+    project.write(".gitignore", "build\n.halide-tune")
+
+    def run(tool):
+        program({"Ninja": "ninja", "Unix Makefiles": "make"}[tool])
+        project.run(program("cmake"), "-B", "build", "-G", tool).expect(0)
+
+    return run
+
+
+def edit(project, name, old, new):
+    text = (project.folder / name).read_text()
+    assert old in text
+    (project.folder / name).write_text(text.replace(old, new))
+
+
+def verdicts(run):
+    return {row["generator"]: row["verdict"] for row in run.rows if row["role"] == "manual"}
+
+
+def test_a_fresh_project_is_gated_rebuilt_and_exported(project, configure):
+    configure("Ninja")
+    run = project.tune(BUILD).expect(0, "3 passed", "With no estimates to go by", "gamma=2.2")
+    assert verdicts(run) == dict.fromkeys(NAMES, "new")
+    assert {row["path"] for row in run.rows} == {"CMakeLists.txt"}
+    wide = next(row for row in run.rows if row["generator"] == "blur_wide")
+    assert (wide["params"], wide["workload"]) == ({"radius": 3}, "image uint8[1030, 1030], blurred uint8[1024, 1024]")
+
+    project.tune(BUILD, "-k", "tone_map", "--halide-autoschedulers=Mullapudi2016", "--halide-export=shipped").expect(0)
+    assert "tuned_tone_map" in (project.folder / "shipped/include/halide_tuned.h").read_text()
+
+    # The extern stage is part of what is raced, and a parameter in CMakeLists.txt is no new variant.
+    edit(
+        project, "curve.cpp", "    return 0;", "    for (volatile int i = 0; i < 30000000; i = i + 1) {}\n    return 0;"
+    )
+    edit(project, "CMakeLists.txt", "radius=1", "radius=1 nonsense=2")
+    run = project.tune(BUILD).expect(1, "no GeneratorParam named: nonsense")
+    assert verdicts(run) == {"blur_wide": "unchanged", "tone_map": "regressed"}, run.text
+
+    edit(project, "filter_generators.cpp", '#include "Halide.h"', "#error not today")
+    project.tune(BUILD).expect(1, "filters.generator does not build", "not today", "3 failed")
+    assert "obsolete" not in project.tune("--collect-only", "curve.cpp").text
+
+
+def test_a_revision_is_configured_and_built_as_todays_is(project, configure):
+    edit(
+        project,
+        "CMakeLists.txt",
+        "add_executable",
+        "add_halide_library(as_c FROM filters.generator GENERATOR tone_map C_BACKEND)\nadd_executable",
+    )
+    edit(project, "CMakeLists.txt", "radius=1", "radius=${NARROW}")
+    configure("Unix Makefiles")
+    project.run("cmake", "build", "-DNARROW=1").expect(0)
+    project.commit()
+    edit(
+        project,
+        "filter_generators.cpp",
+        "toned(x, y) = curve(image(x, y));",
+        """RDom r(0, 40);
+        toned(x, y) = select(sum(sin(image(x, y) + 1.0f * r)) > 99, 0, curve(image(x, y)));""",
+    )
+    run = project.tune(BUILD, "--halide-baseline=HEAD").expect(1, "as_c was not gated", "1 skipped")
+    assert verdicts(run) == {"blur_narrow": "unchanged", "blur_wide": "unchanged", "tone_map": "regressed"}
+
+
+def test_a_python_generator_in_a_subfolder_is_a_library_too(project, program):
+    project.blur("filters/blur.py")
+    project.write(
+        "filters/CMakeLists.txt",
+        """
+        add_halide_generator(blur.generator SOURCES blur.py)
+        add_halide_library(flipped FROM blur.generator GENERATOR blur PARAMS flip=true AUTOSCHEDULER Halide::Li2018)
+        """,
+    )
+    project.write(
+        "CMakeLists.txt",
+        """
+        cmake_minimum_required(VERSION 3.28)
+        project(python CXX)
+        find_package(Python 3 REQUIRED Interpreter)
+        find_package(Halide REQUIRED Python)
+        add_subdirectory(filters)
+        """,
+    )
+    project.write("bindings/model_test.py", "import a_package_that_is_not_here")
+    project.run(program("cmake"), "-B", "build").expect(0)
+    assert project.pytest(BUILD, "--collect-only", "-q").expect(0).ids == ["filters/CMakeLists.txt::flipped"]
+    run = project.tune(BUILD, "--halide-autoschedulers=Li2018", "--halide-edits=0").expect(0)
+    assert (run.row("tuned")["schedule"], run.row("tuned")["params"]) == ("Li2018", {"flip": True})
+
+
+def test_a_folder_that_is_no_build_is_a_usage_error(project):
+    project.tune("--halide-build=nowhere").expect(4, "nowhere is not a CMake build folder")

@@ -1,0 +1,64 @@
+import imagecodecs
+import netpbmfile
+import numpy as np
+import pytest
+import scipy.io
+
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Span
+from pytest_halide_tune.verify import data_files
+
+RGB = np.random.default_rng(0).integers(0, 65536, (6, 8, 3), np.uint16)
+PLANAR = np.moveaxis(RGB, 2, 0)
+
+
+def load(file, kind="uint16", dimensions=3, region=None):
+    return data_files.load(file, Argument("image", ArgumentKind.INPUT, kind, dimensions, region))
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.PNG", lambda file: file.write_bytes(imagecodecs.png_encode(RGB))),
+        ("a.tiff", lambda file: file.write_bytes(imagecodecs.tiff_encode(RGB))),
+        ("a.ppm", lambda file: netpbmfile.imwrite(file, RGB)),
+        ("a.npy", lambda file: np.save(file, PLANAR.astype(">u2"))),
+        ("a.mat", lambda file: scipy.io.savemat(file, {"image": PLANAR.T})),
+    ],
+)
+def test_each_format_gives_all_sixteen_bits_in_planes(tmp_path, name, write):
+    write(tmp_path / name)
+    array, notes = load(tmp_path / name)
+    assert (array == PLANAR).all() and array.dtype == np.uint16 and notes == ()
+
+
+def test_types_and_channels_follow_rungen(tmp_path):
+    (file := tmp_path / "a.png").write_bytes(imagecodecs.png_encode(RGB))
+    grey, notes = load(file, "float32", 2)
+    assert np.allclose(grey, RGB[..., 0] / 65535) and "first of its 3 channels" in notes[0] and "float32" in notes[1]
+    assert (load(file, "uint8").array == np.round(PLANAR / 257)).all()
+    assert load(file, dimensions=4).array.shape == (1, 3, 6, 8)
+    assert (load(file, region=(Span(0, 3), Span(0, 640), Span(0, 480))).array == RGB).all()
+    assert data_files.convert(np.array([0, 1, 255], np.uint8), np.dtype("uint16")).tolist() == [0, 257, 65535]
+
+
+def test_a_jpeg_is_read(tmp_path):
+    (file := tmp_path / "a.jpg").write_bytes(imagecodecs.jpeg_encode(np.full((16, 24), 99, np.uint8)))
+    assert load(file, "uint8", 2).array.tolist() == [[99] * 24] * 16
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("a.png", lambda file: file.write_text("version https://git-lfs"), "can't be read as .png"),
+        ("a.bmp", lambda file: file.touch(), "not of a kind"),
+        ("a.npy", lambda file: None, "not a file that exists"),
+        ("a.npy", lambda file: np.save(file, np.ones((2, 3, 4, 5))), r"shape \(2, 3, 4, 5\), and the input has 3"),
+        ("a.npy", lambda file: np.save(file, np.array(["a"])), "no real numbers"),
+        ("a.mat", lambda file: scipy.io.savemat(file, {"a": 1, "b": 2}), "holds a, b"),
+    ],
+)
+def test_a_file_that_does_not_fit_says_why(tmp_path, name, write, message):
+    write(tmp_path / name)
+    with pytest.raises(TuneError, match=message):
+        load(tmp_path / name)
