@@ -40,10 +40,14 @@ class Shaper:
 
     @cached_property
     def constraints(self) -> Constraints:
-        """Manual's, which may be stricter than those that it sets under an autoscheduler."""
+        return Constraints.of(self._model, self.declared) if self._model else Constraints()
+
+    @cached_property
+    def _model(self) -> Model | None:
+        """Manual's, whose constraints may be stricter than those that it sets under an autoscheduler."""
         requests = (BuildRequest(self.variant, self.context.device.target, name) for name in (None, "Mullapudi2016"))
         models = (self.context.builder.pipelines.model(self.tree, one) for one in requests)
-        return next((Constraints.of(one, self.declared) for one in models if isinstance(one, Model)), Constraints())
+        return next((one for one in models if isinstance(one, Model)), None)
 
     @property
     def about_pointers(self) -> list[str]:
@@ -75,7 +79,10 @@ class Shaper:
         return self.with_strides(shape)
 
     def with_strides(self, shape: Signature) -> Signature:
-        return layouts.choose(shape, self.constraints, can_be_asked="no_bounds_query" not in self._target)
+        # A bounds query is passed on to extern stages, and gives no strides if one of them refuses it.
+        has_externs = self._model is not None and any(one.extern_function for one in self._model.funcs)
+        can_be_asked = "no_bounds_query" not in self._target and not has_externs
+        return layouts.choose(shape, self.constraints, can_be_asked=can_be_asked)
 
     def assume(
         self, before: Signature, estimates: Estimates, inputs: Mapping[str, Any], seed: int, folder: Path

@@ -186,7 +186,7 @@ def test_an_extern_function_is_linked_from_the_configuration(project):
     write(
         project,
         'made = hl.Func("made"); made.define_extern("fill", [], hl.Float(32), 1); made.compute_root()',
-        "g.out[x, y] = g.a[x, y] + made[0]",
+        "g.out[x, y] = g.a[x, y] + made[0]; g.a.dim(1).set_stride(128)",
         SIZED,
     )
     project.write(
@@ -197,7 +197,8 @@ def test_an_extern_function_is_linked_from_the_configuration(project):
         """,
     )
     project.tune().expect(1, "undefined symbol: fill", "halide_externs")
-    project.tune("-ohalide_externs=subject = fill.c -DVALUE=1").expect(0)
+    run = project.tune("-ohalide_externs=subject = fill.c -DVALUE=1").expect(0)
+    assert "with strides (128, 1)" in run.row("manual")["workload"]
     project.tune("-ohalide_externs=subject = fill.c -DVALUE=2", "--halide-same-outputs").expect(1, "outputs")
 
 
