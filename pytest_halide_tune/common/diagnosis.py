@@ -15,6 +15,7 @@ _CAUSES = {
     r"In schedule for .*could not find split dimension": f"If only autoschedulers say this: {_GUARD}",
     r"you may need to specify|ArraySize is unspecified": "Set generator parameters with --halide-args or params=.",
     r"requires <\w+> but no compatible target": "The schedule is for a GPU. Choose one with --halide-device.",
+    r"Did not understand Halide target": "Check their spelling in halide_features, or in the library's FEATURES.",
     r"can't be loaded: undefined symbol": "Name the source or archive that defines it in halide_externs.",
     r"CL_BUILD_PROGRAM_FAILURE|clBuildProgram failed": "The OpenCL driver rejects the kernel that Halide wrote.",
     r"^halide_error_requirement_failed": (

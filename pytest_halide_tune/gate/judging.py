@@ -191,7 +191,9 @@ def _match(
         return _Match(entrants, replace(judgement, verdict=Verdict.UNCHANGED, same_code=True, same_outputs=True))
     question = Question(role.value, EARLIER_OF[role].value, Test(limit_for(threshold), family))
     adapted = f"{EARLIER_OF[role].value} has other arguments: {ran.adapted}." if ran.adapted else ""
-    return _Match(entrants, replace(judgement, same_outputs=not ran.wrong), question, adapted, ran.wrong)
+    trespass = f"{EARLIER_OF[role].value} does not keep within today's buffers. {ran.trespass}" * bool(ran.trespass)
+    note = f"{adapted} {trespass}".strip()
+    return _Match(entrants, replace(judgement, same_outputs=not ran.wrong), question, note, ran.wrong)
 
 
 def _conclude(match: _Match, results: Results) -> Judgement:

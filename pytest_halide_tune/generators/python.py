@@ -101,6 +101,9 @@ def _read_model(generated: _Generated, plugin: Path) -> Model:
 def _generate(tree: SourceTree, request: BuildRequest) -> _Generated:
     variant, library = request.variant, tree.library(request.variant)
     spelled = tree.target_for(variant, request.target).replace("-c_plus_plus_name_mangling", "")
+    if not hl.Target.validate_target_string(spelled):
+        unknown = [one for one in spelled.split("-")[3:] if not hl.Target.validate_target_string(f"host-{one}")]
+        raise JobError(FailureKind.GENERATOR, f"Did not understand Halide target features: {', '.join(unknown)}")
     target = hl.Target(spelled).with_feature(hl.TargetFeature.NoRuntime)
     # Halide drops autoscheduler parameters that arrive as generator parameters, without a word.
     autoscheduler = hl.AutoschedulerParams(request.autoscheduler or "", request.params_in(Path(tempfile.gettempdir())))

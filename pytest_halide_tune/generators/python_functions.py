@@ -26,6 +26,9 @@ def watch_inputs() -> None:
         def initialise_and_note(self: Any, *arguments: Any, **keywords: Any) -> None:
             initialise(self, *arguments, **keywords)
             _made.append(self)
+            # The value that a Param is made with does not reach the compiled pipeline, as a generator's default does.
+            if isinstance(self, hl.Param) and arguments and isinstance(arguments[-1], int | float):
+                self.set_estimate(arguments[-1])
 
         return initialise_and_note
 

@@ -18,6 +18,9 @@ class Span(NamedTuple):
     def end(self) -> int:
         return self.min + self.extent
 
+    def union(self, other: "Span") -> "Span":
+        return Span(start := min(self.min, other.min), max(self.end, other.end) - start)
+
 
 class Range(NamedTuple):
     """What a generator declares of a scalar."""

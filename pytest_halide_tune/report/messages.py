@@ -115,7 +115,7 @@ def _diff(outcome: Outcome, role: Role, judgement: Judgement) -> str:
     row = outcome.row(role)
     assert row and judgement.earlier
     return schedule_diff(judgement.earlier, row.candidate) or (
-        "The schedule's diff is empty, so look for the cause in the algorithm or in Halide."
+        "The schedule's diff is empty, so look for the cause in the algorithm, in what it calls, or in Halide."
     )
 
 

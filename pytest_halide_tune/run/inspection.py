@@ -76,7 +76,7 @@ class CoverJob(PipelineJob):
     def run(self) -> Signature:
         demands = self._pipeline().query(self.shape)
         regions: Estimates = {
-            argument.name: tuple(map(_union, argument.region or (), demands[argument.name].region))
+            argument.name: tuple(map(Span.union, argument.region or (), demands[argument.name].region))
             for argument in self.shape.of_kind(ArgumentKind.INPUT)
         }
         return with_estimates(self.shape, regions)
@@ -95,10 +95,6 @@ class DemandJob(PipelineJob):
         return with_estimates(
             self.shape, {name: one for name, one in regions.items() if all(s.extent > 0 for s in one)}
         )
-
-
-def _union(a: Span, b: Span) -> Span:
-    return Span(start := min(a.min, b.min), max(a.end, b.end) - start)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,19 @@
 """A workload as jobs receive it."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature, describe_region, shape_of
+from pytest_halide_tune.pipeline.signature import (
+    Argument,
+    ArgumentKind,
+    Region,
+    Signature,
+    Span,
+    describe_region,
+    shape_of,
+)
 
 
 @dataclass(frozen=True)
@@ -46,3 +55,14 @@ def describe_argument(one: Argument) -> str:
         return f"{one.name}={one.value}"
     strides = f" with strides ({', '.join(map(str, reversed(one.strides)))})" if one.strides else ""
     return f"{one.name} {one.type}{describe_region(one.region or ())}{strides}"
+
+
+def regions_in(description: str) -> dict[str, Region]:
+    """The buffers of what `describe_shape` wrote, which is all that a baseline keeps of its workload."""
+
+    def span(axis: str) -> Span:
+        low, _, high = axis.rpartition(":")
+        return Span(int(low or 0), int(high) - int(low or 0))
+
+    buffers = re.findall(r"(\S+) \w+\[([-\d:, ]*)\]", description)
+    return {name: tuple(span(axis) for axis in reversed(axes.split(", ")) if axis) for name, axes in buffers}

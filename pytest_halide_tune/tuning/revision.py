@@ -15,6 +15,7 @@ from pytest_halide_tune.generators.files import holds_generators
 from pytest_halide_tune.generators.revisions import Export
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.pipeline.signature import Region
 from pytest_halide_tune.search.search import search
 from pytest_halide_tune.tuning.isolation import isolate, require_submodules
 from pytest_halide_tune.tuning.task import Task
@@ -29,8 +30,7 @@ def from_revision(cases: CaseFactory, today: Subject, task: Task, revision: str)
     context.say(f"building {revision}")
     export = context.revisions.export(commit, context.tree)
     try:
-        if library := context.tree.library(task.variant):
-            export = context.revisions.with_libraries(export, Path(library.build))
+        export = _with_its_build(today, export)
         require_submodules(context, export, task.variant, task.search.autoschedulers)
         variant, tree = task.variant, _tree_with(today, export, task, task.variant)
         if tree is None:
@@ -41,6 +41,23 @@ def from_revision(cases: CaseFactory, today: Subject, task: Task, revision: str)
         return _tune(CaseFactory.of(context, tree, variant, cases.folder, cases.seed), today, task), move
     except TuneError as error:
         return dict.fromkeys(GATED, Earlier(Origin.REVISION, None, obstacle=f"at {revision}: {error}")), move
+
+
+def inputs_needed(cases: CaseFactory, today: Subject, task: Task, revision: str) -> dict[str, Region]:
+    """By the revision's generator, for today's outputs. What goes wrong here is met again when it is tuned."""
+    context = today.context
+    export = context.revisions.export(context.revisions.resolve(revision), context.tree)
+    with suppress(TuneError):
+        if tree := _tree_with(today, _with_its_build(today, export), task, task.variant):
+            then = CaseFactory.of(context, tree, task.variant, cases.folder, cases.seed)
+            if (shape := then.declared.as_called_on(today.raced.workload.shape)).estimated:
+                return {one.name: one.region for one in then.shaper.cover(shape).arguments if one.region}
+    return {}
+
+
+def _with_its_build(today: Subject, export: Export) -> Export:
+    library = today.context.tree.library(today.variant)
+    return today.context.revisions.with_libraries(export, Path(library.build)) if library else export
 
 
 def _tree_with(today: Subject, export: Export, task: Task, variant: Variant) -> SourceTree | None:

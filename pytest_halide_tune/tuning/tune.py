@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Setback, list_setbacks
@@ -15,11 +16,14 @@ from pytest_halide_tune.gate.decision import GATED, Decision, Role
 from pytest_halide_tune.gate.earlier import Earlier
 from pytest_halide_tune.gate.judging import Lineup, judge
 from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Region
+from pytest_halide_tune.run.workload import regions_in
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.search.search import search
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.remarks import remark, remark_on_the_generator
-from pytest_halide_tune.tuning.revision import from_revision
+from pytest_halide_tune.tuning.revision import from_revision, inputs_needed
+from pytest_halide_tune.tuning.room import with_room
 from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.context import RunContext
@@ -40,6 +44,7 @@ def tune(
     patient = _gates_manual(context, identity, task)
     cases = CaseFactory.of(context, context.tree, task.variant, folder, task.search.seed, patient=patient)
     subject = cases.subject(task.given)
+    subject = with_room(cases, subject, task.given, partial(_earlier_inputs, cases, subject, identity, task))
     attempt = cases.manual(subject)
     if isinstance(attempt, Setback) and not attempt.failure.lacks_manual:
         lines = [f"The manual schedule fails: {explain(attempt.failure)}", *subject.raced.oddities]
@@ -74,6 +79,15 @@ def tune(
     outdated = recording.outdated_tuned(subject, identity, baseline, outcome) if task.gate.update else None
     recorded = recording.record(context, task.gate, blank, baseline, outcome, outcome.halide, outdated)
     return replace(outcome, recorded=recorded)
+
+
+def _earlier_inputs(cases: CaseFactory, subject: Subject, identity: Identity, task: Task) -> dict[str, Region]:
+    if task.gate.revision:
+        return inputs_needed(cases, subject, task, task.gate.revision)
+    baseline = None if task.gate.update else Baselines(subject.context.store).load(identity)
+    outputs = subject.raced.workload.shape.of_kind(ArgumentKind.OUTPUT)
+    stored = (regions_in(one.conditions.workload) for one in (baseline.records.values() if baseline else ()))
+    return next((one for one in stored if all(one.get(output.name) == output.region for output in outputs)), {})
 
 
 def _what_was_made_up(subject: Subject, failure: Failure) -> list[str]:

@@ -45,8 +45,8 @@ def load(file: Path, argument: Argument) -> Loaded:
         array = array[0, ...]
     array = array.reshape((1,) * (argument.dimensions - array.ndim) + array.shape)
     if array.dtype != (dtype := elements.numpy_type(argument.type)):
-        notes.append(f"its {array.dtype} became {argument.type}")
-        array = convert(array, dtype)
+        before, array = array, convert(array, dtype)
+        notes.append(f"its {before.dtype} of {_span(before)} became {argument.type} of {_span(array)}")
     return Loaded(array.copy(order="C"), tuple(f"{argument.name} is from {file.name}: {one}." for one in notes))
 
 
@@ -63,6 +63,10 @@ def convert(array: Array, dtype: np.dtype[np.generic]) -> Array:
     if dtype.kind == "f":
         return fraction.astype(dtype)
     return np.asarray(np.floor(fraction * np.iinfo(unsigned).max + 0.5)).astype(unsigned).view(dtype)
+
+
+def _span(array: Array) -> str:
+    return f"{float(array.min()):.5g} to {float(array.max()):.5g}"
 
 
 def _is_channels_first(argument: Argument) -> bool:
@@ -87,6 +91,21 @@ def _decode(file: Path, suffix: str) -> Array:
         import netpbmfile
 
         return np.asarray(netpbmfile.imread(file))
+    if suffix in (".jpg", ".jpeg"):
+        from PIL import Image
+
+        with Image.open(file) as image:
+            return np.asarray(image.convert(Image.getmodebase(image.mode)))
+    if suffix in (".tif", ".tiff"):
+        import tifffile
+
+        with tifffile.TiffFile(file) as tiff:
+            page = tiff.pages.first
+            if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
+                raise ValueError(
+                    f"its colours are {tifffile.PHOTOMETRIC(page.photometric).name}. Save it as RGB or grey"
+                )
+            return np.moveaxis(tiff.asarray(), 0, -1) if page.axes == "SYX" else np.asarray(tiff.asarray())
     import imagecodecs
 
-    return np.asarray(imagecodecs.imread(file))
+    return np.asarray(imagecodecs.png_decode(file.read_bytes()))

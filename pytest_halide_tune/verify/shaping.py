@@ -27,6 +27,7 @@ from pytest_halide_tune.verify.context import RunContext
 # For the two calls that show whether what was assumed will do.
 _TRIAL_SECONDS = 10.0
 _MOST_QUERIES = 4
+_AXES = "Dimension 0 is the last axis, so an array for (x, y, c) is channels by height by width."
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,16 @@ class Shaper:
 
     def laid_out(self, shape: Signature) -> Signature:
         """Raises `TuneError` if the generator does not allow its sizes, which a build without checks would not say."""
-        if breaches := self.constraints.breaches(layouts.complete(shape, self.constraints)):
+        self._require_allowed(layouts.complete(shape, self.constraints))
+        return self.with_strides(shape)
+
+    def _require_allowed(self, shape: Signature) -> None:
+        if breaches := self.constraints.breaches(shape):
             raise TuneError(
                 f"The workload, {describe_shape(shape)}, does not fit the generator's constraints: "
-                f"{'; '.join(breaches)}. Dimension 0 is the last axis. Choose shapes that it takes, with inputs=, "
-                "estimates= or --halide-estimates."
+                f"{'; '.join(breaches)}. {_AXES} Choose shapes that it takes, with inputs=, estimates=, "
+                "--halide-input or --halide-estimates."
             )
-        return self.with_strides(shape)
 
     def with_strides(self, shape: Signature) -> Signature:
         # A bounds query is passed on to extern stages, and gives no strides if one of them refuses it.
@@ -91,6 +95,8 @@ class Shaper:
         following = sizing.following_outputs(before, estimates)
         shape = with_estimates(before, estimates | following)
         missing = [one.name for one in shape.arguments if one.estimate is None]
+        given = (replace(one, strides=None) for one in shape.of_kind(ArgumentKind.INPUT) if one.name in inputs)
+        self._require_allowed(Signature(tuple(given)))
         self.context.say("choosing a workload")
         refused: list[tuple[Signature, str]] = []
         too_slow: list[list[Any]] = []
@@ -113,6 +119,8 @@ class Shaper:
             f"{describe_shape(first)}: {why}",
             assumptions.how_to_set(next(one for one in first.arguments if one.name in missing)),
         ]
+        if short := [name for name in inputs if f"it needs {name} to cover" in why]:
+            lines[1] = f"What was given for {short[0]} may be too small, or in another order. {_AXES}"
         raise TuneError("\n".join([*lines, *self.about_pointers]))
 
     def _as_demanded(self, shape: Signature, missing: Collection[str]) -> Signature:

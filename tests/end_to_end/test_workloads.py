@@ -221,7 +221,7 @@ def test_a_function_works_wherever_a_generator_does(project):
             return source[x, y] * 2
 
         def brighten(times=1, target=None):
-            image, offset = hl.ImageParam(hl.Float(32), 2, "image"), hl.Param(hl.Float(32), "offset")
+            image, offset = hl.ImageParam(hl.Float(32), 2, "image"), hl.Param(hl.Float(32), "offset", 0.25)
             out = hl.Func("out")
             out[x, y] = doubled(image) * times + offset
             out.vectorize(x, target.natural_vector_size(hl.Float(32)), hl.TailStrategy.GuardWithIf)
@@ -236,6 +236,7 @@ def test_a_function_works_wherever_a_generator_does(project):
     arguments = ("pipelines.py", "--halide-args=image.type=uint8;image.dim=1", "--halide-autoschedulers=Li2018")
     run = project.tune(*arguments, "--halide-edits=0", "--halide-export=shipped").expect(0, "2 passed")
     assert {row["generator"] for row in run.rows if row["role"] == "tuned"} == {"brighten", "both"}
+    assert any("offset=0.25" in row["workload"] for row in run.rows)
     project.write(
         "test_it.py",
         """
@@ -259,3 +260,27 @@ def test_a_pipeline_that_cannot_be_run_is_told_of_its_null_pointers(project):
         scalar="table = hl.InputScalar(hl.Handle())",
     )
     project.tune().expect(1, "These pointers are null in every call: table")
+
+
+@pytest.mark.parametrize("features", ["no_runtime", "no_asserts no_bounds_query"])
+def test_a_slowdown_with_a_smaller_stencil_is_still_raced(project, features):
+    setting = f"-ohalide_features=subject = {features}"
+    write(project, STENCIL, "g.out.set_estimates([(0, 64), (0, 32)])")
+    project.commit()
+    project.tune(setting).expect(0)
+    write(
+        project,
+        "g.out[x, y] = sum(hl.sin(g.a[x, y] + i) for i in range(40))",
+        "g.out.set_estimates([(0, 64), (0, 32)])",
+    )
+    for against in ([], ["--halide-baseline=HEAD"]):
+        run = project.tune(setting, *against).expect(1, "So that the earlier code fits too, it got a float32[34, 66]")
+        assert run.row("manual")["verdict"] == "regressed" and "keep within" not in run.text
+
+
+def test_mistakes_in_features_and_in_the_order_of_axes_are_named(project):
+    write(project, "g.out[x, y, c] = g.a[x, y, c]", "g.a.dim(2).set_bounds(0, 3)", dimensions=3)
+    run = project.tune("-ohalide_features=subject = no_assert").expect(1, "features: no_assert", "halide_features")
+    assert "Traceback" not in run.text
+    np.save(project.folder / "packed.npy", np.ones((8, 16, 3), np.float32))
+    project.tune("--halide-input=a=packed.npy").expect(1, "a.extent.2 is 8, and must be 3", "channels by height by")

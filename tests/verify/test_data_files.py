@@ -3,6 +3,8 @@ import netpbmfile
 import numpy as np
 import pytest
 import scipy.io
+import tifffile
+from PIL import Image
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Span
@@ -10,6 +12,7 @@ from pytest_halide_tune.verify import data_files
 
 RGB = np.random.default_rng(0).integers(0, 65536, (6, 8, 3), np.uint16)
 PLANAR = np.moveaxis(RGB, 2, 0)
+NOISE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
 
 
 def load(file, kind="uint16", dimensions=3, region=None):
@@ -21,6 +24,7 @@ def load(file, kind="uint16", dimensions=3, region=None):
     [
         ("a.PNG", lambda file: file.write_bytes(imagecodecs.png_encode(RGB))),
         ("a.tiff", lambda file: file.write_bytes(imagecodecs.tiff_encode(RGB))),
+        ("a.tif", lambda file: tifffile.imwrite(file, PLANAR, photometric="rgb", planarconfig="separate")),
         ("a.ppm", lambda file: netpbmfile.imwrite(file, RGB)),
         ("a.npy", lambda file: np.save(file, PLANAR.astype(">u2"))),
         ("a.mat", lambda file: scipy.io.savemat(file, {"image": PLANAR.T})),
@@ -45,12 +49,21 @@ def test_types_and_channels_follow_rungen(tmp_path):
 def test_a_jpeg_is_read(tmp_path):
     (file := tmp_path / "a.jpg").write_bytes(imagecodecs.jpeg_encode(np.full((16, 24), 99, np.uint8)))
     assert load(file, "uint8", 2).array.tolist() == [[99] * 24] * 16
+    Image.new("CMYK", (24, 16), (0, 255, 255, 0)).save(file)
+    assert load(file, "uint8").array[:, 0, 0].tolist() == [255, 0, 0]
+
+
+def test_a_conversion_says_what_became_of_the_values(tmp_path):
+    np.save(file := tmp_path / "a.npy", np.array([[0, 255]], np.int64))
+    assert "int64 of 0 to 255 became float32 of 0 to 1.38" in load(file, "float32", 2).notes[0]
 
 
 @pytest.mark.parametrize(
     ("name", "write", "message"),
     [
         ("a.png", lambda file: file.write_text("version https://git-lfs"), "can't be read as .png"),
+        ("a.jpg", lambda file: file.write_bytes(imagecodecs.jpeg_encode(NOISE)[:-900]), "truncated"),
+        ("a.tif", lambda file: Image.fromarray(NOISE).convert("P").save(file), "PALETTE. Save it as RGB"),
         ("a.bmp", lambda file: file.touch(), "not of a kind"),
         ("a.npy", lambda file: None, "not a file that exists"),
         ("a.npy", lambda file: np.save(file, np.ones((2, 3, 4, 5))), r"shape \(2, 3, 4, 5\), and the input has 3"),

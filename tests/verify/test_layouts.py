@@ -6,6 +6,7 @@ import pytest
 from pytest_halide_tune.pipeline.constraints import Constraints
 from pytest_halide_tune.pipeline.model import Buffer, Constraint
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Range, Signature, Span
+from pytest_halide_tune.run.workload import describe_shape, regions_in
 from pytest_halide_tune.verify import assumptions, layouts
 
 
@@ -88,3 +89,9 @@ def test_a_filter_is_not_assumed_to_be_as_large_as_the_image():
     first, second, _ = assumptions.tries(shape, {}, constraints)
     assert [[span.extent for span in first[name]] for name in kinds] == [[1024, 1024], [3, 3], [1024, 1024]]
     assert second["out"] == ((0, 128), (0, 128))
+
+
+def test_a_workloads_regions_are_read_back_from_its_text():
+    moved = replace(buffer("out.0", 4, 5, strides=(1, 32)), region=(Span(-3, 4), Span(2, 5)))
+    shape = Signature((buffer("a", 7, 9), Argument("k", ArgumentKind.SCALAR, "int32", 0, value=2), buffer("b"), moved))
+    assert regions_in(describe_shape(shape)) == {one.name: one.region for one in shape.arguments if one.name != "k"}
