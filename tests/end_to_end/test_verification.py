@@ -20,7 +20,8 @@ def edit(project, name, old, new):
 
 def test_a_write_past_the_output_fails_and_is_not_exported(project):
     project.awkward("rounded_up")
-    run = project.tune(UNCHECKED, "--halide-export=shipped")
+    # Left to itself, the input would be made as large as the pipeline asks.
+    run = project.tune(UNCHECKED, "--halide-estimates=image=1000", "--halide-export=shipped")
     run.expect(1, "It reads past the end of image. It writes 24 values past the end of out.")
     assert not (project.folder / "shipped").exists() and project.baselines() == {}
 

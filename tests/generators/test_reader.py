@@ -116,7 +116,7 @@ def test_funcs_accesses_and_extents(model):
         Coordinate((("y", 1),), divisor=2),
     )
     assert (model.pointwise, model.callers(model.named("total")), model.inlined_copies) == (("edge",), ("out",), 2)
-    assert {one.name: one.dimensions[1] for one in model.buffers}["src"] == Constraint("", "", "128")
+    assert {one.name: one.dimensions[1] for one in model.buffers}["src"] == Constraint("", "", "128", -1, 40)
 
 
 def test_coordinates_with_quotients_and_remainders_and_the_cost_of_a_stage(context, tmp_path):
