@@ -25,37 +25,45 @@ from pytest_halide_tune.gate.judging import Lineup, judge
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.run.linking import Linker
+from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Subject, Verified
 
 ROWS = 1000
+KINDS = ("memory", "arithmetic", "allocation", "short", "long")
 SPELLINGS = ("b", "another", "a_much_longer_spelling")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=[backend.value for backend in Backend], default="cpu")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS, help="of pipeline")
     parser.add_argument("--busy", action="store_true", help="keep one core busy")
     parser.add_argument(
         "--slowdown", type=int, choices=range(1, 11), metavar="1..10", default=5, help="percent more work"
     )
-    parser.add_argument("--same", type=int, default=200, help="cases of equally fast code")
-    parser.add_argument("--slower", type=int, default=100, help="cases of slower code")
-    parser.add_argument("--stored", type=int, default=20, help="cases of each for --benchmark-compare-fail")
+    parser.add_argument("--same", type=int, default=100, help="cases of equally fast code, for each kind")
+    parser.add_argument("--slower", type=int, default=50, help="cases of slower code")
+    parser.add_argument("--stored", type=int, default=0, help="cases of each for --benchmark-compare-fail")
     options = parser.parse_args()
 
     with temporary_context(Backend(options.device)) as context:
-
-        def build(rows: int, spelling: str) -> tuple[Subject, Verified]:
-            return manual(context, Variant(CALIBRATION, "calibration", {"rows": rows, "spelling": spelling}))
-
-        _, earlier = build(ROWS, "a")
-        same = [build(ROWS, spelling) for spelling in SPELLINGS]
-        slower = [build(ROWS + ROWS * options.slowdown // 100, spelling) for spelling in SPELLINGS]
         print(f"{context.device.name} ({options.device}), {'one core busy' if options.busy else 'quiet'}")
-        with busy_core(options.busy):
-            race_trials("equally fast", same, earlier, options.same)
-            race_trials(f"{options.slowdown}% more work", slower, earlier, options.slower)
-            stored_number_trials(same, slower, options.stored)
+        for kind in options.kinds:
+            calibrate(context, kind, options)
+
+
+def calibrate(context: RunContext, kind: str, options: argparse.Namespace) -> None:
+    def build(rows: int, spelling: str) -> tuple[Subject, Verified]:
+        return manual(context, Variant(CALIBRATION, "calibration", {"kind": kind, "rows": rows, "spelling": spelling}))
+
+    _, earlier = build(ROWS, "a")
+    same = [build(ROWS, spelling) for spelling in SPELLINGS]
+    slower = [build(ROWS + ROWS * options.slowdown // 100, spelling) for spelling in SPELLINGS]
+    print(kind)
+    with busy_core(options.busy):
+        race_trials("equally fast", same, earlier, options.same)
+        race_trials(f"{options.slowdown}% more work", slower, earlier, options.slower)
+        stored_number_trials(same, slower, options.stored)
 
 
 @contextmanager
@@ -88,7 +96,7 @@ def race_trials(title: str, builds: list[tuple[Subject, Verified]], earlier: Ver
     if cases:
         print(
             f"  race, {title}: {dict(verdicts)} of {cases}; measured {statistics.median(ratios):.3f}x on "
-            f"{statistics.median(call_times) * 1e3:.2f} ms; a verdict takes {statistics.median(durations):.1f} s, at "
+            f"{statistics.median(call_times) * 1e3:.3g} ms; a verdict takes {statistics.median(durations):.1f} s, at "
             f"most {max(durations):.1f} s, over 5 s {sum(duration > 5 for duration in durations)} times",
             flush=True,
         )

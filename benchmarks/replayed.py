@@ -31,7 +31,8 @@ def keep(*arguments: Any) -> Outcome:
 def replay(context: RunContext, task: Task, *_: Any) -> Outcome:
     outcome = replace(pickle.loads(_KEPT.read_bytes()), variant=task.variant, params=task.params)
     blank = Baseline(Identity(task.variant, context.device_kind, task.test), {}, task.ad_hoc, task.configuration)
-    return replace(outcome, recorded=recording.record(context, task.gate, blank, None, outcome, outcome.halide))
+    recorded = recording.record(context, task.gate, blank, None, outcome, outcome.halide, lambda _, record: record)
+    return replace(outcome, recorded=recorded)
 
 
 def pytest_configure() -> None:

@@ -30,7 +30,6 @@ CUDA = "-cuda-cuda_capability_86"
 # Those on which both Adams2019's and Anderson2021's default search ends, with a schedule, in well under a minute.
 SIX = ("gaussian", "downsample", "gaussian_pyramid", "max_pool", "conv_layer", "sharpen")
 _CPP_FILES = {"sharpen": "sharpen", "derivatives": "edges", "edge_strength": "edges"}
-_PROCESSES = 5
 
 
 @contextmanager
@@ -83,10 +82,10 @@ def example(name: str) -> Variant:
     return Variant(f"example_pipelines/{file}", name)
 
 
-def race(subject: Subject, before: Verified, after: Verified) -> tuple[float, float, Ratio]:
+def race(subject: Subject, before: Verified, after: Verified, processes: int = 5) -> tuple[float, float, Ratio]:
     """Both medians, and the speedup, from fresh processes."""
     group, timings = Group({"before": before.candidate.code, "after": after.candidate.code}, 0.4), []
-    for _ in range(_PROCESSES):
+    for _ in range(processes):
         if isinstance(heat := subject.context.runner.heat([group], subject.raced.workload, False), Failure):
             raise SystemExit(f"{subject.variant}: {heat}")
         timings.append((heat.timings["before"].samples, heat.timings["after"].samples))

@@ -68,11 +68,14 @@ def pytest_benchmark_generate_machine_info():
 def pytest_sessionstart(session):
     if session.config.pluginmanager.has_plugin("halide-tune-session") and "NO_SHORTCUTS" not in os.environ:
         from pytest_halide_tune.gate import final_race
+        from pytest_halide_tune.profiling import limits, measuring
         from pytest_halide_tune.run import call, race
 
         race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.
         final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.1, 0.5), 0.02
         final_race._SPEEDUP_PROCESSES = 0
+        measuring._BRIEF = measuring._THOROUGH = (1, 0.1)
+        limits.estimate = lambda *_: None  # Each store would measure the device again.
 """
 
 

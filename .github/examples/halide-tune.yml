@@ -9,6 +9,7 @@ on:
 
 permissions:
   contents: read
+  pull-requests: write # Only for the comment.
 
 jobs:
   # Pull requests race the baseline that main last saved, and main updates it. If GitHub has evicted that, they race
@@ -25,6 +26,7 @@ jobs:
       - uses: OWNER/pytest-halide-tune/.github/actions/halide-tune@REVISION
         with:
           device: cuda
+          comment: "true"
           paths: pipelines
 
   # Hosted runners differ in their CPUs from one job to the next, so this one builds its base commit itself.

@@ -1,17 +1,18 @@
-"""A stencil whose work, and whose bytes, can be changed without changing its workload."""
+"""Unlike pipelines whose work, and whose bytes, can be changed without changing their workloads."""
 
 import halide as hl
 
-WIDTH, HEIGHT = 2048, 1100
+ROWS = 1100
 
 
 @hl.generator(name="calibration")
 class Calibration(hl.Generator):
-    """Filter the first `rows` rows, and leave the rest of the output alone.
+    """Compute the first `rows` rows, and leave the rest of the output alone.
 
     `spelling` goes into the names of the Funcs, which changes the object's bytes and not its speed.
     """
 
+    kind = hl.GeneratorParam("memory")
     rows = hl.GeneratorParam(1000)
     spelling = hl.GeneratorParam("a")
 
@@ -19,21 +20,38 @@ class Calibration(hl.Generator):
     filtered = hl.OutputBuffer(hl.Float(32), 2)
 
     def generate(self) -> None:
+        # A row's width, and the multiplications for each value.
+        width, degree = {
+            "memory": (16384, 1),
+            "arithmetic": (256, 200),
+            "allocation": (10240, 1),
+            "short": (64, 20),
+            "long": (8192, 600),
+        }[self.kind]
         x, y, thread = hl.vars(f"x_{self.spelling} y thread")
-        box = hl.Func(f"box_{self.spelling}")
-        box[x, y] = sum(self.image[x + dx, y + dy] * (1 + dx + 5 * dy) for dx in range(5) for dy in range(5))
+        polynomial = hl.Func(f"polynomial_{self.spelling}")
+        value = self.image[x, y]
+        for power in range(degree):
+            value = value * self.image[x, y] * 0.5 + 1 / (power + 2)
+        polynomial[x, y] = value
         rows = hl.RDom([(0, self.rows)], "rows")
         self.filtered[x, y] = hl.undef(hl.Float(32))
-        self.filtered[x, rows.x] = box[x, rows.x]
+        self.filtered[x, rows.x] = polynomial[x, rows.x]
         self.add_requirement(self.image.width() > 0, f"spelled {self.spelling}")
-        self.image.set_estimates([(0, WIDTH + 4), (0, HEIGHT + 4)])
-        self.filtered.set_estimates([(0, WIDTH), (0, HEIGHT)])
+        for buffer in (self.image, self.filtered):
+            buffer.set_estimates([(0, width), (0, ROWS)])
 
-        update = self.filtered.update()
-        if self.target().has_gpu_feature():
+        update, on_gpu = self.filtered.update(), self.target().has_gpu_feature()
+        if on_gpu:
             update.split(x, x, thread, 64).reorder(thread, x, rows.x).gpu_threads(thread).gpu_blocks(x, rows.x)
+        elif self.kind == "short":
+            update.vectorize(x, 64).reorder(x, rows.x)
         else:
-            update.vectorize(x, 16).reorder(x, rows.x).parallel(rows.x, 10)
+            update.vectorize(x, 64).reorder(x, rows.x).parallel(rows.x, 10)
+        if self.kind == "allocation":
+            # Over 32 MiB, which glibc maps afresh for each call.
+            polynomial.compute_root()
+            polynomial.gpu_tile(x, thread, 64).gpu_blocks(y) if on_gpu else polynomial.vectorize(x, 64).parallel(y, 10)
 
 
 @hl.generator(name="nothing")

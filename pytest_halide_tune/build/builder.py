@@ -47,8 +47,11 @@ class Build:
     features: str = ""
     # Its schedule, unless that is the generator's own, or can't be lifted.
     tree: Tree | None = None
-    # How long it took to make.
+    # How long it took to make, and the processor's time for compiling alone.
     seconds: float = 0.0
+    compile_seconds: float = 0.0
+    # Of a profiled build that was rescheduled.
+    model: Model | None = None
 
 
 @dataclass(frozen=True)
@@ -83,13 +86,14 @@ class Builder:
         *,
         patient: bool = False,
         wide: bool = False,
+        profiled: bool = False,
     ) -> Build | Failure:
         """A schedule whose featurization is among the `known` need not be compiled.
 
         A generator with no schedule gets little time for its manual build, unless that is to be `patient`. A `wide`
-        build computes in float64, and needs the reader.
+        build computes in float64. It needs the reader, as a `profiled` one does.
         """
-        request = replace(self.request_for(tree, variant, recipe, target, estimates), wide=wide)
+        request = replace(self.request_for(tree, variant, recipe, target, estimates), wide=wide, profiled=profiled)
         built = self._build(tree, request, recipe, give_up, known, patient=patient)
         if isinstance(built, Failure):
             return built
@@ -115,7 +119,7 @@ class Builder:
         key = [self.pipelines.key(tree, request), target, request.estimates, recipe, files_named_by(recipe, tree)]
         if request.autoscheduler or recipe.edited:
             key.append(self.pipelines.reader(tree, variant) is None)
-        key += ["wide"] * request.wide
+        key += ["wide"] * request.wide + ["profiled"] * request.profiled
         cached = self._store.cache.get(Build, key)
         if cached and self.has(cached.candidate.code) and self._store.objects.intact(*filter(None, [cached.features])):
             return cached
@@ -155,6 +159,17 @@ class Builder:
         if not isinstance(compiled, Compiled):
             return compiled.failure if isinstance(compiled, Refusal) else compiled
         return self._with_externs(tree, request.variant, self._keep(job, recipe, compiled, []).candidate)
+
+    def compile_seconds(self, tree: SourceTree, request: BuildRequest, recipe: Recipe) -> float | Failure:
+        """Builds it once more, and keeps nothing."""
+        if isinstance(fingerprint := self.pipelines.fingerprint(tree, request), Failure):
+            return fingerprint
+        if isinstance(completed := self._complete(tree, request, recipe), Failure):
+            return completed
+        compiled = self._executor.run(self._job(tree, completed[0], fingerprint), self.limits)
+        if isinstance(compiled, Compiled):
+            return compiled.seconds
+        return compiled.failure if isinstance(compiled, Refusal) else compiled
 
     def request_for(
         self, tree: SourceTree, variant: Variant, recipe: Recipe, target: str, estimates: Estimates | None = None
@@ -225,7 +240,9 @@ class Builder:
         if compiled.model:
             blank = self.pipelines.model(job.tree, replace(job.request.for_reading, estimates=job.request.estimates))
             lifted = lift(compiled.model, blank) if isinstance(blank, Model) else None
-        return Build(candidate, objects.add(compiled.featurization) if compiled.featurization else "", lifted)
+        features = objects.add(compiled.featurization) if compiled.featurization else ""
+        model = compiled.model if job.request.profiled else None
+        return Build(candidate, features, lifted, compile_seconds=compiled.seconds, model=model)
 
     def _is_scheduled(self, tree: SourceTree, request: BuildRequest) -> bool:
         model = self.pipelines.model(tree, request.for_reading)

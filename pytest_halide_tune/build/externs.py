@@ -27,6 +27,8 @@ _ENTRIES = [f"{FUNCTION_NAME}{suffix}" for suffix in ("", "_argv", "_metadata")]
 _SOURCES, _BUILT = (".c", *SUFFIXES), (".o", ".a")
 # A function that is found may call another.
 _ROUNDS = 6
+# By the linker, and by run/profiler.c.
+_FOUND_LATER = {"_GLOBAL_OFFSET_TABLE_", "__dso_handle", "halide_profiler_thread_state"}
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def _merge(pipeline: Path, files: list[Path], folder: Path) -> Path:
 
 
 def _missing(file: Path, runtime: Path) -> list[str]:
-    undefined = _symbols(file, "--undefined-only") - _in_runtime(runtime) - {"_GLOBAL_OFFSET_TABLE_", "__dso_handle"}
+    undefined = _symbols(file, "--undefined-only") - _in_runtime(runtime) - _FOUND_LATER
     return sorted(name for name in undefined if not any(hasattr(one, name) for one in _system_libraries()))
 
 

@@ -2,11 +2,12 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from pytest_halide_tune.cli import compare, doctor, export, listing, prune, training
+from pytest_halide_tune.cli import bisect, compare, doctor, export, listing, prune, training
 from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.text import one_line
@@ -17,7 +18,12 @@ from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 
 
 def run(argv: Sequence[str] | None) -> int:
-    options = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    # Python's versions differ in what argparse makes of options after a --.
+    end = words.index("--") if words[:1] == ["bisect"] and "--" in words else len(words)
+    options = _parser().parse_args(words[:end])
+    if options.command == "bisect":
+        return bisect.bisect(options.good, options.bad, words[end + 1 :])
     if options.command == "compare":
         return compare.compare(options.earlier, options.later, options.threshold)
     if options.command == "doctor":
@@ -76,6 +82,12 @@ def _parser() -> argparse.ArgumentParser:
     comparing.add_argument(
         "--threshold", type=_percent, default=STORED_SAMPLES_THRESHOLD, metavar="PERCENT", help="default: %(default)g"
     )
+
+    bisecting = commands.add_parser(
+        "bisect", help="find the commit that made it slower", usage="halide-tune bisect GOOD BAD -- PYTEST_ARGUMENTS"
+    )
+    bisecting.add_argument("good", metavar="GOOD", help="a revision that is fast")
+    bisecting.add_argument("bad", metavar="BAD", help="a later one that is slow")
 
     pruning = commands.add_parser("prune", help="remove obsolete baselines")
     pruning.add_argument("--dry-run", action="store_true", help="only say what would go")

@@ -13,6 +13,13 @@ def duration(seconds: float | None) -> str:
     return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f} {unit}"
 
 
+def size(count: float | None) -> str:
+    if count is None:
+        return ""
+    power = next((power for power in (3, 2, 1) if count >= 1000 * 1024 ** (power - 1)), 0)
+    return f"{count / 1024**power:.3g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 

@@ -15,6 +15,7 @@ from pytest_halide_tune.generators.variant import Configuration, Variant
 from pytest_halide_tune.store.device_kind import DeviceKind, slug
 from pytest_halide_tune.store.documents import Format
 from pytest_halide_tune.store.files import locked
+from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
@@ -63,6 +64,17 @@ class Acceptance:
 
 
 @dataclass(frozen=True)
+class Costs:
+    """None for one that could not be measured."""
+
+    peak_bytes: int | None
+    code_bytes: int | None
+    compile_seconds: float | None
+    # Stands for what was compiled, and by which Halide.
+    pipeline: str = ""
+
+
+@dataclass(frozen=True)
 class Record:
     """One role's accepted candidate."""
 
@@ -73,6 +85,10 @@ class Record:
     samples: Annotated[tuple[_Samples, ...], msgspec.Meta(min_length=1)]
     # Oldest first. The last is this record's own.
     history: Annotated[tuple[Acceptance, ...], msgspec.Meta(min_length=1)]
+    costs: Costs | None = None
+    # For explaining a regression: the same schedule built to report its Funcs, and the name of its outline's object.
+    profiled: Code | None = None
+    outline: str = ""
 
     @property
     def steps(self) -> list[tuple[float | None, str]]:
@@ -93,7 +109,8 @@ class Baseline:
 
 # 2 added a recipe's weights, inline and edited, the conditions' timer and cold, and the configuration.
 # 3 added an acceptance's object.
-# 4 added a recipe's knobs, a candidate's changes, and more kinds of call in an edited schedule.
+# 4 added a recipe's knobs, a candidate's changes, more kinds of call in an edited schedule, and a record's costs,
+# profiled code and outline.
 FORMAT = Format("baseline", 4, Baseline, "Restore it from git, or delete it to start a new baseline.")
 
 

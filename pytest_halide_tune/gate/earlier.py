@@ -3,7 +3,9 @@
 import difflib
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, Identity, Record
@@ -25,6 +27,8 @@ class Earlier:
     record: Record | None = None
     # Why there is nothing to compare with, though there should be.
     obstacle: str = ""
+    # What it was just built from, if it was.
+    source: Subject | None = None
 
 
 def stored_baseline(
@@ -130,22 +134,28 @@ def from_store(baseline: Baseline | None, present: set[str]) -> dict[Role, Earli
 
 def rebuilt_if_possible(subject: Subject, baseline: Baseline, earlier: Earlier) -> Earlier:
     """Today's builds may have given the same bytes; so may the commit that the baseline was accepted in."""
-    context, record = subject.context, earlier.record
+    builder, record = subject.context.builder, earlier.record
     if earlier.origin is not Origin.SAMPLES or record is None:
         return earlier
-    code = record.candidate.code
-    if (
-        not context.builder.has(code)
-        and record.halide == context.builder.pipelines.halide(context.tree, subject.variant).version
-    ):
-        context.say("building the baseline again from git")
-        committed_in = context.revisions.last_to_change(Baselines(context.store).path(baseline.identity))
-        for commit in filter(None, dict.fromkeys([committed_in, record.history[-1].commit, context.revisions.head()])):
-            with suppress(TuneError):
-                tree = context.revisions.export(context.revisions.resolve(commit), context.tree).tree
-                context.builder.build(
-                    tree, baseline.identity.variant, record.candidate.recipe, context.device.target, subject.estimates
-                )
-            if context.builder.has(code):
-                break
-    return replace(earlier, origin=Origin.REBUILT) if context.builder.has(code) else earlier
+    if not builder.has(record.candidate.code):
+        source_of(subject, baseline, record)
+    return replace(earlier, origin=Origin.REBUILT) if builder.has(record.candidate.code) else earlier
+
+
+def source_of(subject: Subject, baseline: Baseline, record: Record) -> Subject | None:
+    """The variant at a commit that builds to the record's very bytes."""
+    context, revisions = subject.context, subject.context.revisions
+    if record.halide != context.builder.pipelines.halide(context.tree, subject.variant).version:
+        return None
+    context.say("building the baseline again from git")
+    committed_in = revisions.last_to_change(Baselines(context.store).path(baseline.identity))
+    for commit in filter(None, dict.fromkeys([committed_in, record.history[-1].commit, revisions.head()])):
+        with suppress(TuneError):
+            export = revisions.export(revisions.resolve(commit), context.tree)
+            if library := context.tree.library(subject.variant):
+                export = revisions.with_libraries(export, Path(library.build))
+            then = replace(subject, tree=export.tree, variant=baseline.identity.variant, is_earlier=True)
+            build = then.build(record.candidate.recipe)
+            if isinstance(build, Build) and build.candidate.code == record.candidate.code:
+                return then
+    return None

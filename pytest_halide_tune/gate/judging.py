@@ -89,7 +89,7 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
         if failure := examine(subject, verified.candidate.code, verified.verification):
             return replace(failure, stage=role.value)
     remarks = Remarks()
-    family = gate.variants_in_run * (len(GATED) + (gate.min_speedup is not None))
+    family = gate.questions_in_run
     matches = {
         role: _match(subject, role, verified, lineup.earlier.get(role), conditions, gate.threshold, family)
         for role, verified in lineup.gated.items()

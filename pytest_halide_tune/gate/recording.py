@@ -1,5 +1,6 @@
 """When a run's candidates become the baseline."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from pytest_halide_tune.common import dates
@@ -29,9 +30,13 @@ def record(
     compared: Baseline | None,
     decision: Decision,
     halide: str,
+    complete: Callable[[Role, Record], Record],
     outdated: Record | None = None,
 ) -> tuple[Role, ...]:
-    """`blank` is today's baseline without its records. Gives the roles that were written."""
+    """`blank` is today's baseline without its records. Gives the roles that were written.
+
+    `complete` adds to a record what is not the race's. It may build, so it is called before the store is locked too.
+    """
     if gate.revision and not gate.update:
         return ()
     written, date = [], dates.now()
@@ -40,17 +45,22 @@ def record(
     if is_held_back and any(accepts(one.verdict, gate) for one in decision.judgements.values()):
         decision.remarks.notes.append("What is new gets no baseline until --halide-update, since the outputs changed.")
 
+    def accepted(role: Role, before: Record | None) -> Record:
+        row, when = decision.row(role), (date, context.revisions.head())
+        assert row
+        return complete(role, _updated(before, row, decision.judgements[role], decision, when, halide))
+
+    roles = [role for role, one in decision.judgements.items() if accepts(one.verdict, gate) and not is_held_back]
+    context.executor.map(lambda role: accepted(role, None), roles)
+
     def edit(stored: Baseline | None) -> Baseline | None:
         inherited = compared.records if compared and not gate.strict else {}
         records = dict(stored.records if stored else inherited)
-        for role, judgement in decision.judgements.items():
-            row, before = decision.row(role), records.get(role.value)
+        for role in roles:
             # Another run may have recorded it since this one found it new.
-            if row and accepts(judgement.verdict, gate) and (gate.update or before is None) and not is_held_back:
-                records[role.value] = _updated(
-                    before, row, judgement, decision, (date, context.revisions.head()), halide
-                )
-                if records[role.value] is not before:
+            if (before := records.get(role.value)) is None or gate.update:
+                records[role.value] = accepted(role, before)
+                if records[role.value] != before:
                     written.append(role)
         if gate.update and decision.row(Role.MANUAL) is None:
             records.pop(Role.MANUAL.value, None)

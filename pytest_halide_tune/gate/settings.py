@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pytest_halide_tune.gate.decision import GATED
 from pytest_halide_tune.gate.obsolete import Orphan
 from pytest_halide_tune.gate.verdict import DEFAULT_THRESHOLD
 
@@ -18,6 +19,16 @@ class GateSettings:
     # After this much racing, an open question is `inconclusive`.
     race_seconds: float = 30.0
     same_outputs: bool = False
+    # In percent. None is not gated.
+    memory_threshold: float | None = None
+    size_threshold: float | None = None
+    compile_threshold: float | None = None
     variants_in_run: int = 1
     # Baselines that a variant with none of its own may take over.
     orphans: tuple[Orphan, ...] = ()
+
+    @property
+    def questions_in_run(self) -> int:
+        """Those that are put to a race, and share one chance of a false alarm."""
+        for_each_role = 1 + (self.compile_threshold is not None)
+        return self.variants_in_run * (len(GATED) * for_each_role + (self.min_speedup is not None))

@@ -96,12 +96,12 @@ def model(driver: Driver, request: BuildRequest, generator: Generator) -> Model:
 
 
 def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compiled | Refusal:
-    code, schedule, features, scheduled = (
-        Path(tempfile.gettempdir(), name) for name in ("pipeline.o", "schedule", "features", "model.json")
+    code, seconds, schedule, features, scheduled = (
+        Path(tempfile.gettempdir(), name) for name in ("pipeline.o", "seconds", "schedule", "features", "model.json")
     )
     schedule.touch()
     features.touch()
-    commands: list[Command] = [*request.preparation, ["compile", FUNCTION_NAME, code]]
+    commands: list[Command] = [*request.preparation, ["compile", FUNCTION_NAME, code, seconds]]
     commands.append(["scheduled_model", scheduled] if request.is_rescheduled else ["loop_nest", schedule])
     plugins = []
     if request.replay is not None:
@@ -123,7 +123,8 @@ def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compil
             Failure(error.kind, str(error), front_end.AUTOSCHEDULING), _fingerprint(driver.program, str(error))
         )
     lifted = reader.read_model(scheduled) if request.is_rescheduled else None
-    return Compiled(code.read_bytes(), schedule.read_text(errors="replace"), made, features.read_bytes(), lifted)
+    source = schedule.read_text(errors="replace")
+    return Compiled(code.read_bytes(), source, made, float(seconds.read_text()), features.read_bytes(), lifted)
 
 
 def runtime(program: Program, target: str) -> bytes:

@@ -75,6 +75,8 @@ class BuildRequest:
     inline: tuple[str, ...] = ()
     # Compute in float64, and give that.
     wide: bool = False
+    # Have it tell run/profiler.c which Func each thread is in.
+    profiled: bool = False
     # A schedule to apply in place of running the autoscheduler.
     replay: tuple[Step, ...] | None = None
     applied: Applied = Applied()
@@ -96,7 +98,7 @@ class BuildRequest:
     @property
     def preparation(self) -> list[Command]:
         asked = [["remove_schedule", *self.kept]] * self.remove_schedule + [["widen"]] * self.wide
-        return [*asked, *(["inline", name] for name in self.inline)]
+        return [*asked, *[["profile"]] * self.profiled, *(["inline", name] for name in self.inline)]
 
     def stop_if_known(self, featurization: bytes) -> None:
         if featurization and digest.short(digest.of_bytes(featurization)) in self.known:
@@ -117,6 +119,8 @@ class Compiled:
     schedule: str
     # Of the pipeline that was built: a digest of all that the generator made.
     fingerprint: str
+    # The processor's time to lower and compile it, without the generator's or the autoscheduler's.
+    seconds: float
     # What the cost model saw of the schedule. Empty unless there is a cost model.
     featurization: bytes = b""
     # With the schedule that it was given. None under the generator's own, or without the reader.

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import tempfile
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -80,16 +81,17 @@ def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compi
     enter_stage(front_end.COMPILING)
     output = Path(tempfile.gettempdir(), "pipeline.o")
     arguments = [one._to_argument() for one in inputs]
+    target, start = target.with_feature(hl.TargetFeature.Profile) if request.profiled else target, time.process_time()
     try:
         pipeline.compile_to_object(str(output), arguments, FUNCTION_NAME, target)
     except _CPP_ERRORS as error:
         raise JobError(FailureKind.COMPILE, _text(error)) from None
-    scheduled = None
+    seconds, scheduled = time.process_time() - start, None
     if not request.is_rescheduled:
         schedule = python_schedules.loop_nest(pipeline)
     elif plugin:
         scheduled = _read_model(generated, plugin)
-    return Compiled(output.read_bytes(), schedule, made, featurization, scheduled)
+    return Compiled(output.read_bytes(), schedule, made, seconds, featurization, scheduled)
 
 
 def _read_model(generated: _Generated, plugin: Path) -> Model:

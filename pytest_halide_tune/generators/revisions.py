@@ -69,6 +69,17 @@ class Revisions:
             return self.resolve("HEAD")
         return None
 
+    def line(self, first: str, last: str) -> list[str]:
+        """The commits after `first`, up to `last`, along first parents."""
+        return git(self._root, "rev-list", "--first-parent", "--reverse", last, f"^{first}").split()
+
+    def merged_branch(self, commit: str) -> tuple[str, str] | None:
+        """Where it forked, and its last commit. None unless `commit` merges one."""
+        parents = git(self._root, "rev-parse", f"{commit}^@").split()
+        with suppress(TuneError):  # They may have no commit in common.
+            return (git(self._root, "merge-base", *parents), parents[1]) if len(parents) == 2 else None
+        return None
+
     def last_to_change(self, path: Path) -> str | None:
         with suppress(TuneError):
             return git(self._root, "log", "-1", "--format=%H", "--", path) or None

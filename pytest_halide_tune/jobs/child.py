@@ -15,7 +15,9 @@ RESULT_FILE = "result.pickle"
 STAGE_BYTES = 120
 # What jobs that use Halide preload. Naming the same modules lets them share one forkserver.
 WITH_HALIDE = "pytest_halide_tune.generators.jobs pytest_halide_tune.generators.python"
-WITH_NUMPY = "pytest_halide_tune.verify.repeats pytest_halide_tune.run.inspection pytest_halide_tune.run.screen"
+WITH_NUMPY = " ".join(
+    f"pytest_halide_tune.{name}" for name in ("verify.repeats", "run.inspection", "run.screen", "run.profiler")
+)
 
 _stage_descriptor: int | None = None
 _folder = ""

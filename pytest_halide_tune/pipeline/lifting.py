@@ -50,7 +50,7 @@ def _node(func: Func, scheduled: Func | None) -> Node:
     own, stages = scheduled.schedule, [stage.schedule for stage in scheduled.stages]
     return replace(
         node,
-        nests=node.nests if func.extern_function else tuple(map(_nest, works, stages)),
+        nests=node.nests if func.extern_function else tuple(map(nest_of, works, stages)),
         is_kept=bool(func.extern_function) or not (_can_say(own, func) and all(map(_can_say_loops, stages))),
         compute=ROOT if func.is_output else _level(own.compute),
         store=_level(own.store),
@@ -82,7 +82,7 @@ def _reach(coordinates: tuple[Coordinate | None, ...]) -> Reach | None:
     return Reach(first.terms, min(offsets), max(offsets), first.divisor, first.clamped) if first else None
 
 
-def _nest(work: Work, schedule: StageSchedule) -> Nest:
+def nest_of(work: Work, schedule: StageSchedule) -> Nest:
     splits = tuple(
         Split(one.kind, _short(one.old), _short(one.outer), _short(one.inner), _number(one.factor), one.tail)
         for one in schedule.splits

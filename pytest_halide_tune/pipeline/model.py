@@ -66,6 +66,8 @@ class Stage:
     confines: tuple[str, ...] = ()
     # Roughly its arithmetic for one value, in additions.
     operations: int = 0
+    # The sum of the widths of its operations on loaded values, which no schedule can hoist or spare.
+    arithmetic_bits: int = 0
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class BenchmarkRows:
         if config.getoption("benchmark_skip") and not config.getoption("benchmark_only"):
             raise TuneError("--benchmark-skip asks for no timing, and --halide-tune can't gate without it. Drop one.")
         self._config: Any = config
+        self._own: list[Any] = []
 
     def add(self, fullname: str, entry: Entry) -> None:
         from pytest_benchmark.stats import Metadata
@@ -44,6 +45,11 @@ class BenchmarkRows:
             metadata = Metadata(as_if_a_fixture, iterations=row.timings[0].calls_per_sample, options=options)
             metadata.stats.data.extend(sample for samples in row.samples for sample in samples)
             self._config._benchmarksession.benchmarks.append(metadata)
+            self._own.append(metadata)
+
+    def as_dicts(self) -> list[dict[str, Any]]:
+        """Without their samples."""
+        return [one.as_dict(include_data=False) for one in self._own]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:

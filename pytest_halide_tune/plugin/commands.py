@@ -8,7 +8,7 @@ from pytest_halide_tune.plugin import options
 from pytest_halide_tune.report.messages import Commands
 
 _SEARCH = {"autoschedulers", "candidates", "edits", "knobs", "weights", "training", "autoscheduler-params"}
-_WHOLE_RUN = {"tune", "retrain", "update", "strict", "import-samples", "export", "report", "usage"}
+_WHOLE_RUN = {"tune", "retrain", "update", "strict", "import-samples", "export", "report", "markdown", "track", "usage"}
 
 
 def for_item(item: pytest.Item) -> Commands:

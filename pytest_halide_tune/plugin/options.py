@@ -37,6 +37,9 @@ OPTIONS = (
     ("update", "", "Accept this run as the baseline."),
     ("baseline", "REF", "Take the earlier code from a git revision, not the store."),
     ("threshold", "PERCENT", "The slowdown that is a regression. Default: 3."),
+    ("memory-threshold", "PERCENT", "The growth in peak memory that fails. Default: none."),
+    ("size-threshold", "PERCENT", "The growth in code size that fails. Default: none."),
+    ("compile-threshold", "PERCENT", "The growth in compile time that fails. Default: none."),
     ("min-speedup", "RATIO", "Fail unless tuned is this many times as fast as manual. Default: no floor."),
     ("strict", "", "Also fail when a verdict is new, inconclusive or incomparable, or when nothing was gated."),
     ("same-outputs", "", "Fail when the outputs differ from the earlier code's, beyond the tolerances."),
@@ -45,6 +48,9 @@ OPTIONS = (
     ("transfers", "", "Time the copies to and from the device as part of each call."),
     ("cold", "", "Flush a CUDA device's L2 cache before each call."),
     # What comes of it.
+    ("profile", "", "Show each stage's time, threads, allocations and peak memory."),
+    ("markdown", "FILE.md", "Write the summary, short enough for a comment on a pull request."),
+    ("track", "FILE.json", "Write only the manual and tuned rows, for github-action-benchmark or Bencher."),
     ("report", "FILE.html", "Write a report that needs no network."),
     ("usage", "FILE.csv", "Each variant's calls or share of time. It weighs the budget and the time saved."),
     ("export", "DIR", "Ship each variant's fastest candidate in one library, and as a schedule file."),
@@ -82,8 +88,9 @@ def add(parser: pytest.Parser) -> None:
         if name not in _FOR_ONE_RUN:
             kind: Literal["string", "bool"] = "string" if metavar else "bool"
             parser.addini(key(name), f"As --halide-{name}.", type=kind)
-    # How `halide-tune prune` asks what is obsolete.
+    # How `halide-tune prune` asks what is obsolete, and `halide-tune bisect` for its races.
     option("--halide-list-obsolete", help=argparse.SUPPRESS)
+    option("--halide-bisect", help=argparse.SUPPRESS)
     for name, text in _INI_LISTS:
         parser.addini(key(name), text, type="linelist")
 

@@ -19,9 +19,10 @@ from pytest_halide_tune.gate.obsolete import CALL_MARK
 from pytest_halide_tune.plugin import notices, output
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.settings import Settings
-from pytest_halide_tune.report import compilation, github, summary, uplift
+from pytest_halide_tune.report import compilation, github, summary, tracked, uplift
 from pytest_halide_tune.report.last_run import LAST_RUNS, Run
 from pytest_halide_tune.report.summary import Entry
+from pytest_halide_tune.store.files import write_atomically
 from pytest_halide_tune.verify.context import RunContext
 
 # An attribute of reports, and a key of a worker's output. xdist carries both to the controller.
@@ -95,7 +96,7 @@ class Reporting:
             date,
             tuple(self._entries),
             footer,
-            tuple(self._uplift().lines),
+            self._uplift(),
         )
         with suppress(OSError):
             if self._entries:
@@ -106,10 +107,20 @@ class Reporting:
 
                 page.write(path, self._context.store, [run], with_other_baselines=False)
                 self._on_the_report = [f"The report is {path}"]
+            if self._settings.markdown:
+                closing = [*footer, *run.uplift.sentences]
+                text = github.markdown(self._device_title, self._entries, closing, github.COMMENT_BYTES)
+                write_atomically(self._settings.markdown, text.encode(errors="replace"))
+            if self._settings.track:
+                write_atomically(self._settings.track, tracked.document(self._rows.as_dicts()))
         except (TuneError, OSError) as error:
             self._on_the_report = [f"The report could not be written: {error}"]
             return False
         return True
+
+    @property
+    def _device_title(self) -> str:
+        return f"{self._device.name} ({self._device.backend.value}{', emulated on the CPU' * self._device.emulated})"
 
     def _uplift(self) -> uplift.Uplift:
         if (usage := self._settings.usage) is None or self._settings.compile_only:
@@ -122,8 +133,7 @@ class Reporting:
             output.write(terminalreporter, lines, **markup)
 
         entries = self._entries
-        device = f"{self._device.name} ({self._device.backend.value}{', emulated on the CPU' * self._device.emulated})"
-        terminalreporter.section(f"halide-tune: {device}")
+        terminalreporter.section(f"halide-tune: {self._device_title}")
         if entries and self._settings.compile_only:
             for line in [
                 *as_text(compilation.cells(entries)),
@@ -150,18 +160,21 @@ class Reporting:
             # A warning is repeated here because -p no:warnings, or a filter, would otherwise silence it.
             if asides := [*entry.remarks.warnings, *entry.remarks.notes]:
                 write(f"\n{entry.name}:\n" + textwrap.indent("\n".join(asides), "  "))
-        self._tell_github(terminalreporter, device, [*footer, *saved.sentences])
+        self._tell_github(terminalreporter, [*footer, *saved.sentences])
 
-    def _tell_github(self, terminalreporter: Any, device: str, footer: list[str]) -> None:
+    def _tell_github(self, terminalreporter: Any, footer: list[str]) -> None:
         if os.environ.get("GITHUB_ACTIONS") == "true":
             workspace = os.environ.get("GITHUB_WORKSPACE", self._config.rootpath)
-            for entry in self._entries:
-                for line in github.annotations(entry, os.path.relpath(self._config.rootpath / entry.path, workspace)):
-                    terminalreporter.write_line(line)
+            root = self._config.rootpath
+            for line in github.annotations(self._entries, lambda file: os.path.relpath(root / file, workspace)):
+                terminalreporter.write_line(line)
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
             try:
-                with Path(path).open("a", encoding="utf-8") as file:
-                    file.write(github.job_summary(device, self._entries, footer))
+                with Path(path).open("ab") as file:
+                    text = github.markdown(
+                        self._device_title, self._entries, footer, github.SUMMARY_BYTES - file.tell()
+                    )
+                    file.write(text.encode(errors="replace"))
             except OSError as error:
                 output.write(terminalreporter, [f"The job summary could not be written: {error}"], yellow=True)
 

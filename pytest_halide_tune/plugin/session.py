@@ -37,7 +37,7 @@ from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.progress import TerminalProgress
-from pytest_halide_tune.plugin.tuner import OnlyCompiled, Shared, Tuner
+from pytest_halide_tune.plugin.tuner import NoResult, Shared, Tuner
 from pytest_halide_tune.plugin.usage import weigh
 from pytest_halide_tune.plugin.variants import Variants
 from pytest_halide_tune.run.runner import Runner
@@ -108,7 +108,7 @@ class TuneSession:
         self._context = context if given.compile_only else with_best_stopwatch(context, cold=given.cold)
         shared = self._shared = Shared(self._settings, self._progress, self.variants)
         shared.host = selection.select(executor, Backend.CPU, None) if given.compile_only else None
-        if not hasattr(self._config, "workerinput"):
+        if not (hasattr(self._config, "workerinput") or given.bisect):
             self._reporting = reporting.Reporting(self._config, self._settings, self._context, self._rows)
             plugins.register(self._reporting)
         if given.training and not given.compile_only:
@@ -200,8 +200,8 @@ class TuneSession:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         try:
             yield
-        except OnlyCompiled:
-            if not isinstance(item.parent, GeneratorFile):
+        except NoResult:
+            if not (isinstance(item.parent, GeneratorFile) or self._settings.bisect):
                 pytest.skip("its candidates were built, but --halide-compile-only runs nothing")
         except (Exception, pytest.fail.Exception):  # noqa: TID251
             # The test's own failure is shown, but must not hide a regression.

@@ -73,7 +73,12 @@ class Settings:
     search: SearchSettings
     gate: GateSettings
     usage: Profile | None
+    profile: bool
     report: Path | None
+    markdown: Path | None
+    track: Path | None
+    # The file that `halide-tune bisect` has given. With one, revisions are raced and nothing is gated.
+    bisect: Path | None
     export: Path | None
     store: Path
     cache_bytes: int
@@ -122,6 +127,9 @@ class Settings:
         search, gate = self.search, self.gate
         if "threshold" in marker:
             gate = replace(gate, threshold=_checked("threshold", readers.percent, marker["threshold"]))
+        for name in marker.keys() & {"memory_threshold", "size_threshold", "compile_threshold"}:
+            percent: Any = None if marker[name] is None else _checked(name, readers.percent, marker[name])
+            gate = replace(gate, **{name: percent})
         if "min_speedup" in marker:
             floor = marker["min_speedup"]
             gate = replace(
@@ -164,6 +172,9 @@ def read(config: pytest.Config) -> Settings:
     def path(name: str) -> Callable[[str], Path]:
         return lambda text: base(name) / Path(readers.filled(text)).expanduser()
 
+    def output_file(name: str) -> Path | None:
+        return value(name, lambda text: readers.output_file(path(name)(text)), None)
+
     training = value("training", lambda text: readers.training(text, base("training")), TrainingSettings())
     imports = tuple(map(path("import-samples"), config.getoption(key("import-samples")) or ()))
     training = replace(training, imports=imports, probes=training.probes if probes is None else probes)
@@ -203,6 +214,9 @@ def read(config: pytest.Config) -> Settings:
         ),
         gate=GateSettings(
             threshold=value("threshold", readers.percent, GateSettings.threshold),
+            memory_threshold=value("memory-threshold", readers.percent, None),
+            size_threshold=value("size-threshold", readers.percent, None),
+            compile_threshold=value("compile-threshold", readers.percent, None),
             min_speedup=value("min-speedup", readers.positive, None),
             strict=switch("strict"),
             same_outputs=switch("same-outputs"),
@@ -212,7 +226,11 @@ def read(config: pytest.Config) -> Settings:
             race_seconds=value("race-time", readers.not_negative, GateSettings.race_seconds),
         ),
         usage=value("usage", lambda text: usage_file.read(path("usage")(text)), None),
-        report=value("report", lambda text: readers.output_file(path("report")(text)), None),
+        profile=switch("profile"),
+        report=output_file("report"),
+        markdown=output_file("markdown"),
+        track=output_file("track"),
+        bisect=Path(file) if (file := config.getoption(key("bisect"))) else None,
         export=_checked("--halide-export", path("export"), text)
         if (text := config.getoption(key("export"))) is not None
         else None,
@@ -252,6 +270,9 @@ def _refuse_contradictions(config: pytest.Config) -> None:
     for name in ("update", "baseline", "export"):
         if given(name) and given("compile-only"):
             raise TuneError(f"--halide-{name} needs a race, and --halide-compile-only runs nothing. Drop one.")
+    for name in ("update", "baseline", "export", "retrain", "compile-only"):
+        if given(name) and given("bisect"):
+            raise TuneError(f"halide-tune bisect only races revisions, so it can't take --halide-{name}.")
     if given("knobs") and given("from-scratch"):
         raise TuneError(
             "--halide-knobs chooses among manual schedules, and --halide-from-scratch ignores them. Drop one."

@@ -17,7 +17,8 @@ from pytest_halide_tune.export import offer
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.gate.decision import Remarks
 from pytest_halide_tune.gate.obsolete import CALL_MARK
-from pytest_halide_tune.plugin import commands, knobs, output
+from pytest_halide_tune.plugin import bisecting, commands, knobs, output
+from pytest_halide_tune.plugin.culprit_line import pointed_at_the_func
 from pytest_halide_tune.plugin.per_generator import Line, select
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.public import TuneResult
@@ -35,7 +36,7 @@ from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Subject
 
 
-class OnlyCompiled(BaseException):
+class NoResult(BaseException):
     """Ends a test that has no result to go on with. Like pytest's own outcomes, `except Exception` lets it by."""
 
 
@@ -84,14 +85,19 @@ class Tuner:
         try:
             task = self._task(keywords, inputs, reference, call)
             with self._shared.progress.following(entry.name):
-                entry = self._compile(entry, task, self._shared.host) if self._shared.host else self._tune(entry, task)
+                if self._shared.settings.bisect:
+                    bisecting.bisect_into(self._shared.settings.bisect, self._context, task, entry.name)
+                elif self._shared.host:
+                    entry = self._compile(entry, task, self._shared.host)
+                else:
+                    entry = self._tune(entry, task)
         except (TuneError, OSError) as error:
             problem = f"{entry.name}: {explain_error(error)}"
             self.entries.append(replace(entry, remarks=Remarks([problem])))
             raise output.failure(problem) from None
         if entry.outcome is None:
             self.entries.append(entry)
-            raise OnlyCompiled
+            raise NoResult
         self.entries.append(replace(entry, outcome=entry.outcome.thinned(task.gate.variants_in_run)))
         return TuneResult(entry.outcome)
 
@@ -118,9 +124,9 @@ class Tuner:
                 shutil.rmtree(folder, ignore_errors=True)
         if shared.offers is not None:
             shared.offers.append(offer.from_run(subjects[0], task, outcome))
-        return replace(
-            entry, outcome=outcome, remarks=messages.compose(outcome, task.gate, again, verbose=self._verbose)
-        )
+        remarks = messages.compose(outcome, task.gate, again, verbose=self._verbose)
+        remarks.notes += messages.profiles(outcome) if task.profile else []
+        return pointed_at_the_func(replace(entry, outcome=outcome, remarks=remarks), self._context.tree)
 
     @property
     def _verbose(self) -> bool:
@@ -163,7 +169,8 @@ class Tuner:
             knobs=knobs.fitted(settings.configured_knobs | settings.knobs, keywords.get("knobs", {}), of.generator),
         )
         configuration = of.generator.configuration(of.variant.params)
-        return Task(of.variant, of.params, of.test + call, of.ad_hoc, given, search, settings.gate, configuration)
+        task = Task(of.variant, of.params, of.test + call, of.ad_hoc, given, search, settings.gate, configuration)
+        return replace(task, profile=settings.profile)
 
     def verdict_on_the_test(self) -> str:
         """Why the test fails although every call returned. Empty if it does not."""

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_halide_tune.gate.decision import EARLIER_OF, Role, Row
+from pytest_halide_tune.profiling.stages import Profile
 from pytest_halide_tune.tuning.outcome import Outcome
 
 VERSION = 1
@@ -11,6 +12,7 @@ VERSION = 1
 
 def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
     judgement = outcome.judgements.get(row.role)
+    costs, stages = outcome.costs.get(row.role), outcome.profiles.get(row.role, Profile()).stages
     device, launch = row.device_and_launch or (None, None)
     return {
         "version": VERSION,
@@ -49,7 +51,15 @@ def extra_info(outcome: Outcome, row: Row) -> dict[str, Any]:
         "earlier_from": judgement.origin.value if judgement and judgement.origin else None,
         "ratio": asdict(judgement.ratio) if judgement and judgement.ratio else None,
         "speedup": asdict(outcome.speedup) if outcome.speedup and row.role is Role.TUNED else None,
+        "stages": [_only(one, "name", "seconds", "earlier_seconds") for one in stages] or None,
+        "profile": [_only(one, "name", "threads", "allocations", "peak_bytes", "holds") for one in stages] or None,
+        "costs": _only(costs, "peak_bytes", "code_bytes", "compile_seconds") if costs else None,
+        "limit": _only(outcome.limit, "seconds", "bound_by", "bytes", "operations") if outcome.limit else None,
     }
+
+
+def _only(value: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in names}
 
 
 def _gpu(outcome: Outcome) -> dict[str, Any] | None:

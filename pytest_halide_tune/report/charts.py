@@ -11,6 +11,7 @@ _ROW, _TOP, _BOTTOM, _RIGHT = 26, 8, 36, 24
 _PLOT_HEIGHT = 190
 _BINS = 48
 _MOST_TICKS = 6
+_LONGEST_LABEL = 20
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,12 @@ class Chart:
 
 
 class _Scale:
-    def __init__(self, values: Iterable[float], start: float, end: float, *, log: bool = True) -> None:
+    def __init__(
+        self, values: Iterable[float], start: float, end: float, *, log: bool = True, least_margin: float = 0.02
+    ) -> None:
         self._warp: Callable[[float], float] = math.log if log else float
         warped = sorted(map(self._warp, values))
-        margin = max(0.05 * (warped[-1] - warped[0]), 0.02)
+        margin = max(0.05 * (warped[-1] - warped[0]), least_margin)
         self._low, self._high, self._start, self._end, self._log = (
             warped[0] - margin,
             warped[-1] + margin,
@@ -57,7 +60,7 @@ class _Scale:
         share = (self._warp(value) - self._low) / (self._high - self._low)
         return round(self._start + min(1, max(0, share)) * (self._end - self._start), 1)
 
-    def ticks(self, label: Callable[[float], str], least_step: float = 0) -> list[tuple[float, str]]:
+    def ticks(self, label: Callable[[float], str]) -> list[tuple[float, str]]:
         low, high = (math.exp(self._low), math.exp(self._high)) if self._log else (self._low, self._high)
         if self._log and high > 5 * low:
             powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
@@ -67,7 +70,7 @@ class _Scale:
             ]
         else:
             power = 10.0 ** math.floor(math.log10((high - low) / _MOST_TICKS))
-            steps = [max(least_step, digit * power) for digit in (1, 2, 5, 10)]
+            steps = [digit * power for digit in (1, 2, 5, 10)]
             options = [[step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)] for step in steps]
         within = [[one for one in values if low <= one <= high] for values in options]
         return [
@@ -81,13 +84,14 @@ def _times(value: float) -> str:
 
 def _rows(caption: str, x_title: str, labels: Sequence[str]) -> tuple[Chart, list[float]]:
     chart = Chart(caption, _TOP + _ROW * len(labels) + _BOTTOM, 150, x_title)
-    chart.y_ticks = [(_TOP + _ROW * (index + 0.5), label) for index, label in enumerate(labels)]
+    short = (one if len(one) <= _LONGEST_LABEL else f"{one[:8]}\u2026{one[9 - _LONGEST_LABEL :]}" for one in labels)
+    chart.y_ticks = [(_TOP + _ROW * (index + 0.5), label) for index, label in enumerate(short)]
     return chart, [y for y, _ in chart.y_ticks]
 
 
-def intervals(ratios: Sequence[tuple[str, str, float, float, float]]) -> Chart:
+def intervals(caption: str, x_title: str, ratios: Sequence[tuple[str, str, float, float, float]]) -> Chart:
     """Each is a label, a style, and a ratio with its low and high ends."""
-    chart, ys = _rows("Ratios of time, with 95% intervals", "below 1x, the first is faster", [one[0] for one in ratios])
+    chart, ys = _rows(f"{caption}, with 95% intervals", x_title, [one[0] for one in ratios])
     # An interval from a noisy race can be endless, and must not squeeze the others.
     ends = [min(max(end, value / 3), value * 3) for _, _, value, *both in ratios for end in both]
     x = _Scale([0.95, 1.05, *ends], chart.left, WIDTH - _RIGHT)
@@ -122,6 +126,35 @@ def distributions(samples: Sequence[tuple[str, str, Sequence[float]]]) -> Chart:
     return chart
 
 
+def stages(caption: str, some: Sequence[tuple[str, float, float | None]], style: str) -> Chart:
+    """Each is a name, and its seconds now and earlier."""
+    chart, ys = _rows(caption, "time for one call", [one[0] for one in some])
+    longest = max(seconds or 0 for _, *both in some for seconds in both) or 1
+    x = _Scale([0, longest], chart.left, WIDTH - _RIGHT, log=False, least_margin=0)
+    chart.x_ticks = x.ticks(lambda value: duration(value) if value else "0")
+    is_paired = any(earlier is not None for *_, earlier in some)
+    chart.legend = [(style, "now"), ("earlier", "earlier")] * is_paired
+    for y, (name, now, earlier) in zip(ys, some, strict=True):
+        for seconds, own, shift, when in ((now, style, -4 * is_paired, "now"), (earlier, "earlier", 4, "earlier")):
+            if seconds:
+                ends = ((x(0), y + shift), (x(seconds), y + shift))
+                chart.marks.append(Mark(f"bar {own}", ends, f"{name}: {duration(seconds)} {when}"))
+    return chart
+
+
+def variants(caption: str, some: Sequence[tuple[str, dict[str, float]]]) -> Chart:
+    """Each is a label, and seconds by role."""
+    chart, ys = _rows(caption, "time for one call", [one[0] for one in some])
+    x = _Scale((seconds for _, by_role in some for seconds in by_role.values()), chart.left, WIDTH - _RIGHT)
+    chart.x_ticks = x.ticks(duration)
+    chart.legend = [(role, role) for role in dict.fromkeys(role for _, by_role in some for role in by_role)]
+    for y, (label, by_role) in zip(ys, some, strict=True):
+        # A little apart, since tuned is often manual's own.
+        for shift, (role, seconds) in zip((-2, 2), by_role.items(), strict=False):
+            chart.marks.append(Mark(role, ((x(seconds), y + shift),), f"{label}, {role}: {duration(seconds)}"))
+    return chart
+
+
 def _plot(
     caption: str, x_title: str, xs: Iterable[float], ys: Iterable[float], *, log_x: bool
 ) -> tuple[Chart, _Scale, _Scale]:
@@ -146,20 +179,25 @@ def search_progress(points: Sequence[tuple[float, float]], manual_seconds: float
     return chart
 
 
-def history(series: dict[str, list[tuple[str, float]]]) -> Chart:
-    """By role, each acceptance's date and seconds."""
-    dates = sorted({date for points in series.values() for date, _ in points})
-    times = [time for points in series.values() for _, time in points]
+def history(series: dict[str, list[tuple[str, str, float]]]) -> Chart:
+    """By role, each point's date, commit and seconds."""
+    commits = dict(sorted((date, commit) for points in series.values() for date, commit, _ in points))
+    dates, times = list(commits), [time for points in series.values() for *_, time in points]
     chart, x, y = _plot(
-        "Accepted baselines", "acceptance; each was timed on its own day", [0.5, len(dates) + 0.5], times, log_x=False
+        "History across commits",
+        "each is placed by its race with the one before",
+        [0.5, len(dates) + 0.5],
+        times,
+        log_x=False,
     )
-    chart.x_ticks, chart.y_ticks = x.ticks(lambda value: f"{value:g}", least_step=1), y.ticks(duration)
+    labelled = range(len(dates) - 1, -1, -math.ceil(len(dates) / _MOST_TICKS))
+    chart.x_ticks, chart.y_ticks = [(x(index + 1), commits[dates[index]]) for index in labelled], y.ticks(duration)
     for role, points in series.items():
-        placed = [(x(dates.index(date) + 1), y(time)) for date, time in points]
+        placed = [(x(dates.index(date) + 1), y(time)) for date, _, time in points]
         chart.marks += [Mark(f"line {role}", tuple(placed))] * (len(placed) > 1)
         chart.marks += [
-            Mark(role, (at,), f"{role}: {duration(time)}, {date}")
-            for at, (date, time) in zip(placed, points, strict=True)
+            Mark(role, (at,), f"{role} at {commit}: {duration(time)}")
+            for at, (_, commit, time) in zip(placed, points, strict=True)
         ]
         chart.legend.append((role, role))
     return chart

@@ -1,27 +1,55 @@
-"""A job summary and annotations for GitHub Actions. Users' text in them stays text."""
+"""A job summary, a comment and annotations for GitHub, within its limits. Users' text in them stays text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pytest_halide_tune.common.text import inert
 from pytest_halide_tune.report import summary
 from pytest_halide_tune.report.summary import Entry
 
+# GitHub refuses a longer summary for a step, and a longer comment. The action adds a line to the latter.
+SUMMARY_BYTES, COMMENT_BYTES = 1 << 20, 65_000
+# It drops the annotations of one kind that come after these, in a step.
+_MOST_ANNOTATIONS = 10
+_LONGEST_REMARKS = 6000
+_CUT = "\nSome of the variants did not fit here. The job's log has them all.\n"
 
-def job_summary(device: str, entries: Sequence[Entry], footer: Sequence[str]) -> str:
-    lines = [f"### Halide schedules on {_inline(device)}", ""]
-    if entries:
-        header, *body = summary.cells(entries)
-        lines += [_table_line(header), "|" + "---|" * len(header), *map(_table_line, body), ""]
-    lines += [f"{_inline(text)}\n" for text in footer]
-    for entry in entries:
-        if remarks := [*entry.remarks.problems, *entry.remarks.warnings, *entry.remarks.notes]:
-            lines += [f"#### {_inline(entry.name)}", "", _fenced("\n".join(remarks)), ""]
-    return "\n".join(lines) + "\n"
+
+def markdown(device: str, entries: Sequence[Entry], footer: Sequence[str], most_bytes: int) -> str:
+    """Failures come first, so they are the last to be left out."""
+    entries = sorted(entries, key=lambda one: (not one.remarks.problems, not one.remarks.warnings))
+    header = summary.cells(entries)[0] if entries else []
+    head = f"### Halide schedules on {_inline(device)}\n\n"
+    head += f"{_table_line(header)}|{'---|' * len(header)}\n" * bool(entries)
+    rows = [
+        "".join(_table_line([line.get(one, "") for one in header]) for line in summary.lines_of(e)) for e in entries
+    ]
+    remarks, closing = list(map(_remarks, entries)), [f"\n{_inline(text)}\n" for text in footer]
+
+    failures = sum(bool(entry.remarks.problems) for entry in entries)
+    paired = [(kind, index) for index in range(failures) for kind in (rows, remarks)]
+    others = [(kind, index) for kind in (rows, remarks) for index in range(failures, len(entries))]
+    room, is_cut = most_bytes - _length(head + _CUT), False
+    for texts, index in [*paired, *((closing, index) for index in range(len(closing))), *others]:
+        if (length := _length(texts[index])) > room:
+            texts[index], is_cut = "", True
+        else:
+            room -= length
+    return head + "".join([*rows, *closing, *remarks]) + _CUT * is_cut if room >= 0 else ""
+
+
+def _length(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _remarks(entry: Entry) -> str:
+    text = "\n".join([*entry.remarks.problems, *entry.remarks.warnings, *entry.remarks.notes])
+    text = text[:_LONGEST_REMARKS] + "\n..." * (len(text) > _LONGEST_REMARKS)
+    return f"\n#### {_inline(entry.name)}\n\n{_fenced(text)}\n" if text else ""
 
 
 def _table_line(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(_inline, cells))} |"
+    return f"| {' | '.join(map(_inline, cells))} |\n"
 
 
 def _inline(text: str) -> str:
@@ -35,16 +63,30 @@ def _fenced(text: str) -> str:
     return f"{fence}text\n{text}\n{fence}"
 
 
-def annotations(entry: Entry, file: str) -> list[str]:
-    """Workflow commands. `file` is the generator's, from the top of the repository."""
-    where = f"file={_property(file)},line={entry.line},title={_property(f'halide-tune: {entry.name}')}"
-    levels = {"error": entry.remarks.problems, "warning": entry.remarks.warnings}
-    return [f"::{level} {where}::{_data(inert(chr(10).join(texts)))}" for level, texts in levels.items() if texts]
+def annotations(entries: Sequence[Entry], from_the_top: Callable[[str], str]) -> list[str]:
+    """Workflow commands. `from_the_top` gives a file's path in the repository."""
+    commands = []
+    for level, is_error in (("error", True), ("warning", False)):
+        said = [
+            (one, texts) for one in entries if (texts := one.remarks.problems if is_error else one.remarks.warnings)
+        ]
+        alone = said if len(said) <= _MOST_ANNOTATIONS else said[: _MOST_ANNOTATIONS - 1]
+        for entry, texts in alone:
+            file, title = _property(from_the_top(entry.path)), _property(f"halide-tune: {entry.name}")
+            commands.append(f"::{level} file={file},line={entry.line},title={title}::{_data(texts)}")
+        if rest := said[len(alone) :]:
+            firsts = [f"{entry.name}: {texts[0].partition(chr(10))[0]}" for entry, texts in rest]
+            commands.append(f"::{level} title={_property(f'halide-tune: {len(rest)} more')}::{_data(firsts)}")
+    return commands
 
 
-def _data(text: str) -> str:
+def _data(texts: Sequence[str]) -> str:
+    return _escaped(inert("\n".join(texts)[:_LONGEST_REMARKS]))
+
+
+def _escaped(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
 def _property(text: str) -> str:
-    return _data(text).replace(":", "%3A").replace(",", "%2C")
+    return _escaped(text).replace(":", "%3A").replace(",", "%2C")

@@ -1,8 +1,9 @@
 """What the cache keeps of a run, for the report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pytest_halide_tune.report.summary import Entry
+from pytest_halide_tune.report.uplift import Uplift
 from pytest_halide_tune.store.device_kind import DeviceKind
 
 # The key of the runs in the cache.
@@ -18,4 +19,4 @@ class Run:
     date: str
     entries: tuple[Entry, ...]
     footer: tuple[str, ...] = ()
-    uplift: tuple[str, ...] = ()
+    uplift: Uplift = field(default_factory=Uplift)

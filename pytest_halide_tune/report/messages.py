@@ -2,19 +2,24 @@
 
 import difflib
 import shlex
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.build.candidate import Candidate, Setback, describe_setback
+from pytest_halide_tune.build.candidate import Setback, describe_setback
 from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
 from pytest_halide_tune.common.failure import FailureKind
+from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.text import command_line
 from pytest_halide_tune.common.units import counted, duration
 from pytest_halide_tune.gate.decision import Judgement, Origin, Remarks, Role
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import CONFIDENCE, interval
 from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.pipeline.outline import translated
+from pytest_halide_tune.profiling.stages import Profile
+from pytest_halide_tune.report import costs, explanation
 from pytest_halide_tune.store.weights import BUILT_IN
 from pytest_halide_tune.tuning.outcome import Outcome
 
@@ -74,13 +79,15 @@ def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose
         elif gate.update and not own.problems:
             continue
         elif verdict.fails(strict=gate.strict):
-            diff = _diff(outcome, role, judgement) if verdict is Verdict.REGRESSED else "--halide-strict fails this."
-            remarks.problems.append(f"{text}\n{diff}")
+            diff = _shortened(schedule_diff(outcome, role))
+            details = diff if verdict is Verdict.REGRESSED else ["--halide-strict fails this."]
+            remarks.problems.append("\n".join([text, *details]))
             unaccepted = True
         elif verdict in (Verdict.INCONCLUSIVE, Verdict.INCOMPARABLE):
             remarks.warnings.append(text)
         elif verdict is Verdict.IMPROVED and gate.revision is None:
             remarks.notes.append(f"{role.value} improved. To accept it: {commands.accept}")
+    unaccepted |= _on_costs(outcome, gate, remarks, is_accepted=gate.update and not own.problems)
     if unaccepted:
         remarks.problems.append(f"To accept this as the baseline: {commands.accept}")
     if outcome.floor in (Verdict.REGRESSED, Verdict.INCONCLUSIVE):
@@ -88,6 +95,37 @@ def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose
         text = f"Tuned's speedup over manual, {interval(outcome.speedup)}, {below} the floor of {gate.min_speedup:g}x."
         (remarks.problems if outcome.floor.fails(strict=gate.strict) else remarks.warnings).append(text)
     return remarks
+
+
+def _on_costs(outcome: Outcome, gate: GateSettings, remarks: Remarks, *, is_accepted: bool) -> bool:
+    """Whether one of them fails."""
+    before = len(remarks.problems)
+    for role, change in ((role, one) for role, changes in outcome.cost_changes.items() for one in changes):
+        text, verdict = costs.describe_change(role, change), None if is_accepted else change.verdict
+        if verdict and verdict.fails(strict=gate.strict):
+            remarks.problems.append(text + " --halide-strict fails this." * (verdict is not Verdict.REGRESSED))
+        elif text:
+            is_in_doubt = verdict in (Verdict.INCONCLUSIVE, Verdict.INCOMPARABLE)
+            (remarks.warnings if is_in_doubt else remarks.notes).append(text)
+        if costs.is_unraced(change) and not is_accepted:
+            remarks.warnings.append(
+                f"{role.value}'s compile time was compared with a stored one, at a threshold of {change.threshold:g}%, "
+                "because git has no commit that builds to the baseline's code. That is much weaker than a race. "
+                "Commit the sources that you accept, or use --halide-baseline."
+            )
+    return len(remarks.problems) > before
+
+
+def profiles(outcome: Outcome) -> list[str]:
+    """For --halide-profile."""
+    notes = []
+    for role, profile in outcome.profiles.items():
+        if role is Role.TUNED and profile == outcome.profiles.get(Role.MANUAL):
+            continue
+        table = as_text(explanation.cells(profile)) if profile.stages else []
+        lines = "".join(f"\n  {line}" for line in (*table, *profile.gaps))
+        notes.append(f"The profile of {role.value}, with {costs.describe(outcome.costs[role])}:{lines}")
+    return [*notes, *([costs.describe_limit(outcome.limit)] if outcome.limit else [])]
 
 
 def _verdict(outcome: Outcome, role: Role, judgement: Judgement, gate: GateSettings) -> str:
@@ -100,9 +138,13 @@ def _verdict(outcome: Outcome, role: Role, judgement: Judgement, gate: GateSetti
     if judgement.ratio is None:
         cure = "" if gate.revision else " Nothing is gated until --halide-update records a new baseline."
         return f"{role.value} is incomparable: {judgement.obstacle.rstrip('.')}.{cure}"
-    verb = "regressed" if judgement.verdict is Verdict.REGRESSED else f"is {judgement.verdict.value}"
+    start = f"{role.value} is {judgement.verdict.value}: "
+    if judgement.verdict is Verdict.REGRESSED:
+        profile = outcome.profiles.get(role, Profile())
+        stages = textwrap.indent(explanation.explain(profile), "  ")
+        start = f"{role.value} regressed{explanation.headline(profile)}:\n{stages}\nIn all, "
     text = (
-        f"{role.value} {verb}: {duration(row.seconds)} now, {duration(judgement.earlier_seconds)} earlier.\n"
+        f"{start}{duration(row.seconds)} now, {duration(judgement.earlier_seconds)} earlier.\n"
         f"The ratio is {interval(judgement.ratio)} ({CONFIDENCE:.0%} interval, {judgement.processes} processes), and "
         f"the threshold is {judgement.threshold:g}%. Earlier is {describe_origin(judgement.origin, gate.revision)}."
     )
@@ -111,20 +153,20 @@ def _verdict(outcome: Outcome, role: Role, judgement: Judgement, gate: GateSetti
     return text
 
 
-def _diff(outcome: Outcome, role: Role, judgement: Judgement) -> str:
-    row = outcome.row(role)
-    assert row and judgement.earlier
-    return schedule_diff(judgement.earlier, row.candidate) or (
-        "The schedule's diff is empty, so look for the cause in the algorithm, in what it calls, or in Halide."
-    )
+def schedule_diff(outcome: Outcome, role: Role) -> list[str]:
+    """Where renames are known, the earlier schedule is given today's names."""
+    row, earlier = outcome.row(role), outcome.judgements[role].earlier
+    if row is None or earlier is None:
+        return []
+    comparison = outcome.profiles.get(role, Profile()).comparison
+    before = [translated(line, comparison.words if comparison else {}) for line in earlier.schedule]
+    names = f"{_EARLIER} ({earlier.recipe})", f"this schedule ({row.candidate.recipe})"
+    return list(difflib.unified_diff(before, row.candidate.schedule, *names, lineterm=""))
 
 
-def schedule_diff(earlier: Candidate, today: Candidate) -> str:
-    names = f"{_EARLIER} ({earlier.recipe})", f"this schedule ({today.recipe})"
-    lines = list(difflib.unified_diff(earlier.schedule, today.schedule, *names, lineterm=""))
-    if len(lines) > _MOST_DIFF_LINES:
-        lines[_MOST_DIFF_LINES:] = [f"... and {counted(len(lines) - _MOST_DIFF_LINES, 'more line')}"]
-    return "\n".join(lines)
+def _shortened(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_DIFF_LINES
+    return [*lines[:_MOST_DIFF_LINES], *[f"... and {counted(more, 'more line')}"] * (more > 0)]
 
 
 def without_diff(problem: str) -> str:

@@ -7,6 +7,7 @@ from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.gate.decision import GATED, Remarks, Role, Row
 from pytest_halide_tune.gate.statistics import CONFIDENCE, interval
 from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.report import costs
 from pytest_halide_tune.report.messages import describe_origin
 from pytest_halide_tune.tuning.outcome import Compilation, Outcome
 from pytest_halide_tune.verify.verification import Placement
@@ -21,6 +22,7 @@ COLUMNS = (
     "now / earlier",
     "verdict",
     "outputs",
+    "of limit",
     "device, launch",
     "first call",
     "copy in + out",
@@ -33,7 +35,7 @@ class Entry:
     """One call of the tuner. With no outcome, the first of the problems says why."""
 
     name: str
-    # The generator's file, from the rootdir, and its line.
+    # From the rootdir: the generator's file and line, or those of the Func that a regression is in.
     path: str
     line: int
     outcome: Outcome | None
@@ -71,6 +73,7 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
                     "now / earlier": "same code" if judgement.same_code else interval(judgement.ratio),
                     "verdict": judgement.verdict.value,
                     "outputs": CHANGED * (judgement.same_outputs is False),
+                    "of limit": costs.share_of(outcome.limit, row.seconds),
                     "device, launch": ", ".join(map(duration, row.device_and_launch or ())),
                     "first call": duration(row.first_call),
                 }
@@ -96,6 +99,10 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
         "Times are medians, per call. Speedup is manual over tuned. "
         f"Ratios are of paired samples, with {CONFIDENCE:.0%} intervals."
     ]
+    if any(outcome.limit for outcome in outcomes):
+        lines.append(
+            "Of limit is an estimate: how near the time is to the least that the device's memory or arithmetic allows."
+        )
     if any(outcome.transfers for outcome in outcomes):
         included = any(outcome.conditions.transfers_included for outcome in outcomes)
         lines.append(

@@ -11,12 +11,13 @@ from pytest_halide_tune.report.summary import Entry
 
 @dataclass(frozen=True)
 class Uplift:
-    table: Sequence[str] = ()
-    sentences: Sequence[str] = ()
+    # The header, and then a line for each variant.
+    table: tuple[tuple[str, ...], ...] = ()
+    sentences: tuple[str, ...] = ()
 
     @property
     def lines(self) -> list[str]:
-        return [*self.table, *[""] * bool(self.table), *self.sentences]
+        return [*([*as_text(self.table), ""] if self.table else []), *self.sentences]
 
 
 def describe(entries: Sequence[Entry], *, counts_calls: bool) -> Uplift:
@@ -26,7 +27,7 @@ def describe(entries: Sequence[Entry], *, counts_calls: bool) -> Uplift:
         for entry, outcome in weighed
     ]
     if not sum(shares):
-        return Uplift((), ["No time saved can be given: no variant that was raced has a share in the usage file."])
+        return Uplift((), ("No time saved can be given: no variant that was raced has a share in the usage file.",))
     if counts_calls:
         shares = [share / sum(shares) for share in shares]
     table, savings = [["variant", "share", "speedup", "time saved"]], []
@@ -44,4 +45,4 @@ def describe(entries: Sequence[Entry], *, counts_calls: bool) -> Uplift:
         lines.append(
             f"With manual kept where it is faster, as an export keeps it: {sum(max(0, one) for one in savings):.1%}."
         )
-    return Uplift(as_text(table), lines)
+    return Uplift(tuple(map(tuple, table)), tuple(lines))

@@ -46,6 +46,18 @@ class PipelineJob:
         return Loader(self.linker, self.backend).call(self.code, workload)
 
 
+@dataclass(frozen=True)
+class WorkloadJob(PipelineJob):
+    workload: Workload
+
+    def reads(self) -> list[Path]:
+        return [*super().reads(), *self.workload.files]
+
+
+class TimedJob(WorkloadJob):
+    """It has the device to itself, as a race does, but judges nothing."""
+
+
 class _Plan(ctypes.Structure):
     _fields_ = (
         *(

@@ -16,10 +16,11 @@ from pytest_halide_tune.jobs.child import Job
 from pytest_halide_tune.jobs.executor import CPU_WORK, ActorLostError, Executor, never
 from pytest_halide_tune.jobs.process import Limits, was_killed
 from pytest_halide_tune.pipeline.signature import Argument, Signature
-from pytest_halide_tune.run.call import PipelineJob
+from pytest_halide_tune.run.call import PipelineJob, TimedJob
 from pytest_halide_tune.run.device_pool import DevicePool
 from pytest_halide_tune.run.inspection import CoverJob, Declared, DemandJob, FitJob, PingJob, SignatureJob
 from pytest_halide_tune.run.linking import Linker
+from pytest_halide_tune.run.memory_meter import PeakMemory, PeakMemoryJob
 from pytest_halide_tune.run.pipeline import without_handles
 from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, RaceJob, Watch
 from pytest_halide_tune.run.screen import Entry, Pace, Screening, ScreenJob
@@ -117,6 +118,16 @@ class Runner:
         seconds = len(entries) * (pace.seconds_each + self.limits.seconds * (pace.least_rounds + 2) / 2)
         return self._on_a_device(job, next(iter(entries.values())).code, replace(self.limits, seconds=seconds))
 
+    def peak_bytes(self, code: Code, workload: Workload) -> int | None:
+        """None if it does not run."""
+        threads = 1 if self._device.is_gpu else self._device.hardware.parallelism
+        if (peak := self._cache.get(PeakMemory, key := [code, workload.digest, threads])) is None:
+            job = PeakMemoryJob(self.linker, self._device.backend, code, workload, threads)
+            if isinstance(found := self.run(job, self.limits), Failure):
+                return None
+            self._cache.put(key, peak := found)
+        return peak.bytes
+
     def link(self, code: Code) -> None:
         """Ahead of a race on this machine, while other work can still run beside it."""
         if not any(hardware.actor for hardware in self._device.pool):
@@ -160,7 +171,7 @@ class Runner:
         self, job: Job[Result], hardware: Hardware, limits: Limits, give_up: Callable[[], bool] = never
     ) -> Result | Failure:
         running = hardware.running(next(self._jobs)) if _uses_a_gpu(job) else CPU_WORK
-        claim = hardware.racing if isinstance(job, RaceJob | ScreenJob) else running
+        claim = hardware.racing if isinstance(job, RaceJob | ScreenJob | TimedJob) else running
         return self._executor.run(
             job, limits, claim=claim, environment=hardware.environment, give_up=give_up, actor=hardware.actor
         )

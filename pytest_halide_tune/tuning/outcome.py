@@ -1,13 +1,17 @@
 """What came of tuning one variant. Plain values, since they travel between processes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.ptx import Resources
 from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.gate.baselines import Costs
+from pytest_halide_tune.gate.costs import CostChange
 from pytest_halide_tune.gate.decision import Decision, Role
 from pytest_halide_tune.generators.variant import Value, Variant
+from pytest_halide_tune.profiling.limits import Limit
+from pytest_halide_tune.profiling.stages import Profile
 from pytest_halide_tune.run.race import Timing
 from pytest_halide_tune.store.device_kind import DeviceKind
 
@@ -27,6 +31,11 @@ class Outcome(Decision):
     progress: tuple[tuple[float, float], ...] = ()
     # The roles whose baseline this run wrote.
     recorded: tuple[Role, ...] = ()
+    costs: dict[Role, Costs] = field(default_factory=dict)
+    cost_changes: dict[Role, tuple[CostChange, ...]] = field(default_factory=dict)
+    # Of the roles that regressed, or of both on request.
+    profiles: dict[Role, Profile] = field(default_factory=dict)
+    limit: Limit | None = None
 
     def thinned(self, variants_in_run: int) -> "Outcome":
         """With no more than its share of the samples that a run keeps. Those that paired up still do."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.programs import is_prebuilt
+from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.gate.decision import GATED, Origin, Role
 from pytest_halide_tune.gate.earlier import Earlier, behaviour_of, gone_generator
@@ -24,7 +25,9 @@ from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.subject import Case, Subject, Verified
 
 
-def from_revision(cases: CaseFactory, today: Subject, task: Task, revision: str) -> tuple[dict[Role, Earlier], Move]:
+def from_revision(
+    cases: CaseFactory, today: Subject, task: Task, revision: str, incumbent: Recipe | None = None
+) -> tuple[dict[Role, Earlier], Move]:
     """Empty if the variant did not exist then, under any name."""
     context, commit, move = today.context, today.context.revisions.resolve(revision), Move()
     context.say(f"building {revision}")
@@ -38,7 +41,7 @@ def from_revision(cases: CaseFactory, today: Subject, task: Task, revision: str)
             move = follow(task.variant, gone, lambda one: _behaviour(cases, today, export, task, one))
             if move.match is None or (tree := _tree_with(today, export, task, variant := move.match)) is None:
                 return {}, move
-        return _tune(CaseFactory.of(context, tree, variant, cases.folder, cases.seed), today, task), move
+        return _tune(CaseFactory.of(context, tree, variant, cases.folder, cases.seed), today, task, incumbent), move
     except TuneError as error:
         return dict.fromkeys(GATED, Earlier(Origin.REVISION, None, obstacle=f"at {revision}: {error}")), move
 
@@ -122,7 +125,7 @@ def _behaviour(cases: CaseFactory, today: Subject, export: Export, task: Task, v
     return Behaviour.UNKNOWN
 
 
-def _tune(then: CaseFactory, today: Subject, task: Task) -> dict[Role, Earlier]:
+def _tune(then: CaseFactory, today: Subject, task: Task, incumbent: Recipe | None) -> dict[Role, Earlier]:
     workload = today.raced.workload
     if then.declared.counterparts(workload.shape) is None:
         raise TuneError(then.declared.difference(workload.shape))
@@ -140,7 +143,11 @@ def _tune(then: CaseFactory, today: Subject, task: Task) -> dict[Role, Earlier]:
     if isinstance(manual, Setback) and not manual.failure.lacks_manual:
         raise TuneError(f"the manual schedule fails: {manual.failure}")
     finalists = search(
-        subject, task.search, manual if isinstance(manual, Verified) else None, None, task.gate.include_transfers
+        subject, task.search, manual if isinstance(manual, Verified) else None, incumbent, task.gate.include_transfers
     ).finalists
     found = zip(GATED, (manual, *finalists[:1]), strict=False)
-    return {role: Earlier(Origin.REVISION, one.candidate) for role, one in found if isinstance(one, Verified)}
+    return {
+        role: Earlier(Origin.REVISION, one.candidate, source=subject)
+        for role, one in found
+        if isinstance(one, Verified)
+    }

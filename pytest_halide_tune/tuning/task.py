@@ -19,3 +19,5 @@ class Task:
     search: SearchSettings = field(default_factory=SearchSettings)
     gate: GateSettings = field(default_factory=GateSettings)
     configuration: Configuration | None = None
+    # Profile it even if it has not regressed.
+    profile: bool = False

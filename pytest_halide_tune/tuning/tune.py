@@ -20,6 +20,7 @@ from pytest_halide_tune.pipeline.signature import ArgumentKind, Region
 from pytest_halide_tune.run.workload import regions_in
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.search.search import search
+from pytest_halide_tune.tuning.explaining import Explainer
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.remarks import remark, remark_on_the_generator
 from pytest_halide_tune.tuning.revision import from_revision, inputs_needed
@@ -70,6 +71,8 @@ def tune(
     outcome = _judge_fairly(subject, task, conditions, lineup, result, incumbent)
     remark(outcome, cases, subject, task, lineup, result)
     remark_on_the_generator(outcome, subject, task, attempt, move)
+    explainer = Explainer(subject, task, baseline, lineup.earlier)
+    outcome = explainer.with_limit(explainer.with_profiles(explainer.with_costs(outcome)))
     if move.is_ambiguous and not task.gate.update:
         return outcome
     if _is_in_doubt(outcome):
@@ -77,7 +80,8 @@ def tune(
         return outcome
     blank = Baseline(identity, {}, task.ad_hoc, task.configuration)
     outdated = recording.outdated_tuned(subject, identity, baseline, outcome) if task.gate.update else None
-    recorded = recording.record(context, task.gate, blank, baseline, outcome, outcome.halide, outdated)
+    complete = partial(explainer.completed, outcome)
+    recorded = recording.record(context, task.gate, blank, baseline, outcome, outcome.halide, complete, outdated)
     return replace(outcome, recorded=recorded)
 
 

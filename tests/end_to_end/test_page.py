@@ -72,7 +72,11 @@ def test_a_regression_is_shown_first_and_names_stay_text(project, program):
     assert all(attrs["href"].startswith("#") for _, attrs in page.tags if "href" in attrs)
     assert page.text.index("1 regressed") < page.text.index("test_blur[gain=2]") < page.text.index(f"label={NASTY}")
     for phrase in (
-        "Ratios of time",
+        "Now / earlier, with",
+        "Speedup, with",
+        "The stages of manual",
+        "History across commits",
+        "The 2 variants of blur",
         "Samples, with",
         "What changed in manual",
         "produce ballast",

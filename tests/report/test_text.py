@@ -19,14 +19,14 @@ NAME = "blur[a=<b>|*x*]"
 
 
 def test_markdown():
-    text = github.job_summary("CPU", [Entry(NAME, "g.py", 1, None, Remarks(["```\n# heading"]))], [])
+    text = github.markdown("CPU", [Entry(NAME, "g.py", 1, None, Remarks(["```\n# heading"]))], [], 1000)
     assert "| blur\\[a=&lt;b&gt;\\|\\*x\\*\\] | failed |" in text
     assert "````text\n```\n# heading\n````" in text
 
 
 @given(st.text(min_size=1))
 def test_an_annotation_is_one_command(text):
-    (line,) = github.annotations(Entry(text, "g.py", 1, None, Remarks([text])), text)
+    (line,) = github.annotations([Entry(text, text, 1, None, Remarks([text]))], str)
     assert not {"\n", "\r"} & set(line)
     assert line.split("::")[1].count(",") == 2
 

@@ -23,6 +23,9 @@ inputs:
   name:
     description: Tells this job's cache and artifact from those of other jobs on the same device.
     default: default
+  comment:
+    description: "Whether to keep one comment on the pull request up to date. It needs the permission pull-requests: write."
+    default: "false"
   install:
     description: Whether to pip-install the plugin from the action's own revision.
     default: "true"
@@ -51,6 +54,14 @@ runs:
         TUNE_OPTIONS: ${{ inputs.options }}
       run: bash "$GITHUB_ACTION_PATH/run.sh"
 
+    - if: ${{ !cancelled() && inputs.comment == 'true' && github.event.pull_request.number }}
+      shell: bash
+      env:
+        TUNE_TOKEN: ${{ github.token }}
+        TUNE_PULL_REQUEST: ${{ github.event.pull_request.number }}
+        TUNE_JOB: ${{ inputs.device }} ${{ inputs.name }}
+      run: python "$GITHUB_ACTION_PATH/comment.py" halide-tune.md
+
     # The store holds code that later runs will load, so only a run that may move the baseline saves it.
     - if: ${{ !cancelled() && inputs.update == 'true' }}
       uses: actions/cache/save@v4
@@ -62,6 +73,8 @@ runs:
       uses: actions/upload-artifact@v4
       with:
         name: halide-tune-${{ inputs.device }}-${{ inputs.name }}
-        path: halide-tune.json
+        path: |
+          halide-tune.json
+          halide-tune-tracked.json
         if-no-files-found: ignore
         overwrite: true

@@ -2,6 +2,8 @@
 # Turns the action's inputs into one pytest command.
 set -euo pipefail
 arguments=(--halide-tune "--halide-device=$TUNE_DEVICE" --halide-store=.halide-tune-ci --benchmark-json=halide-tune.json)
+arguments+=(--halide-track=halide-tune-tracked.json --halide-markdown=halide-tune.md)
+rm -f halide-tune.md # An earlier step's must not pass for this run's.
 # GitHub evicts a cache after seven idle days. Every variant would then be new, and pass.
 if [[ -z $TUNE_BASELINE && $TUNE_UPDATE != true ]] && ! compgen -G '.halide-tune-ci/baselines/*/*/*.json' >/dev/null; then
   TUNE_BASELINE=${TUNE_FALLBACK:-}

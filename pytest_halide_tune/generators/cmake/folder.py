@@ -69,7 +69,7 @@ class BuildFolder:
         model = codemodel.read(self.path)
         top = Path(model.paths.build)
         updates = {one.name.removesuffix(".update"): one for one in model.targets if one.name.endswith(".update")}
-        makers = {os.path.normpath(top / file.path): one.name for one in model.targets for file in one.artifacts}
+        makers = {os.path.normpath(top / file.path): one for one in model.targets for file in one.artifacts}
         files = [top / one.paths.build / "CMakeFiles" / f"{one.name}.dir" / "build.make" for one in updates.values()]
         if self._setting("CMAKE_GENERATOR") == "Ninja":
             files = [top / "build.ninja"]
@@ -79,7 +79,10 @@ class BuildFolder:
                 lists = Path(target.paths.source, LISTS)
                 where = os.path.relpath(Path(model.paths.source, lists).resolve(), root.resolve())
                 one = replace(one, path=where, line=target.line_in(lists), build=str(self.path))
-                found.append(replace(one, program_target=makers.get(one.program, "")))
+                if maker := makers.get(one.program):
+                    sources = tuple(str(Path(model.paths.source, file.path)) for file in maker.sources)
+                    one = replace(one, program_target=maker.name, sources=sources)
+                found.append(one)
         return tuple(sorted(found, key=lambda one: (one.path, one.line, one.name)))
 
     def _cache(self) -> dict[str, tuple[str, str]]:

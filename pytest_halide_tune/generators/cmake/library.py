@@ -30,6 +30,8 @@ class Library:
     build: str = ""
     # The CMake target that makes the program. Empty for one that is imported, or in Python.
     program_target: str = ""
+    # The program's, as absolute paths.
+    sources: tuple[str, ...] = ()
 
 
 def is_a_build(path: str | Path) -> bool:

@@ -94,6 +94,7 @@ inline Json write_stage(const Function &func, const Definition &stage, Ranges &r
         {"predicate", text(is_const_one(stage.predicate()) ? Expr() : stage.predicate())},
         {"accesses", list(Accesses(stage, ranges).found)},
         {"operations", number(Operations(stage).count)},
+        {"arithmetic_bits", number(Arithmetic(stage).bits)},
         {"accumulates", truth(!stage.is_init() && accumulates(func, stage))},
         {"rounds", truth(domain.rounds)},
         {"confines", texts(domain.confined.names)},

@@ -34,4 +34,30 @@ public:
     }
 };
 
+// The sum of the widths of the operations on loaded values. Casts are free, and the arithmetic of addresses too.
+class Arithmetic : public IRGraphVisitor {
+    std::map<Expr, bool, ExprCompare> is_loaded;
+    bool found = false;
+
+    using IRGraphVisitor::include;
+    void include(const Expr &value) override {
+        const Call *call = value.as<Call>();
+        const bool before = found;
+        if (is_loaded.count(value)) found = is_loaded[value];
+        else if (!(found = call && (call->call_type == Call::Halide || call->call_type == Call::Image))) {
+            value.accept(this);
+            if (found && !value.as<Cast>() && !value.as<Reinterpret>()) bits += std::max(8, value.type().bits());
+        }
+        is_loaded[value] = found;
+        found |= before;
+    }
+
+public:
+    int64_t bits = 0;
+
+    explicit Arithmetic(const Definition &stage) {
+        for (const Expr &value : stage.values()) include(substitute_in_all_lets(value));
+    }
+};
+
 }  // namespace halide_tune

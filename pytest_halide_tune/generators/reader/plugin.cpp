@@ -1,8 +1,11 @@
 // The reader: a plugin for Halide that tells what a pipeline is, and changes it, whichever language made it.
 // Python reaches it as an autoscheduler, and a C++ generator program as a generator.
+#include "profiling.h"
 #include "program.h"
 #include "replay.h"
 #include "widening.h"
+
+#include <ctime>
 
 // libHalide exports this, though its header leaves it out.
 namespace Halide::Internal {
@@ -19,6 +22,7 @@ void prepare(const Pipeline &pipeline) {
     for (const Words &kept : commands("remove_schedule")) remove_schedule(pipeline, kept);
     inline_everywhere(pipeline, commands("inline"));
     if (!commands("widen").empty()) widen(pipeline);
+    if (!commands("profile").empty()) Pipeline(pipeline).add_custom_lowering_pass(new StatePerThread);
     for (const Words &words : commands("model")) std::ofstream(words[0]) << write_model(pipeline);
 }
 
@@ -45,7 +49,13 @@ void run_generator(const Words &words) {
     for (const Function &func : funcs_of(made.pipeline)) funcs.emplace_back(func);
     for (const Words &step : commands("step")) replay(funcs, step);
 
-    for (const Words &output : commands("compile")) announce("compiling"), made.compile(output[0], output[1]);
+    if (!commands("profile").empty()) made.target.set_feature(Target::Profile);
+    for (const Words &output : commands("compile")) {
+        announce("compiling");
+        const std::clock_t start = std::clock();
+        made.compile(output[0], output[1]);
+        std::ofstream(output[2]) << double(std::clock() - start) / CLOCKS_PER_SEC;
+    }
     for (const Words &file : commands("scheduled_model")) std::ofstream(file[0]) << write_model(made.pipeline);
     for (const Words &file : commands("loop_nest")) {
         try {

@@ -1,0 +1,102 @@
+"""Plants a slowdown in one Func at a time, and counts how often the first stage that is named holds that Func."""
+
+import argparse
+import math
+import os
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from workbench import REPOSITORY, manual, race, temporary_context
+
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.gate.decision import Role, Row
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.pipeline.outline import Part
+from pytest_halide_tune.profiling.profiled_build import ProfiledBuild
+from pytest_halide_tune.run.race import Timing
+from pytest_halide_tune.tuning.explaining import profile_pair, profiled
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Subject, Verified
+
+LEAST, AIM, MOST_STEPS = 1.1, 1.15, 200
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "files", nargs="*", type=Path, default=sorted(REPOSITORY.glob("example_pipelines/*_generator.py"))
+    )
+    parser.add_argument("--device", choices=[backend.value for backend in Backend], default="cpu")
+    parser.add_argument("--funcs", type=int, default=8, help="for each generator, at most; evenly spread")
+    options, tally = parser.parse_args(), Counter[str]()
+    with temporary_context(Backend(options.device)) as context:
+        for file in options.files:
+            for planted, variant in with_planting(context, file):
+                trials(planted, variant, options.funcs, tally)
+    print(f"{context.device.name} ({options.device}): {dict(tally)}")
+
+
+def with_planting(context: RunContext, file: Path) -> Iterator[tuple[RunContext, Variant]]:
+    folder = context.executor.scratch / file.stem
+    shutil.copytree(file.parent, folder, ignore=shutil.ignore_patterns(".*"))
+    shutil.copy(Path(__file__).parent / "pipelines" / "planting.py", folder)
+    (folder / file.name).write_text(f"import planting\n{file.read_text()}")
+    context = replace(context, tree=SourceTree(folder))
+    own = context.builder.pipelines.describe(context.tree, file.name).own
+    yield from ((context, Variant(file.name, one.name)) for one in own if one.base is None)
+
+
+def trials(context: RunContext, variant: Variant, most: int, tally: Counter[str]) -> None:
+    subject, before = plant(context, variant, "")
+    earlier = profiled(subject, before.candidate)
+    parts = [one for one in earlier.outline.funcs if not (one.is_input or one.is_wrapper)]
+    for part in parts[:: math.ceil(len(parts) / most)]:
+        result, details = trial(subject, before, earlier, part)
+        tally[result] += 1
+        print(f"{variant}\t{part.title}\t{result}\t{details}", flush=True)
+
+
+def plant(context: RunContext, variant: Variant, planted: str) -> tuple[Subject, Verified]:
+    os.environ["PLANTED"] = planted
+    context.builder.forget()
+    return manual(context, variant)
+
+
+def trial(original: Subject, before: Verified, earlier: ProfiledBuild, part: Part) -> tuple[str, str]:
+    """The work is raised until the whole pipeline is 10% slower. A Func that is too small for that is left out."""
+    steps = 1
+    while True:
+        subject, after = plant(original.context, original.variant, f"{part.name} {steps}")
+        if after.candidate.code == before.candidate.code:
+            return "left out", "Halide defines it, or it has no variable"
+        _, seconds, speedup = race(subject, before, after, processes=3)
+        if (ratio := 1 / speedup.value) >= LEAST and speedup.high < 1:
+            break
+        if steps == MOST_STEPS:
+            return "left out", f"{ratio:.2f}x at {steps} steps"
+        steps = min(MOST_STEPS, math.ceil(steps * min(6, max(1.5, (AIM - 1) / max(ratio - 1, 0.01)))))
+    profiled(subject, after.candidate)
+    rows = [
+        Row(role, one.candidate, one.verification.placement, (Timing((seconds,), 1, 0),))
+        for role, one in ((Role.MANUAL, after), (Role.EARLIER_MANUAL, before))
+    ]
+    start = time.monotonic()
+    profile = profile_pair(subject, rows[0], rows[1], seconds / ratio, lambda: earlier)
+    taken = time.monotonic() - start
+
+    def holds_it(name: str, held: tuple[str, ...]) -> bool:
+        return part.title in (name.partition(".update(")[0], *held)
+
+    first, by_time = profile.stages[0], max(profile.stages, key=lambda one: one.seconds - (one.earlier_seconds or 0))
+    result = "right" if profile.blamed and holds_it(first.name, first.holds) else "wrong"
+    hint = "" if holds_it(by_time.name, by_time.holds) else f"; by time alone {by_time.name}"
+    return result, f"{ratio:.2f}x; named {first.name}{hint}; {taken:.1f} s"
+
+
+if __name__ == "__main__":
+    main()

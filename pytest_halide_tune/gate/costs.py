@@ -1,0 +1,123 @@
+"""What a candidate costs besides its time: peak memory, code size and the time to compile it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.gate.baselines import Conditions, Costs
+from pytest_halide_tune.gate.decision import Origin
+from pytest_halide_tune.gate.earlier import Earlier
+from pytest_halide_tune.gate.settings import GateSettings
+from pytest_halide_tune.gate.statistics import Ratio, combine
+from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD, Test, Verdict, decide, limit_for, read_off
+from pytest_halide_tune.run.readings import Reading
+from pytest_halide_tune.verify.subject import Subject
+
+# With no threshold, a cost is shown once it has moved by this ratio and by this much. Compiling was timed only once.
+_NOTABLE_MEMORY, _NOTABLE_SIZE, _NOTABLE_COMPILING = (1.05, 4096), (1.1, 4096), (1.5, 0.5)
+
+
+class Cost(Enum):
+    MEMORY = "peak memory"
+    SIZE = "code size"
+    COMPILING = "compile time"
+
+
+@dataclass(frozen=True)
+class CostChange:
+    """A cost that has moved, or that is gated."""
+
+    cost: Cost
+    now: float | None
+    earlier: float | None
+    # Both None unless it is gated.
+    threshold: float | None = None
+    verdict: Verdict | None = None
+    # From a race of the two compilations.
+    ratio: Ratio | None = None
+
+
+def measure(subject: Subject, candidate: Candidate) -> Costs:
+    context, build = subject.context, subject.build(candidate.recipe)
+    return Costs(
+        context.runner.peak_bytes(candidate.code, subject.raced.workload),
+        context.store.objects.path(candidate.code.pipeline).stat().st_size,
+        None if isinstance(build, Failure) else float(f"{build.compile_seconds:.3g}"),
+        subject.key(candidate.recipe),
+    )
+
+
+def of_earlier(subject: Subject, earlier: Earlier, conditions: Conditions) -> Costs | None:
+    """What can be measured on today's workload is measured again."""
+    if earlier.candidate is None or earlier.obstacle:
+        return None
+    if earlier.source:
+        return measure(earlier.source, earlier.candidate)
+    stored = earlier.record.costs if earlier.record else None
+    if earlier.origin is Origin.SAMPLES:
+        return stored if earlier.record and earlier.record.conditions == conditions else None
+    code = earlier.candidate.code
+    return Costs(
+        subject.context.runner.peak_bytes(code, subject.raced.workload),
+        subject.context.store.objects.path(code.pipeline).stat().st_size,
+        stored.compile_seconds if stored else None,
+        stored.pipeline if stored else "",
+    )
+
+
+def compare(
+    today: Costs, earlier: Costs | None, gate: GateSettings, race: Callable[[float], CostChange | None]
+) -> tuple[CostChange, ...]:
+    """`race` takes the threshold on compile time. It gives None if the earlier sources are not to be had."""
+    earlier = earlier or Costs(None, None, None)
+    changes = [
+        _exact(Cost.MEMORY, today.peak_bytes, earlier.peak_bytes, gate.memory_threshold, _NOTABLE_MEMORY),
+        _exact(Cost.SIZE, today.code_bytes, earlier.code_bytes, gate.size_threshold, _NOTABLE_SIZE),
+    ]
+    seconds = today.compile_seconds, earlier.compile_seconds
+    if (threshold := gate.compile_threshold) is None:
+        is_same = (today.pipeline, today.code_bytes) == (earlier.pipeline, earlier.code_bytes)
+        changes.append(None if is_same else _exact(Cost.COMPILING, *seconds, None, _NOTABLE_COMPILING))
+    else:
+        wider = max(threshold, STORED_SAMPLES_THRESHOLD)
+        changes.append(race(threshold) or _exact(Cost.COMPILING, *seconds, wider, _NOTABLE_COMPILING))
+    return tuple(filter(None, changes))
+
+
+def _exact(
+    cost: Cost, now: float | None, earlier: float | None, threshold: float | None, notable: tuple[float, float]
+) -> CostChange | None:
+    if now is None or earlier is None:
+        return None if threshold is None else CostChange(cost, now, earlier, threshold, Verdict.INCOMPARABLE)
+    ratio = now / earlier if earlier else math.inf if now else 1.0
+    if threshold is not None:
+        verdict = (
+            Verdict.UNCHANGED if ratio == limit_for(threshold) else read_off(Ratio(*[ratio] * 3), limit_for(threshold))
+        )
+        return CostChange(cost, now, earlier, threshold, verdict)
+    has_moved = not 1 / notable[0] < ratio < notable[0] and abs(now - earlier) >= notable[1]
+    return CostChange(cost, now, earlier) if has_moved else None
+
+
+def race_compiling(
+    sides: tuple[tuple[Subject, Candidate], tuple[Subject, Candidate]], threshold: float, gate: GateSettings
+) -> CostChange | None:
+    """Today's and the earlier, in turns and each in a fresh process, until the gate's own test has its answer."""
+    context, test = sides[0][0].context, Test(limit_for(threshold), gate.questions_in_run)
+    seconds: tuple[list[float], list[float]] = ([], [])
+    readings, verdict, start = list[Reading](), None, context.executor.clock()
+    while verdict is None:
+        context.say(f"racing the compilations, round {len(readings) + 1}")
+        for side in (1, 0) if len(readings) % 2 else (0, 1):
+            subject, candidate = sides[side]
+            taken = context.builder.compile_seconds(subject.tree, subject.request(candidate.recipe), candidate.recipe)
+            if isinstance(taken, Failure):
+                return None
+            seconds[side].append(taken)
+        readings.append(Reading(math.log(seconds[0][-1] / seconds[1][-1]), 0.0))
+        verdict = decide(readings, test, out_of_time=context.executor.clock() - start > gate.race_seconds)
+    now, earlier = (sorted(one)[len(one) // 2] for one in seconds)
+    return CostChange(Cost.COMPILING, now, earlier, threshold, verdict, combine(readings))

@@ -1,0 +1,201 @@
+"""From measurements to a profile in the user's names, with the stages that account for a slowdown first."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+from pytest_halide_tune.pipeline.changes import Comparison, FuncChange, compare
+from pytest_halide_tune.pipeline.model import plain_name
+from pytest_halide_tune.pipeline.outline import Outline
+from pytest_halide_tune.run.profiler import ELSEWHERE, Measured, Measurements
+
+# A Func, and which of its definitions. Sampling does not tell those apart, so there it is always 0.
+Key = tuple[str, int]
+
+# Of two stages that slowed about as much, the one that was edited is the likelier cause.
+_WEIGHT_OF_AN_EDIT = 2
+# Stages are blamed until they cover so much of the slowdown, if each has this share of it.
+_ENOUGH, _LEAST_BLAME, _MOST_BLAMED = 0.8, 0.1, 4
+_NEGLIGIBLE = 0.005
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    # Per call. 0 for one that is gone; and None if it is new, or the earlier code was not profiled.
+    seconds: float
+    earlier_seconds: float | None = None
+    # On average while it runs; on a GPU, those launched.
+    threads: float = 0.0
+    allocations: float = 0.0
+    peak_bytes: int = 0
+    # The Funcs that are computed within it, and what has changed in it or in them.
+    holds: tuple[str, ...] = ()
+    changes: tuple[FuncChange, ...] = ()
+    # Its share of the slowdown, if it is among those that account for it.
+    blame: float = 0.0
+
+
+@dataclass(frozen=True)
+class Profile:
+    # The worst slowdown first if `is_paired`, and otherwise the longest.
+    stages: tuple[Stage, ...] = ()
+    by_kernel: bool = False
+    # Whether the earlier code was profiled beside it.
+    is_paired: bool = False
+    comparison: Comparison | None = None
+    # Sentences on what could not be had.
+    gaps: tuple[str, ...] = ()
+
+    @property
+    def seconds(self) -> float:
+        return sum(one.seconds for one in self.stages)
+
+    @property
+    def blamed(self) -> list[Stage]:
+        return [one for one in self.stages if one.blame]
+
+
+@dataclass(frozen=True)
+class Side:
+    """Today's code or the earlier, with as much as is known of it."""
+
+    # From the race.
+    seconds: float
+    outline: Outline | None = None
+    measurements: Measurements | None = None
+    by_kernel: bool = False
+    _stages: dict[Key, Measured] = field(default_factory=dict, init=False)
+
+    @property
+    def stages(self) -> dict[Key, Measured]:
+        """For one call. Samples only share out the race's time, since a profiled build is slower."""
+        if self.measurements and not self._stages:
+            found, calls = self.measurements.stages, self.measurements.calls
+            scale = 1 / calls if self.by_kernel else self.seconds / (sum(one.seconds for one in found.values()) or 1)
+            for name, one in found.items():
+                key = kernel_key(name, self.outline) if self.by_kernel else (name, 0)
+                each = Measured(
+                    scale * one.seconds, scale * one.thread_seconds, one.allocations / calls, one.peak_bytes
+                )
+                self._stages.setdefault(key, Measured()).add(each)
+        return self._stages
+
+    def title(self, key: Key) -> str:
+        func, stage = key
+        if func == ELSEWHERE:
+            return "(launching, and work on the host)" if self.by_kernel else "(outside any Func)"
+        return (self.outline.title(func) if self.outline else func) + f".update({stage - 1})" * bool(stage)
+
+
+def kernel_key(kernel: str, outline: Outline | None) -> Key:
+    """Halide names a kernel after its outermost loop, as a C identifier."""
+    funcs = {
+        re.sub(r"\W", "___", name.replace("$", "__"), flags=re.ASCII): name
+        for name in (outline.by_name if outline else ())
+    }
+    known = "".join(f"{name}|" for name in sorted(funcs, key=len, reverse=True))
+    if found := re.match(rf"_?kernel_({known}.+?)_s(\d+)_", kernel):
+        return funcs.get(found[1], re.sub(r"__(?=\d+$)", "$", found[1])), int(found[2])
+    return kernel, 0
+
+
+def holders(outline: Outline, stages: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """For each Func, the stages that compute it: its own, or else those that it is inlined in."""
+
+    @cache
+    def of(name: str) -> tuple[str, ...]:
+        if name in stages:
+            return (name,)
+        return tuple(dict.fromkeys(stage for one in outline.by_name[name].consumers for stage in of(one)))
+
+    return {one.name: of(one.name) for one in reversed(outline.funcs)}
+
+
+def profile_of(today: Side, earlier: Side | None = None, gaps: tuple[str, ...] = ()) -> Profile:
+    comparison = compare(earlier.outline, today.outline) if earlier and earlier.outline and today.outline else None
+    now, outline = today.stages, today.outline or Outline(())
+    then, gone_titles = _in_todays_names(earlier, today, comparison) if earlier and now else ({}, {})
+    held_by = holders(outline, {func for func, _ in now})
+    held, changes = defaultdict[str, list[str]](list), defaultdict[str, list[FuncChange]](list)
+    for part in outline.funcs:
+        for holder in held_by[part.name]:
+            held[holder] += [part.title] * (holder != part.name and not part.is_input)
+    for change in comparison.changes if comparison else ():
+        is_here = comparison and (change.name in comparison.funcs.values() or change.now)
+        for holder in held_by.get(change.name, ()) if is_here else ():
+            changes[holder].append(change)
+    growth = _growth({key: one.seconds for key, one in now.items()}, then, outline, held_by)
+
+    def rank(key: Key) -> float:
+        if not then:
+            return now[key].seconds
+        return growth[key] * (_WEIGHT_OF_AN_EDIT if changes[key[0]] and growth[key] > 0 else 1)
+
+    keys = sorted(now, key=rank, reverse=True)
+    blame = _blame([(key, growth[key]) for key in keys]) if then else {}
+    total = sum(one.seconds for one in now.values())
+    stages = [
+        Stage(
+            today.title(key),
+            now[key].seconds,
+            then.get(key),
+            now[key].thread_seconds / now[key].seconds if now[key].seconds and key[0] != ELSEWHERE else 0.0,
+            now[key].allocations,
+            now[key].peak_bytes,
+            tuple(held[key[0]]),
+            tuple(changes[key[0]]),
+            blame.get(key, 0.0),
+        )
+        for key in keys
+        if key[0] != ELSEWHERE or key in blame or now[key].seconds > _NEGLIGIBLE * total
+    ]
+    stages += [Stage(title, 0.0, then[key]) for key, title in gone_titles.items() if key not in now]
+    return Profile(tuple(stages), today.by_kernel, bool(then), comparison, gaps)
+
+
+def _in_todays_names(
+    earlier: Side, today: Side, comparison: Comparison | None
+) -> tuple[dict[Key, float], dict[Key, str]]:
+    """The earlier stages' seconds and titles. One whose Func is gone gets a name that none has."""
+    if comparison:
+        names = comparison.funcs
+    else:
+        own = {func for func, _ in today.stages}
+        plain = {plain_name(func): func for func in own}
+        names = {func: func if func in own else plain.get(plain_name(func), func) for func, _ in earlier.stages}
+    seconds, titles = defaultdict[Key, float](float), dict[Key, str]()
+    for (func, stage), one in earlier.stages.items():
+        key = (names.get(func, f"{func}.gone") if func != ELSEWHERE else func, stage)
+        seconds[key] += one.seconds
+        titles |= {key: earlier.title((func, stage))} if func != ELSEWHERE else {}
+    return dict(seconds), titles
+
+
+def _growth(
+    now: Mapping[Key, float], then: Mapping[Key, float], outline: Outline, held_by: Mapping[str, tuple[str, ...]]
+) -> dict[Key, float]:
+    """Work that only moved, into a consumer or out of one, is no slowdown."""
+    growth = {key: seconds - then.get(key, 0) for key, seconds in now.items()}
+    for (func, _), seconds in (one for one in then.items() if one[0] not in now):
+        heirs = [key for key in now if key[0] in held_by.get(func, ())]
+        for key in heirs:
+            growth[key] -= seconds * now[key] / (sum(now[one] for one in heirs) or 1)
+    for key in (one for one in now if one not in then and one[0] in outline.by_name):
+        consumers = {stage for name in outline.by_name[key[0]].consumers for stage in held_by[name]}
+        for relieved in (one for one in now if one[0] in consumers and growth[one] < 0):
+            moved = min(growth[key], -growth[relieved])
+            growth[key] -= moved
+            growth[relieved] += moved
+    return growth
+
+
+def _blame(ranked: list[tuple[Key, float]]) -> dict[Key, float]:
+    total, blame = sum(max(0, growth) for _, growth in ranked), dict[Key, float]()
+    for key, growth in ranked:
+        is_wanted = len(blame) < _MOST_BLAMED and sum(blame.values()) < _ENOUGH and growth >= _LEAST_BLAME * total
+        if growth > 0 and (is_wanted or not blame):
+            blame[key] = growth / total
+    return blame

@@ -1,0 +1,97 @@
+"""A profile in words: the stages that account for a slowdown, and the table of them all."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from pytest_halide_tune.common.units import duration, size
+from pytest_halide_tune.pipeline.changes import Comparison, FuncChange, Kind
+from pytest_halide_tune.profiling.stages import Profile, Stage
+
+_MOST_CHANGES, _MOST_NAMES, _LONGEST_STAGES = 4, 6, 3
+
+
+def headline(profile: Profile) -> str:
+    """To follow "manual regressed"."""
+    return f" in {_listed([one.name for one in profile.blamed])}" if profile.blamed else ""
+
+
+def explain(profile: Profile) -> str:
+    lines, comparison = list[str](), profile.comparison
+    for stage in profile.blamed:
+        earlier = f"{duration(stage.earlier_seconds)} earlier" if stage.earlier_seconds is not None else ""
+        times = f"{duration(stage.seconds)} now, {earlier or 'and no stage of its own earlier'}"
+        lines.append(f"{stage.name}: {times}; {stage.blame:.0%} of the slowdown.")
+        lines += _indented(_changes(stage.changes, stage))
+        if comparison and comparison.changes and not stage.changes:
+            lines.append("  Its own definition and schedule are the same.")
+    if profile.stages and not profile.blamed:
+        longest = sorted(profile.stages, key=lambda one: -one.seconds)[:_LONGEST_STAGES]
+        lines.append(f"The longest stages now: {', '.join(f'{one.name} {duration(one.seconds)}' for one in longest)}.")
+    if comparison:
+        lines += _the_rest(comparison, {change for stage in profile.blamed for change in stage.changes})
+    return "\n".join([*lines, *profile.gaps])
+
+
+def _the_rest(comparison: Comparison, said: set[FuncChange]) -> Iterator[str]:
+    if others := [one for one in comparison.changes if one not in said]:
+        yield "Changed elsewhere:"
+        yield from _indented(_changes(others, None))
+    if comparison.renames:
+        yield f"Renamed: {_listed([f'{was} to {now}' for was, now in comparison.renames])}."
+    if not comparison.changes and comparison.surroundings:
+        yield "The code changed and the source did not, so Halide or the target did."
+    elif not comparison.changes:
+        yield (
+            "No definition or schedule changed, nor did Halide or the target. Look at what the pipeline embeds or "
+            "calls, at its requirements, and at HL_LLVM_ARGS."
+        )
+    yield from comparison.surroundings
+
+
+def _changes(changes: Sequence[FuncChange], stage: Stage | None) -> Iterator[str]:
+    for change in sorted(changes, key=lambda one: list(Kind).index(one.kind))[:_MOST_CHANGES]:
+        func = change.title
+        if stage and change.title in stage.holds:
+            func += f", which is computed within {stage.name},"
+        yield {
+            Kind.DEFINITION: f"{func} has another definition:",
+            Kind.SCHEDULE: f"{func} has another schedule:",
+            Kind.ADDED: f"{func} is new:",
+            Kind.REMOVED: f"{func} is gone.",
+            Kind.CONSTRAINTS: "The buffers have other constraints:",
+        }[change.kind]
+        is_a_list = change.kind in (Kind.SCHEDULE, Kind.CONSTRAINTS)
+        labels = ("drops", "adds ") if is_a_list else ("was", "now")
+        yield from (f"  {label} {text}" for label, text in zip(labels, (change.was, change.now), strict=True) if text)
+    if len(changes) > _MOST_CHANGES:
+        yield f"... and {len(changes) - _MOST_CHANGES} more changes"
+
+
+def _indented(lines: Iterator[str]) -> list[str]:
+    return [textwrap.indent(line, "  ") for line in lines]
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def cells(profile: Profile) -> list[list[str]]:
+    """The header, and then a line for each stage."""
+    header = ["kernel" if profile.by_kernel else "stage", "time", "earlier", "share", "threads"]
+    lines = [[*header, "allocations", "peak memory", "computed within it"]]
+    for one in profile.stages:
+        lines.append(
+            [
+                one.name,
+                duration(one.seconds) if one.seconds else "",
+                duration(one.earlier_seconds or None),
+                f"{one.seconds / (profile.seconds or 1):.1%}",
+                f"{one.threads:.{0 if profile.by_kernel else 1}f}" if one.threads else "",
+                f"{one.allocations:.0f}",
+                size(one.peak_bytes),
+                _listed(one.holds),
+            ]
+        )
+    used = [index for index, name in enumerate(lines[0]) if any(line[index] for line in lines[1:])]
+    return [[line[index] for index in used] for line in lines]

@@ -1,0 +1,169 @@
+"""What the HTML report shows of one variant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from pytest_halide_tune.build.candidate import Candidate, Change
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.units import duration, times
+from pytest_halide_tune.gate.baselines import Acceptance, Baseline
+from pytest_halide_tune.gate.decision import GATED, Origin, Remarks, Role
+from pytest_halide_tune.profiling.stages import Profile
+from pytest_halide_tune.report import charts, costs, explanation, summary
+from pytest_halide_tune.report.charts import Chart
+from pytest_halide_tune.report.messages import schedule_diff, without_diff
+from pytest_halide_tune.report.summary import Entry
+from pytest_halide_tune.tuning.outcome import Outcome
+
+# Worst first.
+VERDICTS = ("failed", "regressed", "inconclusive", "incomparable", "improved", "new", "unchanged", "not run")
+_MOST_STAGES = 12
+_STYLES = {Role.MANUAL: "manual", Role.TUNED: "tuned", Role.CONTENDER: "contender"}
+
+
+@dataclass
+class Section:
+    name: str
+    verdict: str
+    lines: list[dict[str, str]]
+    workload: str = ""
+    remarks: Remarks = field(default_factory=Remarks)
+    changes: Sequence[Change] = ()
+    charts: list[Chart] = field(default_factory=list)
+    # Each has a title and lines.
+    schedules: list[tuple[str, Sequence[str]]] = field(default_factory=list)
+    diffs: list[tuple[str, Sequence[str]]] = field(default_factory=list)
+    failures: list[tuple[str, str]] = field(default_factory=list)
+    history: list[list[str]] = field(default_factory=list)
+    # Each has a title and cells.
+    profiles: list[tuple[str, list[list[str]]]] = field(default_factory=list)
+    facts: list[str] = field(default_factory=list)
+
+
+def from_entry(entry: Entry, baseline: Baseline | None) -> Section:
+    lines = summary.lines_of(entry)
+    verdicts = [line["verdict"] for line in lines] + ["failed"] * bool(entry.remarks.problems)
+    verdict = "regressed" if "regressed" in verdicts else min(verdicts, key=VERDICTS.index)
+    # The diff has a place of its own.
+    problems = [without_diff(text) for text in entry.remarks.problems]
+    section = Section(entry.name, verdict, lines, remarks=replace(entry.remarks, problems=problems))
+    if outcome := entry.outcome:
+        section.workload = outcome.conditions.workload
+        section.charts = _charts(outcome)
+        section.changes = [change for row in outcome.rows if row.role is Role.TUNED for change in row.candidate.changes]
+        section.failures = [(str(one.recipe), explain(one.failure)) for one in outcome.setbacks]
+        for role in reversed(GATED):
+            if row := outcome.row(role):
+                section.schedules.append((_title(role.value, row.candidate), row.candidate.schedule))
+                if diff := schedule_diff(outcome, role):
+                    section.diffs.append((f"What changed in {role.value}", diff))
+        section.profiles = [
+            (f"The stages of {role.value}", explanation.cells(one)) for role, one in _profiles(outcome).items()
+        ]
+        section.facts = [f"{role.value.title()}: {costs.describe(one)}." for role, one in outcome.costs.items()]
+        section.facts += [costs.describe_limit(outcome.limit)] if outcome.limit else []
+    _add_history(section, baseline, outcome)
+    return section
+
+
+def _title(role: str, candidate: Candidate) -> str:
+    return "Manual's loop nest" if role == Role.MANUAL.value else f"The tuned schedule: {candidate.recipe}"
+
+
+def _profiles(outcome: Outcome) -> dict[Role, Profile]:
+    """Without tuned's, if it is manual's own."""
+    manual = outcome.profiles.get(Role.MANUAL)
+    return {
+        role: one for role, one in outcome.profiles.items() if one.stages and (role is Role.MANUAL or one != manual)
+    }
+
+
+def _charts(outcome: Outcome) -> list[Chart]:
+    """Each ratio has the name and the direction that it has in the table."""
+    drawn = [
+        charts.stages(
+            f"The stages of {role.value}",
+            [(one.name, one.seconds, one.earlier_seconds) for one in profile.stages[:_MOST_STAGES]],
+            _STYLES[role],
+        )
+        for role, profile in _profiles(outcome).items()
+    ]
+    ratios = [
+        (role.value, _STYLES[role], one.ratio.value, one.ratio.low, one.ratio.high)
+        for role, one in outcome.judgements.items()
+        if one.ratio
+    ]
+    if ratios:
+        drawn.append(charts.intervals("Now / earlier", "above 1x, it has become slower", ratios))
+    if speedup := outcome.speedup:
+        ratio = ("manual / tuned", "tuned", speedup.value, speedup.low, speedup.high)
+        drawn.append(charts.intervals("Speedup", "above 1x, tuned is faster", [ratio]))
+    samples = [
+        (row.label, _STYLES.get(row.role, "earlier"), [one for some in row.samples for one in some])
+        for row in outcome.rows
+    ]
+    drawn.append(charts.distributions(samples))
+    manual, tuned = outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
+    if tuned and outcome.progress:
+        # The search knows only ratios. Its end is pinned to the tuned candidate's time in the race.
+        scale = tuned.seconds / outcome.progress[-1][1]
+        drawn.append(
+            charts.search_progress(
+                [(at, scale * ratio) for at, ratio in outcome.progress], manual.seconds if manual else None
+            )
+        )
+    return drawn
+
+
+def from_baseline(baseline: Baseline) -> Section:
+    records = baseline.records
+    lines = [
+        {"schedule": str(one.candidate.recipe), "time": duration(one.history[-1].seconds), "verdict": "not run"}
+        for one in records.values()
+    ]
+    section = Section(str(baseline.identity), "not run", lines, next(iter(records.values())).conditions.workload)
+    samples = [(role, role, [sample for some in one.samples for sample in some]) for role, one in records.items()]
+    section.charts.append(charts.distributions(samples))
+    section.changes = [change for one in records.values() for change in one.candidate.changes]
+    section.schedules = [(_title(role, one.candidate), one.candidate.schedule) for role, one in records.items()]
+    _add_history(section, baseline, None)
+    return section
+
+
+def _add_history(section: Section, baseline: Baseline | None, outcome: Outcome | None) -> None:
+    accepted = {role: record.history for role, record in baseline.records.items()} if baseline else {}
+    section.history = [
+        [
+            role,
+            one.date,
+            (one.commit or "")[:10],
+            one.recipe,
+            duration(one.seconds),
+            times(one.ratio, 3) if one.ratio else "",
+        ]
+        for role, history in accepted.items()
+        for one in history
+    ]
+    series = {role: _chained(history, _unaccepted(outcome, Role(role))) for role, history in accepted.items()}
+    if any(len(points) > 1 for points in series.values()):
+        section.charts.append(charts.history(series))
+
+
+def _unaccepted(outcome: Outcome | None, role: Role) -> list[Acceptance]:
+    """This run, if it raced other code than the baseline's and did not replace that."""
+    judgement, row = (outcome.judgements.get(role), outcome.row(role)) if outcome else (None, None)
+    if not (outcome and judgement and row and judgement.ratio) or judgement.same_code or role in outcome.recorded:
+        return []
+    ratio = judgement.ratio.value if judgement.origin in (Origin.STORE, Origin.REBUILT) else None
+    # Its date sorts after any that is in digits.
+    return [Acceptance("now", "now", "", row.seconds, ratio)]
+
+
+def _chained(accepted: Sequence[Acceptance], today: Sequence[Acceptance]) -> list[tuple[str, str, float]]:
+    """Times from different days can't be compared, so each is worked back from the last through the raced ratios."""
+    points, later = list[tuple[str, str, float]](), None
+    for one in reversed([*accepted, *today]):
+        seconds = points[-1][2] / later.ratio if later and later.ratio else one.seconds
+        points.append((one.date, (one.commit or "")[:7] or one.date[:10], seconds))
+        later = one
+    return points[::-1]

@@ -1,0 +1,151 @@
+"""What follows the verdicts: other costs, profiles and the device's limit. None of it can change a verdict on time."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.gate import costs
+from pytest_halide_tune.gate.baselines import Baseline, Record
+from pytest_halide_tune.gate.costs import Cost, CostChange
+from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Role, Row
+from pytest_halide_tune.gate.earlier import Earlier, source_of
+from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.profiling import limits, measuring
+from pytest_halide_tune.profiling.measuring import Entrant
+from pytest_halide_tune.profiling.profiled_build import ProfiledBuild, build_profiled
+from pytest_halide_tune.profiling.stages import Profile
+from pytest_halide_tune.search.editing import Editor
+from pytest_halide_tune.tuning.outcome import Outcome
+from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.verification import Placement
+
+
+def profiled(subject: Subject, candidate: Candidate) -> ProfiledBuild:
+    """An autoscheduler's answer is replayed, since it may take minutes to give it again."""
+    recipe = candidate.recipe
+    if not (recipe.is_manual or recipe.edited) and (tree := Editor(subject).tree_of(recipe)):
+        with suppress(TuneError):
+            return build_profiled(subject, Editor(subject).recipe(recipe, tree), candidate.code)
+    return build_profiled(subject, recipe, candidate.code)
+
+
+def profile_pair(
+    subject: Subject,
+    today: Row,
+    earlier: Row | None = None,
+    earlier_seconds: float | None = None,
+    earlier_build: Callable[[], ProfiledBuild] | None = None,
+) -> Profile:
+    """`earlier` is None if that code was not raced, though it may still be had."""
+    makers: list[Callable[[], ProfiledBuild]] = [partial(profiled, subject, today.candidate)]
+    makers += filter(None, [earlier_build])
+
+    def attempt(make: Callable[[], ProfiledBuild]) -> ProfiledBuild | TuneError:
+        try:
+            return make()
+        except TuneError as error:
+            return error
+
+    subject.context.say("profiling")
+    entrants, gaps = [], []
+    sides = (("today's code", today, today.seconds), ("the earlier code", earlier, earlier_seconds or 0.0))
+    for (label, row, seconds), build in zip(sides, subject.context.executor.map(attempt, makers), strict=False):
+        kernels = row.candidate.code if row and row.placement is not Placement.CPU else None
+        if isinstance(build, TuneError):
+            lost = "The definitions" if kernels else "The stages' times and the definitions"
+            gaps.append(f"{lost} of {label} can't be had: {str(build).rstrip('.')}.")
+        entrants.append(Entrant(seconds, kernels, None if isinstance(build, TuneError) else build))
+    return measuring.profile(subject, entrants[0], entrants[1] if earlier_build else None, tuple(gaps))
+
+
+@dataclass(frozen=True)
+class Explainer:
+    subject: Subject
+    task: Task
+    baseline: Baseline | None
+    earlier: Mapping[Role, Earlier]
+    _profiled: dict[Role, ProfiledBuild | None] = field(default_factory=dict)
+
+    def with_costs(self, outcome: Outcome) -> Outcome:
+        rows = list(filter(None, map(outcome.row, GATED)))
+        today = {row.role: costs.measure(self.subject, row.candidate) for row in rows}
+        changes = {
+            row.role: costs.compare(
+                today[row.role],
+                costs.of_earlier(self.subject, self.earlier[row.role], outcome.conditions),
+                self.task.gate,
+                partial(self._race_compiling, row),
+            )
+            for row in rows
+            if row.role in self.earlier
+        }
+        return replace(outcome, costs=today, cost_changes=changes)
+
+    def completed(self, outcome: Outcome, role: Role, record: Record) -> Record:
+        """With what a later run needs to explain itself, when today's sources may be gone."""
+        objects, own = self.subject.context.store.objects, outcome.costs[role]
+        if record.costs is None or replace(record.costs, compile_seconds=own.compile_seconds) != own:
+            record = replace(record, costs=own)
+        if role not in self._profiled:
+            self._profiled[role] = None
+            with suppress(TuneError):
+                self._profiled[role] = profiled(self.subject, record.candidate)
+        build = self._profiled[role]
+        return replace(record, profiled=build.code, outline=build.keep(objects)) if build else record
+
+    def with_profiles(self, outcome: Outcome) -> Outcome:
+        profiles, done = {}, dict[object, Profile]()
+        for row in filter(None, map(outcome.row, GATED)):
+            judgement = outcome.judgements[row.role]
+            is_failing = judgement.verdict is Verdict.REGRESSED and not self.task.gate.update
+            if not (is_failing or self.task.profile):
+                continue
+            # Tuned is often manual's own.
+            if (pair := (row.candidate.code, judgement.earlier and judgement.earlier.code)) not in done:
+                if judgement.ratio and not judgement.same_code:
+                    earlier = outcome.row(EARLIER_OF[row.role]), row.seconds / judgement.ratio.value
+                    done[pair] = profile_pair(self.subject, row, *earlier, partial(self._earlier_build, row.role))
+                else:
+                    done[pair] = profile_pair(self.subject, row)
+            profiles[row.role] = done[pair]
+        return replace(outcome, profiles=profiles)
+
+    def with_limit(self, outcome: Outcome) -> Outcome:
+        try:
+            return replace(outcome, limit=limits.estimate(self.subject, outcome.rows[0].candidate.recipe))
+        except TuneError as error:
+            if self.task.profile:
+                outcome.remarks.notes.append(f"Its share of the device's limit is not known: {error}.")
+            return outcome
+
+    def _source(self, role: Role) -> Subject | None:
+        earlier = self.earlier[role]
+        if earlier.source or not (self.baseline and earlier.record):
+            return earlier.source
+        return source_of(self.subject, self.baseline, earlier.record)
+
+    def _earlier_build(self, role: Role) -> ProfiledBuild:
+        record, candidate = self.earlier[role].record, self.earlier[role].candidate
+        objects = self.subject.context.store.objects
+        if record and (kept := ProfiledBuild.kept(objects, record.profiled, record.outline)):
+            return kept
+        if candidate and (source := self._source(role)):
+            return profiled(source, candidate)
+        why = "the store has lost them" if record and record.profiled else "its baseline was recorded without them"
+        raise TuneError(f"{why}, and no commit that git has builds to the same bytes. --halide-update records them")
+
+    def _race_compiling(self, row: Row, threshold: float) -> CostChange | None:
+        earlier, today = self.earlier[row.role], row.candidate
+        if earlier.candidate is None or earlier.obstacle:
+            return None
+        stored = earlier.record.costs.pipeline if earlier.record and earlier.record.costs else ""
+        pipeline = earlier.source.key(earlier.candidate.recipe) if earlier.source else stored
+        if (pipeline, earlier.candidate.code) == (self.subject.key(today.recipe), today.code):
+            return CostChange(Cost.COMPILING, None, None, threshold, Verdict.UNCHANGED)
+        if (source := self._source(row.role)) is None:
+            return None
+        return costs.race_compiling(((self.subject, today), (source, earlier.candidate)), threshold, self.task.gate)

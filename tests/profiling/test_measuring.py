@@ -1,0 +1,45 @@
+"""Profiles, memory and limits of real pipelines. One stage is a hundred times the others, so no noise can hide it."""
+
+import pytest
+
+from pytest_halide_tune.build.recipe import MANUAL
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.profiling import limits, measuring
+from pytest_halide_tune.profiling.profiled_build import build_profiled
+from pytest_halide_tune.verify.cases import CaseFactory, Given
+
+
+def subject_of(context, folder, name, **params):
+    variant = Variant("tests/profiling/stages_generator.py", name, params)
+    return CaseFactory.of(context, context.tree, variant, folder, 0).subject(Given())
+
+
+@pytest.mark.parametrize("forked", [False, True])
+def test_a_func_within_anothers_tasks_keeps_its_own_time(context, tmp_path, forked):
+    """Halide's own profiler gives about half of it to `out`."""
+    subject = subject_of(context, tmp_path, "strips", forked=forked)
+    build = build_profiled(subject, MANUAL, subject.build(MANUAL).candidate.code)
+    profile = measuring.profile(subject, measuring.Entrant(1.0, None, build), None, ())
+    stages = {one.name: one for one in profile.stages}
+    assert (profile.stages[0].name, profile.gaps) == ("heavy", ())
+    assert stages["out"].seconds < stages["heavy"].seconds / 5
+    assert (stages["heavy"].holds, stages["heavy"].allocations, stages["light"].allocations) == (("inlined",), 4, 1)
+    assert stages["light"].peak_bytes == 256 * 128 * 4
+
+
+def test_peak_memory_counts_a_task_on_every_thread(context, tmp_path):
+    subject = subject_of(context, tmp_path, "strips")
+    peak = context.runner.peak_bytes(subject.build(MANUAL).candidate.code, subject.raced.workload)
+    tasks = min(4, context.device.hardware.parallelism)
+    # Halide pads each allocation by a few values.
+    assert peak == pytest.approx(256 * 4 * (128 + 32 * tasks), abs=100)
+
+
+@pytest.mark.parametrize(
+    ("name", "moved", "operations"),
+    [("product", 4 * (300 + 600 + 200), 2 * 20 * 10 * 30), ("lookup", 100 * (2 + 1 + 1), 100 / 4)],
+)
+def test_bytes_and_operations_are_those_counted_by_hand(context, tmp_path, name, moved, operations):
+    limit = limits.estimate(subject_of(context, tmp_path, name), MANUAL)
+    assert (limit.bytes, limit.operations) == (moved, operations)
+    assert limit.seconds == max(limit.memory_seconds, limit.arithmetic_seconds) > 0
