@@ -71,7 +71,10 @@ def _of_a_step(culprit: Culprit) -> Iterator[str]:
     step = culprit.step
     yield f"It takes {interval(culprit.ratio)} as long as {step.before[:10]}."
     if step.is_gradual:
-        yield f"That builds up over {len(step.between) + 1} commits. A lower --halide-threshold may place it."
+        yield (
+            f"Neither half of these {len(step.between) + 1} commits was shown to be slower by itself. A lower "
+            "--halide-threshold or a longer --halide-race-time may place it."
+        )
     elif step.between:
         yield f"The cause may also be in the {counted(len(step.between), 'skipped commit')} before it."
     yield explanation.explain(culprit.profile)

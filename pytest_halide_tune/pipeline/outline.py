@@ -13,6 +13,8 @@ from pytest_halide_tune.pipeline.schedule import StageSchedule
 from pytest_halide_tune.pipeline.tree import SHIFT, Node, Work
 
 WORD = re.compile(r"(?<![\w$])[^\W\d][\w$]*")
+# Raise this when the same pipeline would get other text. A kept outline would then show changes that nobody made.
+VERSION = 1
 _TYPE_NOTE = re.compile(r"\((?:(?:u?int|b?float)\d+|bool)\)")
 
 
@@ -45,6 +47,7 @@ class Outline:
     target: str = ""
     # Its version, and the digest of its library.
     halide: tuple[str, str] = ("", "")
+    version: int = 0
 
     @cached_property
     def by_name(self) -> dict[str, Part]:
@@ -103,7 +106,7 @@ def outline_of(model: Model) -> Outline:
         if text
     )
     alignments = (f"{one.name}.set_host_alignment({one.alignment})" for one in model.buffers)
-    return Outline(tuple(map(part, tree.nodes)), constraints=(*constraints, *alignments))
+    return Outline(tuple(map(part, tree.nodes)), constraints=(*constraints, *alignments), version=VERSION)
 
 
 def _definition(func: Func, node: Node) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.profiling.profiled_build import ProfiledBuild
 from pytest_halide_tune.profiling.stages import Profile, Side, profile_of
 from pytest_halide_tune.run.profiler import Measured, Measurements, ProfileJob
@@ -61,7 +61,11 @@ def _measure(
     sums = {label: Measurements(0, defaultdict(Measured)) for label in codes}
     start = context.executor.clock()
     for _ in range(processes):
-        if isinstance(found := runner.run(job, limits), Failure):
+        try:
+            found = runner.run(job, limits)
+        except TuneError as error:
+            found = Failure(FailureKind.RUN, str(error))
+        if isinstance(found, Failure):
             return found
         for label, one in found.items():
             sums[label] = replace(sums[label], calls=sums[label].calls + one.calls)

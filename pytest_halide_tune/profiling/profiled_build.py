@@ -6,7 +6,7 @@ import msgspec
 
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import Failure, TuneError
-from pytest_halide_tune.pipeline.outline import Outline, outline_of
+from pytest_halide_tune.pipeline.outline import VERSION, Outline, outline_of
 from pytest_halide_tune.store.objects import Code, Objects
 from pytest_halide_tune.verify.subject import Subject
 
@@ -24,7 +24,8 @@ class ProfiledBuild:
     def kept(cls, objects: Objects, code: Code | None, outline: str) -> "ProfiledBuild | None":
         if code is None or not objects.intact(code.pipeline, code.runtime, outline):
             return None
-        return cls(code, msgspec.json.decode(objects.read(outline), type=Outline))
+        content = msgspec.json.decode(objects.read(outline))
+        return cls(code, msgspec.convert(content, Outline)) if content.get("version") == VERSION else None
 
 
 def build_profiled(subject: Subject, recipe: Recipe, candidate: Code) -> ProfiledBuild:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-from pytest_halide_tune.pipeline.changes import Comparison, FuncChange, compare
+from pytest_halide_tune.pipeline.changes import Comparison, FuncChange, Kind, compare
 from pytest_halide_tune.pipeline.model import plain_name
 from pytest_halide_tune.pipeline.outline import Outline
 from pytest_halide_tune.run.profiler import ELSEWHERE, Measured, Measurements
@@ -124,8 +124,7 @@ def profile_of(today: Side, earlier: Side | None = None, gaps: tuple[str, ...] =
         for holder in held_by[part.name]:
             held[holder] += [part.title] * (holder != part.name and not part.is_input)
     for change in comparison.changes if comparison else ():
-        is_here = comparison and (change.name in comparison.funcs.values() or change.now)
-        for holder in held_by.get(change.name, ()) if is_here else ():
+        for holder in held_by.get(change.name, ()) if change.kind is not Kind.REMOVED else ():
             changes[holder].append(change)
     growth = _growth({key: one.seconds for key, one in now.items()}, then, outline, held_by)
 

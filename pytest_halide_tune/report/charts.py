@@ -1,7 +1,7 @@
 """Where the marks of the report's charts go. The template draws them; nothing here is markup."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytest_halide_tune.common.units import duration, times
@@ -11,7 +11,7 @@ _ROW, _TOP, _BOTTOM, _RIGHT = 26, 8, 36, 24
 _PLOT_HEIGHT = 190
 _BINS = 48
 _MOST_TICKS = 6
-_LONGEST_LABEL = 20
+_LONGEST_LABEL, _MOST_ROWS = 20, 20
 
 
 @dataclass(frozen=True)
@@ -142,17 +142,21 @@ def stages(caption: str, some: Sequence[tuple[str, float, float | None]], style:
     return chart
 
 
-def variants(caption: str, some: Sequence[tuple[str, dict[str, float]]]) -> Chart:
-    """Each is a label, and seconds by role."""
-    chart, ys = _rows(caption, "time for one call", [one[0] for one in some])
-    x = _Scale((seconds for _, by_role in some for seconds in by_role.values()), chart.left, WIDTH - _RIGHT)
-    chart.x_ticks = x.ticks(duration)
-    chart.legend = [(role, role) for role in dict.fromkeys(role for _, by_role in some for role in by_role)]
-    for y, (label, by_role) in zip(ys, some, strict=True):
-        # A little apart, since tuned is often manual's own.
-        for shift, (role, seconds) in zip((-2, 2), by_role.items(), strict=False):
-            chart.marks.append(Mark(role, ((x(seconds), y + shift),), f"{label}, {role}: {duration(seconds)}"))
-    return chart
+def variants(name: str, some: Sequence[tuple[str, dict[str, float]]]) -> Iterator[Chart]:
+    """Each is a label, and seconds by role. Many make several charts, which all have the same axis."""
+    everything = [seconds for _, by_role in some for seconds in by_role.values()]
+    for start in range(0, len(some), _MOST_ROWS):
+        own = some[start : start + _MOST_ROWS]
+        which = f"Variants {start + 1} to {start + len(own)}" if len(own) < len(some) else f"The {len(own)} variants"
+        chart, ys = _rows(f"{which} of {name}", "time for one call", [label for label, _ in own])
+        x = _Scale(everything, chart.left, WIDTH - _RIGHT)
+        chart.x_ticks = x.ticks(duration)
+        chart.legend = [(role, role) for role in dict.fromkeys(role for _, by_role in own for role in by_role)]
+        for y, (label, by_role) in zip(ys, own, strict=True):
+            # A little apart, since tuned is often manual's own.
+            for shift, (role, seconds) in zip((-2, 2), by_role.items(), strict=False):
+                chart.marks.append(Mark(role, ((x(seconds), y + shift),), f"{label}, {role}: {duration(seconds)}"))
+        yield chart
 
 
 def _plot(

@@ -1,12 +1,13 @@
 """The HTML report: one page that needs no network and runs no script."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_halide_tune.common import templates
 from pytest_halide_tune.gate.baselines import Baselines, Identity
 from pytest_halide_tune.gate.decision import GATED
+from pytest_halide_tune.generators.variant import params_id
 from pytest_halide_tune.report import charts, summary
 from pytest_halide_tune.report.charts import Chart
 from pytest_halide_tune.report.last_run import Run
@@ -41,6 +42,7 @@ def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines
         columns = [
             name for name in summary.COLUMNS[1:] if any(line.get(name) for one in sections for line in one.lines)
         ]
+        columns.sort(key=lambda name: name != "verdict")  # A narrow screen shows only the first.
         tally = {verdict: count for verdict in VERDICTS if (count := sum(one.verdict == verdict for one in sections))}
         parts.append(
             {
@@ -57,18 +59,18 @@ def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines
     write_atomically(path, page.encode(errors="replace"))
 
 
-def _families(entries: Sequence[Entry]) -> list[Chart]:
+def _families(entries: Sequence[Entry]) -> Iterator[Chart]:
     """For each generator that has several variants, their times on one axis."""
     by_generator = defaultdict(list)
     for entry, outcome in ((one, one.outcome) for one in entries if one.outcome):
-        seconds = {row.role.value: row.seconds for row in filter(None, map(outcome.row, GATED))}
-        label = entry.name.partition("[")[2].rpartition("]")[0] or entry.name
-        by_generator[outcome.variant.path, outcome.variant.generator].append((label, seconds))
-    return [
-        charts.variants(f"The {len(some)} variants of {name}", some)
-        for (_, name), some in by_generator.items()
-        if len(some) > 1
-    ]
+        by_generator[outcome.variant.path, outcome.variant.generator].append((entry.name, outcome))
+    for (_, generator), some in (one for one in by_generator.items() if len(one[1]) > 1):
+        shared = set.intersection(*(set(outcome.params.items()) for _, outcome in some))
+        labels = [params_id(dict(one for one in outcome.params.items() if one not in shared)) for _, outcome in some]
+        if len(set(labels)) < len(some):
+            labels = [name for name, _ in some]
+        seconds = [{row.label: row.seconds for row in one.rows if row.role in GATED} for _, one in some]
+        yield from charts.variants(generator, [(a or "defaults", b) for a, b in zip(labels, seconds, strict=True)])
 
 
 def _training(last: Predictions | None) -> dict[str, object] | None:

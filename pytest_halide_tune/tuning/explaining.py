@@ -126,6 +126,8 @@ class Explainer:
         earlier = self.earlier[role]
         if earlier.source or not (self.baseline and earlier.record):
             return earlier.source
+        if (stored := earlier.record.costs) and stored.pipeline == self.subject.key(earlier.record.candidate.recipe):
+            return self.subject
         return source_of(self.subject, self.baseline, earlier.record)
 
     def _earlier_build(self, role: Role) -> ProfiledBuild:
