@@ -69,11 +69,11 @@ def plant(context: RunContext, variant: Variant, planted: str) -> tuple[Subject,
 
 def trial(original: Subject, before: Verified, earlier: ProfiledBuild, part: Part) -> tuple[str, str]:
     """The work is raised until the whole pipeline is 10% slower. A Func that is too small for that is left out."""
-    steps = 1
+    steps = 2
     while True:
         subject, after = plant(original.context, original.variant, f"{part.name} {steps}")
         if after.candidate.code == before.candidate.code:
-            return "left out", "Halide defines it, or it has no variable"
+            return "left out", "Halide defines it, or it is a Tuple"
         _, seconds, speedup = race(subject, before, after, processes=3)
         if (ratio := 1 / speedup.value) >= LEAST and speedup.high < 1:
             break
