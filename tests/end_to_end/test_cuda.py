@@ -341,3 +341,12 @@ def test_doctor_runs_each_device_and_says_what_is_wrong(machine, opencl):
 
     bare = {"OCL_ICD_VENDORS": str(machine.project.folder), "CUDA_VISIBLE_DEVICES": "", "CXX": "no-such-c++"}
     machine.project.run(*doctor, **bare).expect(0, "apt install pocl-opencl-icd", "apt install g++", "absent  cuda")
+
+
+def test_each_kernel_is_profiled_by_events(machine):
+    row = machine.tune("--halide-profile").expect(0, "The profile of manual").row("manual")
+    seconds, details = ({one["name"]: one for one in row[key]} for key in ("stages", "profile"))
+    # A busy host can only add to the time between two events.
+    assert min(seconds[name]["seconds"] for name in ("nothing", "out")) > 0.99 * KERNELS_SECONDS / 2
+    assert [details["nothing"][key] for key in ("allocations", "peak_bytes")] == [1, 4 * 4097]
+    assert (details["out"]["threads"], row["costs"]["peak_bytes"]) == (pytest.approx(4096), 4 * 4097)

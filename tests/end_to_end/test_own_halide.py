@@ -56,7 +56,9 @@ def test_an_upgrade_is_raced_from_the_store_and_from_git(project, halide_19):
     project.commit()
 
     project.write("pytest.ini", "[pytest]")
-    project.tune(LENIENT).expect(0, f"manual is from Halide {wheel.version()}, and was from 19.0.0")
+    run = project.tune(LENIENT, "--halide-profile")
+    run.expect(0, f"manual is from Halide {wheel.version()}, and was from 19.0.0")
+    assert any(stage["earlier_seconds"] for stage in run.row("manual")["stages"])
     run = project.tune(LENIENT, "--halide-baseline=HEAD").expect(0)
     assert run.row("earlier-manual")["object"] == old["object"] != run.row("manual")["object"]
 
