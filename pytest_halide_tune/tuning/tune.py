@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_halide_tune.build.candidate import Setback, list_setbacks
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
-from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.common.failure import FailureKind, TuneError
 from pytest_halide_tune.gate import earlier as earlier_code
 from pytest_halide_tune.gate import recording
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, Identity
@@ -49,10 +49,10 @@ def tune(
     attempt = cases.manual(subject)
     if isinstance(attempt, Setback) and not attempt.failure.lacks_manual:
         lines = [f"The manual schedule fails: {explain(attempt.failure)}", *subject.raced.oddities]
-        raise TuneError("\n".join([*lines, *_what_was_made_up(subject, attempt.failure)]))
+        raise TuneError("\n".join([*lines, *subject.raced.notes, *subject.raced.doubts([attempt.failure])]))
     manual = attempt if isinstance(attempt, Verified) else None
     if manual and (failure := examine(subject, manual.candidate.code, manual.verification)):
-        raise TuneError(f"The manual schedule fails: {explain(failure)}")
+        raise TuneError("\n".join([f"The manual schedule fails: {explain(failure)}", *subject.raced.doubts([failure])]))
     on_subject(subject)
     conditions = _conditions(subject, task)
 
@@ -92,14 +92,6 @@ def _earlier_inputs(cases: CaseFactory, subject: Subject, identity: Identity, ta
     outputs = subject.raced.workload.shape.of_kind(ArgumentKind.OUTPUT)
     stored = (regions_in(one.conditions.workload) for one in (baseline.records.values() if baseline else ()))
     return next((one for one in stored if all(one.get(output.name) == output.region for output in outputs)), {})
-
-
-def _what_was_made_up(subject: Subject, failure: Failure) -> list[str]:
-    """A workload that nobody chose may be at fault, and not the schedule."""
-    if not (seeded := subject.raced.seeded) or failure.kind not in (FailureKind.WRONG, FailureKind.CRASH):
-        return list(subject.raced.notes)
-    cure = f"If only certain values make sense there, give them: --halide-input={seeded[-1]}=FILE"
-    return [*subject.raced.notes, f"The data in {', '.join(seeded)} was random. {cure}"]
 
 
 def _gates_manual(context: RunContext, identity: Identity, task: Task) -> bool:

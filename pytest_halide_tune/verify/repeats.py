@@ -49,7 +49,8 @@ class RepeatWatch:
             raise JobError(
                 FailureKind.WRONG,
                 f"its outputs change from call to call, as they did {when}. Taking an earlier call as right, "
-                f"{difference}\nThat is a data race. Look for allow_race_conditions(), and use atomic() or rfactor().",
+                f"{difference}\nThat is a data race, or a read of what was never written. Look for undef() and "
+                "allow_race_conditions(), and use atomic() or rfactor().",
             )
 
     def _difference(self, call: Call, results: list[Array], first: list[Array], tolerance: Tolerance) -> str:

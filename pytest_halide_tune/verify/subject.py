@@ -1,7 +1,7 @@
 """A variant that is ready for candidates: they can be built, and checked against a reference."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -44,6 +44,13 @@ class Case:
     notes: tuple[str, ...] = ()
     # Held while measuring its rounding, which several candidates may ask for at once.
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def doubts(self, failures: Iterable[Failure]) -> list[str]:
+        """Data that nobody chose may be at fault, and not the schedule."""
+        if not self.seeded or all(one.kind not in (FailureKind.WRONG, FailureKind.CRASH) for one in failures):
+            return []
+        cure = f"If only certain values make sense there, give them: --halide-input={self.seeded[-1]}=FILE"
+        return [f"The data in {', '.join(self.seeded)} was random. {cure}"]
 
 
 @dataclass(frozen=True)
