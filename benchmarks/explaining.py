@@ -12,13 +12,17 @@ from pathlib import Path
 
 from workbench import REPOSITORY, manual, race, temporary_context
 
+from pytest_halide_tune.build.recipe import MANUAL
+from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.gate.decision import Role, Row
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.pipeline.outline import Part
 from pytest_halide_tune.profiling.profiled_build import ProfiledBuild
-from pytest_halide_tune.run.race import Timing
+from pytest_halide_tune.run.race import Group, Timing
+from pytest_halide_tune.run.readings import paired_reading
+from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.tuning.explaining import profile_pair, profiled
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Subject, Verified
@@ -52,7 +56,8 @@ def with_planting(context: RunContext, file: Path) -> Iterator[tuple[RunContext,
 
 
 def trials(context: RunContext, variant: Variant, most: int, tally: Counter[str]) -> None:
-    subject, before = plant(context, variant, "")
+    plant(context, "")
+    subject, before = manual(context, variant)
     earlier = profiled(subject, before.candidate)
     parts = [one for one in earlier.outline.funcs if not (one.is_input or one.is_wrapper)]
     for part in parts[:: math.ceil(len(parts) / most)]:
@@ -61,22 +66,33 @@ def trials(context: RunContext, variant: Variant, most: int, tally: Counter[str]
         print(f"{variant}\t{part.title}\t{result}\t{details}", flush=True)
 
 
-def plant(context: RunContext, variant: Variant, planted: str) -> tuple[Subject, Verified]:
+def plant(context: RunContext, planted: str) -> None:
     os.environ["PLANTED"] = planted
     context.builder.forget()
-    return manual(context, variant)
 
 
-def trial(original: Subject, before: Verified, earlier: ProfiledBuild, part: Part) -> tuple[str, str]:
+def glance(subject: Subject, before: Code, after: Code) -> float:
+    """A rough ratio, to tell whether a race is worth its time."""
+    heat = subject.context.runner.heat([Group({"before": before, "after": after}, 0.1)], subject.raced.workload, False)
+    if isinstance(heat, Failure):
+        raise SystemExit(f"{subject.variant}: {heat}")
+    return math.exp(paired_reading(heat.timings["after"].samples, heat.timings["before"].samples).value)
+
+
+def trial(subject: Subject, before: Verified, earlier: ProfiledBuild, part: Part) -> tuple[str, str]:
     """The work is raised until the whole pipeline is 10% slower. A Func that is too small for that is left out."""
-    steps = 2
+    steps = 4
     while True:
-        subject, after = plant(original.context, original.variant, f"{part.name} {steps}")
-        if after.candidate.code == before.candidate.code:
+        plant(subject.context, f"{part.name} {steps}")
+        if isinstance(build := subject.build(MANUAL), Failure):
+            return "left out", f"it does not build with {steps} steps"
+        if build.candidate.code == before.candidate.code:
             return "left out", "Halide defines it, or it is a Tuple"
-        _, seconds, speedup = race(subject, before, after, processes=3)
-        if (ratio := 1 / speedup.value) >= LEAST and speedup.high < 1:
-            break
+        if (ratio := glance(subject, before.candidate.code, build.candidate.code)) >= LEAST:
+            after = replace(before, candidate=build.candidate)
+            _, seconds, speedup = race(subject, before, after, processes=3)
+            if (ratio := 1 / speedup.value) >= LEAST and speedup.high < 1:
+                break
         if steps == MOST_STEPS:
             return "left out", f"{ratio:.2f}x at {steps} steps"
         steps = min(MOST_STEPS, math.ceil(steps * min(6, max(1.5, (AIM - 1) / max(ratio - 1, 0.01)))))
