@@ -13,7 +13,7 @@ import pytest
 
 from pytest_halide_tune.common import dates
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.common.tables import as_text
+from pytest_halide_tune.common.tables import as_text, lines_by_row
 from pytest_halide_tune.common.text import one_line
 from pytest_halide_tune.gate.obsolete import CALL_MARK
 from pytest_halide_tune.plugin import notices, output
@@ -143,9 +143,9 @@ class Reporting:
                 write(line)
         elif entries:
             table = summary.cells(entries)
-            verdicts = ["", "", *(line[table[0].index("verdict")] for line in table[1:])]
-            for line, verdict in zip(as_text(table), verdicts, strict=False):
-                write(line, **({_COLOURS[verdict]: True} if verdict in _COLOURS else {}))
+            verdicts = ["", *(line[table[0].index("verdict")] for line in table[1:])]
+            for lines, verdict in zip(lines_by_row(table), verdicts, strict=True):
+                write(*lines, **({_COLOURS[verdict]: True} if verdict in _COLOURS else {}))
             write("")
         footer = [
             *summary.legend(entries, self._settings.gate.revision),

@@ -13,6 +13,7 @@ from pytest_halide_tune.tuning.outcome import Compilation, Outcome
 from pytest_halide_tune.verify.verification import Placement
 
 CHANGED = "changed"
+_SAME_CODE = "same code"
 COLUMNS = (
     "variant",
     "schedule",
@@ -68,9 +69,9 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
                 {
                     "schedule": _schedule(row, outcome),
                     "time": duration(row.seconds),
-                    "speedup": interval(outcome.speedup) if role is Role.TUNED else "",
+                    "speedup": _speedup(outcome) if role is Role.TUNED else "",
                     "earlier": duration(judgement.earlier_seconds),
-                    "now / earlier": "same code" if judgement.same_code else interval(judgement.ratio),
+                    "now / earlier": _SAME_CODE if judgement.same_code else interval(judgement.ratio),
                     "verdict": judgement.verdict.value,
                     "outputs": CHANGED * (judgement.same_outputs is False),
                     "of limit": costs.share_of(outcome.limit, row.seconds),
@@ -86,6 +87,13 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
     return lines
 
 
+def _speedup(outcome: Outcome) -> str:
+    manual, tuned = map(outcome.row, GATED)
+    return (
+        _SAME_CODE if manual and tuned and manual.candidate.code == tuned.candidate.code else interval(outcome.speedup)
+    )
+
+
 def _schedule(row: Row, outcome: Outcome) -> str:
     name = "manual" if row.role is Role.MANUAL else f"tuned: {row.candidate.recipe}"
     return name if outcome.device.backend == "cpu" else name + _PLACEMENTS[row.placement]
@@ -95,11 +103,16 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
     outcomes = [entry.outcome for entry in entries if entry.outcome]
     if not outcomes:
         return []
+    shown = [line for entry in entries for line in lines_of(entry)]
+    has_speedup, has_ratio = (
+        any(line.get(column) not in (None, "", _SAME_CODE) for line in shown) for column in ("speedup", "now / earlier")
+    )
     lines = [
-        "Times are medians, per call. Speedup is manual over tuned. "
-        f"Ratios are of paired samples, with {CONFIDENCE:.0%} intervals."
+        "Times are medians, per call."
+        + " Speedup is manual over tuned." * has_speedup
+        + f" Ratios are of paired samples, with {CONFIDENCE:.0%} intervals." * (has_speedup or has_ratio)
     ]
-    if any(outcome.limit for outcome in outcomes):
+    if any(line.get("of limit") for line in shown):
         lines.append(
             "Of limit is an estimate: how near the time is to the least that the device's memory or arithmetic allows."
         )

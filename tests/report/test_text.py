@@ -35,6 +35,15 @@ def test_the_terminal_table_takes_no_markup():
     assert as_text([["variant"], ["[bold]x[/bold] :smile:"]])[-1] == "[bold]x[/bold] :smile:"
 
 
+def test_a_long_name_stays_whole_and_widens_no_column():
+    name = "multiscale_loss[levels=5-weights=0.1,0.2,0.3,0.2,0.2]"
+    assert as_text([["variant", "verdict"], ["blur", "new"], [name, "regressed"]])[2:] == [
+        "blur     new",
+        name,
+        "         regressed",
+    ]
+
+
 def test_commands_are_quoted():
     start = ("pytest", "my file.py::blur[a=$(x)]")
     command = Commands(start, start).repeat(Recipe("Li2018", {"parallelism": "2", "x": "y"}))
