@@ -104,6 +104,7 @@ class Run:
         self.benchmarks = json.loads(json_file.read_text() or "{}").get("benchmarks", []) if json_file.exists() else []
         self.rows = [benchmark["extra_info"]["halide"] for benchmark in self.benchmarks]
         assert "INTERNALERROR" not in self.text, self.text
+        assert "a fault in halide-tune" not in self.text or "planted fault" in self.text, self.text
         assert not re.search(r"pytest_halide_tune/\S+\.py(:\d+:|\", line)", self.text), self.text
 
     def expect(self, status, *phrases):

@@ -134,7 +134,9 @@ def _schedule(func: Func, node: Node) -> Iterator[str]:
     yield from ["memoize()"] * own.memoized + ["async()"] * own.asynchronous
     yield from [f"ring_buffer({own.ring_buffer})"] * bool(own.ring_buffer)
     for index, (stage, nest) in enumerate(zip(func.stages, node.nests, strict=False)):
-        yield from _loops(f"update({index - 1})." * bool(index), nest.work, stage.schedule)
+        # The tree gives an extern stage no loops, but it may be tiled.
+        work = Work(tuple(one.name for one in func.args)) if node.is_extern else nest.work
+        yield from _loops(f"update({index - 1})." * bool(index), work, stage.schedule)
 
 
 def _loops(prefix: str, work: Work, schedule: StageSchedule) -> Iterator[str]:

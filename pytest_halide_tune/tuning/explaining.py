@@ -1,7 +1,7 @@
 """What follows the verdicts: other costs, profiles and the device's limit. None of it can change a verdict on time."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -62,6 +62,17 @@ def profile_pair(
     return measuring.profile(subject, entrants[0], entrants[1] if earlier_build else None, tuple(gaps))
 
 
+@contextmanager
+def _sparing_the_verdict(outcome: Outcome, doing: str) -> Iterator[None]:
+    """A pipeline that our own code trips over still has its verdict and its baseline."""
+    try:
+        yield
+    except (TuneError, OSError):
+        raise
+    except Exception as error:
+        outcome.remarks.warnings.append(f"{doing} failed, by a fault in halide-tune: {error!r}. The verdict stands.")
+
+
 @dataclass(frozen=True)
 class Explainer:
     subject: Subject
@@ -92,7 +103,7 @@ class Explainer:
             record = replace(record, costs=own)
         if role not in self._profiled:
             self._profiled[role] = None
-            with suppress(TuneError):
+            with suppress(TuneError), _sparing_the_verdict(outcome, f"Recording the stages of {role.value}"):
                 self._profiled[role] = profiled(self.subject, record.candidate)
         build = self._profiled[role]
         return replace(record, profiled=build.code, outline=build.keep(objects)) if build else record
@@ -105,22 +116,27 @@ class Explainer:
             if not (is_failing or self.task.profile):
                 continue
             # Tuned is often manual's own.
-            if (pair := (row.candidate.code, judgement.earlier and judgement.earlier.code)) not in done:
-                if judgement.ratio and not judgement.same_code:
-                    earlier = outcome.row(EARLIER_OF[row.role]), row.seconds / judgement.ratio.value
-                    done[pair] = profile_pair(self.subject, row, *earlier, partial(self._earlier_build, row.role))
-                else:
-                    done[pair] = profile_pair(self.subject, row)
-            profiles[row.role] = done[pair]
+            with _sparing_the_verdict(outcome, f"Profiling {row.role.value}"):
+                if (pair := (row.candidate.code, judgement.earlier and judgement.earlier.code)) not in done:
+                    done[pair] = self._profile(outcome, row)
+                profiles[row.role] = done[pair]
         return replace(outcome, profiles=profiles)
+
+    def _profile(self, outcome: Outcome, row: Row) -> Profile:
+        judgement = outcome.judgements[row.role]
+        if judgement.ratio is None or judgement.same_code:
+            return profile_pair(self.subject, row)
+        earlier = outcome.row(EARLIER_OF[row.role]), row.seconds / judgement.ratio.value
+        return profile_pair(self.subject, row, *earlier, partial(self._earlier_build, row.role))
 
     def with_limit(self, outcome: Outcome) -> Outcome:
         try:
-            return replace(outcome, limit=limits.estimate(self.subject, outcome.rows[0].candidate.recipe))
+            with _sparing_the_verdict(outcome, "Estimating the device's limit"):
+                outcome = replace(outcome, limit=limits.estimate(self.subject, outcome.rows[0].candidate.recipe))
         except TuneError as error:
             if self.task.profile:
                 outcome.remarks.notes.append(f"Its share of the device's limit is not known: {error}.")
-            return outcome
+        return outcome
 
     def _source(self, role: Role) -> Subject | None:
         earlier = self.earlier[role]

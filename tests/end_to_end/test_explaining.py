@@ -57,6 +57,24 @@ def test_the_stage_is_named_first_and_a_rename_is_a_rename(project, device):
     assert "manual regressed in strong" in (project.folder / "summary.md").read_text()
 
 
+def test_a_fault_of_ours_in_explaining_changes_no_verdict(project):
+    project.write(
+        "conftest.py",
+        """
+        from pytest_halide_tune.profiling import profiled_build
+
+        def trip(model):
+            raise ValueError("planted fault")
+
+        profiled_build.outline_of = trip
+        """,
+    )
+    edges(project)
+    project.tune().expect(0, "Recording the stages of manual failed", "The verdict stands")
+    edges(project, heavy=40)
+    assert project.tune().expect(1, "Profiling manual failed").verdicts == {"manual": "regressed"}
+
+
 def test_a_profile_on_request_with_the_share_of_the_limit(project, device):
     edges(project, heavy=40)
     run = project.tune(device, "--halide-profile", NO_SHORTCUTS="1").expect(

@@ -185,7 +185,8 @@ def test_the_configuration_speaks_of_generators_and_variants(project):
 def test_an_extern_function_is_linked_from_the_configuration(project):
     write(
         project,
-        'made = hl.Func("made"); made.define_extern("fill", [], hl.Float(32), 1); made.compute_root()',
+        'made = hl.Func("made"); made.define_extern("fill", [], hl.Float(32), [x]); made.compute_root()',
+        "made.split(x, x, c, 1, hl.TailStrategy.GuardWithIf)",
         "g.out[x, y] = g.a[x, y] + made[0]; g.a.dim(1).set_stride(128)",
         SIZED,
     )
