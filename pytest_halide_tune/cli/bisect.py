@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -64,7 +65,13 @@ def _describe(bisection: Bisection, good: str, bad: str) -> Iterator[str]:
         yield f"  {_title(culprit.step.after)}"
         yield textwrap.indent("\n".join(_of_a_step(culprit)), "    ")
     for commit, why in bisection.skipped.items():
-        yield f"  Skipped {_title(commit)}: {why.strip().splitlines()[-1].strip()}"
+        yield f"  Skipped {_title(commit)}: {_gist(why)}"
+
+
+def _gist(why: str) -> str:
+    """Python's or the compiler's own line on the error, without the source lines around it."""
+    lines = why.strip().splitlines()
+    return next((line for line in lines if re.search(r"\w(Error|Exception): |\berror: ", line)), lines[0]).strip()
 
 
 def _of_a_step(culprit: Culprit) -> Iterator[str]:

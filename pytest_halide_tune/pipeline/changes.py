@@ -1,10 +1,12 @@
 """What differs between two outlines, in their author's names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
+from pytest_halide_tune.pipeline.model import plain_name
 from pytest_halide_tune.pipeline.outline import WORD, Outline, Part, translated
 from pytest_halide_tune.pipeline.renames import given_name, match_arguments, match_funcs
 
@@ -33,7 +35,7 @@ class FuncChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    # Today's name of each earlier Func that is still there; and of every other word that was renamed.
+    # Today's name of each earlier Func that is still there; and of each word that a printed loop nest has changed.
     funcs: dict[str, str] = field(default_factory=dict)
     words: dict[str, str] = field(default_factory=dict)
     # Titles, earlier and now.
@@ -45,7 +47,10 @@ class Comparison:
 
 def compare(earlier: Outline, today: Outline) -> Comparison:
     funcs = match_funcs(earlier, today)
-    names = match_arguments(earlier, today) | funcs
+    gone = [one for one in earlier.funcs if one.name not in funcs]
+    # Another Func may have taken the name of one that is gone.
+    displaced = {one.name: f"earlier_{one.title}" for one in gone if one.name in today.by_name}
+    names = match_arguments(earlier, today) | displaced | funcs
     pairs = [(earlier.by_name[was], today.by_name[now]) for was, now in funcs.items()]
     variables = {old.name: _zipped(old.variables, new.variables) | _zipped(old.loops, new.loops) for old, new in pairs}
     changes = [
@@ -59,7 +64,7 @@ def compare(earlier: Outline, today: Outline) -> Comparison:
         for one in today.funcs
         if one.name not in kept
     ]
-    changes += [FuncChange(one.name, one.title, Kind.REMOVED) for one in earlier.funcs if one.name not in funcs]
+    changes += [FuncChange(one.name, displaced.get(one.name, one.title), Kind.REMOVED) for one in gone]
     constraints = [translated(one, names) for one in earlier.constraints]
     if set(constraints) != set(today.constraints):
         was = ", ".join(one for one in constraints if one not in today.constraints)
@@ -76,7 +81,9 @@ def compare(earlier: Outline, today: Outline) -> Comparison:
         if not any(one.name == new.name and one.kind is Kind.SCHEDULE for one in changes)
         for was, now in variables[old.name].items()
     }
-    words = {was: now for was, now in (loops | names).items() if was != now}
+    plain = {(plain_name(was), plain_name(now)) for was, now in names.items()}
+    meanings = Counter(was for was, _ in plain)
+    words = {was: now for was, now in (*loops.items(), *plain) if was != now and meanings[was] <= 1}
     return Comparison(funcs, words, tuple(renames), tuple(changes), tuple(_surroundings(earlier, today)))
 
 

@@ -68,6 +68,8 @@ class Stage:
     operations: int = 0
     # The sum of the widths of its operations on loaded values, which no schedule can hoist or spare.
     arithmetic_bits: int = 0
+    # From the coordinates on, with all that Halide's own printing leaves out.
+    equation: str = ""
 
 
 @dataclass(frozen=True)

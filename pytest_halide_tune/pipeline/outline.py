@@ -62,7 +62,7 @@ class Outline:
                 return self.title(found[0])
             return re.sub(r"\$\d+|_f(16|32|64)$", "", found[0]).replace("$", ".")
 
-        return re.sub(r"(\.\d+?)0+(?=[fh]?\b)", r"\1", WORD.sub(word, text))
+        return WORD.sub(word, text)
 
 
 def translated(text: str, words: Mapping[str, str]) -> str:
@@ -119,9 +119,7 @@ def _definition(func: Func, node: Node) -> Iterator[str]:
 
 
 def _equation(func: Func, stage: Stage) -> str:
-    text = f"{func.name}({', '.join(stage.coordinates)}) = {', '.join(stage.values)}"
-    text += "".join(f", over {one.fixed_extent or 'all'} of {one.name}" for one in stage.reduction)
-    text += f", where {stage.predicate}" * bool(stage.predicate)
+    text = func.name + stage.equation
     # Halide numbers its temporaries through the whole process.
     temporaries = {name: f"t{index}" for index, name in enumerate(dict.fromkeys(re.findall(r"let (t\d+) =", text)))}
     return _TYPE_NOTE.sub("", translated(text, temporaries))

@@ -35,6 +35,15 @@ def match_funcs(earlier: Outline, today: Outline) -> dict[str, str]:
             [one for one in today.funcs if one.name not in taken and one.is_wrapper == wrappers],
         )
 
+    def place(part: Part) -> Hashable:
+        """Its consumers and producers in today's names, if all of them have their match."""
+        is_earlier = earlier.by_name.get(part.name) is part
+        outline, as_today = (earlier, names) if is_earlier else (today, {name: name for name in names.values()})
+        producers = [one.name for one in outline.funcs if part.name in one.consumers]
+        if not part.consumers or not all(name in as_today for name in (*part.consumers, *producers)):
+            return None
+        return tuple(frozenset(as_today[name] for name in some) for some in (part.consumers, producers))
+
     def pair_by(key: Callable[[Part], Hashable], *, are_namesakes: bool) -> None:
         groups: dict[Hashable, tuple[list[Part], list[Part]]] = defaultdict(lambda: ([], []))
         for side, parts in enumerate(left()):
@@ -48,6 +57,7 @@ def match_funcs(earlier: Outline, today: Outline) -> dict[str, str]:
     pair_by(lambda one: shapes[id(one)], are_namesakes=False)
     pair_by(lambda one: given_name(one.name), are_namesakes=True)
     pair_by(lambda one: one.is_output, are_namesakes=False)
+    pair_by(place, are_namesakes=False)
     old, new = left()
     scored = [(_likeness(a, shapes[id(a)], b, shapes[id(b)]), a.name, b.name) for a in old for b in new]
     for likeness, was, now in sorted(scored, key=lambda one: -one[0]):

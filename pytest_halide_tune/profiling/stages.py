@@ -1,5 +1,6 @@
 """From measurements to a profile in the user's names, with the stages that account for a slowdown first."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -36,6 +37,7 @@ class Stage:
     changes: tuple[FuncChange, ...] = ()
     # Its share of the slowdown, if it is among those that account for it.
     blame: float = 0.0
+    is_a_func: bool = True
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,18 @@ class Side:
 
     @property
     def stages(self) -> dict[Key, Measured]:
-        """For one call. Samples only share out the race's time, since a profiled build is slower."""
+        """For one call. Profiling slows a call, so they are fitted into the race's time: on a GPU, the kernels first."""
         if self.measurements and not self._stages:
             found, calls = self.measurements.stages, self.measurements.calls
-            scale = 1 / calls if self.by_kernel else self.seconds / (sum(one.seconds for one in found.values()) or 1)
+            total = sum(one.seconds for name, one in found.items() if not (self.by_kernel and name == ELSEWHERE))
+            scale = min(self.seconds / (total or 1), 1 / calls if self.by_kernel else math.inf)
             for name, one in found.items():
                 key = kernel_key(name, self.outline) if self.by_kernel else (name, 0)
                 each = Measured(
                     scale * one.seconds, scale * one.thread_seconds, one.allocations / calls, one.peak_bytes
                 )
+                if self.by_kernel and name == ELSEWHERE:
+                    each.seconds = max(0, min(one.seconds / calls, self.seconds - scale * total))
                 self._stages.setdefault(key, Measured()).add(each)
         return self._stages
 
@@ -147,6 +152,7 @@ def profile_of(today: Side, earlier: Side | None = None, gaps: tuple[str, ...] =
             tuple(held[key[0]]),
             tuple(changes[key[0]]),
             blame.get(key, 0.0),
+            key[0] != ELSEWHERE,
         )
         for key in keys
         if key[0] != ELSEWHERE or key in blame or now[key].seconds > _NEGLIGIBLE * total

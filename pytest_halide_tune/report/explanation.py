@@ -22,7 +22,7 @@ def explain(profile: Profile) -> str:
         times = f"{duration(stage.seconds)} now, {earlier or 'and no stage of its own earlier'}"
         lines.append(f"{stage.name}: {times}; {stage.blame:.0%} of the slowdown.")
         lines += _indented(_changes(stage.changes, stage))
-        if comparison and comparison.changes and not stage.changes:
+        if comparison and comparison.changes and stage.is_a_func and not stage.changes:
             lines.append("  Its own definition and schedule are the same.")
     if profile.stages and not profile.blamed:
         longest = sorted(profile.stages, key=lambda one: -one.seconds)[:_LONGEST_STAGES]
@@ -80,7 +80,7 @@ def cells(profile: Profile) -> list[list[str]]:
     """The header, and then a line for each stage."""
     header = ["kernel" if profile.by_kernel else "stage", "time", "earlier", "share", "threads"]
     lines = [[*header, "allocations", "peak memory", "computed within it"]]
-    for one in profile.stages:
+    for one in sorted(profile.stages, key=lambda one: -one.seconds):
         lines.append(
             [
                 one.name,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.gate.decision import GATED, Remarks, Role, Row
 from pytest_halide_tune.gate.statistics import CONFIDENCE, interval
+from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.report import costs
 from pytest_halide_tune.report.messages import describe_origin
@@ -23,6 +24,7 @@ COLUMNS = (
     "now / earlier",
     "verdict",
     "outputs",
+    "regressed in",
     "of limit",
     "device, launch",
     "first call",
@@ -74,6 +76,9 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
                     "now / earlier": _SAME_CODE if judgement.same_code else interval(judgement.ratio),
                     "verdict": judgement.verdict.value,
                     "outputs": CHANGED * (judgement.same_outputs is False),
+                    "regressed in": ", ".join(
+                        one.cost.value for one in outcome.cost_changes.get(role, ()) if one.verdict is Verdict.REGRESSED
+                    ),
                     "of limit": costs.share_of(outcome.limit, row.seconds),
                     "device, launch": ", ".join(map(duration, row.device_and_launch or ())),
                     "first call": duration(row.first_call),

@@ -67,6 +67,7 @@ void sample_into(struct table *given) {
     static int has_started;
     table = given;
     if (has_started++) return;
+    last = now();
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = sample, .sa_flags = SA_RESTART}, 0);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, PERIOD_MICROSECONDS}, {0, PERIOD_MICROSECONDS}}, 0);
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import statistics
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -98,23 +99,30 @@ class _KernelClock:
         for name in ("device_allocations", "device_bytes"):
             counter = ctypes.c_int64.in_dll(self._meter, name)
             ctypes.c_void_p.in_dll(self._library, f"{name}_at").value = ctypes.addressof(counter)
-        self._stages: dict[str, dict[str, Measured]] = defaultdict(lambda: defaultdict(Measured))
+        self._calls: dict[str, list[dict[str, Measured]]] = defaultdict(list)
 
     def warm_up(self, call: Call) -> float:
         """A driver may compile in the first call."""
         return min(self._call(call)[0] for _ in range(2))
 
     def take(self, label: str, call: Call, calls: int) -> None:
-        stages = self._stages[label]
         for _ in range(calls):
             wall, launches = self._call(call)
+            self._calls[label].append(stages := defaultdict[str, Measured](Measured))
             for one in launches:
                 measured = Measured(one.seconds, one.seconds * one.threads, one.allocations, one.bytes)
                 stages[one.name.decode(errors="replace")].add(measured)
             stages[ELSEWHERE].seconds += max(0, wall - sum(one.seconds for one in launches))
 
     def stages(self, label: str) -> dict[str, Measured]:
-        return dict(self._stages[label])
+        """As if each call had taken the median, since one that was kept waiting can outweigh all the others."""
+        calls, found = self._calls[label], defaultdict[str, Measured](Measured)
+        for name, one in (item for call in calls for item in call.items()):
+            found[name].add(one)
+        for name, one in found.items():
+            typical = len(calls) * statistics.median(call[name].seconds for call in calls)
+            one.seconds, one.thread_seconds = typical, one.thread_seconds * typical / (one.seconds or 1)
+        return dict(found)
 
     def _call(self, call: Call) -> tuple[float, list[_Launch]]:
         self._meter.watch_device(call.runtime.interface)

@@ -121,6 +121,7 @@ def test_memory_size_and_compile_time_are_shown_and_gated_on_request(project):
     project.tune(lenient).expect(0, "manual's peak memory moved: 128 KiB now, 0 B earlier.")
     gated = [lenient, "--halide-memory-threshold=10", "--halide-size-threshold=5", "--halide-compile-threshold=10"]
     run = project.tune(*gated).expect(1, "peak memory regressed", "code size regressed", "To accept this")
+    assert re.search(r"^edges +manual .* unchanged .*peak memory, code size, compile time", run.text, re.MULTILINE)
     assert re.search(r"compile time regressed: .*x \[[\d.]+, [\d.]+\]\. The threshold is 10%", run.text), run.text
     project.tune(*gated, "--halide-update").expect(0)
     project.tune(*gated, "--halide-strict").expect(0)

@@ -92,3 +92,38 @@ def test_halide_and_the_target_are_named():
 def test_a_long_definition_is_shown_where_it_differs():
     was, now = excerpts("a(x) + " * 100 + "sqrt(b)" + " + c" * 100, "a(x) + " * 100 + "pow(b)" + " + c" * 100)
     assert ("sqrt(b)" in was, "pow(b)" in now, max(len(was), len(now)) < 160) == (True, True, True)
+
+
+def chain(**values):
+    """Each Func reads the one before it, as `_`."""
+    names = ["source", *values]
+    funcs = [
+        func("source", "image(x)"),
+        *(func(b, values[b].replace("_", a)) for a, b in zip(names, values, strict=False)),
+    ]
+    linked = [replace(one, consumers=(after,)) for one, after in zip(funcs, names[1:], strict=False)]
+    return outline(*linked, replace(funcs[-1], is_output=True))
+
+
+def test_a_func_that_is_renamed_and_rewritten_is_known_by_its_neighbours():
+    found = compare(chain(mag="sqrt(_(x))", out="_(x) + 1"), chain(magn="pow(abs(_(x)) + 1.5, 0.37)*9", out="_(x) + 1"))
+    assert [(one.title, one.kind, one.was) for one in found.changes] == [
+        ("magn", Kind.DEFINITION, "magn(x) = sqrt(source(x))")
+    ]
+    assert found.renames == (("mag", "magn"),)
+
+
+def test_an_edit_among_namesakes_is_not_taken_for_a_new_func_that_is_more_like_it():
+    earlier = chain(**{"blur": "_(x)*2", "blur$1": "_(x)*3", "blur$2": "_(x)*4"})
+    today = chain(**{"blur": "_(x)*1", "blur$1": "_(x)*2", "blur$2": "pow(abs(_(x)) + 1.5, 0.37)", "blur$3": "_(x)*4"})
+    found = compare(earlier, today)
+    assert found.funcs == {"source": "source", "blur": "blur$1", "blur$1": "blur$2", "blur$2": "blur$3"}
+    assert found.words == {}
+
+
+def test_a_func_that_is_gone_is_not_confused_with_one_that_took_its_name():
+    found = compare(chain(f1="_(x)*2", f2="sqrt(_(x))", out="_(x) + 1"), chain(f2="_(x)*2", out="_(x) + 1"))
+    assert [(one.title, one.kind, one.was) for one in found.changes] == [
+        ("out", Kind.DEFINITION, "out(x) = earlier_f2(x) + 1"),
+        ("earlier_f2", Kind.REMOVED, ""),
+    ]

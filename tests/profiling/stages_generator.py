@@ -57,3 +57,19 @@ class Lookup:
         self.image.set_estimates([(0, 5000)])
         self.curve.set_estimates([(0, 65536)])
         self.out.set_estimates([(0, 100)])
+
+
+@hl.generator(name="subtle")
+class Subtle:
+    """Halide prints neither the element of a Tuple, nor so small a number."""
+
+    image = hl.InputBuffer(hl.Float(32), 1)
+    out = hl.OutputBuffer(hl.Float(32), 1)
+
+    def generate(self):
+        x, pair, r = hl.Var("x"), hl.Func("pair"), hl.RDom([(2, 5)], "r")
+        pair[x] = (self.image[x], self.image[x] * 2)
+        self.out[x] = pair[x][1] + hl.f32(1e-8)
+        self.out[r.x] = hl.f32(0.1)
+        self.image.set_estimates([(0, 16)])
+        self.out.set_estimates([(0, 16)])

@@ -1,5 +1,7 @@
 """Profiles, memory and limits of real pipelines. One stage is a hundred times the others, so no noise can hide it."""
 
+import subprocess
+
 import pytest
 
 from pytest_halide_tune.build.recipe import MANUAL
@@ -25,6 +27,36 @@ def test_a_func_within_anothers_tasks_keeps_its_own_time(context, tmp_path, fork
     assert stages["out"].seconds < stages["heavy"].seconds / 5
     assert (stages["heavy"].holds, stages["heavy"].allocations, stages["light"].allocations) == (("inlined",), 4, 1)
     assert stages["light"].peak_bytes == 256 * 128 * 4
+
+
+def test_an_outline_shows_what_halides_printer_drops(context, tmp_path):
+    subject = subject_of(context, tmp_path, "subtle")
+    outline = build_profiled(subject, MANUAL, subject.build(MANUAL).candidate.code).outline
+    assert list(map(outline.readable, outline.by_name["out"].definition)) == [
+        "out(x) = (pair(x)[1] + 1e-08f)",
+        "out(r.x) = 0.1f, over 5 of r.x from 2",
+    ]
+
+
+def test_the_first_sample_is_not_billed_the_time_since_the_machine_started(tmp_path, repository):
+    """A gap in an allocation counts in full."""
+    (tmp_path / "main.c").write_text(
+        """
+        #include "profiler.c"
+        int main(void) {
+            static struct table given;
+            const double start = now();
+            *halide_profiler_thread_state() = (struct thread){.func = ALLOCATING, .is_active = 1, .allocated = 4};
+            is_running = 1;
+            sample_into(&given);
+            while (!*(volatile double *)&given.funcs[4].seconds) continue;
+            sample_into(0);
+            return given.funcs[4].seconds > now() - start;
+        }
+        """
+    )
+    subprocess.run(["cc", f"-I{repository}/pytest_halide_tune/run", "main.c"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"], timeout=60).returncode == 0
 
 
 def test_peak_memory_counts_a_task_on_every_thread(context, tmp_path):

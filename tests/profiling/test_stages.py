@@ -65,3 +65,10 @@ def test_nothing_is_blamed_without_the_earlier_times():
 )
 def test_a_kernel_is_known_by_its_func(kernel, known, key):
     assert kernel_key(kernel, side({}, names=known).outline) == key
+
+
+@pytest.mark.parametrize(("raced", "kernel", "host"), [(9, 4, 3), (5, 4, 1), (2, 2, 0)])
+def test_kernels_and_the_host_never_add_up_to_more_than_the_race(raced, kernel, host):
+    measured = Measurements(10, {"kernel_last_s0_x": Measured(40), "": Measured(30)})
+    stages = Side(raced, None, measured, by_kernel=True).stages
+    assert (stages["last", 0].seconds, stages["", 0].seconds) == pytest.approx((kernel, host))

@@ -2,6 +2,7 @@
 #pragma once
 #include "accesses.h"
 #include "domains.h"
+#include "equations.h"
 #include "estimates.h"
 #include "operations.h"
 #include "scheduling.h"
@@ -91,6 +92,7 @@ inline Json write_stage(const Function &func, const Definition &stage, Ranges &r
          })},
         {"coordinates", texts(stage.args())},
         {"values", texts(stage.values())},
+        {"equation", text(equation(stage))},
         {"predicate", text(is_const_one(stage.predicate()) ? Expr() : stage.predicate())},
         {"accesses", list(Accesses(stage, ranges).found)},
         {"operations", number(Operations(stage).count)},
