@@ -1,10 +1,10 @@
 """`halide-tune bisect`. A run of pytest does the racing, since only that knows the variants and their workloads."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path

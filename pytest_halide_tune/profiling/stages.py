@@ -73,7 +73,7 @@ class Side:
 
     @property
     def stages(self) -> dict[Key, Measured]:
-        """For one call. Profiling slows a call, so they are fitted into the race's time: on a GPU, the kernels first."""
+        """For one call. Profiling slows that, so they are fitted into the race's time: on a GPU, kernels first."""
         if self.measurements and not self._stages:
             found, calls = self.measurements.stages, self.measurements.calls
             total = sum(one.seconds for name, one in found.items() if not (self.by_kernel and name == ELSEWHERE))
