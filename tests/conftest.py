@@ -211,6 +211,15 @@ class Project:
         """Changes whenever anything is built."""
         return {path: path.stat().st_mtime_ns for path in self.store.glob("cache/*/build/*/*.entry")}
 
+    def candidates(self):
+        """As `builds`, without the profiled ones that a baseline keeps."""
+
+        def is_profiled(entry):
+            name = json.loads(entry.read_bytes().partition(b"\n")[2])["candidate"]["code"]["pipeline"]
+            return b"halide_profiler_thread_state" in (self.store / "objects" / f"{name}.o").read_bytes()
+
+        return {path: time for path, time in self.builds().items() if not is_profiled(path)}
+
     def children(self):
         """Live processes that work for this project's store."""
         found = []

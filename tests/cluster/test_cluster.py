@@ -58,7 +58,7 @@ def write_chain(project, log, extra=""):
 
 def built(project):
     """Each recipe, with the hash of its object."""
-    entries = (json.loads(path.read_bytes().partition(b"\n")[2])["candidate"] for path in project.builds())
+    entries = (json.loads(path.read_bytes().partition(b"\n")[2])["candidate"] for path in project.candidates())
     return {json.dumps(one["recipe"]): one["code"]["pipeline"] for one in entries}
 
 

@@ -58,7 +58,7 @@ def test_a_machine_with_the_device_uses_the_builds(project, opencl):
     options += ["--halide-edits=0", "--halide-store=carried", "blur_generator.py"]
     project.tune(*options).expect(0, "The builds of --halide-compile-only were used", "Anderson2021.parallelism=")
     shutil.move(project.folder / "carried", project.store)
-    assert project.builds() == builds
+    assert project.candidates() == builds
 
 
 def test_a_target_for_another_machine_builds_and_contradictions_are_refused(project):

@@ -56,6 +56,10 @@ class Machine:
             processes[pid, int(card)].append((call, int(stream)))
         return [(card, calls) for (_, card), calls in processes.items()]
 
+    def last_race(self):
+        """Its last process's calls. Memory is measured after it, in a call or two."""
+        return [calls for _, calls in self.calls() if [call for call, _ in calls].count("launch") > 4][-1]
+
 
 @pytest.fixture
 def machine(project, stand_in_cuda, built):
@@ -125,18 +129,18 @@ def test_samples_are_timed_by_events_on_cupys_stream_and_hold_nothing_else(machi
         "rounds_slowed": 0,
     }
     assert {card for card, _ in machine.calls()} == {1}
-    race = machine.calls()[-1][1]
+    race = machine.last_race()
     assert [call for call, _ in race].count("context") == 1
     assert {stream for call, stream in race if call in ("launch", "record", "sync", "upload")} == {1}
 
     row = machine.tune().expect(0).row("manual")
-    assert timed_calls(machine.calls()[-1][1], row, -1) == {"record sync record"}
+    assert timed_calls(machine.last_race(), row, -1) == {"record sync record"}
 
 
 def test_cold_samples_follow_a_flush_that_is_not_timed(machine):
     run = machine.tune("--halide-cold").expect(0, "L2 cache flushed before each call")
     assert run.benchmarks[0]["stats"]["median"] == pytest.approx(KERNELS_SECONDS + 0.001)
-    assert timed_calls(machine.calls()[-1][1], run.row("manual"), -1) == {"record sync flush sync_idle record"}
+    assert timed_calls(machine.last_race(), run.row("manual"), -1) == {"record sync flush sync_idle record"}
     machine.tune("--halide-cold", cupy=False).expect(4, "--halide-cold needs CUDA events, but cupy is not installed")
     machine.project.tune("--halide-cold").expect(4, "needs --halide-device=cuda")
 
@@ -147,10 +151,10 @@ def test_without_cupy_or_nvml_the_synchronised_wall_clock_is_used(machine):
     row = run.row("manual")
     assert (row["timer"], row["wall_seconds"], row["gpu"]["temperature_c"]) == ("wall", None, None)
     assert run.benchmarks[0]["stats"]["min"] >= KERNELS_SECONDS
-    assert timed_calls(machine.calls()[-1][1], row, -1) == {"sync"}
+    assert timed_calls(machine.last_race(), row, -1) == {"sync"}
 
     row = machine.tune("--halide-transfers", cupy=False).expect(0).row("manual")
-    assert all("download" in between for between in timed_calls(machine.calls()[-1][1], row, -1, "nothing"))
+    assert all("download" in between for between in timed_calls(machine.last_race(), row, -1, "nothing"))
 
 
 def test_events_that_miss_the_work_fail_the_self_check(machine):
@@ -188,7 +192,7 @@ def test_a_pipeline_that_waits_for_the_device_is_timed_without_a_hold(machine):
     machine.project.write("zeros_generator.py", ZEROS.replace("self.out.gpu_tile(x, xi, self.threads)", "pass"))
     run = machine.tune().expect(0, "partly on the CPU")
     assert run.row("manual")["device_seconds"] is None and run.benchmarks[0]["stats"]["min"] < 0.02
-    assert [call for call, _ in machine.calls()[-1][1]].count("hold") == 3
+    assert [call for call, _ in machine.last_race()].count("hold") == 3
 
 
 # Twenty buffers that all live at once, and whose sizes follow `threads`.
@@ -229,7 +233,7 @@ def test_raced_candidates_keep_their_own_allocations(machine):
     machine.project.write("zeros_generator.py", MANY_BUFFERS)
     script = machine.project.write("race.py", CROWDED_RACE)
     machine.project.run("python", script, **machine.environment, STAND_IN_KERNEL_US="100").expect(0)
-    calls = [call for call, _ in machine.calls()[-1][1]]
+    calls = [call for call, _ in machine.last_race()]
     ends = [index for index, call in enumerate(calls) if call == "sync"]
     assert set(calls[ends[-4 * 24 - 1] : ends[-1]]) == {"launch", "sync"}
     assert calls.count("allocate") > 24 * 20 and "free" not in calls
@@ -238,7 +242,7 @@ def test_raced_candidates_keep_their_own_allocations(machine):
     machine.project.run(
         "python", script, **machine.environment, STAND_IN_KERNEL_US="100", STAND_IN_MEMORY_KB="6000"
     ).expect(0)
-    assert ("free", 0) in machine.calls()[-1][1]
+    assert ("free", 0) in machine.last_race()
 
 
 @pytest.mark.parametrize("contexts", ["1", "4"])

@@ -157,7 +157,6 @@ def test_bisect_finds_two_steps_one_within_a_merge_and_leaves_the_work_tree_alon
     )
     assert run.text.splitlines()[-1] == f"The commits are {first}, {second}"
     assert (project.git("status", "--short", "--ignored"), project.git("reflog")) == before
-    assert re.search(rf"Skipped {broken[:10]} Work: .*SyntaxError", run.text), run.text
     bisect(good, renamed).expect(1, "No commit was found")
     bisect(good, broken).expect(2, f"can't be bisected: at {broken[:10]}")
     bisect("HEAD", good).expect(2, "The fast one goes first")

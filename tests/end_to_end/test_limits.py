@@ -1,5 +1,4 @@
 import json
-import re
 
 ENDLESS = """
     import itertools, pytest
@@ -30,7 +29,12 @@ def test_the_smallest_cache_still_holds_the_baselines_code(project):
     project.blur()
     project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "--halide-cache-limit=0").expect(0)
     before = project.baselines()
-    needed = set(re.findall(r'"(?:pipeline|runtime)": "(\w+)"', b"".join(before.values()).decode()))
+    (baseline,) = map(json.loads, before.values())
+    needed = {
+        name
+        for one in baseline["records"].values()
+        for name in (*one["candidate"]["code"].values(), *one["profiled"].values(), one["outline"])
+    }
     assert {path.stem for path in project.store.glob("objects/*")} == needed
     assert project.builds() == {}
 

@@ -57,7 +57,7 @@ def test_github_gets_a_summary_and_an_annotation(project):
     summary = project.write("summary.md", "Another step's.")
     github = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(project.folder.parent)}
     run = project.tune(**github, GITHUB_STEP_SUMMARY=str(summary)).expect(1)
-    assert "\n::error file=project/filters/blur_generator.py,line=16,title=halide-tune%3A blur::manual regr" in run.text
+    assert "\n::error file=project/filters/blur_generator.py,line=18,title=halide-tune%3A blur::manual regr" in run.text
     assert summary.read_text().startswith("Another step's.")
     assert re.search(r"^\| blur \| manual \|.*\| regressed \|", summary.read_text(), re.MULTILINE)
 

@@ -10,9 +10,9 @@ from pytest_halide_tune.pipeline.changes import Kind, compare, excerpts
 from pytest_halide_tune.pipeline.outline import Outline, Part, translated
 
 
-def func(name, value, *schedule, variables=("x",), loops=(), **flags):
+def func(name, value, *schedule, variables=("x",), loops=(), consumers=(), **flags):
     definition = (f"{name}({', '.join(variables)}) = {value}",)
-    return Part(name, name, variables, loops, definition, schedule, (), **flags)
+    return Part(name, name, variables, loops, definition, schedule, consumers, **flags)
 
 
 def outline(*funcs, **rest):
@@ -20,8 +20,8 @@ def outline(*funcs, **rest):
 
 
 BLUR = outline(
-    func("soft", "(image(x) + image(x + 1))*gain", "compute_at(out, xo)"),
-    func("root", "sqrt_f32(soft(x))", "compute_inline()"),
+    func("soft", "(image(x) + image(x + 1))*gain", "compute_at(out, xo)", consumers=("root", "out")),
+    func("root", "sqrt_f32(soft(x))", "compute_inline()", consumers=("out",)),
     func("out", "root(x) - soft(x)", "split(x, xo, xi, 8)", "vectorize(xi)", loops=("xo", "xi"), is_output=True),
 )
 
@@ -31,7 +31,10 @@ def rewritten(before, words=None, old="", new=""):
         return tuple(translated(line, words or {}).replace(old, new) for line in lines)
 
     funcs = [
-        Part(*each([one.name, one.title]), *map(each, (one.variables, one.loops, one.definition, one.schedule)), ())
+        Part(
+            *each([one.name, one.title]),
+            *map(each, (one.variables, one.loops, one.definition, one.schedule, one.consumers)),
+        )
         for one in before.funcs
     ]
     return outline(*funcs[:-1], replace(funcs[-1], is_output=True), arguments=each(before.arguments))
@@ -48,7 +51,7 @@ def test_any_renaming_is_no_change(funcs, loops):
 
 @pytest.mark.parametrize("words", [{}, {"soft": "smooth"}, {"root": "magnitude", "x": "u"}])
 def test_an_edit_is_found_among_renames(words):
-    (change,) = compare(BLUR, rewritten(BLUR, words, "sqrt_f32(", "pow_f32(2.500000f, ")).changes
+    (change,) = compare(BLUR, rewritten(BLUR, words, "sqrt_f32(", "pow_f32(2.5f, ")).changes
     assert (change.title, change.kind) == (words.get("root", "root"), Kind.DEFINITION)
     assert ("= sqrt(" in change.was, "= pow(2.5f, " in change.now) == (True, True)
 
