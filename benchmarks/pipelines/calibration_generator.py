@@ -20,20 +20,21 @@ class Calibration(hl.Generator):
     filtered = hl.OutputBuffer(hl.Float(32), 2)
 
     def generate(self) -> None:
-        # A row's width, and the multiplications for each value.
-        width, degree = {
-            "memory": (16384, 1),
-            "arithmetic": (256, 200),
-            "allocation": (10240, 1),
-            "short": (64, 20),
-            "long": (8192, 600),
+        # A row's width, the polynomial's degree, and how many of them are summed for each value.
+        width, degree, terms = {
+            "memory": (12288, 1, 1),
+            "arithmetic": (256, 200, 1),
+            "allocation": (256, 1, 1),
+            "short": (64, 10, 1),
+            "long": (256, 200, 35),
         }[self.kind]
         x, y, thread = hl.vars(f"x_{self.spelling} y thread")
         polynomial = hl.Func(f"polynomial_{self.spelling}")
-        value = self.image[x, y]
+        term = hl.RDom([(0, terms)], "term")
+        value = self.image[x, y] + (term.x if terms > 1 else 0)
         for power in range(degree):
             value = value * self.image[x, y] * 0.5 + 1 / (power + 2)
-        polynomial[x, y] = value
+        polynomial[x, y] = hl.sum(value) if terms > 1 else value
         rows = hl.RDom([(0, self.rows)], "rows")
         self.filtered[x, y] = hl.undef(hl.Float(32))
         self.filtered[x, rows.x] = polynomial[x, rows.x]
@@ -49,8 +50,8 @@ class Calibration(hl.Generator):
         else:
             update.vectorize(x, 64).reorder(x, rows.x).parallel(rows.x, 10)
         if self.kind == "allocation":
-            # Over 32 MiB, which glibc maps afresh for each call.
-            polynomial.compute_root()
+            # Over 32 MiB, which glibc maps afresh for each call. Each row is a page fault, and little else.
+            polynomial.compute_root().align_storage(x, 10240)
             polynomial.gpu_tile(x, thread, 64).gpu_blocks(y) if on_gpu else polynomial.vectorize(x, 64).parallel(y, 10)
 
 
