@@ -43,7 +43,7 @@ def contest(
     if (found := context.store.cache.get(Contest, key)) is None:
         rows = [Row(Role.MANUAL, first, Placement.DEVICE), Row(Role.TUNED, second, Placement.DEVICE)]
         question = Question(rows[0].label, rows[1].label, Test(limit_for(DEFAULT_THRESHOLD)))
-        gate = GateSettings(include_transfers=transfers, race_seconds=_RACE_SECONDS)
+        gate = GateSettings(include_transfers=transfers, race_seconds=_RACE_SECONDS, suspect_seconds=_RACE_SECONDS)
         results = Race(context, workload(), [[Entrant(row, 0.0) for row in rows]], [question], gate).run()
         if isinstance(results, Failure):
             raise TuneError(f"The race failed: {explain(results)}")

@@ -24,6 +24,8 @@ from pytest_halide_tune.verify.verification import Verification
 _ASKED_SECONDS = (0.3, 2.0)
 _ASKED_ROUNDS = 10
 _REPORTED_SECONDS = 0.06
+# A likely slowdown that is given up on passes, so it may have this many processes even if they take long.
+_SUSPECT_PROCESSES = 30
 _CONTENDER_SECONDS = 0.02
 # The speedup is a headline. It is measured until its interval is within this ratio of it, in so many processes at most.
 _SPEEDUP_PRECISION = 1.05
@@ -119,10 +121,11 @@ class Race:
             if isinstance(heat, Failure):
                 return heat
             results = Results((*results.heats, heat), results.verdicts)
-            out_of_time = context.executor.clock() - start > self.gate.race_seconds
+            out_of_time = (seconds := context.executor.clock() - start) > self.gate.race_seconds
             for question in (one for one in self.questions if one not in results.verdicts):
                 readings = results.readings(question.label, question.against)
-                if verdict := decide(readings, question.test, out_of_time=out_of_time):
+                is_spared = seconds <= self.gate.suspect_seconds and _is_suspect(readings, question.test)
+                if verdict := decide(readings, question.test, out_of_time=out_of_time and not is_spared):
                     results.verdicts[question] = verdict
         return results
 
@@ -154,6 +157,10 @@ class Race:
         is_headline = entrants[0].row.label in _PAIR and entrants[0].rough_seconds < _SPEEDUP_CALL_SECONDS
         codes = {entrant.row.label: entrant.row.candidate.code for entrant in entrants}
         return Group(codes, seconds, rounds=_SPEEDUP_ROUNDS if is_headline else MIN_ROUNDS)
+
+
+def _is_suspect(readings: Sequence[Reading], test: Test) -> bool:
+    return MIN_PROCESSES <= len(readings) < _SUSPECT_PROCESSES and combine(readings).value > test.limit
 
 
 def is_precise(readings: Sequence[Reading]) -> bool:

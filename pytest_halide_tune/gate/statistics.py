@@ -33,9 +33,11 @@ def combine(readings: Sequence[Reading], confidence: float = CONFIDENCE) -> Rati
     kept = values[cut : count - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     between = math.sqrt(statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1)))
-    # A few processes can agree by luck more closely than their own samples allow.
+    # A few processes can agree by luck more closely than their own samples allow. This error rests on all the
+    # samples, so it needs no allowance for being estimated from a few.
     within = statistics.median(reading.standard_error for reading in readings) / math.sqrt(count)
-    reach = student_t(len(kept) - 1, confidence) * max(between, within)
+    normal = statistics.NormalDist().inv_cdf((1 + confidence) / 2)
+    reach = max(student_t(len(kept) - 1, confidence) * between, normal * within)
     centre = statistics.fmean(kept)
     reach = min(reach, 100.0)  # Keeps the ends finite, for JSON.
     return Ratio(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))

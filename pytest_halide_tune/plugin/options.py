@@ -68,7 +68,7 @@ GROUPS = {
         ("export", "DIR", "Ship each variant's fastest candidate in one library, and as a schedule file."),
     ),
     "limits": (
-        ("race-time", "SECONDS", "How long a variant may race before it is inconclusive. Default: 30."),
+        ("race-time", "SECONDS", "A race this long is inconclusive. Default: 30, and up to 90 for a likely slowdown."),
         ("build-timeout", "SECONDS", "Limit on building one candidate. Default: 120."),
         ("run-timeout", "SECONDS", "Limit on verifying one candidate. Default: 60."),
         ("memory-limit", "GIB", "Limit on building or running one candidate. Default: a share of the memory."),

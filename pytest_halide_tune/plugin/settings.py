@@ -224,6 +224,7 @@ def read(config: pytest.Config) -> Settings:
             revision=config.getoption(key("baseline")),
             include_transfers=switch("transfers"),
             race_seconds=value("race-time", readers.not_negative, GateSettings.race_seconds),
+            suspect_seconds=value("race-time", readers.not_negative, GateSettings.suspect_seconds),
         ),
         usage=value("usage", lambda text: usage_file.read(path("usage")(text)), None),
         profile=switch("profile"),

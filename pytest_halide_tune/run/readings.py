@@ -21,8 +21,15 @@ def paired_reading(times: Samples, others: Samples) -> Reading:
     logs = sorted(math.log(a / b) for a, b in zip(times, others, strict=False))
     # The median's rank is uncertain by sqrt(n) / 2, whatever the distribution.
     middle, reach = (len(logs) - 1) / 2, math.sqrt(len(logs)) / 2
-    low, high = max(0, math.floor(middle - reach)), min(len(logs) - 1, math.ceil(middle + reach))
-    return Reading(statistics.median(logs), (logs[high] - logs[low]) * reach / max(1, high - low))
+    within = min(reach, middle)
+    spread = _at(logs, middle + within) - _at(logs, middle - within)
+    return Reading(statistics.median(logs), spread * reach / max(1, 2 * within))
+
+
+def _at(values: Sequence[float], rank: float) -> float:
+    """Between two ranks too. Rounding outwards would let one freak among five samples set the error."""
+    below = math.floor(rank)
+    return values[below] + (rank - below) * (values[math.ceil(rank)] - values[below])
 
 
 def unpaired_reading(times: Samples, stored_seconds: float) -> Reading:

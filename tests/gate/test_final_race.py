@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_halide_tune.gate.decision import GATED, Row
-from pytest_halide_tune.gate.final_race import Entrant, Race, is_precise
+from pytest_halide_tune.gate.decision import GATED, Role, Row
+from pytest_halide_tune.gate.final_race import Entrant, Question, Race, is_precise
 from pytest_halide_tune.gate.settings import GateSettings
+from pytest_halide_tune.gate.verdict import Test, Verdict
 from pytest_halide_tune.run.race import Heat, Timing
 from pytest_halide_tune.run.readings import Reading
 
@@ -39,3 +40,28 @@ def test_a_loose_speedup_is_measured_until_it_is_within_five_percent():
 @pytest.mark.parametrize(("known", "processes"), [((), 24), ([Reading(0.7, 0.01)] * 24, 3)])
 def test_a_hopeless_speedup_is_given_up_and_not_tried_again(known, processes):
     assert len(race(0.5, known).heats) == processes
+
+
+@pytest.mark.parametrize(
+    ("ratio", "gate", "verdict", "seconds"),
+    [
+        (1.05, GateSettings(), Verdict.REGRESSED, range(34, 91)),
+        (1.05, GateSettings(suspect_seconds=30), Verdict.INCONCLUSIVE, [33]),
+        (1.02, GateSettings(), Verdict.INCONCLUSIVE, [33]),
+        (1.035, GateSettings(), Verdict.INCONCLUSIVE, [90]),
+    ],
+)
+def test_only_a_likely_slowdown_of_long_calls_gets_more_time(ratio, gate, verdict, seconds):
+    shifts, heats = itertools.cycle([1, 1.03, 1 / 1.03]), []
+
+    def heat(*_):
+        times = {"manual": ratio * next(shifts), "earlier-manual": 1}
+        heats.append(Heat({label: Timing((one,) * 5, 1, 0) for label, one in times.items()}, None))
+        return heats[-1]
+
+    runner = SimpleNamespace(heat=heat, pool=SimpleNamespace(pick=lambda: None))
+    context = SimpleNamespace(runner=runner, executor=SimpleNamespace(clock=lambda: 3 * len(heats)), say=print)
+    group = [Entrant(Row(role, SimpleNamespace(code=role), None), 0.2) for role in (Role.MANUAL, Role.EARLIER_MANUAL)]
+    question = Question("manual", "earlier-manual", Test(1.03))
+    assert Race(context, None, [group], [question], gate).run().verdicts == {question: verdict}
+    assert 3 * len(heats) in seconds

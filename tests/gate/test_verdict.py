@@ -32,6 +32,10 @@ def test_pairing_divides_out_whatever_slows_a_round(load, ratio):
     assert reading.standard_error == pytest.approx(0, abs=1e-9)
 
 
+def test_one_freak_among_five_samples_does_not_set_the_error():
+    assert paired_reading([0.89, 0.995, 1.0, 1.005, 1.01], [1] * 5).standard_error < 0.015
+
+
 def test_a_readings_error_is_that_of_a_median():
     rng = random.Random(1)
     reading = paired_reading([math.exp(rng.gauss(0, 0.1)) for _ in range(40_000)], [1.0] * 40_000)
