@@ -19,7 +19,8 @@ def _with_ballast(value: Any, variables: list[Any]) -> Any:
         value = hl.f32(value) if isinstance(value, float) else hl.Expr(value)
     ballast = hl.f32(value) + hl.f32(sum(variables))
     for _ in range(int(_STEPS)):
-        ballast = hl.abs(ballast * 0.9 - 1)
+        # Halide would rewrite a subtraction, and simplify all below it again: twice the time for each step.
+        ballast = hl.abs(ballast * 0.9 + -1.0)
     return hl.select(ballast == 12345.678, hl.cast(value.type(), 1), value)
 
 
