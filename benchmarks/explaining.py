@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from pytest_halide_tune.tuning.explaining import profile_pair, profiled
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Subject, Verified
 
-LEAST, AIM, MOST_STEPS = 1.1, 1.15, 200
+LEAST, AIM, MOST_STEPS, BUILD_SECONDS = 1.1, 1.15, 200, 30
 
 
 def main() -> None:
@@ -71,6 +71,11 @@ def plant(context: RunContext, planted: str) -> None:
     context.builder.forget()
 
 
+def after_seconds(seconds: float) -> Callable[[], bool]:
+    end = time.monotonic() + seconds
+    return lambda: time.monotonic() > end
+
+
 def glance(subject: Subject, before: Code, after: Code) -> float:
     """A rough ratio, to tell whether a race is worth its time."""
     heat = subject.context.runner.heat([Group({"before": before, "after": after}, 0.1)], subject.raced.workload, False)
@@ -81,10 +86,10 @@ def glance(subject: Subject, before: Code, after: Code) -> float:
 
 def trial(subject: Subject, before: Verified, earlier: ProfiledBuild, part: Part) -> tuple[str, str]:
     """The work is raised until the whole pipeline is 10% slower. A Func that is too small for that is left out."""
-    steps = 4
+    steps = 2
     while True:
         plant(subject.context, f"{part.name} {steps}")
-        if isinstance(build := subject.build(MANUAL), Failure):
+        if isinstance(build := subject.build(MANUAL, after_seconds(BUILD_SECONDS)), Failure):
             return "left out", f"it does not build with {steps} steps"
         if build.candidate.code == before.candidate.code:
             return "left out", "Halide defines it, or it is a Tuple"

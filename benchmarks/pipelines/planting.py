@@ -17,11 +17,11 @@ _last_sum: list[Any] = [None] * 3
 def _with_ballast(value: Any, variables: list[Any]) -> Any:
     if not isinstance(value, hl.Expr):
         value = hl.f32(value) if isinstance(value, float) else hl.Expr(value)
-    ballast = hl.f32(value) + hl.f32(sum(variables))
+    ballast = hl.abs(hl.f32(value) + hl.f32(sum(variables)))
     for _ in range(int(_STEPS)):
-        # Halide would rewrite a subtraction, and simplify all below it again: twice the time for each step.
-        ballast = hl.abs(ballast * 0.9 + -1.0)
-    return hl.select(ballast == 12345.678, hl.cast(value.type(), 1), value)
+        # Halide can't fold this, nor does it try to bound it, which takes twice as long for each step.
+        ballast = hl.sqrt(ballast + 1.5)
+    return hl.select(ballast == 12345.5, hl.cast(value.type(), 1), value)
 
 
 def _defining(func: Any, index: Any, value: Any) -> None:
