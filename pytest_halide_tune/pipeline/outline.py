@@ -35,6 +35,8 @@ class Part:
     is_input: bool = False
     is_output: bool = False
     is_wrapper: bool = False
+    # The Func whose loops it shares, by compute_with.
+    fused_with: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,13 @@ class Outline:
 
     def title(self, name: str) -> str:
         return self.by_name[name].title if name in self.by_name else plain_name(name)
+
+    def loops_of(self, name: str) -> str:
+        """The Func in whose loops this one is computed: itself, unless it is fused."""
+        seen = {name}
+        while (part := self.by_name.get(name)) and part.fused_with in self.by_name.keys() - seen:
+            seen.add(name := part.fused_with)
+        return name
 
     def readable(self, text: str) -> str:
         def word(found: re.Match[str]) -> str:
@@ -96,6 +105,7 @@ def outline_of(model: Model) -> Outline:
             node.is_input,
             node.is_output,
             node.wrapper is not None,
+            next((one.compute_with.func for one in node.nests if one.compute_with), ""),
         )
 
     constraints = (

@@ -79,7 +79,8 @@ class Side:
             total = sum(one.seconds for name, one in found.items() if not (self.by_kernel and name == ELSEWHERE))
             scale = min(self.seconds / (total or 1), 1 / calls if self.by_kernel else math.inf)
             for name, one in found.items():
-                key = kernel_key(name, self.outline) if self.by_kernel else (name, 0)
+                func = self.outline.loops_of(name) if self.outline else name
+                key = kernel_key(name, self.outline) if self.by_kernel else (func, 0)
                 each = Measured(
                     scale * one.seconds, scale * one.thread_seconds, one.allocations / calls, one.peak_bytes
                 )
@@ -108,12 +109,12 @@ def kernel_key(kernel: str, outline: Outline | None) -> Key:
 
 
 def holders(outline: Outline, stages: Collection[str]) -> dict[str, tuple[str, ...]]:
-    """For each Func, the stages that compute it: its own, or else those that it is inlined in."""
+    """For each Func, the stages that compute it: its own and one that it is fused with, or those it is inlined in."""
 
     @cache
     def of(name: str) -> tuple[str, ...]:
-        if name in stages:
-            return (name,)
+        if own := tuple(one for one in dict.fromkeys((name, outline.loops_of(name))) if one in stages):
+            return own
         return tuple(dict.fromkeys(stage for one in outline.by_name[name].consumers for stage in of(one)))
 
     return {one.name: of(one.name) for one in reversed(outline.funcs)}

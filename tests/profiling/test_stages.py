@@ -1,5 +1,7 @@
 """Which stage is blamed, given the measurements."""
 
+from dataclasses import replace
+
 import pytest
 
 from pytest_halide_tune.pipeline.outline import Outline, Part
@@ -72,3 +74,14 @@ def test_kernels_and_the_host_never_add_up_to_more_than_the_race(raced, kernel, 
     measured = Measurements(10, {"kernel_last_s0_x": Measured(40), "": Measured(30)})
     stages = Side(raced, None, measured, by_kernel=True).stages
     assert (stages["last", 0].seconds, stages["", 0].seconds) == pytest.approx((kernel, host))
+
+
+def test_funcs_that_share_their_loops_are_one_stage():
+    def fused(seconds, values=None):
+        plain = side(seconds, values)
+        first, *others = plain.outline.funcs
+        return replace(plain, outline=Outline((replace(first, fused_with="middle"), *others)))
+
+    today = fused({"first": 0.001, "middle": 3, "last": 1}, {"first": "more"})
+    (stage,) = profile_of(today, fused({"first": 0.001, "middle": 1, "last": 1})).blamed
+    assert (stage.name, stage.holds, [one.name for one in stage.changes]) == ("middle", ("first",), ["first"])
