@@ -258,8 +258,8 @@ def runtimes(tmp_path_factory, environment):
         project = Project(folder, environment)
         if not (folder / "done").exists():
             project.blur()
-            project.tune().expect(0)
-            project.tune("--halide-device=opencl")
+            project.tune("--halide-export=shipped").expect(0)
+            project.tune("--halide-device=opencl", "--halide-export=shipped")
             shutil.rmtree(project.store / "baselines")
             for kind in project.store.glob("cache/v*/*"):
                 if kind.name not in ("runtime", "storedbinary"):

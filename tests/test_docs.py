@@ -2,6 +2,10 @@
 
 import re
 
+from pytest_halide_tune.cli import commands
+from pytest_halide_tune.plugin import options
+from pytest_halide_tune.store.store import Store
+
 
 def test_every_module_that_the_architecture_names_exists(repository):
     text, package = (repository / "docs" / "architecture.md").read_text(), repository / "pytest_halide_tune"
@@ -20,3 +24,24 @@ def test_every_link_leads_to_a_file_and_a_heading(repository):
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 slugs = {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
                 assert anchor in slugs, f"{page.name}: {file}#{anchor}"
+
+
+def test_every_command_and_option_that_is_suggested_exists(repository):
+    pages = [repository / "README.md", *repository.glob("docs/*.md"), *repository.glob("pytest_halide_tune/**/*.py")]
+    text = "\n".join(page.read_text() for page in pages)
+    known = {name for name, *_ in options.OPTIONS} | {"bisect", "list-obsolete"}
+    assert set(re.findall(r"--halide-([a-z][a-z-]*[a-z])", text)) <= known
+    spelled = [
+        " ".join(re.findall(r"['\"](.*?)['\"]", words)) for words in re.findall(r"store\.command\((.*?)\)", text)
+    ]
+    typed = re.findall(r"^(?:\$ )?halide-tune (?!bisect)([^#\n]*)", text, re.MULTILINE)
+    assert len(spelled) > 5 and len(typed) > 5
+    for command in (*spelled, *typed):
+        commands._parser().parse_args(command.split())
+
+
+def test_a_suggested_command_names_the_store_unless_it_would_be_found(tmp_path, monkeypatch):
+    (tmp_path / ".halide-tune" / "below").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / ".halide-tune" / "below")
+    assert Store(tmp_path / ".halide-tune").command("history") == "`halide-tune history`"
+    assert Store(tmp_path / "a b").command("history") == f"`halide-tune history '--store={tmp_path}/a b'`"

@@ -234,7 +234,7 @@ class Builder:
 
     def _keep(self, job: BuildJob, recipe: Recipe, compiled: Compiled, edited: list[str]) -> Build:
         objects = self._store.objects
-        code = Code(objects.add(compiled.object_code), self._runtime(job.tree, job.request))
+        code = Code(objects.add(compiled.object_code), self.runtime(job.tree, job.request.variant, job.request.target))
         candidate = Candidate(recipe, code, tuple(edited or compiled.schedule.strip().splitlines()))
         lifted = None
         if compiled.model:
@@ -273,14 +273,15 @@ class Builder:
         steps, kept = directives.steps(schedule, model), directives.kept(schedule)
         return replace(request, replay=steps, kept=kept), source.as_cpp(schedule, model)
 
-    def _runtime(self, tree: SourceTree, request: BuildRequest) -> str:
-        target = "-".join(feature for feature in request.target.split("-") if feature not in _PIPELINE_FEATURES)
-        halide = self.pipelines.halide(tree, request.variant)
+    def runtime(self, tree: SourceTree, variant: Variant, target: str) -> str:
+        """The name of its object, from the variant's Halide."""
+        target = "-".join(feature for feature in target.split("-") if feature not in _PIPELINE_FEATURES)
+        halide = self.pipelines.halide(tree, variant)
         key = [halide.version, halide.digest, target]
         with self._runtime_lock:
             runtime = self._store.cache.get(Runtime, key)
             if runtime is None or not self._store.objects.intact(runtime.name):
-                program = None if halide.is_wheel else self.pipelines.program(tree, request.variant)
+                program = None if halide.is_wheel else self.pipelines.program(tree, variant)
                 code = self._executor.run(RuntimeJob(target, program), self.shared_limits)
                 if isinstance(code, Failure):
                     raise TuneError(f"Halide's runtime does not build for {target}: {code}")

@@ -19,7 +19,7 @@ from pytest_halide_tune.generators.front_end import COMPILER_VARIABLES, BuildReq
 from pytest_halide_tune.generators.installation import Installation
 from pytest_halide_tune.generators.jobs import DescribeJob, FingerprintJob, ModelJob, TraceJob
 from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.generators.variant import Generator, Variant, as_library
+from pytest_halide_tune.generators.variant import Function, Generator, Variant, as_library
 from pytest_halide_tune.jobs.executor import Executor, never
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.pipeline.model import Model
@@ -59,7 +59,7 @@ class Pipelines:
             return self.describe(tree, variant.path).find(variant.generator)
         self.programs.driver_of(tree, variant)
         base = self.describe(tree, library.program).find(library.generator)
-        return as_library(base, library.name, library.line, dict(library.params))
+        return as_library(base, library)
 
     def program(self, tree: SourceTree, variant: Variant) -> Program | None:
         driver = self.programs.driver_of(tree, variant)
@@ -120,7 +120,7 @@ class Pipelines:
         def described(library: Library) -> Generator:
             with suppress(TuneError):
                 return self.generator(tree, Variant(path, library.name))
-            return Generator(library.name, {}, library.line, base=library.generator, is_library=True)
+            return Generator(library.name, {}, library.line, base=library.generator, function=Function.of(library))
 
         return Catalog(path, tuple(self._executor.map(described, libraries)))
 

@@ -9,7 +9,6 @@ from typing import NoReturn
 
 from pytest_halide_tune.cli import bisect, compare, doctor, export, listing, prune, training
 from pytest_halide_tune.cli.output import say
-from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.text import one_line
 from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD
 from pytest_halide_tune.report import page
@@ -28,7 +27,7 @@ def run(argv: Sequence[str] | None) -> int:
         return compare.compare(options.earlier, options.later, options.threshold)
     if options.command == "doctor":
         return doctor.doctor()
-    store = _open_store(options.store)
+    store = Store.find(options.store)
     if options.command == "export":
         export.export_store(store, options.folder, options.device, options.name)
     elif options.command == "report":
@@ -69,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     exporting = commands.add_parser("export", help="merge the accepted winners into one library")
     exporting.add_argument("folder", type=Path)
     exporting.add_argument(
-        "--device", default="", help="cpu, cuda, opencl or a part of a name, if the store has several"
+        "--device", action="append", default=[], help="cpu, cuda, opencl or a part of a name; repeatable. default: all"
     )
     report = commands.add_parser("report", help="write the last runs and the baselines as one HTML page")
     report.add_argument("file", type=Path, nargs="?", default=Path("halide-report.html"), help="default: %(default)s")
@@ -108,12 +107,3 @@ def _percent(text: str) -> float:
     if not 0 <= value < math.inf:
         raise argparse.ArgumentTypeError(f"expected a number, 0 or more, not {text!r}")
     return value
-
-
-def _open_store(given: Path | None) -> Store:
-    here = Path.cwd()
-    for folder in [given] if given else [parent / DEFAULT_FOLDER for parent in (here, *here.parents)]:
-        if (store := Store(folder.resolve())).baselines_folder.is_dir() or store.cache.folder.is_dir():
-            return store
-    where = f"at {given}" if given else f"called {DEFAULT_FOLDER} here or above"
-    raise TuneError(f"There is no store {where}. Run pytest --halide-tune first, or name one with --store.")

@@ -1,61 +1,79 @@
 """`halide-tune export`: ships the accepted candidates."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.cli.prune import find_root
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices import selection
-from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.export.exporting import export
 from pytest_halide_tune.export.offer import from_baseline
 from pytest_halide_tune.export.summary import describe
 from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.gate.obsolete import Census, describe_obsolete
 from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
+from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.store.device_kind import DeviceKind
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.tuning.self_check import with_best_stopwatch
 from pytest_halide_tune.verify.context import plain_context, plain_executor
 
 
-def export_store(store: Store, destination: Path, device: str, name: str) -> None:
+def export_store(store: Store, destination: Path, devices: Sequence[str], name: str) -> None:
     everything = [Baselines(store).read(path) for path in Baselines(store).paths()]
     root = find_root(store, everything)
-    chosen = [
-        one
-        for one in everything
-        if name in str(one.identity)
-        and device.lower() in str(one.identity.device).lower()
-        and not describe_obsolete(one, root, Census())
-    ]
-    kind = _only_kind(list(dict.fromkeys(one.identity.device for one in chosen)), device, store)
-    chosen = [one for one in chosen if one.identity.device == kind]
-    # The import paths and compiler flags of the last pytest run, for replaying the schedule files.
+    chosen = [one for one in everything if name in str(one.identity) and not describe_obsolete(one, root, Census())]
+    kinds = _kinds(list(dict.fromkeys(one.identity.device for one in chosen)), devices, store)
+    # The import paths and compiler flags of the last pytest run, for what an export builds.
     known = store.cache.get(TreeSettings, str(root))
     tree = known.at(root) if known else SourceTree(root)
     with plain_executor(store) as executor:
-        backend = Backend(kind.backend)
-        found = selection.present(executor, backend)
-        pool = () if isinstance(found, str) else tuple(one for one in found if one.name == kind.name)[:1]
+        found = [_device(executor, kind, kinds) for kind in kinds]
+        first, batches = plain_context(store, executor, tree, found[0]), []
+        for kind, device in zip(kinds, found, strict=True):
+            context = with_best_stopwatch(first.on(device), cold=False)
+            batches.append((context, [from_baseline(context, one) for one in chosen if one.identity.device == kind]))
+        done = export(batches, destination)
+    borrowed = [
+        f"What was tuned on {kind.name} was raced against manual on this machine's {device.name}."
+        for kind, device in zip(kinds, found, strict=True)
+        if kind.name != device.name
+    ]
+    say(*describe(replace(done, notes=(*done.notes, *borrowed))))
+
+
+def _kinds(stored: list[DeviceKind], asked: Sequence[str], store: Store) -> list[DeviceKind]:
+    kinds = []
+    for word in asked or [""]:
+        # A CPU's target is part of that of a GPU in the same machine, so a whole word wins over a part.
+        whole = [one for one in stored if word in (one.backend, one.target)]
+        if not (matching := whole or [one for one in stored if word.lower() in str(one).lower()]):
+            raise TuneError(f"No baseline in {store.folder} matches, so there is nothing to export.")
+        kinds += [one for one in matching if one not in kinds]
+    if len({one.target for one in kinds}) < len(kinds):
+        raise TuneError(f"A library can't tell two devices of one target apart. {_how_to_choose(kinds)}")
+    return kinds
+
+
+def _device(executor: Executor, kind: DeviceKind, kinds: Sequence[DeviceKind]) -> Device:
+    """Another processor will do if it has the instructions, so that one machine can merge what several have tuned."""
+    backend = Backend(kind.backend)
+    present = selection.present(executor, backend)
+    pool = [
+        one for one in ([] if isinstance(present, str) else present) if backend is Backend.CPU or one.name == kind.name
+    ]
+    try:
         if not pool:
-            raise TuneError(
-                f"An export is raced and verified on its device, and this machine has no {kind.name} ({kind.backend})."
-            )
-        context = with_best_stopwatch(
-            plain_context(store, executor, tree, selection.device_of(executor, backend, pool, kind.target)), cold=False
-        )
-        say(*describe(export(context, [from_baseline(context, one) for one in chosen], destination)))
+            raise TuneError(f"This machine has no {kind.name} ({kind.backend}).")
+        return selection.device_of(executor, backend, (pool[0],), kind.target)
+    except TuneError as error:
+        advice = f" {_how_to_choose(kinds)}" if len(kinds) > 1 else ""
+        raise TuneError(f"An export is raced and verified on its device. {error}{advice}") from None
 
 
-def _only_kind(kinds: list[DeviceKind], asked: str, store: Store) -> DeviceKind:
-    if not kinds:
-        raise TuneError(f"No baseline in {store.folder} matches, so there is nothing to export.")
-    # A CPU's target is part of that of a GPU in the same machine, so a whole word wins over a part.
-    kinds = [one for one in kinds if asked in (one.backend, one.target)] or kinds
-    if len(kinds) > 1:
-        listed = "".join(f"\n  {one}" for one in kinds)
-        raise TuneError(
-            f"A library is for one kind of device. Choose one with --device and a word of its line:{listed}"
-        )
-    return kinds[0]
+def _how_to_choose(kinds: Sequence[DeviceKind]) -> str:
+    listed = "".join(f"\n  {one}" for one in kinds)
+    return f"Choose with --device and a word of a line, once for each that you want:{listed}"

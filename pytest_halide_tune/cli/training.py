@@ -52,14 +52,14 @@ def _title(ledger: Ledger) -> str:
 
 def _restore(store: Store, ledgers: list[Ledger], asked: str) -> None:
     if not asked:
-        raise TuneError(f"--restore needs a name, or {BUILT_IN}. `halide-tune weights` lists them.")
+        raise TuneError(f"--restore needs a name, or {BUILT_IN}. {store.command('weights')} lists them.")
     name = "" if asked == BUILT_IN else asked
     holders = [one for one in ledgers if not name or name in (promotion.name for promotion in one.promotions)]
     if not holders and not name:
         say("The built-in weights are in use already.")
         return
     if not holders:
-        raise TuneError(f"No weights called {name} can be restored. `halide-tune weights` lists them.")
+        raise TuneError(f"No weights called {name} can be restored. {store.command('weights')} lists them.")
     if len(holders) > 1:
         listed = "".join(f"\n  {_title(one)}" for one in holders)
         raise TuneError(f"Say for which kind of device, by adding a word of its line:{listed}")

@@ -22,8 +22,8 @@ def lines_by_row(table_cells: Sequence[Sequence[str]]) -> list[list[str]]:
     """A long name gets a line of its own above its row, whole, so that it widens no column and can be searched for."""
     header, *body = table_cells
     names, rows = list[list[str]](), [list(row) for row in body]
+    column = header.index(_NAMES) if _NAMES in header else None
     for row in rows:
-        column = header.index(_NAMES) if _NAMES in header else None
         if column is None or len(row[column]) <= _LONGEST_NAME:
             names.append([])
         else:

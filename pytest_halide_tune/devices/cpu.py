@@ -34,6 +34,17 @@ _NEEDS = {
     "sve2": {"sve2"},
 }
 
+# What Halide or LLVM takes for granted on any processor that has the first.
+_IMPLIED = {
+    "avx512f": {"avx2"},
+    "avx_vnni": {"avx2"},
+    "avx2": {"avx", "f16c", "fma", "bmi2"},
+    **{flag: {"avx"} for flag in ("f16c", "fma", "fma4")},
+    "avx": {"sse4_1"},
+    "avx512_bitalg": {"gfni"},
+    "amx_tile": {"avx512_fp16"},
+}
+
 
 def find() -> Hardware:
     threads = os.environ.get("HL_NUM_THREADS", "")
@@ -52,6 +63,14 @@ def reported_flags() -> set[str]:
 
 def unsupported(target: str, flags: set[str]) -> list[str]:
     return [feature for feature in target.split("-") if not _NEEDS.get(feature, set()) <= flags]
+
+
+def flags_used_by(target: str) -> set[str]:
+    flags = {flag for feature in target.split("-") for flag in _NEEDS.get(feature, ())}
+    for flag, implied in _IMPLIED.items():
+        flags |= implied if flag in flags else set()
+    # Halide compiles such a target for AMD's processors, unless it is Sapphire Rapids.
+    return flags | ({"sse4a"} if "avx512_zen" in target and "sapphirerapids" not in target else set())
 
 
 def supported_part(target: str, flags: set[str]) -> str:

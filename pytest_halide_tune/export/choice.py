@@ -1,7 +1,9 @@
 """Which of a variant's candidates ships."""
 
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.diagnosis import explain
@@ -32,19 +34,21 @@ def contest(
     context: RunContext,
     first: Candidate,
     second: Candidate,
-    workload: Callable[[], Workload],
-    key: object,
+    workload: Callable[[Path], Workload],
+    shape: str,
     transfers: bool,
 ) -> Contest:
-    """The gate's own race and rule, on fresh samples."""
+    """The gate's own race and rule, on fresh samples. The workload is made, in a folder, only if there is a race."""
     if first.code == second.code:
         return Contest(False, Ratio(1, 1, 1))
-    key = [first.code, second.code, key, transfers, context.device_kind, context.device.stopwatch]
+    key = [first.code, second.code, shape, transfers, context.device_kind, context.device.stopwatch]
     if (found := context.store.cache.get(Contest, key)) is None:
         rows = [Row(Role.MANUAL, first, Placement.DEVICE), Row(Role.TUNED, second, Placement.DEVICE)]
         question = Question(rows[0].label, rows[1].label, Test(limit_for(DEFAULT_THRESHOLD)))
         gate = GateSettings(include_transfers=transfers, race_seconds=_RACE_SECONDS, suspect_seconds=_RACE_SECONDS)
-        results = Race(context, workload(), [[Entrant(row, 0.0) for row in rows]], [question], gate).run()
+        with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
+            entrants = [Entrant(row, 0.0) for row in rows]
+            results = Race(context, workload(Path(folder)), [entrants], [question], gate).run()
         if isinstance(results, Failure):
             raise TuneError(f"The race failed: {explain(results)}")
         ratio = combine(results.readings(question.label, question.against))

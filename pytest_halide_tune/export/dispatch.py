@@ -1,24 +1,61 @@
-"""Plans the C functions that choose a variant by its parameters' values. Pure functions."""
+"""Plans the C functions that choose a variant by its parameters, and then its schedule. Pure functions."""
 
 import ctypes
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+
+from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.text import c_string
+from pytest_halide_tune.export.machines import Machine
+from pytest_halide_tune.export.routes import FALLBACK, Bound, Route
 from pytest_halide_tune.generators.variant import Configuration, Value
 from pytest_halide_tune.pipeline.printed import identifier
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
 from pytest_halide_tune.pipeline.source import RESERVED, variable_name
+from pytest_halide_tune.run import elements
 
+NAME = "halide_tuned"
 PREFIX = "tuned_"
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double", "handle64": "void *"}
 _C_TYPES |= {"float16": "uint16_t", "bfloat16": "uint16_t"}
 _UNSET: dict[str, Value] = {"bool": False, "int": 0, "float": 0.0, "text": ""}
 _PARAMETER_TYPES = {"bool": "bool ", "int": "int64_t ", "float": "double ", "text": "const char *"}
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """One object of the library."""
+
+    candidate: Candidate
+    # manual, tuned or general.
+    role: str
+    # Where its own checks refuse a call, it says nothing, and the next route is tried.
+    declines: bool = False
+
+    def __str__(self) -> str:
+        return f"tuned ({self.candidate.recipe})" if self.role == "tuned" else self.role
+
+
+@dataclass(frozen=True)
+class Routing:
+    """A variant's code for one kind of machine."""
+
+    machine: Machine
+    # The first is the fallback.
+    schedules: tuple[Shipped, ...]
+    routes: tuple[Route, ...]
+
+    @property
+    def lines(self) -> list[str]:
+        rest = f"{'any other call' if self.routes else 'every call'}: {self.schedules[FALLBACK]}"
+        return [*(f"{one.serves}: {self.schedules[one.schedule]}" for one in self.routes), rest]
 
 
 @dataclass(frozen=True)
@@ -30,6 +67,8 @@ class Member:
     configuration: Configuration
     # In the order of the compiled function, handles included.
     arguments: tuple[Argument, ...]
+    # In order of preference.
+    routings: tuple[Routing, ...]
 
 
 @dataclass(frozen=True)
@@ -72,8 +111,8 @@ class Parameter:
             return f"{self.c_name} && !strcmp({self.c_name}, {c_string(value)})"
         if not isinstance(value, tuple):
             return equal(self.c_name, value)
-        elements = (equal(f"{self.c_name}[{index}]", one) for index, one in enumerate(value))
-        return " && ".join([f"{self.c_name}_count == {len(value)}", *[self.c_name] * bool(value), *elements])
+        tests = (equal(f"{self.c_name}[{index}]", one) for index, one in enumerate(value))
+        return " && ".join([f"{self.c_name}_count == {len(value)}", *[self.c_name] * bool(value), *tests])
 
 
 @dataclass(frozen=True)
@@ -93,6 +132,21 @@ class Slot:
     def declaration(self) -> str:
         return f"{self.c_type}{' ' * (not self.c_type.endswith('*'))}{self.c_name}"
 
+    def from_argv(self, index: int) -> str:
+        return f"({self.c_type})argv[{index}]" if self.type == "buffer" else f"*({self.c_type} *)argv[{index}]"
+
+    def test(self, bound: Bound, dimensions: int) -> str:
+        if bound.what == "value":
+            stored = elements.to_storage(np.array([bound.low], elements.numpy_type(self.type)), self.type)
+            value = (stored.view(np.uint16) if "float16" in self.type else stored).item()
+            return f"{self.c_name} == {f'UINT64_C({value})' if self.type == 'uint64' else _literal(value)}"
+        measured = f"{self.c_name}->dim[{bound.dimension}].{bound.what}"
+        if bound.what == "elements":
+            measured = " * ".join(["1.0", *(f"{self.c_name}->dim[{index}].extent" for index in range(dimensions))])
+        if bound.low == bound.high:
+            return f"{measured} == {bound.low}"
+        return f"{measured} >= {bound.low}" + f" && {measured} <= {bound.high}" * (bound.high != math.inf)
+
 
 @dataclass(frozen=True)
 class Dispatcher:
@@ -103,7 +157,28 @@ class Dispatcher:
     members: tuple[Member, ...]
 
     def symbol(self, member: Member) -> str:
-        return f"{self.function}_variant_{self.members.index(member)}"
+        return f"{self.function}_variant_{self._numbers[member.name]}"
+
+    def schedule_symbol(self, member: Member, routing: Routing, schedule: int) -> str:
+        return f"{self.symbol(member)}_target_{member.routings.index(routing)}_schedule_{schedule}"
+
+    def objects(self) -> Iterator[tuple[str, Shipped]]:
+        for member in self.members:
+            for routing in member.routings:
+                for number, shipped in enumerate(routing.schedules):
+                    yield self.schedule_symbol(member, routing, number), shipped
+
+    def buffers_of(self, member: Member) -> list[tuple[Argument, Slot]]:
+        return [pair for pair in zip(member.arguments, self.slots_of(member), strict=True) if pair[1].type == "buffer"]
+
+    def condition(self, member: Member, route: Route) -> str:
+        named = {one.name: (slot, one) for one, slot in zip(member.arguments, self.slots_of(member), strict=True)}
+        tests = (slot.test(bound, one.dimensions) for bound in route.bounds for slot, one in [named[bound.argument]])
+        return " && ".join(tests) or "true"
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {member.name: number for number, member in enumerate(self.members)}
 
     def slots_of(self, member: Member) -> list[Slot]:
         by_key = {(slot.name, slot.type): slot for slot in self.slots}
@@ -116,7 +191,7 @@ class Dispatcher:
     def _branch(self, members: Sequence[Member], depth: int) -> Iterator[str]:
         indent = "    " * (depth + 1)
         if depth == len(self.parameters):
-            yield f"{indent}return {self.members.index(members[0])};"
+            yield f"{indent}return {self._numbers[members[0].name]};"
             return
         parameter = self.parameters[depth]
         values = list(dict.fromkeys(map(parameter.value_in, members)))
@@ -174,17 +249,17 @@ def _kind(name: str, members: Sequence[Member]) -> str:
     values = [member.configuration.typed[name] for member in members if name in member.configuration.values]
     if not isinstance(values[0], str):
         return type(values[0]).__name__
-    elements = [one.strip() for value in values if value for one in str(value).split(",")]
-    if not any("," in str(value) for value in values) or not all(re.fullmatch(_NUMBER, one) for one in elements):
+    words = [one.strip() for value in values if value for one in str(value).split(",")]
+    if not any("," in str(value) for value in values) or not all(re.fullmatch(_NUMBER, one) for one in words):
         return "text"
-    return "ints" if all(re.fullmatch(r"[-+]?\d+", one) for one in elements) else "floats"
+    return "ints" if all(re.fullmatch(r"[-+]?\d+", one) for one in words) else "floats"
 
 
 def _literal(value: Value) -> str:
     if isinstance(value, str):
         return c_string(value)
-    if value in (math.inf, -math.inf):
-        return f"({math.copysign(1, value)} / 0.0)"
+    if not math.isfinite(value):
+        return f"({0.0 if math.isnan(value) else math.copysign(1, value)} / 0.0)"
     return str(value).lower() if isinstance(value, bool | float) else f"INT64_C({value})"
 
 

@@ -16,6 +16,8 @@ from pytest_halide_tune.common.failure import TuneError
 MANIFEST = "manifest.json"
 FORMAT = "pytest-halide-tune export"
 VERSION = 1
+# Raise this when the same winners would give other files, so that an export made before is not taken as up to date.
+LAYOUT = 2
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 

@@ -1,54 +1,50 @@
 """Merges objects into one library. They are the very bytes that were verified and raced, under new names."""
 
+import platform
+import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from importlib import resources
 from pathlib import Path
 
 from pytest_halide_tune.common import digest, templates
-from pytest_halide_tune.common.compilers import binary_tool, c_compiler, libraries_for, run_tool
-from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.export.dispatch import Dispatcher, Member
+from pytest_halide_tune.common.compilers import binary_tool, c_compiler, cxx_compiler, libraries_for, run_tool
+from pytest_halide_tune.export.dispatch import NAME, Dispatcher, Member, Routing
+from pytest_halide_tune.export.drop_in import DropIn, drop_ins
 from pytest_halide_tune.generators import wheel
 from pytest_halide_tune.pipeline.signature import FUNCTION_NAME
+from pytest_halide_tune.run.linking import ALIGNED
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
 
-NAME = "halide_tuned"
 SHARED = f"lib/lib{NAME}.so"
-# Outside the range of halide_error_code_t.
-NO_SUCH_VARIANT = -1000
+# The statuses are outside the range of halide_error_code_t.
+_NAMES = {"no_such_variant": -1000, "no_suitable_device": -1001, "declined": -1002, "variable": "HALIDE_TUNED_DEVICE"}
+_SOURCES = (f"include/{NAME}.h", "src/dispatch.c", "src/machine.h", "lib/cmake/HalideTuned/HalideTunedConfig.cmake")
 _SUFFIXES = ("", "_argv", "_metadata")
-_HEADERS = {Backend.CUDA: "HalideRuntimeCuda.h", Backend.OPENCL: "HalideRuntimeOpenCL.h"}
+_HEADERS = {"cuda": "HalideRuntimeCuda.h", "opencl": "HalideRuntimeOpenCL.h"}
 _SYSTEM_LIBRARIES = ("-lm", "-ldl", "-lpthread")
+# Our own code runs on any machine, whatever CC says.
+_FLAGS = ("-O2", "-fPIC", *["-march=x86-64"] * (platform.machine() == "x86_64"))
+_SILENT = "halide_tuned_silent_"
 
 
-def write(context: RunContext, folder: Path, dispatchers: Sequence[Dispatcher], codes: Mapping[str, Code]) -> None:
-    """`codes` is by members' names. They share one runtime."""
-    values = {"dispatchers": dispatchers, "no_such_variant": NO_SUCH_VARIANT, "target": context.device.target}
-    for path in (f"include/{NAME}.h", "src/dispatch.c", "lib/cmake/HalideTuned/HalideTunedConfig.cmake"):
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(templates.render("export", Path(path).name, **values), encoding="utf-8")
-    for header in filter(None, ["HalideRuntime.h", _HEADERS.get(context.device.backend)]):
-        shutil.copyfile(wheel.folder() / "include" / header, folder / "include" / header)
-    (folder / f"{NAME}.py").write_bytes(resources.files(__package__).joinpath("loader.py").read_bytes())
-
+def write(context: RunContext, folder: Path, dispatchers: Sequence[Dispatcher], runtime: str) -> None:
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work, context.executor.claiming():
-        objects = [Path(work, "dispatch.o"), Path(work, "halide_runtime.o")]
-        run_tool(
-            [*c_compiler(), "-O2", "-fPIC", "-c", f"-I{folder}/include", folder / "src/dispatch.c", "-o", objects[0]]
-        )
-        objects[1].write_bytes(context.store.objects.read(next(iter(codes.values())).runtime))
-        for dispatcher in dispatchers:
-            for member in dispatcher.members:
-                symbol = dispatcher.symbol(member)
-                objects.append(Path(work, f"{symbol}.o"))
-                objects[-1].write_bytes(context.store.objects.read(codes[member.name].pipeline))
-                renames = [f"--redefine-sym={FUNCTION_NAME}{suffix}={symbol}{suffix}" for suffix in _SUFFIXES]
-                # The bodies of parallel loops are global too, and two variants' may have one name.
-                hide = ["--wildcard", f"--localize-symbol={FUNCTION_NAME}*"]
-                run_tool([binary_tool("objcopy"), *renames, *hide, objects[-1]])
+        objects, errors = [], set[str]()
+        for symbol, shipped in (pair for one in dispatchers for pair in one.objects()):
+            objects.append(Path(work, f"{symbol}.o"))
+            objects[-1].write_bytes(context.store.objects.read(shipped.candidate.code.pipeline))
+            errors |= _rename(objects[-1], symbol, declines=shipped.declines)
+        write_sources(folder, dispatchers, errors)
+        objects += [Path(work, "dispatch.o"), Path(work, "halide_runtime.o")]
+        run_tool([*c_compiler(), *_FLAGS, "-c", f"-I{folder}/include", folder / "src/dispatch.c", "-o", objects[-2]])
+        objects[-1].write_bytes(context.store.objects.read(runtime))
+        for one in _write_drop_ins(folder, drop_ins(dispatchers)):
+            objects.append(Path(work, f"{one.symbol}.o"))
+            source = folder / f"src/{one.library}.cpp"
+            run_tool([*cxx_compiler(), *_FLAGS, "-fno-exceptions", "-c", source, "-o", objects[-1]])
         run_tool([binary_tool("ar"), "rcsD", folder / f"lib/lib{NAME}.a", *objects])
         # Bound to its own runtime, whatever other Halide code the process has loaded.
         flags = ["-shared", f"-Wl,-z,noexecstack,-Bsymbolic,-soname,lib{NAME}.so"]
@@ -56,14 +52,49 @@ def write(context: RunContext, folder: Path, dispatchers: Sequence[Dispatcher], 
         run_tool([*c_compiler(), *flags, "-o", folder / SHARED, *objects, *more, *_SYSTEM_LIBRARIES])
 
 
-def as_candidate(context: RunContext, folder: Path, dispatcher: Dispatcher, member: Member, code: Code) -> Code:
+def write_sources(folder: Path, dispatchers: Sequence[Dispatcher], errors: Iterable[str]) -> None:
+    """`errors` are those of Halide's functions that a winner may not call."""
+    routings = [routing for one in dispatchers for member in one.members for routing in member.routings]
+    machines = list(dict.fromkeys(one.machine for one in routings))
+    backends = sorted({one.backend for one in machines})
+    values = {"dispatchers": dispatchers, "machines": machines, "backends": backends}
+    values |= {"silenced": sorted(_SILENT + name for name in errors)}
+    for path in _SOURCES:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(templates.render("export", Path(path).name, **values, **_NAMES), encoding="utf-8")
+    for header in filter(None, ["HalideRuntime.h", *map(_HEADERS.get, backends)]):
+        shutil.copyfile(wheel.folder() / "include" / header, folder / "include" / header)
+    (folder / f"{NAME}.py").write_bytes(resources.files(__package__).joinpath("loader.py").read_bytes())
+
+
+def _write_drop_ins(folder: Path, found: list[DropIn]) -> list[DropIn]:
+    for one in found:
+        (folder / f"include/{one.library}.h").write_text(templates.render("export", "drop_in.h", one=one))
+        (folder / f"src/{one.library}.cpp").write_text(templates.render("export", "drop_in.cpp", one=one))
+    if found:
+        (folder / "drop_in.cmake").write_text(templates.render("export", "drop_in.cmake", drop_ins=found))
+    return found
+
+
+def _rename(file: Path, symbol: str, *, declines: bool) -> set[str]:
+    """Gives the errors that it no longer calls."""
+    undefined = run_tool([binary_tool("nm"), "--portability", "--undefined-only", file]) if declines else ""
+    errors = set(re.findall(r"^halide_error_\w+", undefined, re.MULTILINE))
+    names = {f"{FUNCTION_NAME}{suffix}": f"{symbol}{suffix}" for suffix in _SUFFIXES}
+    renames = [f"--redefine-sym={old}={new}" for old, new in (names | {one: _SILENT + one for one in errors}).items()]
+    # The bodies of parallel loops are global too, and two variants' may have one name.
+    run_tool([binary_tool("objcopy"), ALIGNED, *renames, "--wildcard", f"--localize-symbol={FUNCTION_NAME}*", file])
+    return errors
+
+
+def as_candidate(context: RunContext, folder: Path, dispatcher: Dispatcher, member: Member, routing: Routing) -> Code:
     """Lets the runner call the merged library, through its header and dispatcher, as it calls any candidate."""
-    merged = Code(code.pipeline, digest.of_values(str(folder), member.name))
+    name = digest.of_values(str(folder), member.name, routing.machine.target)
+    merged = Code(routing.schedules[0].candidate.code.pipeline, name)
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work:
         source, shim = Path(work, "shim.c"), Path(work, "shim.so")
-        source.write_text(
-            templates.render("export", "shim.c", dispatcher=dispatcher, member=member, entry=FUNCTION_NAME)
-        )
-        run_tool([*c_compiler(), "-O2", "-fPIC", "-shared", f"-I{folder}/include", source, folder / SHARED, "-o", shim])
+        values = {"dispatcher": dispatcher, "member": member, "routing": routing, "entry": FUNCTION_NAME}
+        source.write_text(templates.render("export", "shim.c", **values, **_NAMES))
+        run_tool([*c_compiler(), *_FLAGS, "-shared", f"-I{folder}/include", source, folder / SHARED, "-o", shim])
         context.runner.linker.adopt(merged, shim, folder / SHARED)
     return merged

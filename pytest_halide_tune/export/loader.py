@@ -1,13 +1,16 @@
-"""Calls the exported pipelines on numpy arrays. It needs numpy, and the rest of this folder beside it.
+"""Calls the exported pipelines. It needs numpy, and the rest of this folder beside it.
 
     import halide_tuned
     blurred = halide_tuned.call("blur", {"sigma": 2}, image=photo)
 
-Arrays are in numpy's axis order, the reverse of Halide's. A bfloat16 array is given as its bits, in uint16.
+An array is numpy's, or anything that speaks DLPack; those of cupy and PyTorch stay on their CUDA device. Axes are in
+numpy's order, the reverse of Halide's. numpy holds a bfloat16 array as its bits, in uint16.
 """
 
 import ctypes
 import json
+import math
+import sys
 import threading
 from collections.abc import Mapping
 from functools import cache
@@ -19,11 +22,15 @@ import numpy as np
 __all__ = ["HalideError", "call", "exists", "variants"]
 
 _HERE = Path(__file__).resolve().parent
-_DRIVERS = {"cuda": "libcuda.so.1", "opencl": "libOpenCL.so.1"}
 _TYPE_CODES = {"int": 0, "uint": 1, "bool": 1, "float": 2, "bfloat": 4}
 _STORED_AS = {"bfloat16": "uint16"}
-_HOST_DIRTY, _CONSTRAINT_VIOLATED = 1, -8
+_HOST_DIRTY, _DEVICE_DIRTY = 1, 2
+_CONSTRAINT_VIOLATED, _NO_SUITABLE_DEVICE = -8, -1001
+# DLPack's numbers. Pinned memory is the host's, and managed memory the device's.
+_HOST_MEMORY, _CUDA_MEMORY, _DEFAULT_STREAM = (1, 3), (2, 13), 1
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 4: "u", 5: "c", 6: "b"}
 _errors = threading.local()
+_contexts: dict[int, ctypes.c_void_p] = {}
 
 
 class HalideError(RuntimeError):
@@ -49,6 +56,51 @@ class _Buffer(ctypes.Structure):
     )
 
 
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        *((name, ctypes.c_int32) for name in ("device_type", "device_id", "ndim")),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Borrowed:
+    """Another library's memory, described as numpy would. It stays valid while this lives."""
+
+    _open = ctypes.PYFUNCTYPE(ctypes.POINTER(_Tensor), ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+
+    def __init__(self, name: str, value: Any) -> None:
+        memory, self.ordinal = value.__dlpack_device__()
+        if memory not in (*_HOST_MEMORY, *_CUDA_MEMORY):
+            raise TypeError(f"{name} is neither on the host nor on a CUDA device")
+        self.is_on_host = memory in _HOST_MEMORY
+        # Naming Halide's stream has the owner's pending work finish before ours.
+        self._capsule = value.__dlpack__() if self.is_on_host else value.__dlpack__(stream=_DEFAULT_STREAM)
+        tensor = _Borrowed._open(self._capsule, b"dltensor").contents
+        self.address, self.itemsize, self.ndim = tensor.data + tensor.byte_offset, tensor.bits // 8, tensor.ndim
+        self.dtype = np.dtype(f"{_DLPACK_KINDS.get(tensor.code, 'V')}{self.itemsize}")
+        self.shape = tuple(tensor.shape[axis] for axis in range(self.ndim))
+        dense = [math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim)]
+        self.strides = tuple(
+            (tensor.strides if tensor.strides and self.shape[axis] > 1 else dense)[axis] * self.itemsize
+            for axis in range(self.ndim)
+        )
+        if self.is_on_host:
+            described = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}
+            self.__array_interface__ = {"version": 3, "data": (self.address, False), **described}
+        else:
+            # For a stage that runs on the host. Pages that nothing touches cost nothing.
+            reach = sum(stride * (extent - 1) for stride, extent in zip(self.strides, self.shape, strict=True))
+            self.spare = np.empty(max(0, reach) + self.itemsize, np.uint8)
+
+
 def variants(generator: str) -> list[dict[str, Any]]:
     """The parameters of each variant that was exported."""
     return [dict(one["params"]) for one in _generator(generator)["variants"]]
@@ -60,7 +112,10 @@ def exists(generator: str, params: Mapping[str, Any] | None = None) -> bool:
 
 
 def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments: Any) -> Any:
-    """Returns the output, or a tuple of them. Pass an output by name too if the inputs are not of the tuned size."""
+    """Returns the output, or a tuple of them. Pass an output by name too if the inputs are not of a tuned size.
+
+    An output that you leave out is a numpy array; or, beside an input on a CUDA device, an array of that input's kind.
+    """
     if (variant := _find(generator, params or {})) is None:
         raise LookupError(f"{generator} has no variant for {dict(params or {})}. It has: {variants(generator)}")
     declared = {one["name"]: one for one in variant["arguments"]}
@@ -74,28 +129,35 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
     arrays = {
         name: _array(one, arguments[name]) for name, one in declared.items() if "region" in one and name in arguments
     }
-    resized = [
-        name
-        for name, array in arrays.items()
-        if declared[name]["kind"] == "input" and array.shape != _shape(declared[name])
+    workloads = [
+        {one["name"]: one for one in each["arguments"]} for on in variant["targets"] for each in on["workloads"]
     ]
+    declared = min(workloads, key=lambda one: len(_resized(one, arrays)))
+    resized = [name for name in _resized(declared, arrays) if declared[name]["kind"] == "input"]
+    on_device = [name for name, array in arrays.items() if isinstance(array, _Borrowed)]
+    for name in on_device:
+        _share_context(variant, name, arrays[name].ordinal)
     outputs = [name for name, one in declared.items() if one["kind"] == "output"]
     for name in (name for name in outputs if name not in arrays):
         if resized and declared[name]["region"]:
             raise TypeError(
                 f"{resized[0]} is not of the tuned shape, {_shape(declared[resized[0]])}, so pass {name} too"
             )
-        arrays[name] = np.empty(_shape(declared[name]), _dtype(declared[name]))
+        arguments[name] = _empty(declared[name], arguments[on_device[0]] if on_device else None)
+        arrays[name] = _array(declared[name], arguments[name])
 
-    status = _run(generator, variant, arguments | arrays)
-    if status == _CONSTRAINT_VIOLATED:  # A view with other strides than the pipeline takes.
+    status = _run(generator, variant, declared, arguments | arrays)
+    if status == _CONSTRAINT_VIOLATED and not on_device:  # A view with other strides than the pipeline takes.
         dense = {name: np.array(array, order="C") for name, array in arrays.items()}
-        if not (status := _run(generator, variant, arguments | dense)):
+        if not (status := _run(generator, variant, declared, arguments | dense)):
             for name in outputs:
                 arrays[name][...] = dense[name]
+    if status == _NO_SUITABLE_DEVICE:
+        targets = ", ".join(one["device"]["target"] for one in variant["targets"])
+        raise HalideError(f"{generator} has no code that this machine can run. It is built for {targets}")
     if status:
         raise HalideError("\n".join(_errors.messages) or f"{generator} returned {status}")
-    return arrays[outputs[0]] if len(outputs) == 1 else tuple(arrays[name] for name in outputs)
+    return arguments[outputs[0]] if len(outputs) == 1 else tuple(arguments[name] for name in outputs)
 
 
 @cache
@@ -110,11 +172,23 @@ def _on_error(_: int | None, message: bytes) -> None:
 
 @cache
 def _library() -> ctypes.CDLL:
-    if driver := _DRIVERS.get(_manifest()["device"]["backend"]):
-        ctypes.CDLL(driver, ctypes.RTLD_GLOBAL)  # Halide would look for a name that only development packages have.
     library = ctypes.CDLL(str(_HERE / "lib" / "libhalide_tuned.so"))
     library.halide_set_error_handler(_on_error)
     return library
+
+
+def _share_context(variant: Mapping[str, Any], name: str, ordinal: int) -> None:
+    """cupy and PyTorch work in the device's primary context. Left alone, Halide would make one of its own."""
+    if all(one["device"]["backend"] != "cuda" for one in variant["targets"]):
+        raise TypeError(f"{name} is on a CUDA device, and this variant was not exported for CUDA")
+    if not _contexts:
+        driver, device, context = ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL), ctypes.c_int(), ctypes.c_void_p()
+        status = driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        if status := status or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device):
+            raise HalideError(f"CUDA device {ordinal} can't be opened: the driver's error is {status}")
+        _library().halide_tuned_lend_context(_contexts.setdefault(ordinal, context))
+    if ordinal not in _contexts:
+        raise TypeError(f"{name} is on CUDA device {ordinal}, and this process already runs on device {min(_contexts)}")
 
 
 def _generator(name: str) -> dict[str, Any]:
@@ -161,6 +235,22 @@ def _shape(declared: Mapping[str, Any]) -> tuple[int, ...]:
     return tuple(extent for _, extent in reversed(declared["region"]))
 
 
+def _resized(declared: Mapping[str, Any], arrays: Mapping[str, Any]) -> list[str]:
+    return [name for name, array in arrays.items() if array.shape != _shape(declared[name])]
+
+
+def _empty(declared: Mapping[str, Any], beside: Any) -> Any:
+    """On a device, it comes from the pool of the library that owns `beside`."""
+    if beside is None:
+        return np.empty(_shape(declared), _dtype(declared))
+    if hasattr(beside, "new_empty"):
+        return beside.new_empty(_shape(declared), dtype=getattr(sys.modules["torch"], declared["type"]))
+    owner = sys.modules[type(beside).__module__.partition(".")[0]]
+    if not hasattr(owner, "empty"):
+        raise TypeError(f"{owner.__name__} has no empty() to make {declared['name']} with, so pass that too")
+    return owner.empty(_shape(declared), dtype=_dtype(declared))
+
+
 def _dtype(declared: Mapping[str, Any]) -> np.dtype[Any]:
     return np.dtype(_STORED_AS.get(declared["type"], declared["type"]))
 
@@ -174,20 +264,28 @@ def _holds(halide_type: str, value: Any) -> bool:
 
 
 def _array(declared: Mapping[str, Any], value: Any) -> Any:
-    name, array = declared["name"], np.asarray(value)
+    """A numpy array, or what is borrowed on a device."""
+    name = declared["name"]
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        borrowed = _Borrowed(name, value)
+        value = np.asarray(borrowed) if borrowed.is_on_host else borrowed
+    array: Any = value if isinstance(value, _Borrowed) else np.asarray(value)
     if array.dtype != _dtype(declared) or array.ndim != len(declared["region"]):
         raise TypeError(
             f"{name} takes a {len(declared['region'])}-D array of {_dtype(declared)}, not {array.ndim}-D {array.dtype}"
         )
+    if isinstance(array, _Borrowed):
+        if min(array.strides, default=1) <= 0:
+            raise TypeError(f"{name} is a reversed or broadcast view on a device. Make it contiguous")
+        return array
     is_plain = array.flags.aligned and all(stride > 0 and not stride % array.itemsize for stride in array.strides)
     if declared["kind"] == "output" and not (array is value and array.flags.writeable and is_plain):
-        raise TypeError(f"{name} is an output, so it takes a writeable numpy array with positive strides")
+        raise TypeError(f"{name} is an output, so it takes a writeable array with positive strides")
     return array if is_plain else np.array(array, order="C")
 
 
-def _run(generator: str, variant: Mapping[str, Any], values: Mapping[str, Any]) -> int:
+def _run(generator: str, variant: Mapping[str, Any], declared: Mapping[str, Any], values: Mapping[str, Any]) -> int:
     described, library = _generator(generator), _library()
-    declared = {one["name"]: one for one in variant["arguments"]}
     buffers = {name: _buffer(one, values[name]) for name, one in declared.items() if "region" in one}
     passed = [
         word for one in described["parameters"] for word in _parameter(one["kind"], variant["params"][one["name"]])
@@ -199,12 +297,21 @@ def _run(generator: str, variant: Mapping[str, Any], values: Mapping[str, Any]) 
             taken = declared.get(slot["name"], {}).get("type") == slot["type"]
             passed.append(_scalar(slot["type"], values[slot["name"]] if taken else 0))
     _errors.messages = []
+    borrowed = [name for name in buffers if isinstance(values[name], _Borrowed)]
+    for name in borrowed:
+        library.halide_cuda_wrap_device_ptr(None, ctypes.byref(buffers[name]), ctypes.c_uint64(values[name].address))
     status = getattr(library, described["function"])(*passed)
     for name, buffer in buffers.items():
-        if not status and declared[name]["kind"] == "output":
+        if status or declared[name]["kind"] != "output":
+            continue
+        if name not in borrowed:
             status = library.halide_copy_to_host(None, ctypes.byref(buffer))
-    for buffer in buffers.values():
-        library.halide_device_free(None, ctypes.byref(buffer))
+        else:  # Nothing is copied unless it was written on the host. The owner's stream may be any, so wait for ours.
+            status = library.halide_copy_to_device(None, ctypes.byref(buffer), ctypes.c_void_p(buffer.device_interface))
+            status = status or library.halide_device_sync(None, ctypes.byref(buffer))
+    for name, buffer in buffers.items():
+        release = library.halide_cuda_detach_device_ptr if name in borrowed else library.halide_device_free
+        release(None, ctypes.byref(buffer))
     return int(status)
 
 
@@ -226,9 +333,10 @@ def _scalar(halide_type: str, value: Any) -> Any:
 def _buffer(declared: Mapping[str, Any], array: Any) -> _Buffer:
     axes = zip(declared["region"], array.shape[::-1], array.strides[::-1], strict=True)
     dimensions = [_Dimension(start, extent, stride // array.itemsize) for (start, _), extent, stride in axes]
+    is_borrowed = isinstance(array, _Borrowed)
     return _Buffer(
-        host=array.ctypes.data,
-        flags=_HOST_DIRTY,
+        host=(array.spare if is_borrowed else array).ctypes.data,
+        flags=_DEVICE_DIRTY if is_borrowed else _HOST_DIRTY,
         code=_TYPE_CODES[declared["type"].rstrip("0123456789")],
         bits=1 if declared["type"] == "bool" else 8 * array.itemsize,
         lanes=1,

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.failure import Failure, TuneError
-from pytest_halide_tune.gate.baselines import Baseline, Record
+from pytest_halide_tune.gate.baselines import Baseline
 from pytest_halide_tune.gate.decision import GATED
 from pytest_halide_tune.generators.variant import Configuration, Variant
 from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, Span, with_estimates
+from pytest_halide_tune.run.workload import Workload, describe_shape
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.task import Task
@@ -41,6 +42,24 @@ class Offer:
     @property
     def name(self) -> str:
         return f"{self.variant.path}::{self.variant}"
+
+    @property
+    def workload(self) -> str:
+        return describe_shape(self.shape)
+
+    @property
+    def codes(self) -> list[str]:
+        return [one.code.pipeline for one in (self.manual, self.tuned) if one]
+
+    @property
+    def date(self) -> str:
+        """Of its acceptance. Those of one run all have none."""
+        return self.origin.get("date") or ""
+
+    def data(self, folder: Path) -> Workload:
+        candidate = self.manual or self.tuned
+        assert candidate
+        return self.case(folder, candidate).workload
 
 
 @dataclass(frozen=True)
@@ -79,12 +98,12 @@ def from_baseline(context: RunContext, baseline: Baseline) -> Offer:
     if baseline.configuration is None:
         raise TuneError(
             f"The baseline of {baseline.identity} is from before exports, and lacks the generator's defaults. "
-            "Run pytest --halide-tune --halide-update once."
+            "Add --halide-update once to the pytest run that made it."
         )
     if not all(context.builder.has(record.candidate.code) for record in records.values()):
         raise TuneError(
-            f"The objects of {baseline.identity} are gone from the store. `pytest --halide-tune` builds them again, "
-            "and --halide-export exports in the same run."
+            f"The objects of {baseline.identity} are gone from the store. The pytest run that made them builds them "
+            "again, and with --halide-export=DIR it exports them too."
         )
     first, last = next(iter(records.values())), max(records.values(), key=lambda one: one.history[-1].date)
     if len({record.conditions.workload for record in records.values()}) > 1:
@@ -92,7 +111,14 @@ def from_baseline(context: RunContext, baseline: Baseline) -> Offer:
     code = first.candidate.code
     shape = _shape_from(first.conditions.workload, context.runner.signature(code))
     origin = {"from": "baseline", "date": last.history[-1].date, "commit": last.history[-1].commit}
-    outdated = [role for role, one in records.items() if not _is_alike(context, variant, one, last, shape)]
+    tolerance = Tolerance(baseline.rtol, baseline.atol)
+    # Those of one run were verified against one reference.
+    outdated = [
+        role
+        for role, one in records.items()
+        if one.history[-1].date != last.history[-1].date
+        and not is_alike(context, variant, tolerance, one.candidate.code, last.candidate.code, shape)
+    ]
     manual, tuned = (
         records[role].candidate if role in records.keys() - outdated else None for role in ("manual", "tuned")
     )
@@ -104,8 +130,8 @@ def from_baseline(context: RunContext, baseline: Baseline) -> Offer:
         shape,
         first.conditions.transfers_included,
         origin,
-        lambda folder, candidate: _seeded_case(context, variant, candidate.code, shape, folder),
-        Tolerance(),
+        lambda folder, candidate: seeded_case(context, candidate.code, shape, folder),
+        tolerance,
         tuple(
             f"{baseline.identity}: {role} was left out, since what was accepted later gives other outputs."
             for role in outdated
@@ -113,23 +139,30 @@ def from_baseline(context: RunContext, baseline: Baseline) -> Offer:
     )
 
 
-def _is_alike(context: RunContext, variant: Variant, record: Record, last: Record, shape: Signature) -> bool:
-    """Whether it gives the outputs of what was accepted last. Those of one run were verified against one reference."""
-    if record.history[-1].date == last.history[-1].date:
-        return True
-    code, accepted = record.candidate.code, last.candidate.code
-    if (found := context.store.cache.get(Likeness, key := [code, accepted, shape])) is None:
+def is_alike(
+    context: RunContext, variant: Variant, tolerance: Tolerance, code: Code, accepted: Code, shape: Signature
+) -> bool | None:
+    """Whether `code` gives the outputs of `accepted`. None if that does not run at this shape."""
+    if (found := context.store.cache.get(Likeness, key := [code, accepted, shape, tolerance])) is None:
         with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
-            case = _seeded_case(context, variant, accepted, shape, Path(folder))
-            subject = Subject(context, context.tree, variant, {}, Tolerance(), case)
+            try:
+                case = seeded_case(context, accepted, shape, Path(folder))
+            except TuneError:
+                return None
+            subject = Subject(context, context.tree, variant, {}, tolerance, case)
             ran = subject.run(code, case)
             found = Likeness(not (isinstance(ran, Failure) or ran.wrong or fault_on_other_data(subject, code, ran)))
         context.store.cache.put(key, found)
     return found.is_alike
 
 
-def _seeded_case(context: RunContext, variant: Variant, code: Code, shape: Signature, folder: Path) -> Case:
-    workload = workloads.save(shape, workloads.fill(shape, {}, 0), folder)
+def seeded_workload(shape: Signature, folder: Path) -> Workload:
+    return workloads.save(shape, workloads.fill(shape, {}, 0), folder)
+
+
+def seeded_case(context: RunContext, code: Code, shape: Signature, folder: Path) -> Case:
+    """Raises `TuneError` if the code does not run there."""
+    workload = seeded_workload(shape, folder)
     reference = context.verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder)))
     return Case(workload, reference, seeded=tuple(one.name for one in shape.of_kind(ArgumentKind.INPUT)))
 

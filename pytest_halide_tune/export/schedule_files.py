@@ -1,18 +1,21 @@
 """Writes each winning schedule as source, and keeps only the files that prove themselves when applied."""
 
+import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.build.recipe import Recipe
-from pytest_halide_tune.common import templates
+from pytest_halide_tune.common import digest, templates
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.export.choice import contest
-from pytest_halide_tune.export.offer import Offer
+from pytest_halide_tune.export.edition import Edition, Winner
+from pytest_halide_tune.export.rebuilding import estimates_of
 from pytest_halide_tune.gate.statistics import interval
 from pytest_halide_tune.generators.front_end import EXPORTED, Applied
 from pytest_halide_tune.generators.installation import Installation
@@ -22,20 +25,19 @@ from pytest_halide_tune.pipeline.directives import Schedule, UnreplayableError
 from pytest_halide_tune.pipeline.lifting import lift
 from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.rendering import render
-from pytest_halide_tune.pipeline.signature import Estimates
 from pytest_halide_tune.run.workload import describe_shape
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Case
+from pytest_halide_tune.verify.subject import Case, Subject
 
 FOLDER = "schedules"
 
 
 @dataclass
 class Draft:
-    """One variant's files by their suffix, h or py; and why any is withheld."""
+    """One winner's files by their suffix, h or py; and why any is withheld."""
 
-    offer: Offer
-    winner: Candidate
+    context: RunContext
+    winner: Winner
     name: str
     texts: dict[str, str] = field(default_factory=dict)
     withheld: dict[str, str] = field(default_factory=dict)
@@ -49,39 +51,65 @@ class Draft:
         self.withheld[suffix] = reason
 
 
-def draft(context: RunContext, offer: Offer, winner: Candidate, name: str) -> Draft:
-    result = Draft(offer, winner, name)
+def draft_all(editions: Sequence[Edition]) -> list[Draft]:
+    """For each tuned winner. Each variant's first has its plain name."""
+    context, drafts = editions[0].context, dict[str, Draft]()
+    context.say("writing the schedules")
+    for edition in editions:
+        for winner in (one for one in edition.winners if one.role == "tuned"):
+            name = re.sub(r"[^A-Za-z0-9]+", "_", str(winner.offer.variant).replace("=-", "=m")).strip("_")[:100]
+            if name in drafts:
+                name += "_" + digest.of_values(winner.offer.name, winner.offer.workload, edition.machine.target)[:6]
+            drafts[name] = Draft(edition.context, winner, name)
+    context.executor.map(_draft, drafts.values())
+    by_halide = defaultdict(list)
+    for one in (one for one in drafts.values() if "h" in one.texts):
+        by_halide[context.builder.pipelines.halide(context.tree, one.winner.offer.variant)].append(one)
+    for halide, some in by_halide.items():
+        _compile(context, some, halide)
+    return list(drafts.values())
+
+
+def _draft(into: Draft) -> None:
     try:
-        _write(context, result)
+        _write(into)
     except (UnreplayableError, TuneError) as error:
         for suffix in ("h", "py"):
-            result.withhold(suffix, f"it can't be replayed: {error}")
-    if not context.tree.file_of(offer.variant).endswith(".py"):
-        result.withhold("py", "a C++ generator has no Python pipeline to apply it to")
-    return result
+            into.withhold(suffix, f"it can't be replayed: {error}")
+    if not into.context.tree.file_of(into.winner.offer.variant).endswith(".py"):
+        into.withhold("py", "a C++ generator has no Python pipeline to apply it to")
 
 
-def _write(context: RunContext, into: Draft) -> None:
-    offer, recipe = into.offer, into.winner.recipe
+def _write(into: Draft) -> None:
+    context, offer, candidate = into.context, into.winner.offer, into.winner.candidate
     context.builder.pipelines.generator(context.tree, offer.variant)
-    request = context.builder.request_for(context.tree, offer.variant, recipe, context.device.target)
+    request = context.builder.request_for(context.tree, offer.variant, candidate.recipe, context.device.target)
     if isinstance(
         model := context.builder.pipelines.model(context.tree, replace(request, autoscheduler_params={})), Failure
     ):
         raise UnreplayableError(explain(model))
-    schedule = _calls_of(into.winner, model)
+    schedule = _calls_of(candidate, model)
     into.kept = directives.kept(schedule)
-    values: dict[str, object] = {
-        "name": into.name,
-        "recipe": str(recipe),
-        "variant": offer.name,
-        "workload": describe_shape(offer.shape),
-    }
-    values |= {"device": context.device.name, "target": context.device.target}
-    values |= {"fingerprint": model.algorithm, "counters": fingerprint.COUNTERS}
-    values |= {"changes": list(map(str, into.winner.changes)), "is_manual": recipe.is_manual}
+    values: dict[str, object] = {"name": into.name, "recipe": str(candidate.recipe), "variant": offer.name}
+    values |= {"workload": offer.workload, "device": context.device.name, "target": context.device.target}
+    values |= {"fingerprint": model.algorithm, "counters": fingerprint.COUNTERS, "needs": _needs(into.winner)}
+    values |= {"changes": list(map(str, candidate.changes)), "is_manual": candidate.recipe.is_manual}
     for suffix, write in (("h", source.as_cpp), ("py", source.as_python)):
         into.texts[suffix] = templates.render("export", f"schedule.{suffix}", body=write(schedule, model), **values)
+
+
+def _needs(winner: Winner) -> list[str]:
+    """Lines for the top of a file, which has no fallback as the library has."""
+    if not winner.tried:
+        return ["SIZES: it could not be tried at others, and may need the one that it was tuned at."]
+    refused = [(shape, failure) for shape, failure in winner.tried if failure]
+    if not refused:
+        return [f"SIZES: it was right at all {len(winner.tried)} others that were tried, odd, tiny and larger."]
+    lines = ["SIZES: it does not run at every size that it did before. Keep your own schedule for such as these:"]
+    for shape, failure in refused:
+        lines += [f"  {c_string(describe_shape(shape))}", f"    {c_string(failure.message.splitlines()[0])}"]
+    right = [f"  {c_string(describe_shape(shape))}" for shape, failure in winner.tried if not failure]
+    return [*lines, *["It was right at:"] * bool(right), *right]
 
 
 def _calls_of(winner: Candidate, model: Model) -> Schedule:
@@ -92,14 +120,6 @@ def _calls_of(winner: Candidate, model: Model) -> Schedule:
     if (tree := lift(model)) is None:
         raise UnreplayableError("a manual schedule can't be read without a C++ compiler")
     return render(tree)
-
-
-def compile_headers(context: RunContext, drafts: Sequence[Draft]) -> None:
-    by_halide = defaultdict(list)
-    for one in (one for one in drafts if "h" in one.texts):
-        by_halide[context.builder.pipelines.halide(context.tree, one.offer.variant)].append(one)
-    for halide, some in by_halide.items():
-        _compile(context, some, halide)
 
 
 def _compile(context: RunContext, drafts: Sequence[Draft], halide: Installation) -> None:
@@ -125,27 +145,35 @@ def _compile(context: RunContext, drafts: Sequence[Draft], halide: Installation)
         _compile(context, drafts[len(drafts) // 2 :], halide)
 
 
-def check(context: RunContext, one: Draft, case: Case, is_right: Callable[[Candidate], Failure | None]) -> None:
-    offer, declared = one.offer, context.runner.signature(one.winner.code)
-    estimates: Estimates = {
-        argument.name: argument.estimate for argument in declared.arguments if argument.estimate is not None
-    }
-    bare = Recipe(one.winner.recipe.scheduler, knobs=one.winner.recipe.knobs)
+def write_proven(one: Draft, case: Case, folder: Path) -> list[str]:
+    """Gives the paths, within the export's folder, of the files that were kept."""
+    _try(one, case)
+    paths = {suffix: f"{FOLDER}/{one.name}.{suffix}" for suffix in one.texts}
+    for suffix, path in paths.items():
+        (folder / FOLDER).mkdir(exist_ok=True)
+        (folder / path).write_text(one.texts[suffix], encoding="utf-8")
+    return list(paths.values())
+
+
+def _try(one: Draft, case: Case) -> None:
+    context, offer, winner = one.context, one.winner.offer, one.winner.candidate
+    bare, estimates = Recipe(winner.recipe.scheduler, knobs=winner.recipe.knobs), estimates_of(context, winner)
     request = context.builder.request_for(context.tree, offer.variant, bare, context.device.target, estimates)
+    subject = Subject(context, context.tree, offer.variant, {}, offer.tolerance, case)
 
     def build(suffix: str) -> Candidate | Failure:
         applied = Applied(python=one.texts["py"]) if suffix == "py" else Applied(plugin=one.plugin, name=one.name)
-        return context.builder.apply(context.tree, request, one.winner.recipe, applied, one.kept)
+        return context.builder.apply(context.tree, request, winner.recipe, applied, one.kept)
 
     suffixes = list(one.texts)
     for suffix, replayed in zip(suffixes, context.executor.map(build, suffixes), strict=True):
         if isinstance(replayed, Failure):
             one.withhold(suffix, f"its replay fails: {explain(replayed)}")
-        elif replayed.code == one.winner.code:
+        elif replayed.code == winner.code:
             continue
-        elif failure := is_right(replayed):
-            one.withhold(suffix, f"its replay fails: {explain(failure)}")
-        elif (
-            raced := contest(context, replayed, one.winner, lambda: case.workload, offer.shape, offer.include_transfers)
-        ).is_slower:
-            one.withhold(suffix, f"its replay takes {interval(raced.ratio)} as long as the winner")
+        elif isinstance(checked := subject.check(replayed.code, case), Failure):
+            one.withhold(suffix, f"its replay fails: {explain(checked)}")
+        else:
+            raced = contest(context, replayed, winner, lambda _: case.workload, offer.workload, offer.include_transfers)
+            if raced.is_slower:
+                one.withhold(suffix, f"its replay takes {interval(raced.ratio)} as long as the winner")

@@ -1,28 +1,63 @@
 """What an export has to say."""
 
+from collections.abc import Iterator
+
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import counted, duration
 from pytest_halide_tune.export.exporting import Export
+from pytest_halide_tune.export.manifest import Entry
 from pytest_halide_tune.gate.statistics import Ratio, interval
 
 _LANGUAGES = {"h": "C++ header", "py": "Python file"}
+_COLUMNS = ["variant", "function", "target", "tuned at", "schedule", "time", "tuned's speedup", "schedule files"]
 
 
 def describe(export: Export) -> list[str]:
-    table, asides = [["function", "variant", "schedule", "time", "tuned's speedup", "schedule files"]], []
-    for generator in export.manifest["generators"].values():
-        for index, one in enumerate(generator["variants"]):
-            name = one["variant"].rpartition("::")[2]
+    generators = export.manifest["generators"].values()
+    variants = [(one["function"], variant) for one in generators for variant in one["variants"]]
+    count, notes = counted(len(variants), "variant"), [*_notes(variants), *export.notes]
+    if export.was_up_to_date:
+        return [f"{export.folder} is up to date, with {count}.", *notes]
+    kinds = list(dict.fromkeys(one["device"]["target"] for _, variant in variants for one in variant["targets"]))
+    table = [_COLUMNS, *(row for function, variant in variants for row in _rows(function, variant, kinds))]
+    legend = [f"target {number}: {kind}" for number, kind in enumerate(kinds, 1)]
+    if len(kinds) == 1:
+        table, legend = [[*row[:2], *row[3:]] for row in table], []
+    others = sum(len(one["verified_at"]) for _, variant in variants for one in variant["targets"])
+    closing = [f"Exported {count} to {export.folder}. Each was verified and timed in the merged library."]
+    if others:
+        closing.append(
+            f"It was also right at {counted(others, 'other shape')}. include/halide_tuned.h says what serves which."
+        )
+    if any(variant["drop_in"] for _, variant in variants):
+        closing.append(f'To switch your CMake build to it, add this line:  include("{export.folder}/drop_in.cmake")')
+    return [*as_text(table), *legend, "", *notes, *closing]
+
+
+def _name(variant: Entry) -> str:
+    return str(variant["variant"]).rpartition("::")[2]
+
+
+def _rows(function: str, variant: Entry, kinds: list[str]) -> Iterator[list[str]]:
+    head = [_name(variant), variant["drop_in"]["function"] if variant["drop_in"] else function]
+    for target in variant["targets"]:
+        number = str(kinds.index(target["device"]["target"]) + 1)
+        for one in target["workloads"]:
+            regions = [each["region"] for each in reversed(one["arguments"]) if each.get("region")]
+            size = "x".join(str(extent) for _, extent in reversed(regions[0])) if regions else ""
             speedup = interval(Ratio(**one["speedup"])) if one["speedup"] else ""
             files = " ".join(one["schedule_files"])
-            table.append(
-                [generator["function"] * (index == 0), name, one["schedule"], duration(one["seconds"]), speedup, files]
-            )
-            asides += [
-                f"{name}: the {_LANGUAGES[suffix]} is withheld, since {why}" for suffix, why in one["withheld"].items()
+            yield [*head, number, size, one["schedule"], duration(one["seconds"]), speedup, files]
+            head = ["", ""]
+
+
+def _notes(variants: list[tuple[str, Entry]]) -> list[str]:
+    found = []
+    for _, variant in variants:
+        for target in variant["targets"]:
+            withheld = [pair for one in target["workloads"] for pair in one["withheld"].items()]
+            found += [
+                f"{_name(variant)}: the {_LANGUAGES[suffix]} is withheld, since {why}" for suffix, why in withheld
             ]
-    count = counted(len(table) - 1, "variant")
-    if export.was_up_to_date:
-        return [f"{export.folder} is up to date, with {count}.", *export.notes]
-    closing = f"Exported {count} to {export.folder}. Each was verified and timed in the merged library."
-    return [*as_text(table), "", *asides, *export.notes, closing]
+            found += [f"{_name(variant)}: {note}" for note in target["notes"]]
+    return list(dict.fromkeys(found))

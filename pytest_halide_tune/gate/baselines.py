@@ -105,12 +105,14 @@ class Baseline:
     ad_hoc: bool = False
     # As of the last acceptance, for `halide-tune export`.
     configuration: Configuration | None = None
+    rtol: float | None = None
+    atol: float | None = None
 
 
 # 2 added a recipe's weights, inline and edited, the conditions' timer and cold, and the configuration.
 # 3 added an acceptance's object.
-# 4 added a recipe's knobs, a candidate's changes, more kinds of call in an edited schedule, and a record's costs,
-# profiled code and outline.
+# 4 added a recipe's knobs, a candidate's changes, more kinds of call in an edited schedule, a record's costs,
+# profiled code and outline, the tolerances, and a configuration's function.
 FORMAT = Format("baseline", 4, Baseline, "Restore it from git, or delete it to start a new baseline.")
 
 

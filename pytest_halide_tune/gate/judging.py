@@ -78,8 +78,7 @@ def judge(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: 
                 lineup = replace(lineup, fallback=None)
             lineup = replace(lineup, finalists=tuple(finalists))
         elif failure.kind is FailureKind.WRONG:
-            doubts = subject.raced.doubts([failure])
-            raise TuneError("\n".join([f"The {decision.stage} schedule fails: {explain(failure)}", *doubts]))
+            raise subject.raced.blame(decision.stage, failure)
         else:
             raise TuneError(f"The race failed while running {decision.stage or 'nothing yet'}: {explain(failure)}")
     return replace(decision, setbacks=tuple(setbacks))

@@ -10,6 +10,7 @@ from pytest_halide_tune.gate.decision import Decision, Judgement, Origin, Role, 
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.verdict import Verdict, drift, limit_for
 from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.examination import fault_on_other_data
 from pytest_halide_tune.verify.subject import Subject
@@ -72,9 +73,9 @@ def record(
             )
         ad_hoc = blank.ad_hoc and (stored is None or stored.ad_hoc)
         # A role that is new must not describe the other's code by today's defaults.
-        configuration = stored.configuration if stored and not gate.update else blank.configuration
+        described = stored if stored and not gate.update else blank
         changed = records and (written or not stored or gate.update)
-        return Baseline(blank.identity, records, ad_hoc, configuration) if changed else None
+        return replace(described, records=records, ad_hoc=ad_hoc, identity=blank.identity) if changed else None
 
     Baselines(context.store).change(blank.identity, edit)
     return tuple(written)
@@ -129,7 +130,7 @@ def _rounded(value: float) -> float:
     return float(f"{value:.5g}")
 
 
-def drift_warning(role: Role, record: Record | None, judgement: Judgement, code: Code) -> str | None:
+def drift_warning(role: Role, record: Record | None, judgement: Judgement, code: Code, store: Store) -> str | None:
     """Small slowdowns, each accepted, add up to one that no single race would show."""
     today = _step(judgement)
     if record is None or today is None:
@@ -139,5 +140,5 @@ def drift_warning(role: Role, record: Record | None, judgement: Judgement, code:
         return None
     return (
         f"{role.value} is {total - 1:.1%} slower than the best ever recorded, counting what was accepted since. "
-        "See that with `halide-tune history`, or forgive it with `halide-tune prune --history`."
+        f"See that with {store.command('history')}, or forgive it with {store.command('prune', '--history')}."
     )

@@ -114,7 +114,7 @@ def _generate(tree: SourceTree, request: BuildRequest) -> _Generated:
     if (entry := python_registry.load(tree, tree.file_of(variant)).get(name)) is None:
         raise JobError(FailureKind.GENERATOR, f"{tree.file_of(variant)} has no generator {name}")
     try:
-        described = as_library(entry.generator, name, 1, dict(library.params)) if library else entry.generator
+        described = as_library(entry.generator, library) if library else entry.generator
         params = described.preset | variant.params
         if not isinstance(entry.maker, type):
             pipeline, inputs = python_functions.run(entry.maker, params, target, bool(request.autoscheduler))

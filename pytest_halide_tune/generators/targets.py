@@ -6,6 +6,7 @@ from collections.abc import Sequence
 _INSTRUCTIONS = re.compile(r"sse|avx|fma|f16c|tune_|arm(v|_)|sve")
 # These belong to the device, or only say how the code is packaged.
 _NOT_THE_PIPELINES = re.compile(r"cuda|opencl|cl_|no_runtime|jit")
+_DEVICE_DETAILS = re.compile(r"cuda_capability|cl_|x86apx|vector_bits")
 _OTHER_DEVICES = ("cuda", "opencl", "metal", "vulkan", "d3d12compute", "webgpu", "hvx")
 _UNCHECKED = ("no_asserts", "no_bounds_query")
 
@@ -36,6 +37,12 @@ def obstacle(device: str, wanted: str) -> str:
         )
         return f"it is built for {asked[0]}. {cure}"
     return ""
+
+
+def plainest(targets: Sequence[str]) -> str:
+    """For a runtime that serves them all, and that runs on any processor of their architecture."""
+    words = dict.fromkeys(word for one in targets for word in one.split("-"))
+    return "-".join(word for word in words if not (_INSTRUCTIONS.match(word) or _DEVICE_DETAILS.match(word)))
 
 
 def checked(target: str) -> str:

@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any
 
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.generators.cmake.library import Library
 
 Value = bool | int | float | str
 
@@ -55,6 +56,19 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Function:
+    """What a CMake library is called by."""
+
+    # With its namespaces.
+    name: str
+    is_mangled: bool
+
+    @classmethod
+    def of(cls, library: Library) -> "Function":
+        return cls(library.function, "c_plus_plus_name_mangling" in library.targets[0])
+
+
+@dataclass(frozen=True)
 class Configuration:
     """A variant as a dispatcher knows it: never a preset, and with every parameter that has a value."""
 
@@ -63,6 +77,8 @@ class Configuration:
     values: dict[str, str]
     kinds: dict[str, str]
     defaults: dict[str, Value | None]
+    # Set when it is just what a CMake library holds.
+    function: Function | None = None
 
     @property
     def typed(self) -> dict[str, Value]:
@@ -86,12 +102,16 @@ class Generator:
     # An autoscheduler that a preset names, with its parameters.
     autoscheduler: str | None = None
     autoscheduler_params: dict[str, str] = field(default_factory=dict)
-    # A preset that a CMake build declares, and that ships under its own name.
-    is_library: bool = False
+    # Of a preset that a CMake build declares, and that ships under its own name.
+    function: Function | None = None
     # A function that only a name would show to be a pipeline's.
     is_helper: bool = False
     # The inputs and outputs that can be known without running it.
     arguments: tuple[str, ...] = ()
+
+    @property
+    def is_library(self) -> bool:
+        return self.function is not None
 
     @property
     def only_names_a_recipe(self) -> bool:
@@ -124,6 +144,7 @@ class Generator:
             values,
             {name: self.parameters[name].kind.name for name in values},
             defaults,
+            self.function if (defaults | self.preset).items() >= params.items() else None,
         )
 
     def list_parameters(self) -> str:
@@ -142,12 +163,13 @@ def with_preset(generator: Generator, preset: Mapping[str, Any]) -> Generator:
     )
 
 
-def as_library(generator: Generator, name: str, line: int, settings: Mapping[str, str]) -> Generator:
+def as_library(generator: Generator, library: Library) -> Generator:
     """A build may set parameters that only appear once the generator is configured."""
+    name, line, settings = library.name, library.line, dict(library.params)
     late = [key for key in settings if key.partition(".")[0] != "autoscheduler" and key not in generator.parameters]
     parameters = generator.parameters | dict.fromkeys(late, Parameter(ParameterKind.TEXT, None))
     base = replace(generator, name=name, line=line, base=generator.base or generator.name, parameters=parameters)
-    return with_preset(replace(base, is_library=True, declared_here=True), generator.preset | dict(settings))
+    return with_preset(replace(base, function=Function.of(library), declared_here=True), generator.preset | settings)
 
 
 def as_text(value: Any) -> str:

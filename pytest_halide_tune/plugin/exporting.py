@@ -34,7 +34,7 @@ class ExportPlugin:
                     "A test failed, and a library that lacks its variant, or holds its regression, must not ship."
                 )
             with self._progress.following("export"):
-                self._lines, self._problem = describe(export(self.context, self.offers, self._destination)), ""
+                self._lines, self._problem = describe(export([(self.context, self.offers)], self._destination)), ""
         except (TuneError, OSError) as error:
             self._problem = explain_error(error)
         return result

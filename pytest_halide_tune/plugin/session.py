@@ -159,7 +159,10 @@ class TuneSession:
         if listing := self._config.getoption("halide_list_obsolete"):
             Path(listing).write_text(json.dumps(obsolete))
         if obsolete:
-            remarks.append(f"{counted(len(obsolete), 'obsolete baseline')}, which `halide-tune prune` removes:")
+            # A store that is not in the rootdir does not say where that is.
+            elsewhere = [f"--rootdir={self._config.rootpath}"] * (self._store.folder.parent != self._config.rootpath)
+            prune = self._store.command("prune", *elsewhere)
+            remarks.append(f"{counted(len(obsolete), 'obsolete baseline')}, which {prune} removes:")
             remarks += [f"  {text}" for text in obsolete.values()]
         if self._reporting:
             self._reporting.collection_remarks, self._reporting.mistakes = remarks, mistakes

@@ -1,11 +1,10 @@
 """From measurements to a profile in the user's names, with the stages that account for a slowdown first."""
 
-import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 from pytest_halide_tune.pipeline.changes import Comparison, FuncChange, Kind, compare
 from pytest_halide_tune.pipeline.model import plain_name
@@ -69,31 +68,40 @@ class Side:
     outline: Outline | None = None
     measurements: Measurements | None = None
     by_kernel: bool = False
-    _stages: dict[Key, Measured] = field(default_factory=dict, init=False)
 
-    @property
+    @cached_property
     def stages(self) -> dict[Key, Measured]:
-        """For one call. Profiling slows that, so they are fitted into the race's time: on a GPU, kernels first."""
-        if self.measurements and not self._stages:
-            found, calls = self.measurements.stages, self.measurements.calls
-            total = sum(one.seconds for name, one in found.items() if not (self.by_kernel and name == ELSEWHERE))
-            scale = min(self.seconds / (total or 1), 1 / calls if self.by_kernel else math.inf)
-            for name, one in found.items():
-                func = self.outline.loops_of(name) if self.outline else name
-                key = kernel_key(name, self.outline) if self.by_kernel else (func, 0)
-                each = Measured(
-                    scale * one.seconds, scale * one.thread_seconds, one.allocations / calls, one.peak_bytes
-                )
-                if self.by_kernel and name == ELSEWHERE:
-                    each.seconds = max(0, min(one.seconds / calls, self.seconds - scale * total))
-                self._stages.setdefault(key, Measured()).add(each)
-        return self._stages
+        """For one call. Profiling slows that, so they are fitted into the race's time."""
+        found: dict[Key, Measured] = {}
+        fit = self._kernels if self.by_kernel else self._samples
+        for key, one in fit(self.measurements) if self.measurements else ():
+            found.setdefault(key, Measured()).add(one)
+        return found
+
+    def _samples(self, taken: Measurements) -> Iterator[tuple[Key, Measured]]:
+        scale = self.seconds / (sum(one.seconds for one in taken.stages.values()) or 1)
+        for name, one in taken.stages.items():
+            yield (self.outline.loops_of(name) if self.outline else name, 0), _scaled(one, scale, taken.calls)
+
+    def _kernels(self, taken: Measurements) -> Iterator[tuple[Key, Measured]]:
+        """The host gets only the time that they leave."""
+        total = sum(one.seconds for name, one in taken.stages.items() if name != ELSEWHERE)
+        scale = min(self.seconds / (total or 1), 1 / taken.calls)
+        for name, one in taken.stages.items():
+            each = _scaled(one, scale, taken.calls)
+            if name == ELSEWHERE:
+                each.seconds = max(0, min(one.seconds / taken.calls, self.seconds - scale * total))
+            yield kernel_key(name, self.outline), each
 
     def title(self, key: Key) -> str:
         func, stage = key
         if func == ELSEWHERE:
             return "(launching, and work on the host)" if self.by_kernel else "(outside any Func)"
         return (self.outline.title(func) if self.outline else func) + f".update({stage - 1})" * bool(stage)
+
+
+def _scaled(one: Measured, scale: float, calls: int) -> Measured:
+    return Measured(scale * one.seconds, scale * one.thread_seconds, one.allocations / calls, one.peak_bytes)
 
 
 def kernel_key(kernel: str, outline: Outline | None) -> Key:

@@ -11,7 +11,7 @@ import numpy as np
 from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend, Hardware
 from pytest_halide_tune.jobs.child import WITH_NUMPY
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Strides, describe_region
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature, Strides, describe_region
 from pytest_halide_tune.run import elements
 from pytest_halide_tune.run.buffers import Bound, anonymous_memory, size_in_bytes, view
 from pytest_halide_tune.run.cupy_stream import CupyStream
@@ -167,7 +167,7 @@ class Loader:
 
     def call(self, code: Code, workload: Workload, *, transfers: bool = False) -> Call:
         pipeline = self.pipeline(code)
-        buffers = [self._bind(pipeline, workload, *pair) for pair in lay_out(pipeline, workload)]
+        buffers = [self._bind(pipeline, workload, *pair) for pair in lay_out(pipeline, workload.shape)]
         return Call(pipeline, workload, buffers, transfers)
 
     def _bind(self, pipeline: Pipeline, workload: Workload, argument: Argument, strides: Strides) -> Bound:
@@ -181,13 +181,13 @@ class Loader:
         return self._buffers[key]
 
 
-def lay_out(pipeline: Pipeline, workload: Workload) -> list[tuple[Argument, Strides]]:
+def lay_out(pipeline: Pipeline, shape: Signature) -> list[tuple[Argument, Strides]]:
     """The workload's buffers that it takes, each with its own strides or else those that the pipeline asks for."""
-    if (names := pipeline.signature.counterparts(workload.shape)) is None:
-        raise JobError(FailureKind.MISFIT, str(pipeline.signature.difference(workload.shape)))
+    if (names := pipeline.signature.counterparts(shape)) is None:
+        raise JobError(FailureKind.MISFIT, str(pipeline.signature.difference(shape)))
     pipeline.answer_to(names)
-    demands = pipeline.query(workload.shape)
-    return [(one, _strides(one, demands[one.name])) for one in pipeline.takes(workload.shape)]
+    demands = pipeline.query(shape)
+    return [(one, _strides(one, demands[one.name])) for one in pipeline.takes(shape)]
 
 
 def _strides(argument: Argument, demand: Demand) -> Strides:

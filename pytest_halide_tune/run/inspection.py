@@ -2,9 +2,11 @@
 
 import bisect
 import ctypes
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_halide_tune.common.failure import JobError
 from pytest_halide_tune.devices import cuda
 from pytest_halide_tune.pipeline.signature import (
     Argument,
@@ -15,7 +17,7 @@ from pytest_halide_tune.pipeline.signature import (
     Span,
     with_estimates,
 )
-from pytest_halide_tune.run.call import PipelineJob
+from pytest_halide_tune.run.call import PipelineJob, lay_out
 from pytest_halide_tune.run.pipeline import Pipeline
 from pytest_halide_tune.run.runtime import Runtime
 from pytest_halide_tune.run.workload import Workload
@@ -25,6 +27,7 @@ from pytest_halide_tune.run.workload import Workload
 class Declared:
     arguments: tuple[Argument, ...]
     ranges: dict[str, Range]
+    target: str
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class SignatureJob(PipelineJob):
 
     def run(self) -> Declared:
         pipeline = self._pipeline()
-        return Declared(pipeline.arguments, pipeline.ranges)
+        return Declared(pipeline.arguments, pipeline.ranges, pipeline.target)
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,43 @@ class DemandJob(PipelineJob):
         return with_estimates(
             self.shape, {name: one for name, one in regions.items() if all(s.extent > 0 for s in one)}
         )
+
+
+@dataclass(frozen=True)
+class Settled:
+    shapes: tuple[Signature, ...]
+
+
+@dataclass(frozen=True)
+class SettleJob(PipelineJob):
+    """Makes each shape the nearest that the pipeline takes, with no input larger than it must be. Some have none."""
+
+    shapes: tuple[Signature, ...]
+
+    def run(self) -> Settled:
+        pipeline, found = self._pipeline(), []
+        for shape in self.shapes:
+            with suppress(JobError):
+                # Twice, since an output that grows needs more of the inputs.
+                settled = _as_demanded(pipeline, _as_demanded(pipeline, shape))
+                if all(span.extent > 0 for one in settled.arguments for span in one.region or ()):
+                    found.append(settled)
+        return Settled(tuple(found))
+
+
+def _as_demanded(pipeline: Pipeline, shape: Signature) -> Signature:
+    return with_estimates(shape, {name: one.region for name, one in pipeline.query(shape).items()})
+
+
+@dataclass(frozen=True)
+class LayoutJob(PipelineJob):
+    """Fills in the strides that the pipeline would be raced on."""
+
+    shape: Signature
+
+    def run(self) -> Signature:
+        strides = {one.name: chosen for one, chosen in lay_out(self._pipeline(), self.shape)}
+        return Signature(tuple(replace(one, strides=strides.get(one.name)) for one in self.shape.arguments))
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,12 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.common.compilers import c_compiler, libraries_for, run_tool
+from pytest_halide_tune.common.compilers import binary_tool, c_compiler, libraries_for, run_tool
 from pytest_halide_tune.store.objects import Code, Objects
+
+# A short loop can take twice as long where it straddles a cache line. Halide aligns a function to 16 bytes, which
+# leaves that to whatever is linked before it. So each starts a line, in a race and in an export alike.
+ALIGNED = "--set-section-alignment=.text*=64"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Linker:
         if not library.exists():
             with tempfile.NamedTemporaryFile(suffix=".o") as checked:
                 Path(checked.name).write_bytes(code := self.objects.read(name))
+                run_tool([binary_tool("objcopy"), ALIGNED, checked.name])
                 self._make(library, checked.name, *libraries, *libraries_for(code), "-lm")
         return library
 

@@ -41,7 +41,7 @@ class Pipeline:
         get_metadata = getattr(loaded, f"{FUNCTION_NAME}_metadata")
         get_metadata.restype = ctypes.POINTER(abi.FilterMetadata)
         metadata = get_metadata().contents
-        self._answers_queries = b"no_bounds_query" not in metadata.target
+        self.target: str = metadata.target.decode()
         self._declared = {one.name.decode(): one for one in metadata.arguments[: metadata.num_arguments]}
         self.arguments = tuple(map(_argument, self._declared.values()))
         self.signature = without_handles(self.arguments)
@@ -89,7 +89,7 @@ class Pipeline:
             assert argument.region is not None
             strides = dense_strides(argument.region)
             buffers[argument.name] = self.describe_buffer(argument.name, argument.region, strides)
-        if self._answers_queries:
+        if "no_bounds_query" not in self.target:
             argv, status, start = self.argv(workload, buffers), ctypes.c_int(), time.perf_counter()
             if self.harness.try_query(self.entry, argv, ctypes.byref(status)):
                 self.runtime.check(status.value)

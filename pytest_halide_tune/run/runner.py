@@ -18,7 +18,17 @@ from pytest_halide_tune.jobs.process import Limits, was_killed
 from pytest_halide_tune.pipeline.signature import Argument, Signature
 from pytest_halide_tune.run.call import PipelineJob, TimedJob
 from pytest_halide_tune.run.device_pool import DevicePool
-from pytest_halide_tune.run.inspection import CoverJob, Declared, DemandJob, FitJob, PingJob, SignatureJob
+from pytest_halide_tune.run.inspection import (
+    CoverJob,
+    Declared,
+    DemandJob,
+    FitJob,
+    LayoutJob,
+    PingJob,
+    Settled,
+    SettleJob,
+    SignatureJob,
+)
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.memory_meter import PeakMemory, PeakMemoryJob
 from pytest_halide_tune.run.pipeline import without_handles
@@ -69,6 +79,15 @@ class Runner:
     def cover(self, code: Code, shape: Signature) -> Signature:
         return self._resize(CoverJob(self.linker, self.backend_of(code), code, shape), None)
 
+    def laid_out(self, code: Code, shape: Signature) -> Signature:
+        return self._resize(LayoutJob(self.linker, self.backend_of(code), code, shape), "strides")
+
+    def settle(self, code: Code, shapes: Sequence[Signature]) -> list[Signature]:
+        if (found := self._cache.get(Settled, key := [code, shapes])) is None:
+            made = self.run(SettleJob(self.linker, self.backend_of(code), code, tuple(shapes)), self.limits)
+            self._cache.put(key, found := Settled(()) if isinstance(made, Failure) else made)
+        return list(found.shapes)
+
     def backend_of(self, code: Code) -> Backend:
         """For a generator with no manual schedule, a build for the CPU stands in."""
         interface = f"halide_{self._device.backend.value}_device_interface".encode()
@@ -76,7 +95,7 @@ class Runner:
         is_for_the_cpu = objects.path(code.runtime).exists() and interface not in objects.read(code.runtime)
         return Backend.CPU if is_for_the_cpu else self._device.backend
 
-    def _resize(self, job: FitJob | CoverJob | DemandJob, detail: object) -> Signature:
+    def _resize(self, job: FitJob | CoverJob | DemandJob | LayoutJob, detail: object) -> Signature:
         """Gives the shape back if the pipeline rejects it outright; running it will then say why."""
         key = [job.code, job.shape, detail]
         if cached := self._cache.get(Signature, key):

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_halide_tune.common import scratch
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.text import command_line
 from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.eviction import evict, hashes_in
 from pytest_halide_tune.store.files import PARTIAL_SUFFIX, locked, write_atomically
@@ -27,6 +29,19 @@ class Store:
         self.weights = Weights(folder / "weights", self.samples_folder / "weights")
         self.lock = self.cache.folder / "store.lock"
         self._scratch = self.cache.folder / "scratch"
+
+    def command(self, *words: str) -> str:
+        """For a message: a `halide-tune` command that acts on this store, from where the user stands."""
+        is_nearest = next((one for one in _usual_places() if one.is_dir()), None) == self.folder
+        return f"`{command_line(['halide-tune', *words, *[f'--store={self.folder}'] * (not is_nearest)])}`"
+
+    @classmethod
+    def find(cls, given: Path | None) -> "Store":
+        for folder in [given] if given else _usual_places():
+            if (store := cls(folder.resolve())).baselines_folder.is_dir() or store.cache.folder.is_dir():
+                return store
+        where = f"at {given}" if given else f"called {DEFAULT_FOLDER} here or above"
+        raise TuneError(f"There is no store {where}. Run pytest --halide-tune first, or name one with --store.")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -54,3 +69,7 @@ class Store:
         with locked(self.lock):
             if scratch.sweep(self._scratch, ""):
                 evict([self.objects.folder, *self.cache.folder.glob("v*")], limit, needed)
+
+
+def _usual_places() -> list[Path]:
+    return [parent / DEFAULT_FOLDER for parent in (Path.cwd(), *Path.cwd().parents)]

@@ -38,7 +38,7 @@ FORMAT = Format("weights ledger", 1, Ledger, "Restore it from git, or delete it 
 class Ledgers:
     def __init__(self, store: Store) -> None:
         self.folder = store.weights.folder
-        self._lock = store.lock
+        self._store = store
 
     def read_all(self) -> list[Ledger]:
         return [FORMAT.read(path) for path in sorted(self.folder.glob("*/ledger.json"))]
@@ -64,13 +64,13 @@ class Ledgers:
         return self.folder / ledger.device.slug / f"{ledger.autoscheduler}.weights"
 
     def promote(self, device: DeviceKind, autoscheduler: str, content: bytes, promotion: Promotion) -> Path:
-        with locked(self._lock):
+        with locked(self._store.lock):
             ledger = self.ledger(device) or Ledger(device, autoscheduler)
             write_atomically(self.folder / device.slug / f"{promotion.name}.weights", content, durable=True)
             return self._use(replace(ledger, promotions=(*ledger.promotions, promotion)), promotion.name, content)
 
     def restore(self, device: DeviceKind, name: str, built_in: bytes) -> Path:
-        with locked(self._lock):
+        with locked(self._store.lock):
             ledger = self.ledger(device)
             assert ledger
             return self._use(ledger, name, self._promoted(ledger, name) if name else built_in)
@@ -85,6 +85,6 @@ class Ledgers:
         if not path.is_file() or name_of(content := path.read_bytes()) != name:
             raise TuneError(
                 f"The weights {path} are {'truncated or damaged' if path.is_file() else 'missing'}. Restore them from "
-                f"git, or go back with `halide-tune weights --restore={BUILT_IN}`."
+                f"git, or go back with {self._store.command('weights', f'--restore={BUILT_IN}')}."
             )
         return content

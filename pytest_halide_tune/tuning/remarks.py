@@ -15,6 +15,7 @@ from pytest_halide_tune.gate.decision import GATED, Role
 from pytest_halide_tune.gate.judging import Lineup
 from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.search.result import SearchResult
+from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.tuning.outcome import Outcome
 from pytest_halide_tune.tuning.task import Task
 from pytest_halide_tune.verify import specializations
@@ -39,8 +40,8 @@ def remark(
     can_edit = subject.context.builder.pipelines.reader(subject.tree, task.variant) is not None
     trouble = type_trouble(cases.declared, subject.context.device)
     trouble += "".join(f"\n{text}" for text in subject.raced.doubts(one.failure for one in result.setbacks))
-    _on_the_search(outcome, task, lineup, result, trouble, can_edit=can_edit)
-    _on_the_baseline(outcome, task, lineup)
+    _on_the_search(outcome, task, lineup, result, trouble, subject.context.store, can_edit=can_edit)
+    _on_the_baseline(outcome, task, lineup, subject.context.store)
     _on_the_outputs(outcome, cases, subject, lineup)
     _on_the_device(outcome)
     _on_launching(outcome)
@@ -69,7 +70,7 @@ def remark_on_the_generator(
 
 
 def _on_the_search(
-    outcome: Outcome, task: Task, lineup: Lineup, result: SearchResult, trouble: str, *, can_edit: bool
+    outcome: Outcome, task: Task, lineup: Lineup, result: SearchResult, trouble: str, store: Store, *, can_edit: bool
 ) -> None:
     remarks, asked = outcome.remarks, task.search.autoschedulers
     tuned, incumbent = outcome.row(Role.TUNED), lineup.earlier_recipe(Role.TUNED)
@@ -117,13 +118,13 @@ def _on_the_search(
         and outcome.judgements[Role.TUNED].earlier is None
     ):
         remarks.notes.append(
-            "Tuned did not begin as the manual schedule. `halide-tune show --schedules` prints it, and `halide-tune "
-            "export` writes it as a file for your generator."
+            f"Tuned did not begin as the manual schedule. {store.command('show', '--schedules')} prints it, and "
+            f"{store.command('export', 'shipped')} writes it as a file for your generator."
         )
     remarks.notes += result.notes
 
 
-def _on_the_baseline(outcome: Outcome, task: Task, lineup: Lineup) -> None:
+def _on_the_baseline(outcome: Outcome, task: Task, lineup: Lineup, store: Store) -> None:
     remarks = outcome.remarks
     if not lineup.manual and lineup.earlier_recipe(Role.MANUAL) and not task.gate.update:
         remarks.problems.append("The earlier code has a manual schedule, and the generator no longer does.")
@@ -140,7 +141,9 @@ def _on_the_baseline(outcome: Outcome, task: Task, lineup: Lineup) -> None:
         if record and record.halide != outcome.halide:
             remarks.notes.append(f"{role.value} is from Halide {outcome.halide}, and was from {record.halide}.")
         if row := outcome.row(role):
-            remarks.warnings += filter(None, [recording.drift_warning(role, record, judgement, row.candidate.code)])
+            remarks.warnings += filter(
+                None, [recording.drift_warning(role, record, judgement, row.candidate.code, store)]
+            )
 
 
 def _on_the_outputs(outcome: Outcome, cases: CaseFactory, subject: Subject, lineup: Lineup) -> None:
@@ -159,8 +162,8 @@ def _on_the_outputs(outcome: Outcome, cases: CaseFactory, subject: Subject, line
         and (finding := brittleness(cases, subject, manual.candidate.code, tuned.candidate.code).finding)
     ):
         notes.append(
-            f"The tuned schedule fails at a size where manual runs: {finding}. If such sizes must work, list them "
-            "in sizes= on the marker or in halide_sizes, and only schedules that take them can win."
+            f"The tuned schedule fails at a size where manual runs: {finding}. An exported library uses manual there. "
+            "To have only schedules that take such sizes, list them in sizes= on the marker or in halide_sizes."
         )
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Setback, list_setbacks
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
-from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import FailureKind, TuneError
 from pytest_halide_tune.gate import earlier as earlier_code
 from pytest_halide_tune.gate import recording
@@ -48,11 +47,10 @@ def tune(
     subject = with_room(cases, subject, task.given, partial(_earlier_inputs, cases, subject, identity, task))
     attempt = cases.manual(subject)
     if isinstance(attempt, Setback) and not attempt.failure.lacks_manual:
-        lines = [f"The manual schedule fails: {explain(attempt.failure)}", *subject.raced.oddities]
-        raise TuneError("\n".join([*lines, *subject.raced.notes, *subject.raced.doubts([attempt.failure])]))
+        raise subject.raced.blame("manual", attempt.failure, *subject.raced.oddities, *subject.raced.notes)
     manual = attempt if isinstance(attempt, Verified) else None
     if manual and (failure := examine(subject, manual.candidate.code, manual.verification)):
-        raise TuneError("\n".join([f"The manual schedule fails: {explain(failure)}", *subject.raced.doubts([failure])]))
+        raise subject.raced.blame("manual", failure)
     on_subject(subject)
     conditions = _conditions(subject, task)
 
@@ -78,7 +76,8 @@ def tune(
     if _is_in_doubt(outcome):
         outcome.remarks.notes.append("Nothing was recorded, since the outputs are in doubt.")
         return outcome
-    blank = Baseline(identity, {}, task.ad_hoc, task.configuration)
+    rtol, atol = (None if one is None else float(one) for one in (subject.tolerance.rtol, subject.tolerance.atol))
+    blank = Baseline(identity, {}, task.ad_hoc, task.configuration, rtol, atol)
     outdated = recording.outdated_tuned(subject, identity, baseline, outcome) if task.gate.update else None
     complete = partial(explainer.completed, outcome)
     recorded = recording.record(context, task.gate, blank, baseline, outcome, outcome.halide, complete, outdated)

@@ -30,7 +30,7 @@ class CheckedCaller:
         self._linker = linker
         self._pipeline = pipeline
         self._workload = workload
-        self._layout = lay_out(pipeline, workload)
+        self._layout = lay_out(pipeline, workload.shape)
 
     def call(self, starts: Mapping[str, Array], end_alignment: int | None = None) -> Called:
         """`starts` is what each output holds beforehand. See `Fenced` for the alignment."""

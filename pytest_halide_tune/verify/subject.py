@@ -9,6 +9,7 @@ from functools import partial
 from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.candidate import Candidate, Setback
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators.front_end import BuildRequest
 from pytest_halide_tune.generators.sources import SourceTree
@@ -44,6 +45,10 @@ class Case:
     notes: tuple[str, ...] = ()
     # Held while measuring its rounding, which several candidates may ask for at once.
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def blame(self, role: str, failure: Failure, *remarks: str) -> TuneError:
+        lines = [f"The {role} schedule fails: {explain(failure)}", *remarks, *self.doubts([failure])]
+        return TuneError("\n".join(lines))
 
     def doubts(self, failures: Iterable[Failure]) -> list[str]:
         """Data that nobody chose may be at fault, and not the schedule."""

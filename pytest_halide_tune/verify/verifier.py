@@ -90,7 +90,8 @@ class Verifier:
         job = ReferenceJob(self._runner.linker, self._device.backend, code, workload, folder)
         if failure := self._runner.run(job, self._runner.limits):
             raise TuneError(
-                f"It does not run on seeded data: {explain(failure)}\npytest --halide-export uses the test's inputs."
+                f"It does not run on seeded data: {explain(failure)}\n"
+                "To export with the test's own inputs, add --halide-export=DIR to the pytest run."
             )
         return Reference("the accepted code", code.pipeline, folder, oracle=code)
 

@@ -56,6 +56,53 @@ def test_a_fresh_project_is_gated_rebuilt_and_exported(project, configure):
     assert "obsolete" not in project.tune("--collect-only", "curve.cpp").text
 
 
+CALLER = """
+    #include "HalideBuffer.h"
+    #include "blur_narrow.h"
+    #include "mangled.h"
+    #include <cstdio>
+
+    int middle() {
+        Halide::Runtime::Buffer<uint8_t> raw(162, 122), narrow(160, 120), again(160, 120);
+        raw.fill(100);
+        void *argv[] = {raw.raw_buffer(), again.raw_buffer()};
+        int status = blur_narrow_argv(argv) || a::b::soft(nullptr, raw, narrow);
+        return printf("%d %d %d %s", status, narrow(9, 9), again(9, 9), blur_narrow_metadata()->name) < 0;
+    }
+"""
+MORE = """
+add_halide_library(mangled FROM filters.generator GENERATOR box_blur FUNCTION_NAME soft NAMESPACE a::b
+                   FEATURES c_plus_plus_name_mangling user_context)
+add_library(middle STATIC caller.cpp)
+target_link_libraries(middle PRIVATE blur_narrow mangled Halide::Runtime)
+add_executable(caller main.cpp)
+target_link_libraries(caller PRIVATE middle)
+"""
+
+
+def test_one_line_of_cmake_switches_to_the_export(project, configure, program):
+    project.write("caller.cpp", CALLER)
+    project.write("main.cpp", "int middle(); int main() { return middle(); }")
+    edit(project, "CMakeLists.txt", "add_executable", f"{MORE}add_executable")
+    configure("Ninja")
+    project.tune(BUILD, "CMakeLists.txt::blur_narrow", "CMakeLists.txt::mangled").expect(0, "2 passed")
+    project.cli("export", "shipped").expect(0, "a::b::soft", "drop_in.cmake")
+
+    def calls_the_export():
+        project.run("cmake", "--build", "build", "--target", "caller").expect(0)
+        project.run("build/caller").expect(0, "0 100 100 blur_narrow")
+        symbols = project.run(program("nm"), "build/caller").text
+        return "blur_narrow_par_for" not in symbols and "tuned_mangled_variant_0" in symbols
+
+    assert not calls_the_export()
+    edit(project, "CMakeLists.txt", "find_package(", "include(shipped/drop_in.cmake)\nfind_package(")
+    assert calls_the_export()
+    assert project.tune(BUILD, "CMakeLists.txt::mangled").expect(0).verdicts == {"manual": "unchanged"}
+    edit(project, "CMakeLists.txt", "add_halide_library(blur_narrow", "# add_halide_library(blur_narrow")
+    project.run("cmake", "--build", "build", "--target", "clean").expect(0)
+    assert calls_the_export()
+
+
 def test_a_revision_is_configured_and_built_as_todays_is(project, configure):
     edit(
         project,

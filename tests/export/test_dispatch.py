@@ -2,14 +2,12 @@
 
 import ctypes
 import math
-import subprocess
 
 import pytest
 
-from pytest_halide_tune.common import templates
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.export import dispatch
-from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.export.machines import Machine
 from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
 
@@ -27,24 +25,15 @@ GENERATOR = Generator(
 
 
 def member(path="a.py", **params):
-    return dispatch.Member(
-        str(params), path, GENERATOR.configuration(params), (Argument("out", ArgumentKind.OUTPUT, "uint8"),)
-    )
+    arguments = (Argument("out", ArgumentKind.OUTPUT, "uint8"),)
+    routing = dispatch.Routing(Machine("cpu", "host", (), 0), (dispatch.Shipped(None, "manual"),), ())
+    return dispatch.Member(str(params), path, GENERATOR.configuration(params), arguments, (routing,))
 
 
-def test_each_kind_of_value_selects_its_variant(tmp_path, program):
+def test_each_kind_of_value_selects_its_variant(compiled):
     sets = [{}, {"int": 3}, {"gain": 0.5}, {"flip": True}, {"src.type": NASTY}, {"taps": "1,2,0.5"}, {"taps": ""}]
     (planned,) = dispatch.dispatchers([member(**one) for one in sets])
-    values = {"dispatchers": [planned], "no_such_variant": -1000, "target": "host"}
-    (tmp_path / "halide_tuned.h").write_text(templates.render("export", "halide_tuned.h", **values))
-    bodies = "".join(
-        f"int {planned.symbol(one)}(struct halide_buffer_t *out) {{ (void)out; return {n}; }}\n"
-        for n, one in enumerate(planned.members)
-    )
-    (tmp_path / "all.c").write_text(templates.render("export", "dispatch.c", **values) + bodies)
-    flags = ["-std=c99", "-Wall", "-Werror", "-shared", "-fPIC", "-isystem", wheel.folder() / "include"]
-    subprocess.run([program("cc"), *flags, "all.c", "-o", "all.so"], cwd=tmp_path, check=True)
-    library = ctypes.CDLL(str(tmp_path / "all.so"))
+    library = compiled(planned, lambda one, _: planned.members.index(one))
     library.tuned_odd_name_exists.restype = ctypes.c_bool
 
     def call(whole=-(2**40), gain=0.1, flip=False, text=b"uint8", taps=(1, 2)):
@@ -75,7 +64,7 @@ def test_floats_that_differ_only_in_double_precision_are_told_apart():
 
 def test_an_infinite_default_can_be_matched():
     generator = Generator("clip", {"limit": Parameter(ParameterKind.FLOAT, -math.inf)})
-    (planned,) = dispatch.dispatchers([dispatch.Member("", "a.py", generator.configuration({}), ())])
+    (planned,) = dispatch.dispatchers([dispatch.Member("", "a.py", generator.configuration({}), (), ())])
     assert "(float)limit == (float)(-1.0 / 0.0)" in planned.finder()[0]
 
 

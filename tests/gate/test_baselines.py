@@ -135,7 +135,9 @@ def test_version_3_still_opens_whole():
 def test_ten_accepted_slowdowns_add_up_to_a_warning():
     def warning(*ratios):
         record = replace(RECORD, history=(ACCEPTED, *(replace(ACCEPTED, ratio=ratio) for ratio in ratios)))
-        return drift_warning(Role.MANUAL, record, Judgement(Verdict.UNCHANGED, 3.0, same_code=True), CANDIDATE.code)
+        return drift_warning(
+            Role.MANUAL, record, Judgement(Verdict.UNCHANGED, 3.0, same_code=True), CANDIDATE.code, Store(Path("s"))
+        )
 
     assert warning(1.02) is None
     assert "21.9% slower than the best ever recorded" in warning(*[1.02] * 10)

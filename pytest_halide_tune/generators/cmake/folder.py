@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.text import command_line
 from pytest_halide_tune.generators.cmake import codemodel, library
 from pytest_halide_tune.generators.cmake.library import LISTS, Library
 from pytest_halide_tune.jobs.executor import usable_cores
@@ -87,7 +88,8 @@ class BuildFolder:
 
     def _cache(self) -> dict[str, tuple[str, str]]:
         if not (file := self.path / "CMakeCache.txt").is_file():
-            raise TuneError(f"{self.path} is not a CMake build folder. Make one with: cmake -S . -B {self.path}")
+            making = command_line(["cmake", "-S", ".", "-B", str(self.path)])
+            raise TuneError(f"{self.path} is not a CMake build folder. Make one with: {making}")
         return {name: (kind, value) for name, kind, value in _ENTRY.findall(os.fsdecode(file.read_bytes()))}
 
     def _setting(self, name: str) -> str:

@@ -1,0 +1,60 @@
+"""A library of a CMake build, under its own function's name, header and signature. Pure functions."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.export.dispatch import NAME, Dispatcher, Slot
+from pytest_halide_tune.generators.variant import Function
+from pytest_halide_tune.pipeline.printed import identifier
+
+
+@dataclass(frozen=True)
+class DropIn:
+    # CMake's target, which also names the header.
+    library: str
+    function: Function
+    slots: tuple[Slot, ...]
+    # The C functions of the variant, and of its fallback.
+    symbol: str
+    fallback: str
+
+    @property
+    def name(self) -> str:
+        return self.function.name.split("::")[-1]
+
+    @property
+    def namespaces(self) -> list[str]:
+        return self.function.name.split("::")[:-1]
+
+    @property
+    def guard(self) -> str:
+        return identifier(self.library)
+
+    @property
+    def signature(self) -> str:
+        """With the types that Halide declares, so that a mangled name is the same."""
+        return ", ".join("const " * (one.name == "__user_context") + one.declaration for one in self.slots)
+
+
+def drop_ins(dispatchers: Sequence[Dispatcher]) -> list[DropIn]:
+    found = [
+        DropIn(one.generator, function, tuple(one.slots_of(member)), one.symbol(member), fallback)
+        for one in dispatchers
+        for member in one.members
+        if (function := member.configuration.function)
+        for fallback in [one.schedule_symbol(member, member.routings[-1], 0)]
+    ]
+    owners = {one.function: one.generator for one in dispatchers}
+    for one in found:
+        is_plain = re.fullmatch(
+            r"[\w.+-]+ [A-Za-z_]\w*(::[A-Za-z_]\w*)*", f"{one.library} {one.function.name}", re.ASCII
+        )
+        if not is_plain or one.library in (NAME, "HalideRuntime"):
+            raise TuneError(f"The library {one.library!r} with the function {one.function.name!r} needs other names.")
+        if (other := owners.setdefault(one.function.name, one.library)) != one.library:
+            raise TuneError(
+                f"{other} and {one.library} would both be the function {one.function.name}. Export them apart."
+            )
+    return found

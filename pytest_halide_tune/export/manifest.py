@@ -1,0 +1,73 @@
+"""The entries of manifest.json. docs/export.md lists their keys."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.export.dispatch import Dispatcher, Member, Routing
+from pytest_halide_tune.export.edition import Edition, Winner
+from pytest_halide_tune.pipeline.signature import ArgumentKind
+
+Entry = dict[str, Any]
+
+
+def of_generator(dispatcher: Dispatcher, variants: Sequence[Entry]) -> Entry:
+    defaults = dispatcher.members[0].configuration.defaults
+    return {
+        "function": dispatcher.function,
+        "parameters": [
+            {"name": one.name, "kind": one.kind, "default": defaults.get(one.name)} for one in dispatcher.parameters
+        ],
+        "arguments": [{"name": one.name, "type": one.type} for one in dispatcher.slots],
+        "variants": list(variants),
+    }
+
+
+def of_variant(dispatcher: Dispatcher, member: Member, targets: Sequence[Entry]) -> Entry:
+    """It repeats the first workload of the first target, where programs that know of only one look for it."""
+    function = member.configuration.function
+    return {
+        "variant": member.name,
+        "params": {one.name: one.value_in(member) for one in dispatcher.parameters},
+        "drop_in": function and {"function": function.name, "header": f"{dispatcher.generator}.h"},
+        **targets[0]["workloads"][0],
+        "targets": list(targets),
+    }
+
+
+def of_target(edition: Edition, routing: Routing, workloads: Sequence[Entry], swept: Sequence[str]) -> Entry:
+    schedules = [_of_schedule(one.role, one.candidate) for one in routing.schedules]
+    return {
+        "device": asdict(edition.context.device_kind),
+        "workloads": list(workloads),
+        "routes": [{"serves": one.serves, **schedules[one.schedule]} for one in routing.routes],
+        "fallback": schedules[0],
+        "verified_at": list(swept),
+        "notes": edition.notes,
+    }
+
+
+def of_workload(winner: Winner, seconds: float, files: Sequence[str], withheld: dict[str, str]) -> Entry:
+    return {
+        "workload": winner.offer.workload,
+        **_of_schedule(winner.role, winner.candidate),
+        "recipe": msgspec.to_builtins(winner.candidate.recipe),
+        "origin": winner.offer.origin,
+        "speedup": winner.speedup and asdict(winner.speedup),
+        "seconds": seconds,
+        "schedule_files": list(files),
+        "withheld": withheld,
+        "arguments": [
+            {"name": one.name, "kind": one.kind.name.lower(), "type": one.type}
+            | ({} if one.kind is ArgumentKind.SCALAR else {"region": one.region})
+            for one in winner.offer.shape.arguments
+        ],
+    }
+
+
+def _of_schedule(role: str, candidate: Candidate) -> Entry:
+    name = "breadth-first" if role == "general" else str(candidate.recipe)
+    return {"role": role, "schedule": name, "object": candidate.code.pipeline}

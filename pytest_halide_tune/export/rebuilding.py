@@ -1,0 +1,54 @@
+"""The two things that an export compiles for itself, from today's sources. Each must match the accepted code."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.export.offer import Offer
+from pytest_halide_tune.generators import targets
+from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.pipeline.signature import Estimates
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Subject
+
+
+def general(context: RunContext, offer: Offer) -> Candidate:
+    """For a generator with no manual schedule: one with no tiles, so no size is wrong for it. Raises `TuneError`."""
+    assert offer.tuned
+    if (recipe := context.builder.breadth_first(context.tree, offer.variant, context.device.target)) is None:
+        raise TuneError("that takes a generator that runs, and a C++ compiler to read it with")
+    return _built(context, context.tree, offer, recipe, {}, offer.tuned)
+
+
+def with_checks(context: RunContext, offer: Offer, candidate: Candidate) -> Candidate:
+    """The same schedule, checking its arguments and answering bounds queries. Raises `TuneError`."""
+    if (target := context.runner.declared(candidate.code).target) == targets.checked(target):
+        return candidate
+    tree = replace(context.tree, keeps_checks=True)
+    return _built(context, tree, offer, candidate.recipe, estimates_of(context, candidate), candidate)
+
+
+def estimates_of(context: RunContext, candidate: Candidate) -> Estimates:
+    """Those that it was scheduled for."""
+    declared = context.runner.signature(candidate.code).arguments
+    return {one.name: one.estimate for one in declared if one.estimate is not None}
+
+
+def _built(
+    context: RunContext, tree: SourceTree, offer: Offer, recipe: Recipe, estimates: Estimates, accepted: Candidate
+) -> Candidate:
+    build = context.builder.build(tree, offer.variant, recipe, context.device.target, estimates)
+    if isinstance(build, Failure):
+        raise TuneError(explain(build))
+    if build.candidate.code.runtime != accepted.code.runtime:
+        raise TuneError("today's Halide is not the one that built the accepted code")
+    with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
+        case = offer.case(Path(folder), accepted)
+        checked = Subject(context, tree, offer.variant, {}, offer.tolerance, case).check(build.candidate.code, case)
+    if isinstance(checked, Failure):
+        raise TuneError(f"today's generator does not match the accepted code: {explain(checked)}")
+    return build.candidate

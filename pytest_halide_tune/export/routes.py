@@ -1,0 +1,122 @@
+"""Which of a variant's schedules serves a call, by its buffers' sizes and layouts. Pure functions."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pytest_halide_tune.export import shapes
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Scalar, Signature
+from pytest_halide_tune.run.workload import describe_shape
+
+# The number of the schedule that serves whatever no route does.
+FALLBACK = 0
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Something about one argument lies from `low` to `high`."""
+
+    argument: str
+    what: Literal["min", "extent", "stride", "elements", "value"]
+    dimension: int
+    low: Scalar
+    high: Scalar
+
+
+@dataclass(frozen=True)
+class Route:
+    """Routes are tried in order. One whose schedule declines the call is passed over."""
+
+    bounds: tuple[Bound, ...]
+    schedule: int
+    # For people.
+    serves: str
+
+
+@dataclass(frozen=True)
+class Point:
+    """A shape that was raced, with its strides; and what won there."""
+
+    shape: Signature
+    # For this very shape, and for those near it. The first differs if it would not refuse a call that is wrong for it.
+    exact: int
+    near: int
+    is_tuned: bool = True
+
+
+def plan(groups: Sequence[Sequence[Point]], *, is_open: bool) -> tuple[Route, ...]:
+    """A group has one layout. Unless the plan `is_open`, no extent beyond those that were raced goes to a winner."""
+    tuned = [one for group in groups for one in group if one.is_tuned]
+    by_extents: dict[tuple[Bound, ...], int] = {}
+    exact, near = [], []
+    for one in tuned:
+        bounds = (*_extents([one.shape]), *_layout(one.shape))
+        if bounds not in by_extents:
+            by_extents[bounds] = one.near
+            near.append(Route(bounds, one.near, _describe_extents([one.shape])))
+        if one.exact != by_extents[bounds]:
+            exact.append(Route(tuple(_exactly(one.shape)), one.exact, f"exactly {describe_shape(one.shape)}"))
+    routes = [*exact, *near, *(one for group in groups for one in _ranges(group, is_open))]
+    while routes and routes[-1].schedule == FALLBACK:
+        routes.pop()
+    return tuple(routes)
+
+
+def _ranges(group: Sequence[Point], is_open: bool) -> Iterator[Route]:
+    """Each point has the sizes that are nearer to it than to another, by their ratio."""
+    name = shapes.yardstick(group[0].shape)
+    by_count = {shapes.elements_of(one.shape, name): one.near for one in sorted(group, key=lambda one: one.is_tuned)}
+    counts, raced = sorted(by_count), [one.shape for one in group]
+    if len(counts) == 1 and not is_open:
+        return
+    borders = [math.isqrt(small * large) for small, large in itertools.pairwise(counts)]
+    lows = [0 if is_open else counts[0], *(one + 1 for one in borders)]
+    highs = [*borders, math.inf if is_open else counts[-1]]
+    box = () if is_open else _extents(raced)
+    for schedule, run in itertools.groupby(range(len(counts)), lambda index: by_count[counts[index]]):
+        indices = list(run)
+        low, high = lows[indices[0]], highs[indices[-1]]
+        text = f"{name} of {low:,} {'or more' if high == math.inf else f'to {high:,}'} elements"
+        text += f", within {_describe_extents(raced)}" if box else _describe_layout(raced[0])
+        if schedule != FALLBACK:
+            yield Route((Bound(name, "elements", 0, low, high), *box, *_layout(raced[0])), schedule, text)
+
+
+def _extents(raced: Sequence[Signature]) -> tuple[Bound, ...]:
+    return tuple(
+        Bound(alike[0].name, "extent", index, min(extents), max(extents))
+        for alike in zip(*map(shapes.buffers, raced), strict=True)
+        for index, spans in enumerate(zip(*(one.region or () for one in alike), strict=True))
+        for extents in [[span.extent for span in spans]]
+    )
+
+
+def _layout(shape: Signature) -> tuple[Bound, ...]:
+    return tuple(Bound(name, "stride", index, stride, stride) for name, index, stride in shapes.layout(shape))
+
+
+def _exactly(shape: Signature) -> Iterator[Bound]:
+    yield from _extents([shape])
+    for one in shapes.buffers(shape):
+        for index, (span, stride) in enumerate(zip(one.region or (), one.strides or (), strict=True)):
+            yield Bound(one.name, "min", index, span.min, span.min)
+            yield Bound(one.name, "stride", index, stride, stride)
+    for one in shape.of_kind(ArgumentKind.SCALAR):
+        assert one.value is not None
+        yield Bound(one.name, "value", 0, one.value, one.value)
+
+
+def _describe_extents(raced: Sequence[Signature]) -> str:
+    """In numpy's order, as every message has them."""
+    described = [
+        f"{name} [{', '.join(f'{one.low}' + f' to {one.high}' * (one.low != one.high) for one in [*some][::-1])}]"
+        for name, some in itertools.groupby(_extents(raced), lambda one: one.argument)
+    ]
+    return ", ".join(described) + _describe_layout(raced[0])
+
+
+def _describe_layout(shape: Signature) -> str:
+    unusual = [one for one in shapes.layout(shape) if one[1:] != (0, 1)]
+    return "".join(f", {name} having stride {stride} in dimension {index}" for name, index, stride in unusual)
