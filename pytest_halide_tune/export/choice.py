@@ -17,7 +17,7 @@ from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.verification import Placement
 
-# A gain that takes longer than this to show is too close to the threshold to matter.
+# A gain that takes longer than this to show is too close to the threshold to matter. A likely one has the gate's time.
 _RACE_SECONDS = 6.0
 
 
@@ -45,7 +45,7 @@ def contest(
     if (found := context.store.cache.get(Contest, key)) is None:
         rows = [Row(Role.MANUAL, first, Placement.DEVICE), Row(Role.TUNED, second, Placement.DEVICE)]
         question = Question(rows[0].label, rows[1].label, Test(limit_for(DEFAULT_THRESHOLD)))
-        gate = GateSettings(include_transfers=transfers, race_seconds=_RACE_SECONDS, suspect_seconds=_RACE_SECONDS)
+        gate = GateSettings(include_transfers=transfers, race_seconds=_RACE_SECONDS)
         with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
             entrants = [Entrant(row, 0.0) for row in rows]
             results = Race(context, workload(Path(folder)), [entrants], [question], gate).run()

@@ -83,7 +83,9 @@ def search(
         )
         if len(finalists := [one for one in again if isinstance(one, Verified)]) == len(again):
             tuned = replace(finalists[0], candidate=replace(finalists[0].candidate, changes=findings.changes))
-            return SearchResult((tuned, *finalists[1:]), findings.correct, findings.setbacks, findings.progress)
+            # What the search found may have become the baseline since.
+            correct = (*findings.correct, *(one for one in incumbents if one in findings.best))
+            return SearchResult((tuned, *finalists[1:]), correct, findings.setbacks, findings.progress)
 
     if record.plan != (plan_digest := digest.of_values(planned, files, settings.seed)):
         record.plan, record.seconds, record.tally = plan_digest, 0.0, Tally()

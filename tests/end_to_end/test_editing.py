@@ -110,6 +110,13 @@ def test_manual_is_edited_though_every_autoscheduler_fails_and_the_user_learns_w
     assert later.verdicts["tuned"] == "unchanged" and later.row("tuned")["edited"]
 
 
+def test_a_winner_from_the_rules_passes_again(project):
+    by_hand(project)
+    options = [LI, "--halide-edits=1", "--halide-budget=600", "--halide-threshold=1000"]
+    assert project.tune(*options).expect(0).row("tuned")["by_rules"]
+    assert project.tune(*options).expect(0).verdicts["tuned"] == "unchanged"
+
+
 def test_when_nothing_beats_manual_tuned_is_manuals_own(project):
     by_hand(project)
     options = [LI, "--halide-args=whole=false", "--halide-edits=1", "--halide-budget=0"]
