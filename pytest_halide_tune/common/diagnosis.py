@@ -7,8 +7,8 @@ from pytest_halide_tune.common.failure import Failure, FailureKind
 _MOST_LINES = 25
 
 _GUARD = (
-    "The generator schedules itself even under an autoscheduler. With a C++ compiler (apt install g++) its loops' "
-    "schedule is taken off for you; otherwise guard it with `if not self.using_autoscheduler():`."
+    "The generator schedules itself even under an autoscheduler. Guard that with `if not self.using_autoscheduler():`. "
+    "Given a C++ compiler, most schedules are taken off for you, but not that of an extern stage."
 )
 _CAUSES = {
     r"cannot auto-schedule function|has scheduling directive": _GUARD,

@@ -30,6 +30,7 @@ from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Case, Subject
 
 FOLDER = "schedules"
+NO_PYTHON = "a C++ generator has no Python pipeline to apply it to"
 
 
 @dataclass
@@ -77,7 +78,7 @@ def _draft(into: Draft) -> None:
         for suffix in ("h", "py"):
             into.withhold(suffix, f"it can't be replayed: {error}")
     if not into.context.tree.file_of(into.winner.offer.variant).endswith(".py"):
-        into.withhold("py", "a C++ generator has no Python pipeline to apply it to")
+        into.withhold("py", NO_PYTHON)
 
 
 def _write(into: Draft) -> None:

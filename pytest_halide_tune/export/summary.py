@@ -6,7 +6,9 @@ from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import counted, duration
 from pytest_halide_tune.export.exporting import Export
 from pytest_halide_tune.export.manifest import Entry
+from pytest_halide_tune.export.schedule_files import NO_PYTHON
 from pytest_halide_tune.gate.statistics import Ratio, interval
+from pytest_halide_tune.gate.verdict import DEFAULT_THRESHOLD
 
 _LANGUAGES = {"h": "C++ header", "py": "Python file"}
 _COLUMNS = ["variant", "function", "target", "tuned at", "schedule", "time", "tuned's speedup", "schedule files"]
@@ -23,6 +25,9 @@ def describe(export: Export) -> list[str]:
     legend = [f"target {number}: {kind}" for number, kind in enumerate(kinds, 1)]
     if len(kinds) == 1:
         table, legend = [[*row[:2], *row[3:]] for row in table], []
+    workloads = [each for _, variant in variants for one in variant["targets"] for each in one["workloads"]]
+    if any(one["role"] == "manual" and _speedup(one) for one in workloads):
+        legend.append(f"Manual ships unless a fresh race shows tuned to be over {DEFAULT_THRESHOLD:g}% faster.")
     others = sum(len(one["verified_at"]) for _, variant in variants for one in variant["targets"])
     closing = [f"Exported {count} to {export.folder}. Each was verified and timed in the merged library."]
     if others:
@@ -38,6 +43,12 @@ def _name(variant: Entry) -> str:
     return str(variant["variant"]).rpartition("::")[2]
 
 
+def _speedup(workload: Entry) -> Ratio | None:
+    """None if there was no tuned code but manual's own."""
+    ratio = workload["speedup"] and Ratio(**workload["speedup"])
+    return None if ratio == Ratio(1, 1, 1) else ratio
+
+
 def _rows(function: str, variant: Entry, kinds: list[str]) -> Iterator[list[str]]:
     head = [_name(variant), variant["drop_in"]["function"] if variant["drop_in"] else function]
     for target in variant["targets"]:
@@ -45,7 +56,7 @@ def _rows(function: str, variant: Entry, kinds: list[str]) -> Iterator[list[str]
         for one in target["workloads"]:
             regions = [each["region"] for each in reversed(one["arguments"]) if each.get("region")]
             size = "x".join(str(extent) for _, extent in reversed(regions[0])) if regions else ""
-            speedup = interval(Ratio(**one["speedup"])) if one["speedup"] else ""
+            speedup = interval(ratio) if (ratio := _speedup(one)) else ""
             files = " ".join(one["schedule_files"])
             yield [*head, number, size, one["schedule"], duration(one["seconds"]), speedup, files]
             head = ["", ""]
@@ -55,7 +66,9 @@ def _notes(variants: list[tuple[str, Entry]]) -> list[str]:
     found = []
     for _, variant in variants:
         for target in variant["targets"]:
-            withheld = [pair for one in target["workloads"] for pair in one["withheld"].items()]
+            withheld = [
+                pair for one in target["workloads"] for pair in one["withheld"].items() if NO_PYTHON not in pair
+            ]
             found += [
                 f"{_name(variant)}: the {_LANGUAGES[suffix]} is withheld, since {why}" for suffix, why in withheld
             ]

@@ -34,7 +34,7 @@ def verdicts(run):
 
 def test_a_fresh_project_is_gated_rebuilt_and_exported(project, configure):
     configure("Ninja")
-    run = project.tune(BUILD).expect(0, "3 passed", "With no estimates to go by", "gamma=2.2")
+    run = project.tune(BUILD).expect(0, "3 passed", "With no estimates to go by", "gamma=2.2,")
     assert verdicts(run) == dict.fromkeys(NAMES, "new")
     assert {row["path"] for row in run.rows} == {"CMakeLists.txt"}
     wide = next(row for row in run.rows if row["generator"] == "blur_wide")

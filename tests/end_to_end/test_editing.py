@@ -110,9 +110,31 @@ def test_manual_is_edited_though_every_autoscheduler_fails_and_the_user_learns_w
     assert later.verdicts["tuned"] == "unchanged" and later.row("tuned")["edited"]
 
 
+FOUR_WASTES = """
+    import halide as hl
+
+    @hl.generator(name="sparse")
+    class Sparse:
+        image = hl.InputBuffer(hl.Float(32), 1)
+        out = hl.OutputBuffer(hl.Float(32), 1)
+
+        def generate(self):
+            x, total = hl.Var("x"), 0.0
+            for number in range(4):
+                wide = hl.Func(f"wide{number}")
+                wide[x] = hl.sqrt(hl.f32(x) + self.image[0] + number)
+                total += wide[x * 8192] + wide[x * 8192 + 7] + wide[x * 8192 + 9]
+                wide.compute_root()
+            self.out[x] = total
+            self.image.set_estimates([(0, 1)])
+            self.out.set_estimates([(0, 128)])
+"""
+
+
 def test_a_winner_from_the_rules_passes_again(project):
-    by_hand(project)
-    options = [LI, "--halide-edits=1", "--halide-budget=600", "--halide-threshold=1000"]
+    # Two edits can't undo all four wastes.
+    project.write("sparse_generator.py", FOUR_WASTES)
+    options = [LI, "--halide-edits=3", "--halide-budget=600", "--halide-threshold=1000"]
     assert project.tune(*options).expect(0).row("tuned")["by_rules"]
     assert project.tune(*options).expect(0).verdicts["tuned"] == "unchanged"
 

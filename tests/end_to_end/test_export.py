@@ -234,7 +234,8 @@ def test_a_header_applies_in_a_cpp_generator_until_the_algorithm_changes(project
     """
     project.write("twice_generator.cpp", source.format(include="", schedule="assert(using_autoscheduler())"))
     run = project.tune("--halide-autoschedulers=Adams2019", "--halide-export=shipped")
-    run.expect(0, "schedules/twice.h", "a C++ generator has no Python pipeline")
+    run.expect(0, "schedules/twice.h")
+    assert "withheld" not in run.text and "no Python pipeline" in (project.folder / "shipped/manifest.json").read_text()
     applying = {"include": '#include "shipped/schedules/twice.h"', "schedule": "apply_schedule_twice(get_pipeline())"}
     project.write("twice_generator.cpp", source.format(**applying))
     run = project.tune("--halide-args=reach=1 reach=2")
