@@ -61,21 +61,26 @@ import gc, os, pytest
 
 gc.disable()
 
+def take():
+    from pytest_halide_tune.export import checking, choice
+    from pytest_halide_tune.gate import final_race
+    from pytest_halide_tune.profiling import limits, measuring
+    from pytest_halide_tune.run import call, race
+
+    race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.
+    final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.1, 0.5), 0.02
+    final_race._SPEEDUP_PROCESSES = 0
+    measuring._BRIEF = measuring._THOROUGH = (1, 0.1)
+    limits.estimate = lambda *_: None  # Each store would measure the device again.
+    choice._RACE_SECONDS, checking._TIMING_SECONDS = 1, 0.03
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_benchmark_generate_machine_info():
     return {}  # py-cpuinfo takes a second.
 
 def pytest_sessionstart(session):
     if session.config.pluginmanager.has_plugin("halide-tune-session") and "NO_SHORTCUTS" not in os.environ:
-        from pytest_halide_tune.gate import final_race
-        from pytest_halide_tune.profiling import limits, measuring
-        from pytest_halide_tune.run import call, race
-
-        race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.
-        final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.1, 0.5), 0.02
-        final_race._SPEEDUP_PROCESSES = 0
-        measuring._BRIEF = measuring._THOROUGH = (1, 0.1)
-        limits.estimate = lambda *_: None  # Each store would measure the device again.
+        take()
 """
 
 
@@ -187,6 +192,9 @@ class Project:
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes)
 
     def cli(self, *arguments):
+        if arguments[:1] == ("export",) and self.environment is self._usual_environment:
+            main = "import shortcuts, pytest_halide_tune.cli as cli; shortcuts.take(); exit(cli.main())"
+            return self.run(sys.executable, "-c", main, *arguments)
         return self.run(str(Path(sys.executable).with_name("halide-tune")), *arguments)
 
     def other_store(self, name):
