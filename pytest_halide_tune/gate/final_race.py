@@ -24,8 +24,6 @@ from pytest_halide_tune.verify.verification import Verification
 _ASKED_SECONDS = (0.3, 2.0)
 _ASKED_ROUNDS = 10
 _REPORTED_SECONDS = 0.06
-# A likely slowdown that is given up on passes, so it may have this many processes even if they take long.
-_SUSPECT_PROCESSES = 30
 _CONTENDER_SECONDS = 0.02
 # The speedup is a headline. It is measured until its interval is within this ratio of it, in so many processes at most.
 _SPEEDUP_PRECISION = 1.05
@@ -160,7 +158,7 @@ class Race:
 
 
 def _is_suspect(readings: Sequence[Reading], test: Test) -> bool:
-    return MIN_PROCESSES <= len(readings) < _SUSPECT_PROCESSES and combine(readings).value > test.limit
+    return len(readings) >= MIN_PROCESSES and combine(readings).value > test.limit
 
 
 def is_precise(readings: Sequence[Reading]) -> bool:

@@ -18,7 +18,7 @@ class GateSettings:
     include_transfers: bool = False
     # After this much racing, an open question is `inconclusive`.
     race_seconds: float = 30.0
-    # The same for one that looks like a slowdown, and has had few processes since its calls are long.
+    # The same for one that looks like a slowdown, since it would pass if it were given up on.
     suspect_seconds: float = 90.0
     same_outputs: bool = False
     # In percent. None is not gated.

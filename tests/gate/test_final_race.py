@@ -43,15 +43,16 @@ def test_a_hopeless_speedup_is_given_up_and_not_tried_again(known, processes):
 
 
 @pytest.mark.parametrize(
-    ("ratio", "gate", "verdict", "seconds"),
+    ("ratio", "pace", "gate", "verdict", "seconds"),
     [
-        (1.05, GateSettings(), Verdict.REGRESSED, range(34, 91)),
-        (1.05, GateSettings(suspect_seconds=30), Verdict.INCONCLUSIVE, [33]),
-        (1.02, GateSettings(), Verdict.INCONCLUSIVE, [33]),
-        (1.035, GateSettings(), Verdict.INCONCLUSIVE, [90]),
+        (1.05, 3, GateSettings(), Verdict.REGRESSED, range(34, 91)),
+        (1.05, 3, GateSettings(suspect_seconds=30), Verdict.INCONCLUSIVE, [33]),
+        (1.02, 3, GateSettings(), Verdict.INCONCLUSIVE, [33]),
+        (1.035, 3, GateSettings(), Verdict.INCONCLUSIVE, [93]),
+        (1.04, 1, GateSettings(), Verdict.REGRESSED, range(32, 91)),
     ],
 )
-def test_only_a_likely_slowdown_of_long_calls_gets_more_time(ratio, gate, verdict, seconds):
+def test_only_a_likely_slowdown_gets_more_time(ratio, pace, gate, verdict, seconds):
     shifts, heats = itertools.cycle([1, 1.03, 1 / 1.03]), []
 
     def heat(*_):
@@ -60,8 +61,8 @@ def test_only_a_likely_slowdown_of_long_calls_gets_more_time(ratio, gate, verdic
         return heats[-1]
 
     runner = SimpleNamespace(heat=heat, pool=SimpleNamespace(pick=lambda: None))
-    context = SimpleNamespace(runner=runner, executor=SimpleNamespace(clock=lambda: 3 * len(heats)), say=print)
+    context = SimpleNamespace(runner=runner, executor=SimpleNamespace(clock=lambda: pace * len(heats)), say=print)
     group = [Entrant(Row(role, SimpleNamespace(code=role), None), 0.2) for role in (Role.MANUAL, Role.EARLIER_MANUAL)]
     question = Question("manual", "earlier-manual", Test(1.03))
     assert Race(context, None, [group], [question], gate).run().verdicts == {question: verdict}
-    assert 3 * len(heats) in seconds
+    assert pace * len(heats) in seconds
