@@ -11,6 +11,7 @@ from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.export.exporting import export
 from pytest_halide_tune.export.offer import from_baseline
+from pytest_halide_tune.export.rebuilding import is_outdated
 from pytest_halide_tune.export.summary import describe
 from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.gate.obsolete import Census, describe_obsolete
@@ -37,12 +38,19 @@ def export_store(store: Store, destination: Path, devices: Sequence[str], name: 
             context = with_best_stopwatch(first.on(device), cold=False)
             batches.append((context, [from_baseline(context, one) for one in chosen if one.identity.device == kind]))
         done = export(batches, destination)
+        offers = [(context, one) for context, some in batches for one in some]
+        changed = zip(offers, executor.map(lambda pair: is_outdated(*pair), offers), strict=True)
+    outdated = [
+        f"{name} has changed since it was accepted, and this is the accepted code. To ship today's, run pytest with "
+        "--halide-update first."
+        for name in dict.fromkeys(str(one.variant) for (_, one), differs in changed if differs)
+    ]
     borrowed = [
         f"What was tuned on {kind.name} was raced against manual on this machine's {device.name}."
         for kind, device in zip(kinds, found, strict=True)
         if kind.name != device.name
     ]
-    say(*describe(replace(done, notes=(*done.notes, *borrowed))))
+    say(*describe(replace(done, notes=(*done.notes, *borrowed, *outdated))))
 
 
 def _kinds(stored: list[DeviceKind], asked: Sequence[str], store: Store) -> list[DeviceKind]:

@@ -15,6 +15,7 @@ from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.export.machines import Machine
 from pytest_halide_tune.export.routes import FALLBACK, Bound, Route
 from pytest_halide_tune.generators.variant import Configuration, Value
+from pytest_halide_tune.pipeline.expressions import as_c
 from pytest_halide_tune.pipeline.printed import identifier
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
 from pytest_halide_tune.pipeline.source import RESERVED, variable_name
@@ -69,6 +70,12 @@ class Member:
     arguments: tuple[Argument, ...]
     # In order of preference.
     routings: tuple[Routing, ...]
+
+    @property
+    def routings_for_its_library(self) -> list[Routing]:
+        """The callers of a CMake library copy buffers to and from only the kinds of device that it was built for."""
+        function = self.configuration.function
+        return [one for one in self.routings if function and one.machine.backend in ("cpu", *function.gpus)]
 
 
 @dataclass(frozen=True)
@@ -135,12 +142,15 @@ class Slot:
     def from_argv(self, index: int) -> str:
         return f"({self.c_type})argv[{index}]" if self.type == "buffer" else f"*({self.c_type} *)argv[{index}]"
 
+    def reading(self, bound: Bound) -> str:
+        return self.c_name if bound.what == "value" else f"{self.c_name}->dim[{bound.dimension}].{bound.what}"
+
     def test(self, bound: Bound, dimensions: int) -> str:
         if bound.what == "value":
             stored = elements.to_storage(np.array([bound.low], elements.numpy_type(self.type)), self.type)
             value = (stored.view(np.uint16) if "float16" in self.type else stored).item()
             return f"{self.c_name} == {f'UINT64_C({value})' if self.type == 'uint64' else _literal(value)}"
-        measured = f"{self.c_name}->dim[{bound.dimension}].{bound.what}"
+        measured = self.reading(bound)
         if bound.what == "elements":
             measured = " * ".join(["1.0", *(f"{self.c_name}->dim[{index}].extent" for index in range(dimensions))])
         if bound.low == bound.high:
@@ -159,8 +169,11 @@ class Dispatcher:
     def symbol(self, member: Member) -> str:
         return f"{self.function}_variant_{self._numbers[member.name]}"
 
+    def target_symbol(self, member: Member, routing: Routing) -> str:
+        return f"{self.symbol(member)}_target_{member.routings.index(routing)}"
+
     def schedule_symbol(self, member: Member, routing: Routing, schedule: int) -> str:
-        return f"{self.symbol(member)}_target_{member.routings.index(routing)}_schedule_{schedule}"
+        return f"{self.target_symbol(member, routing)}_schedule_{schedule}"
 
     def objects(self) -> Iterator[tuple[str, Shipped]]:
         for member in self.members:
@@ -173,7 +186,10 @@ class Dispatcher:
 
     def condition(self, member: Member, route: Route) -> str:
         named = {one.name: (slot, one) for one, slot in zip(member.arguments, self.slots_of(member), strict=True)}
-        tests = (slot.test(bound, one.dimensions) for bound in route.bounds for slot, one in [named[bound.argument]])
+        tests = [slot.test(bound, one.dimensions) for bound in route.bounds for slot, one in [named[bound.argument]]]
+        for condition in route.unless:
+            variables = {name: named[one.argument][0].reading(one) for name, one in condition.variables}
+            tests.append(f"!{as_c(condition.text, variables)}")
         return " && ".join(tests) or "true"
 
     @cached_property

@@ -37,14 +37,28 @@ class DropIn:
         """With the types that Halide declares, so that a mangled name is the same."""
         return ", ".join("const " * (one.name == "__user_context") + one.declaration for one in self.slots)
 
+    @property
+    def pattern(self) -> str:
+        """Matches the declaration in Halide's own header, once that has lost its spaces and underscores."""
+
+        def bare(text: str) -> str:
+            return re.sub(r"[^A-Za-z0-9]", "", text)
+
+        def argument(one: Slot) -> str:
+            if one.type == "buffer":
+                return rf"structhalidebuffert\*{bare(one.name)}buffer"
+            return ("[^;]*" if one.type == "handle64" or "float16" in one.type else bare(one.c_type)) + bare(one.name)
+
+        return rf"int{bare(self.name)}\({','.join(map(argument, self.slots))}\)"
+
 
 def drop_ins(dispatchers: Sequence[Dispatcher]) -> list[DropIn]:
     found = [
-        DropIn(one.generator, function, tuple(one.slots_of(member)), one.symbol(member), fallback)
+        DropIn(one.generator, function, tuple(one.slots_of(member)), f"{one.symbol(member)}_drop_in", fallback)
         for one in dispatchers
         for member in one.members
-        if (function := member.configuration.function)
-        for fallback in [one.schedule_symbol(member, member.routings[-1], 0)]
+        if (function := member.configuration.function) and member.routings_for_its_library
+        for fallback in [one.schedule_symbol(member, member.routings_for_its_library[-1], 0)]
     ]
     owners = {one.function: one.generator for one in dispatchers}
     for one in found:

@@ -3,13 +3,15 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
-from pytest_halide_tune.export import rebuilding, routes, shapes
+from pytest_halide_tune.export import fast_paths, rebuilding, routes, shapes
 from pytest_halide_tune.export.choice import contest
 from pytest_halide_tune.export.dispatch import Shipped
 from pytest_halide_tune.export.machines import Machine
@@ -17,6 +19,7 @@ from pytest_halide_tune.export.offer import Offer, is_alike, seeded_workload
 from pytest_halide_tune.export.routes import FALLBACK, Point, Route
 from pytest_halide_tune.export.sweep import Sweep
 from pytest_halide_tune.gate.statistics import Ratio
+from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.signature import Signature
 from pytest_halide_tune.run.workload import describe_shape
 from pytest_halide_tune.verify.context import RunContext
@@ -102,7 +105,21 @@ def plan(context: RunContext, offers: Sequence[Offer]) -> Edition:
     groups = [[*tuned, *_between(edition, tuned)] for tuned in by_layout.values()]
     # A general schedule is so slow that any winner is better. But a kernel that is too large to launch is an error.
     edition.routes = routes.plan(groups, is_open=edition.fallback.role == "general" and not context.device.is_gpu)
+    if edition.fallback.role == "manual":
+        _spare_fast_paths(edition, [one for group in by_layout.values() for one in group])
     return edition
+
+
+def _spare_fast_paths(edition: Edition, tuned: Sequence[Point]) -> None:
+    context, offer = edition.context, edition.winners[0].offer
+    with suppress(TuneError):
+        request = context.builder.request_for(context.tree, offer.variant, MANUAL, context.device.target)
+        if isinstance(model := context.builder.pipelines.model(context.tree, request), Model):
+            won = [(number, one.shape) for one in tuned for number in (one.exact, one.near)]
+            edition.routes, untestable = fast_paths.spare(model, edition.routes, won)
+            edition.notes += [
+                f"manual may be faster where {one}, but the dispatcher can't test for that" for one in untestable
+            ]
 
 
 def _with_a_fallback(context: RunContext, latest: Offer) -> Edition:

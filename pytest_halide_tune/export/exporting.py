@@ -101,7 +101,15 @@ def _plan(batches: Sequence[Batch]) -> tuple[Member, list[Edition]]:
     for one in editions[:-1]:
         checking.against_another_device(one, editions[-1])
     routings = tuple(Routing(one.machine, tuple(one.schedules), one.routes) for one in editions)
-    return Member(first.name, first.variant.path, latest.configuration, taken[0], routings), editions
+    member = Member(first.name, first.variant.path, latest.configuration, taken[0], routings)
+    for one, routing in zip(editions, routings, strict=True):
+        if (function := latest.configuration.function) and routing not in member.routings_for_its_library:
+            backend = routing.machine.backend
+            one.notes.append(
+                f"the code for {backend} does not serve {function.name}(), whose callers expect results on the host. "
+                f"Call the {dispatch.PREFIX} function, or add {backend} to the library's FEATURES"
+            )
+    return member, editions
 
 
 def _runtime(editions: Sequence[Edition], notes: list[str]) -> str:

@@ -71,8 +71,8 @@ def _write_drop_ins(folder: Path, found: list[DropIn]) -> list[DropIn]:
     for one in found:
         (folder / f"include/{one.library}.h").write_text(templates.render("export", "drop_in.h", one=one))
         (folder / f"src/{one.library}.cpp").write_text(templates.render("export", "drop_in.cpp", one=one))
-    if found:
-        (folder / "drop_in.cmake").write_text(templates.render("export", "drop_in.cmake", drop_ins=found))
+    for path in ("drop_in.cmake", "lib/cmake/HalideTuned/same_arguments.cmake") if found else ():
+        (folder / path).write_text(templates.render("export", Path(path).name, drop_ins=found))
     return found
 
 

@@ -10,6 +10,7 @@ numpy's order, the reverse of Halide's. numpy holds a bfloat16 array as its bits
 import ctypes
 import json
 import math
+import os
 import sys
 import threading
 from collections.abc import Mapping
@@ -143,7 +144,7 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
             raise TypeError(
                 f"{resized[0]} is not of the tuned shape, {_shape(declared[resized[0]])}, so pass {name} too"
             )
-        arguments[name] = _empty(declared[name], arguments[on_device[0]] if on_device else None)
+        arguments[name] = _zeros(declared[name], arguments[on_device[0]] if on_device else None)
         arrays[name] = _array(declared[name], arguments[name])
 
     status = _run(generator, variant, declared, arguments | arrays)
@@ -154,7 +155,8 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
                 arrays[name][...] = dense[name]
     if status == _NO_SUITABLE_DEVICE:
         targets = ", ".join(one["device"]["target"] for one in variant["targets"])
-        raise HalideError(f"{generator} has no code that this machine can run. It is built for {targets}")
+        allowed = " and HALIDE_TUNED_DEVICE allows" * bool(os.environ.get("HALIDE_TUNED_DEVICE"))
+        raise HalideError(f"{generator} has no code that this machine can run{allowed}. It is built for {targets}")
     if status:
         raise HalideError("\n".join(_errors.messages) or f"{generator} returned {status}")
     return arguments[outputs[0]] if len(outputs) == 1 else tuple(arguments[name] for name in outputs)
@@ -239,16 +241,16 @@ def _resized(declared: Mapping[str, Any], arrays: Mapping[str, Any]) -> list[str
     return [name for name, array in arrays.items() if array.shape != _shape(declared[name])]
 
 
-def _empty(declared: Mapping[str, Any], beside: Any) -> Any:
-    """On a device, it comes from the pool of the library that owns `beside`."""
+def _zeros(declared: Mapping[str, Any], beside: Any) -> Any:
+    """A pipeline may read its output. On a device, it comes from the pool of the library that owns `beside`."""
     if beside is None:
-        return np.empty(_shape(declared), _dtype(declared))
-    if hasattr(beside, "new_empty"):
-        return beside.new_empty(_shape(declared), dtype=getattr(sys.modules["torch"], declared["type"]))
+        return np.zeros(_shape(declared), _dtype(declared))
+    if hasattr(beside, "new_zeros"):
+        return beside.new_zeros(_shape(declared), dtype=getattr(sys.modules["torch"], declared["type"]))
     owner = sys.modules[type(beside).__module__.partition(".")[0]]
-    if not hasattr(owner, "empty"):
-        raise TypeError(f"{owner.__name__} has no empty() to make {declared['name']} with, so pass that too")
-    return owner.empty(_shape(declared), dtype=_dtype(declared))
+    if not hasattr(owner, "zeros"):
+        raise TypeError(f"{owner.__name__} has no zeros() to make {declared['name']} with, so pass that too")
+    return owner.zeros(_shape(declared), dtype=_dtype(declared))
 
 
 def _dtype(declared: Mapping[str, Any]) -> np.dtype[Any]:
@@ -278,7 +280,8 @@ def _array(declared: Mapping[str, Any], value: Any) -> Any:
         if min(array.strides, default=1) <= 0:
             raise TypeError(f"{name} is a reversed or broadcast view on a device. Make it contiguous")
         return array
-    is_plain = array.flags.aligned and all(stride > 0 and not stride % array.itemsize for stride in array.strides)
+    is_regular = all(stride > 0 and not stride % array.itemsize for stride in array.strides)
+    is_plain = array.flags.aligned and (is_regular or not array.size)
     if declared["kind"] == "output" and not (array is value and array.flags.writeable and is_plain):
         raise TypeError(f"{name} is an output, so it takes a writeable array with positive strides")
     return array if is_plain else np.array(array, order="C")

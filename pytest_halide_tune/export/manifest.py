@@ -28,7 +28,7 @@ def of_generator(dispatcher: Dispatcher, variants: Sequence[Entry]) -> Entry:
 
 def of_variant(dispatcher: Dispatcher, member: Member, targets: Sequence[Entry]) -> Entry:
     """It repeats the first workload of the first target, where programs that know of only one look for it."""
-    function = member.configuration.function
+    function = member.configuration.function if member.routings_for_its_library else None
     return {
         "variant": member.name,
         "params": {one.name: one.value_in(member) for one in dispatcher.parameters},

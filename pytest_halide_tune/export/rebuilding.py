@@ -1,11 +1,12 @@
-"""The two things that an export compiles for itself, from today's sources. Each must match the accepted code."""
+"""What an export compiles for itself, from today's sources. What it ships of that must match the accepted code."""
 
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Candidate
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.export.offer import Offer
@@ -30,6 +31,15 @@ def with_checks(context: RunContext, offer: Offer, candidate: Candidate) -> Cand
         return candidate
     tree = replace(context.tree, keeps_checks=True)
     return _built(context, tree, offer, candidate.recipe, estimates_of(context, candidate), candidate)
+
+
+def is_outdated(context: RunContext, offer: Offer) -> bool:
+    """Whether today's generator builds to other code than the accepted manual."""
+    if offer.manual:
+        with suppress(TuneError):
+            build = context.builder.build(context.tree, offer.variant, MANUAL, context.device.target)
+            return not isinstance(build, Failure) and build.candidate.code != offer.manual.code
+    return False
 
 
 def estimates_of(context: RunContext, candidate: Candidate) -> Estimates:

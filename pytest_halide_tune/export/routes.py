@@ -26,6 +26,14 @@ class Bound:
 
 
 @dataclass(frozen=True)
+class Condition:
+    # As Halide prints it.
+    text: str
+    # What each of its variables stands for. The bounds' limits mean nothing.
+    variables: tuple[tuple[str, Bound], ...]
+
+
+@dataclass(frozen=True)
 class Route:
     """Routes are tried in order. One whose schedule declines the call is passed over."""
 
@@ -33,6 +41,7 @@ class Route:
     schedule: int
     # For people.
     serves: str
+    unless: tuple[Condition, ...] = ()
 
 
 @dataclass(frozen=True)

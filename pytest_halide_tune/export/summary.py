@@ -1,5 +1,6 @@
 """What an export has to say."""
 
+import os
 from collections.abc import Iterator
 
 from pytest_halide_tune.common.tables import as_text
@@ -35,7 +36,8 @@ def describe(export: Export) -> list[str]:
             f"It was also right at {counted(others, 'other shape')}. include/halide_tuned.h says what serves which."
         )
     if any(variant["drop_in"] for _, variant in variants):
-        closing.append(f'To switch your CMake build to it, add this line:  include("{export.folder}/drop_in.cmake")')
+        path = os.path.relpath(export.folder / "drop_in.cmake")
+        closing.append(f'A CMakeLists.txt in this folder switches to it with one line:  include("{path}")')
     return [*as_text(table), *legend, "", *notes, *closing]
 
 

@@ -62,10 +62,14 @@ class Function:
     # With its namespaces.
     name: str
     is_mangled: bool
+    gpus: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, library: Library) -> "Function":
-        return cls(library.function, "c_plus_plus_name_mangling" in library.targets[0])
+        features = {word for target in library.targets for word in target.split("-")}
+        return cls(
+            library.function, "c_plus_plus_name_mangling" in features, tuple(sorted(features & {"cuda", "opencl"}))
+        )
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""Works out an expression of a pipeline's arguments, given as Halide prints it."""
+"""An expression of a pipeline's arguments, given as Halide prints it: its value, and the same in C."""
 
 import ast
 import operator
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 from pytest_halide_tune.pipeline.signature import Scalar
@@ -53,6 +53,28 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("int32", "int64"), int),
     **dict.fromkeys(("float32", "float64"), float),
 }
+# Every variable is a double there.
+_IN_C: dict[type | str, str] = {
+    ast.Add: "({} + {})",
+    ast.Sub: "({} - {})",
+    ast.Mult: "({} * {})",
+    ast.Mod: "((int64_t){1} ? ((int64_t){0} % (int64_t){1} + (int64_t){1}) % (int64_t){1} : 0)",
+    ast.Eq: "({} == {})",
+    ast.NotEq: "({} != {})",
+    ast.Lt: "({} < {})",
+    ast.LtE: "({} <= {})",
+    ast.Gt: "({} > {})",
+    ast.GtE: "({} >= {})",
+    ast.USub: "(-{})",
+    ast.Not: "(!{})",
+    ast.And: "({} && {})",
+    ast.Or: "({} || {})",
+    "min": "({0} < {1} ? {0} : {1})",
+    "max": "({0} > {1} ? {0} : {1})",
+    "abs": "({0} < 0 ? -{0} : {0})",
+    **dict.fromkeys(("int32", "int64"), "((int64_t){})"),
+    **dict.fromkeys(("float32", "float64"), "{}"),
+}
 
 
 def evaluate(text: str, values: Mapping[str, Scalar]) -> Scalar | None:
@@ -62,6 +84,27 @@ def evaluate(text: str, values: Mapping[str, Scalar]) -> Scalar | None:
     except (LookupError, SyntaxError, TypeError, ValueError, ArithmeticError):
         return None
     return result
+
+
+def as_c(text: str, variables: Mapping[str, str]) -> str | None:
+    """None if it needs a variable or an operation that is not known. Its fractions are taken to be floats."""
+
+    def written(node: ast.expr) -> str:
+        match node:
+            case ast.Constant(str(name)):
+                return f"(double){variables[name]}"
+            case ast.Constant(float(value)):
+                return f"{value}f"
+            case ast.Constant(int(value)):
+                return f"{value:d}"
+        operation, parts = _taken_apart(node)
+        form, (first, *others) = _IN_C[operation], map(written, parts)
+        return reduce(form.format, others, first) if others else form.format(first)
+
+    try:
+        return written(_parse(text))
+    except (LookupError, SyntaxError):
+        return None
 
 
 def names_in(text: str) -> set[str]:
@@ -81,17 +124,21 @@ def _parse(text: str) -> ast.expr:
 
 
 def _value(node: ast.expr, values: Mapping[str, Scalar]) -> Any:
-    match node:
-        case ast.Constant(value):
-            return values[value] if isinstance(value, str) else value
-        case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
-            function, parts = _OPERATORS[type(operation)], [left, right]
-        case ast.UnaryOp(sign, operand):
-            function, parts = _OPERATORS[type(sign)], [operand]
-        case ast.BoolOp(joint, parts):
-            function = _OPERATORS[type(joint)]
-        case ast.Call(ast.Name(name), parts):
-            function = _FUNCTIONS[name]
-        case _:
-            raise LookupError(node)
+    if isinstance(node, ast.Constant):
+        return values[node.value] if isinstance(node.value, str) else node.value
+    operation, parts = _taken_apart(node)
+    function = _FUNCTIONS[operation] if isinstance(operation, str) else _OPERATORS[operation]
     return function(*(_value(part, values) for part in parts))
+
+
+def _taken_apart(node: ast.expr) -> tuple[type | str, list[ast.expr]]:
+    match node:
+        case ast.BinOp(left, operation, right) | ast.Compare(left, [operation], [right]):
+            return type(operation), [left, right]
+        case ast.UnaryOp(sign, operand):
+            return type(sign), [operand]
+        case ast.BoolOp(joint, parts):
+            return type(joint), parts
+        case ast.Call(ast.Name(name), parts):
+            return name, parts
+    raise LookupError(node)

@@ -95,7 +95,8 @@ def _on_the_search(
     wanted += ["rules"] * bool(asked and task.search.edits)
     if tuned and tuned.candidate.recipe.origin not in wanted:
         remarks.notes.append(
-            f"{tuned.candidate.recipe.origin} was not asked for, but the baseline's recipe always runs."
+            f"Tuned comes from {tuned.candidate.recipe.origin}. These options leave that out of the search, but it "
+            "made the baseline's tuned schedule, and the baseline's recipe always runs."
         )
     if task.search.knobs and not (lineup.manual and task.search.uses_manual):
         remarks.warnings.append(
@@ -105,8 +106,9 @@ def _on_the_search(
         knobs = ", with the knobs as the generator has them" * bool(task.search.knobs)
         remarks.notes.append(f"Nothing that was tried beats the manual schedule, so tuned is manual's own{knobs}.")
     elif not task.search.uses_manual and outcome.speedup and outcome.speedup.value < _CLEARLY_SLOWER:
+        option = "--halide-from-scratch" if task.search.from_scratch else "--halide-edits=0"
         remarks.notes.append(
-            "Tuned is slower than manual, which --halide-from-scratch ignores. Run without that before you ship it."
+            f"Tuned is slower than manual, which {option} ignores. Run without that before you ship it."
         )
     elif tuned and tuned.candidate.changes:
         changes = "".join(f"\n  {one}" for one in tuned.candidate.changes)

@@ -60,12 +60,12 @@ def within_the_bound(shape: Signature, free: Collection[str], complaint: str) ->
 
 
 def describe(shape: Signature, assumed: Sequence[str]) -> str:
-    some = [_as_typed(one) for one in shape.arguments if one.name in assumed]
+    some = [as_typed(one) for one in shape.arguments if one.name in assumed]
     example = min(some, key=lambda one: one.kind is ArgumentKind.SCALAR)
     return f"With no estimates to go by, it was run on {', '.join(map(describe_argument, some))}. {how_to_set(example)}"
 
 
-def _as_typed(argument: Argument) -> Argument:
+def as_typed(argument: Argument) -> Argument:
     """2.2, and not 2.200000047683716."""
     is_single = argument.kind is ArgumentKind.SCALAR and argument.type == "float32"
     return replace(argument, value=float(str(np.float32(argument.value)))) if is_single else argument

@@ -31,6 +31,11 @@ def describe(model: Model, shape: Signature) -> str:
     return "\n".join(["The manual schedule's specializations, on this workload:", *lines]) if lines else ""
 
 
+def conditions(model: Model) -> list[str]:
+    stages = (stage for func in (*model.funcs, *model.wrappers) for stage in func.stages)
+    return list(dict.fromkeys(text for stage in stages for text, _ in _states(stage.schedule, {}, True)))
+
+
 def _states(
     schedule: StageSchedule, values: Mapping[str, Scalar], is_open: bool | None
 ) -> Iterator[tuple[str, bool | None]]:

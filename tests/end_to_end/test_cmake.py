@@ -86,7 +86,8 @@ def test_one_line_of_cmake_switches_to_the_export(project, configure, program):
     edit(project, "CMakeLists.txt", "add_executable", f"{MORE}add_executable")
     configure("Ninja")
     project.tune(BUILD, "CMakeLists.txt::blur_narrow", "CMakeLists.txt::mangled").expect(0, "2 passed")
-    project.cli("export", "shipped").expect(0, "a::b::soft", "drop_in.cmake")
+    run = project.cli("export", "shipped").expect(0, "a::b::soft", 'include("shipped/drop_in.cmake")')
+    assert "has changed" not in run.text
 
     def calls_the_export():
         project.run("cmake", "--build", "build", "--target", "caller").expect(0)
@@ -98,6 +99,11 @@ def test_one_line_of_cmake_switches_to_the_export(project, configure, program):
     edit(project, "CMakeLists.txt", "find_package(", "include(shipped/drop_in.cmake)\nfind_package(")
     assert calls_the_export()
     assert project.tune(BUILD, "CMakeLists.txt::mangled").expect(0).verdicts == {"manual": "unchanged"}
+
+    one_more = 'Input<int> more{"more"};\n    Output<Buffer<uint8_t, 2>> blurred'
+    edit(project, "filter_generators.cpp", "Output<Buffer<uint8_t, 2>> blurred", one_more)
+    project.run("cmake", "--build", "build", "--target", "mangled").expect(1, "mangled has another name or other")
+    edit(project, "CMakeLists.txt", "add_halide_library(mangled", "message(mangled")
     edit(project, "CMakeLists.txt", "add_halide_library(blur_narrow", "# add_halide_library(blur_narrow")
     project.run("cmake", "--build", "build", "--target", "clean").expect(0)
     assert calls_the_export()

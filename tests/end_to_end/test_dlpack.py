@@ -27,6 +27,8 @@ FOREIGN = """
         values = np.frombuffer((ctypes.c_float * count).from_address(address.value), dtype).reshape(shape)
         values[...] = 5
         return Array(values, memory=2)
+
+    zeros = empty  # Not really, so that only a kernel can have cleared an output.
 """
 ON_THE_HOST = """
     import sys

@@ -185,6 +185,7 @@ def test_the_store_exports_and_a_failure_leaves_the_last_export(smooth):
     run.expect(
         0,
         "Exported 2 variants",
+        "has changed since it was accepted",
         "header is withheld, since it can't be checked",
         "Python file is withheld, since its replay fails: wrong output",
     )

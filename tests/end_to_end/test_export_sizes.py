@@ -29,6 +29,8 @@ TILED = """
             elif self.sly:
                 value = hl.select(self.image.dim(1).min() == 0, value, 7.0)
             self.out[x, y] = value
+            if not self.using_autoscheduler():
+                self.out.specialize(self.image.dim(1).extent() == 200)
             self.image.set_estimates([(0, 257), (0, 192)])
             self.out.set_estimates([(0, 256), (0, 192)])
 """
@@ -75,13 +77,14 @@ def test_both_sizes_ship_by_either_command_and_manual_stands_behind_them(tiled):
     assert any("elements" in one["serves"] for one in target["routes"])
     assert "image float32[1, 2] with strides (2, 1), out float32[1, 1] with strides (1, 1)" in target["verified_at"]
     header = (tiled.folder / "shipped/include/halide_tuned.h").read_text()
-    assert "image [192, 257], out [192, 256]: tuned (Adams2019" in header and "any other call: manual" in header
+    assert "image [192, 257], out [192, 256], unless (image.extent.1 == 200): tuned (Adams2019" in header
+    assert "any other call: manual" in header
     tops = [(tiled.folder / "shipped" / path).read_text() for path in large["schedule_files"]]
     assert len(tops) == 2 and all("does not run at every size" in one and "out float32[1, 1]" in one for one in tops)
     tiled.run(sys.executable, "any_size.py", "shipped").expect(0)
     assert "out [32, 64]" in header and len({*large["schedule_files"], *small["schedule_files"]}) == 4
 
-    tiled.cli("export", "again").expect(0, "Exported 1 variant")
+    assert "has changed" not in tiled.cli("export", "again").expect(0, "Exported 1 variant").text
     for name in ("lib/libhalide_tuned.a", "include/halide_tuned.h"):
         assert (tiled.folder / "again" / name).read_bytes() == (tiled.folder / "shipped" / name).read_bytes()
 

@@ -2,13 +2,15 @@
 
 import ctypes
 import math
+from dataclasses import replace
 
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.export import dispatch
+from pytest_halide_tune.export.drop_in import drop_ins
 from pytest_halide_tune.export.machines import Machine
-from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind
+from pytest_halide_tune.generators.variant import Function, Generator, Parameter, ParameterKind
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
 
 NASTY = 'a"); abort(); /* ??/ \\ é\n'
@@ -71,3 +73,13 @@ def test_an_infinite_default_can_be_matched():
 def test_two_generators_of_one_name_are_refused():
     with pytest.raises(TuneError, match="would both be the C function tuned_odd_name"):
         dispatch.dispatchers([member(), member("b.py")])
+
+
+@pytest.mark.parametrize(("gpus", "backends"), [((), ["cpu"]), (("opencl",), ["opencl", "cpu"])])
+def test_a_cmake_library_runs_on_a_gpu_only_if_its_callers_expect_that(gpus, backends):
+    routings = tuple(dispatch.Routing(Machine(one, one, (), 0), (), ()) for one in ("cuda", "opencl", "cpu"))
+    configuration = replace(Generator("a", {}).configuration({}), function=Function("a", False, gpus))
+    everywhere = dispatch.Member("", "CMakeLists.txt", configuration, (), routings)
+    assert [one.machine.backend for one in everywhere.routings_for_its_library] == backends
+    assert len(drop_ins(dispatch.dispatchers([everywhere]))) == 1
+    assert not drop_ins(dispatch.dispatchers([replace(everywhere, routings=routings[:1])]))

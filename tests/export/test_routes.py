@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_halide_tune.export import dispatch, routes, shapes
+from pytest_halide_tune.export import dispatch, fast_paths, routes, shapes
 from pytest_halide_tune.export.machines import Machine
 from pytest_halide_tune.export.routes import Point
 from pytest_halide_tune.generators.variant import Generator
+from pytest_halide_tune.pipeline.model import Func, Model, Stage
+from pytest_halide_tune.pipeline.schedule import Specialization, StageSchedule
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature, Span
 from pytest_halide_tune.run import abi
 from pytest_halide_tune.verify import layouts
@@ -27,9 +29,12 @@ def raced(side, schedule):
 
 @pytest.fixture
 def router(compiled):
-    def build(*groups, is_open=False):
+    def build(*groups, is_open=False, model=None):
+        planned = routes.plan(groups, is_open=is_open)
+        if model:
+            planned, _ = fast_paths.spare(model, planned, [(one.near, one.shape) for some in groups for one in some])
         shipped = tuple(dispatch.Shipped(None, "manual") for _ in range(4))
-        routing = dispatch.Routing(Machine("cpu", "host", (), 0), shipped, routes.plan(groups, is_open=is_open))
+        routing = dispatch.Routing(Machine("cpu", "host", (), 0), shipped, planned)
         member = dispatch.Member("", "a.py", Generator("a", {}).configuration({}), shape(1, 1).arguments, (routing,))
         (planned,) = dispatch.dispatchers([member])
         # The second refuses odd widths, as a schedule with RoundUp would.
@@ -45,6 +50,25 @@ def router(compiled):
         return call
 
     return build
+
+
+def specialized(*conditions):
+    schedule = StageSchedule(specializations=tuple(Specialization(one, "", StageSchedule()) for one in conditions))
+    return Model((Func("out", (), (Stage((), schedule=schedule),)),))
+
+
+def test_manual_keeps_the_fast_paths_that_no_winner_was_raced_against(router):
+    reached, unreached = "((float32)gain == 2.200000f)", "((float32)gain == 0.100000f)"
+    model = specialized(reached, unreached, "(((out.min.0 % 8) == 3) && !(max(out.extent.0, 2) < 9))")
+    call = router([Point(shape(64, 64, gain=2.200000047683716), 1, 1)], model=model)
+    assert [call(64, 64, gain=one) for one in (2.2, 7, 0.1)] == [1, 1, 0]
+    assert [call(64, 64, start=one) for one in (4, 3, -5)] == [1, 0, 0]
+
+
+def test_a_fast_path_that_can_not_be_tested_for_is_named():
+    point, conditions = Point(shape(64, 64), 1, 1), ["((out.extent.0/8) == 1)", "(gone == 1)"]
+    planned = routes.plan([[point]], is_open=False)
+    assert fast_paths.spare(specialized(*conditions), planned, [(1, point.shape)]) == (planned, conditions)
 
 
 def test_each_size_goes_to_what_won_nearest_to_it(router):

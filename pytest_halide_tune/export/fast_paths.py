@@ -1,0 +1,47 @@
+"""Leaves to manual the calls that it specializes for, where no winner was raced against that. Pure functions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pytest_halide_tune.export.routes import FALLBACK, Bound, Condition, Route
+from pytest_halide_tune.pipeline import expressions
+from pytest_halide_tune.pipeline.constraints import Constraints
+from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Signature
+from pytest_halide_tune.verify import assumptions, specializations
+
+
+def spare(
+    model: Model, routes: Sequence[Route], won: Sequence[tuple[int, Signature]]
+) -> tuple[tuple[Route, ...], list[str]]:
+    """`won` has each winner's number and a shape that it won at. Also gives the conditions that can't be tested."""
+    constraints, untestable = Constraints.of(model, won[0][1]), dict[str, None]()
+    variables = dict(_variables(constraints, won[0][1]))
+
+    def unreached(schedule: int) -> Iterator[Condition]:
+        typed = [
+            Signature(tuple(map(assumptions.as_typed, one.arguments))) for number, one in won if number == schedule
+        ]
+        for text in specializations.conditions(model):
+            holds = [expressions.evaluate(text, constraints.values(shape)) for shape in typed]
+            if any(holds):
+                continue
+            if None in holds or expressions.as_c(text, dict.fromkeys(variables, "")) is None:
+                untestable[text] = None
+            else:
+                yield Condition(text, tuple((name, variables[name]) for name in sorted(expressions.names_in(text))))
+
+    def guarded(route: Route) -> Route:
+        unless = () if route.schedule == FALLBACK else tuple(unreached(route.schedule))
+        return replace(route, unless=unless, serves=route.serves + "".join(f", unless {one.text}" for one in unless))
+
+    return tuple(map(guarded, routes)), list(untestable)
+
+
+def _variables(constraints: Constraints, shape: Signature) -> Iterator[tuple[str, Bound]]:
+    for one in shape.arguments:
+        if one.kind is ArgumentKind.SCALAR and "float16" not in one.type:
+            yield one.name, Bound(one.name, "value", 0, 0, 0)
+        for index in range(one.dimensions):
+            for what in ("min", "extent", "stride"):
+                yield constraints.variable(one, what, index), Bound(one.name, what, index, 0, 0)
