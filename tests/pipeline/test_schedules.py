@@ -78,5 +78,5 @@ def test_names_stay_text_in_cpp():
     lines = source.as_cpp((Directive("pipeline", 0, "parallel", (name,)),), model)
     assert lines[:2] == [
         "Func pipeline_ = pipeline.get_func(0);",
-        r'Var a____system__x = Var("a\042\051\073 system\050\042x");',
+        r'Var a____system__x = Var("a\042); system(\042x");',
     ]
