@@ -9,7 +9,7 @@ from pytest_halide_tune.common.compilers import c_compiler
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.devices import cpu, cuda
 from pytest_halide_tune.devices.device import Backend, Device, Hardware, UnavailableError
-from pytest_halide_tune.jobs.child import WITH_HALIDE
+from pytest_halide_tune.jobs.child import WithHalide
 from pytest_halide_tune.jobs.executor import Executor, usable_memory
 from pytest_halide_tune.jobs.process import Limits
 
@@ -36,10 +36,8 @@ class HardwareJob:
 
 
 @dataclass(frozen=True)
-class TargetJob:
+class TargetJob(WithHalide):
     """Spells a target in full, as Halide does, and checks that this machine can run it."""
-
-    PRELOAD = WITH_HALIDE
 
     target: str
     to_run: bool

@@ -3,7 +3,7 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from types import MappingProxyType, ModuleType
+from types import ModuleType
 
 from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.generators import cpp, cpp_compiler, reader
@@ -12,16 +12,8 @@ from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compi
 from pytest_halide_tune.generators.installation import Installation
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Generator
-from pytest_halide_tune.jobs.child import WITH_HALIDE
+from pytest_halide_tune.jobs.child import WithHalide
 from pytest_halide_tune.pipeline.model import Model
-
-
-class _WithHalide:
-    PRELOAD = WITH_HALIDE
-    # Halide and LLVM make millions of small allocations. This takes about a tenth off a build.
-    DEFAULTS = MappingProxyType(
-        {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=2000:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"}
-    )
 
 
 def _python() -> ModuleType:
@@ -31,7 +23,7 @@ def _python() -> ModuleType:
 
 
 @dataclass(frozen=True)
-class DescribeJob(_WithHalide):
+class DescribeJob(WithHalide):
     tree: SourceTree
     path: str
     # None for a Python file.
@@ -42,7 +34,7 @@ class DescribeJob(_WithHalide):
 
 
 @dataclass(frozen=True)
-class GeneratorJob(_WithHalide):
+class GeneratorJob(WithHalide):
     tree: SourceTree
     request: BuildRequest
     # None for a Python file.
@@ -97,7 +89,7 @@ class BuildJob(GeneratorJob):
 
 
 @dataclass(frozen=True)
-class CompileJob(_WithHalide):
+class CompileJob(WithHalide):
     tree: SourceTree
     path: str
     halide: Installation
@@ -107,7 +99,7 @@ class CompileJob(_WithHalide):
 
 
 @dataclass(frozen=True)
-class ReaderJob(_WithHalide):
+class ReaderJob(WithHalide):
     halide: Installation
 
     def run(self) -> bytes:
@@ -115,7 +107,7 @@ class ReaderJob(_WithHalide):
 
 
 @dataclass(frozen=True)
-class PluginJob(_WithHalide):
+class PluginJob(WithHalide):
     """Compiles C++ that we wrote, given by its files' names."""
 
     files: dict[str, str]
@@ -129,7 +121,7 @@ class PluginJob(_WithHalide):
 
 
 @dataclass(frozen=True)
-class RuntimeJob(_WithHalide):
+class RuntimeJob(WithHalide):
     """Compiles the runtime that all of a target's candidates share."""
 
     target: str

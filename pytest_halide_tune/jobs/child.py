@@ -4,6 +4,7 @@ import os
 import pickle
 import traceback
 from pathlib import Path
+from types import MappingProxyType
 from typing import NoReturn, Protocol, TypeVar
 
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError, TuneError
@@ -13,8 +14,7 @@ Result_co = TypeVar("Result_co", covariant=True)
 JOB_FILE = "job.pickle"
 RESULT_FILE = "result.pickle"
 STAGE_BYTES = 120
-# What jobs that use Halide preload. Naming the same modules lets them share one forkserver.
-WITH_HALIDE = "pytest_halide_tune.generators.jobs pytest_halide_tune.generators.python"
+# What jobs that use numpy preload. Naming the same modules lets them share one forkserver.
 WITH_NUMPY = " ".join(
     f"pytest_halide_tune.{name}" for name in ("verify.repeats", "run.inspection", "run.screen", "run.profiler")
 )
@@ -34,6 +34,16 @@ class Job(Protocol[Result_co]):
     """
 
     def run(self) -> Result_co: ...
+
+
+class WithHalide:
+    """The base of the jobs that use Halide, so that they share one forkserver."""
+
+    PRELOAD = "pytest_halide_tune.generators.jobs pytest_halide_tune.generators.python"
+    # Halide and LLVM make millions of small allocations. This takes about a tenth off a build.
+    DEFAULTS = MappingProxyType(
+        {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=2000:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"}
+    )
 
 
 def enter_stage(stage: str) -> None:

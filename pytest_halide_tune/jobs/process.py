@@ -47,10 +47,42 @@ class Limits:
     memory_bytes: int
 
 
+class Forkserver:
+    """The parent's end of one."""
+
+    def __init__(self, scratch: Path, preload: str, environment: Mapping[str, str]) -> None:
+        self.requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self.process = subprocess.Popen(
+                forkserver.command("forkserver", scratch, theirs.fileno(), preload),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=scratch,
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def close(self) -> None:
+        self.requests.close()
+        self.process.kill()
+        self.process.wait()
+
+
+def environment_of(job: object, inherited: Mapping[str, str]) -> dict[str, str]:
+    return {**getattr(job, "DEFAULTS", {}), **inherited, **_ENVIRONMENT}
+
+
+def forkserver_key(preload: str, environment: Mapping[str, str]) -> str:
+    """Jobs with the same key can be forks of one process."""
+    return repr([preload, [item for item in sorted(environment.items()) if item[0].startswith(_READ_AT_START)]])
+
+
 class Children:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._forkservers: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
+        self._forkservers: dict[str, Forkserver] = {}
         self._lock = threading.Lock()
 
     def run(
@@ -59,7 +91,7 @@ class Children:
         """`give_up` is asked a few times a second. However this returns or raises, the child is gone."""
         with ExitStack() as cleanup:
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
-            changed = {**getattr(job, "DEFAULTS", {}), **os.environ, **_ENVIRONMENT, **changes, "TMPDIR": str(folder)}
+            changed = {**environment_of(job, os.environ), **changes, "TMPDIR": str(folder)}
             environment = {name: value for name, value in changed.items() if value is not None}
             (folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
             # Never on a disk, since it may hold secrets and a killed run leaves its folders.
@@ -71,7 +103,9 @@ class Children:
                 cleanup.callback(os.close, descriptor)
             try:
                 try:
-                    self._start(job, environment, folder, [lifeline, reporting_end, stage, log, variables.fileno()])
+                    descriptors = [lifeline, reporting_end, stage, log, variables.fileno()]
+                    requests = self._requests(getattr(job, "PRELOAD", ""), environment)
+                    socket.send_fds(requests, [os.fsencode(folder)], descriptors)
                 finally:
                     os.close(lifeline)
                     os.close(reporting_end)
@@ -86,31 +120,16 @@ class Children:
             return cast(Result, result)
 
     def close(self) -> None:
-        for process, requests in self._forkservers.values():
-            requests.close()
-            process.kill()
-            process.wait()
+        for server in self._forkservers.values():
+            server.close()
         self._forkservers.clear()
 
-    def _start(self, job: object, environment: Mapping[str, str], folder: Path, descriptors: list[int]) -> None:
-        preload = getattr(job, "PRELOAD", "")
-        key = repr([preload, [item for item in sorted(environment.items()) if item[0].startswith(_READ_AT_START)]])
+    def _requests(self, preload: str, environment: Mapping[str, str]) -> socket.socket:
+        key = forkserver_key(preload, environment)
         with self._lock:
-            if key not in self._forkservers or self._forkservers[key][0].poll() is not None:
-                ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-                with theirs:
-                    process = subprocess.Popen(
-                        forkserver.command("forkserver", self._scratch, theirs.fileno(), preload),
-                        stdin=subprocess.DEVNULL,
-                        stdout=subprocess.DEVNULL,
-                        stderr=subprocess.DEVNULL,
-                        cwd=self._scratch,
-                        env=environment,
-                        pass_fds=[theirs.fileno()],
-                        start_new_session=True,
-                    )
-                self._forkservers[key] = process, ours
-            socket.send_fds(self._forkservers[key][1], [os.fsencode(folder)], descriptors)
+            if key not in self._forkservers or self._forkservers[key].process.poll() is not None:
+                self._forkservers[key] = Forkserver(self._scratch, preload, environment)
+            return self._forkservers[key].requests
 
 
 def _memory_file(name: str) -> int:
