@@ -233,7 +233,9 @@ class Project:
         found = []
         for process in Path("/proc").glob("[0-9]*"):
             try:
-                if os.fsencode(self.store) in (process / "cmdline").read_bytes():
+                # A fork of a lent forkserver shows whose it is only by its folder.
+                signs = (process / "cmdline").read_bytes() + bytes((process / "cwd").readlink())
+                if os.fsencode(self.store) in signs:
                     found.append(int(process.name))
             except OSError:
                 continue
@@ -241,14 +243,13 @@ class Project:
 
 
 @pytest.fixture(scope="session")
-def environment(tmp_path_factory):
+def environment(tmp_path_factory, _children_keep_bytecode):
     shared = tmp_path_factory.mktemp("shared")
     (shared / "shortcuts.py").write_text(SHORTCUTS)
-    unwanted = ("PYTEST_", "GITHUB_", "HL_", "RAY_", "PYTHONDONTWRITEBYTECODE")
-    return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {
+    unwanted = ("PYTEST_", "GITHUB_", "HL_", "RAY_")
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(shared),
-        "PYTHONPYCACHEPREFIX": str(shared / "bytecode"),
         "PYTEST_ADDOPTS": "-p no:hypothesispytest",
         "PYTEST_PLUGINS": "shortcuts",
         # Device locks of its own, so that parallel tests don't queue. None depends on a quiet machine.
@@ -256,6 +257,17 @@ def environment(tmp_path_factory):
         "COLUMNS": "200",
         "OPENBLAS_NUM_THREADS": "1",  # Its threads spin after each import of numpy.
     }
+    with forked.lending_forkservers(variables):
+        yield variables
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_keep_bytecode(tmp_path_factory):
+    """In CI nothing is installed with any, so each job's process would compile numpy."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        patch.setenv("PYTHONPYCACHEPREFIX", str(_for_all_workers(tmp_path_factory) / "bytecode"))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -361,9 +373,10 @@ def halide_19(repository):
 
 
 @pytest.fixture(scope="session")
-def context(tmp_path_factory, repository):
+def context(tmp_path_factory, repository, runtimes):
     """The product's machinery on the CPU, with the repository as its tree, for tests that start no pytest."""
-    with plain_executor(store := Store(tmp_path_factory.mktemp("store"))) as executor:
+    folder = shutil.copytree(runtimes, tmp_path_factory.mktemp("context") / "store")
+    with plain_executor(store := Store(folder)) as executor:
         yield plain_context(store, executor, SourceTree(repository), select(executor, Backend.CPU, None))
 
 

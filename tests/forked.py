@@ -1,9 +1,18 @@
-"""Runs pytest in a fork of a process that has imported it and the plugin, which is half of what a short run costs."""
+"""Runs pytest in a fork of a process that has imported it and the plugin, and lends it forkservers that are running.
 
+Starting those processes is most of what a short run costs.
+"""
+
+import contextlib
 import multiprocessing
 import os
 import sys
 import tempfile
+from pathlib import Path
+
+from pytest_halide_tune.jobs import process as jobs
+from pytest_halide_tune.jobs.child import WithHalide
+from pytest_halide_tune.run.call import PipelineJob
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -11,10 +20,43 @@ _FORKS.set_forkserver_preload(
 )
 
 
+_lent = {}
+
+# Every run would compile the same few C files of ours.
+_COMPILED_ONCE = """
+from pathlib import Path
+from pytest_halide_tune.run.linking import Linker
+from pytest_halide_tune.store.files import write_atomically
+
+def compile_c(self, source, *flags, compile=Linker.compile_c):
+    kept, library = Path(__file__).with_name(f"compiled-{source.stem}"), self.folder / f"{source.stem}.so"
+    if not kept.exists():
+        write_atomically(kept, compile(self, source, *flags).read_bytes())
+    elif not library.exists():
+        write_atomically(library, kept.read_bytes())
+    return library
+
+Linker.compile_c = compile_c
+"""
+
+
+@contextlib.contextmanager
+def lending_forkservers(environment):
+    shared = Path(environment["PYTHONPATH"])
+    (shared / "compiled_once.py").write_text(_COMPILED_ONCE)
+    with contextlib.ExitStack() as cleanup:
+        for job, more in ((WithHalide, ""), (PipelineJob, " compiled_once")):
+            variables = jobs.environment_of(job, environment)
+            server = cleanup.enter_context(contextlib.closing(jobs.Forkserver(shared, job.PRELOAD + more, variables)))
+            _lent[jobs.forkserver_key(job.PRELOAD, variables)] = server.requests
+        yield
+
+
 def run_pytest(arguments, folder, environment, seconds):
     """Gives the exit status and the output."""
     with tempfile.NamedTemporaryFile("r", errors="replace") as output:
-        process = _FORKS.Process(target=_main, args=([*map(str, arguments)], str(folder), environment, output.name))
+        given = ([*map(str, arguments)], str(folder), environment, output.name, _lent)
+        process = _FORKS.Process(target=_main, args=given)
         process.start()
         process.join(seconds)
         process.kill()
@@ -22,9 +64,13 @@ def run_pytest(arguments, folder, environment, seconds):
         return process.exitcode, output.read()
 
 
-def _main(arguments, folder, environment, output):
+def _main(arguments, folder, environment, output, lent):
     import pytest
 
+    def requests(children, *asked, own=jobs.Children._requests):
+        return lent.get(jobs.forkserver_key(*asked)) or own(children, *asked)
+
+    jobs.Children._requests = requests
     for stream in (1, 2):
         os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), stream)
     os.chdir(folder)

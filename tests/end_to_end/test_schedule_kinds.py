@@ -63,7 +63,10 @@ def test_a_c_compiler_is_enough_for_python_generators(project):
     assert project.tune(*options, **NO_COMPILER).expect(1).verdicts == {"manual": "regressed", "tuned": "regressed"}
     project.awkward("unguarded_schedule")
     run = project.tune(*options, "unguarded_schedule_generator.py", **NO_COMPILER)
-    assert run.expect(1, "Given a C++ compiler, most schedules are taken off").verdicts == {"manual": "new", "tuned": "new"}
+    assert run.expect(1, "Given a C++ compiler, most schedules are taken off").verdicts == {
+        "manual": "new",
+        "tuned": "new",
+    }
 
     project.awkward("unscheduled_chain")
     project.write("conftest.py", "from pytest_halide_tune.build import builder; builder._UNSCHEDULED_SECONDS = 2")
