@@ -59,10 +59,14 @@ def within_the_bound(shape: Signature, free: Collection[str], complaint: str) ->
     return cut
 
 
-def describe(shape: Signature, assumed: Sequence[str]) -> str:
+def describe(generator: str, shape: Signature, assumed: Sequence[str], given: Collection[str]) -> str:
     some = [as_typed(one) for one in shape.arguments if one.name in assumed]
-    example = min(some, key=lambda one: one.kind is ArgumentKind.SCALAR)
-    return f"With no estimates to go by, it was run on {', '.join(map(describe_argument, some))}. {how_to_set(example)}"
+    listed = ", ".join(map(describe_argument, some))
+    is_sized = any(one.name in given for one in shape.of_kind(ArgumentKind.INPUT))
+    if is_sized and all(one.kind is ArgumentKind.OUTPUT for one in some):
+        return f"To suit the inputs that were given, it was run on {listed}."
+    example = min(some, key=lambda one: (is_sized and one.kind is ArgumentKind.OUTPUT, one.kind is ArgumentKind.SCALAR))
+    return f"With no estimates to go by, it was run on {listed}. {how_to_set(generator, example)}"
 
 
 def as_typed(argument: Argument) -> Argument:
@@ -71,12 +75,13 @@ def as_typed(argument: Argument) -> Argument:
     return replace(argument, value=float(str(np.float32(argument.value)))) if is_single else argument
 
 
-def how_to_set(argument: Argument) -> str:
+def how_to_set(generator: str, argument: Argument) -> str:
+    """A name alone would also set that argument of every other generator."""
     extents = tuple(span.extent for span in reversed(argument.region or ()))
     example = argument.value if argument.kind is ArgumentKind.SCALAR else str(extents).replace(" ", "")
     return (
-        f'To choose, pass --halide-estimates="{argument.name}={example}", or set halide_estimates in pytest\'s '
-        "configuration, or call set_estimates() in the generator."
+        f'To choose, pass --halide-estimates="{generator}.{argument.name}={example}", or set halide_estimates in '
+        "pytest's configuration, or call set_estimates() in the generator."
     )
 
 

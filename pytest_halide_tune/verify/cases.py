@@ -164,8 +164,8 @@ class CaseFactory:
             guessed = [
                 one for one in missing if given.reference is None or taken or one.kind is not ArgumentKind.OUTPUT
             ]
+            notes.append(assumptions.describe(self.variant.generator, shape, [one.name for one in guessed], estimates))
             estimates |= _estimates_of(shape, [one.name for one in guessed])
-            notes.append(assumptions.describe(shape, [one.name for one in guessed]))
         elif not estimates and given.reference is None:
             estimates = _estimates_of(self.shaper.cover(shape), [one.name for one in shape.arguments])
         is_settled = given.reference is None or taken

@@ -117,7 +117,7 @@ class Shaper:
         lines = [
             f"There is no estimate for {', '.join(missing)}, and nothing that was tried will do. With "
             f"{describe_shape(first)}: {why}",
-            assumptions.how_to_set(next(one for one in first.arguments if one.name in missing)),
+            assumptions.how_to_set(self.variant.generator, next(one for one in first.arguments if one.name in missing)),
         ]
         if short := [name for name in inputs if f"it needs {name} to cover" in why]:
             lines[1] = f"What was given for {short[0]} may be too small, or in another order. {_AXES}"

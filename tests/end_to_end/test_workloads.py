@@ -1,5 +1,8 @@
 """Workloads that nobody typed, and those that come from files, layouts and the configuration."""
 
+import re
+import shlex
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -91,11 +94,25 @@ def test_the_bounds_of_an_inner_func_decide_the_size(project):
     assert project.tune().expect(0).row("manual")["workload"] == "a float32[9, 16], out float32[9, 16]"
 
 
+def test_the_advice_on_estimates_settles_that_generator_alone(project):
+    write(project, STENCIL)
+    source = (project.folder / "subject_generator.py").read_text()
+    project.write("other_generator.py", source.replace('"subject"', '"other"'))
+    (option,) = re.findall(r'--halide-estimates="subject\S+"', project.tune("-k", "subject").expect(0).text)
+    run = project.tune(*shlex.split(option.replace("1026", "66")), "--halide-update")
+    run.expect(0, "To suit the inputs that were given, it was run on out float32[64, 64].")
+    assert {row["generator"]: row["workload"] for row in run.rows} == {
+        "subject": "a float32[66, 66], out float32[64, 64]",
+        "other": "a float32[1026, 1026], out float32[1024, 1024]",
+    }
+    assert re.findall(r'--halide-estimates="(\w+)', run.text) == ["other"]
+
+
 def test_a_scalar_is_tried_until_the_pipeline_runs(project):
     write(
         project, "g.out[x, y] = g.a[x, y]", "g.add_requirement(g.n > 4)", SIZED, scalar="n = hl.InputScalar(hl.Int(32))"
     )
-    project.tune().expect(0, 'run on n=8. To choose, pass --halide-estimates="n=8"')
+    project.tune().expect(0, 'run on n=8. To choose, pass --halide-estimates="subject.n=8"')
     write(
         project,
         "g.out[x, y] = g.a[x, y]",
