@@ -63,9 +63,10 @@ def describe(generator: str, shape: Signature, assumed: Sequence[str], given: Co
     some = [as_typed(one) for one in shape.arguments if one.name in assumed]
     listed = ", ".join(map(describe_argument, some))
     is_sized = any(one.name in given for one in shape.of_kind(ArgumentKind.INPUT))
-    if is_sized and all(one.kind is ArgumentKind.OUTPUT for one in some):
+    to_choose = [one for one in some if not (is_sized and one.kind is ArgumentKind.OUTPUT)]
+    if not to_choose:
         return f"To suit the inputs that were given, it was run on {listed}."
-    example = min(some, key=lambda one: (is_sized and one.kind is ArgumentKind.OUTPUT, one.kind is ArgumentKind.SCALAR))
+    example = min(to_choose, key=lambda one: one.kind is ArgumentKind.SCALAR)
     return f"With no estimates to go by, it was run on {listed}. {how_to_set(generator, example)}"
 
 
