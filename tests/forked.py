@@ -25,11 +25,13 @@ _lent = {}
 # Every run would compile the same few C files of ours.
 _COMPILED_ONCE = """
 from pathlib import Path
+from pytest_halide_tune.common import digest
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.store.files import write_atomically
 
 def compile_c(self, source, *flags, compile=Linker.compile_c):
-    kept, library = Path(__file__).with_name(f"compiled-{source.stem}"), self.folder / f"{source.stem}.so"
+    kept = Path(__file__).with_name(f"compiled-{source.stem}-{digest.of_values(flags)}")
+    library = self.folder / f"{source.stem}.so"
     if not kept.exists():
         write_atomically(kept, compile(self, source, *flags).read_bytes())
     elif not library.exists():

@@ -78,7 +78,7 @@ def judge(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: 
                 lineup = replace(lineup, fallback=None)
             lineup = replace(lineup, finalists=tuple(finalists))
         elif failure.kind is FailureKind.WRONG:
-            raise subject.raced.blame(decision.stage, failure)
+            raise subject.blame(decision.stage, failure)
         else:
             raise TuneError(f"The race failed while running {decision.stage or 'nothing yet'}: {explain(failure)}")
     return replace(decision, setbacks=tuple(setbacks))

@@ -12,7 +12,8 @@ from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.generators import parameter_sets
 from pytest_halide_tune.generators.variant import Generator, Value
 
-_SELECTOR = r"(?P<name>[^\W\d]\w*(?:[-+]\w+)*)(?:\[(?P<params>[^]]*)\])?"
+# A library may have any name that CMake allows a target.
+_SELECTOR = r"(?P<name>\w+(?:[-+.]\w+)*)(?:\[(?P<params>[^]]*)\])?"
 _FOR_A_GENERATOR = re.compile(rf"{_SELECTOR}\s*=(?P<value>.*)", re.DOTALL)
 _FOR_AN_ARGUMENT = re.compile(rf"(?:{_SELECTOR}\.)?(?P<argument>[^\W\d][\w$]*(?:\.\d+)?)\s*=(?P<value>.*)", re.DOTALL)
 

@@ -39,7 +39,7 @@ def remark(
         outcome.remarks.notes += filter(None, [specializations.describe(model, subject.raced.workload.shape)])
     can_edit = subject.context.builder.pipelines.reader(subject.tree, task.variant) is not None
     trouble = type_trouble(cases.declared, subject.context.device)
-    trouble += "".join(f"\n{text}" for text in subject.raced.doubts(one.failure for one in result.setbacks))
+    trouble += "".join(f"\n{text}" for text in subject.doubts(one.failure for one in result.setbacks))
     _on_the_search(outcome, task, lineup, result, trouble, subject.context.store, can_edit=can_edit)
     _on_the_baseline(outcome, task, lineup, subject.context.store)
     _on_the_outputs(outcome, cases, subject, lineup)

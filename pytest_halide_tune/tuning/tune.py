@@ -47,10 +47,10 @@ def tune(
     subject = with_room(cases, subject, task.given, partial(_earlier_inputs, cases, subject, identity, task))
     attempt = cases.manual(subject)
     if isinstance(attempt, Setback) and not attempt.failure.lacks_manual:
-        raise subject.raced.blame("manual", attempt.failure, *subject.raced.oddities, *subject.raced.notes)
+        raise subject.blame("manual", attempt.failure, *subject.raced.oddities, *subject.raced.notes)
     manual = attempt if isinstance(attempt, Verified) else None
     if manual and (failure := examine(subject, manual.candidate.code, manual.verification)):
-        raise subject.raced.blame("manual", failure)
+        raise subject.blame("manual", failure)
     on_subject(subject)
     conditions = _conditions(subject, task)
 

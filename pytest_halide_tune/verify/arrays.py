@@ -13,9 +13,10 @@ from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signat
 from pytest_halide_tune.run import elements
 from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.verify import data_files, sizing
+from pytest_halide_tune.verify.advice import option_for
 
 
-def read_inputs(signature: Signature, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def read_inputs(generator: str, signature: Signature, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Arrays for buffers and numbers for scalars, each of the type that the generator declares; and notes on files."""
     inputs, notes = {}, list[str]()
     for name, value in given.items():
@@ -23,7 +24,8 @@ def read_inputs(signature: Signature, given: Mapping[str, Any]) -> tuple[dict[st
         kinds = (ArgumentKind.OUTPUT,) if is_output else (ArgumentKind.SCALAR, ArgumentKind.INPUT)
         argument = sizing.named(signature, name, *kinds)[0]
         if isinstance(value, Path) and argument.kind is ArgumentKind.SCALAR:
-            raise TuneError(f"{name} is a scalar, so it takes a number, not a file: --halide-estimates={name}=1")
+            cure = option_for("estimates", generator, name, 1)
+            raise TuneError(f"{name} is a scalar, so it takes a number, not a file: {cure}")
         if isinstance(value, Path):
             value, more = data_files.load(value, argument)
             notes += more

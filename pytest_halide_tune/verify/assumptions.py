@@ -21,6 +21,7 @@ from pytest_halide_tune.pipeline.signature import (
 )
 from pytest_halide_tune.run.workload import describe_argument
 from pytest_halide_tune.verify import sizing
+from pytest_halide_tune.verify.advice import option_for
 
 # By the most dimensions that any buffer has: a signal, an image, a colour image, and tensors.
 _EXTENTS = {1: (1 << 20,), 2: (1024, 1024), 3: (1024, 1024, 3), 4: (32, 64, 64, 4)}
@@ -77,11 +78,10 @@ def as_typed(argument: Argument) -> Argument:
 
 
 def how_to_set(generator: str, argument: Argument) -> str:
-    """A name alone would also set that argument of every other generator."""
     extents = tuple(span.extent for span in reversed(argument.region or ()))
     example = argument.value if argument.kind is ArgumentKind.SCALAR else str(extents).replace(" ", "")
     return (
-        f'To choose, pass --halide-estimates="{generator}.{argument.name}={example}", or set halide_estimates in '
+        f"To choose, pass {option_for('estimates', generator, argument.name, example)}, or set halide_estimates in "
         "pytest's configuration, or call set_estimates() in the generator."
     )
 

@@ -151,7 +151,7 @@ class CaseFactory:
 
     def workload_from(self, given: Given) -> Made:
         given, notes = given.fitted_to(self.declared)
-        inputs, on_files = arrays.read_inputs(self.declared, given.inputs)
+        inputs, on_files = arrays.read_inputs(self.variant.generator, self.declared, given.inputs)
         notes += on_files
         declared, estimates = self._as_given(given, inputs)
         shape = with_estimates(declared, estimates)

@@ -20,6 +20,7 @@ from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify import rounding
+from pytest_halide_tune.verify.advice import option_for
 from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, Noise, Tolerance
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.verification import Verification
@@ -45,17 +46,6 @@ class Case:
     notes: tuple[str, ...] = ()
     # Held while measuring its rounding, which several candidates may ask for at once.
     lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def blame(self, role: str, failure: Failure, *remarks: str) -> TuneError:
-        lines = [f"The {role} schedule fails: {explain(failure)}", *remarks, *self.doubts([failure])]
-        return TuneError("\n".join(lines))
-
-    def doubts(self, failures: Iterable[Failure]) -> list[str]:
-        """Data that nobody chose may be at fault, and not the schedule."""
-        if not self.seeded or all(one.kind not in (FailureKind.WRONG, FailureKind.CRASH) for one in failures):
-            return []
-        cure = f"If only certain values make sense there, give them: --halide-input={self.seeded[-1]}=FILE"
-        return [f"The data in {', '.join(self.seeded)} was random. {cure}"]
 
 
 @dataclass(frozen=True)
@@ -105,6 +95,20 @@ class Subject:
             if isinstance(failure := check(case), Failure):
                 return Setback(recipe, replace(failure, message=f"at {case.workload}: {failure.message}"))
         return Verified(build.candidate, verification, build.features)
+
+    def blame(self, role: str, failure: Failure, *remarks: str) -> TuneError:
+        lines = [f"The {role} schedule fails: {explain(failure)}", *remarks, *self.doubts([failure])]
+        return TuneError("\n".join(lines))
+
+    def doubts(self, failures: Iterable[Failure]) -> list[str]:
+        """Data that nobody chose may be at fault, and not the schedule."""
+        seeded = self.raced.seeded
+        if not seeded or all(one.kind not in (FailureKind.WRONG, FailureKind.CRASH) for one in failures):
+            return []
+        cure = option_for("input", self.variant.generator, seeded[-1], "FILE")
+        return [
+            f"The data in {', '.join(seeded)} was random. If only certain values make sense there, give them: {cure}"
+        ]
 
     @property
     def algorithm(self) -> Model | None:

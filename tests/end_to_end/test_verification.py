@@ -41,7 +41,9 @@ def test_a_write_past_the_output_fails_on_a_device(project, opencl):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="an update is lost only when two cores make it")
 def test_a_data_race_fails_and_its_cure_passes(project):
     project.awkward("racy_histogram")
-    project.tune("--halide-export=shipped").expect(1, "The manual schedule fails", "data race", "was random")
+    project.tune("--halide-export=shipped").expect(
+        1, "The manual schedule fails", "data race", "was random", '--halide-input="racy_histogram.'
+    )
     assert not (project.folder / "shipped").exists() and project.baselines() == {}
     edit(project, "racy_histogram", "allow_race_conditions", "atomic")
     project.tune().expect(0)

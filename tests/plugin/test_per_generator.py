@@ -16,6 +16,7 @@ WIDE = Generator("wide", PARAMETERS, base="blur", preset={"sigma": 2.0})
         ("blur.image = (2, (1, 3))", Line("blur", {}, "image", (2, (1, 3)))),
         ("blur.out.0=4", Line("blur", {}, "out.0", 4)),
         ("out.0=4", Line("", {}, "out.0", 4)),
+        ("3d.blur-v1.2.out.0=4", Line("3d.blur-v1.2", {}, "out.0", 4)),
         ("flag = true", Line("", {}, "flag", True)),
         ("blur[sigma=2.5-shift=-1].image=3", Line("blur", {"sigma": "2.5", "shift": "-1"}, "image", 3)),
         ("blur[sigma=2; shift=1].image=3", Line("blur", {"sigma": "2", "shift": "1"}, "image", 3)),
