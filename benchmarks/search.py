@@ -9,13 +9,14 @@ from pathlib import Path
 from workbench import (
     add_generator_options,
     manual,
-    race,
+    race_each,
     settings_for,
     temporary_context,
     variants,
     with_flags,
 )
 
+from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.gate.statistics import interval
@@ -37,6 +38,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, help="seconds for each. Without it, the plugin's default search")
     parser.add_argument("--from-scratch", action="store_true")
     parser.add_argument("--one-shot", action="store_true", help="also race the fastest autoscheduler's own answer")
+    parser.add_argument("--rival", choices=[one.name for one in AUTOSCHEDULERS], help="also race this one's own answer")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--store", type=Path, help="keep it, so that a larger budget goes on from here")
     options = parser.parse_args()
@@ -45,17 +47,17 @@ def main() -> None:
         settings = settings_for(context, options.budget, from_scratch=options.from_scratch, seed=options.seed)
         print(f"{context.device.name}; each ratio is a time over tuned's", flush=True)
         given = Given(estimates=options.estimates)
-        figures = [
-            measure(context, one, given, settings, options.one_shot) for one in variants(context, options.generators)
-        ]
-    for name in ("manual", "one-shot", "timed"):
+        one_shots = {"one-shot": settings.autoschedulers} if options.one_shot else {}
+        one_shots |= {options.rival: (options.rival,)} if options.rival else {}
+        figures = [measure(context, one, given, settings, one_shots) for one in variants(context, options.generators)]
+    for name in ("manual", *one_shots, "timed"):
         if values := [one[name] for one in figures if one.get(name)]:
             print(f"{name}: geometric mean {statistics.geometric_mean(values):.2f}, least {min(values):.2f}")
     print(f"{sum(one['failed'] for one in figures):g} of {sum(one['tried'] for one in figures):g} edits failed")
 
 
 def measure(
-    context: RunContext, variant: Variant, given: Given, settings: SearchSettings, with_one_shot: bool
+    context: RunContext, variant: Variant, given: Given, settings: SearchSettings, one_shots: dict[str, tuple[str, ...]]
 ) -> dict[str, float]:
     subject, by_hand = manual(context, variant, given)
     start = time.monotonic()
@@ -63,15 +65,17 @@ def measure(
     seconds, tuned, tally = time.monotonic() - start, result.finalists[0], result.tally
     figures: dict[str, float] = {"tried": tally.tried, "timed": tally.timed, "failed": tally.failed}
     rivals = {"manual": by_hand}
-    if with_one_shot and (best := best_one_shot(subject, settings)):
-        rivals["one-shot"] = best
     print(f"{variant}: {tuned.candidate.recipe}")
-    for label, rival in rivals.items():
+    for label, autoschedulers in one_shots.items():
+        if best := best_one_shot(subject, replace(settings, autoschedulers=autoschedulers)):
+            rivals[label] = best
+    for (label, rival), (theirs, ours, speedup) in zip(
+        rivals.items(), race_each(subject, list(rivals.values()), tuned), strict=True
+    ):
         if rival.candidate.code == tuned.candidate.code:
             figures[label] = 1
-            print(f"  {label}: the same code")
+            print(f"  {label}: the same code, {duration(ours)}")
         else:
-            theirs, ours, speedup = race(subject, rival, tuned)
             figures[label] = speedup.value
             print(f"  {rival.candidate.recipe}: {duration(theirs)} to {duration(ours)}, {interval(speedup)}")
     spent = ", ".join(f"{name} {some:.0f}" for name, some in tally.seconds.items() if some >= 0.5)
@@ -86,7 +90,14 @@ def best_one_shot(subject: Subject, settings: SearchSettings) -> Verified | None
     """With no budget, so that each has as long as a build may take."""
     inline = plan.needs_inlining(settings.autoschedulers, subject.model)
     recipes = plan.recipes(replace(settings, probes=0), subject.context.device, inline=inline)
-    answers = [one for one in subject.context.executor.map(subject.attempt, recipes) if isinstance(one, Verified)]
+    answers = []
+    for one in subject.context.executor.map(subject.attempt, recipes):
+        if isinstance(one, Verified):
+            answers.append(one)
+        else:
+            print(f"  {one.recipe} gives no answer: {str(one.failure).splitlines()[0]}")
+    if len(answers) == 1:
+        return answers[0]
     return next((one for one, _ in rank(subject, answers, (), False, THOROUGH).ranked), None)
 
 

@@ -4,7 +4,7 @@ import argparse
 import ast
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.run.readings import median_of, paired_reading
 from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.store.store import Store
+from pytest_halide_tune.tuning.self_check import with_best_stopwatch
 from pytest_halide_tune.verify.cases import CaseFactory, Given
 from pytest_halide_tune.verify.context import RunContext, plain_context, plain_executor
 from pytest_halide_tune.verify.subject import Subject, Verified
@@ -38,7 +39,11 @@ def temporary_context(backend: Backend, kept: Path | None = None) -> Iterator[Ru
         tempfile.TemporaryDirectory() as folder,
         plain_executor(store := Store((kept or Path(folder)).resolve())) as executor,
     ):
-        yield plain_context(store, executor, SourceTree(REPOSITORY), select(executor, backend, None))
+        context = plain_context(store, executor, SourceTree(REPOSITORY), select(executor, backend, None))
+        context = with_best_stopwatch(context, cold=False)
+        for remark in (*context.device.notes, *context.device.cautions):
+            print(remark, flush=True)
+        yield context
 
 
 def manual(context: RunContext, variant: Variant, given: Given | None = None) -> tuple[Subject, Verified]:
@@ -84,10 +89,18 @@ def example(name: str) -> Variant:
 
 def race(subject: Subject, before: Verified, after: Verified, processes: int = 5) -> tuple[float, float, Ratio]:
     """Both medians, and the speedup, from fresh processes."""
-    group, timings = Group({"before": before.candidate.code, "after": after.candidate.code}, 0.4), []
+    return race_each(subject, [before], after, processes)[0]
+
+
+def race_each(
+    subject: Subject, rivals: Sequence[Verified], ours: Verified, processes: int = 5
+) -> list[tuple[float, float, Ratio]]:
+    """As `race`, for each rival, with all of them in the same rounds."""
+    entrants = {str(index): one.candidate.code for index, one in enumerate([*rivals, ours])}
+    group, timings = Group(entrants, 0.2 * len(entrants)), []
     for _ in range(processes):
         if isinstance(heat := subject.context.runner.heat([group], subject.raced.workload, False), Failure):
             raise SystemExit(f"{subject.variant}: {heat}")
-        timings.append((heat.timings["before"].samples, heat.timings["after"].samples))
-    earlier, later = zip(*timings, strict=True)
-    return median_of(earlier), median_of(later), combine([paired_reading(*pair) for pair in timings])
+        timings.append([heat.timings[label].samples for label in entrants])
+    *theirs, own = zip(*timings, strict=True)
+    return [(median_of(one), median_of(own), combine(list(map(paired_reading, one, own)))) for one in theirs]
