@@ -17,6 +17,7 @@ from workbench import (
 )
 
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
+from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.gate.statistics import interval
@@ -95,7 +96,7 @@ def best_one_shot(subject: Subject, settings: SearchSettings) -> Verified | None
         if isinstance(one, Verified):
             answers.append(one)
         else:
-            print(f"  {one.recipe} gives no answer: {str(one.failure).splitlines()[0]}")
+            print(f"  {one.recipe} gives no answer: {explain(one.failure).splitlines()[0]}")
     if len(answers) == 1:
         return answers[0]
     return next((one for one, _ in rank(subject, answers, (), False, THOROUGH).ranked), None)

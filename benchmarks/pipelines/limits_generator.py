@@ -15,7 +15,11 @@ class LargeCopy(hl.Generator):
         self.copied[x, y] = self.image[x, y]
         for buffer in (self.image, self.copied):
             buffer.set_estimates([(0, 8000), (0, 6000)])
-        self.copied.vectorize(x, 32).parallel(y, 50)
+        if self.target().has_gpu_feature():
+            lane, thread = hl.vars("lane thread")
+            self.copied.split(x, x, lane, 8).vectorize(lane).gpu_tile(x, thread, 250).gpu_blocks(y)
+        else:
+            self.copied.vectorize(x, 32).parallel(y, 50)
 
 
 @hl.generator(name="matrix_product")

@@ -14,7 +14,6 @@ from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Estimates, Span, shape_of, with_estimates
 from pytest_halide_tune.pipeline.work import necessary_work
 from pytest_halide_tune.run import elements
-from pytest_halide_tune.run.profiler import FastestJob
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Subject
@@ -77,7 +76,9 @@ def _bytes(buffer: Argument, most_values: float) -> int:
 def _peak(context: RunContext, name: str, size: int) -> float:
     """Measured once for a store."""
     cores = context.device.hardware.parallelism
-    if known := context.store.cache.get(Peak, key := [context.device_kind, cores, name, size]):
+    if known := context.store.cache.get(
+        Peak, key := [context.device_kind, context.device.stopwatch, cores, name, size]
+    ):
         return known.rate
     context.say("measuring the device's peaks")
     rows = 2 ** (_ROWS_FOR_EACH_CORE * cores - 1).bit_length()
@@ -108,7 +109,7 @@ def _fastest(context: RunContext, name: str, estimates: Estimates) -> float:
         workload = Workload(with_estimates(runner.signature(code), estimates), Path(folder), "")
         for one in workload.shape.of_kind(ArgumentKind.INPUT):
             np.save(workload.data(one.name), np.ones(1, np.uint32))  # It is broadcast as it is loaded.
-        seconds = runner.run(FastestJob(runner.linker, context.device.backend, code, workload, _SECONDS), runner.limits)
+        seconds = runner.fastest(code, workload, _SECONDS)
     if isinstance(seconds, Failure):
         raise TuneError(f"the device's peaks can't be measured: {seconds}")
     return seconds

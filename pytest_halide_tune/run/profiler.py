@@ -154,18 +154,3 @@ class ProfileJob(TimedJob):
             order.reverse()
             turns += 1
         return {label: Measurements(turns * batches[label], clock.stages(label)) for label in calls}
-
-
-@dataclass(frozen=True)
-class FastestJob(TimedJob):
-    """The best time for a call, which is what a device can do however busy it was."""
-
-    seconds: float
-
-    def run(self) -> float:
-        call = self._call(self.workload)
-        best = min(call.time().wall for _ in range(2))
-        batch, end = math.ceil(_TURN_SECONDS / 20 / best), time.perf_counter() + self.seconds
-        while time.perf_counter() < end:
-            best = min(best, call.time(batch).wall)
-        return best

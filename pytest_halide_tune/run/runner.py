@@ -18,6 +18,7 @@ from pytest_halide_tune.jobs.process import Limits, was_killed
 from pytest_halide_tune.pipeline.signature import Argument, Signature
 from pytest_halide_tune.run.call import PipelineJob, TimedJob
 from pytest_halide_tune.run.device_pool import DevicePool
+from pytest_halide_tune.run.fastest import FastestJob
 from pytest_halide_tune.run.inspection import (
     CoverJob,
     Declared,
@@ -136,6 +137,10 @@ class Runner:
 
         seconds = len(entries) * (pace.seconds_each + self.limits.seconds * (pace.least_rounds + 2) / 2)
         return self._on_a_device(job, next(iter(entries.values())).code, replace(self.limits, seconds=seconds))
+
+    def fastest(self, code: Code, workload: Workload, seconds: float) -> float | Failure:
+        job = partial(FastestJob, self.linker, self._device.backend, code, workload, seconds, self._device.stopwatch)
+        return self._on_a_device(job, code, self.limits)
 
     def peak_bytes(self, code: Code, workload: Workload) -> int | None:
         """None if it does not run."""

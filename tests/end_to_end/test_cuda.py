@@ -188,6 +188,12 @@ def test_a_short_kernel_is_timed_apart_from_its_launch(machine):
     assert run.benchmarks[0]["stats"]["median"] == pytest.approx(KERNELS_SECONDS) and "launching" not in run.text
 
 
+def test_the_devices_limit_is_timed_as_the_races_are(machine):
+    limit = machine.tune(NO_SHORTCUTS="1", STAND_IN_LAUNCH_US="100").expect(0).row("manual")["limit"]
+    # One kernel of 2 ms moves 32 KiB, and the pipeline writes half as much. The launch is no part of it.
+    assert limit["seconds"] == pytest.approx(0.001)
+
+
 def test_a_pipeline_that_waits_for_the_device_is_timed_without_a_hold(machine):
     machine.project.write("zeros_generator.py", ZEROS.replace("self.out.gpu_tile(x, xi, self.threads)", "pass"))
     run = machine.tune().expect(0, "partly on the CPU")
