@@ -4,6 +4,7 @@ import ctypes
 import importlib.util
 import shutil
 import statistics
+import sys
 
 import pytest
 
@@ -59,3 +60,29 @@ def test_retraining_runs(project, repository):
         "--halide-retrain", CUDA, "--halide-autoschedulers=none", "--halide-candidates=12", "downsample_generator.py"
     )
     run.expect(0, "Rank correlation on held-out samples")
+
+
+ON_THE_CARD = """
+    import sys
+    sys.path.insert(0, "shipped")
+    import {library} as library, halide_tuned as tuned
+
+    for rows, columns in [(64, 129), (3, 2), (1001, 2003)]:
+        image = {random}
+        given = {{}} if rows == 64 else {{"out": image[:, 1:] * 0}}  # Only at the tuned size is one made for us.
+        out = tuned.call("blur", image=image, **given)
+        assert type(out) is type(image) and out.device == image.device
+        assert (out == image[:, 1:] + image[:, :-1]).all()
+"""
+
+
+@pytest.mark.parametrize(
+    ("library", "random"),
+    [("cupy", "library.random.random((rows, columns), 'float32')"), ("torch", "library.rand(rows, columns).cuda()")],
+)
+def test_an_export_takes_arrays_on_the_card(project, library, random):
+    if importlib.util.find_spec(library) is None:
+        pytest.skip(f"needs {library}")
+    project.blur()
+    project.tune(CUDA, "--halide-export=shipped").expect(0, "Exported 1 variant")
+    project.run(sys.executable, project.write("use.py", ON_THE_CARD.format(library=library, random=random))).expect(0)
