@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_halide_tune.common.failure import FailureKind, JobError
-from pytest_halide_tune.devices.device import Backend, Hardware
+from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
 from pytest_halide_tune.jobs.child import WITH_NUMPY
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature, Strides, describe_region
 from pytest_halide_tune.run import elements
@@ -151,9 +151,10 @@ class Loader:
         self._runtimes: dict[str, Runtime] = {}
         self._buffers: dict[tuple[Runtime, str, Strides], Bound] = {}
 
-    def use_events(self, hardware: Hardware, *, cold: bool) -> None:
+    def time_by(self, stopwatch: Stopwatch, hardware: Hardware) -> None:
         """Before anything is loaded."""
-        self._stream = CupyStream(hardware, self._harness, cold=cold)
+        if stopwatch.events:
+            self._stream = CupyStream(hardware, self._harness, cold=stopwatch.cold)
 
     def pipeline(self, code: Code) -> Pipeline:
         library = self._linker.pipeline(code)

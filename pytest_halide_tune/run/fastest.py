@@ -20,8 +20,7 @@ class FastestJob(TimedJob):
 
     def run(self) -> float:
         loader = Loader(self.linker, self.backend)
-        if self.stopwatch.events:
-            loader.use_events(self.hardware, cold=self.stopwatch.cold)
+        loader.time_by(self.stopwatch, self.hardware)
         call = loader.call(self.code, self.workload)
         best = min(call.time().seconds for _ in range(2))
         batch, end = math.ceil(_BATCH_SECONDS / best), time.perf_counter() + self.seconds

@@ -102,8 +102,7 @@ class RaceJob:
         entrants = [entrant for group in self.groups for entrant in group.entrants.items()]
         rng.shuffle(entrants)
         loader = Loader(self.linker, self.backend)
-        if self.stopwatch.events:
-            loader.use_events(self.hardware, cold=self.stopwatch.cold)
+        loader.time_by(self.stopwatch, self.hardware)
         calls, first_calls, warm = {}, {}, {}
         throttle = ThrottleGuard(self.hardware.card)
         for label, code in entrants:

@@ -102,8 +102,7 @@ class _Race:
         gc.disable()
         job, best = self._job, math.inf
         loader = Loader(job.linker, job.backend)
-        if job.stopwatch.events:
-            loader.use_events(job.hardware, cold=job.stopwatch.cold)
+        loader.time_by(job.stopwatch, job.hardware)
         for label, entry in job.entries.items():
             enter_stage(label)
             try:

@@ -15,6 +15,8 @@ def run(monkeypatch, groups):
     class ScriptedLoader:
         def __init__(self, *_): ...
 
+        def time_by(self, *_): ...
+
         def call(self, seconds, *_, **__):
             def time(calls=1):
                 order.append(seconds)
