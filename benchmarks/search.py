@@ -70,15 +70,16 @@ def measure(
     for label, autoschedulers in one_shots.items():
         if best := best_one_shot(subject, replace(settings, autoschedulers=autoschedulers)):
             rivals[label] = best
-    for (label, rival), (theirs, ours, speedup) in zip(
-        rivals.items(), race_each(subject, list(rivals.values()), tuned), strict=True
-    ):
-        if rival.candidate.code == tuned.candidate.code:
-            figures[label] = 1
-            print(f"  {label}: the same code, {duration(ours)}")
-        else:
+    others = {label: one for label, one in rivals.items() if one.candidate.code != tuned.candidate.code}
+    raced = dict(zip(others, race_each(subject, list(others.values()), tuned), strict=True)) if others else {}
+    for label, rival in rivals.items():
+        if label in raced:
+            theirs, ours, speedup = raced[label]
             figures[label] = speedup.value
             print(f"  {rival.candidate.recipe}: {duration(theirs)} to {duration(ours)}, {interval(speedup)}")
+        else:
+            figures[label] = 1
+            print(f"  {label}: the same code")
     spent = ", ".join(f"{name} {some:.0f}" for name, some in tally.seconds.items() if some >= 0.5)
     print(f"  {tally.timed} edits timed, {tally.failed} failed, {tally.stopped} stopped; {seconds:.0f} s: {spent}")
     if tally.first_answer is not None and settings.from_scratch:
