@@ -30,6 +30,7 @@ class Resources:
     # These too are known only at launch. The second is of a whole call.
     threads: int | None = None
     launches: int | None = None
+    blocks_in_y_or_z: int | None = None
 
 
 @cache

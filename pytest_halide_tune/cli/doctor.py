@@ -104,7 +104,7 @@ def _libraries() -> Iterator[_Finding]:
     for name, module, cure in (
         ("pytest-benchmark", "pytest_benchmark", "pip install pytest-benchmark"),
         ("nvidia-ml-py", "pynvml", "pip install nvidia-ml-py"),
-        ("cupy", "cupy", "for timing by CUDA events: pip install cupy-cuda12x, or cupy-cuda13x, to match the driver"),
+        ("cupy", "cupy", "only for giving inputs as cupy arrays: the extra cuda12 or cuda13, to match the driver"),
     ):
         if (path := installed.location(module)) is None:
             yield _Finding(_ABSENT, name, cure)
@@ -138,7 +138,7 @@ def _details(context: RunContext, hardware: Hardware) -> Iterator[str]:
     target = f"--halide-target={context.device.target}"
     yield f"to build for it elsewhere: --halide-compile-only {target} {plan.machine_option(context.device)}"
     if context.device.emulated:
-        yield "it runs GPU schedules on the CPU, so its times are not a GPU's"
+        yield context.device.disclaimer
     if hardware.card:
         trouble = self_check.event_trouble(context)
         yield f"no event timing, since {trouble}" if trouble else "CUDA events agree with the wall clock"

@@ -13,12 +13,24 @@ from pytest_halide_tune.jobs.executor import ActorLostError
 from pytest_halide_tune.jobs.locks import CPU
 
 
-def select(executor: RayExecutor, backend: Backend | None, target: str | None, indices: Sequence[int] | None) -> Device:
+def select(
+    executor: RayExecutor,
+    backend: Backend | None,
+    target: str | None,
+    indices: Sequence[int] | None,
+    *,
+    real_gpus_only: bool,
+) -> Device:
     """As `selection.select`, but by default every device like the first is a device, so that one may be lost."""
     found: dict[Backend, list[Hardware] | str] = {}
     try:
         device = selection.select(
-            executor, backend, target, indices, lambda one: found.setdefault(one, _present(executor, one))
+            executor,
+            backend,
+            target,
+            indices,
+            lambda one: found.setdefault(one, _present(executor, one)),
+            real_gpus_only=real_gpus_only,
         )
     except ActorLostError as error:
         raise TuneError(f"The device to race on can't be used: {error}") from None

@@ -21,7 +21,7 @@ def cause(message: str, hardware: Hardware, target: str) -> str:
             "shows what ptxas says."
         )
     # Halide has no name for the newer errors, and drops their numbers. The call that failed narrows them down.
-    if re.search("<Unknown error>.*cuCtxCreate|DEVICES?_?UNAVAILABLE|DevicesUnavailable", message):
+    if re.search("<Unknown error>.*cuCtxCreate|DEVICE_UNAVAILABLE", message):
         mode = "is in exclusive-process or prohibited mode" if card.is_exclusive else "may be in exclusive-process mode"
         return (
             f"That is probably error 46, CUDA_ERROR_DEVICE_UNAVAILABLE: the card {mode}, and another process has it "

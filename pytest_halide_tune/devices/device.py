@@ -81,7 +81,7 @@ class Hardware:
 class Stopwatch:
     """How a sample is timed."""
 
-    # By CUDA events on cupy's stream, not by the wall clock.
+    # By CUDA events, not by the wall clock.
     events: bool = False
     # With the L2 cache flushed before each call. It needs events.
     cold: bool = False
@@ -106,6 +106,8 @@ class Device:
     stopwatch: Stopwatch = Stopwatch()
     # True when it only stands for a target, to build for.
     absent: bool = False
+    # Empty if an option chose it.
+    why_default: str = ""
 
     @property
     def hardware(self) -> Hardware:
@@ -122,7 +124,14 @@ class Device:
 
     @property
     def emulated(self) -> bool:
-        return self.is_gpu and not self.absent and self.hardware.lock == CPU
+        """Whether its times are not a GPU's. The emulated CUDA card says so in its name."""
+        return self.is_gpu and not self.absent and (self.hardware.lock == CPU or self.name.startswith("Emulated "))
+
+    @property
+    def disclaimer(self) -> str:
+        """For one that is emulated."""
+        times = "its times are modelled, and are" if self.backend is Backend.CUDA else "its times are"
+        return f"this device runs GPU schedules on the CPU; {times} not a GPU's"
 
 
 def type_trouble(signature: Signature, device: Device) -> str:

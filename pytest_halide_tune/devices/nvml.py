@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import pynvml
 
 from pytest_halide_tune.devices.device import Card
-from pytest_halide_tune.devices.readout import Readout
+from pytest_halide_tune.devices.readout import Pytest, Readout
 
 Answer = TypeVar("Answer")
 
@@ -57,7 +57,7 @@ class Sensors:
         self._seen |= self._reasons() or 0
         return _ask("nvmlDeviceGetClockInfo", of=(self._card, pynvml.NVML_CLOCK_SM), read=int) if self._card else None
 
-    def read(self, pytest_pid: int) -> Readout:
+    def read(self, pytest: Pytest) -> Readout:
         def number(*functions: str, which: tuple[int, ...] = ()) -> int | None:
             return _ask(*functions, of=(self._card, *which), read=int) if self._card else None
 
@@ -72,19 +72,20 @@ class Sensors:
             throttle_reasons=None
             if reasons is None
             else tuple(name for name, bit in REASONS.items() if bit & (reasons | self._seen)),
-            other_processes=self._others(pytest_pid),
+            other_processes=self._others(pytest),
         )
 
     def _reasons(self) -> int | None:
         names = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
         return _ask(*names, of=(self._card,), read=int) if self._card else None
 
-    def _others(self, pytest_pid: int) -> int | None:
+    def _others(self, pytest: Pytest) -> int | None:
         if not (handle := self._instance or self._card):
             return None
         names = ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2")
         if (pids := _ask(*names, of=(handle,), read=lambda found: [one.pid for one in found])) is None:
             return None
-        others = [pid for pid in pids if pid not in (os.getpid(), pytest_pid)]
-        # In a container, this process is listed under the host's id for it.
-        return max(0, len(others) - (os.getpid() not in pids))
+        if os.getpid() in pids:
+            return sum(pid not in (os.getpid(), pytest.pid) for pid in pids)
+        # In a container, processes are listed under the host's ids for them, so ours can only be counted.
+        return max(0, len(pids) - 1 - pytest.has_context)

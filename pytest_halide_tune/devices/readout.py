@@ -4,6 +4,14 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Pytest:
+    """Its own process, which is not to be taken for a stranger on the card."""
+
+    pid: int
+    has_context: bool
+
+
+@dataclass(frozen=True)
 class Readout:
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None

@@ -11,6 +11,7 @@ from pytest_halide_tune.devices import cpu, cuda
 from pytest_halide_tune.devices.device import Backend, Device, Hardware, UnavailableError
 from pytest_halide_tune.jobs.child import WithHalide
 from pytest_halide_tune.jobs.executor import Executor, usable_memory
+from pytest_halide_tune.jobs.locks import CPU
 from pytest_halide_tune.jobs.process import Limits
 
 _PROBE_SECONDS = 60
@@ -89,17 +90,22 @@ def select(
     target: str | None,
     indices: Sequence[int] | None = None,
     find: Callable[[Backend], list[Hardware] | str] | None = None,
+    *,
+    real_gpus_only: bool = False,
 ) -> Device:
     """With no backend, take the target's, or failing that the first that works. No indices at all means every one.
 
-    `find` lists a cluster's devices in place of this machine's.
+    `find` lists a cluster's devices in place of this machine's. `real_gpus_only` passes over OpenCL on the CPU.
     """
     backend = agreed_backend(backend, target)
     if backend is Backend.CPU and indices is not None and find is None:
         raise TuneError("--halide-devices chooses among GPUs, but the device is cpu.")
     notes = []
     for tried in [backend] if backend else [one for one in Backend if one is not Backend.CPU or indices is None]:
-        if isinstance(found := find(tried) if find else present(executor, tried), list):
+        found = find(tried) if find else present(executor, tried)
+        if real_gpus_only and tried is Backend.OPENCL and isinstance(found, list) and found[0].lock == CPU:
+            found = f"{found[0].name} runs on the CPU, so it is used only with --halide-device=opencl"
+        if isinstance(found, list):
             break
         notes.append(f"{tried.value} is not available: {found}")
     else:

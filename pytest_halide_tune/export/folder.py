@@ -17,7 +17,7 @@ MANIFEST = "manifest.json"
 FORMAT = "pytest-halide-tune export"
 VERSION = 1
 # Raise this when the same winners would give other files, so that an export made before is not taken as up to date.
-LAYOUT = 2
+LAYOUT = 3
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pytest_halide_tune.common import digest, templates
 from pytest_halide_tune.common.compilers import binary_tool, c_compiler, cxx_compiler, libraries_for, run_tool
+from pytest_halide_tune.devices import cuda
 from pytest_halide_tune.export.dispatch import NAME, Dispatcher, Member, Routing
 from pytest_halide_tune.export.drop_in import DropIn, drop_ins
 from pytest_halide_tune.generators import wheel
@@ -57,7 +58,12 @@ def write_sources(folder: Path, dispatchers: Sequence[Dispatcher], errors: Itera
     routings = [routing for one in dispatchers for member in one.members for routing in member.routings]
     machines = list(dict.fromkeys(one.machine for one in routings))
     backends = sorted({one.backend for one in machines})
-    values = {"dispatchers": dispatchers, "machines": machines, "backends": backends}
+    values = {
+        "dispatchers": dispatchers,
+        "machines": machines,
+        "backends": backends,
+        "pointer_alignment": cuda.POINTER_ALIGNMENT,
+    }
     values |= {"silenced": sorted(_SILENT + name for name in errors)}
     for path in _SOURCES:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)

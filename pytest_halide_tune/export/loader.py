@@ -13,7 +13,8 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,19 @@ _HERE = Path(__file__).resolve().parent
 _TYPE_CODES = {"int": 0, "uint": 1, "bool": 1, "float": 2, "bfloat": 4}
 _STORED_AS = {"bfloat16": "uint16"}
 _HOST_DIRTY, _DEVICE_DIRTY = 1, 2
-_CONSTRAINT_VIOLATED, _NO_SUITABLE_DEVICE = -8, -1001
+_CONSTRAINT_VIOLATED, _UNALIGNED_HOST_POINTER, _NO_SUITABLE_DEVICE = -8, -24, -1001
+# Halide's kernels load this many bytes at once, and never check the address. A fault would ruin the caller's context.
+_DEVICE_ALIGNMENT = 16
+# For the arrays that are made here, whatever set_host_alignment asks.
+_HOST_ALIGNMENT = 4096
+# Copying this many bytes to a GPU takes about as long as a call of its driver.
+_BYTES_WORTH_A_CALL = 1 << 16
 # DLPack's numbers. Pinned memory is the host's, and managed memory the device's.
 _HOST_MEMORY, _CUDA_MEMORY, _DEFAULT_STREAM = (1, 3), (2, 13), 1
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 4: "u", 5: "c", 6: "b"}
 _errors = threading.local()
-_contexts: dict[int, ctypes.c_void_p] = {}
+# The CUDA device of this process, once it has one.
+_cuda: dict[str, int] = {}
 
 
 class HalideError(RuntimeError):
@@ -98,8 +106,7 @@ class _Borrowed:
             self.__array_interface__ = {"version": 3, "data": (self.address, False), **described}
         else:
             # For a stage that runs on the host. Pages that nothing touches cost nothing.
-            reach = sum(stride * (extent - 1) for stride, extent in zip(self.strides, self.shape, strict=True))
-            self.spare = np.empty(max(0, reach) + self.itemsize, np.uint8)
+            self.spare = _aligned_zeros((max(0, _span(self)),), self.dtype)
 
 
 def variants(generator: str) -> list[dict[str, Any]]:
@@ -136,8 +143,7 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
     declared = min(workloads, key=lambda one: len(_resized(one, arrays)))
     resized = [name for name in _resized(declared, arrays) if declared[name]["kind"] == "input"]
     on_device = [name for name, array in arrays.items() if isinstance(array, _Borrowed)]
-    for name in on_device:
-        _share_context(variant, name, arrays[name].ordinal)
+    _choose_cuda_device(variant, {name: arrays[name].ordinal for name in on_device})
     outputs = [name for name, one in declared.items() if one["kind"] == "output"]
     for name in (name for name in outputs if name not in arrays):
         if resized and declared[name]["region"]:
@@ -148,10 +154,10 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
         arrays[name] = _array(declared[name], arguments[name])
 
     status = _run(generator, variant, declared, arguments | arrays)
-    if status == _CONSTRAINT_VIOLATED and not on_device:  # A view with other strides than the pipeline takes.
-        dense = {name: np.array(array, order="C") for name, array in arrays.items()}
+    if status in (_CONSTRAINT_VIOLATED, _UNALIGNED_HOST_POINTER):  # A view that the pipeline does not take as it is.
+        dense = {name: array if name in on_device else _dense_copy(array) for name, array in arrays.items()}
         if not (status := _run(generator, variant, declared, arguments | dense)):
-            for name in outputs:
+            for name in set(outputs) - set(on_device):
                 arrays[name][...] = dense[name]
     if status == _NO_SUITABLE_DEVICE:
         targets = ", ".join(one["device"]["target"] for one in variant["targets"])
@@ -176,21 +182,25 @@ def _on_error(_: int | None, message: bytes) -> None:
 def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(str(_HERE / "lib" / "libhalide_tuned.so"))
     library.halide_set_error_handler(_on_error)
+    library.halide_tuned_can_run.restype = ctypes.c_bool
     return library
 
 
-def _share_context(variant: Mapping[str, Any], name: str, ordinal: int) -> None:
-    """cupy and PyTorch work in the device's primary context. Left alone, Halide would make one of its own."""
+def _choose_cuda_device(variant: Mapping[str, Any], ordinals: Mapping[str, int]) -> None:
+    """cupy and PyTorch work in a device's primary context. Left alone, Halide would make one of its own."""
     if all(one["device"]["backend"] != "cuda" for one in variant["targets"]):
-        raise TypeError(f"{name} is on a CUDA device, and this variant was not exported for CUDA")
-    if not _contexts:
-        driver, device, context = ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL), ctypes.c_int(), ctypes.c_void_p()
-        status = driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), ordinal)
-        if status := status or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device):
-            raise HalideError(f"CUDA device {ordinal} can't be opened: the driver's error is {status}")
-        _library().halide_tuned_lend_context(_contexts.setdefault(ordinal, context))
-    if ordinal not in _contexts:
-        raise TypeError(f"{name} is on CUDA device {ordinal}, and this process already runs on device {min(_contexts)}")
+        if ordinals:
+            raise TypeError(f"{min(ordinals)} is on a CUDA device, and this variant was not exported for CUDA")
+        return
+    if not _cuda:
+        ordinal = next(iter(ordinals.values()), max(0, _library().halide_get_gpu_device(None)))
+        _library().halide_tuned_use_primary_context(_cuda.setdefault("ordinal", ordinal))
+    for name, ordinal in ordinals.items():
+        if ordinal != _cuda["ordinal"]:
+            raise TypeError(
+                f"{name} is on CUDA device {ordinal}, and this process already runs on device {_cuda['ordinal']}. "
+                "A first call with arrays on the host takes the device that HL_GPU_DEVICE names, or else 0"
+            )
 
 
 def _generator(name: str) -> dict[str, Any]:
@@ -244,13 +254,32 @@ def _resized(declared: Mapping[str, Any], arrays: Mapping[str, Any]) -> list[str
 def _zeros(declared: Mapping[str, Any], beside: Any) -> Any:
     """A pipeline may read its output. On a device, it comes from the pool of the library that owns `beside`."""
     if beside is None:
-        return np.zeros(_shape(declared), _dtype(declared))
+        return _aligned_zeros(_shape(declared), _dtype(declared))
     if hasattr(beside, "new_zeros"):
         return beside.new_zeros(_shape(declared), dtype=getattr(sys.modules["torch"], declared["type"]))
     owner = sys.modules[type(beside).__module__.partition(".")[0]]
     if not hasattr(owner, "zeros"):
         raise TypeError(f"{owner.__name__} has no zeros() to make {declared['name']} with, so pass that too")
-    return owner.zeros(_shape(declared), dtype=_dtype(declared))
+    # cupy allocates on its current device, and its Device is a context manager that changes that.
+    with beside.device if hasattr(getattr(beside, "device", None), "__enter__") else nullcontext():
+        return owner.zeros(_shape(declared), dtype=_dtype(declared))
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    memory = np.zeros(math.prod(shape) * dtype.itemsize + _HOST_ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _HOST_ALIGNMENT)
+
+
+def _dense_copy(array: Any) -> Any:
+    copy = _aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def _span(array: Any) -> int:
+    """In elements, from the first to the last."""
+    reach = sum(stride * (extent - 1) for stride, extent in zip(array.strides, array.shape, strict=True))
+    return int(reach // array.itemsize + 1)
 
 
 def _dtype(declared: Mapping[str, Any]) -> np.dtype[Any]:
@@ -284,7 +313,7 @@ def _array(declared: Mapping[str, Any], value: Any) -> Any:
     is_plain = array.flags.aligned and (is_regular or not array.size)
     if declared["kind"] == "output" and not (array is value and array.flags.writeable and is_plain):
         raise TypeError(f"{name} is an output, so it takes a writeable array with positive strides")
-    return array if is_plain else np.array(array, order="C")
+    return array if is_plain else _dense_copy(array)
 
 
 def _run(generator: str, variant: Mapping[str, Any], declared: Mapping[str, Any], values: Mapping[str, Any]) -> int:
@@ -300,22 +329,101 @@ def _run(generator: str, variant: Mapping[str, Any], declared: Mapping[str, Any]
             taken = declared.get(slot["name"], {}).get("type") == slot["type"]
             passed.append(_scalar(slot["type"], values[slot["name"]] if taken else 0))
     _errors.messages = []
-    borrowed = [name for name in buffers if isinstance(values[name], _Borrowed)]
-    for name in borrowed:
-        library.halide_cuda_wrap_device_ptr(None, ctypes.byref(buffers[name]), ctypes.c_uint64(values[name].address))
-    status = getattr(library, described["function"])(*passed)
-    for name, buffer in buffers.items():
-        if status or declared[name]["kind"] != "output":
-            continue
-        if name not in borrowed:
-            status = library.halide_copy_to_host(None, ctypes.byref(buffer))
-        else:  # Nothing is copied unless it was written on the host. The owner's stream may be any, so wait for ours.
-            status = library.halide_copy_to_device(None, ctypes.byref(buffer), ctypes.c_void_p(buffer.device_interface))
-            status = status or library.halide_device_sync(None, ctypes.byref(buffer))
-    for name, buffer in buffers.items():
-        release = library.halide_cuda_detach_device_ptr if name in borrowed else library.halide_device_free
-        release(None, ctypes.byref(buffer))
-    return int(status)
+    interface = _device_interface(variant)
+    with ExitStack() as cleanup:
+        fetches = []
+        for name, buffer in buffers.items():
+            place = _on_a_device if isinstance(values[name], _Borrowed) else _on_the_host
+            fetch = place(values[name], buffer, interface, cleanup)
+            fetches += [fetch] * (declared[name]["kind"] == "output")
+        if not (status := int(getattr(library, described["function"])(*passed))):
+            for fetch in fetches:
+                fetch()
+    return status
+
+
+def _halide(function: str, *arguments: Any) -> None:
+    given = [ctypes.byref(one) if isinstance(one, _Buffer) else one for one in arguments]
+    if status := getattr(_library(), f"halide_{function}")(None, *given):
+        raise HalideError("\n".join(_errors.messages) or f"halide_{function} returned {status}")
+
+
+def _interface_of(backend: str) -> ctypes.c_void_p:
+    get = getattr(_library(), f"halide_{backend}_device_interface")
+    get.restype = ctypes.c_void_p
+    return ctypes.c_void_p(get())
+
+
+def _device_interface(variant: Mapping[str, Any]) -> ctypes.c_void_p | None:
+    """That of the code which will run. None for the CPU."""
+    devices = (one["device"] for one in variant["targets"])
+    backend = next(
+        (one["backend"] for one in devices if _library().halide_tuned_can_run(one["target"].encode())), "cpu"
+    )
+    return None if backend == "cpu" else _interface_of(backend)
+
+
+def _flat(buffer: _Buffer, span: int) -> _Buffer:
+    """The same memory as one row, with its gaps."""
+    flat = _Buffer.from_buffer_copy(buffer)
+    flat.dimensions, flat.dim = 1, (_Dimension * 1)(_Dimension(0, span, 1))
+    return flat
+
+
+def _on_the_host(
+    array: Any, buffer: _Buffer, interface: ctypes.c_void_p | None, cleanup: ExitStack
+) -> Callable[[], None]:
+    """Gives the function that brings an output's values to `array`.
+
+    Halide makes a call of the driver for each contiguous run, which in `rgba[..., :3]` is each pixel. So a view is
+    copied with its gaps, unless they are long.
+    """
+    cleanup.callback(_library().halide_device_free, None, ctypes.byref(buffer))
+    if (
+        not interface
+        or array.size in (0, span := _span(array))
+        or span * array.itemsize > _runs(array) * _BYTES_WORTH_A_CALL
+    ):
+        return lambda: _halide("copy_to_host", buffer)
+    flat = _flat(buffer, span)
+    _halide("copy_to_device", flat, interface)
+    buffer.device, buffer.device_interface, buffer.flags = flat.device, flat.device_interface, 0
+
+    def fetch() -> None:
+        if buffer.flags & _DEVICE_DIRTY:  # Not in place, since the gaps may hold another output.
+            arrived = np.empty(span, array.dtype)
+            flat.host, flat.flags = arrived.ctypes.data, _DEVICE_DIRTY
+            _halide("copy_to_host", flat)
+            array[...] = np.ndarray(array.shape, array.dtype, arrived, 0, array.strides)
+
+    return fetch
+
+
+def _runs(array: Any) -> int:
+    contiguous = 1
+    for stride, extent in sorted(zip(array.strides, array.shape, strict=True)):
+        contiguous *= extent if stride == contiguous * array.itemsize else 1
+    return int(array.size // contiguous)
+
+
+def _on_a_device(array: _Borrowed, buffer: _Buffer, _: object, cleanup: ExitStack) -> Callable[[], None]:
+    """As `_on_the_host`. A view such as `x[1:]` is worked on in an aligned copy."""
+    interface, is_aligned = _interface_of("cuda"), array.address % _DEVICE_ALIGNMENT == 0
+    owners = buffer if is_aligned else _Buffer.from_buffer_copy(buffer)
+    _halide("cuda_wrap_device_ptr", owners, ctypes.c_uint64(array.address))
+    cleanup.callback(_library().halide_cuda_detach_device_ptr, None, ctypes.byref(owners))
+    if not is_aligned:
+        cleanup.callback(_library().halide_device_free, None, ctypes.byref(buffer))
+        _halide("device_malloc", buffer, interface)
+        _halide("buffer_copy", _flat(owners, _span(array)), interface, _flat(buffer, _span(array)))
+
+    def fetch() -> None:
+        _halide("copy_to_device", buffer, interface)  # Only if it was written on the host.
+        if not is_aligned:
+            _halide("buffer_copy", buffer, interface, owners)
+        _halide("device_sync", buffer)  # The owner's stream may be any.
+
+    return fetch
 
 
 def _parameter(kind: str, value: Any) -> list[Any]:

@@ -145,6 +145,16 @@ class Baselines:
     def paths(self) -> Iterator[Path]:
         yield from sorted(self.folder.glob("*/*/*.json"))
 
+    def are_all_for(self, backend: str, device_name: str) -> bool:
+        """False if there are none. One file is read for each kind of device, and a damaged one tells nothing."""
+        kinds = set()
+        for folder in self.folder.glob("*"):
+            for path in sorted(folder.glob("*/*.json")):
+                with suppress(TuneError):
+                    kinds.add(self.read(path).identity.device)
+                    break
+        return {(kind.backend, kind.name) for kind in kinds} == {(backend, device_name)}
+
     def read_all(self, errors: list[str]) -> Iterator[Baseline]:
         """Those that can be read, one at a time. Each of the others adds an error."""
         for path in self.paths():

@@ -17,6 +17,8 @@ OUTERMOST = "__outermost"
 GUARD, SHIFT, ROUND_UP = "GuardWithIf", "ShiftInwards", "RoundUp"
 SERIAL, PARALLEL, VECTORIZED, UNROLLED = "for", "parallel", "vectorized", "unrolled"
 BLOCK, THREAD, LANE = "gpu_block", "gpu_thread", "gpu_lane"
+# CUDA's limit on each block loop but the innermost. Halide does not check it.
+MOST_BLOCKS_IN_Y_OR_Z = 65535
 
 
 @dataclass(frozen=True)

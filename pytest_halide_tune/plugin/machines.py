@@ -9,10 +9,12 @@ from pytest_halide_tune.cluster import connection
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.progress import Progress
 from pytest_halide_tune.common.units import counted
-from pytest_halide_tune.devices import selection
+from pytest_halide_tune.devices import cpu, selection
 from pytest_halide_tune.devices.device import Backend, Device
+from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.jobs.executor import Executor, usable_cores
 from pytest_halide_tune.plugin.settings import Settings
+from pytest_halide_tune.store.store import Store
 
 
 class Machines(NamedTuple):
@@ -24,11 +26,26 @@ def local_executor(settings: Settings, scratch: Path, progress: Progress, cleanu
     return cleanup.enter_context(closing(Executor(scratch, settings.jobs or usable_cores(), progress)))
 
 
-def find(settings: Settings, local: Executor, cleanup: ExitStack) -> Machines:
+def find(settings: Settings, store: Store, local: Executor, cleanup: ExitStack) -> Machines:
+    is_open, baselines = settings.leaves_the_device_open, Baselines(store)
+    keeps_the_cpu = is_open and baselines.are_all_for(Backend.CPU.value, cpu.find().name)
+    if keeps_the_cpu:
+        settings = replace(settings, backend=Backend.CPU)
     if settings.ray:
-        return _on_ray(settings, settings.ray, local, cleanup)
-    device = _absent(settings, local) or selection.select(local, settings.backend, settings.target, settings.indices)
-    return Machines(local, device)
+        executor, device = _on_ray(settings, settings.ray, local, cleanup)
+    else:
+        executor, device = (
+            local,
+            _absent(settings, local)
+            or selection.select(local, settings.backend, settings.target, settings.indices, real_gpus_only=is_open),
+        )
+    if keeps_the_cpu:
+        reason = "the store's baselines are all for this CPU; --halide-device=auto looks for a GPU"
+    elif is_open:
+        reason = "this machine has a GPU; --halide-device=cpu uses the CPU" if device.is_gpu else "no GPU was found"
+    else:
+        reason = ""
+    return Machines(executor, replace(device, why_default=reason))
 
 
 def _absent(settings: Settings, local: Executor) -> Device | None:
@@ -53,7 +70,11 @@ def _on_ray(settings: Settings, address: str, local: Executor, cleanup: ExitStac
     refusals = executor.news()
     try:
         device = _absent(settings, local) or device_selection.select(
-            executor, settings.backend, settings.target, settings.indices
+            executor,
+            settings.backend,
+            settings.target,
+            settings.indices,
+            real_gpus_only=settings.leaves_the_device_open,
         )
     except TuneError as error:
         raise TuneError("\n".join([str(error), *refusals])) from None

@@ -13,8 +13,9 @@ from pytest_halide_tune.store.store import DEFAULT_FOLDER
 
 
 def header(settings: Settings, device: Device) -> list[str]:
-    why = {None: " (the default; --halide-device=auto looks for a GPU)", "auto": " (auto: the first that works)"}
-    chosen = "" if settings.target else why.get(settings.device_option, "")
+    chosen = f" (the default, since {device.why_default})" if device.why_default else ""
+    if settings.device_option == "auto" and not settings.target:
+        chosen = " (auto: the first that works)"
     if settings.indices is not None:
         chosen = f" (devices {', '.join(str(hardware.index) for hardware in device.pool)})"
     unsuited = [name for name in settings.autoschedulers or () if name not in settings.search.autoschedulers]
@@ -24,7 +25,7 @@ def header(settings: Settings, device: Device) -> list[str]:
         else f"device {device.backend.value}, {device.name}{chosen}",
         *device.notes,
         *device.cautions,
-        *(["this device runs GPU schedules on the CPU; its times are not a GPU's"] * device.emulated),
+        *[device.disclaimer] * device.emulated,
         *(f"{name} is left out, since it can't schedule for this device" for name in unsuited),
         f"target {device.target}",
         *([f"weights {settings.search.weights}"] if settings.search.weights else []),

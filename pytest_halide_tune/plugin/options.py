@@ -10,7 +10,11 @@ GROUPS = {
     "what most runs need": (
         ("tune", "", "Collect every variant; search, verify, race and gate it."),
         ("build", "DIR", "Collect the Halide libraries of a CMake build folder. It implies --halide-tune."),
-        ("device", "NAME", "cpu (the default), cuda, opencl, or auto: the first of cuda, opencl and cpu that works."),
+        (
+            "device",
+            "NAME",
+            "cuda, opencl, cpu, or auto: the first of those that works. Default: a real GPU, or the CPU.",
+        ),
         ("update", "", "Accept this run as the baseline."),
         ("baseline", "REF", "Take the earlier code from a git revision, not the store."),
     ),

@@ -28,7 +28,7 @@ def check(settings: Settings, store: Store, revisions: Revisions) -> None:
 
 
 def check_for(backend: Backend, settings: Settings, store: Store) -> None:
-    """With --halide-device=auto, these must wait for the device."""
+    """Unless an option names the backend, these must wait for the device."""
     trained = with_cost_model(gpu=backend is not Backend.CPU).name
     settings.suited_to(backend).given_weights(store, trained)
     if not settings.compile_only:

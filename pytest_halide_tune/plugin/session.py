@@ -83,7 +83,7 @@ class TuneSession:
             if not config.getoption("collectonly"):
                 preflight.check(self._settings, self._store, revisions)
                 with self._progress.following("starting"):
-                    executor, device = machines.find(self._settings, executor, self._cleanup)
+                    executor, device = machines.find(self._settings, self._store, executor, self._cleanup)
             builder = Builder(self._store, executor, self._settings.build_limits)
             self.variants = Variants(config.rootpath, builder, self._settings, libraries)
             self._census = CensusTaker(config, self.variants)

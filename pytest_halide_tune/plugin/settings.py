@@ -89,6 +89,11 @@ class Settings:
     build_limits: Limits
     run_limits: Limits
 
+    @property
+    def leaves_the_device_open(self) -> bool:
+        """No option names a device or implies one."""
+        return not (self.device_option or self.target) and self.indices is None
+
     def suited_to(self, backend: Backend) -> "Settings":
         """Settles the autoschedulers. A list may name some for each kind of device, but not none for this one."""
         suitable = [one.name for one in AUTOSCHEDULERS if one.suits(gpu=backend is not Backend.CPU)]
@@ -180,9 +185,7 @@ def read(config: pytest.Config) -> Settings:
     training = replace(training, imports=imports, probes=training.probes if probes is None else probes)
     _refuse_contradictions(config)
     return Settings(
-        backend=None
-        if device == "auto" or (not device and (target or indices is not None))
-        else Backend(device or "cpu"),
+        backend=None if device in (None, "auto") else Backend(device),
         indices=indices,
         cold=switch("cold"),
         compile_only=config.getoption(key("compile-only")),

@@ -83,7 +83,8 @@ def _peak(context: RunContext, name: str, size: int) -> float:
     context.say("measuring the device's peaks")
     rows = 2 ** (_ROWS_FOR_EACH_CORE * cores - 1).bit_length()
     if name == "arithmetic":
-        width = 4 * _LANES
+        # A row is four blocks, which keep one SM of a card busy. More rows than SMs would leave some idle at the end.
+        width, rows = 4 * _LANES, cores if context.device.hardware.card else rows
         seconds = _fastest(context, name, {"factor": 0.5, "total": (Span(0, width), Span(0, rows))})
         rate = 2 * _SUMS * _STEPS * width * rows / seconds
     else:

@@ -11,4 +11,5 @@ def document(rows: Sequence[dict[str, Any]]) -> bytes:
     """Bencher wants the first two keys, whatever they hold."""
     gated = [row for row in rows if row["extra_info"]["halide"]["role"] in (role.value for role in GATED)]
     kept = [{key: row[key] for key in ("name", "fullname", "group", "params", "stats")} for row in gated]
-    return json.dumps({"machine_info": {}, "commit_info": {}, "benchmarks": kept}, indent=1).encode()
+    machine = {"device": gated[0]["extra_info"]["halide"]["device"]} if gated else {}
+    return json.dumps({"machine_info": machine, "commit_info": {}, "benchmarks": kept}, indent=1).encode()

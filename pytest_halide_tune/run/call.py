@@ -14,7 +14,7 @@ from pytest_halide_tune.jobs.child import WITH_NUMPY
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature, Strides, describe_region
 from pytest_halide_tune.run import elements
 from pytest_halide_tune.run.buffers import Bound, anonymous_memory, size_in_bytes, view
-from pytest_halide_tune.run.cupy_stream import CupyStream
+from pytest_halide_tune.run.cuda_events import CudaEvents
 from pytest_halide_tune.run.layout import strides_for
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.pipeline import Demand, Pipeline
@@ -60,10 +60,8 @@ class TimedJob(WorkloadJob):
 
 class _Plan(ctypes.Structure):
     _fields_ = (
-        *(
-            (name, ctypes.c_void_p)
-            for name in ("pipeline", "arguments", "inputs", "outputs", "device_sync", "copy_to_host", "events")
-        ),
+        *((name, ctypes.c_void_p) for name in ("pipeline", "arguments", "inputs", "outputs")),
+        *((name, ctypes.c_void_p) for name in ("device_sync", "copy_to_device", "copy_to_host", "events")),
         ("is_warm", ctypes.c_int),
         ("failed_holds", ctypes.c_int),
     )
@@ -84,7 +82,14 @@ class Sample(NamedTuple):
 
 
 class Call:
-    def __init__(self, pipeline: Pipeline, workload: Workload, buffers: list[Bound], transfers: bool) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        workload: Workload,
+        buffers: list[Bound],
+        transfers: bool,
+        events: CudaEvents | None = None,
+    ) -> None:
         self.runtime = pipeline.runtime
         self.inputs = [one for one in buffers if one.argument.kind is ArgumentKind.INPUT]
         self.outputs = [one for one in buffers if one.argument.kind is ArgumentKind.OUTPUT]
@@ -96,8 +101,9 @@ class Call:
             _null_terminated(self.inputs),
             _null_terminated(self.outputs),
             library.halide_device_sync if on_device else None,
+            library.halide_copy_to_device if on_device and transfers else None,
             library.halide_copy_to_host if on_device and transfers else None,
-            ctypes.addressof(self.runtime.stream.events) if self.runtime.stream else None,
+            ctypes.pointer(events) if events else None,
         )
         self.pipeline = pipeline
         self._plan = _Plan(*(ctypes.cast(one or 0, ctypes.c_void_p) for one in self._referred_to_by_plan))
@@ -147,21 +153,26 @@ class Loader:
         self._linker = linker
         self._backend = backend
         self._harness = ctypes.CDLL(str(linker.compile_c(_HARNESS)))
-        self._stream: CupyStream | None = None
+        # None to time by the wall clock.
+        self._flushed_bytes: int | None = None
+        self._events: CudaEvents | None = None
         self._runtimes: dict[str, Runtime] = {}
         self._buffers: dict[tuple[Runtime, str, Strides], Bound] = {}
 
     def time_by(self, stopwatch: Stopwatch, hardware: Hardware) -> None:
-        """Before anything is loaded."""
-        if stopwatch.events:
-            self._stream = CupyStream(hardware, self._harness, cold=stopwatch.cold)
+        if stopwatch.events and hardware.card:
+            # Twice the cache, since its replacement is not strictly by age.
+            self._flushed_bytes = 2 * hardware.card.l2_bytes if stopwatch.cold else 0
+
+    def runtime(self, name: str) -> Runtime:
+        if name not in self._runtimes:
+            self._runtimes[name] = Runtime(self._linker.runtime(name), self._backend, self._harness)
+        return self._runtimes[name]
 
     def pipeline(self, code: Code) -> Pipeline:
         library = self._linker.pipeline(code)
         try:
-            if code.runtime not in self._runtimes:
-                self._runtimes[code.runtime] = Runtime(self._linker.runtime(code.runtime), self._backend, self._stream)
-            return Pipeline(library, self._runtimes[code.runtime], self._harness)
+            return Pipeline(library, self.runtime(code.runtime), self._harness)
         except OSError as error:
             reason = str(error).removeprefix(f"{library}: ")
             raise JobError(FailureKind.RUN, f"the pipeline can't be loaded: {reason}") from None
@@ -169,7 +180,9 @@ class Loader:
     def call(self, code: Code, workload: Workload, *, transfers: bool = False) -> Call:
         pipeline = self.pipeline(code)
         buffers = [self._bind(pipeline, workload, *pair) for pair in lay_out(pipeline, workload.shape)]
-        return Call(pipeline, workload, buffers, transfers)
+        if self._flushed_bytes is not None and self._events is None:
+            self._events = CudaEvents.create(self._flushed_bytes)
+        return Call(pipeline, workload, buffers, transfers, self._events)
 
     def _bind(self, pipeline: Pipeline, workload: Workload, argument: Argument, strides: Strides) -> Bound:
         key = (pipeline.runtime, argument.name, strides)

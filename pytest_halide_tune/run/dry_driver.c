@@ -2,13 +2,15 @@
    Halide works out a kernel's shared memory as it runs, so the figure is in neither the PTX nor the object. */
 #include <stdint.h>
 
-unsigned launches, most_threads, most_shared_bytes;
+unsigned launches, most_threads, most_shared_bytes, most_blocks_in_y_or_z;
 
 int cuLaunchKernel(void *kernel, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
                    unsigned threads_y, unsigned threads_z, unsigned shared_bytes) {
     launches++;
     if (threads_x * threads_y * threads_z > most_threads) most_threads = threads_x * threads_y * threads_z;
     if (shared_bytes > most_shared_bytes) most_shared_bytes = shared_bytes;
+    if (blocks_y > most_blocks_in_y_or_z) most_blocks_in_y_or_z = blocks_y;
+    if (blocks_z > most_blocks_in_y_or_z) most_blocks_in_y_or_z = blocks_z;
     return 0;
 }
 

@@ -1,20 +1,23 @@
 """Buffers that show whether a pipeline kept within them. Only for use in a child.
 
 Around the values, and between padded rows, lies a filling that must still be there after the call. On the host, the
-pages on either side can't be touched unnoticed, which shows reads too. On a device, the buffer is part of a larger one.
+pages on either side can't be touched unnoticed, which shows reads too. On a device, the buffer is part of a larger one;
+and on CUDA, one of its ends touches addresses where any access faults.
 """
 
 import ctypes
 import mmap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from pytest_halide_tune.common.units import counted
+from pytest_halide_tune.devices import cuda
+from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Span, Strides
-from pytest_halide_tune.run import abi
+from pytest_halide_tune.run import abi, guard_pages
 from pytest_halide_tune.run.buffers import Bound, anonymous_memory, size_in_bytes, view
 from pytest_halide_tune.run.elements import Array, storage_type
 from pytest_halide_tune.run.linking import Linker
@@ -45,7 +48,13 @@ def fence_library(linker: Linker) -> Iterator[ctypes.CDLL]:
 
 class Fenced:
     def __init__(
-        self, library: ctypes.CDLL, pipeline: Pipeline, argument: Argument, strides: Strides, end_alignment: int | None
+        self,
+        library: ctypes.CDLL,
+        cleanup: ExitStack,
+        pipeline: Pipeline,
+        argument: Argument,
+        strides: Strides,
+        end_alignment: int | None,
     ) -> None:
         """The values touch the fence before them; or the one after them, as nearly as `end_alignment` allows."""
         self._runtime, self._strides = pipeline.runtime, strides
@@ -62,18 +71,32 @@ class Fenced:
         if any(library.put_up(ctypes.byref(one)) for one in self._fences):
             raise MemoryError(f"no room for {argument.name}")
         self.bound = Bound.over(pipeline, argument, strides, view(argument, strides, self._memory, self._start))
-        self._on_device = self._place_on_device(pipeline) if self._runtime.interface else None
+        self._on_device = None
+        if self._runtime.interface:
+            self._on_device = self._place_on_device(pipeline, cleanup, is_at_end=end_alignment is not None)
 
-    def _place_on_device(self, pipeline: Pipeline) -> tuple[abi.Buffer, Array]:
-        name, item = self.bound.argument.name, self.bound.host.itemsize
-        memory = np.full(self._size + 2 * _DEVICE_MARGIN_BYTES, self._filling, np.uint8)
+    def _place_on_device(
+        self, pipeline: Pipeline, cleanup: ExitStack, *, is_at_end: bool
+    ) -> tuple[abi.Buffer, Array, int]:
+        """Gives the larger buffer, its memory on the host, and where the values start in that."""
+        name, item, library = self.bound.argument.name, self.bound.host.itemsize, self._runtime.library
+        before = after = _DEVICE_MARGIN_BYTES
+        if is_guarded := self._runtime.backend is Backend.CUDA and guard_pages.are_available():
+            before, after = (before, -self._size % cuda.POINTER_ALIGNMENT) if is_at_end else (0, after)
+        memory = np.full(before + self._size + after, self._filling, np.uint8)
         whole = pipeline.describe_buffer(name, (Span(0, memory.size // item),), (1,))
-        part = pipeline.describe_buffer(name, (Span(_DEVICE_MARGIN_BYTES // item, self._size // item),), (1,))
+        part = pipeline.describe_buffer(name, (Span(before // item, self._size // item),), (1,))
         whole.host = memory.ctypes.data
+        if is_guarded:
+            usable = cleanup.enter_context(guard_pages.guarded(memory.size))
+            whole.device = usable.stop - memory.size if is_at_end else usable.start
+            whole.device_interface = self._runtime.interface
+        else:
+            cleanup.callback(library.halide_device_free, None, ctypes.byref(whole))
         self._runtime.upload(whole)
-        self._runtime.check(self._runtime.library.halide_device_crop(None, ctypes.byref(whole), ctypes.byref(part)))
+        self._runtime.check(library.halide_device_crop(None, ctypes.byref(whole), ctypes.byref(part)))
         self.bound.buffer.device, self.bound.buffer.device_interface = part.device, part.device_interface
-        return whole, memory
+        return whole, memory, before
 
     def trespass(self, given: Array | None) -> str:
         """Empty if there was none. `given` is an input's data. This spoils the values, so copy an output first."""
@@ -86,11 +109,10 @@ class Fenced:
             return f"It reads {'past the end' if after else 'before the start'} of {name}."
         if self._on_device is None:
             return ""
-        whole, memory = self._on_device
+        whole, memory, start = self._on_device
         whole.flags = abi.DEVICE_DIRTY
         self._runtime.download(whole)
-        self._runtime.check(self._runtime.library.halide_device_free(None, ctypes.byref(whole)))
-        return self._written(memory, _DEVICE_MARGIN_BYTES, given)
+        return self._written(memory, start, given)
 
     def _written(self, memory: Array, start: int, given: Array | None) -> str:
         argument, end = self.bound.argument, start + self._size

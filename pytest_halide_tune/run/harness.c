@@ -1,42 +1,44 @@
 /* Calls pipelines. It is in C so that a timed call costs nanoseconds more than it does in the user's program. */
-#include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdint.h>
-#include <time.h>
+
+#include "hold.h"
 
 enum { HOST_DIRTY = 1 };
 /* A pipeline that waits for the device within a call can't be queued whole. This many failures in a row show that. */
 enum { HOLDS = 3 };
 
-/* The start of halide_buffer_t. */
+/* halide_buffer_t. */
 struct buffer {
     uint64_t device;
     const void *device_interface;
     uint8_t *host;
     uint64_t flags;
+    uint32_t type;
+    int32_t dimensions;
+    struct dimension {
+        int32_t min, extent, stride, flags;
+    } *dim;
+    void *padding;
 };
 
-typedef int (*buffer_operation)(void *user_context, struct buffer *);
+typedef int (*buffer_operation)(void *user_context, struct buffer *, const void *device_interface);
 
-/* Mirrored by _Events in cupy_stream.py: four calls of the CUDA driver, and their arguments. */
+/* Mirrored by CudaEvents in cuda_events.py: four calls of the CUDA driver, and their arguments. */
 struct events {
     int (*record)(void *event, void *stream);
     int (*elapsed)(float *milliseconds, void *start, void *stop);
     int (*fill)(uint64_t memory, unsigned char value, size_t bytes, void *stream);
-    int (*launch_on_host)(void *stream, void (*function)(void *), void *argument); /* null before CUDA 10 */
+    host_launcher launch_on_host; /* null before CUDA 10 */
     void *start, *stop;
     uint64_t flushed;
     size_t flushed_bytes; /* 0 leaves the cache warm */
 };
 
-/* Halide's runtime asks these for a CUDA context and a stream, once they are set as its handlers. */
-static void *lent_context, *lent_stream;
-void lend(void *context, void *stream) { lent_context = context, lent_stream = stream; }
-int acquire_context(void *user_context, void **context, _Bool create) { return *context = lent_context, 0; }
-int release_context(void *user_context) { return 0; }
-int get_stream(void *user_context, void *context, void **stream) { return *stream = lent_stream, 0; }
+/* The CUDA context of the first runtime that a process loads. Any other runtime asks `acquire_context` for it. */
+void *shared_context;
+int acquire_context(void *user_context, void **context, _Bool create) { return *context = shared_context, 0; }
 
 /* Mirrored by _Plan in call.py. Both lists of buffers end with a null. */
 struct plan {
@@ -44,9 +46,9 @@ struct plan {
     void **arguments;
     struct buffer **inputs;
     struct buffer **outputs;
-    buffer_operation device_sync;  /* null on the CPU */
-    buffer_operation copy_to_host; /* null unless transfers are timed */
-    const struct events *events;   /* null to use the wall clock alone */
+    buffer_operation device_sync;                  /* null on the CPU */
+    buffer_operation copy_to_device, copy_to_host; /* null unless transfers are timed */
+    const struct events *events;                   /* null to use the wall clock alone */
     int is_warm, failed_holds;
 };
 
@@ -55,56 +57,62 @@ struct times {
     double seconds, wall, device, launch;
 };
 
+/* In elements, from the first to the last. */
+static int64_t span_of(const struct buffer *buffer) {
+    int64_t span = 1;
+    for (int i = 0; i < buffer->dimensions; i++) span += (int64_t)(buffer->dim[i].extent - 1) * buffer->dim[i].stride;
+    return span;
+}
+
+static int has_gaps(const struct buffer *buffer) {
+    int64_t elements = 1;
+    for (int i = 0; i < buffer->dimensions; i++) elements *= buffer->dim[i].extent;
+    return elements < span_of(buffer);
+}
+
+/* Halide makes one call of the driver for each contiguous run, which may be each pixel. This copies the gaps too. */
+int copy_span(buffer_operation copy, struct buffer *buffer, const void *device_interface) {
+    struct dimension all = {.extent = span_of(buffer), .stride = 1};
+    struct buffer flat = *buffer;
+    flat.dimensions = 1, flat.dim = &all;
+    const int status = copy(0, &flat, device_interface);
+    buffer->device = flat.device, buffer->device_interface = flat.device_interface, buffer->flags = flat.flags;
+    return status;
+}
+
 static int queue_call(const struct plan *plan) {
+    int status = 0;
     /* Candidates share buffers. An output that the last one left dirty on the host would be uploaded first. */
     for (struct buffer **output = plan->outputs; *output; output++) (*output)->flags = 0;
-    if (plan->copy_to_host)
-        for (struct buffer **input = plan->inputs; *input; input++) (*input)->flags = HOST_DIRTY;
-
-    const struct events *events = plan->events;
-    int status = events ? events->record(events->start, lent_stream) : 0;
+    for (struct buffer **input = plan->inputs; plan->copy_to_device && *input && !status; input++) {
+        /* The pipeline uploads the others itself, if it needs them on the device. */
+        (*input)->flags = HOST_DIRTY;
+        if (has_gaps(*input)) status = copy_span(plan->copy_to_device, *input, (*input)->device_interface);
+    }
     if (!status) status = plan->pipeline(plan->arguments);
-    if (plan->copy_to_host)
-        for (struct buffer **output = plan->outputs; *output && !status; output++)
-            status = plan->copy_to_host(0, *output);
-    if (events && !status) status = events->record(events->stop, lent_stream);
+    for (struct buffer **output = plan->outputs; plan->copy_to_host && *output && !status; output++)
+        status = copy_span(plan->copy_to_host, *output, 0);
     return status;
 }
 
 /* After every call, not every batch, so that the size of a batch can't change the time of a call.
    It waits for the whole queue, whichever buffer it is given. */
-static int wait_for_device(const struct plan *plan) { return plan->device_sync ? plan->device_sync(0, plan->outputs[0]) : 0; }
+static int wait_for_device(const struct plan *plan) { return plan->device_sync ? plan->device_sync(0, plan->outputs[0], 0) : 0; }
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-/* On an idle stream the first event happens at once, and the kernel only when its launch arrives. So the stream is held
-   until the whole call is queued. It is let go after a while in any case, since the call itself may be waiting for it. */
-enum { HELD, RELEASED, GAVE_WAY };
-static const double LONGEST_HOLD_SECONDS = 0.02;
-static atomic_int hold;
-
-static void hold_stream(void *unused) {
-    int held = HELD;
-    for (double start = now(); hold == HELD && now() - start < LONGEST_HOLD_SECONDS;) sched_yield();
-    atomic_compare_exchange_strong(&hold, &held, GAVE_WAY);
-}
-
-/* Neither the flush nor the reading of the events is in any sum. */
+/* Neither the flush nor the reading of the events is in any sum, and their recording is no part of the launch. */
 static int call_between_events(struct plan *plan, struct times *times, int holds) {
     const struct events *events = plan->events;
     float milliseconds = 0;
-    int status = events->flushed_bytes ? events->fill(events->flushed, 0, events->flushed_bytes, lent_stream) : 0;
+    int status = events->flushed_bytes ? events->fill(events->flushed, 0, events->flushed_bytes, 0) : 0;
     if (events->flushed_bytes && !status) status = wait_for_device(plan);
-    hold = HELD;
-    if (holds && !status) status = events->launch_on_host(lent_stream, hold_stream, 0);
-    double start = now();
+    if (holds && !status) status = hold(events->launch_on_host, 0);
+    const double start = now();
+    if (!status) status = events->record(events->start, 0);
+    const double launching = now();
     if (!status) status = queue_call(plan);
-    double launch = now() - start;
-    int gave_way = atomic_exchange(&hold, RELEASED) == GAVE_WAY;
+    const double launch = now() - launching;
+    if (!status) status = events->record(events->stop, 0);
+    const int gave_way = holds && !release();
     if (!status) status = wait_for_device(plan);
     double wall = now() - start;
     if (!status) status = events->elapsed(&milliseconds, events->start, events->stop);

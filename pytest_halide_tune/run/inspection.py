@@ -17,9 +17,8 @@ from pytest_halide_tune.pipeline.signature import (
     Span,
     with_estimates,
 )
-from pytest_halide_tune.run.call import PipelineJob, lay_out
+from pytest_halide_tune.run.call import Loader, PipelineJob, lay_out
 from pytest_halide_tune.run.pipeline import Pipeline
-from pytest_halide_tune.run.runtime import Runtime
 from pytest_halide_tune.run.workload import Workload
 
 
@@ -44,7 +43,7 @@ class PingJob(PipelineJob):
     """Starts the device, copies a byte to it and waits. No candidate can be to blame if that fails."""
 
     def run(self) -> None:
-        Runtime(self.linker.runtime(self.code.runtime), self.backend)
+        Loader(self.linker, self.backend).runtime(self.code.runtime)
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,7 @@ class Launches:
     # The most that any one asks for.
     threads: int
     shared_bytes: int
+    blocks_in_y_or_z: int
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class LaunchesJob(PipelineJob):
         library = self.linker.compile_c(Path(__file__).with_name("dry_driver.c"), f"-Wl,-soname,{cuda.LIBRARY}")
         driver = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
         self._call(self.workload).time()
-        noted = ("launches", "most_threads", "most_shared_bytes")
+        noted = ("launches", "most_threads", "most_shared_bytes", "most_blocks_in_y_or_z")
         return Launches(*(ctypes.c_uint.in_dll(driver, name).value for name in noted))
 
 

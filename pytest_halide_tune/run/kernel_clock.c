@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "hold.h"
+
 #define FROM(library, name) ({ static void *found; found ? found : (found = dlsym(dlopen(library, RTLD_NOW), #name)); })
 enum { CL_QUEUE_PROFILING_ENABLE = 2, CL_PROFILING_COMMAND_START = 0x1282, CL_PROFILING_COMMAND_END };
 
@@ -60,9 +62,12 @@ int cuLaunchKernel(void *kernel, unsigned gx, unsigned gy, unsigned gz, unsigned
     struct launch *launch = add_launch((int64_t)gx * gy * gz * bx * by * bz);
     int status = current(&launch->context);
     if (!status && !launch->start && !(status = create(&launch->start, 0))) status = create(&launch->stop, 0);
+    const host_launcher launch_on_host = FROM("libcuda.so.1", cuLaunchHostFunc);
+    if (!status && launch_on_host) status = hold(launch_on_host, stream);
     if (!status) status = record(launch->start, stream);
     if (!status) status = run(kernel, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra);
-    return status ? status : record(launch->stop, stream);
+    if (!status) status = record(launch->stop, stream);
+    return release(), status;
 }
 
 static int read_cuda(struct launch *launch) {

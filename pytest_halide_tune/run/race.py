@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
-from pytest_halide_tune.devices.readout import Readout
+from pytest_halide_tune.devices.readout import Pytest, Readout
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.run import abi
 from pytest_halide_tune.run.call import Call, Loader, Sample
@@ -90,7 +90,7 @@ class RaceJob:
     seed: int
     stopwatch: Stopwatch
     hardware: Hardware
-    pytest_pid: int
+    pytest: Pytest
     watch: Watch | None = None
 
     def reads(self) -> list[Path]:
@@ -121,7 +121,7 @@ class RaceJob:
                 group.entrants, 1 if self.stopwatch.cold else math.ceil(MIN_SAMPLE_SECONDS / slowest)
             )
         samples = self._sample(calls, batches, throttle, rng)
-        readout = throttle.readout(self.pytest_pid)
+        readout = throttle.readout(self.pytest)
         timings = {
             label: Timing(
                 tuple(one.seconds for one in taken),

@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
-from pytest_halide_tune.devices import cuda_errors
+from pytest_halide_tune.devices import cuda, cuda_errors
 from pytest_halide_tune.devices.device import Backend, Device, Hardware
+from pytest_halide_tune.devices.readout import Pytest
 from pytest_halide_tune.jobs.child import Job
 from pytest_halide_tune.jobs.executor import CPU_WORK, ActorLostError, Executor, never
 from pytest_halide_tune.jobs.process import Limits, was_killed
@@ -119,7 +120,9 @@ class Runner:
 
         def job(hardware: Hardware) -> RaceJob:
             race = (workload, tuple(groups), include_transfers, seed)
-            return RaceJob(self.linker, device.backend, *race, device.stopwatch, hardware, os.getpid(), watch)
+            card = None if hardware.actor else hardware.card
+            pytest = Pytest(os.getpid(), card is not None and cuda.has_primary_context(card))
+            return RaceJob(self.linker, device.backend, *race, device.stopwatch, hardware, pytest, watch)
 
         # Verification made two calls of each within the limit; the first call and the warm-up come on top.
         allowance = self.limits.seconds * (MIN_ROUNDS + 2) / 2

@@ -12,7 +12,7 @@ from pathlib import Path
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
 from pytest_halide_tune.jobs.child import WITH_NUMPY, enter_stage, finish
-from pytest_halide_tune.run.call import Call, Loader
+from pytest_halide_tune.run.call import Call, Loader, Sample
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.race import MIN_SAMPLE_SECONDS
 from pytest_halide_tune.run.stage_clock import StageClock
@@ -90,6 +90,8 @@ class _Race:
         self._clock = StageClock(job.linker)
         self._calls: dict[str, Call] = {}
         self._times: dict[str, Times] = {}
+        # A warm call of each, roughly.
+        self._warm: dict[str, Sample] = {}
 
     def watch(self) -> None:
         """Nothing can stop a call, so the process ends without it, and the parent starts another for the rest."""
@@ -100,13 +102,13 @@ class _Race:
 
     def run(self) -> None:
         gc.disable()
-        job, best = self._job, math.inf
+        job = self._job
         loader = Loader(job.linker, job.backend)
         loader.time_by(job.stopwatch, job.hardware)
         for label, entry in job.entries.items():
             enter_stage(label)
             try:
-                best = min(best, self._start(label, entry, loader, best))
+                self._start(label, entry, loader)
             except JobError as error:
                 if error.kind is not FailureKind.MISFIT or not self._calls:
                     raise
@@ -114,27 +116,30 @@ class _Race:
             finally:
                 self._watched = ("", 0.0, math.inf)
         self._first_calls_made.set()
+        best = self._best().wall
         self._sample(
-            {label: 1 if job.stopwatch.cold else batch_size(one.first_call, best) for label, one in self._times.items()}
+            {label: 1 if job.stopwatch.cold else batch_size(self._warm[label].wall, best) for label in self._times}
         )
         self.result.times |= self._times
 
-    def _start(self, label: str, entry: Entry, loader: Loader, best: float) -> float:
-        """Gives the seconds of a warm call, roughly."""
-        job, is_on_cpu = self._job, self._job.backend is Backend.CPU
+    def _best(self) -> Sample:
+        return min(self._warm.values(), default=Sample(math.inf, math.inf))
+
+    def _start(self, label: str, entry: Entry, loader: Loader) -> None:
+        job, is_on_cpu, best = self._job, self._job.backend is Backend.CPU, self._best()
         call = loader.call(entry.code, job.workload, transfers=job.include_transfers)
         is_hasty = job.pace.is_hasty and not entry.is_trusted
         if is_hasty:
             spare = _SPARE_SECONDS if is_on_cpu else _SPARE_SECONDS_ON_A_GPU
-            self._watched = (label, time.perf_counter(), _CUT_OFF * best + spare)
-        seconds = self._clock.time(call, 1)[0].wall
-        if seconds < _LONG_SECONDS or not is_on_cpu or not self._calls:
-            seconds = self._clock.time(call, 1)[0].wall
-        if is_hasty and seconds > max(_LONG_SECONDS, _CLEAR_LOSER * best) and not entry.parts:
+            self._watched = (label, time.perf_counter(), _CUT_OFF * best.wall + spare)
+        sample, _ = self._clock.time(call, 1)
+        if sample.wall < _LONG_SECONDS or not is_on_cpu or not self._calls:
+            sample, _ = self._clock.time(call, 1)
+        self._warm[label], seconds = sample, sample.seconds
+        if is_hasty and seconds > max(_LONG_SECONDS, _CLEAR_LOSER * best.seconds) and not entry.parts:
             self.result.times[label] = Times(seconds)
         else:
             self._calls[label], self._times[label] = call, Times(seconds)
-        return seconds
 
     def _sample(self, batches: Mapping[str, int]) -> None:
         pace, rng, throttle = self._job.pace, random.Random(0), ThrottleGuard(self._job.hardware.card)

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from pytest_halide_tune.devices.device import Card
-from pytest_halide_tune.devices.readout import Readout
+from pytest_halide_tune.devices.readout import Pytest, Readout
 
 # For each process. Paired samples are still fair on a card that stays slow.
 MOST_DROPPED_ROUNDS = 20
@@ -44,7 +44,7 @@ class ThrottleGuard:
         self._slowed += slowed
         return True
 
-    def readout(self, pytest_pid: int) -> Readout | None:
+    def readout(self, pytest: Pytest) -> Readout | None:
         if self._sensors is None:
             return None
-        return replace(self._sensors.read(pytest_pid), rounds_dropped=self._dropped, rounds_slowed=self._slowed)
+        return replace(self._sensors.read(pytest), rounds_dropped=self._dropped, rounds_slowed=self._slowed)

@@ -1,6 +1,5 @@
 """Decides how CUDA samples are timed, by trying events against the synchronised wall clock."""
 
-import importlib.util
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.devices.device import Backend, Stopwatch
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.pipeline.signature import with_estimates
+from pytest_halide_tune.pipeline.signature import Span, with_estimates
 from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.context import RunContext
@@ -19,6 +18,8 @@ VARIANT = Variant("self_check_generator.py", "self_check")
 
 # A chain of this many dependent steps takes milliseconds on any GPU, which dwarfs the cost of a launch and a wait.
 _STEPS = 400_000
+# One block.
+_THREADS = 64
 _SECONDS = 0.1
 # Event time over wall time. Events on another stream than Halide's would see almost nothing.
 _AGREEMENT = (0.85, 1.05)
@@ -45,13 +46,11 @@ def with_best_stopwatch(context: RunContext, *, cold: bool) -> RunContext:
 
 def event_trouble(context: RunContext) -> str:
     """Empty if events can be trusted on every device."""
-    if not context.device.hardware.actor and importlib.util.find_spec("cupy") is None:
-        return "cupy is not installed (add the extra cuda12 or cuda13)"
     build = context.builder.build(TREE, VARIANT, MANUAL, context.device.target)
     if isinstance(build, Failure):
         return f"the self-check does not build: {build}"
     code = build.candidate.code
-    shape = with_estimates(context.runner.signature(code), {"steps": _STEPS})
+    shape = with_estimates(context.runner.signature(code), {"steps": _STEPS, "mixed": (Span(0, _THREADS),)})
     workload = Workload(shape, context.executor.scratch, "")
     for hardware in context.device.pool:
         timed = context.on(replace(context.device, pool=(hardware,), stopwatch=Stopwatch(events=True)))

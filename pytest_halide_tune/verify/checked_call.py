@@ -1,6 +1,7 @@
 """One call on fenced buffers, whose outputs hold known data beforehand. Only for use in a child."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,8 +41,8 @@ class CheckedCaller:
             for one, _ in self._layout
             if one.kind is ArgumentKind.INPUT
         }
-        with fence_library(self._linker) as library:
-            fenced = [Fenced(library, self._pipeline, *pair, end_alignment) for pair in self._layout]
+        with fence_library(self._linker) as library, ExitStack() as cleanup:
+            fenced = [Fenced(library, cleanup, self._pipeline, *pair, end_alignment) for pair in self._layout]
             call = Call(self._pipeline, workload, [one.bound for one in fenced], False)
             for one in fenced:
                 call.fill(one.bound, {**starts, **given}[one.bound.argument.name])

@@ -7,6 +7,7 @@ from pytest_halide_tune.build.ptx import Resources
 from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.pipeline.tree import MOST_BLOCKS_IN_Y_OR_Z
 from pytest_halide_tune.run.inspection import Launches, LaunchesJob
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
@@ -32,7 +33,8 @@ def resources_of(context: RunContext, code: Code, workload: Workload | None) -> 
         asked = context.executor.run(dry_run, Limits(_DRY_RUN_SECONDS, context.runner.limits.memory_bytes))
         if isinstance(asked, Launches):
             shared = asked.shared_bytes + (used.shared_bytes or 0)
-            return replace(used, shared_bytes=shared, threads=asked.threads, launches=asked.count)
+            used = replace(used, threads=asked.threads, launches=asked.count, blocks_in_y_or_z=asked.blocks_in_y_or_z)
+            return replace(used, shared_bytes=shared)
     return replace(used, shared_bytes=None)
 
 
@@ -44,6 +46,8 @@ def objection(used: Resources | Failure | None) -> Failure | None:
         reason = f"a block has {used.threads} threads, and a card takes {_THREADS}"
     elif (used.shared_bytes or 0) > _SHARED_BYTES:
         reason = f"a block asks for {used.shared_bytes} bytes of shared memory, and a card gives {_SHARED_BYTES}"
+    elif (used.blocks_in_y_or_z or 0) > MOST_BLOCKS_IN_Y_OR_Z:
+        reason = f"a kernel has {used.blocks_in_y_or_z} blocks along y or z, and a card takes {MOST_BLOCKS_IN_Y_OR_Z}"
     elif used.kernels == 1 and used.registers * (used.threads or 0) > _REGISTERS:
         reason = f"a block has {used.threads} threads of {used.registers} registers, and a card has {_REGISTERS}"
     elif used.spill_bytes > _HEAVY_SPILL_BYTES:

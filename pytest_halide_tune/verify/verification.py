@@ -117,10 +117,16 @@ class VerifyJob(PipelineJob):
             for one in outputs
             if self.workload.has_data(one) or _in_place_mark(self.expected, one.name).exists()
         }
-        first, second = (
-            caller.call({one.name: poison(one, byte) for one in outputs} | in_place, end_alignment)
-            for byte, end_alignment in zip(_POISONS, (None, self.alignment), strict=True)
-        )
+        starts = [{one.name: poison(one, byte) for one in outputs} | in_place for byte in _POISONS]
+        first = caller.call(starts[0])
+        try:
+            second = caller.call(starts[1], self.alignment)
+        except JobError as error:
+            if "CUDA_ERROR_ILLEGAL_ADDRESS" not in str(error):
+                raise
+            # Only this call had the buffers' ends at guard pages. A write there would have shown in the first.
+            names = " or ".join(one.name for one in pipeline.takes(self.workload.shape))
+            raise JobError(FailureKind.WRONG, first.trespass or f"It reads past the end of {names}.") from None
         placement = Placement.CPU
         if f"halide_{self.backend.value}_run\0".encode() in self.linker.objects.read(self.code.pipeline):
             placement = Placement.MIXED if second.wrote_on_host else Placement.DEVICE

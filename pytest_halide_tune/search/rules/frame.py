@@ -85,7 +85,8 @@ def as_a_kernel(frame: Frame) -> Nest:
     order = sorted(frame.order, key=lambda name: (name != frame.across, frame.steps(name) == 1))
     for name in order:
         nest = loops.move(nest, name, len(nest.loops))
-    return layouts.as_a_kernel(nest, order, frame.threads or _threads_for([frame.steps(name) for name in order]))
+    threads = frame.threads or _threads_for([frame.steps(name) for name in order])
+    return layouts.as_a_kernel(nest, order, frame.region, threads)
 
 
 def _threads_for(extents: list[int]) -> tuple[int, int] | None:

@@ -7,6 +7,7 @@ from pytest_halide_tune.pipeline.schedule import Level, ScheduledLoop
 from pytest_halide_tune.pipeline.tree import (
     BLOCK,
     GUARD,
+    MOST_BLOCKS_IN_Y_OR_Z,
     OUTERMOST,
     PARALLEL,
     SERIAL,
@@ -40,7 +41,7 @@ def placed(estimate: Estimate, node: Node, level: Level, block: list[int] | None
             nest = _on_a_cpu(nest, pure, region, estimate.machine.lanes(node), tail, is_tile=is_fixed)
             nest = in_parallel(nest, region) if is_outermost else nest
         elif depth == SERIAL:
-            nest = as_a_kernel(nest, pure)
+            nest = as_a_kernel(nest, pure, region)
         elif depth == BLOCK:
             nest = _on_threads(nest, pure, region, block or _threads_around(estimate, node))
         elif is_fixed and math.prod(region.values()) <= REGISTER_TILE:
@@ -105,7 +106,7 @@ def in_parallel(nest: Nest, region: Region) -> Nest:
     return loops.mark(nest, first, PARALLEL)
 
 
-def as_a_kernel(nest: Nest, pure: list[str], threads: tuple[int, int] | None = None) -> Nest:
+def as_a_kernel(nest: Nest, pure: list[str], region: Region, threads: tuple[int, int] | None = None) -> Nest:
     if not pure:
         return _on_one_thread(nest)
     blocks, rest = pure[:2], pure[2:]
@@ -115,6 +116,10 @@ def as_a_kernel(nest: Nest, pure: list[str], threads: tuple[int, int] | None = N
         nest = loops.fuse(nest, rest[0], name)
     for name in (*blocks, *rest[:1]):
         nest = loops.move(loops.mark(nest, name, BLOCK), name, len(nest.loops))
+    spans, (along_x, *others) = loops.spans(nest, region), nest.of_kind(BLOCK)
+    if any(spans[name].extent > MOST_BLOCKS_IN_Y_OR_Z for name in others):
+        for name in others:
+            nest = loops.fuse(nest, along_x, name)
     return nest
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 
-from pytest_halide_tune.pipeline.tree import BLOCK, ROOT, THREAD, UNROLLED, VECTORIZED
+from pytest_halide_tune.pipeline.tree import BLOCK, MOST_BLOCKS_IN_Y_OR_Z, ROOT, THREAD, UNROLLED, VECTORIZED
 from pytest_halide_tune.search.space.estimate import Estimate
 
 # What every card takes. Halide never asks for more shared memory.
@@ -47,6 +47,8 @@ def faults(estimate: Estimate) -> set[tuple[str, str]]:
                 found.add((node.name, "vectors that the target lacks"))
             if len(nest.of_kind(BLOCK)) > 3 or len(shapes[kernel][-1]) > 3:
                 found.add((node.name, "too many dimensions"))
+            if any(spans[name].extent > MOST_BLOCKS_IN_Y_OR_Z for name in nest.of_kind(BLOCK)[1:]):
+                found.add((node.name, "too many blocks along y or z"))
     for kernel, some in shapes.items():
         block = [max(counts) for counts in itertools.zip_longest(*some, fillvalue=1)]
         if math.prod(block) > _THREADS or math.prod(block[2:]) > _THREADS_IN_Z:
