@@ -26,7 +26,9 @@ struct Event {
 // Objects by their handles, so that one that is stale, or of another context, is an error and not a crash.
 template <class T> struct Handles : std::map<const void *, std::shared_ptr<T>> {
     T *add(std::shared_ptr<T> made) { return ((*this)[made.get()] = made).get(); }
-    const std::shared_ptr<T> &get(const void *handle) const { return require(this->contains(handle), INVALID_HANDLE), this->at(handle); }
+    const std::shared_ptr<T> &get(const void *handle) const {
+        return require(this->contains(handle), INVALID_HANDLE), this->at(handle);
+    }
 };
 
 struct Context {

@@ -87,18 +87,31 @@ API cuDriverGetVersion(int *version) { return *version = 12040, SUCCESS; }
 API cuProfilerStop() { return SUCCESS; }
 
 API cuGetErrorName(int status, const char **name) {
-#define AS_CASE(word, value) case value: return *name = value ? "CUDA_ERROR_" #word : "CUDA_" #word, SUCCESS;
+#define AS_CASE(word, value)                                                                                           \
+    case value: return *name = value ? "CUDA_ERROR_" #word : "CUDA_" #word, SUCCESS;
     switch (status) { STATUSES(AS_CASE) }
     return *name = nullptr, INVALID_VALUE;
 }
 API cuGetErrorString(int status, const char **text) { return cuGetErrorName(status, text); }
 
-API cuCtxCreate_v2(Context **context, unsigned, int device) { return initialized([&] { push(*context = create(device)); }); }
-API cuCtxDestroy_v2(Context *context) { return initialized([&] { destroy(context); }); }
-API cuCtxPushCurrent_v2(Context *context) { return initialized([&] { push(context); }); }
-API cuCtxGetCurrent(Context **context) { return initialized([&] { *context = depth ? stack[depth - 1] : nullptr; }); }
-API cuCtxGetDevice(int *device) { return in_context([&](Context &context) { *device = context.ordinal; }); }
-API cuCtxGetApiVersion(Context *, unsigned *version) { return initialized([&] { *version = 3020; }); }
+API cuCtxCreate_v2(Context **context, unsigned, int device) {
+    return initialized([&] { push(*context = create(device)); });
+}
+API cuCtxDestroy_v2(Context *context) {
+    return initialized([&] { destroy(context); });
+}
+API cuCtxPushCurrent_v2(Context *context) {
+    return initialized([&] { push(context); });
+}
+API cuCtxGetCurrent(Context **context) {
+    return initialized([&] { *context = depth ? stack[depth - 1] : nullptr; });
+}
+API cuCtxGetDevice(int *device) {
+    return in_context([&](Context &context) { *device = context.ordinal; });
+}
+API cuCtxGetApiVersion(Context *, unsigned *version) {
+    return initialized([&] { *version = 3020; });
+}
 
 API cuCtxPopCurrent_v2(Context **context) {
     return initialized([&] {

@@ -8,12 +8,22 @@ const Card &card_at(int ordinal) {
     return installed_cards()[visible_cards()[ordinal]];
 }
 
-size_t memory_of(const Card &card) { return settings().memory_kb ? settings().memory_kb << 10 : size_t(card.gibibytes) << 30; }
+size_t memory_of(const Card &card) {
+    return settings().memory_kb ? settings().memory_kb << 10 : size_t(card.gibibytes) << 30;
+}
 
-API cuDeviceGetCount(int *count) { return initialized([&] { *count = visible_cards().size(); }); }
-API cuDeviceGet(int *device, int ordinal) { return initialized([&] { card_at(ordinal), *device = ordinal; }); }
-API cuDeviceGetName(char *name, int size, int device) { return initialized([&] { snprintf(name, size, "%s", card_at(device).name); }); }
-API cuDeviceTotalMem_v2(size_t *bytes, int device) { return initialized([&] { *bytes = memory_of(card_at(device)); }); }
+API cuDeviceGetCount(int *count) {
+    return initialized([&] { *count = visible_cards().size(); });
+}
+API cuDeviceGet(int *device, int ordinal) {
+    return initialized([&] { card_at(ordinal), *device = ordinal; });
+}
+API cuDeviceGetName(char *name, int size, int device) {
+    return initialized([&] { snprintf(name, size, "%s", card_at(device).name); });
+}
+API cuDeviceTotalMem_v2(size_t *bytes, int device) {
+    return initialized([&] { *bytes = memory_of(card_at(device)); });
+}
 
 API cuDeviceGetPCIBusId(char *id, int size, int device) {
     return initialized([&] { card_at(device), snprintf(id, size, "0000:%02X:00.0", visible_cards()[device]); });

@@ -104,17 +104,23 @@ API cuFuncGetAttribute(int *value, int attribute, const Kernel *kernel) {
 }
 
 API cuLaunchKernel(const Kernel *kernel, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
-                   unsigned threads_y, unsigned threads_z, unsigned shared_bytes, Stream *handle, void **arguments, void **extra) {
+                   unsigned threads_y, unsigned threads_z, unsigned shared_bytes, Stream *handle, void **arguments,
+                   void **extra) {
     return in_context([&](Context &context) {
         if (extra) unsupported("arguments that are passed in `extra`");
-        Launch launch{context.kernels.get(kernel), {blocks_x, blocks_y, blocks_z}, {threads_x, threads_y, threads_z},
-                      kernel->shared_bytes + shared_bytes, std::string(kernel->parameter_bytes, 0), &context};
+        Launch launch{context.kernels.get(kernel),
+                      {blocks_x, blocks_y, blocks_z},
+                      {threads_x, threads_y, threads_z},
+                      kernel->shared_bytes + shared_bytes,
+                      std::string(kernel->parameter_bytes, 0),
+                      &context};
         check_limits(launch, context.card());
         require(arguments || kernel->parameters.empty());
         for (auto [offset, bytes] : kernel->parameters) memcpy(&launch.parameters[offset], *arguments++, bytes);
         Stream &stream = context.stream(handle);
         context.note("launch", stream.number);
         spin_for(1e-6 * settings().launch_us);
-        context.enqueue(stream, [launch = std::move(launch), &context](double start) { return start + run(launch, context); });
+        context.enqueue(stream,
+                        [launch = std::move(launch), &context](double start) { return start + run(launch, context); });
     });
 }

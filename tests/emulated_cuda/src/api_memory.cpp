@@ -30,7 +30,8 @@ void require_room(const Context &context, size_t size) {
     require(size), require(size <= memory_of(context.card()) - memory::bytes_in_use(), OUT_OF_MEMORY);
 }
 
-void transfer(Context &context, const char *call, Stream *handle, bool waits, double seconds, std::function<void()> action) {
+void transfer(Context &context, const char *call, Stream *handle, bool waits, double seconds,
+              std::function<void()> action) {
     Stream &stream = context.stream(handle);
     context.note(call, stream.number);
     context.enqueue(stream, [=](double start) { return action(), start + seconds; });
@@ -53,7 +54,8 @@ int download(void *to, uint64_t from, size_t size, Stream *stream, bool waits) {
     return in_context([&](Context &context) {
         if (!size) return;
         bytes_at(from, size);
-        transfer(context, "download", stream, waits, size / BUS_BYTES_PER_SECOND, [=] { memcpy(to, bytes_at(from, size), size); });
+        transfer(context, "download", stream, waits, size / BUS_BYTES_PER_SECOND,
+                 [=] { memcpy(to, bytes_at(from, size), size); });
     });
 }
 
@@ -88,7 +90,8 @@ API cuMemFree_v2(uint64_t address) {
 }
 
 API cuMemGetInfo_v2(size_t *free, size_t *total) {
-    return in_context([&](Context &context) { *total = memory_of(context.card()), *free = *total - memory::bytes_in_use(); });
+    return in_context(
+        [&](Context &context) { *total = memory_of(context.card()), *free = *total - memory::bytes_in_use(); });
 }
 
 API cuMemHostAlloc(char **host, size_t size, unsigned) {
@@ -104,37 +107,54 @@ API cuMemFreeHost(char *host) {
 }
 
 API cuMemcpyHtoD_v2(uint64_t to, const char *from, size_t size) { return upload(to, from, size, nullptr, true); }
-API cuMemcpyHtoDAsync_v2(uint64_t to, const char *from, size_t size, Stream *stream) { return upload(to, from, size, stream, false); }
+API cuMemcpyHtoDAsync_v2(uint64_t to, const char *from, size_t size, Stream *stream) {
+    return upload(to, from, size, stream, false);
+}
 API cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size) { return download(to, from, size, nullptr, true); }
-API cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, Stream *stream) { return download(to, from, size, stream, false); }
+API cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, Stream *stream) {
+    return download(to, from, size, stream, false);
+}
 
 API cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, Stream *stream) {
     return in_context([&](Context &context) {
         if (!size) return;
         bytes_at(to, size), bytes_at(from, size);
-        transfer(context, "copy", stream, false, size / CARD_BYTES_PER_SECOND, [=] { memmove(bytes_at(to, size, true), bytes_at(from, size), size); });
+        transfer(context, "copy", stream, false, size / CARD_BYTES_PER_SECOND,
+                 [=] { memmove(bytes_at(to, size, true), bytes_at(from, size), size); });
     });
 }
 API cuMemcpyDtoD_v2(uint64_t to, uint64_t from, size_t size) { return cuMemcpyDtoDAsync_v2(to, from, size, nullptr); }
 
-API cuMemsetD8Async(uint64_t address, uint8_t value, size_t count, Stream *stream) { return fill(address, value, count, stream); }
-API cuMemsetD32Async(uint64_t address, uint32_t value, size_t count, Stream *stream) { return fill(address, value, count, stream); }
+API cuMemsetD8Async(uint64_t address, uint8_t value, size_t count, Stream *stream) {
+    return fill(address, value, count, stream);
+}
+API cuMemsetD32Async(uint64_t address, uint32_t value, size_t count, Stream *stream) {
+    return fill(address, value, count, stream);
+}
 API cuMemsetD8_v2(uint64_t address, uint8_t value, size_t count) { return fill(address, value, count, nullptr); }
 API cuMemsetD32_v2(uint64_t address, uint32_t value, size_t count) { return fill(address, value, count, nullptr); }
 
 // Halide's runtime must find these, and never calls them.
-API cuMemcpy3D_v2() { return initialized([] { unsupported("cuMemcpy3D"); }); }
-API cuPointerGetAttribute() { return initialized([] { unsupported("cuPointerGetAttribute"); }); }
+API cuMemcpy3D_v2() {
+    return initialized([] { unsupported("cuMemcpy3D"); });
+}
+API cuPointerGetAttribute() {
+    return initialized([] { unsupported("cuPointerGetAttribute"); });
+}
 
 // Virtual memory, with one mapping in each reserved range. A handle to physical memory is its size.
-API cuMemGetAllocationGranularity(size_t *granule, const void *, int) { return initialized([&] { *granule = GRANULE; }); }
+API cuMemGetAllocationGranularity(size_t *granule, const void *, int) {
+    return initialized([&] { *granule = GRANULE; });
+}
 
 API cuMemAddressReserve(uint64_t *address, size_t size, size_t, uint64_t, uint64_t) {
-    return initialized([&] { require(size && size % GRANULE == 0), *address = memory::reserve(nullptr, GRANULE).address; });
+    return initialized(
+        [&] { require(size && size % GRANULE == 0), *address = memory::reserve(nullptr, GRANULE).address; });
 }
 
 API cuMemCreate(uint64_t *handle, size_t size, const void *, uint64_t) {
-    return in_context([&](Context &context) { require(size % GRANULE == 0), require_room(context, size), *handle = size; });
+    return in_context(
+        [&](Context &context) { require(size % GRANULE == 0), require_room(context, size), *handle = size; });
 }
 
 API cuMemMap(uint64_t address, size_t size, size_t offset, uint64_t handle, uint64_t) {
@@ -147,15 +167,19 @@ API cuMemMap(uint64_t address, size_t size, size_t offset, uint64_t handle, uint
 }
 
 API cuMemSetAccess(uint64_t address, size_t size, const void *, size_t) {
-    return in_context([&](Context &context) { require(memory::holding(address, size)), memory::near(address)->owner = &context; });
+    return in_context(
+        [&](Context &context) { require(memory::holding(address, size)), memory::near(address)->owner = &context; });
 }
 
 API cuMemUnmap(uint64_t address, size_t size) {
     return initialized([&] { require(memory::holding(address, size)), memory::back(*memory::near(address), 0); });
 }
 
-API cuMemRelease(uint64_t handle) { return initialized([&] { require(handle); }); }
+API cuMemRelease(uint64_t handle) {
+    return initialized([&] { require(handle); });
+}
 
 API cuMemAddressFree(uint64_t address, size_t) {
-    return initialized([&] { require(memory::near(address) && memory::near(address)->bytes.empty()), memory::release(address); });
+    return initialized(
+        [&] { require(memory::near(address) && memory::near(address)->bytes.empty()), memory::release(address); });
 }

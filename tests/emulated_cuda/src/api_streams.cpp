@@ -12,7 +12,9 @@ void query(Context &context, const Point &point) {
 }
 }  // namespace
 
-Stream &Context::stream(const void *handle) const { return uintptr_t(handle) <= STREAM_PER_THREAD ? *default_stream : *streams.get(handle); }
+Stream &Context::stream(const void *handle) const {
+    return uintptr_t(handle) <= STREAM_PER_THREAD ? *default_stream : *streams.get(handle);
+}
 
 void Context::enqueue(Stream &stream, Stream::Work work, Point after) {
     if (stream.tasks.size() >= LONGEST_QUEUE) wait_for(stream.end());
@@ -26,7 +28,8 @@ void Context::enqueue(Stream &stream, Stream::Work work, Point after) {
 
 Point Context::end_of(Stream &stream) {
     for (auto &[handle, other] : streams)
-        if (&stream == default_stream.get() && other->is_blocking && !other->tasks.empty()) enqueue(stream, std::identity());
+        if (&stream == default_stream.get() && other->is_blocking && !other->tasks.empty())
+            enqueue(stream, std::identity());
     return stream.end();
 }
 
@@ -42,7 +45,9 @@ void Context::wait_for_all() {
     for (auto &[handle, stream] : streams) wait_for(stream->end());
 }
 
-API cuCtxSynchronize() { return in_context([](Context &context) { context.note("sync"), context.wait_for_all(); }); }
+API cuCtxSynchronize() {
+    return in_context([](Context &context) { context.note("sync"), context.wait_for_all(); });
+}
 
 API cuStreamCreate(Stream **stream, unsigned flags) {
     static int made;
@@ -53,7 +58,8 @@ API cuStreamCreate(Stream **stream, unsigned flags) {
 }
 
 API cuStreamDestroy_v2(Stream *handle) {
-    return in_context([&](Context &context) { context.wait_for(context.streams.get(handle)->end()), context.streams.erase(handle); });
+    return in_context(
+        [&](Context &context) { context.wait_for(context.streams.get(handle)->end()), context.streams.erase(handle); });
 }
 
 API cuStreamSynchronize(Stream *handle) {
@@ -64,10 +70,14 @@ API cuStreamSynchronize(Stream *handle) {
     });
 }
 
-API cuStreamQuery(Stream *handle) { return in_context([&](Context &context) { query(context, context.end_of(context.stream(handle))); }); }
+API cuStreamQuery(Stream *handle) {
+    return in_context([&](Context &context) { query(context, context.end_of(context.stream(handle))); });
+}
 
 API cuStreamWaitEvent(Stream *handle, Event *event, unsigned) {
-    return in_context([&](Context &context) { context.enqueue(context.stream(handle), std::identity(), context.events.get(event)->recorded); });
+    return in_context([&](Context &context) {
+        context.enqueue(context.stream(handle), std::identity(), context.events.get(event)->recorded);
+    });
 }
 
 API cuLaunchHostFunc(Stream *handle, void (*function)(void *), void *argument) {
@@ -83,12 +93,20 @@ API cuLaunchHostFunc(Stream *handle, void (*function)(void *), void *argument) {
 }
 
 API cuEventCreate(Event **event, unsigned flags) {
-    return in_context([&](Context &context) { *event = context.events.add(std::make_shared<Event>(Event{!(flags & EVENT_DISABLE_TIMING)})); });
+    return in_context([&](Context &context) {
+        *event = context.events.add(std::make_shared<Event>(Event{!(flags & EVENT_DISABLE_TIMING)}));
+    });
 }
 
-API cuEventDestroy_v2(Event *event) { return in_context([&](Context &context) { context.events.get(event), context.events.erase(event); }); }
-API cuEventSynchronize(Event *event) { return in_context([&](Context &context) { context.wait_for(context.events.get(event)->recorded); }); }
-API cuEventQuery(Event *event) { return in_context([&](Context &context) { query(context, context.events.get(event)->recorded); }); }
+API cuEventDestroy_v2(Event *event) {
+    return in_context([&](Context &context) { context.events.get(event), context.events.erase(event); });
+}
+API cuEventSynchronize(Event *event) {
+    return in_context([&](Context &context) { context.wait_for(context.events.get(event)->recorded); });
+}
+API cuEventQuery(Event *event) {
+    return in_context([&](Context &context) { query(context, context.events.get(event)->recorded); });
+}
 
 API cuEventRecord(Event *handle, Stream *stream_handle) {
     return in_context([&](Context &context) {
@@ -97,7 +115,8 @@ API cuEventRecord(Event *handle, Stream *stream_handle) {
         context.note("record", stream.number);
         spin_for(1e-6 * settings().record_us);
         event.time = std::make_shared<double>(card_time());
-        if (!settings().has_stray_events) context.enqueue(stream, [time = event.time](double start) { return *time = start; });
+        if (!settings().has_stray_events)
+            context.enqueue(stream, [time = event.time](double start) { return *time = start; });
         event.recorded = stream.end();
     });
 }

@@ -11,7 +11,8 @@ struct Card {
 };
 
 // These are the same on all of them.
-constexpr unsigned MOST_THREADS = 1024, MOST_THREADS_IN_Z = 64, MOST_BLOCKS_IN_X = 0x7fffffff, MOST_BLOCKS_IN_Y_OR_Z = 65535;
+constexpr unsigned MOST_THREADS = 1024, MOST_THREADS_IN_Z = 64, MOST_BLOCKS_IN_X = 0x7fffffff,
+                   MOST_BLOCKS_IN_Y_OR_Z = 65535;
 constexpr size_t MOST_SHARED_BYTES = 48 << 10;
 
 // As nvidia-smi would number them.

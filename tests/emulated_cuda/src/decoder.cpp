@@ -54,7 +54,8 @@ const Symbol &Decoder::find(const std::string &name) {
     const std::string family = name.substr(0, name.find_last_not_of("0123456789") + 1) + "<>";
     for (auto scope = scopes.rbegin(); scope != scopes.rend(); ++scope) {
         if (scope->contains(name)) return scope->at(name);
-        if (scope->contains(family)) return (*scope)[name] = {Space::Generic, uint64_t(temporary()), scope->at(family).bytes};
+        if (scope->contains(family))
+            return (*scope)[name] = {Space::Generic, uint64_t(temporary()), scope->at(family).bytes};
     }
     unsupported("the name " + name);
 }
@@ -86,7 +87,9 @@ int Decoder::new_block() {
     return kernel.blocks.size() - 1;
 }
 
-int Decoder::block_at(const std::string &label) { return labels.contains(label) ? labels[label] : labels[label] = new_block(); }
+int Decoder::block_at(const std::string &label) {
+    return labels.contains(label) ? labels[label] : labels[label] = new_block();
+}
 
 void Decoder::branch(int target) {
     const int after = new_block();
@@ -101,15 +104,18 @@ void Decoder::body(const syntax::Function &function, Scope arguments, int then) 
     auto callers_labels = std::exchange(labels, {});
     const int callers_return = std::exchange(returns_to, then);
     for (const Statement &statement : function.body) {
-        static const std::map<std::string, Space> spaces = {
-            {"reg", Space::Generic}, {"shared", Space::Shared}, {"local", Space::Local}, {"param", Space::CallParameter}};
+        static const std::map<std::string, Space> spaces = {{"reg", Space::Generic},
+                                                            {"shared", Space::Shared},
+                                                            {"local", Space::Local},
+                                                            {"param", Space::CallParameter}};
         switch (statement.kind) {
         case Statement::OpenScope: scopes.emplace_back(); break;
         case Statement::CloseScope: scopes.pop_back(); break;
         case Statement::Instruction: instruction(statement); break;
         case Statement::Label: branch(block_at(statement.text)), current = block_at(statement.text); break;
         case Statement::Declare:
-            if (!spaces.contains(statement.declaration.space)) unsupported("." + statement.declaration.space + " in a function");
+            if (!spaces.contains(statement.declaration.space))
+                unsupported("." + statement.declaration.space + " in a function");
             declare(statement.declaration, spaces.at(statement.declaration.space));
         }
     }
@@ -125,7 +131,8 @@ void Decoder::call(const Operands &operands) {
     if (callee == module.functions.end()) unsupported("the function " + operands[named].name);
     if (++depth > 16) unsupported("recursion");
     Scope arguments;
-    for (size_t i = 0; i < callee->results.size(); i++) arguments[callee->results[i].name] = find(operands[0].items.at(i).name);
+    for (size_t i = 0; i < callee->results.size(); i++)
+        arguments[callee->results[i].name] = find(operands[0].items.at(i).name);
     for (size_t i = 0; i < callee->parameters.size(); i++)
         arguments[callee->parameters[i].name] = find(operands.at(named + 1).items.at(i).name);
     const int start = new_block();
@@ -173,7 +180,8 @@ Kernel Decoder::decode(const syntax::Function &entry) {
     carry = temporary();
     scopes = {globals};
     for (auto [name, first] : {std::pair{"%tid.", TID}, {"%ntid.", NTID}, {"%ctaid.", CTAID}, {"%nctaid.", NCTAID}})
-        for (unsigned axis = 0; axis < 3; axis++) scopes[0][name + std::string(1, "xyz"[axis])] = {Space::Generic, first + axis};
+        for (unsigned axis = 0; axis < 3; axis++)
+            scopes[0][name + std::string(1, "xyz"[axis])] = {Space::Generic, first + axis};
     scopes[0]["%laneid"] = {Space::Generic, LANEID};
     scopes[0]["%warpid"] = {Space::Generic, WARPID};
     // Shared arrays of no stated size start where the others end.

@@ -15,9 +15,7 @@ constexpr unsigned LOADS_IN_FLIGHT = 8;
 uint32_t blocks_so_far;
 
 LaneMask where_true(const Register &predicate) {
-    LaneMask lanes = 0;
-    for (int lane = 0; lane < WARP; lane++) lanes |= LaneMask(predicate.lane[lane] & 1) << lane;
-    return lanes;
+    return lanes_where([&](size_t lane) { return predicate.lane[lane] & 1; });
 }
 
 void broadcast(Register &into, uint64_t value) { std::ranges::fill(into.lane, value); }
@@ -37,13 +35,15 @@ void compute(const Step &step, Warp &warp, LaneMask lanes) {
     step.operation(writes_all ? into : values.lane, warp.registers.data(), step.sources.data());
     if (step.rounding) fesetround(FE_TONEAREST);
     if (!writes_all)
-        for (uint64_t lane = 0; lane < WARP; lane++) into[lane] = uint64_t(lanes) >> lane & 1 ? values.lane[lane] : into[lane];
+        for (uint64_t lane = 0; lane < WARP; lane++)
+            into[lane] = uint64_t(lanes) >> lane & 1 ? values.lane[lane] : into[lane];
 }
 
 void shuffle(const Step &step, Warp &warp, LaneMask lanes) {
     const Register values = warp.registers[step.sources[0]];
     for_each_lane(lanes, [&](int lane) {
-        const int distance = warp.registers[step.sources[1]].lane[lane] & 31, packed = warp.registers[step.sources[2]].lane[lane];
+        const int distance = warp.registers[step.sources[1]].lane[lane] & 31,
+                  packed = warp.registers[step.sources[2]].lane[lane];
         const int segment = packed >> 8 & 31, start = lane & segment, limit = start | (packed & 31 & ~segment);
         const int wanted = step.direction == Step::Up          ? lane - distance
                            : step.direction == Step::Down      ? lane + distance
@@ -69,17 +69,20 @@ class Executor {
     uint64_t started = 0, first, stride;
 
     Warp new_warp(ThreadBlock &owner, unsigned index) const {
-        Warp warp{&owner, std::vector<Register>(kernel.register_count), std::vector<char>((kernel.local_bytes + 15) / 16 * 16 * WARP)};
+        Warp warp{&owner, std::vector<Register>(kernel.register_count),
+                  std::vector<char>((kernel.local_bytes + 15) / 16 * 16 * WARP)};
         memory::fill_with_garbage(warp.registers.data(), warp.registers.size() * sizeof(Register));
         for (auto [name, value] : kernel.constants) broadcast(warp.registers[name], value);
         broadcast(warp.registers[WARPID], index);
         for (int axis = 0; axis < 3; axis++)
-            broadcast(warp.registers[NTID + axis], launch.block[axis]), broadcast(warp.registers[NCTAID + axis], launch.grid[axis]);
+            broadcast(warp.registers[NTID + axis], launch.block[axis]),
+                broadcast(warp.registers[NCTAID + axis], launch.grid[axis]);
         for (unsigned lane = 0; lane < WARP; lane++) {
             unsigned thread = index * WARP + lane;
             warp.existing |= LaneMask(thread < launch.threads()) << lane;
             warp.registers[LANEID].lane[lane] = lane;
-            for (int axis = 0; axis < 3; thread /= launch.block[axis++]) warp.registers[TID + axis].lane[lane] = thread % launch.block[axis];
+            for (int axis = 0; axis < 3; thread /= launch.block[axis++])
+                warp.registers[TID + axis].lane[lane] = thread % launch.block[axis];
         }
         return warp;
     }
@@ -93,7 +96,8 @@ class Executor {
             if (warp.owner != &block) continue;
             memory::fill_with_garbage(warp.local.data(), warp.local.size());
             uint64_t rest = index;
-            for (int axis = 0; axis < 3; rest /= launch.grid[axis++]) broadcast(warp.registers[CTAID + axis], rest % launch.grid[axis]);
+            for (int axis = 0; axis < 3; rest /= launch.grid[axis++])
+                broadcast(warp.registers[CTAID + axis], rest % launch.grid[axis]);
             warp.ready = {{0, warp.existing}};
             enter_next_group(warp);
             runnable.push_back(&warp);
@@ -120,7 +124,8 @@ class Executor {
         switch (step.kind) {
         case Step::Compute: return compute(step, warp, lanes);
         case Step::Shuffle: return execution.counters.shared_requests++, shuffle(step, warp, lanes);
-        case Step::Ballot: return broadcast(warp.registers[step.results[0]], lanes & where_true(warp.registers[step.sources[0]]));
+        case Step::Ballot:
+            return broadcast(warp.registers[step.results[0]], lanes & where_true(warp.registers[step.sources[0]]));
         case Step::Trap: throw Error{LAUNCH_FAILED, kernel.name + " executes a trap"};
         default: return accesses.perform(step, warp, lanes);
         }
@@ -159,7 +164,8 @@ class Executor {
     }
 
 public:
-    explicit Executor(const Launch &launch) : launch(launch), kernel(*launch.kernel), accesses(launch, execution, blocks_so_far + 1) {
+    explicit Executor(const Launch &launch)
+        : launch(launch), kernel(*launch.kernel), accesses(launch, execution, blocks_so_far + 1) {
         first = randomness()() % launch.blocks();
         do stride = randomness()() % launch.blocks() + 1;
         while (std::gcd(stride, launch.blocks()) != 1);

@@ -18,10 +18,14 @@ template <class F> Operation typed_operation(const std::string &name, F) {
     if (name == "abs") return lanewise<F, F>([](T a) { return std::abs(a); });
     if (name == "copysign") return lanewise<F, F, F>([](T a, T b) { return std::copysign(b, a); });
     // A NaN loses to a number, and -0 is below +0.
-    if (name == "min") return lanewise<F, F, F>([](T a, T b) { return a < b || b != b || (a == b && std::signbit(a)) ? a : b; });
-    if (name == "max") return lanewise<F, F, F>([](T a, T b) { return a > b || b != b || (a == b && std::signbit(b)) ? a : b; });
-    if (name == "min.NaN") return lanewise<F, F, F>([](T a, T b) { return a < b || a != a || (a == b && std::signbit(a)) ? a : b; });
-    if (name == "max.NaN") return lanewise<F, F, F>([](T a, T b) { return a > b || a != a || (a == b && std::signbit(b)) ? a : b; });
+    if (name == "min")
+        return lanewise<F, F, F>([](T a, T b) { return a < b || b != b || (a == b && std::signbit(a)) ? a : b; });
+    if (name == "max")
+        return lanewise<F, F, F>([](T a, T b) { return a > b || b != b || (a == b && std::signbit(b)) ? a : b; });
+    if (name == "min.NaN")
+        return lanewise<F, F, F>([](T a, T b) { return a < b || a != a || (a == b && std::signbit(a)) ? a : b; });
+    if (name == "max.NaN")
+        return lanewise<F, F, F>([](T a, T b) { return a > b || a != a || (a == b && std::signbit(b)) ? a : b; });
     if (name == "rcp") return lanewise<F, F>([](T a) { return 1 / a; });
     if (name == "sqrt") return lanewise<F, F>([](T a) { return std::sqrt(a); });
     if (name == "rsqrt") return lanewise<F, F>([](double a) { return 1 / std::sqrt(a); });

@@ -44,7 +44,8 @@ std::vector<int> users_of(int card) {
 void take_a_place_on(int card) {
     static bool has_one;
     if (!settings().contexts || has_one) return;
-    if (!settings().log) throw Error{INVALID_VALUE, "EMULATED_CUDA_CONTEXTS needs EMULATED_CUDA_LOG, to keep its locks beside"};
+    if (!settings().log)
+        throw Error{INVALID_VALUE, "EMULATED_CUDA_CONTEXTS needs EMULATED_CUDA_LOG, to keep its locks beside"};
     for (size_t place = 0; place < settings().contexts && !has_one; place++) {
         const std::string path = settings().log + ("." + std::to_string(card)) + "." + std::to_string(place);
         has_one = !flock(open(path.c_str(), O_CREAT | O_RDWR | O_CLOEXEC, 0600), LOCK_EX | LOCK_NB);
@@ -55,4 +56,6 @@ void take_a_place_on(int card) {
 
 void count_launch() { launches++; }
 
-bool is_throttled() { return launches >= LAUNCHES_BEFORE_THROTTLING && launches < LAUNCHES_BEFORE_THROTTLING + settings().throttled; }
+bool is_throttled() {
+    return launches >= LAUNCHES_BEFORE_THROTTLING && launches < LAUNCHES_BEFORE_THROTTLING + settings().throttled;
+}

@@ -19,13 +19,15 @@ int take_rounding(Opcode &opcode) {
 }
 
 Space take_space(Opcode &opcode) {
-    static const std::map<std::string, Space> spaces = {
-        {"", Space::Generic},      {"global", Space::Global}, {"const", Space::Constant},
-        {"shared", Space::Shared}, {"local", Space::Local},   {"param", Space::KernelParameter}};
+    static const std::map<std::string, Space> spaces = {{"", Space::Generic},       {"global", Space::Global},
+                                                        {"const", Space::Constant}, {"shared", Space::Shared},
+                                                        {"local", Space::Local},    {"param", Space::KernelParameter}};
     return spaces.at(opcode.take({"global", "const", "shared", "local", "param"}));
 }
 
-std::vector<Operand> items_of(const Operand &operand) { return operand.kind == Operand::List ? operand.items : std::vector{operand}; }
+std::vector<Operand> items_of(const Operand &operand) {
+    return operand.kind == Operand::List ? operand.items : std::vector{operand};
+}
 
 Operation typed(const std::string &name, const std::string &type, bool flushes = false) {
     if (Operation operation = bitwise_operation(name)) return operation;
@@ -57,7 +59,8 @@ void Decoder::data_instruction(Opcode &opcode, const Operands &operands) {
     else if (name == "cvt") convert(opcode, operands);
     else if (name == "setp") compare(opcode, operands);
     else if (name == "shfl" || name == "vote" || name == "activemask") across_lanes(opcode, operands);
-    else if (name == "addc" || name == "subc" || name == "madc" || Opcode(opcode).has("cc")) with_carry(opcode, operands);
+    else if (name == "addc" || name == "subc" || name == "madc" || Opcode(opcode).has("cc"))
+        with_carry(opcode, operands);
     else arithmetic(opcode, operands);
 }
 
@@ -73,7 +76,8 @@ void Decoder::memory(Opcode &opcode, const Operands &operands) {
     opcode.take({"volatile", "weak", "relaxed", "acquire", "release", "acq_rel"}), opcode.take({"cta", "gpu", "sys"});
     opcode.take({"ca", "cg", "cs", "lu", "cv", "wb", "wt"}), opcode.take({"nc"}), opcode.take({"noftz"});
     if (is_atomic) {
-        step.combine = atomic_operation(opcode.take({"add", "and", "or", "xor", "exch", "cas", "min", "max", "inc", "dec"}), type);
+        step.combine =
+            atomic_operation(opcode.take({"add", "and", "or", "xor", "exch", "cas", "min", "max", "inc", "dec"}), type);
         if (!step.combine || step.elements > 1) unsupported("this atomic operation");
     }
 
@@ -83,7 +87,8 @@ void Decoder::memory(Opcode &opcode, const Operands &operands) {
     if (address.name.empty() || base.space != Space::Generic) {
         step.space = base.space, step.sources[0] = constant(base.place);
     } else if (base.bytes < 8) {
-        step.sources[0] = integer("and", "b64", {integer("add", "u32", {int(base.place), constant(step.offset)}), constant(~0u)});
+        step.sources[0] =
+            integer("and", "b64", {integer("add", "u32", {int(base.place), constant(step.offset)}), constant(~0u)});
         step.offset = 0;
     } else {
         step.sources[0] = base.place;
@@ -133,7 +138,11 @@ void Decoder::convert(Opcode &opcode, const Operands &operands) {
         return saturates && is_float(type) ? compute(float_operation("sat", type, false), {value}, value) : value;
     };
     if (to != "f16x2") converted(operands.at(1), to, into);
-    else integer("bfi", "b32", {converted(operands.at(1), "f16", NONE), converted(operands.at(2), "f16", NONE), constant(16), constant(16)}, into);
+    else
+        integer("bfi", "b32",
+                {converted(operands.at(1), "f16", NONE), converted(operands.at(2), "f16", NONE), constant(16),
+                 constant(16)},
+                into);
 }
 
 void Decoder::compare(Opcode &opcode, const Operands &operands) {
@@ -151,7 +160,8 @@ void Decoder::compare(Opcode &opcode, const Operands &operands) {
     const int first = compute(test, {a, b});
     const int outcomes[] = {first, is_pair ? compute(test, {upper(a), upper(b)}) : integer("not", "pred", {first})};
     const int other = join.empty() ? constant(0) : integer("mov", "pred", {source(operands.at(3))});
-    for (size_t i = 0; i < 2 && i < into.size(); i++) integer(join.empty() ? "or" : join.c_str(), "pred", {outcomes[i], other}, result(into[i]));
+    for (size_t i = 0; i < 2 && i < into.size(); i++)
+        integer(join.empty() ? "or" : join.c_str(), "pred", {outcomes[i], other}, result(into[i]));
 }
 
 void Decoder::with_carry(Opcode &opcode, const Operands &operands) {
@@ -178,19 +188,24 @@ void Decoder::across_lanes(Opcode &opcode, const Operands &operands) {
     if (opcode.name == "activemask") integer("mov", "b32", {ballot(constant(1))}, result(into[0]));
     else if (mode == "ballot") integer("mov", "b32", {ballot(source(operands.at(1)))}, result(into[0]));
     else if (mode == "any") integer("setp.ne", "b32", {ballot(source(operands.at(1))), constant(0)}, result(into[0]));
-    else if (mode == "all") integer("setp.eq", "b32", {ballot(source(operands.at(1))), ballot(constant(1))}, result(into[0]));
+    else if (mode == "all")
+        integer("setp.eq", "b32", {ballot(source(operands.at(1))), ballot(constant(1))}, result(into[0]));
     else if (mode.empty()) unsupported("this mode");
     else {
         const std::array sources = {source(operands.at(1)), source(operands.at(2)), source(operands.at(3)), NONE, NONE};
         Step &step = emit(Step::Shuffle);
-        step.direction = mode == "up" ? Step::Up : mode == "down" ? Step::Down : mode == "bfly" ? Step::Butterfly : Step::Index;
+        step.direction = mode == "up"     ? Step::Up
+                         : mode == "down" ? Step::Down
+                         : mode == "bfly" ? Step::Butterfly
+                                          : Step::Index;
         step.sources = sources;
         step.results = {result(into.at(0)), into.size() > 1 ? result(into[1]) : NONE, NONE, NONE};
     }
 }
 
 void Decoder::arithmetic(Opcode &opcode, const Operands &operands) {
-    static const std::set<std::string> special = {"div", "rem", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh"};
+    static const std::set<std::string> special = {"div", "rem", "rcp", "sqrt", "rsqrt",
+                                                  "ex2", "lg2", "sin", "cos",  "tanh"};
     const std::string type = opcode.take_type();
     const bool is_dot_product = opcode.name == "dp4a" || opcode.name == "dp2a";
     block().multiply_adds += is_dot_product || (is_float(type) && (opcode.name == "fma" || opcode.name == "mad"));

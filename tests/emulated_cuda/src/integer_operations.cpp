@@ -29,8 +29,10 @@ Operation bitwise_operation(const std::string &name) {
             }
             return result;
         });
-    if (name == "shf.l.wrap") return lanewise<W, W, B, W>([](auto a, auto b, auto n) { return (b << 32 | a) << n % 32 >> 32; });
-    if (name == "shf.r.wrap") return lanewise<W, W, B, W>([](auto a, auto b, auto n) { return (b << 32 | a) >> n % 32; });
+    if (name == "shf.l.wrap")
+        return lanewise<W, W, B, W>([](auto a, auto b, auto n) { return (b << 32 | a) << n % 32 >> 32; });
+    if (name == "shf.r.wrap")
+        return lanewise<W, W, B, W>([](auto a, auto b, auto n) { return (b << 32 | a) >> n % 32; });
     if (name == "shf.l.clamp")
         return lanewise<W, W, B, W>([](auto a, auto b, auto n) { return (b << 32 | a) << std::min(n, 32u) >> 32; });
     if (name == "shf.r.clamp")
@@ -46,7 +48,8 @@ template <class I> Operation typed_operation(const std::string &name, I) {
     using T = typename I::Value;
     using Unsigned = std::make_unsigned_t<T>;
     using Long = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
-    using Wide = std::conditional_t<sizeof(T) < 8, Long, std::conditional_t<std::is_signed_v<T>, __int128, __uint128_t>>;
+    using Wide =
+        std::conditional_t<sizeof(T) < 8, Long, std::conditional_t<std::is_signed_v<T>, __int128, __uint128_t>>;
     using B = Bits;
     using W = Word;
     static constexpr unsigned BITS = 8 * sizeof(T);
@@ -124,7 +127,8 @@ Operation integer_operation(const std::string &name, const std::string &type) {
 }
 
 Operation dot_product(const std::string &name, bool first_is_signed, bool second_is_signed) {
-    if (first_is_signed) return (second_is_signed ? typed_dot_product<int8_t, int8_t> : typed_dot_product<int8_t, uint8_t>)(name);
+    if (first_is_signed)
+        return (second_is_signed ? typed_dot_product<int8_t, int8_t> : typed_dot_product<int8_t, uint8_t>)(name);
     return (second_is_signed ? typed_dot_product<uint8_t, int8_t> : typed_dot_product<uint8_t, uint8_t>)(name);
 }
 

@@ -19,7 +19,9 @@ using Word = Integer<uint32_t>;
 
 template <bool FLUSHES_SUBNORMALS> struct Single {
     using Value = float;
-    static uint32_t flushed(uint32_t bits) { return FLUSHES_SUBNORMALS && !(bits & 0x7f800000) ? bits & 1u << 31 : bits; }
+    static uint32_t flushed(uint32_t bits) {
+        return FLUSHES_SUBNORMALS && !(bits & 0x7f800000) ? bits & 1u << 31 : bits;
+    }
     static float read(uint64_t bits) { return std::bit_cast<float>(flushed(bits)); }
     static uint64_t write(float value) { return flushed(std::bit_cast<uint32_t>(value)); }
 };

@@ -43,4 +43,5 @@ Counters execute_or_replay(const Launch &launch);
 // model.cpp. How many blocks an SM can hold at once, and the time that an H100's limits allow.
 unsigned blocks_per_sm(const Kernel &kernel, unsigned threads, size_t shared_bytes, const Card &card);
 double modelled_seconds(const Launch &launch, const Counters &counters, const Card &card, bool follows_flush);
-void append_counters(const char *path, const Launch &launch, const Counters &counters, const Card &card, double seconds);
+void append_counters(const char *path, const Launch &launch, const Counters &counters, const Card &card,
+                     double seconds);

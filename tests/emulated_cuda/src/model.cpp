@@ -36,14 +36,16 @@ unsigned blocks_per_sm(const Kernel &kernel, unsigned threads, size_t shared_byt
     // Each scheduler has its own quarter of the registers.
     const unsigned warps_by_registers = REGISTERS_PER_SM / 4 / (granules * REGISTER_GRANULE) * 4;
     const size_t shared = std::max<size_t>(1, shared_bytes + (card.capability >= 80 ? RESERVED_SHARED_BYTES : 0));
-    return std::min({card.blocks_per_sm, card.threads_per_sm / WARP / warps, warps_by_registers / warps, unsigned(card.shared_per_sm / shared)});
+    return std::min({card.blocks_per_sm, card.threads_per_sm / WARP / warps, warps_by_registers / warps,
+                     unsigned(card.shared_per_sm / shared)});
 }
 
 double modelled_seconds(const Launch &launch, const Counters &counters, const Card &card, bool follows_flush) {
     const Kernel &kernel = *launch.kernel;
     const double blocks_on_busiest_sm = std::ceil(double(launch.blocks()) / card.sms);
     const double share = blocks_on_busiest_sm / launch.blocks();
-    const double waves = std::ceil(blocks_on_busiest_sm / blocks_per_sm(kernel, launch.threads(), launch.shared_bytes, card));
+    const double waves =
+        std::ceil(blocks_on_busiest_sm / blocks_per_sm(kernel, launch.threads(), launch.shared_bytes, card));
 
     // Spills are not in the PTX. They are taken to be spread evenly over it.
     double length = 1;
@@ -52,21 +54,26 @@ double modelled_seconds(const Launch &launch, const Counters &counters, const Ca
 
     const double issuing = share * (counters.instructions + spills) / SCHEDULERS_PER_SM;
     const double special = share * counters.special_functions * WARP / SPECIAL_FUNCTION_LANES_PER_SM;
-    const double global_turns = std::max<double>(counters.global_requests, counters.global_sectors * SECTOR_BYTES / L1_BYTES_PER_CYCLE);
-    const double in_l1 = share * (global_turns + counters.shared_requests + counters.bank_conflicts + counters.local_requests +
-                                  counters.contended_atomics + spills);
-    const double of_all_warps = (counters.instructions + spills) * CYCLES_BETWEEN_A_WARPS_INSTRUCTIONS + counters.waits_for_memory * CYCLES_FOR_A_LOAD;
+    const double global_turns =
+        std::max<double>(counters.global_requests, counters.global_sectors * SECTOR_BYTES / L1_BYTES_PER_CYCLE);
+    const double in_l1 = share * (global_turns + counters.shared_requests + counters.bank_conflicts +
+                                  counters.local_requests + counters.contended_atomics + spills);
+    const double of_all_warps = (counters.instructions + spills) * CYCLES_BETWEEN_A_WARPS_INSTRUCTIONS +
+                                counters.waits_for_memory * CYCLES_FOR_A_LOAD;
     const double latency = waves * (CYCLES_TO_START_A_BLOCK + of_all_warps / (launch.blocks() * launch.warps()));
-    const double atomics = counters.global_atomics / std::clamp<double>(counters.distinct_sectors, 1, ATOMICS_PER_CYCLE);
+    const double atomics =
+        counters.global_atomics / std::clamp<double>(counters.distinct_sectors, 1, ATOMICS_PER_CYCLE);
 
     // The two halves of the L2 may each hold a copy of the same data.
     const double footprint = counters.distinct_sectors * SECTOR_BYTES;
     const double from_dram = follows_flush || footprint > card.l2_bytes / 2 ? footprint / DRAM_BYTES_PER_SECOND : 0;
     const double from_l2 = counters.sectors_by_block * SECTOR_BYTES / L2_BYTES_PER_SECOND;
-    return SECONDS_TO_START_A_KERNEL + std::max({std::max({issuing, special, in_l1, latency, atomics}) / HERTZ, from_dram, from_l2});
+    return SECONDS_TO_START_A_KERNEL +
+           std::max({std::max({issuing, special, in_l1, latency, atomics}) / HERTZ, from_dram, from_l2});
 }
 
-void append_counters(const char *path, const Launch &launch, const Counters &counters, const Card &card, double seconds) {
+void append_counters(const char *path, const Launch &launch, const Counters &counters, const Card &card,
+                     double seconds) {
     const Kernel &kernel = *launch.kernel;
     const double warps = blocks_per_sm(kernel, launch.threads(), launch.shared_bytes, card) * launch.warps();
     FILE *file = fopen(path, "a");
@@ -74,9 +81,11 @@ void append_counters(const char *path, const Launch &launch, const Counters &cou
     fprintf(file,
             R"({"kernel": "%s", "blocks": %lu, "threads": %u, "instructions": %lu, "multiply_adds": %lu, )"
             R"("global_sectors": %lu, "global_bytes": %lu, "bank_conflicts": %lu, "contended_atomics": %lu, )"
-            R"("registers": %u, "spill_bytes": %u, "shared_bytes": %zu, "occupancy": %.4f, "seconds": %.6e})" "\n",
+            R"("registers": %u, "spill_bytes": %u, "shared_bytes": %zu, "occupancy": %.4f, "seconds": %.6e})"
+            "\n",
             kernel.name.c_str(), launch.blocks(), launch.threads(), counters.instructions, counters.multiply_adds,
             counters.global_sectors, counters.global_bytes, counters.bank_conflicts, counters.contended_atomics,
-            kernel.machine_registers, kernel.spill_bytes, launch.shared_bytes, warps * WARP / card.threads_per_sm, seconds);
+            kernel.machine_registers, kernel.spill_bytes, launch.shared_bytes, warps * WARP / card.threads_per_sm,
+            seconds);
     fclose(file);
 }

@@ -20,7 +20,9 @@ struct Process {
     uint64_t memory, instance_ids;
 };
 
-int sensor(unsigned *into, unsigned value) { return settings().lacks_sensors ? NVML_NOT_SUPPORTED : (*into = value, NVML_SUCCESS); }
+int sensor(unsigned *into, unsigned value) {
+    return settings().lacks_sensors ? NVML_NOT_SUPPORTED : (*into = value, NVML_SUCCESS);
+}
 
 }  // namespace
 
@@ -31,9 +33,15 @@ API nvmlShutdown() { return NVML_SUCCESS; }
 API nvmlSystemGetDriverVersion(char *version, unsigned size) { return snprintf(version, size, "550.0"), NVML_SUCCESS; }
 // Only Ray asks, to label its node.
 API nvmlDeviceGetCount_v2(unsigned *count) { return *count = 0, NVML_SUCCESS; }
-API nvmlDeviceGetHandleByPciBusId_v2(const char *id, intptr_t *device) { return *device = 1 + strtol(strchr(id, ':') + 1, nullptr, 16), NVML_SUCCESS; }
-API nvmlDeviceGetHandleByUUID(const char *id, intptr_t *device) { return *device = 1 + strtol(strrchr(id, '-') + 1, nullptr, 16), NVML_SUCCESS; }
-API nvmlDeviceGetClockInfo(intptr_t, int clock, unsigned *mhz) { return sensor(mhz, clock != SM_CLOCK ? 2619 : is_throttled() ? 900 : 1980); }
+API nvmlDeviceGetHandleByPciBusId_v2(const char *id, intptr_t *device) {
+    return *device = 1 + strtol(strchr(id, ':') + 1, nullptr, 16), NVML_SUCCESS;
+}
+API nvmlDeviceGetHandleByUUID(const char *id, intptr_t *device) {
+    return *device = 1 + strtol(strrchr(id, '-') + 1, nullptr, 16), NVML_SUCCESS;
+}
+API nvmlDeviceGetClockInfo(intptr_t, int clock, unsigned *mhz) {
+    return sensor(mhz, clock != SM_CLOCK ? 2619 : is_throttled() ? 900 : 1980);
+}
 API nvmlDeviceGetTemperature(intptr_t device, int, unsigned *degrees) { return sensor(degrees, 59 + device); }
 API nvmlDeviceGetPowerUsage(intptr_t, unsigned *milliwatts) { return sensor(milliwatts, 215500); }
 

@@ -43,7 +43,8 @@ std::string report_on(const std::string &ptx, unsigned most_registers, const Car
     const std::string cap = "-maxrregcount=" + std::to_string(most_registers);
     Dl_info library;
     dladdr((void *)succeeds, &library);
-    const fs::path kept = fs::canonical(library.dli_fname).parent_path() / "ptxas" / std::to_string(std::hash<std::string>{}(architecture + cap + ptx));
+    const fs::path kept = fs::canonical(library.dli_fname).parent_path() / "ptxas" /
+                          std::to_string(std::hash<std::string>{}(architecture + cap + ptx));
     if (fs::exists(kept)) return contents_of(kept);
     const std::string source = kept.string() + "." + std::to_string(getpid()) + ".ptx", output = source + ".log";
     std::ofstream(source) << ptx;
@@ -70,6 +71,7 @@ void assemble(const std::string &ptx, unsigned most_registers, const Card &card,
         if (!settings().ptxas) continue;
         const size_t start = report.find("Function properties for " + kernel.name + "\n");
         kernel.machine_registers = number_before(report, " registers", start);
-        kernel.spill_bytes = number_before(report, " bytes spill stores", start) + number_before(report, " bytes spill loads", start);
+        kernel.spill_bytes =
+            number_before(report, " bytes spill stores", start) + number_before(report, " bytes spill loads", start);
     }
 }

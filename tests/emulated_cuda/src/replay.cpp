@@ -1,5 +1,6 @@
 // A race calls one pipeline thousands of times on the same data. So a launch that finds its memory as an earlier one
-// did gets that one's result. First it must have given the result twice, in two shuffled orders, which a racy kernel won't.
+// did gets that one's result. First it must have given the result twice, in two shuffled orders, which a racy kernel
+// won't.
 #include <algorithm>
 #include <cstring>
 #include <map>

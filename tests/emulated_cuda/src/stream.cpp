@@ -9,7 +9,9 @@ namespace {
 constexpr double WAKING_SECONDS = 2e-4;
 double lost_to_emulation, began;
 
-double host_time() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+double host_time() {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 void run_up_to(const Point &point) {
     Stream &stream = *point.stream;

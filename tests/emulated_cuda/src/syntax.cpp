@@ -145,7 +145,8 @@ class Parser {
             else if (accept("}")) depth--, made.push_back({Statement::CloseScope});
             else if (accept(".pragma")) skip_statement();
             else if (peek()[0] == '.')
-                for (auto &declared : declarations()) made.push_back({.kind = Statement::Declare, .declaration = declared});
+                for (auto &declared : declarations())
+                    made.push_back({.kind = Statement::Declare, .declaration = declared});
             else if (peek(1) == ":") made.push_back({Statement::Label, take()}), take();
             else {
                 const auto guard = accept("@") ? std::optional(operand()) : std::nullopt;

@@ -35,9 +35,12 @@ class Accesses {
     const uint64_t number;
     const uint32_t first_serial;
 
-    char *global(const Step &step, const Warp &warp, uint64_t address);
-    void count_global(const Step &step, const uint64_t *addresses, LaneMask lanes);
-    void count_shared(const Step &step, const uint64_t *addresses, LaneMask lanes);
+    struct Request;
+    void global(const Request &request);
+    void shared(const Request &request);
+    void within(const Request &request, char *start, size_t bytes, size_t bytes_between_lanes, const char *what);
+    void transfer(const Request &request, char *start, size_t bytes_between_lanes);
+    void in_space(Space space, const Step &step, Warp &warp, LaneMask lanes, int64_t offset);
     [[noreturn]] void fault(int status, const char *what, const Step &step, uint64_t address) const;
 
 public:
@@ -45,6 +48,15 @@ public:
     void perform(const Step &step, Warp &warp, LaneMask lanes);
 };
 
+template <class Test> LaneMask lanes_where(Test test) {
+    uint64_t lanes = 0;
+    for (uint64_t lane = 0; lane < WARP; lane++) lanes |= uint64_t(test(lane)) << lane;
+    return lanes;
+}
+
 template <class Action> void for_each_lane(LaneMask lanes, Action action) {
-    for (; lanes; lanes &= lanes - 1) action(__builtin_ctz(lanes));
+    if (lanes == ~0u)
+        for (int lane = 0; lane < WARP; lane++) action(lane);
+    else
+        for (; lanes; lanes &= lanes - 1) action(__builtin_ctz(lanes));
 }
