@@ -1,9 +1,11 @@
 """The tuned schedule against manual, raced afresh, for any generator files. Also says where the search's time went."""
 
 import argparse
+import math
 import statistics
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from workbench import (
@@ -40,6 +42,7 @@ def main() -> None:
     parser.add_argument("--from-scratch", action="store_true")
     parser.add_argument("--one-shot", action="store_true", help="also race the fastest autoscheduler's own answer")
     parser.add_argument("--rival", choices=[one.name for one in AUTOSCHEDULERS], help="also race this one's own answer")
+    parser.add_argument("--patience", type=float, default=math.inf, help="seconds that each one-shot may take")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--store", type=Path, help="keep it, so that a larger budget goes on from here")
     options = parser.parse_args()
@@ -50,7 +53,10 @@ def main() -> None:
         given = Given(estimates=options.estimates)
         one_shots = {"one-shot": settings.autoschedulers} if options.one_shot else {}
         one_shots |= {options.rival: (options.rival,)} if options.rival else {}
-        figures = [measure(context, one, given, settings, one_shots) for one in variants(context, options.generators)]
+        figures = [
+            measure(context, one, given, settings, one_shots, options.patience)
+            for one in variants(context, options.generators)
+        ]
     for name in ("manual", *one_shots, "timed"):
         if values := [one[name] for one in figures if one.get(name)]:
             print(f"{name}: geometric mean {statistics.geometric_mean(values):.2f}, least {min(values):.2f}")
@@ -58,7 +64,12 @@ def main() -> None:
 
 
 def measure(
-    context: RunContext, variant: Variant, given: Given, settings: SearchSettings, one_shots: dict[str, tuple[str, ...]]
+    context: RunContext,
+    variant: Variant,
+    given: Given,
+    settings: SearchSettings,
+    one_shots: dict[str, tuple[str, ...]],
+    patience: float,
 ) -> dict[str, float]:
     subject, by_hand = manual(context, variant, given)
     start = time.monotonic()
@@ -68,7 +79,7 @@ def measure(
     rivals = {"manual": by_hand}
     print(f"{variant}: {tuned.candidate.recipe}")
     for label, autoschedulers in one_shots.items():
-        if best := best_one_shot(subject, replace(settings, autoschedulers=autoschedulers)):
+        if best := best_one_shot(subject, replace(settings, autoschedulers=autoschedulers), patience):
             rivals[label] = best
     others = {label: one for label, one in rivals.items() if one.candidate.code != tuned.candidate.code}
     raced = dict(zip(others, race_each(subject, list(others.values()), tuned), strict=True)) if others else {}
@@ -88,12 +99,12 @@ def measure(
     return figures
 
 
-def best_one_shot(subject: Subject, settings: SearchSettings) -> Verified | None:
-    """With no budget, so that each has as long as a build may take."""
+def best_one_shot(subject: Subject, settings: SearchSettings, patience: float) -> Verified | None:
     inline = plan.needs_inlining(settings.autoschedulers, subject.model)
     recipes = plan.recipes(replace(settings, probes=0), subject.context.device, inline=inline)
-    answers = []
-    for one in subject.context.executor.map(subject.attempt, recipes):
+    answers, deadline = [], time.monotonic() + patience
+    attempt = partial(subject.attempt, give_up=lambda: time.monotonic() > deadline)
+    for one in subject.context.executor.map(attempt, recipes):
         if isinstance(one, Verified):
             answers.append(one)
         else:

@@ -30,6 +30,15 @@ CALIBRATION = "benchmarks/pipelines/calibration_generator.py"
 CUDA = "-cuda-cuda_capability_86"
 # Those on which both Adams2019's and Anderson2021's default search ends, with a schedule, in well under a minute.
 SIX = ("gaussian", "downsample", "gaussian_pyramid", "max_pool", "conv_layer", "sharpen")
+EXAMPLES = (
+    *SIX,
+    "sum_reduction",
+    "derivatives",
+    "edge_strength",
+    "bilateral_grid",
+    "multiscale_loss",
+    "local_laplacian",
+)
 _CPP_FILES = {"sharpen": "sharpen", "derivatives": "edges", "edge_strength": "edges"}
 
 

@@ -94,7 +94,7 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     """`-m cuda` is for a machine that may have only the product's own dependencies."""
-    is_another = collection_path.name.startswith("test_") and collection_path.name != "test_real_card.py"
+    is_another = collection_path.name.startswith("test_") and collection_path.name != "test_card.py"
     return True if config.option.markexpr == "cuda" and (is_another or collection_path.name == "cluster") else None
 
 
@@ -140,6 +140,9 @@ class Project:
         self.store = folder / ".halide-tune"
         self.write("pytest.ini", "[pytest]\n")
 
+    def always(self, variables):
+        self.environment = self._usual_environment = self.environment | variables
+
     def write(self, name, text):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -179,6 +182,7 @@ class Project:
         """As `pytest`, but from a fork, unless the run depends on how its process starts or ends."""
         arguments, json_file = self.tune_arguments(*arguments), self.folder.parent / "rows.json"
         is_special = any(name.startswith(("LD_", "PYTHON", "NO_SHORTCUTS")) for name in environment)
+        is_special |= "NO_SHORTCUTS" in self.environment
         is_special |= any(str(one).startswith(("--halide-ray", "-n", "-W")) for one in arguments)
         if is_special or self.environment is not self._usual_environment:
             return self.pytest(*arguments, **environment)
@@ -246,7 +250,7 @@ class Project:
 def environment(tmp_path_factory, _children_keep_bytecode):
     shared = tmp_path_factory.mktemp("shared")
     (shared / "shortcuts.py").write_text(SHORTCUTS)
-    unwanted = ("PYTEST_", "GITHUB_", "HL_", "RAY_")
+    unwanted = ("PYTEST_", "GITHUB_", "HL_", "RAY_", "EMULATED_CUDA_")
     variables = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(shared),
@@ -255,6 +259,8 @@ def environment(tmp_path_factory, _children_keep_bytecode):
         # Device locks of its own, so that parallel tests don't queue. None depends on a quiet machine.
         "TMPDIR": str(shared),
         "COLUMNS": "200",
+        # So that the default device is the CPU on a machine with a card too.
+        "CUDA_VISIBLE_DEVICES": "",
         "OPENBLAS_NUM_THREADS": "1",  # Its threads spin after each import of numpy.
     }
     with forked.lending_forkservers(variables):
@@ -351,17 +357,20 @@ def program():
 
 
 @pytest.fixture(scope="session")
-def stand_in_cuda(tmp_path_factory, program, environment):
+def emulated_cuda(program, environment):
     """Variables that give a process a container's libraries: libcuda.so.1 and no libcuda.so; NVML; and cupy."""
-    folder, devices = tmp_path_factory.mktemp("stand_in_cuda"), REPOSITORY / "tests" / "devices"
-    flags = ["-w", "-shared", "-fPIC", "-o", folder / "libcuda.so.1"]
-    subprocess.run([program("cc"), devices / "stand_in_cuda.c", *flags], check=True)
-    (folder / "nvml").mkdir()
-    (folder / "nvml" / "libnvidia-ml.so.1").symlink_to("../libcuda.so.1")
-    return {
-        "LD_LIBRARY_PATH": f"{folder}:{folder}/nvml",
-        "PYTHONPATH": f"{devices / 'stand_in_cupy'}:{environment['PYTHONPATH']}",
+    program("g++")
+    command = [REPOSITORY / "scripts" / "emulated-cuda", "printenv", "LD_LIBRARY_PATH", "EMULATED_CUDA_PTXAS"]
+    folders, ptxas = subprocess.check_output(command, env=environment, text=True).splitlines()
+    _need("ptxas (nvidia-cuda-nvcc-cu12)", ptxas)
+    variables = {
+        "LD_LIBRARY_PATH": ":".join(folder for folder in folders.split(":") if not folder.endswith("/development")),
+        "PYTHONPATH": f"{environment['PYTHONPATH']}:{REPOSITORY / 'tests' / 'emulated_cuda' / 'stand_in'}",
+        "EMULATED_CUDA_PTXAS": ptxas,
+        "CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5",
     }
+    with forked.lending_forkservers(environment | variables):
+        yield variables
 
 
 @pytest.fixture(scope="session")

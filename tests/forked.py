@@ -44,7 +44,7 @@ Linker.compile_c = compile_c
 
 @contextlib.contextmanager
 def lending_forkservers(environment):
-    shared = Path(environment["PYTHONPATH"])
+    shared = Path(environment["PYTHONPATH"].partition(":")[0])
     (shared / "compiled_once.py").write_text(_COMPILED_ONCE)
     with contextlib.ExitStack() as cleanup:
         for job, more in ((WithHalide, ""), (PipelineJob, " compiled_once")):
@@ -82,7 +82,7 @@ def _main(arguments, folder, environment, output, lent):
     sys.argv = [pytest.__file__, *arguments]
     sys.path[:] = [
         folder,
-        environment["PYTHONPATH"],
+        *environment["PYTHONPATH"].split(":"),
         *(one for one in sys.path if one.startswith((sys.prefix, sys.base_prefix))),
     ]
     sys.dont_write_bytecode, sys.pycache_prefix = False, environment["PYTHONPYCACHEPREFIX"]

@@ -9,7 +9,7 @@ from pytest_halide_tune.common.compilers import c_compiler
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.devices import cpu, cuda
 from pytest_halide_tune.devices.device import Backend, Device, Hardware, UnavailableError
-from pytest_halide_tune.jobs.child import WithHalide
+from pytest_halide_tune.jobs.child import WITH_NUMPY, WithHalide
 from pytest_halide_tune.jobs.executor import Executor, usable_memory
 from pytest_halide_tune.jobs.locks import CPU
 from pytest_halide_tune.jobs.process import Limits
@@ -22,6 +22,8 @@ _OTHER_GPU_APIS = {"metal", "vulkan", "webgpu", "d3d12compute"}
 @dataclass(frozen=True)
 class HardwareJob:
     """Loads a driver, which pytest's process must not do. Gives what is missing as text."""
+
+    PRELOAD = WITH_NUMPY
 
     backend: Backend
 

@@ -90,10 +90,10 @@ def _started(tmp_path_factory, environment, unshare):
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory, environment, unshare, stand_in_cuda):
-    """Two nodes of one core. Only the second has GPUs, which are stand-ins."""
+def cluster(tmp_path_factory, environment, unshare, emulated_cuda):
+    """Two nodes of one core. Only the second has GPUs, which are emulated."""
     with _started(tmp_path_factory, environment, unshare) as made:
-        made.add("second", "--num-gpus=2", **stand_in_cuda | {"STAND_IN_CARDS": "V100,V100"})
+        made.add("second", "--num-gpus=2", **emulated_cuda | {"EMULATED_CUDA_CARDS": "V100,V100"})
         yield made
 
 

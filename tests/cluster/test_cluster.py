@@ -144,16 +144,18 @@ def test_a_killed_node_costs_only_its_jobs_and_another_halide_is_refused(remote,
 
 
 def test_builds_are_for_the_racing_nodes_gpu_and_each_actor_holds_one(remote, cluster):
-    remote.blur(result="0.0 * hl.f32(x > -1)")
+    remote.blur()
     run = remote.tune(cluster.option, "--halide-device=auto")
     run.expect(0, "device 0 is on the node second", "device 1 is on the node second", "timing by CUDA events")
     row = run.row("manual")
-    assert (row["device"], row["timer"]) == ("Tesla V100-SXM2-16GB", "events")
+    assert (row["device"], row["timer"]) == ("Emulated Tesla V100-SXM2-16GB", "events")
     assert "cuda_capability_70" in row["target"]
 
     for index in (0, 1):
         run = remote.tune(cluster.option, f"--halide-devices={index}")
-        run.expect(0, f"device {1 - index}, Tesla V100-SXM2-16GB on second", "does not race: it was not chosen")
+        run.expect(
+            0, f"device {1 - index}, Emulated Tesla V100-SXM2-16GB on second", "does not race: it was not chosen"
+        )
         assert run.row("manual")["device_index"] == index
     remote.tune(cluster.option, "--halide-devices=2").expect(4, "there is no cuda device 2")
 

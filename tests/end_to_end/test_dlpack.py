@@ -2,33 +2,17 @@
 
 import sys
 
-from test_cuda import ZEROS
-
 # numpy makes the capsules, and this hides everything else about an array.
 FOREIGN = """
-    import ctypes
-    import numpy as np
-
     class Array:
         def __init__(self, values, memory=1):
-            self.values, self.memory, self.streams = values, memory, []
+            self.values, self.memory = values, memory
 
         def __dlpack_device__(self):
             return self.memory, 0
 
         def __dlpack__(self, stream=None):
-            self.streams.append(stream)
             return self.values.__dlpack__()
-
-    def empty(shape, dtype):
-        '''On the stand-in driver's card, whose memory the host can read.'''
-        address, count = ctypes.c_void_p(), int(np.prod(shape))
-        assert not ctypes.CDLL("libcuda.so.1").cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(4 * count))
-        values = np.frombuffer((ctypes.c_float * count).from_address(address.value), dtype).reshape(shape)
-        values[...] = 5
-        return Array(values, memory=2)
-
-    zeros = empty  # Not really, so that only a kernel can have cleared an output.
 """
 ON_THE_HOST = """
     import sys
@@ -50,18 +34,76 @@ ON_THE_HOST = """
         with pytest.raises(TypeError, match=message):
             tuned.call("blur", image=wrong)
 """
-ON_THE_CARD = """
+# Its loads and stores are of 128 bits, it takes any strides but the first, and it insists on aligned host memory.
+WIDE = """
+    import halide as hl
+
+    @hl.generator(name="wide")
+    class Wide:
+        values = hl.InputBuffer(hl.Float(32), 1)
+        pixels = hl.InputBuffer(hl.UInt(8), 3)
+        doubled = hl.OutputBuffer(hl.Float(32), 1)
+        inverted = hl.OutputBuffer(hl.UInt(8), 3)
+
+        def generate(self):
+            c, x, y, xi, lane = hl.vars("c x y xi lane")
+            self.doubled[x] = 2 * self.values[x]
+            self.inverted[c, x, y] = 255 - self.pixels[c, x, y]
+            self.values.set_host_alignment(64).dim(0).set_bounds(0, 1024)
+            self.doubled.output_buffer().set_host_alignment(64).dim(0).set_bounds(0, 1024)
+            for buffer in (self.values, self.doubled):
+                buffer.set_estimates([(0, 1024)])
+            for buffer in (self.pixels, self.inverted):
+                buffer.set_estimates([(0, 3), (0, 40), (0, 30)])
+            if self.target().has_gpu_feature():
+                self.doubled.split(x, x, lane, 4).vectorize(lane).gpu_tile(x, xi, 64)
+                self.inverted.gpu_tile(x, xi, 8, hl.TailStrategy.GuardWithIf).gpu_blocks(y)
+"""
+PRELUDE = """
     import os, sys
     sys.path.insert(0, "shipped")
-    import numpy as np, foreign, halide_tuned as tuned
+    import cupy, numpy as np, pytest, halide_tuned as tuned
 
-    image = foreign.empty((4096,), np.float32)
-    os.unlink(os.environ["STAND_IN_LOG"])
-    out = tuned.call("zeros", image=image)
-    assert isinstance(out, foreign.Array) and not out.values.any() and image.streams == out.streams == [1]
-    calls = [line.split()[2] for line in open(os.environ["STAND_IN_LOG"])]
-    assert calls.count("context") == 1 and calls.count("launch") == 2 and "sync" in calls, calls
-    assert not {"upload", "download"} & set(calls), calls
+    values = np.arange(1025, dtype=np.float32)
+    rgba = np.random.default_rng(0).integers(0, 256, (30, 40, 4), np.uint8)
+    rgb = np.ascontiguousarray(rgba[..., :3])
+
+    def logged(**arguments):
+        open(os.environ["EMULATED_CUDA_LOG"], "w").close()
+        outputs = tuned.call("wide", **arguments)
+        return outputs, [line.split()[2] for line in open(os.environ["EMULATED_CUDA_LOG"])]
+"""
+VIEWS = """
+    # A view on the host takes one copy each way, and its gaps are left alone.
+    out = np.full_like(rgba, 7)
+    (doubled, _), calls = logged(values=values[1:], pixels=rgba[..., :3], inverted=out[..., :3])
+    assert (doubled == 2 * values[1:]).all() and (out[..., :3] == 255 - rgb).all() and (out[..., 3] == 7).all()
+    assert calls.count("upload") <= 6 and calls.count("download") == 2, calls
+
+    # Arrays on the card stay there, in the context that the first call made.
+    (doubled, inverted), calls = logged(values=cupy.asarray(values[:-1]), pixels=cupy.asarray(rgba)[..., :3])
+    assert calls.count("launch") == 2 and "sync" in calls and "download" not in calls and "copy" not in calls, calls
+    assert (doubled.get() == 2 * values[:-1]).all() and (inverted.get() == 255 - rgb).all()
+
+    # Views that are not aligned give right values, and no fault.
+    out, whole = cupy.asarray(np.full_like(rgba, 7)), cupy.asarray(np.full(1026, 5, np.float32))
+    arguments = {"values": cupy.asarray(values)[1:], "pixels": cupy.asarray(rgba)[..., 1:]}
+    tuned.call("wide", **arguments, doubled=whole[1:-1], inverted=out[..., 1:])
+    assert list(whole.get()) == [5, *(2 * values[1:]), 5]
+    assert (out.get()[..., 1:] == 255 - rgba[..., 1:]).all() and (out.get()[..., 0] == 7).all()
+"""
+ON_THE_SECOND_CARD = """
+    with cupy.cuda.Device(1):
+        arguments = {"values": cupy.asarray(values[1:]), "pixels": cupy.asarray(rgb)}
+    doubled, _ = tuned.call("wide", **arguments)
+    assert doubled.device.id == 1 and (doubled.get() == 2 * values[1:]).all()
+    with pytest.raises(TypeError, match="values is on CUDA device 0, and this process already runs on device 1"):
+        tuned.call("wide", **arguments | {"values": cupy.asarray(values[1:])})
+"""
+SUITS = """
+    import ctypes, json
+    target = json.load(open("shipped/manifest.json"))["device"]["target"]
+    sys.exit(ctypes.CDLL("shipped/lib/libhalide_tuned.so").halide_tuned_can_run(target.encode()) & 1)
 """
 
 
@@ -72,15 +114,16 @@ def test_arrays_on_the_host_are_used_in_place(project):
     project.run(sys.executable, project.write("use.py", ON_THE_HOST)).expect(0)
 
 
-def test_arrays_on_a_card_stay_there(project, stand_in_cuda):
-    # The stand-in's kernels fill all their buffers with zeros, so the input is one that none reads.
-    project.write(
-        "zeros_generator.py", ZEROS.replace("out = hl", "image = hl.InputBuffer(hl.Float(32), 1)\n        out = hl")
-    )
-    project.write("foreign.py", FOREIGN)
-    card = stand_in_cuda | {"STAND_IN_CARDS": "3090", "STAND_IN_LOG": str(project.folder / "driver.log")}
-    options = ["--halide-device=cuda", "--halide-estimates=image=(4096,)", "--halide-export=shipped"]
-    project.tune(*options, **card).expect(0, "Exported 1 variant")
-    project.run(sys.executable, project.write("use.py", ON_THE_CARD), **card).expect(0)
-    older = card | {"STAND_IN_CARDS": "V100"}
-    project.run(sys.executable, "use.py", **older).expect(1, "has no code that this machine can run")
+def test_views_and_arrays_on_a_card(project, emulated_cuda):
+    project.write("wide_generator.py", WIDE)
+    project.always(emulated_cuda | {"EMULATED_CUDA_LOG": str(project.folder / "driver.log")})
+    project.tune("--halide-device=cuda", "--halide-export=shipped").expect(0, "Exported 1 variant")
+
+    def use(script, cards):
+        return project.run(sys.executable, project.write("use.py", PRELUDE + script), EMULATED_CUDA_CARDS=cards)
+
+    use(VIEWS, "3090").expect(0)
+    use(VIEWS, "V100").expect(1, "has no code that this machine can run")
+    use(ON_THE_SECOND_CARD, "V100,3090").expect(0)
+    # A caller in C gets the card with most SMs, which may be the older one.
+    assert [use(SUITS, cards).status for cards in ("3090,A100", "V100,3090")] == [0, 1]

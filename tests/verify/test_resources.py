@@ -25,6 +25,7 @@ FINE = Resources(kernels=1, registers=64, spill_bytes=40, shared_bytes=48 << 10,
         ({"threads": 1056}, "1056 threads"),
         ({"shared_bytes": 50_000}, "50000 bytes of shared"),
         ({"registers": 96}, "96 registers"),
+        ({"blocks_in_y_or_z": 65536}, "65536 blocks along y or z"),
         ({"spill_bytes": 600}, "spills 600"),
     ],
 )
@@ -43,6 +44,6 @@ def test_a_candidate_that_cannot_launch_is_dropped_before_any_card_is_asked(cont
     schedule = tuple(Directive("out", 0, method, tuple(args)) for method, *args in map(str.split, calls))
     recipe = Recipe("Li2018", edited=directives.to_lines(schedule, subject.model("Li2018")))
     used = resources_of(card, subject.build(recipe).candidate.code, subject.raced.workload)
-    assert (used.launches, used.threads) == (1, 48 * 48)
+    assert (used.launches, used.threads) == (1, 48 * 48) and used.blocks_in_y_or_z > 1
     (setback,) = Attempts(subject, Allowance(600, 600, is_choosy=True), ()).run([recipe])
     assert setback.failure.kind is FailureKind.COMPILE and "2304 threads" in setback.failure.message
