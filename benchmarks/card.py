@@ -20,9 +20,8 @@ from workbench import EXAMPLES, REPOSITORY, example
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import duration
 
-_SECONDS_IN_ALL = 525
-# For each step but the searches, which share what the others leave.
-_SECONDS_FOR_A_STEP = 90
+# Of the whole time, for each step but the searches, which share what the others leave.
+_SHARE_FOR_A_STEP = 1 / 6
 # Of an example's time: its search, and the wait for one-shot Anderson2021. The rest is for building manual and racing.
 _SHARE_FOR_SEARCHING = 0.35
 _SHARE_FOR_THE_ONE_SHOT = 0.25
@@ -34,11 +33,12 @@ _PLANTED_STEPS = 60
 
 
 class Session:
-    def __init__(self, output: Path, work: Path) -> None:
+    def __init__(self, output: Path, work: Path, seconds: float) -> None:
         self.output = output
         self.work = work
         self.results: dict[str, Any] = {"device": None, "emulated": None, "steps": {}, "kernels": []}
-        self._deadline = time.monotonic() + _SECONDS_IN_ALL
+        self._deadline = time.monotonic() + seconds
+        self._seconds_for_a_step = _SHARE_FOR_A_STEP * seconds
 
     @property
     def seconds_left(self) -> float:
@@ -48,7 +48,7 @@ class Session:
         self,
         name: str,
         command: Sequence[object],
-        seconds: float = _SECONDS_FOR_A_STEP,
+        seconds: float = 0,
         status: int = 0,
         says: str = "",
     ) -> str:
@@ -62,7 +62,7 @@ class Session:
                     stdout=file,
                     stderr=file,
                     cwd=self.work,
-                    timeout=min(seconds, self.seconds_left),
+                    timeout=min(seconds or self._seconds_for_a_step, self.seconds_left),
                 )
                 outcome = "ok" if ended == status and says in log.read_text(errors="replace") else "failed"
             except subprocess.TimeoutExpired:
@@ -82,10 +82,11 @@ def main() -> int:
     parser.add_argument("--examples", nargs="+", choices=EXAMPLES, default=EXAMPLES)
     parser.add_argument("--budget", type=float, help="seconds for each search. Default: what the time allows")
     parser.add_argument("--trials", type=int, default=4, help="of equal code and of slower, in the calibration")
+    parser.add_argument("--minutes", type=float, default=8.75, help="the limit on the whole run")
     options = parser.parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as work:
-        session = Session(options.output.resolve(), Path(work))
+        session = Session(options.output.resolve(), Path(work), 60 * options.minutes)
         doctor = [sys.executable, "-c", "import sys, pytest_halide_tune.cli as cli; sys.exit(cli.main())", "doctor"]
         session.step("doctor", doctor, says="ok      cuda 0")
         tune_and_regress(session, options.budget or 10)

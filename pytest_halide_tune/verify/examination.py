@@ -23,6 +23,7 @@ from pytest_halide_tune.verify.verification import Verification
 _LONG_REDUCTION = 64
 # A value may be off by this many times as much as nudging the inputs moves it.
 _SPREAD_MARGIN = 4
+_OVERFLOW_MARGIN = 16
 _SENTINEL = np.float64(1e15)
 
 
@@ -101,7 +102,7 @@ class _OtherData:
         for output in workload.shape.of_kind(ArgumentKind.OUTPUT):
             ours, theirs = got[output.name], expected[output.name]
             rtol, atol = _tolerances(output, theirs, verification, workload)
-            if not (wrong := np.array(wrong_values(ours, theirs, rtol, atol) & np.isfinite(theirs))).any():
+            if not (wrong := np.array(wrong_values(ours, theirs, rtol, atol) & _is_defined(theirs))).any():
                 continue
             if output.type in ROUNDING_UNIT or output.name in verification.tolerance.noise:
                 nudged = nudged or self._nudged(data)
@@ -146,6 +147,13 @@ class _OtherData:
             yield workload
         finally:
             shutil.rmtree(workload.folder)
+
+
+def _is_defined(expected: Array) -> Array:
+    """Whether a float overflows on the way to a value near its largest depends on the order of the arithmetic."""
+    if expected.dtype.kind != "f":
+        return np.ones_like(expected, bool)
+    return np.asarray(np.abs(expected) < np.finfo(expected.dtype).max / _OVERFLOW_MARGIN)
 
 
 def _tolerances(

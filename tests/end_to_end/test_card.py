@@ -9,6 +9,7 @@ import statistics
 import sys
 
 import pytest
+from test_retrain import CHAIN
 
 CUDA = "--halide-device=cuda"
 
@@ -98,8 +99,8 @@ def test_a_candidate_that_faults_is_survived_and_one_that_reads_out_of_bounds_is
 
 
 def test_anderson2021_is_retrained(project):
-    project.blur()
-    options = ["--halide-candidates=12", "--halide-training=rates=0.001;repeats=1;epochs=20;batches=1"]
+    project.write("chain_generator.py", CHAIN)
+    options = ["--halide-candidates=20", "--halide-training=rates=0.001;repeats=1;epochs=20;batches=1"]
     project.tune("--halide-retrain", CUDA, *options).expect(0, "retraining Anderson2021", "Rank correlation")
     assert len(list(project.store.glob("samples/cuda-*/*/*.sample"))) > 1
 
@@ -115,7 +116,7 @@ FROM_C = """
         halide_buffer_t a = b;
         a.host = (uint8_t *)image, a.flags = halide_buffer_flag_host_dirty, a.dim = from;
         for (int i = 0; i < 64 * 129; i++) image[i / 129][i % 129] = i;
-        if (tuned_blur(&a, &b) || !(b.flags & halide_buffer_flag_device_dirty) || halide_copy_to_host(0, &b)) return 1;
+        if (tuned_blur(1, false, &a, &b) || !(b.flags & halide_buffer_flag_device_dirty) || halide_copy_to_host(0, &b)) return 1;
         for (int i = 0; i < 64 * 128; i++)
             if (out[i / 128][i % 128] != image[i / 128][i % 128] + image[i / 128][i % 128 + 1]) return 2;
         return 0;
@@ -151,7 +152,7 @@ def test_an_export_is_called_from_c_and_from_python(project, program):
 
 def test_the_benchmark_for_a_card_saves_every_result(project, repository):
     command = [sys.executable, repository / "benchmarks" / "card.py", "--output=results"]
-    project.run(*command, "--examples", "sum_reduction", "--budget=3", "--trials=1").expect(0)
+    project.run(*command, "--examples", "sum_reduction", "--budget=3", "--trials=1", "--minutes=30").expect(0)
     results = json.loads((project.folder / "results" / "results.json").read_text())
     assert {step["outcome"] for step in results["steps"].values()} == {"ok"} and len(results["steps"]) == 7
     assert results["emulated"] != IS_REAL

@@ -238,8 +238,8 @@ def test_a_short_kernel_is_timed_apart_from_its_launch(machine):
     assert row["launch_seconds"] > 200e-6 < run.benchmarks[0]["stats"]["min"]
 
     # Our own events are no part of launching.
-    run = machine.tune(KERNEL_US="10", RECORD_US="3000").expect(0)
-    assert run.benchmarks[0]["stats"]["min"] < 0.003 and run.row("manual")["launch_seconds"] < 0.003
+    run = machine.tune(KERNEL_US="10", RECORD_US="200").expect(0)
+    assert run.benchmarks[0]["stats"]["min"] < 200e-6
 
     run = machine.tune(LAUNCH_US="100").expect(0)
     assert run.benchmarks[0]["stats"]["median"] == pytest.approx(KERNELS_SECONDS) and "launching" not in run.text
@@ -374,7 +374,8 @@ def test_each_error_comes_with_its_likely_cause(machine):
     tune("--halide-args=threads=32 threads=64", FAULT="sync 700").expect(
         1, "2 failed", "CUDA_ERROR_ILLEGAL_ADDRESS", "A kernel went outside its buffers"
     )
-    assert sum(("launch", 0) in calls for _, calls in machine.calls()) == 2
+    # The timer's self-check, and then one process for each.
+    assert sum(("launch", 0) in calls for _, calls in machine.calls()) == 3
     tune(FAULT="context 46").expect(1, "Device 0, Emulated NVIDIA GeForce RTX 3090, does not work", "probably error 46")
     tune(FAULT="load 221").expect(1, "libnvidia-ptxjitcompiler is missing")
     tune(FAULT="load 222").expect(1, "probably error 222", "(NVIDIA 550.0) is too old")

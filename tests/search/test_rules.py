@@ -201,3 +201,11 @@ def test_the_first_starts_build_and_are_right(context, device, tmp_path, name):
     for tree in trees[:1]:
         result = subject.attempt(editor.recipe(recipe, tree))
         assert isinstance(result, Verified), result
+
+
+def test_a_tall_image_keeps_within_the_limit_on_blocks_along_y(context):
+    for rows, dimensions in ((768, 2), (4_000_000, 1)):
+        estimates = dict.fromkeys(("src", "out"), (Span(0, 64), Span(0, rows)))
+        request = BuildRequest(Variant(FILE, "slopes"), context.device.target, "Li2018", {}, estimates)
+        estimate = Estimate(next(starts(lift(context.builder.pipelines.model(context.tree, request)), GPU)), GPU)
+        assert len(estimate.tree["out"].nests[0].of_kind(BLOCK)) == dimensions

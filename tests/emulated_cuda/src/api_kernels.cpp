@@ -56,7 +56,7 @@ double run(const Launch &launch, Context &context) {
     const Counters counters = execute_or_replay(launch);
     double seconds = modelled_seconds(launch, counters, context.card(), std::exchange(context.was_flushed, false));
     if (settings().counters) append_counters(settings().counters, launch, counters, context.card(), seconds);
-    if (settings().kernel_us) seconds = 1e-6 * settings().kernel_us;
+    seconds = std::max(seconds, 1e-6 * settings().kernel_us);
     if (is_throttled()) seconds *= THROTTLING;
     count_launch();
     return seconds;
