@@ -10,6 +10,10 @@ from pytest_halide_tune.pipeline.signature import Signature
 _CONTEXTS = 4
 
 
+# How the name of a card of scripts/emulated-cuda starts.
+EMULATED = "Emulated "
+
+
 class Backend(Enum):
     """In the order that `auto` tries them."""
 
@@ -125,7 +129,7 @@ class Device:
     @property
     def emulated(self) -> bool:
         """Whether its times are not a GPU's. The emulated CUDA card says so in its name."""
-        return self.is_gpu and not self.absent and (self.hardware.lock == CPU or self.name.startswith("Emulated "))
+        return self.is_gpu and not self.absent and (self.hardware.lock == CPU or self.name.startswith(EMULATED))
 
     @property
     def disclaimer(self) -> str:

@@ -78,10 +78,15 @@ class _Tensor(ctypes.Structure):
     )
 
 
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (*((name, ctypes.c_uint64) for name in ("version", "context", "deleter", "flags")), ("tensor", _Tensor))
+
+
 class _Borrowed:
     """Another library's memory, described as numpy would. It stays valid while this lives."""
 
-    _open = ctypes.PYFUNCTYPE(ctypes.POINTER(_Tensor), ctypes.py_object, ctypes.c_char_p)(
+    _name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    _open = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )
 
@@ -91,8 +96,15 @@ class _Borrowed:
             raise TypeError(f"{name} is neither on the host nor on a CUDA device")
         self.is_on_host = memory in _HOST_MEMORY
         # Naming Halide's stream has the owner's pending work finish before ours.
-        self._capsule = value.__dlpack__() if self.is_on_host else value.__dlpack__(stream=_DEFAULT_STREAM)
-        tensor = _Borrowed._open(self._capsule, b"dltensor").contents
+        stream = {} if self.is_on_host else {"stream": _DEFAULT_STREAM}
+        try:  # Only DLPack 1.0 can lend what is read-only. This is the standard's way to ask for it.
+            self._capsule = value.__dlpack__(**stream, max_version=(1, 0))
+        except TypeError:
+            self._capsule = value.__dlpack__(**stream)
+        pointer = _Borrowed._open(self._capsule, kind := _Borrowed._name(self._capsule))
+        versioned = _VersionedTensor.from_address(pointer) if kind == b"dltensor_versioned" else None
+        tensor = versioned.tensor if versioned else _Tensor.from_address(pointer)
+        self.owner, self.is_read_only = value, bool(versioned and versioned.flags & 1)
         self.address, self.itemsize, self.ndim = tensor.data + tensor.byte_offset, tensor.bits // 8, tensor.ndim
         self.dtype = np.dtype(f"{_DLPACK_KINDS.get(tensor.code, 'V')}{self.itemsize}")
         self.shape = tuple(tensor.shape[axis] for axis in range(self.ndim))
@@ -103,7 +115,7 @@ class _Borrowed:
         )
         if self.is_on_host:
             described = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}
-            self.__array_interface__ = {"version": 3, "data": (self.address, False), **described}
+            self.__array_interface__ = {"version": 3, "data": (self.address, self.is_read_only), **described}
         else:
             # For a stage that runs on the host. Pages that nothing touches cost nothing.
             self.spare = _aligned_zeros((max(0, _span(self)),), self.dtype)
@@ -134,9 +146,10 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
     for name, one in declared.items():
         if one["kind"] == "scalar" and not _holds(one["type"], arguments[name]):
             raise TypeError(f"{name} is a scalar of type {one['type']}, which can't hold {arguments[name]!r}")
-    arrays = {
+    given = {
         name: _array(one, arguments[name]) for name, one in declared.items() if "region" in one and name in arguments
     }
+    arrays = {name: array if _is_regular(array) else _dense_copy(array) for name, array in given.items()}
     workloads = [
         {one["name"]: one for one in each["arguments"]} for on in variant["targets"] for each in on["workloads"]
     ]
@@ -151,20 +164,20 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
                 f"{resized[0]} is not of the tuned shape, {_shape(declared[resized[0]])}, so pass {name} too"
             )
         arguments[name] = _zeros(declared[name], arguments[on_device[0]] if on_device else None)
-        arrays[name] = _array(declared[name], arguments[name])
+        arrays[name] = given[name] = _array(declared[name], arguments[name])
 
     status = _run(generator, variant, declared, arguments | arrays)
     if status in (_CONSTRAINT_VIOLATED, _UNALIGNED_HOST_POINTER):  # A view that the pipeline does not take as it is.
-        dense = {name: array if name in on_device else _dense_copy(array) for name, array in arrays.items()}
-        if not (status := _run(generator, variant, declared, arguments | dense)):
-            for name in set(outputs) - set(on_device):
-                arrays[name][...] = dense[name]
+        arrays = {name: array if name in on_device else _dense_copy(array) for name, array in arrays.items()}
+        status = _run(generator, variant, declared, arguments | arrays)
     if status == _NO_SUITABLE_DEVICE:
         targets = ", ".join(one["device"]["target"] for one in variant["targets"])
         allowed = " and HALIDE_TUNED_DEVICE allows" * bool(os.environ.get("HALIDE_TUNED_DEVICE"))
         raise HalideError(f"{generator} has no code that this machine can run{allowed}. It is built for {targets}")
     if status:
         raise HalideError("\n".join(_errors.messages) or f"{generator} returned {status}")
+    for name in (name for name in outputs if arrays[name] is not given[name]):
+        getattr(given[name], "owner", given[name])[...] = getattr(arrays[name], "owner", arrays[name])
     return arguments[outputs[0]] if len(outputs) == 1 else tuple(arguments[name] for name in outputs)
 
 
@@ -270,7 +283,15 @@ def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _HOST_ALIGNMENT)
 
 
+def _is_regular(array: Any) -> bool:
+    """Halide can't copy a reversed or broadcast view to a device."""
+    is_aligned = isinstance(array, _Borrowed) or array.flags.aligned
+    return is_aligned and all(stride > 0 and not stride % array.itemsize for stride in array.strides)
+
+
 def _dense_copy(array: Any) -> Any:
+    if isinstance(array, _Borrowed):
+        return _Borrowed("a copy", (getattr(array.owner, "contiguous", None) or array.owner.copy)())
     copy = _aligned_zeros(array.shape, array.dtype)
     copy[...] = array
     return copy
@@ -305,15 +326,11 @@ def _array(declared: Mapping[str, Any], value: Any) -> Any:
         raise TypeError(
             f"{name} takes a {len(declared['region'])}-D array of {_dtype(declared)}, not {array.ndim}-D {array.dtype}"
         )
-    if isinstance(array, _Borrowed):
-        if min(array.strides, default=1) <= 0:
-            raise TypeError(f"{name} is a reversed or broadcast view on a device. Make it contiguous")
-        return array
-    is_regular = all(stride > 0 and not stride % array.itemsize for stride in array.strides)
-    is_plain = array.flags.aligned and (is_regular or not array.size)
-    if declared["kind"] == "output" and not (array is value and array.flags.writeable and is_plain):
-        raise TypeError(f"{name} is an output, so it takes a writeable array with positive strides")
-    return array if is_plain else _dense_copy(array)
+    is_writeable = not array.is_read_only if isinstance(array, _Borrowed) else array is value and array.flags.writeable
+    is_broadcast = any(not stride and extent > 1 for stride, extent in zip(array.strides, array.shape, strict=True))
+    if declared["kind"] == "output" and (not is_writeable or (is_broadcast and 0 not in array.shape)):
+        raise TypeError(f"{name} is an output, so it takes a writeable array that is not broadcast")
+    return array
 
 
 def _run(generator: str, variant: Mapping[str, Any], declared: Mapping[str, Any], values: Mapping[str, Any]) -> int:
@@ -330,6 +347,10 @@ def _run(generator: str, variant: Mapping[str, Any], declared: Mapping[str, Any]
             passed.append(_scalar(slot["type"], values[slot["name"]] if taken else 0))
     _errors.messages = []
     interface = _device_interface(variant)
+    if interface and (empty := [name for name in buffers if 0 in values[name].shape]):  # Halide would abort.
+        if all(name in empty for name in buffers if declared[name]["kind"] == "output"):
+            return 0
+        raise HalideError(f"{empty[0]} is empty, and Halide can't put an empty array on a GPU")
     with ExitStack() as cleanup:
         fetches = []
         for name, buffer in buffers.items():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import counted, duration
+from pytest_halide_tune.devices.device import EMULATED
 from pytest_halide_tune.export.exporting import Export
 from pytest_halide_tune.export.manifest import Entry
 from pytest_halide_tune.export.schedule_files import NO_PYTHON
@@ -26,6 +27,8 @@ def describe(export: Export) -> list[str]:
     legend = [f"target {number}: {kind}" for number, kind in enumerate(kinds, 1)]
     if len(kinds) == 1:
         table, legend = [[*row[:2], *row[3:]] for row in table], []
+    if any(one["device"]["name"].startswith(EMULATED) for _, variant in variants for one in variant["targets"]):
+        legend.append("Times on an emulated card are modelled, and are not a GPU's.")
     workloads = [each for _, variant in variants for one in variant["targets"] for each in one["workloads"]]
     if any(one["role"] == "manual" and _speedup(one) for one in workloads):
         legend.append(f"Manual ships unless a fresh race shows tuned to be over {DEFAULT_THRESHOLD:g}% faster.")

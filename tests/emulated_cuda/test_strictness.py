@@ -116,11 +116,27 @@ def test_blocks_and_warps_run_in_a_shuffled_order_that_a_replay_does_not_hide(ca
     assert (np.diff(tickets[:, :, 0, 0].astype(int)) < 0).any() and (np.diff(tickets[..., 0].astype(int)) < 0).any()
 
 
+@pytest.mark.parametrize("axis", "xyz")
+def test_blocks_along_any_axis_lose_each_others_updates_and_go_on_doing_so(card, axis):
+    first, second = (other for other in "xyz" if other != axis)
+    kernel = card.kernel(
+        f"mov.u32 %r2, %ctaid.{first}; mov.u32 %r3, %ctaid.{second}; mad.lo.u32 %r2, %r2, 24, %r3;"
+        "mad.lo.u32 %r2, %r2, 32, %thread; mad.wide.u32 %d0, %r2, 4, %out;"
+        "ld.global.u32 %r4, [%d0]; add.u32 %r4, %r4, 1; st.global.u32 [%d0], %r4;"
+    )
+    target, is_wrong = card.made("cuMemAlloc_v2", 4 * 24 * 24 * 32), []
+    for _ in range(60):
+        card.cuMemsetD32_v2(target, 0, 24 * 24 * 32)
+        card.launch(kernel, 0, target, tuple(4 if name == axis else 24 for name in "xyz"))
+        is_wrong.append((card.download(target, 24 * 24 * 32) != 4).any())
+    assert any(is_wrong[:6]) and any(is_wrong[-6:])
+
+
 def test_a_replay_restores_the_outputs_and_follows_a_change_of_input(card):
     kernel, source, target = card.kernel(COPY), card.upload(np.zeros(32, np.uint32)), card.made("cuMemAlloc_v2", 128)
-    for value in (1, 1, 1, 1, 2, 1, 2, 2, 2, 1):
+    for value in (*[1] * 18, 2, 1, *[2] * 19, 1):
         card.cuMemsetD32_v2(source, value, 32)
         card.cuMemsetD32_v2(target, 0, 32)
         card.launch(kernel, source, target)
         assert set(card.download(target, 32)) == {value}
-    assert len(card.counters) == 10 and all(one == card.counters[0] for one in card.counters)
+    assert len(card.counters) == 40 and all(one == card.counters[0] for one in card.counters)

@@ -13,12 +13,16 @@ FOREIGN = """
 
         def __dlpack__(self, stream=None):
             return self.values.__dlpack__()
+
+    class Versioned(Array):
+        def __dlpack__(self, stream=None, max_version=None):
+            return self.values.__dlpack__(max_version=max_version)
 """
 ON_THE_HOST = """
     import sys
     sys.path.insert(0, "shipped")
     import numpy as np, pytest, halide_tuned as tuned
-    from foreign import Array
+    from foreign import Array, Versioned
 
     image = np.random.default_rng(0).random((70, 140), np.float32)[3:67, 5:134]
     expected = image[:, 1:] + image[:, :-1]
@@ -26,6 +30,14 @@ ON_THE_HOST = """
     out = Array(np.zeros((128, 64), np.float32).T)
     assert tuned.call("blur", image=Array(image), out=out) is out
     np.testing.assert_array_equal(out.values, expected)
+    flipped = np.zeros((64, 128), np.float32)
+    image.flags.writeable = False
+    for kind in (np.asarray, Versioned):
+        flipped[...] = 0
+        tuned.call("blur", image=kind(image), out=kind(flipped[::-1, ::-1]))
+        np.testing.assert_array_equal(flipped[::-1, ::-1], expected)
+        with pytest.raises(TypeError, match="out is an output, so it takes a writeable array"):
+            tuned.call("blur", image=image, out=kind(image[:, 1:]))
     for wrong, message in [
         (Array(image.astype(np.int32)), "not 2-D int32"),
         (Array(image, memory=2), "was not exported for CUDA"),
@@ -91,6 +103,12 @@ VIEWS = """
     tuned.call("wide", **arguments, doubled=whole[1:-1], inverted=out[..., 1:])
     assert list(whole.get()) == [5, *(2 * values[1:]), 5]
     assert (out.get()[..., 1:] == 255 - rgba[..., 1:]).all() and (out.get()[..., 0] == 7).all()
+
+    out = cupy.asarray(np.zeros_like(rgb))
+    tuned.call("wide", values=cupy.asarray(values[1:]), pixels=cupy.asarray(rgb)[:, ::-1], inverted=out[::-1])
+    assert (out.get()[::-1] == 255 - rgb[:, ::-1]).all()
+    with pytest.raises(tuned.HalideError, match="pixels is empty"):
+        tuned.call("wide", values=values[1:], pixels=rgb[:0], doubled=values[1:].copy(), inverted=rgb[:0].copy())
 """
 ON_THE_SECOND_CARD = """
     with cupy.cuda.Device(1):

@@ -204,7 +204,7 @@ def test_the_first_starts_build_and_are_right(context, device, tmp_path, name):
 
 
 def test_a_tall_image_keeps_within_the_limit_on_blocks_along_y(context):
-    for rows, has_more_than_x in ((768, True), (4_000_000, False)):
+    for rows, has_more_than_x in ((768, True), (1_200_000, False)):
         estimates = dict.fromkeys(("src", "out"), (Span(0, 64), Span(0, rows), Span(0, 3)))
         request = BuildRequest(Variant(FILE, "slopes"), context.device.target, "Li2018", {}, estimates)
         estimate = Estimate(next(starts(lift(context.builder.pipelines.model(context.tree, request)), GPU)), GPU)

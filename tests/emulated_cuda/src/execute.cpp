@@ -1,4 +1,8 @@
 // Runs a launch. Blocks start in a shuffled order, and their warps take turns of random lengths.
+//
+// A card runs hundreds of blocks at once, and this runs two. Blocks that race for one address nearly always differ
+// along one axis of the grid, so the order keeps each line along an axis together, and the caller tries each axis in
+// turn.
 #include <algorithm>
 #include <cfenv>
 #include <numeric>
@@ -57,6 +61,17 @@ void shuffle(const Step &step, Warp &warp, LaneMask lanes) {
     });
 }
 
+// An order of the numbers below `count`.
+struct Shuffled {
+    uint64_t count, first, stride;
+
+    explicit Shuffled(uint64_t count) : count(count), first(randomness()() % count) {
+        do stride = randomness()() % count + 1;
+        while (std::gcd(stride, count) != 1);
+    }
+    uint64_t operator[](uint64_t place) const { return (first + __uint128_t(place) * stride) % count; }
+};
+
 class Executor {
     const Launch &launch;
     const Kernel &kernel;
@@ -65,8 +80,9 @@ class Executor {
     std::array<ThreadBlock, RESIDENT_BLOCKS> resident;
     std::vector<Warp> warps;
     std::vector<Warp *> runnable;
-    // Block i of the order is (first + i * stride) % blocks.
-    uint64_t started = 0, first, stride;
+    const int axis_of_lines;
+    const Shuffled lines, along_a_line;
+    uint64_t started = 0;
 
     Warp new_warp(ThreadBlock &owner, unsigned index) const {
         Warp warp{&owner, std::vector<Register>(kernel.register_count),
@@ -89,15 +105,16 @@ class Executor {
 
     void start_next_block(ThreadBlock &block) {
         if (started == launch.blocks()) return;
-        const uint64_t index = (first + __uint128_t(started++) * stride) % launch.blocks();
+        uint64_t index[3], line = lines[started / along_a_line.count];
+        index[axis_of_lines] = along_a_line[started++ % along_a_line.count];
+        for (int axis = 0; axis < 3; axis++)
+            if (axis != axis_of_lines) index[axis] = line % launch.grid[axis], line /= launch.grid[axis];
         block.serial = ++blocks_so_far, block.running = launch.warps();
         memory::fill_with_garbage(block.shared.data(), block.shared.size());
         for (Warp &warp : warps) {
             if (warp.owner != &block) continue;
             memory::fill_with_garbage(warp.local.data(), warp.local.size());
-            uint64_t rest = index;
-            for (int axis = 0; axis < 3; rest /= launch.grid[axis++])
-                broadcast(warp.registers[CTAID + axis], rest % launch.grid[axis]);
+            for (int axis = 0; axis < 3; axis++) broadcast(warp.registers[CTAID + axis], index[axis]);
             warp.ready = {{0, warp.existing}};
             enter_next_group(warp);
             runnable.push_back(&warp);
@@ -164,11 +181,9 @@ class Executor {
     }
 
 public:
-    explicit Executor(const Launch &launch)
-        : launch(launch), kernel(*launch.kernel), accesses(launch, execution, blocks_so_far + 1) {
-        first = randomness()() % launch.blocks();
-        do stride = randomness()() % launch.blocks() + 1;
-        while (std::gcd(stride, launch.blocks()) != 1);
+    Executor(const Launch &launch, int axis)
+        : launch(launch), kernel(*launch.kernel), accesses(launch, execution, blocks_so_far + 1), axis_of_lines(axis),
+          lines(launch.blocks() / launch.grid[axis]), along_a_line(launch.grid[axis]) {
         for (unsigned place = 0; place < RESIDENT_BLOCKS && place < launch.blocks(); place++) {
             resident[place].place = place;
             resident[place].shared.resize(launch.shared_bytes);
@@ -197,7 +212,7 @@ struct DefaultFloatingPoint {
 
 }  // namespace
 
-Execution execute(const Launch &launch) {
+Execution execute(const Launch &launch, int axis) {
     DefaultFloatingPoint modes;
-    return Executor(launch).run();
+    return Executor(launch, axis).run();
 }

@@ -36,7 +36,7 @@ struct Execution {
 };
 
 // execute.cpp. A kernel's fault is thrown.
-Execution execute(const Launch &launch);
+Execution execute(const Launch &launch, int axis);
 // replay.cpp. As `execute`, but may restore what an earlier launch wrote.
 Counters execute_or_replay(const Launch &launch);
 

@@ -1,9 +1,10 @@
 // A race calls one pipeline thousands of times on the same data. So a launch that finds its memory as an earlier one
-// did gets that one's result. First it must have given the result twice, in two shuffled orders, which a racy kernel
-// won't.
+// did gets that one's result. First it must have given the result in several orders, and its kernel must never have
+// given two results from one start.
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <set>
 
 #include "launch.h"
 #include "settings.h"
@@ -12,6 +13,8 @@
 namespace {
 
 constexpr size_t MOST_SAVED_BYTES = 1 << 29, MOST_RESULTS = 1 << 16;
+// A short launch gives a race few chances to show, and costs little to repeat.
+constexpr size_t SHORT_LAUNCH_INSTRUCTIONS = 1 << 16, REPEATS_OF_SHORT = 16, REPEATS_OF_LONG = 2;
 
 struct Result {
     Counters counters;
@@ -21,7 +24,9 @@ struct Result {
 struct History {
     // Both are keyed by the launch and its buffers' contents: before it, and after it.
     std::map<std::string, Result> results;
-    std::map<std::string, int> times_given;
+    std::map<std::string, size_t> times_given;
+    // What each start first led to.
+    std::map<std::string, std::vector<size_t>> outcomes;
     std::map<size_t, std::vector<char>> contents;
     size_t saved_bytes = 0;
 };
@@ -62,22 +67,33 @@ void inject_faults(const Execution &execution) {
 
 Counters execute_or_replay(const Launch &launch) {
     static History &history = *new History;
+    static auto &racy = *new std::set<size_t>;
+    static auto &executions = *new std::map<size_t, size_t>;
+    const size_t kernel = launch.kernel->serial;
     const auto buffers = buffers_of(launch);
     const auto before = hashes_of(buffers);
     const std::string key = key_of(launch, before);
-    if (const auto found = history.results.find(key); found != history.results.end()) {
+    if (const auto found = history.results.find(key); found != history.results.end() && !racy.contains(kernel)) {
         for (size_t i = 0; i < buffers.size(); i++)
             if (const size_t hash = found->second.hashes[i]; hash != before[i])
                 buffers[i]->bytes = history.contents.at(hash), buffers[i]->known_hash = hash;
         return found->second.counters;
     }
 
-    const Execution execution = execute(launch);
+    std::vector<int> axes;
+    for (int axis : {2, 1, 0})
+        if (launch.grid[axis] > 1 || (!axis && axes.empty())) axes.push_back(axis);
+    const Execution execution = execute(launch, axes[executions[kernel]++ % axes.size()]);
     inject_faults(execution);
     const auto is_known = [&](Allocation *used) { return used->is_constant || std::ranges::count(buffers, used); };
-    if (history.saved_bytes > MOST_SAVED_BYTES || history.times_given.size() > MOST_RESULTS) history = {};
+    if (history.saved_bytes > MOST_SAVED_BYTES || history.outcomes.size() > MOST_RESULTS) history = {};
     const auto after = hashes_of(buffers);
-    if (std::ranges::all_of(execution.touched, is_known) && ++history.times_given[key_of(launch, after)] > 1) {
+    if (!std::ranges::all_of(execution.touched, is_known)) return execution.counters;
+    // Atomics on floats give other last bits in another order, and are no race.
+    const bool has_differed = history.outcomes.try_emplace(key, after).first->second != after;
+    if (has_differed && !execution.counters.global_atomics) racy.insert(kernel);
+    const bool is_short = execution.counters.instructions < SHORT_LAUNCH_INSTRUCTIONS;
+    if (++history.times_given[key_of(launch, after)] >= (is_short ? REPEATS_OF_SHORT : REPEATS_OF_LONG)) {
         history.results[key] = {execution.counters, after};
         for (size_t i = 0; i < buffers.size(); i++)
             if (after[i] != before[i] && history.contents.try_emplace(after[i], buffers[i]->bytes).second)

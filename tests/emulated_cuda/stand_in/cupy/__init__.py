@@ -52,11 +52,21 @@ class ndarray:
         assert stream == 1, "the consumer must name the default stream, which Halide works on"
         return self._view.__dlpack__()
 
-    def get(self):
+    def _fetch(self):
+        """The bytes that it spans, their address, and the array that they make."""
         view = self._view
-        span = np.empty(view.itemsize + int(np.dot(view.strides, np.subtract(view.shape, 1))), np.uint8)
-        _call(self.device.id, "cuMemcpyDtoH_v2", span.ctypes.data, view.ctypes.data, span.size)
-        return np.ndarray(view.shape, view.dtype, span, 0, view.strides).copy()
+        low, high = np.lib.array_utils.byte_bounds(view)
+        span = np.empty(high - low, np.uint8)
+        _call(self.device.id, "cuMemcpyDtoH_v2", span.ctypes.data, low, span.size)
+        return span, low, np.ndarray(view.shape, view.dtype, span, view.ctypes.data - low, view.strides)
+
+    def __setitem__(self, index, other):
+        span, address, values = self._fetch()
+        values[index] = other.get()
+        _call(self.device.id, "cuMemcpyHtoD_v2", address, span.ctypes.data, span.size)
+
+    def get(self):
+        return self._fetch()[2].copy()
 
     def copy(self):
         return asarray(self.get())
