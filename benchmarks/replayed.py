@@ -11,8 +11,8 @@ from typing import Any
 
 import pytest
 
-from pytest_halide_tune.gate import recording
 from pytest_halide_tune.gate.baselines import Baseline, Identity
+from pytest_halide_tune.gate.recording import Recorder
 from pytest_halide_tune.plugin import tuner
 from pytest_halide_tune.tuning import tune
 from pytest_halide_tune.tuning.outcome import Outcome
@@ -31,8 +31,8 @@ def keep(*arguments: Any) -> Outcome:
 def replay(context: RunContext, task: Task, *_: Any) -> Outcome:
     outcome = replace(pickle.loads(_KEPT.read_bytes()), variant=task.variant, params=task.params)
     blank = Baseline(Identity(task.variant, context.device_kind, task.test), {}, task.ad_hoc, task.configuration)
-    recorded = recording.record(context, task.gate, blank, None, outcome, outcome.halide, lambda _, record: record)
-    return replace(outcome, recorded=recorded)
+    recorder = Recorder(context, task.gate, blank, None, False, outcome, outcome.halide, lambda _, record: record, bool)
+    return replace(outcome, recorded=recorder.record(has_failed=False))
 
 
 def pytest_configure() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.build.candidate import Algorithm, Candidate
 from pytest_halide_tune.build.externs import Externs
 from pytest_halide_tune.build.pipelines import Pipelines
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
@@ -22,7 +22,7 @@ from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import Executor, never, usable_memory
 from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.pipeline import directives, source
+from pytest_halide_tune.pipeline import directives, reductions, source
 from pytest_halide_tune.pipeline.directives import Directive, UnreplayableError
 from pytest_halide_tune.pipeline.lifting import lift
 from pytest_halide_tune.pipeline.model import Model
@@ -52,6 +52,8 @@ class Build:
     compile_seconds: float = 0.0
     # Of a profiled build that was rescheduled.
     model: Model | None = None
+    # How its schedule changes the order of a reduction that must keep it. Then it is never to be chosen.
+    reordering: str = ""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class Builder:
         *,
         patient: bool = False,
         wide: bool = False,
+        perturbation: int = 0,
         profiled: bool = False,
     ) -> Build | Failure:
         """A schedule whose featurization is among the `known` need not be compiled.
@@ -93,11 +96,26 @@ class Builder:
         A generator with no schedule gets little time for its manual build, unless that is to be `patient`. A `wide`
         build computes in float64. It needs the reader, as a `profiled` one does.
         """
-        request = replace(self.request_for(tree, variant, recipe, target, estimates), wide=wide, profiled=profiled)
+        request = self.request_for(tree, variant, recipe, target, estimates)
+        request = replace(request, wide=wide, perturbation=perturbation, profiled=profiled)
         built = self._build(tree, request, recipe, give_up, known, patient=patient)
         if isinstance(built, Failure):
             return built
         return replace(built, candidate=self._with_externs(tree, variant, built.candidate))
+
+    def algorithm(self, tree: SourceTree, variant: Variant, target: str) -> Algorithm | None:
+        """None without the reader."""
+        if self.pipelines.reader(tree, variant) is None:
+            return None
+        may_call_others = tree.library(variant) or tree.extras_of(variant).externs
+        # Linking finds out which it calls.
+        if may_call_others and isinstance(self.build(tree, variant, MANUAL, target), Failure):
+            self.build(tree, variant, self.breadth_first(tree, variant, target) or MANUAL, target)
+        on_device = digest.of_values(
+            self.pipelines.definitions(tree, variant, target), self._externs.linked(tree, variant)
+        )
+        portable = digest.of_values(self.pipelines.definitions(tree, variant, "-".join(target.split("-")[:3])))
+        return Algorithm(digest.short(on_device), digest.short(portable))
 
     def _with_externs(self, tree: SourceTree, variant: Variant, candidate: Candidate) -> Candidate:
         headers = self.pipelines.halide(tree, variant).headers
@@ -119,7 +137,7 @@ class Builder:
         key = [self.pipelines.key(tree, request), target, request.estimates, recipe, files_named_by(recipe, tree)]
         if request.autoscheduler or recipe.edited:
             key.append(self.pipelines.reader(tree, variant) is None)
-        key += ["wide"] * request.wide + ["profiled"] * request.profiled
+        key += ["wide", request.perturbation] * request.wide + ["profiled"] * request.profiled
         cached = self._store.cache.get(Build, key)
         if cached and self.has(cached.candidate.code) and self._store.objects.intact(*filter(None, [cached.features])):
             return cached
@@ -202,13 +220,16 @@ class Builder:
         )
         return same and isinstance(self.build(tree, variant, strict, target), Build)
 
-    def breadth_first(self, tree: SourceTree, variant: Variant, target: str) -> Recipe | None:
+    def breadth_first(
+        self, tree: SourceTree, variant: Variant, target: str, *, of_manual: bool = False
+    ) -> Recipe | None:
         """Each Func whole, in plain loops: quick to build, and as easy to trust as no schedule at all."""
-        model = self.pipelines.model(tree, BuildRequest(variant, target, "Mullapudi2016"))
+        blank = MANUAL if of_manual else Recipe("Mullapudi2016")
+        model = self.pipelines.model(tree, self.request_for(tree, variant, blank, target))
         if isinstance(model, Failure) or not model.is_whole:
             return None
         calls = tuple(Directive(func.name, 0, "compute_root") for func in model.funcs if not func.is_input)
-        return Recipe("Mullapudi2016", edited=directives.to_lines(calls, model))
+        return Recipe(blank.scheduler, edited=directives.to_lines(calls, model))
 
     def _job(self, tree: SourceTree, request: BuildRequest, fingerprint: str) -> BuildJob:
         reader = self.pipelines.reader(tree, request.variant)
@@ -236,13 +257,15 @@ class Builder:
         objects = self._store.objects
         code = Code(objects.add(compiled.object_code), self.runtime(job.tree, job.request.variant, job.request.target))
         candidate = Candidate(recipe, code, tuple(edited or compiled.schedule.strip().splitlines()))
-        lifted = None
+        lifted, reordering = None, ""
         if compiled.model:
             blank = self.pipelines.model(job.tree, replace(job.request.for_reading, estimates=job.request.estimates))
-            lifted = lift(compiled.model, blank) if isinstance(blank, Model) else None
+            if isinstance(blank, Model):
+                lifted = lift(compiled.model, blank)
+                reordering = reductions.reordering(blank, compiled.model, directives.from_lines(recipe.edited, blank))
         features = objects.add(compiled.featurization) if compiled.featurization else ""
         model = compiled.model if job.request.profiled else None
-        return Build(candidate, features, lifted, compile_seconds=compiled.seconds, model=model)
+        return Build(candidate, features, lifted, compile_seconds=compiled.seconds, model=model, reordering=reordering)
 
     def _is_scheduled(self, tree: SourceTree, request: BuildRequest) -> bool:
         model = self.pipelines.model(tree, request.for_reading)

@@ -34,6 +34,16 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Algorithm:
+    """Digests of what a generator computes, from its IR."""
+
+    # As generated for one device, with the extern functions that it calls.
+    on_device: str
+    # As generated for a CPU with no features, which is comparable between devices.
+    portable: str
+
+
+@dataclass(frozen=True)
 class Setback:
     """A recipe that gave no candidate worth racing."""
 

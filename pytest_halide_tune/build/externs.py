@@ -42,7 +42,7 @@ class Externs:
         self._executor = executor
         self._lock = threading.Lock()
         # What is linked for each variant and set of missing names.
-        self._files: dict[str, list[Path]] = {}
+        self._files: dict[tuple[str, str], list[Path]] = {}
 
     def forget(self) -> None:
         self._files.clear()
@@ -55,16 +55,21 @@ class Externs:
         if not (missing := _missing(pipeline, runtime)):
             return code
         with self._lock:
-            if (key := repr([tree.root, variant, missing])) not in self._files:
+            if (key := (repr([tree.root, variant]), repr(missing))) not in self._files:
                 self._executor.progress.say("compiling extern functions")
                 self._files[key] = self._gather(tree, variant, pipeline, runtime, headers)
         with tempfile.TemporaryDirectory(dir=self._executor.scratch) as folder:
             merged = _merge(pipeline, self._files[key], Path(folder))
             return replace(code, pipeline=self._store.objects.add(merged.read_bytes()))
 
+    def linked(self, tree: SourceTree, variant: Variant) -> list[str | None]:
+        """The digests of the files that the variant's builds have been linked with."""
+        own = (files for (owner, _), files in self._files.items() if owner == repr([tree.root, variant]))
+        return list(dict.fromkeys(digest.of_file(file) for files in own for file in files))
+
     def _gather(self, tree: SourceTree, variant: Variant, pipeline: Path, runtime: Path, headers: Path) -> list[Path]:
         words = tree.extras_of(variant).externs
-        named = [word for word in words if word.endswith((*_SOURCES, *_BUILT)) and not word.startswith("-")]
+        named = files_among(words)
         flags = ("-O2", f"-I{headers}", *(word for word in words if word not in named))
         files = {(unit := (tree.locate(name), flags)): self._built(unit, tree.root) for name in named}
         library, asked, errors = tree.library(variant), set[str](), list[TuneError]()
@@ -113,6 +118,10 @@ class Externs:
                     run_tool([*command, "-c", "-o", output := Path(work, "unit.o")], folder)
                     self._store.cache.put(key, stored := CompiledUnit(self._store.objects.add(output.read_bytes())))
         return self._store.objects.path(stored.name)
+
+
+def files_among(words: tuple[str, ...]) -> list[str]:
+    return [word for word in words if word.endswith((*_SOURCES, *_BUILT)) and not word.startswith("-")]
 
 
 def _merge(pipeline: Path, files: list[Path], folder: Path) -> Path:

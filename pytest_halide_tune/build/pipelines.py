@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -44,9 +44,10 @@ class Pipelines:
         self._locks.clear()
         self.programs.forget()
 
-    def describe(self, tree: SourceTree, path: str) -> Catalog:
+    def describe(self, tree: SourceTree, path: str, only: Collection[str] | None = None) -> Catalog:
+        """Of a build's libraries, those that are not among `only` are listed without building their generators."""
         if is_a_build(path):
-            return self._libraries(tree, path)
+            return self._libraries(tree, path, only)
         if not tree.locate(path).is_file():
             raise TuneError(f"There is no generator file {tree.locate(path)}.")
         job = DescribeJob(tree, path, self.programs.driver(tree, path))
@@ -88,12 +89,21 @@ class Pipelines:
         features = sorted({*tree.target_for(request.variant, request.target).split("-")} ^ {*request.target.split("-")})
         return digest.of_values(self.fingerprint(tree, request), halide.version, halide.digest, variables, *features)
 
+    def is_strict(self, tree: SourceTree, request: BuildRequest) -> bool:
+        return "strict_float" in tree.target_for(request.variant, request.target).split("-")
+
+    def definitions(self, tree: SourceTree, variant: Variant, target: str) -> list[object]:
+        """Stand for what the generator computes, with and without an autoscheduler: it may define either otherwise."""
+        requests = [BuildRequest(variant, target, autoscheduler) for autoscheduler in (None, "Mullapudi2016")]
+        models = (self.model(tree, request) for request in requests)
+        return [self.is_strict(tree, requests[0]), *(isinstance(one, Model) and one.definitions for one in models)]
+
     def model(self, tree: SourceTree, request: BuildRequest) -> Model | Failure:
         """The pipeline as the request's autoscheduler would find it, at the request's estimates."""
         if isinstance(failure := self.fingerprint(tree, request), Failure):
             return failure
         reader = self.reader(tree, request.variant)
-        key = [self.key(tree, request), request.estimates, reader and reader.name]
+        key = [self.key(tree, request), request.estimates, reader and reader.name, self.is_strict(tree, request)]
 
         def read() -> Model | Failure:
             if cached := self._cache.get(Model, key):
@@ -111,15 +121,16 @@ class Pipelines:
         job = TraceJob(tree, request.for_reading, (driver, Generator("", {})) if driver else None)
         return found if isinstance(found := self._executor.run(job, self._limits), Trace) else Trace([])
 
-    def _libraries(self, tree: SourceTree, path: str) -> Catalog:
+    def _libraries(self, tree: SourceTree, path: str, only: Collection[str] | None) -> Catalog:
         """One whose generator can't be had is still listed, and says why when it is run."""
         if not (libraries := [one for one in tree.libraries if one.path == path]):
             raise TuneError(f"{path} has no Halide library that is known. Name its build folder with --halide-build.")
-        self.programs.make(libraries)
+        self.programs.make(wanted := [one for one in libraries if only is None or one.name in only])
 
         def described(library: Library) -> Generator:
             with suppress(TuneError):
-                return self.generator(tree, Variant(path, library.name))
+                if library in wanted:
+                    return self.generator(tree, Variant(path, library.name))
             return Generator(library.name, {}, library.line, base=library.generator, function=Function.of(library))
 
         return Catalog(path, tuple(self._executor.map(described, libraries)))

@@ -27,6 +27,7 @@ def export_store(store: Store, destination: Path, devices: Sequence[str], name: 
     everything = [Baselines(store).read(path) for path in Baselines(store).paths()]
     root = find_root(store, everything)
     chosen = [one for one in everything if name in str(one.identity) and not describe_obsolete(one, root, Census())]
+    chosen = [one for one in chosen if not one.retired]
     kinds = _kinds(list(dict.fromkeys(one.identity.device for one in chosen)), devices, store)
     # The import paths and compiler flags of the last pytest run, for what an export builds.
     known = store.cache.get(TreeSettings, str(root))

@@ -26,9 +26,8 @@ def show(store: Store, name: str, *, schedules: bool) -> None:
         say(*as_text(lines), "")
         for baseline in baselines if schedules else ():
             for role, record in baseline.records.items():
-                say(
-                    f"{baseline.identity}, {role}:", *map(str, record.candidate.changes), *record.candidate.schedule, ""
-                )
+                schedule = record.python or record.candidate.schedule
+                say(f"{baseline.identity}, {role}:", *map(str, record.candidate.changes), *schedule, "")
 
 
 def history(store: Store, name: str) -> None:

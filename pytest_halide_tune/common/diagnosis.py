@@ -30,6 +30,10 @@ _CAUSES = {
 }
 _ADVICE = {
     FailureKind.TIMEOUT: "The limits are --halide-build-timeout and --halide-run-timeout.",
+    FailureKind.HANG: (
+        "An async() producer and its consumer deadlock when fold_storage() leaves less room than the consumer reads at "
+        "once. Fold by more, or drop one of the two."
+    ),
     FailureKind.MEMORY: "The limit is --halide-memory-limit.",
     FailureKind.BUDGET: "Raise --halide-budget to let it finish.",
 }

@@ -18,10 +18,12 @@ class FailureKind(Enum):
     COMPILE = "compile error"
     CRASH = "crashed"
     TIMEOUT = "out of time"
+    HANG = "hangs"
     MEMORY = "out of memory"
     BUDGET = "out of budget"
     REPEAT = "a known schedule"
     MISFIT = "does not fit the workload"
+    REORDERED = "unsafe schedule"
     RUN = "runtime error"
     WRONG = "wrong output"
 

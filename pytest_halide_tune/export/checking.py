@@ -9,6 +9,7 @@ from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.export.edition import Edition, Winner
 from pytest_halide_tune.export.offer import seeded_case
+from pytest_halide_tune.gate import algorithms
 from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.run.workload import Workload, describe_shape
 from pytest_halide_tune.store.objects import Code
@@ -47,8 +48,29 @@ def at_other_shapes(edition: Edition, merged: Code) -> list[str]:
     return [shape for shape, trial in trials.items() if trial.passed]
 
 
+def has_the_algorithm_of(edition: Edition, other: Edition) -> None:
+    """Two devices are tuned in separate runs, and the generator may have changed in between."""
+    offers = [(one.context, one.winners[0].offer) for one in (edition, other)]
+    known = [
+        offer.algorithm or (algorithms.todays(context, offer.variant) if offer.is_todays(context) else None)
+        for context, offer in offers
+    ]
+    if all(known):
+        is_one = len({one.portable for one in known if one}) == 1
+    else:
+        is_one = len({offer.date for _, offer in offers}) == 1 or all(
+            offer.is_todays(context) for context, offer in offers
+        )
+    if not is_one:
+        older, newer = sorted(offers, key=lambda pair: pair[1].date)
+        raise TuneError(
+            f"What was accepted of {older[1].name} for {older[0].device.target} is not known to be the algorithm that "
+            f"was accepted for {newer[0].device.target}. Run each again with --halide-update, or export them apart."
+        )
+
+
 def against_another_device(edition: Edition, other: Edition) -> None:
-    """They were tuned in separate runs, and the generator may have changed in between."""
+    """A generator may define another algorithm for each."""
     winner, context = edition.winners[0], edition.context
     offer = winner.offer
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:

@@ -19,7 +19,7 @@ from pytest_halide_tune.pipeline.expressions import as_c
 from pytest_halide_tune.pipeline.printed import identifier
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
 from pytest_halide_tune.pipeline.source import RESERVED, variable_name
-from pytest_halide_tune.run import elements
+from pytest_halide_tune.run import abi, elements
 
 NAME = "halide_tuned"
 PREFIX = "tuned_"
@@ -52,10 +52,14 @@ class Routing:
     # The first is the fallback.
     schedules: tuple[Shipped, ...]
     routes: tuple[Route, ...]
+    # The fallback has no checks, and is given nothing but bounds queries, if it answers those.
+    refuses: bool = False
+    answers_queries: bool = True
 
     @property
     def lines(self) -> list[str]:
-        rest = f"{'any other call' if self.routes else 'every call'}: {self.schedules[FALLBACK]}"
+        last = "refused" if self.refuses else self.schedules[FALLBACK]
+        rest = f"{'any other call' if self.routes else 'every call'}: {last}"
         return [*(f"{one.serves}: {self.schedules[one.schedule]}" for one in self.routes), rest]
 
 
@@ -145,14 +149,20 @@ class Slot:
     def reading(self, bound: Bound) -> str:
         return self.c_name if bound.what == "value" else f"{self.c_name}->dim[{bound.dimension}].{bound.what}"
 
-    def test(self, bound: Bound, dimensions: int) -> str:
+    def test(self, bound: Bound, argument: Argument, backend: str) -> str:
+        if bound.what == "alignment":
+            element = abi.Type.named(argument.type)
+            code, bits = element.code, element.bits
+            return f"halide_tuned_is_usable({self.c_name}, {code}, {bits}, {bound.low}, {_literal(backend == 'cpu')})"
         if bound.what == "value":
             stored = elements.to_storage(np.array([bound.low], elements.numpy_type(self.type)), self.type)
             value = (stored.view(np.uint16) if "float16" in self.type else stored).item()
             return f"{self.c_name} == {f'UINT64_C({value})' if self.type == 'uint64' else _literal(value)}"
         measured = self.reading(bound)
         if bound.what == "elements":
-            measured = " * ".join(["1.0", *(f"{self.c_name}->dim[{index}].extent" for index in range(dimensions))])
+            measured = " * ".join(
+                ["1.0", *(f"{self.c_name}->dim[{index}].extent" for index in range(argument.dimensions))]
+            )
         if bound.low == bound.high:
             return f"{measured} == {bound.low}"
         return f"{measured} >= {bound.low}" + f" && {measured} <= {bound.high}" * (bound.high != math.inf)
@@ -184,9 +194,13 @@ class Dispatcher:
     def buffers_of(self, member: Member) -> list[tuple[Argument, Slot]]:
         return [pair for pair in zip(member.arguments, self.slots_of(member), strict=True) if pair[1].type == "buffer"]
 
-    def condition(self, member: Member, route: Route) -> str:
+    def condition(self, member: Member, routing: Routing, route: Route) -> str:
         named = {one.name: (slot, one) for one, slot in zip(member.arguments, self.slots_of(member), strict=True)}
-        tests = [slot.test(bound, one.dimensions) for bound in route.bounds for slot, one in [named[bound.argument]]]
+        tests = [
+            slot.test(bound, one, routing.machine.backend)
+            for bound in route.bounds
+            for slot, one in [named[bound.argument]]
+        ]
         for condition in route.unless:
             variables = {name: named[one.argument][0].reading(one) for name, one in condition.variables}
             tests.append(f"!{as_c(condition.text, variables)}")

@@ -8,6 +8,7 @@ from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.export.dispatch import NAME, Dispatcher, Slot
 from pytest_halide_tune.generators.variant import Function
 from pytest_halide_tune.pipeline.printed import identifier
+from pytest_halide_tune.pipeline.signature import ArgumentKind
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class DropIn:
     library: str
     function: Function
     slots: tuple[Slot, ...]
+    outputs: tuple[str, ...]
     # The C functions of the variant, and of its fallback.
     symbol: str
     fallback: str
@@ -39,25 +41,40 @@ class DropIn:
 
     @property
     def pattern(self) -> str:
-        """Matches the declaration in Halide's own header, once that has lost its spaces and underscores."""
+        """Matches the declaration in Halide's own header, once that has lost its spaces and underscores.
 
-        def bare(text: str) -> str:
-            return re.sub(r"[^A-Za-z0-9]", "", text)
+        That calls an output by the Func that was assigned to it, if one was, so any name will do there.
+        """
+        return self._declaration({})
 
+    @property
+    def swaps(self) -> list[str]:
+        """Each matches a declaration that has another of the buffers in an output's place."""
+        buffers = [one.name for one in self.slots if one.type == "buffer"]
+        others = {output: "|".join(_bare(name) for name in buffers if name != output) for output in self.outputs}
+        return [self._declaration({output: f"({names})"}) for output, names in others.items() if names]
+
+    def _declaration(self, outputs: dict[str, str]) -> str:
         def argument(one: Slot) -> str:
             if one.type == "buffer":
-                return rf"structhalidebuffert\*{bare(one.name)}buffer"
-            return ("[^;]*" if one.type == "handle64" or "float16" in one.type else bare(one.c_type)) + bare(one.name)
+                name = outputs.get(one.name, "[A-Za-z0-9]*") if one.name in self.outputs else _bare(one.name)
+                return rf"structhalidebuffert\*{name}buffer"
+            return ("[^;]*" if one.type == "handle64" or "float16" in one.type else _bare(one.c_type)) + _bare(one.name)
 
-        return rf"int{bare(self.name)}\({','.join(map(argument, self.slots))}\)"
+        return rf"int{_bare(self.name)}\({','.join(map(argument, self.slots))}\)"
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "", text)
 
 
 def drop_ins(dispatchers: Sequence[Dispatcher]) -> list[DropIn]:
     found = [
-        DropIn(one.generator, function, tuple(one.slots_of(member)), f"{one.symbol(member)}_drop_in", fallback)
+        DropIn(one.generator, function, tuple(one.slots_of(member)), outputs, f"{one.symbol(member)}_drop_in", fallback)
         for one in dispatchers
         for member in one.members
         if (function := member.configuration.function) and member.routings_for_its_library
+        for outputs in [tuple(each.name for each in member.arguments if each.kind is ArgumentKind.OUTPUT)]
         for fallback in [one.schedule_symbol(member, member.routings_for_its_library[-1], 0)]
     ]
     owners = {one.function: one.generator for one in dispatchers}

@@ -13,17 +13,21 @@ from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.export import fast_paths, rebuilding, routes, shapes
 from pytest_halide_tune.export.choice import contest
-from pytest_halide_tune.export.dispatch import Shipped
+from pytest_halide_tune.export.dispatch import Routing, Shipped
 from pytest_halide_tune.export.machines import Machine
-from pytest_halide_tune.export.offer import Offer, is_alike, seeded_workload
-from pytest_halide_tune.export.routes import FALLBACK, Point, Route
+from pytest_halide_tune.export.offer import Offer, seeded_workload
+from pytest_halide_tune.export.routes import FALLBACK, Bound, Point, Route
 from pytest_halide_tune.export.sweep import Sweep
 from pytest_halide_tune.gate.statistics import Ratio
 from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.signature import Signature
+from pytest_halide_tune.run.pipeline import memoizes
 from pytest_halide_tune.run.workload import describe_shape
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Subject
+
+# As Halide aligns its own buffers.
+_ANY_ALIGNMENT = 128
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,19 @@ class Edition:
     sweep: Sweep | None = None
     swept: list[Signature] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # The accepted manual, which the fallback is a build of.
+    manual: Candidate | None = None
+    # The fallback has no checks, so it only answers bounds queries. A call that no route takes is refused.
+    refuses: bool = False
 
     @property
     def fallback(self) -> Shipped:
         return self.schedules[FALLBACK]
+
+    @property
+    def routing(self) -> Routing:
+        answers = "no_bounds_query" not in self.context.runner.declared(self.fallback.candidate.code).target
+        return Routing(self.machine, tuple(self.schedules), self.routes, self.refuses, answers)
 
     @property
     def machine(self) -> Machine:
@@ -69,10 +82,10 @@ class Edition:
     def number(self, shipped: Shipped) -> int:
         """Adds it, if it is new."""
         known = [(one.candidate.code, one.declines) for one in self.schedules]
-        if shipped.candidate.code == self.fallback.candidate.code:
+        if shipped.candidate.code == self.fallback.candidate.code and not self.refuses:
             return FALLBACK
-        if (key := (shipped.candidate.code, shipped.declines)) in known:
-            return known.index(key)
+        if (key := (shipped.candidate.code, shipped.declines)) in known[1:]:
+            return known.index(key, 1)
         self.schedules.append(shipped)
         return len(known)
 
@@ -81,18 +94,21 @@ def plan(context: RunContext, offers: Sequence[Offer]) -> Edition:
     """The offers are of one variant, at any workloads. Their order does not matter."""
     offers = sorted(offers, key=lambda one: (-shapes.size(one.shape), one.workload, one.codes))
     latest = max(offers, key=lambda one: one.date)
-    edition = _with_a_fallback(context, latest)
-    offers = [one for one in offers if _is_current(edition, one, latest)]
-    if edition.fallback.role == "tuned":
-        edition.schedules[FALLBACK] = Shipped(next(one.tuned for one in offers if one.tuned), "tuned")
+    # Only one of two tests may have been accepted since the generator changed.
+    outdated = [one for one in offers if not one.has_the_algorithm_of(latest, context)]
+    offers = [one for one in offers if one not in outdated]
+    edition = _with_a_fallback(context, latest, offers)
+    edition.notes += [
+        f"the baseline at {one.workload} was left out, since a later one is another algorithm" for one in outdated
+    ]
     by_workload: dict[str, list[Offer]] = defaultdict(list)
     for offer in offers:
         by_workload[offer.workload].append(offer)
     edition.winners = [_choose(edition, some) for some in by_workload.values()]
-    if all(one.candidate.code == edition.fallback.candidate.code for one in edition.winners):
+    if not edition.refuses and all(one.candidate.code == edition.fallback.candidate.code for one in edition.winners):
         return edition
 
-    if edition.fallback.role != "tuned":
+    if edition.fallback.role != "tuned" and not edition.refuses:
         try:
             standard = rebuilding.with_checks(context, latest, edition.fallback.candidate)
             edition.sweep = Sweep(context, offers[0], standard.code)
@@ -122,40 +138,43 @@ def _spare_fast_paths(edition: Edition, tuned: Sequence[Point]) -> None:
             ]
 
 
-def _with_a_fallback(context: RunContext, latest: Offer) -> Edition:
-    if latest.manual:
-        return Edition(context, [Shipped(latest.manual, "manual")])
-    context.say(f"building a general schedule for {latest.variant}")
-    try:
-        return Edition(context, [Shipped(rebuilding.general(context, latest), "general")])
-    except TuneError as error:
-        assert latest.tuned
-        note = f"it may refuse other sizes. There is no manual schedule, and a general one can't be made: {error}"
-        return Edition(context, [Shipped(latest.tuned, "tuned")], notes=[note])
-
-
-def _is_current(edition: Edition, offer: Offer, latest: Offer) -> bool:
-    """Only one of two tests may have been accepted since the generator changed."""
-    fallback = edition.fallback.candidate
-    if offer.date == latest.date or (offer.manual and offer.manual.code == fallback.code):
-        return True
-    own = offer.tuned or offer.manual
-    assert own
-    alike = is_alike(edition.context, offer.variant, offer.tolerance, own.code, fallback.code, offer.shape)
-    if alike or (alike is None and edition.fallback.role == "tuned"):
-        return True
-    edition.notes.append(f"the baseline at {offer.workload} was left out, since a later one gives other outputs")
-    return False
+def _with_a_fallback(context: RunContext, latest: Offer, offers: Sequence[Offer]) -> Edition:
+    """It gets every call that nobody has looked at, so it must check its arguments."""
+    offer, role, notes = latest, "manual", []
+    if latest.manual is None:
+        context.say(f"building a general schedule for {latest.variant}")
+        try:
+            return Edition(context, [Shipped(rebuilding.general(context, latest), "general")])
+        except TuneError as error:
+            offer, role = next(one for one in offers if one.tuned), "tuned"
+            notes.append(
+                f"it may refuse other sizes. There is no manual schedule, and a general one can't be made: {error}"
+            )
+    accepted = latest.manual or offer.tuned
+    assert accepted
+    edition = Edition(context, [Shipped(accepted, role)], notes=notes, manual=latest.manual)
+    if rebuilding.is_unchecked(context, accepted):
+        try:
+            edition.schedules[FALLBACK] = Shipped(rebuilding.with_checks(context, offer, accepted), role)
+        except TuneError as error:
+            edition.refuses = True
+            notes.append(f"it refuses all but the tuned calls, since it can't be built without no_asserts: {error}")
+    return edition
 
 
 def _choose(edition: Edition, offers: Sequence[Offer]) -> Winner:
     """Two tests, or a preset and a default, may have one workload."""
     context, fallback = edition.context, edition.fallback
-    manual = fallback.candidate if fallback.role == "manual" else None
+    manual = edition.manual
     offer = next((one for one in offers if one.tuned), offers[0])
     best, speedup = manual or offer.tuned or fallback.candidate, None
     for other in offers:
         if other.tuned is None or other.tuned is best:
+            continue
+        if manual and _memoizes(context, manual) and not _memoizes(context, other.tuned):
+            edition.notes.append(
+                f"manual ships at {other.workload}, since tuned does not memoize and only misses were timed"
+            )
             continue
         context.say(f"racing {other.variant}")
         raced = contest(context, best, other.tuned, other.data, other.workload, other.include_transfers)
@@ -166,17 +185,20 @@ def _choose(edition: Edition, offers: Sequence[Offer]) -> Winner:
     return Winner(offer, best, speedup, context.runner.laid_out(best.code, offer.shape))
 
 
+def _memoizes(context: RunContext, candidate: Candidate) -> bool:
+    return memoizes(context.store.objects.read(candidate.code.pipeline))
+
+
 def _place(edition: Edition, index: int) -> Point:
     """Tries a winner at other shapes, to learn whether it can be trusted to refuse those that it can't do."""
     context, winner, sweep = edition.context, edition.winners[index], edition.sweep
     own = Shipped(winner.candidate, winner.role)
-    if sweep is None or winner.candidate.code == edition.fallback.candidate.code:
-        return Point(winner.shape, edition.number(own), FALLBACK)
+    checks = _checks_for(context, winner) if rebuilding.is_unchecked(context, winner.candidate) else ()
+    if sweep is None or winner.candidate in (edition.manual, edition.fallback.candidate):
+        return Point(winner.shape, edition.number(own), FALLBACK, checks=checks)
     context.say(f"trying {winner.offer.variant} at other sizes")
     try:
-        checked = winner.candidate
-        if "no_asserts" in context.runner.declared(checked.code).target:
-            checked = rebuilding.with_checks(context, winner.offer, checked)
+        checked = rebuilding.with_checks(context, winner.offer, winner.candidate) if checks else winner.candidate
         around = sweep.around(winner.shape)
         trials = zip(around, sweep.trials(checked.code, around), strict=True)
         tried = tuple((shape, one.failure) for shape, one in trials if one.counts)
@@ -189,9 +211,23 @@ def _place(edition: Edition, index: int) -> Point:
             raise TuneError("it reads its output, so no other schedule could take over a call that it had begun")
     except TuneError as error:
         edition.notes.append(f"the winner at {winner.offer.workload} serves only that very call, since {error}")
-        return Point(winner.shape, edition.number(own), FALLBACK)
+        return Point(winner.shape, edition.number(own), FALLBACK, checks=checks)
     near = edition.number(Shipped(checked, winner.role, declines=True))
-    return Point(winner.shape, near if checked is winner.candidate else edition.number(own), near)
+    return Point(winner.shape, near if checked is winner.candidate else edition.number(own), near, checks=checks)
+
+
+def _checks_for(context: RunContext, winner: Winner) -> tuple[Bound, ...]:
+    """What the dispatcher tests besides the shape, for code that tests nothing itself."""
+    offer, alignment = winner.offer, _ANY_ALIGNMENT
+    with suppress(TuneError):
+        request = context.builder.request_for(
+            context.tree, offer.variant, winner.candidate.recipe, context.device.target
+        )
+        if offer.is_todays(context) and isinstance(
+            model := context.builder.pipelines.model(context.tree, request.for_reading), Model
+        ):
+            alignment = model.alignment
+    return tuple(Bound(one.name, "alignment", 0, alignment, alignment) for one in shapes.buffers(winner.shape))
 
 
 def _reads_an_output(context: RunContext, winner: Winner) -> bool:

@@ -13,8 +13,8 @@ from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common import dates, digest
 from pytest_halide_tune.common.compilers import has_cxx_compiler
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.export import checking, dispatch, edition, folder, library, manifest, schedule_files
-from pytest_halide_tune.export.dispatch import Dispatcher, Member, Routing
+from pytest_halide_tune.export import checking, dispatch, edition, folder, library, manifest, rebuilding, schedule_files
+from pytest_halide_tune.export.dispatch import Dispatcher, Member
 from pytest_halide_tune.export.edition import Edition
 from pytest_halide_tune.export.offer import Offer
 from pytest_halide_tune.export.schedule_files import Draft
@@ -44,6 +44,7 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
         importlib.metadata.version("pytest-halide-tune"),
         folder.LAYOUT,
         sorted(_inputs(context, one) for context, offers in batches for one in offers),
+        [max(offers, key=lambda one: one.date).algorithm for some in _by_variant(batches) for _, offers in some],
     )
     if earlier and earlier.get("inputs") == inputs and folder.is_intact(destination, earlier):
         return Export(destination, earlier, True, tuple(notes))
@@ -54,7 +55,8 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
     every = [one for some in editions.values() for one in some]
     context, runtime = every[0].context, _runtime(every, notes)
     drafts = schedule_files.draft_all(every)
-    with folder.replacing(destination, earlier) as new:
+    with tempfile.TemporaryDirectory(dir=context.executor.scratch) as staging:
+        new = Path(staging)
         context.say(f"merging {len(planned)} variants")
         library.write(context, new, dispatchers, runtime)
         generators = {
@@ -65,19 +67,22 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
         }
         head = {"date": dates.now(), "commit": context.revisions.head(), "device": asdict(context.device_kind)}
         sealed = folder.seal(new, head | {"inputs": inputs, "generators": generators})
+        notes += folder.install(new, destination)
     return Export(destination, sealed, False, tuple(notes))
 
 
 def _inputs(context: RunContext, offer: Offer) -> str:
-    """What is built for a tuned candidate depends on today's sources, and on there being a compiler."""
+    """What is built for a tuned or an unchecked candidate depends on today's sources, and on there being a compiler."""
     today: list[object] = []
-    for recipe in (MANUAL, offer.tuned.recipe) if offer.tuned else ():
+    for recipe in (
+        (MANUAL, offer.tuned.recipe) if offer.tuned else [MANUAL] * rebuilding.is_unchecked(context, offer.first)
+    ):
         try:
             request = context.builder.request_for(context.tree, offer.variant, recipe, context.device.target)
             today += [context.builder.pipelines.key(context.tree, request), has_cxx_compiler()]
         except TuneError as error:
             today.append(str(error))
-    settings = [offer.configuration, offer.workload, offer.include_transfers, offer.tolerance]
+    settings = [offer.configuration, offer.workload, offer.include_transfers, offer.tolerance, offer.algorithm]
     return digest.of_values(context.device_kind, offer.variant, offer.manual, offer.tuned, settings, today)
 
 
@@ -99,8 +104,9 @@ def _plan(batches: Sequence[Batch]) -> tuple[Member, list[Edition]]:
     if len({tuple(map(str, arguments)) for arguments in taken}) > 1:
         raise TuneError(f"The schedules of {first.name} take different arguments. Run each with --halide-update.")
     for one in editions[:-1]:
+        checking.has_the_algorithm_of(one, editions[-1])
         checking.against_another_device(one, editions[-1])
-    routings = tuple(Routing(one.machine, tuple(one.schedules), one.routes) for one in editions)
+    routings = tuple(one.routing for one in editions)
     member = Member(first.name, first.variant.path, latest.configuration, taken[0], routings)
     for one, routing in zip(editions, routings, strict=True):
         if (function := latest.configuration.function) and routing not in member.routings_for_its_library:

@@ -1,12 +1,11 @@
-"""An export's folder: its manifest, and putting a new one in the place of the last."""
+"""An export's folder: its manifest, and putting new files in the place of the last ones."""
 
-import ctypes
+import fcntl
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +16,20 @@ MANIFEST = "manifest.json"
 FORMAT = "pytest-halide-tune export"
 VERSION = 1
 # Raise this when the same winners would give other files, so that an export made before is not taken as up to date.
-LAYOUT = 3
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+LAYOUT = 4
 
 
 def earlier_manifest(folder: Path) -> dict[str, Any] | None:
-    """None if there is no export yet. Anything else in its place is refused, since it would be replaced."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    """None if there is no export yet. A folder that holds something else is taken for a mistake."""
+    if not folder.exists() or (folder.is_dir() and all(one.name == ".git" for one in folder.iterdir())):
         return None
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] == FORMAT and isinstance(manifest["files"], dict):
-            return dict(manifest)
+            inside = {
+                k: v for k, v in manifest["files"].items() if not (Path(k).is_absolute() or ".." in Path(k).parts)
+            }
+            return {**manifest, "files": inside}
     except (OSError, ValueError, KeyError, TypeError):
         pass
     raise TuneError(f"{folder} is not empty, and holds no export's {MANIFEST}. Name a folder for the export alone.")
@@ -42,37 +43,49 @@ def seal(folder: Path, contents: dict[str, Any]) -> dict[str, Any]:
     files = {
         str(path.relative_to(folder)): digest.of_file(path) for path in sorted(folder.rglob("*")) if path.is_file()
     }
-    manifest = {"format": FORMAT, "version": VERSION, **contents, "files": files}
+    manifest = _manifest(contents, files)
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
     return manifest
 
 
+def install(new: Path, folder: Path) -> list[str]:
+    """Moves a sealed export into the folder, touching nothing there but the last export's files. Gives notes."""
+    files = json.loads((new / MANIFEST).read_bytes())["files"]
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        ours = (earlier_manifest(folder) or {"files": {}})["files"]
+        present = {name: digest.of_file(folder / name) for name in ours | files if os.path.lexists(folder / name)}
+        if taken := [name for name in present if name not in ours and present[name] != files[name]]:
+            raise TuneError(f"{folder / taken[0]} is in the way, and no export wrote it. Move it, and export again.")
+        edited = [name for name in present if ours.get(name) not in (None, present[name])]
+        # If this is killed half way, the next export still knows which files are ours, and the loader refuses them.
+        (unfinished := new / "unfinished").write_text(json.dumps(_manifest({}, dict.fromkeys(ours | files))))
+        shutil.move(unfinished, folder / MANIFEST)
+        for name in (one for one in present if one not in files and one not in edited):
+            (folder / name).unlink()
+            with suppress(OSError):
+                (folder / name).parent.rmdir()
+        for name in (one for one in files if present.get(one) != files[one]):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).unlink(missing_ok=True)  # A running program may have it mapped.
+            shutil.move(new / name, folder / name)
+        shutil.move(new / MANIFEST, folder / MANIFEST)
+    return [
+        f"{folder / name} had been edited, and {'was replaced' if name in files else 'is no longer exported'}."
+        for name in edited
+    ]
+
+
+def _manifest(contents: dict[str, Any], files: dict[str, str | None]) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, **contents, "files": files}
+
+
 @contextmanager
-def replacing(folder: Path, earlier: dict[str, Any] | None) -> Iterator[Path]:
-    """Lends a new folder, which takes the old one's place only if the block ends well."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.partial-") as beside:
-        (new := Path(beside, "new")).mkdir()
-        yield new
-        if earlier is None:
-            new.replace(folder)
-            return
-        _carry_over(folder, new, {*earlier["files"], MANIFEST})
-        exchange = getattr(ctypes.CDLL(None), "renameat2", None)
-        if not exchange or exchange(_AT_FDCWD, os.fsencode(new), _AT_FDCWD, os.fsencode(folder), _RENAME_EXCHANGE):
-            # Not every file system can swap two folders in one step.
-            old = folder.replace(Path(beside, "old"))
-            try:
-                new.replace(folder)
-            except BaseException:
-                old.replace(folder)
-                raise
-
-
-def _carry_over(old: Path, new: Path, ours: set[str]) -> None:
-    """What the user has added stays."""
-    for path in old.rglob("*"):
-        name = path.relative_to(old)
-        if (path.is_file() or path.is_symlink()) and str(name) not in ours and not os.path.lexists(new / name):
-            (new / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(path, new / name, follow_symlinks=False)
+def _locked(folder: Path) -> Iterator[None]:
+    """On the folder itself, so that no lock file is left in it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

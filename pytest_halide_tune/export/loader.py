@@ -183,7 +183,9 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
 
 @cache
 def _manifest() -> dict[str, Any]:
-    return dict(json.loads((_HERE / "manifest.json").read_text()))
+    if "generators" not in (manifest := dict(json.loads((_HERE / "manifest.json").read_text()))):
+        raise HalideError(f"The export into {_HERE} did not finish. Export again")
+    return manifest
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)  # type: ignore[untyped-decorator]

@@ -3,14 +3,19 @@
 import re
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import Candidate
-from pytest_halide_tune.common.failure import Failure, TuneError
-from pytest_halide_tune.gate.baselines import Baseline
+from pytest_halide_tune.build.candidate import Algorithm, Candidate
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.gate import algorithms
+from pytest_halide_tune.gate.baselines import Baseline, Record
 from pytest_halide_tune.gate.decision import GATED
+from pytest_halide_tune.generators.front_end import BuildRequest
 from pytest_halide_tune.generators.variant import Configuration, Variant
+from pytest_halide_tune.pipeline import reductions
+from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, Span, with_estimates
 from pytest_halide_tune.run.workload import Workload, describe_shape
 from pytest_halide_tune.store.objects import Code
@@ -20,7 +25,6 @@ from pytest_halide_tune.verify import workloads
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.examination import fault_on_other_data
 from pytest_halide_tune.verify.subject import Case, Subject
 
 
@@ -37,6 +41,8 @@ class Offer:
     # Makes the workload, and the right answer for a candidate, in a folder that is cleared afterwards.
     case: Callable[[Path, Candidate], Case]
     tolerance: Tolerance
+    # None for a baseline before version 5.
+    algorithm: Algorithm | None
     notes: tuple[str, ...] = ()
 
     @property
@@ -56,15 +62,23 @@ class Offer:
         """Of its acceptance. Those of one run all have none."""
         return self.origin.get("date") or ""
 
-    def data(self, folder: Path) -> Workload:
+    @property
+    def first(self) -> Candidate:
         candidate = self.manual or self.tuned
         assert candidate
-        return self.case(folder, candidate).workload
+        return candidate
 
+    def data(self, folder: Path) -> Workload:
+        return self.case(folder, self.first).workload
 
-@dataclass(frozen=True)
-class Likeness:
-    is_alike: bool
+    def is_todays(self, context: RunContext) -> bool:
+        return algorithms.is_todays(context, self.variant, self.algorithm, self.first)
+
+    def has_the_algorithm_of(self, other: "Offer", context: RunContext) -> bool:
+        if self.algorithm and other.algorithm:
+            return self.algorithm.on_device == other.algorithm.on_device
+        was_with_it = bool(set(self.codes) & set(other.codes)) or self.date == other.date
+        return was_with_it or (self.is_todays(context) and other.is_todays(context))
 
 
 def from_run(subject: Subject, task: Task, outcome: Outcome) -> Offer:
@@ -83,9 +97,8 @@ def from_run(subject: Subject, task: Task, outcome: Outcome) -> Offer:
     manual, tuned = (row.candidate if (row := outcome.row(role)) else None for role in GATED)
     assert task.configuration
     origin = {"from": "run", "test": task.test or None}
-    return Offer(
-        variant, task.configuration, manual, tuned, shape, task.gate.include_transfers, origin, case, subject.tolerance
-    )
+    settings = (task.gate.include_transfers, origin, case, subject.tolerance, algorithms.todays(context, variant))
+    return Offer(variant, task.configuration, manual, tuned, shape, *settings)
 
 
 def is_the_users_own(task: Task) -> bool:
@@ -105,55 +118,51 @@ def from_baseline(context: RunContext, baseline: Baseline) -> Offer:
             f"The objects of {baseline.identity} are gone from the store. The pytest run that made them builds them "
             "again, and with --halide-export=DIR it exports them too."
         )
-    first, last = next(iter(records.values())), max(records.values(), key=lambda one: one.history[-1].date)
+    first = next(iter(records.values()))
     if len({record.conditions.workload for record in records.values()}) > 1:
         raise TuneError(f"Manual and tuned of {baseline.identity} have different workloads. Run with --halide-update.")
     code = first.candidate.code
     shape = _shape_from(first.conditions.workload, context.runner.signature(code))
-    origin = {"from": "baseline", "date": last.history[-1].date, "commit": last.history[-1].commit}
-    tolerance = Tolerance(baseline.rtol, baseline.atol)
-    # Those of one run were verified against one reference.
-    outdated = [
-        role
-        for role, one in records.items()
-        if one.history[-1].date != last.history[-1].date
-        and not is_alike(context, variant, tolerance, one.candidate.code, last.candidate.code, shape)
-    ]
-    manual, tuned = (
-        records[role].candidate if role in records.keys() - outdated else None for role in ("manual", "tuned")
+    configuration, tolerance = baseline.configuration, Tolerance(baseline.rtol, baseline.atol)
+
+    def offer_of(role: str, record: Record) -> Offer:
+        origin = {"from": "baseline", "date": record.history[-1].date, "commit": record.history[-1].commit}
+        manual, tuned = (record.candidate if role == one.value else None for one in GATED)
+        transfers = first.conditions.transfers_included
+        return Offer(variant, configuration, manual, tuned, shape, transfers, origin, case, tolerance, record.algorithm)
+
+    def case(folder: Path, candidate: Candidate) -> Case:
+        return seeded_case(context, candidate.code, shape, folder)
+
+    offers, left_out = {role: offer_of(role, record) for role, record in records.items()}, {}
+    if (tuned := offers.get("tuned")) and not tuned.algorithm and _may_reorder(context, variant, tuned.first):
+        left_out["tuned"] = "it may change the order of a reduction whose result depends on that"
+        if len(offers) == 1:
+            raise TuneError(
+                f"{baseline.identity} can't be exported, since {left_out['tuned']}. Run with --halide-update."
+            )
+    latest = max((one for role, one in offers.items() if role not in left_out), key=lambda one: one.date)
+    for role in offers.keys() - left_out.keys():
+        if not offers[role].has_the_algorithm_of(latest, context):
+            left_out[role] = "what was accepted later is another algorithm"
+    manual, tuned_code = (
+        offers[one.value].first if one.value in offers.keys() - left_out.keys() else None for one in GATED
     )
-    return Offer(
-        variant,
-        baseline.configuration,
-        manual,
-        tuned,
-        shape,
-        first.conditions.transfers_included,
-        origin,
-        lambda folder, candidate: seeded_case(context, candidate.code, shape, folder),
-        tolerance,
-        tuple(
-            f"{baseline.identity}: {role} was left out, since what was accepted later gives other outputs."
-            for role in outdated
-        ),
-    )
+    notes = tuple(f"{baseline.identity}: {role} was left out, since {why}." for role, why in left_out.items())
+    return replace(latest, manual=manual, tuned=tuned_code, notes=notes)
 
 
-def is_alike(
-    context: RunContext, variant: Variant, tolerance: Tolerance, code: Code, accepted: Code, shape: Signature
-) -> bool | None:
-    """Whether `code` gives the outputs of `accepted`. None if that does not run at this shape."""
-    if (found := context.store.cache.get(Likeness, key := [code, accepted, shape, tolerance])) is None:
-        with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
-            try:
-                case = seeded_case(context, accepted, shape, Path(folder))
-            except TuneError:
-                return None
-            subject = Subject(context, context.tree, variant, {}, tolerance, case)
-            ran = subject.run(code, case)
-            found = Likeness(not (isinstance(ran, Failure) or ran.wrong or fault_on_other_data(subject, code, ran)))
-        context.store.cache.put(key, found)
-    return found.is_alike
+def _may_reorder(context: RunContext, variant: Variant, tuned: Candidate) -> bool:
+    """A schedule in a baseline before version 5 was never checked for that."""
+    if tuned.recipe.is_manual and not tuned.recipe.edited:
+        return False
+    is_suspect = any(re.search(r"\b(atomic|rfactor)\(", line) for line in tuned.schedule)
+    with suppress(TuneError):
+        model = context.builder.pipelines.model(
+            context.tree, BuildRequest(variant, context.device.target, "Mullapudi2016")
+        )
+        is_suspect |= isinstance(model, Model) and reductions.has_ordered(model)
+    return is_suspect and not ((build := algorithms.rebuilt(context, variant, tuned)) and not build.reordering)
 
 
 def seeded_workload(shape: Signature, folder: Path) -> Workload:

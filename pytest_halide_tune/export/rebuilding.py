@@ -10,8 +10,8 @@ from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.export.offer import Offer
+from pytest_halide_tune.gate.algorithms import estimates_of
 from pytest_halide_tune.generators import targets
-from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.pipeline.signature import Estimates
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Subject
@@ -22,19 +22,24 @@ def general(context: RunContext, offer: Offer) -> Candidate:
     assert offer.tuned
     if (recipe := context.builder.breadth_first(context.tree, offer.variant, context.device.target)) is None:
         raise TuneError("that takes a generator that runs, and a C++ compiler to read it with")
-    return _built(context, context.tree, offer, recipe, {}, offer.tuned)
+    return _built(context, offer, recipe, {}, offer.tuned)
 
 
 def with_checks(context: RunContext, offer: Offer, candidate: Candidate) -> Candidate:
     """The same schedule, checking its arguments and answering bounds queries. Raises `TuneError`."""
     if (target := context.runner.declared(candidate.code).target) == targets.checked(target):
         return candidate
-    tree = replace(context.tree, keeps_checks=True)
-    return _built(context, tree, offer, candidate.recipe, estimates_of(context, candidate), candidate)
+    return _built(context, offer, candidate.recipe, estimates_of(context, candidate), candidate)
+
+
+def is_unchecked(context: RunContext, candidate: Candidate) -> bool:
+    return "no_asserts" in context.runner.declared(candidate.code).target
 
 
 def is_outdated(context: RunContext, offer: Offer) -> bool:
-    """Whether today's generator builds to other code than the accepted manual."""
+    """Whether today's generator is another algorithm, or builds to other code than the accepted manual."""
+    if offer.algorithm and context.tree.locate(offer.variant.path).exists() and not offer.is_todays(context):
+        return True
     if offer.manual:
         with suppress(TuneError):
             build = context.builder.build(context.tree, offer.variant, MANUAL, context.device.target)
@@ -42,15 +47,11 @@ def is_outdated(context: RunContext, offer: Offer) -> bool:
     return False
 
 
-def estimates_of(context: RunContext, candidate: Candidate) -> Estimates:
-    """Those that it was scheduled for."""
-    declared = context.runner.signature(candidate.code).arguments
-    return {one.name: one.estimate for one in declared if one.estimate is not None}
-
-
-def _built(
-    context: RunContext, tree: SourceTree, offer: Offer, recipe: Recipe, estimates: Estimates, accepted: Candidate
-) -> Candidate:
+def _built(context: RunContext, offer: Offer, recipe: Recipe, estimates: Estimates, accepted: Candidate) -> Candidate:
+    """With its checks."""
+    if not offer.is_todays(context):
+        raise TuneError("today's generator does not define the accepted algorithm")
+    tree = replace(context.tree, keeps_checks=True)
     build = context.builder.build(tree, offer.variant, recipe, context.device.target, estimates)
     if isinstance(build, Failure):
         raise TuneError(explain(build))
@@ -58,7 +59,7 @@ def _built(
         raise TuneError("today's Halide is not the one that built the accepted code")
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
         case = offer.case(Path(folder), accepted)
-        checked = Subject(context, tree, offer.variant, {}, offer.tolerance, case).check(build.candidate.code, case)
-    if isinstance(checked, Failure):
-        raise TuneError(f"today's generator does not match the accepted code: {explain(checked)}")
+        subject, code = Subject(context, tree, offer.variant, {}, offer.tolerance, case), build.candidate.code
+        if isinstance(checked := subject.check(code, case), Failure):
+            raise TuneError(f"today's generator does not match the accepted code: {explain(checked)}")
     return build.candidate

@@ -19,7 +19,7 @@ class Bound:
     """Something about one argument lies from `low` to `high`."""
 
     argument: str
-    what: Literal["min", "extent", "stride", "elements", "value"]
+    what: Literal["min", "extent", "stride", "elements", "value", "alignment"]
     dimension: int
     low: Scalar
     high: Scalar
@@ -53,6 +53,8 @@ class Point:
     exact: int
     near: int
     is_tuned: bool = True
+    # What else a call must meet to go to `exact`.
+    checks: tuple[Bound, ...] = ()
 
 
 def plan(groups: Sequence[Sequence[Point]], *, is_open: bool) -> tuple[Route, ...]:
@@ -66,7 +68,7 @@ def plan(groups: Sequence[Sequence[Point]], *, is_open: bool) -> tuple[Route, ..
             by_extents[bounds] = one.near
             near.append(Route(bounds, one.near, _describe_extents([one.shape])))
         if one.exact != by_extents[bounds]:
-            exact.append(Route(tuple(_exactly(one.shape)), one.exact, f"exactly {describe_shape(one.shape)}"))
+            exact.append(Route((*_exactly(one.shape), *one.checks), one.exact, f"exactly {describe_shape(one.shape)}"))
     routes = [*exact, *near, *(one for group in groups for one in _ranges(group, is_open))]
     while routes and routes[-1].schedule == FALLBACK:
         routes.pop()

@@ -15,7 +15,7 @@ from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.export.choice import contest
 from pytest_halide_tune.export.edition import Edition, Winner
-from pytest_halide_tune.export.rebuilding import estimates_of
+from pytest_halide_tune.gate.algorithms import estimates_of
 from pytest_halide_tune.gate.statistics import interval
 from pytest_halide_tune.generators.front_end import EXPORTED, Applied
 from pytest_halide_tune.generators.installation import Installation
@@ -84,6 +84,8 @@ def _draft(into: Draft) -> None:
 def _write(into: Draft) -> None:
     context, offer, candidate = into.context, into.winner.offer, into.winner.candidate
     context.builder.pipelines.generator(context.tree, offer.variant)
+    if not offer.is_todays(context):
+        raise UnreplayableError("today's generator does not define the accepted algorithm")
     request = context.builder.request_for(context.tree, offer.variant, candidate.recipe, context.device.target)
     if isinstance(
         model := context.builder.pipelines.model(context.tree, replace(request, autoscheduler_params={})), Failure

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.build.candidate import Algorithm, Candidate
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.text import one_line
 from pytest_halide_tune.generators.variant import Configuration, Variant
@@ -36,19 +36,13 @@ class Identity:
 
 @dataclass(frozen=True)
 class Conditions:
-    """What must match for a stored time to say anything about today's."""
+    """What a time was measured under."""
 
     workload: str
     parallelism: int
     transfers_included: bool
     timer: str = "wall"
     cold: bool = False
-
-    def __str__(self) -> str:
-        transfers = ", transfers included" if self.transfers_included else ""
-        return (
-            f"{self.workload} at parallelism {self.parallelism}{transfers}, by {self.timer} time{', cold' * self.cold}"
-        )
 
 
 @dataclass(frozen=True)
@@ -89,6 +83,10 @@ class Record:
     # For explaining a regression: the same schedule built to report its Funcs, and the name of its outline's object.
     profiled: Code | None = None
     outline: str = ""
+    # None before version 5.
+    algorithm: Algorithm | None = None
+    # A tuned schedule as Python, for a generator in Python.
+    python: tuple[str, ...] = ()
 
     @property
     def steps(self) -> list[tuple[float | None, str]]:
@@ -107,13 +105,16 @@ class Baseline:
     configuration: Configuration | None = None
     rtol: float | None = None
     atol: float | None = None
+    # Its variant is gone, and that has been accepted. It is kept until it is pruned.
+    retired: bool = False
 
 
 # 2 added a recipe's weights, inline and edited, the conditions' timer and cold, and the configuration.
 # 3 added an acceptance's object.
 # 4 added a recipe's knobs, a candidate's changes, more kinds of call in an edited schedule, a record's costs,
 # profiled code and outline, the tolerances, and a configuration's function.
-FORMAT = Format("baseline", 4, Baseline, "Restore it from git, or delete it to start a new baseline.")
+# 5 added a record's algorithm and Python schedule, and retired.
+FORMAT = Format("baseline", 5, Baseline, "Restore it from git, or delete it to start a new baseline.")
 
 
 class Baselines:
@@ -134,6 +135,11 @@ class Baselines:
     def siblings(self, identity: Identity) -> list[Baseline]:
         """The variant's baselines on this kind of device, whichever test they belong to."""
         return [self.read(path) for path in sorted(self.path(identity).parent.glob("*.json"))]
+
+    def on_its_backend(self, identity: Identity) -> list[Baseline]:
+        """The variant's baselines on every kind of device with this backend."""
+        paths = self.paths_of(identity.variant)
+        return [self.read(path) for path in paths if path.parts[-3].startswith(f"{identity.device.backend}-")]
 
     def of_variant(self, variant: Variant) -> list[Baseline]:
         """On every kind of device."""

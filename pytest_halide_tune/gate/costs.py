@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.failure import Failure
-from pytest_halide_tune.gate.baselines import Conditions, Costs
-from pytest_halide_tune.gate.decision import Origin
+from pytest_halide_tune.gate.baselines import Costs
 from pytest_halide_tune.gate.earlier import Earlier
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import Ratio, combine
@@ -50,18 +49,17 @@ def measure(subject: Subject, candidate: Candidate) -> Costs:
     )
 
 
-def of_earlier(subject: Subject, earlier: Earlier, conditions: Conditions) -> Costs | None:
+def of_earlier(subject: Subject, earlier: Earlier) -> Costs | None:
     """What can be measured on today's workload is measured again."""
     if earlier.candidate is None or earlier.obstacle:
         return None
-    if earlier.source:
-        return measure(earlier.source, earlier.candidate)
+    workload = earlier.workload or subject.raced.workload
+    if source := earlier.source:
+        return measure(replace(source, raced=replace(source.raced, workload=workload)), earlier.candidate)
     stored = earlier.record.costs if earlier.record else None
-    if earlier.origin is Origin.SAMPLES:
-        return stored if earlier.record and earlier.record.conditions == conditions else None
     code = earlier.candidate.code
     return Costs(
-        subject.context.runner.peak_bytes(code, subject.raced.workload),
+        subject.context.runner.peak_bytes(code, workload),
         subject.context.store.objects.path(code.pipeline).stat().st_size,
         stored.compile_seconds if stored else None,
         stored.pipeline if stored else "",

@@ -27,12 +27,11 @@ EARLIER_OF = {Role.MANUAL: Role.EARLIER_MANUAL, Role.TUNED: Role.EARLIER_TUNED}
 
 
 class Origin(Enum):
-    """Where the earlier code, or its time, came from."""
+    """Where the earlier code came from."""
 
     STORE = "store"
     REVISION = "revision"
     REBUILT = "rebuilt"
-    SAMPLES = "samples"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pytest_halide_tune.gate.statistics import MIN_PROCESSES, combine
 from pytest_halide_tune.gate.verdict import Test, Verdict, decide
 from pytest_halide_tune.run.device_pool import DeviceLostError
 from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, Transfers
-from pytest_halide_tune.run.readings import Reading, paired_reading, unpaired_reading
+from pytest_halide_tune.run.readings import Reading, paired_reading
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.repeats import RepeatWatch
@@ -40,14 +40,16 @@ class Entrant:
     rough_seconds: float
     # Set for one whose outputs are to be watched.
     verification: Verification | None = None
+    # Set for one that can't be called with the race's.
+    workload: Workload | None = None
 
 
 @dataclass(frozen=True)
 class Question:
-    """Is the candidate with this label slower than another, or than a stored time, by more than a limit?"""
+    """Is the candidate with this label slower than another, by more than a limit?"""
 
     label: str
-    against: str | float
+    against: str
     test: Test
 
 
@@ -59,11 +61,9 @@ class Results:
     def timed(self, row: Row) -> Row:
         return replace(row, timings=tuple(heat.timings[row.label] for heat in self.heats if row.label in heat.timings))
 
-    def readings(self, label: str, against: str | float) -> list[Reading]:
+    def readings(self, label: str, against: str) -> list[Reading]:
         timings = [heat.timings for heat in self.heats if label in heat.timings]
-        if isinstance(against, str):
-            return [paired_reading(one[label].samples, one[against].samples) for one in timings if against in one]
-        return [unpaired_reading(one[label].samples, against) for one in timings]
+        return [paired_reading(one[label].samples, one[against].samples) for one in timings if against in one]
 
     @property
     def readout(self) -> Readout | None:
@@ -154,7 +154,8 @@ class Race:
         seconds = min(max(least, for_enough_rounds), most) if is_asked else reported
         is_headline = entrants[0].row.label in _PAIR and entrants[0].rough_seconds < _SPEEDUP_CALL_SECONDS
         codes = {entrant.row.label: entrant.row.candidate.code for entrant in entrants}
-        return Group(codes, seconds, rounds=_SPEEDUP_ROUNDS if is_headline else MIN_ROUNDS)
+        workloads = {entrant.row.label: entrant.workload for entrant in entrants if entrant.workload}
+        return Group(codes, seconds, _SPEEDUP_ROUNDS if is_headline else MIN_ROUNDS, workloads)
 
 
 def _is_suspect(readings: Sequence[Reading], test: Test) -> bool:

@@ -1,22 +1,28 @@
 """Lines today's candidates up against the earlier ones, and turns the race into verdicts."""
 
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.gate.baselines import Conditions
-from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Decision, Judgement, Origin, Remarks, Role, Row
+from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Decision, Judgement, Remarks, Role, Row
 from pytest_halide_tune.gate.earlier import Earlier
 from pytest_halide_tune.gate.final_race import Entrant, Question, Race, Results, is_precise
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import Ratio, combine
-from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD, Test, Verdict, limit_for
-from pytest_halide_tune.run.readings import Reading, median_of
+from pytest_halide_tune.gate.verdict import Test, Verdict, limit_for
+from pytest_halide_tune.run.readings import Reading
+from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify.arbitration import plain_code
 from pytest_halide_tune.verify.examination import examine
-from pytest_halide_tune.verify.subject import Subject, Verified, hopeless
+from pytest_halide_tune.verify.subject import Case, Subject, Verified, hopeless
+from pytest_halide_tune.verify.verification import Verification
 
 _SPEEDUP_READINGS = 32
 
@@ -86,12 +92,15 @@ def judge(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: 
 
 def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: Lineup) -> Decision | Failure:
     for role, verified in lineup.gated.items():
-        if failure := examine(subject, verified.candidate.code, verified.verification):
+        standard = None
+        if role is Role.TUNED:
+            standard = lineup.manual.candidate.code if lineup.manual else plain_code(subject)
+        if failure := examine(subject, verified.candidate.code, verified.verification, standard):
             return replace(failure, stage=role.value)
     remarks = Remarks()
     family = gate.questions_in_run
     matches = {
-        role: _match(subject, role, verified, lineup.earlier.get(role), conditions, gate.threshold, family)
+        role: _match(subject, role, verified, lineup.earlier.get(role), gate.threshold, family)
         for role, verified in lineup.gated.items()
     }
     remarks.notes += [match.note for match in matches.values() if match.note]
@@ -163,7 +172,6 @@ def _match(
     role: Role,
     today: Verified,
     earlier: Earlier | None,
-    conditions: Conditions,
     threshold: float,
     family: int,
 ) -> _Match:
@@ -174,26 +182,31 @@ def _match(
     if earlier.obstacle or earlier.candidate is None:
         return _Match(entrants, judgement)
 
-    if earlier.origin is Origin.SAMPLES and earlier.record:
-        if earlier.record.conditions != conditions:
-            obstacle = f"its objects are gone, and its samples are from {earlier.record.conditions}, not {conditions}"
-            return _Match(entrants, replace(judgement, obstacle=obstacle))
-        wider, seconds = max(threshold, STORED_SAMPLES_THRESHOLD), median_of(earlier.record.samples)
-        judgement = replace(judgement, threshold=wider, earlier_seconds=seconds)
-        return _Match(entrants, judgement, Question(role.value, seconds, Test(limit_for(wider), family)))
-
-    ran = subject.run(earlier.candidate.code, subject.raced)
-    if isinstance(ran, Failure):
+    if isinstance(ran := _run_earlier(subject, earlier.candidate.code, earlier.workload), Failure):
         what = "can't run on today's workload" if ran.kind is FailureKind.MISFIT else "no longer runs"
         return _Match(entrants, replace(judgement, obstacle=f"the earlier code {what}: {ran.message}"))
-    entrants.append(Entrant(Row(EARLIER_OF[role], earlier.candidate, ran.placement), ran.seconds))
+    entrants.append(
+        Entrant(Row(EARLIER_OF[role], earlier.candidate, ran.placement), ran.seconds, None, earlier.workload)
+    )
     if earlier.candidate.code == today.candidate.code:
         return _Match(entrants, replace(judgement, verdict=Verdict.UNCHANGED, same_code=True, same_outputs=True))
     question = Question(role.value, EARLIER_OF[role].value, Test(limit_for(threshold), family))
+    if earlier.workload:
+        note = f"{EARLIER_OF[role].value} can't take today's arguments, so it was raced on its own: {earlier.workload}."
+        return _Match(entrants, judgement, question, note)
     adapted = f"{EARLIER_OF[role].value} has other arguments: {ran.adapted}." if ran.adapted else ""
     trespass = f"{EARLIER_OF[role].value} does not keep within today's buffers. {ran.trespass}" * bool(ran.trespass)
     note = f"{adapted} {trespass}".strip()
     return _Match(entrants, replace(judgement, same_outputs=not ran.wrong), question, note, ran.wrong)
+
+
+def _run_earlier(subject: Subject, code: Code, own: Workload | None) -> Verification | Failure:
+    if own is None:
+        return subject.run(code, subject.raced)
+    if isinstance(failure := subject.context.verifier.outputs(code, own), Failure):
+        return failure
+    reference = subject.context.verifier.own_outputs(code, own, Path(tempfile.mkdtemp(dir=own.folder)))
+    return subject.run(code, Case(own, reference))
 
 
 def _conclude(match: _Match, results: Results) -> Judgement:
@@ -201,9 +214,7 @@ def _conclude(match: _Match, results: Results) -> Judgement:
     judgement = match.judgement
     if match.question:
         judgement = replace(judgement, verdict=results.verdicts[match.question])
-    against = earlier[0].label if earlier else judgement.earlier_seconds
-    if against is None:
+    if not earlier:
         return judgement
-    readings = results.readings(today.label, against)
-    seconds = earlier[0].seconds if earlier else judgement.earlier_seconds
-    return replace(judgement, earlier_seconds=seconds, ratio=combine(readings), processes=len(readings))
+    readings = results.readings(today.label, earlier[0].label)
+    return replace(judgement, earlier_seconds=earlier[0].seconds, ratio=combine(readings), processes=len(readings))

@@ -1,9 +1,10 @@
 """Decides which generator that is gone a new one is: moved, renamed, or both. Pure functions.
 
-A wrong match would fail new code for another's speed, and a missed one would let a slowdown become the baseline. So a
-match needs two things that agree, or equal outputs; one alone is reported, and holds the baseline back.
+A wrong match fails new code for another's speed, which --halide-update settles. A missed one lets a slowdown become the
+baseline. So any one likeness is enough for a race, and only two that agree, or equal outputs, pass a baseline on.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -39,8 +40,8 @@ class Move:
     candidates: tuple[Variant, ...] = ()
     # Only the test is another, and `why` names the one that it was.
     is_of_the_test: bool = False
-    # With nothing in common but their arguments. They hold nothing back.
-    lookalikes: tuple[Variant, ...] = ()
+    # It is raced against the match, but does not take over its code.
+    is_another_pipeline: bool = False
 
     @property
     def is_ambiguous(self) -> bool:
@@ -51,14 +52,9 @@ class Move:
             return f"It was matched with the baseline of {self.why}, which is gone."
         if self.match:
             return f"It was matched with {_name(self.match)}, which is gone: {self.why}."
-        if not self.candidates:
-            return (
-                f"It takes the arguments of {' and of '.join(map(_name, self.lookalikes))}, which is gone, but has "
-                "another name, file and outputs. It counts as new, and was not raced against that."
-            )
         return (
-            f"It may be {' or '.join(map(_name, self.candidates))}, moved or renamed, but that is ambiguous: "
-            f"{self.why}. So nothing was raced against it, and it gets no baseline until --halide-update."
+            f"It may be {' or '.join(map(_name, self.candidates))}, moved or renamed, but {self.why}. So nothing was "
+            "raced against it."
         )
 
 
@@ -79,22 +75,39 @@ def follow(today: Variant, gone: Sequence[Gone], behaviour: Callable[[Variant], 
     def reasons(one: Gone) -> list[str]:
         return list(filter(None, ["it had the same name" * same_name(one), same_file(one)]))
 
-    possible = [
-        one for one in gone if one.variant.params == today.params and (not one.has_heir or len(reasons(one)) == 2)
-    ]
+    possible = [one for one in gone if not one.has_heir or len(reasons(one)) == 2]
+    namesakes = [one.variant for one in possible if len(reasons(one)) == 2]
+    if namesakes and all(one.params != today.params for one in namesakes):
+        return Move(nearest_parameters(today, namesakes), "it had the same name and file", is_another_pipeline=True)
+    possible = [one for one in possible if one.variant.params == today.params]
     if len(certain := [one for one in possible if len(reasons(one)) == 2]) == 1:
         return Move(certain[0].variant, ", and ".join(reasons(certain[0])))
 
-    tried = [(one, behaviour(one.variant)) for one in certain or possible]
-    if equal := [one for one, found in tried if found is Behaviour.SAME_OUTPUTS]:
-        best = [one for one in equal if len(reasons(one)) == max(len(reasons(other)) for other in equal)]
-        if len(best) == 1:
-            return Move(best[0].variant, ", and ".join([*reasons(best[0]), "its code gives the same outputs"]))
-        return Move(None, "they all give the same outputs", tuple(one.variant for one in best))
-    doubtful = [one for one, found in tried if same_name(one) or (same_file(one) and found is not Behaviour.CANNOT_RUN)]
-    why = f"{', and '.join(reasons(doubtful[0]))}, but equal outputs were not shown" if doubtful else ""
-    lookalikes = tuple(one.variant for one, found in tried if found is Behaviour.OTHER_OUTPUTS)
-    return Move(None, why, tuple(one.variant for one in doubtful), lookalikes=lookalikes)
+    found = {repr(one): behaviour(one.variant) for one in certain or possible}
+
+    def evidence(one: Gone) -> tuple[bool, int, bool]:
+        shown = found[repr(one)]
+        return shown is Behaviour.SAME_OUTPUTS, len(reasons(one)), shown is Behaviour.OTHER_OUTPUTS
+
+    strongest = max(map(evidence, certain or possible), default=(False, 0, False))
+    best = [one for one in certain or possible if any(strongest) and evidence(one) == strongest]
+    is_equal, _, takes_the_same = strongest
+    if len(best) != 1:
+        return Move(None, "they are equally likely", tuple(one.variant for one in best))
+    shown = ["its code gives the same outputs"] * is_equal + ["it takes the same arguments"] * takes_the_same
+    return Move(best[0].variant, ", and ".join([*reasons(best[0]), *shown]), is_another_pipeline=not is_equal)
+
+
+def nearest_parameters(today: Variant, others: Sequence[Variant]) -> Variant:
+    """By the settings that they share, then by the values, as after a rename, and then by how far numbers moved."""
+
+    def nearness(other: Variant) -> tuple[int, int, float]:
+        pairs = [(value, other.params.get(name)) for name, value in today.params.items()]
+        moved = sum(abs(a - b) for a, b in pairs if isinstance(a, int | float) and isinstance(b, int | float))
+        values = Counter(today.params.values()) & Counter(other.params.values())
+        return -len(today.params.items() ^ other.params.items()), values.total(), -moved
+
+    return max(others, key=nearness)
 
 
 def _name(variant: Variant) -> str:

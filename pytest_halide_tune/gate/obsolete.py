@@ -1,13 +1,13 @@
 """Baselines that nothing uses any more. One that a run merely leaves out is not obsolete."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_halide_tune.common.text import one_line
 from pytest_halide_tune.gate.baselines import Baseline, Identity
-from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.generators.variant import Value, Variant
 
 # Joins a test's name to a number, when it tunes more than one workload.
 CALL_MARK = " #"
@@ -25,13 +25,21 @@ class Census:
     # The generators of each file that was loaded.
     generators: dict[str, set[str]] = field(default_factory=dict)
 
+    # By file and generator: the values that its parameters have unless they are set.
+    defaults: dict[tuple[str, str], Mapping[str, Value | None]] = field(default_factory=dict)
+
     def add(self, variant: Variant, test: str) -> None:
-        self.users.setdefault((variant.path, variant.generator, test), set()).add(frozenset(variant.params.items()))
+        self.users.setdefault((variant.path, variant.generator, test), set()).add(self.settings(variant))
+
+    def settings(self, variant: Variant) -> frozenset[tuple[str, Value]]:
+        """A default that is spelled out is the same variant."""
+        defaults = self.defaults.get((variant.path, variant.generator), {})
+        return frozenset((name, value) for name, value in variant.params.items() if defaults.get(name) != value)
 
 
-def owner(baseline: Baseline) -> str:
-    """The file that makes the baseline's item."""
-    return baseline.identity.test.partition("::")[0] or baseline.identity.variant.path
+def owner_of(identity: Identity) -> str:
+    """The file that makes a baseline's item."""
+    return identity.test.partition("::")[0] or identity.variant.path
 
 
 def describe_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
@@ -46,8 +54,8 @@ def seems_orphaned(baseline: Baseline, root: Path, census: Census) -> bool:
         return True
     variant, test = baseline.identity.variant, baseline.identity.test.partition(CALL_MARK)[0].partition("[")[0]
     names = {} if variant.path in census.generators else {variant.path: variant.generator}
-    if test and owner(baseline) not in census.complete:
-        names[owner(baseline)] = test.rpartition("::")[2]
+    if test and owner_of(baseline.identity) not in census.complete:
+        names[owner_of(baseline.identity)] = test.rpartition("::")[2]
     return not all(
         re.search(rb"\b%b\b" % re.escape(name.encode()), (root / path).read_bytes()) for path, name in names.items()
     )
@@ -55,17 +63,17 @@ def seems_orphaned(baseline: Baseline, root: Path, census: Census) -> bool:
 
 def _why_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
     variant, test = baseline.identity.variant, baseline.identity.test.partition(CALL_MARK)[0]
-    for path in (variant.path, owner(baseline)):
+    for path in (variant.path, owner_of(baseline.identity)):
         if not (root / path).exists():
             return f"{path} is gone"
     if variant.generator not in census.generators.get(variant.path, [variant.generator]):
         return f"{variant.path} no longer has it"
-    if owner(baseline) not in census.complete:
+    if owner_of(baseline.identity) not in census.complete:
         return None
     used = census.users.get((variant.path, variant.generator, test))
-    if used and (baseline.ad_hoc or frozenset(variant.params.items()) in used):
+    if used and (baseline.ad_hoc or census.settings(variant) in used):
         return None
-    return f"{owner(baseline)} no longer has it"
+    return f"{owner_of(baseline.identity)} no longer has it"
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,8 @@ class Orphan:
     lost_its_generator: bool
     # A baseline that is in use was started from it.
     has_heir: bool
+    # It is known to be gone, and does not only seem so.
+    is_obsolete: bool = True
 
 
 def orphans(baselines: Iterable[Baseline], root: Path, census: Census) -> tuple[Orphan, ...]:
@@ -84,11 +94,14 @@ def orphans(baselines: Iterable[Baseline], root: Path, census: Census) -> tuple[
     for baseline in baselines:
         identity = baseline.identity
         line = {
-            (identity.device, record.history[0].date, record.history[0].object) for record in baseline.records.values()
+            (identity.device.backend, record.history[0].date, record.history[0].object)
+            for record in baseline.records.values()
         }
         if seems_orphaned(baseline, root, census):
             untested = Baseline(replace(identity, test=""), ad_hoc=True)
-            lost.append((identity, seems_orphaned(untested, root, replace(census, complete=set())), line))
+            is_gone = seems_orphaned(untested, root, replace(census, complete=set()))
+            orphan = Orphan(identity, is_gone, False, bool(_why_obsolete(baseline, root, census)))
+            lost += [] if baseline.retired else [(orphan, line)]
         else:
             lines_in_use |= line
-    return tuple(Orphan(identity, is_gone, bool(line & lines_in_use)) for identity, is_gone, line in lost)
+    return tuple(replace(orphan, has_heir=bool(line & lines_in_use)) for orphan, line in lost)

@@ -1,108 +1,158 @@
 """When a run's candidates become the baseline."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from pytest_halide_tune.build.builder import Build
+from pytest_halide_tune.build.candidate import Algorithm
 from pytest_halide_tune.common import dates
-from pytest_halide_tune.common.failure import Failure
-from pytest_halide_tune.gate.baselines import Acceptance, Baseline, Baselines, Identity, Record
-from pytest_halide_tune.gate.decision import Decision, Judgement, Origin, Role, Row
+from pytest_halide_tune.gate import algorithms
+from pytest_halide_tune.gate.baselines import Acceptance, Baseline, Baselines, Record
+from pytest_halide_tune.gate.decision import Decision, Judgement, Role, Row
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.verdict import Verdict, drift, limit_for
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.examination import fault_on_other_data
-from pytest_halide_tune.verify.subject import Subject
 
 # Enough for a median that is good to a percent or so, in a file that people commit.
 _SAMPLES_PER_PROCESS = 40
 
 
-def accepts(verdict: Verdict, gate: GateSettings) -> bool:
-    # Under --halide-strict `new` fails, and must go on failing until someone accepts it.
-    return gate.update or (verdict is Verdict.NEW and not gate.strict)
+@dataclass(frozen=True)
+class Recorder:
+    """Writes one variant's baseline. `blank` is today's without its records."""
 
+    context: RunContext
+    gate: GateSettings
+    blank: Baseline
+    # What today's code was raced against. It is this variant's to keep unless it is of another machine or pipeline.
+    compared: Baseline | None
+    is_another_pipeline: bool
+    decision: Decision
+    halide: str
+    # Adds to a record what is not the race's. It may build, so it is called before the store is locked too.
+    complete: Callable[[Role, Record], Record]
+    # Whether a build passes today's verification.
+    is_right: Callable[[Build], bool]
 
-def record(
-    context: RunContext,
-    gate: GateSettings,
-    blank: Baseline,
-    compared: Baseline | None,
-    decision: Decision,
-    halide: str,
-    complete: Callable[[Role, Record], Record],
-    outdated: Record | None = None,
-) -> tuple[Role, ...]:
-    """`blank` is today's baseline without its records. Gives the roles that were written.
+    def record(self, *, has_failed: bool) -> tuple[Role, ...]:
+        """Gives the roles that were written. `has_failed` is for what fails the test besides a verdict on time."""
+        gate, blank, decision, baselines = self.gate, self.blank, self.decision, Baselines(self.context.store)
+        if gate.revision and not gate.update:
+            return ()
+        written, when = [], (dates.now(), self.context.revisions.head())
+        roles = self._accepted_roles(has_failed)
+        self.context.executor.map(lambda role: self._accepted(role, None, when), roles)
+        unraced = self._unraced_tuned(baselines.load(blank.identity) or self._inherited)
+        is_kept = unraced and self._still_holds(unraced)
 
-    `complete` adds to a record what is not the race's. It may build, so it is called before the store is locked too.
-    """
-    if gate.revision and not gate.update:
-        return ()
-    written, date = [], dates.now()
-    # A new role would be of another algorithm than the one that is accepted.
-    is_held_back = not gate.update and any(one.same_outputs is False for one in decision.judgements.values())
-    if is_held_back and any(accepts(one.verdict, gate) for one in decision.judgements.values()):
-        decision.remarks.notes.append("What is new gets no baseline until --halide-update, since the outputs changed.")
-
-    def accepted(role: Role, before: Record | None) -> Record:
-        row, when = decision.row(role), (date, context.revisions.head())
-        assert row
-        return complete(role, _updated(before, row, decision.judgements[role], decision, when, halide))
-
-    roles = [role for role, one in decision.judgements.items() if accepts(one.verdict, gate) and not is_held_back]
-    context.executor.map(lambda role: accepted(role, None), roles)
-
-    def edit(stored: Baseline | None) -> Baseline | None:
-        inherited = compared.records if compared and not gate.strict else {}
-        records = dict(stored.records if stored else inherited)
-        for role in roles:
-            # Another run may have recorded it since this one found it new.
-            if (before := records.get(role.value)) is None or gate.update:
-                records[role.value] = accepted(role, before)
-                if records[role.value] != before:
-                    written.append(role)
-        if gate.update and decision.row(Role.MANUAL) is None:
-            records.pop(Role.MANUAL.value, None)
-        if outdated and records.get(Role.TUNED.value) == outdated:
-            del records[Role.TUNED.value]
-            decision.remarks.notes.append(
-                "The baseline's tuned schedule was dropped, since it does not give today's outputs. A run with "
-                "autoschedulers finds another."
+        def edit(stored: Baseline | None) -> Baseline | None:
+            start = stored or (None if gate.strict else self._inherited)
+            records = dict(start.records if start else {})
+            for role in roles:
+                # Another run may have recorded it since this one found it new.
+                if (before := records.get(role.value)) is None or gate.update:
+                    records[role.value] = self._accepted(role, before, when)
+                    if records[role.value] != before:
+                        written.append(role)
+            if gate.update and decision.row(Role.MANUAL) is None:
+                records.pop(Role.MANUAL.value, None)
+            if unraced and records.get(Role.TUNED.value) == unraced and is_kept:
+                records[Role.TUNED.value] = replace(unraced, algorithm=self._algorithm)
+            elif unraced and records.get(Role.TUNED.value) == unraced:
+                del records[Role.TUNED.value]
+                decision.remarks.notes.append(
+                    "The baseline's tuned schedule was dropped, since it is not of today's algorithm. A run with "
+                    "autoschedulers finds another."
+                )
+            ad_hoc = blank.ad_hoc and (stored is None or stored.ad_hoc)
+            # A role that is new must not describe the other's code by today's defaults.
+            described = start if start and not gate.update else blank
+            changed = records and (written or not stored or stored.retired or gate.update)
+            return (
+                replace(described, records=records, ad_hoc=ad_hoc, identity=blank.identity, retired=False)
+                if changed
+                else None
             )
-        ad_hoc = blank.ad_hoc and (stored is None or stored.ad_hoc)
-        # A role that is new must not describe the other's code by today's defaults.
-        described = stored if stored and not gate.update else blank
-        changed = records and (written or not stored or gate.update)
-        return replace(described, records=records, ad_hoc=ad_hoc, identity=blank.identity) if changed else None
 
-    Baselines(context.store).change(blank.identity, edit)
-    return tuple(written)
+        baselines.change(blank.identity, edit)
+        return tuple(written)
 
+    @cached_property
+    def _algorithm(self) -> Algorithm | None:
+        return algorithms.todays(self.context, self.blank.identity.variant)
 
-def outdated_tuned(
-    subject: Subject, identity: Identity, compared: Baseline | None, decision: Decision
-) -> Record | None:
-    """A run that searches nothing can still accept another algorithm."""
-    stored = Baselines(subject.context.store).load(identity) or compared
-    record = stored.records.get(Role.TUNED.value) if stored and decision.row(Role.TUNED) is None else None
-    if record is None or not subject.context.builder.has(code := record.candidate.code):
-        return None
-    ran = subject.run(code, subject.raced)
-    return (
-        record
-        if isinstance(ran, Failure) or ran.wrong or ran.adapted or fault_on_other_data(subject, code, ran)
-        else None
-    )
+    @property
+    def _inherited(self) -> Baseline | None:
+        is_its_own = self.compared and self.compared.identity.device == self.blank.identity.device
+        return self.compared if is_its_own and not self.is_another_pipeline else None
+
+    def _accepted_roles(self, has_failed: bool) -> list[Role]:
+        judgements = self.decision.judgements
+        # Under --halide-strict `new` fails, and must go on failing until someone accepts it.
+        if self.gate.update or self.gate.strict:
+            return list(judgements) if self.gate.update else []
+        roles = [role for role, one in judgements.items() if one.verdict is Verdict.NEW]
+        if self.compared and not self._inherited:
+            # All or nothing, since a baseline of its own would end the comparison with that one.
+            passes = all(role in roles or one.verdict.is_no_slower for role, one in judgements.items())
+            roles = list(judgements) if passes and not has_failed else []
+        was_raced = not self.is_another_pipeline and any(one.origin for one in judgements.values())
+        if roles and self.compared and was_raced and not self._is_todays(self.compared):
+            self.decision.remarks.notes.append(
+                "What is new gets no baseline until --halide-update, since the algorithm has changed."
+            )
+            return []
+        return roles
+
+    def _is_todays(self, baseline: Baseline) -> bool:
+        variant, records = self.blank.identity.variant, baseline.records.values()
+        if baseline.identity.device.target == self.blank.identity.device.target:
+            return any(algorithms.is_todays(self.context, variant, one.algorithm, one.candidate) for one in records)
+        has_other_outputs = any(one.same_outputs is False for one in self.decision.judgements.values())
+        known = {one.portable for one in (self._algorithm, *(record.algorithm for record in records)) if one}
+        return not has_other_outputs and len(known) <= 1
+
+    def _unraced_tuned(self, stored: Baseline | None) -> Record | None:
+        """A run that searches nothing can still accept another algorithm."""
+        is_left = self.gate.update and self.decision.row(Role.TUNED) is None
+        return stored.records.get(Role.TUNED.value) if stored and is_left else None
+
+    def _still_holds(self, tuned: Record) -> bool:
+        """If only manual's definitions have changed, today's generator still builds it, and it is verified afresh."""
+        if tuned.algorithm and tuned.algorithm == self._algorithm:
+            return True
+        build = algorithms.rebuilt(self.context, self.blank.identity.variant, tuned.candidate)
+        return build is not None and self.is_right(build)
+
+    def _accepted(self, role: Role, before: Record | None, when: tuple[str, str | None]) -> Record:
+        row, decision = self.decision.row(role), self.decision
+        assert row
+        if (
+            before
+            and (before.candidate.code, before.conditions) == (row.candidate.code, decision.conditions)
+            and self._is_last(before)
+        ):
+            # The file stays as it is, unless today's sources reach the same code by another recipe.
+            record = replace(before, candidate=row.candidate)
+        else:
+            record = _updated(before, row, decision.judgements[role], decision, when, self.halide)
+        return self.complete(role, replace(record, algorithm=self._algorithm))
+
+    def _is_last(self, record: Record) -> bool:
+        """An export holds the algorithm that was accepted last, so going back to an earlier one needs a new date."""
+        siblings = Baselines(self.context.store).siblings(self.blank.identity)
+        later = (
+            one for each in siblings for one in each.records.values() if one.history[-1].date > record.history[-1].date
+        )
+        return all(one.algorithm in (None, self._algorithm) for one in (record, *later))
 
 
 def _updated(
     before: Record | None, row: Row, judgement: Judgement, decision: Decision, when: tuple[str, str | None], halide: str
 ) -> Record:
-    if before and before.candidate.code == row.candidate.code and before.conditions == decision.conditions:
-        # The file stays as it is, unless today's sources reach the same code by another recipe.
-        return before if before.candidate == row.candidate else replace(before, candidate=row.candidate)
     raced = before and judgement.earlier and judgement.earlier.code == before.candidate.code
     acceptance = Acceptance(
         *when,
@@ -123,7 +173,7 @@ def _updated(
 def _step(judgement: Judgement) -> float | None:
     if judgement.same_code:
         return 1.0
-    return _rounded(judgement.ratio.value) if judgement.ratio and judgement.origin is not Origin.SAMPLES else None
+    return _rounded(judgement.ratio.value) if judgement.ratio else None
 
 
 def _rounded(value: float) -> float:

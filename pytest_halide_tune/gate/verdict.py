@@ -26,7 +26,11 @@ class Verdict(Enum):
     INCOMPARABLE = "incomparable"
 
     def fails(self, *, strict: bool) -> bool:
-        return self is Verdict.REGRESSED or (strict and self not in (Verdict.UNCHANGED, Verdict.IMPROVED))
+        return self in (Verdict.REGRESSED, Verdict.INCOMPARABLE) or (strict and not self.is_no_slower)
+
+    @property
+    def is_no_slower(self) -> bool:
+        return self in (Verdict.UNCHANGED, Verdict.IMPROVED)
 
 
 @dataclass(frozen=True)
@@ -62,11 +66,15 @@ def decide(readings: Sequence[Reading], test: Test, *, out_of_time: bool) -> Ver
         cautious = combine(readings, 1 - (1 - CONFIDENCE) / test.family)
         if statistics.median(fresh) > math.log(test.limit) and cautious.low > test.limit:
             return Verdict.REGRESSED
-    return Verdict.INCONCLUSIVE if out_of_time else None
+    if not out_of_time:
+        return None
+    # Noise must not let a large slowdown by.
+    is_far_past = ratio.low > 1 and ratio.value - 1 > 2 * (test.limit - 1) > 0
+    return Verdict.REGRESSED if is_far_past else Verdict.INCONCLUSIVE
 
 
 def read_off(ratio: Ratio, limit: float) -> Verdict:
-    """For samples that were stored, where no more can be taken."""
+    """For what is known exactly, or where no more samples can be taken."""
     if ratio.high < limit:
         return Verdict.IMPROVED if ratio.high < 1 / limit else Verdict.UNCHANGED
     return Verdict.REGRESSED if ratio.low > limit else Verdict.INCONCLUSIVE

@@ -75,6 +75,8 @@ class BuildRequest:
     inline: tuple[str, ...] = ()
     # Compute in float64, and give that.
     wide: bool = False
+    # With that, the seed of errors that stand for float32's rounding. Its negative gives the opposite ones; 0 none.
+    perturbation: int = 0
     # Have it tell run/profiler.c which Func each thread is in.
     profiled: bool = False
     # A schedule to apply in place of running the autoscheduler.
@@ -98,6 +100,7 @@ class BuildRequest:
     @property
     def preparation(self) -> list[Command]:
         asked = [["remove_schedule", *self.kept]] * self.remove_schedule + [["widen"]] * self.wide
+        asked += [["perturb", str(self.perturbation)]] * bool(self.perturbation)
         return [*asked, *[["profile"]] * self.profiled, *(["inline", name] for name in self.inline)]
 
     def stop_if_known(self, featurization: bytes) -> None:

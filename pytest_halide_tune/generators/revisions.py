@@ -49,7 +49,7 @@ class Revisions:
     def resolve(self, revision: str) -> str:
         """The commit. It stays the same for the whole run, even if the branch moves."""
         if revision not in self._commits:
-            shallow = git(self._root, "rev-parse", "--is-shallow-repository") == "true"
+            git(self._root, "rev-parse", "--git-dir")  # Outside a repository, that is the error to give.
             try:
                 self._commits[revision] = git(
                     self._root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"
@@ -58,11 +58,16 @@ class Revisions:
                 advice = (
                     "This is a shallow clone: fetch that revision, or the whole history (git fetch --unshallow; "
                     "in GitHub Actions, fetch-depth: 0)."
-                    if shallow
+                    if self.is_shallow()
                     else "Check its spelling, or fetch it; a branch that was never checked out is origin/NAME."
                 )
                 raise TuneError(f"git does not know the revision {revision!r}. {advice}") from None
         return self._commits[revision]
+
+    def is_shallow(self) -> bool:
+        with suppress(TuneError):
+            return git(self._root, "rev-parse", "--is-shallow-repository") == "true"
+        return False
 
     def head(self) -> str | None:
         with suppress(TuneError):

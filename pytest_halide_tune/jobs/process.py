@@ -45,6 +45,8 @@ _ENVIRONMENT = {
 class Limits:
     seconds: float
     memory_bytes: int
+    # For a job that waits for nothing but its own threads: with all of them asleep this long, it is deadlocked.
+    idle_seconds: float | None = None
 
 
 class Forkserver:
@@ -150,18 +152,33 @@ def _read(news: int, seconds: float) -> bytes | None:
 def _watch(news: int, limits: Limits, give_up: Callable[[], bool]) -> int | Failure:
     """The child's exit status, or the limit that it passed."""
     deadline, heard = time.monotonic() + limits.seconds, b""
+    last_active, activity = time.monotonic(), None
     while (more := _read(news, _WATCH_SECONDS)) != b"":
         heard += more or b""
         if len(lines := heard.split()) == 2:
             return int(lines[1])
         if give_up():
             return GIVEN_UP
+        if limits.idle_seconds and lines:
+            if (now := _activity(int(lines[0]))) is None or now != activity:
+                last_active, activity = time.monotonic(), now
+            elif time.monotonic() - last_active > min(limits.idle_seconds, limits.seconds / 2):
+                return Failure(FailureKind.HANG, "all its threads are waiting for each other")
         if time.monotonic() > deadline:
             return Failure(FailureKind.TIMEOUT, f"stopped after {limits.seconds:.3g} s")
         # An address-space limit would be simpler, but GPU drivers reserve terabytes that they never touch.
         if lines and _resident_bytes(int(lines[0])) > limits.memory_bytes:
             return Failure(FailureKind.MEMORY, f"stopped at {limits.memory_bytes / 2**30:.3g} GiB")
     return -signal.SIGKILL
+
+
+def _activity(pid: int) -> list[int] | None:
+    """Stays the same while no thread wakes. None if one is awake."""
+    with suppress(psutil.Error):
+        threads = [psutil.Process(thread.id) for thread in psutil.Process(pid).threads()]
+        if all(thread.status() == psutil.STATUS_SLEEPING for thread in threads):
+            return [sum(thread.num_ctx_switches()) for thread in threads]
+    return None
 
 
 def _resident_bytes(pid: int) -> int:

@@ -73,7 +73,7 @@ def _work(func: Func, stage: Stage) -> Work:
     cases = tuple(
         name for name in pure if any(f"mux({name}," in one or f"({name} == 0)" in one for one in stage.values)
     )
-    return Work(pure, stage.reduction, reads, stage.accumulates, stage.operations, cases)
+    return Work(pure, stage.reduction, reads, stage.accumulates, stage.operations, cases, stage.order)
 
 
 def _reach(coordinates: tuple[Coordinate | None, ...]) -> Reach | None:

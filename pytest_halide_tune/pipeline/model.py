@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 
 from pytest_halide_tune.pipeline import fingerprint
@@ -19,6 +20,8 @@ class Loop:
     extent: int | None = None
     # The same at every size, so that it can be unrolled.
     is_fixed: bool = False
+    # Its steps touch different values, so they may be taken in any order, whatever the stage's `order` says.
+    is_free: bool = False
 
     @property
     def fixed_extent(self) -> int | None:
@@ -46,6 +49,15 @@ class Access:
     coordinates: tuple[Coordinate | None, ...]
 
 
+class Order(Enum):
+    """What a schedule may do to the order of an update's steps, and get the same result up to rounding."""
+
+    ANY = "any"
+    # It may take partial results over runs of consecutive steps, if Halide finds the update associative.
+    GROUPING = "grouping"
+    FIXED = "fixed"
+
+
 @dataclass(frozen=True)
 class Stage:
     """The pure definition, or an update. Expressions are text as Halide prints them."""
@@ -62,7 +74,10 @@ class Stage:
     rounds: bool = False
     # It reads its own value, and only where it writes it, as a sum or a histogram does.
     accumulates: bool = False
-    # The Funcs and buffers whose values it is not defined on all of: they index, or go under a root, or the like.
+    order: Order = Order.ANY
+    # The scalar arguments that it reads.
+    scalars: tuple[str, ...] = ()
+    # The Funcs and arguments whose values it is not defined on all of: they index, or go under a root, or the like.
     confines: tuple[str, ...] = ()
     # Roughly its arithmetic for one value, in additions.
     operations: int = 0
@@ -129,6 +144,8 @@ class Model:
     buffers: tuple[Buffer, ...] = ()
     # False without the reader. Then there are only names and definitions: enough to replay a stored schedule.
     is_whole: bool = True
+    # A digest of what it computes, which no schedule and no name of a Func or variable changes. Empty unless whole.
+    definitions: str = ""
 
     def named(self, name: str) -> Func:
         return next(func for func in self.funcs if func.name == name)
@@ -148,17 +165,18 @@ class Model:
         return tuple(func.name for func in self.funcs if self.is_pointwise(func))
 
     def upstream(self, names: Iterable[str]) -> set[str]:
-        """These, and every Func and buffer that their values depend on."""
+        """These, and every Func and argument that their values depend on."""
         found = set(names)
         for func in reversed(self.funcs):
             if func.name in found:
                 found |= {one.source for stage in func.stages for one in stage.accesses} | set(func.extern_inputs)
+                found.update(*(stage.scalars for stage in func.stages))
         return found
 
-    def is_confined(self, buffer: str) -> bool:
+    def is_confined(self, argument: str) -> bool:
         """Whether the pipeline may be undefined where this input is negative or large."""
         confined = (name for func in self.funcs for stage in func.stages for name in stage.confines)
-        return not self.is_whole or buffer in self.upstream(confined)
+        return not self.is_whole or argument in self.upstream(confined)
 
     def rounds(self, output: str) -> bool:
         """Whether rounding goes into an output. One whose Func has another name is taken to depend on everything."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pytest_halide_tune.pipeline.model import Loop
+from pytest_halide_tune.pipeline.model import Loop, Order
 from pytest_halide_tune.pipeline.schedule import Bound, Level, Prefetch, ScheduledLoop, StorageDimension
 
 ROOT = Level("", "")
@@ -75,6 +75,7 @@ class Work:
     operations: int = 0
     # The variables that choose among its expressions, as a channel does in `mux`.
     cases: tuple[str, ...] = ()
+    order: Order = Order.ANY
 
     @property
     def variables(self) -> tuple[str, ...]:

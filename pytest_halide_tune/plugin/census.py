@@ -1,6 +1,7 @@
 """Watches collection, before anything is deselected, to learn which baselines are obsolete."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,8 @@ import pytest
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.gate.baselines import Baseline, Baselines
 from pytest_halide_tune.gate.obsolete import Census, Orphan, describe_obsolete, orphans
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.plugin.rootdir import rootdir
 from pytest_halide_tune.plugin.variants import Variants
 
 
@@ -21,6 +24,8 @@ class Findings(NamedTuple):
     generators: set[str]
     # One for each baseline that can't be read.
     errors: list[str]
+    # For a variant whose baselines spell its parameters otherwise: by its repr, their variant.
+    spellings: dict[str, Variant]
 
 
 class CensusTaker:
@@ -29,6 +34,7 @@ class CensusTaker:
         self._variants = variants
         self._census = Census()
         self._files: dict[str, Path] = {}
+        self._collected: list[Variant] = []
         # Files of which only a part was collected, or of which a part can't be read.
         self._partial = {
             Path(os.path.normpath(config.invocation_params.dir / argument.partition("::")[0]))
@@ -51,15 +57,25 @@ class CensusTaker:
             except (TuneError, OSError):
                 self._partial.add(item.path)
             else:
+                defaults = {name: one.default for name, one in of.generator.parameters.items()} | of.generator.preset
+                self._census.defaults[of.variant.path, of.variant.generator] = defaults
                 self._census.add(of.variant, of.test)
+                self._collected.append(of.variant)
+
+    @property
+    def files(self) -> set[Path]:
+        return set(self._files.values())
 
     def count(self, baselines: Baselines) -> Findings:
-        root, census, errors = self._config.rootpath, self._census, list[str]()
+        root, census, errors = rootdir(self._config), self._census, list[str]()
         # Both of these change what a file yields.
         if not (self._config.getoption("lf", False) or self._config.getoption("halide_args")):
             census.complete = {os.path.relpath(path, root) for path in set(self._files.values()) - self._partial}
         census.generators = self._variants.generators_by_file()
-        obsolete, living = {}, set()
+        obsolete, living, stored = {}, set(), defaultdict[object, list[Variant]](list)
+
+        def meaning(variant: Variant) -> object:
+            return variant.path, variant.generator, census.settings(variant)
 
         def noting() -> Iterator[Baseline]:
             for baseline in baselines.read_all(errors):
@@ -67,6 +83,10 @@ class CensusTaker:
                     obsolete[str(baselines.path(baseline.identity))] = description
                 else:
                     living.add(baseline.identity.variant.generator)
+                stored[meaning(baseline.identity.variant)].append(baseline.identity.variant)
                 yield baseline
 
-        return Findings(orphans(noting(), root, census), obsolete, living, errors)
+        orphaned = orphans(noting(), root, census)
+        alike = ((one, stored[meaning(one)]) for one in self._collected)
+        spellings = {repr(one): others[0] for one, others in alike if others and one not in others}
+        return Findings(orphaned, obsolete, living, errors, spellings)

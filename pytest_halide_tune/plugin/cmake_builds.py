@@ -11,16 +11,17 @@ from pytest_halide_tune.generators.cmake.folder import BuildFolder
 from pytest_halide_tune.generators.cmake.library import Library
 from pytest_halide_tune.generators.cpp_compiler import SUFFIXES
 from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.plugin.rootdir import rootdir
 
 
 def find(config: pytest.Config, build: Path) -> tuple[Library, ...]:
     with blaming("--halide-build"):
-        if not (libraries := BuildFolder(build).libraries(config.rootpath)):
+        if not (libraries := BuildFolder(build).libraries(rootdir(config))):
             raise TuneError(f"{build} has no add_halide_library.")
     # Paths that the user gives narrow the choice. Otherwise every library is collected, wherever it is declared.
     if config.args_source is not pytest.Config.ArgsSource.ARGS:
         walked = [(config.invocation_params.dir / one).resolve() for one in config.args]
-        files = dict.fromkeys(SourceTree(config.rootpath).locate(one.path) for one in libraries)
+        files = dict.fromkeys(SourceTree(rootdir(config)).locate(one.path) for one in libraries)
         config.args += [str(one) for one in files if not any(_is_walked_to(one, top, config) for top in walked)]
     return libraries
 

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from pytest_halide_tune.plugin import options
+from pytest_halide_tune.plugin.rootdir import rootdir
 from pytest_halide_tune.report.messages import Commands
 
 _SEARCH = {"autoschedulers", "candidates", "edits", "knobs", "weights", "training", "autoscheduler-params"}
@@ -18,7 +19,7 @@ def for_item(item: pytest.Item) -> Commands:
         start += ["-c", config.getoption("inifilename")]
     # With no ini file the rootdir follows from the arguments, and other arguments would mean another store.
     if config.getoption("rootdir") or (config.inipath is None and not item.path.is_relative_to(here)):
-        start.append(f"--rootdir={config.rootpath}")
+        start.append(f"--rootdir={rootdir(config)}")
     start += [
         f"--override-ini={one}"
         for one in config.getoption("override_ini") or ()

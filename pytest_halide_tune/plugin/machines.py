@@ -29,7 +29,7 @@ def local_executor(settings: Settings, scratch: Path, progress: Progress, cleanu
 def find(settings: Settings, store: Store, local: Executor, cleanup: ExitStack) -> Machines:
     is_open, baselines = settings.leaves_the_device_open, Baselines(store)
     keeps_the_cpu = is_open and baselines.are_all_for(Backend.CPU.value, cpu.find().name)
-    if keeps_the_cpu:
+    if keeps_the_cpu or (is_open and settings.needs_the_cpu):
         settings = replace(settings, backend=Backend.CPU)
     if settings.ray:
         executor, device = _on_ray(settings, settings.ray, local, cleanup)
@@ -41,6 +41,8 @@ def find(settings: Settings, store: Store, local: Executor, cleanup: ExitStack) 
         )
     if keeps_the_cpu:
         reason = "the store's baselines are all for this CPU; --halide-device=auto looks for a GPU"
+    elif is_open and settings.needs_the_cpu:
+        reason = "the autoschedulers that were named are for the CPU"
     elif is_open:
         reason = "this machine has a GPU; --halide-device=cpu uses the CPU" if device.is_gpu else "no GPU was found"
     else:

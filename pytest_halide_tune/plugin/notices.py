@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 
-import pytest
-
 from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.store.store import DEFAULT_FOLDER
 
 
 def header(settings: Settings, device: Device) -> list[str]:
@@ -55,12 +52,3 @@ def closing(entries: Sequence[Entry], settings: Settings, device: Device, mistak
     if verdicts and all(verdict in (Verdict.NEW, Verdict.INCOMPARABLE) for verdict in verdicts):
         lines.append("No earlier code was raced, so this run could not have caught a regression.")
     return lines + [f"{text[0].upper()}{text[1:]}." for text in device.cautions]
-
-
-def other_store(config: pytest.Config, settings: Settings) -> list[str]:
-    """With no configuration file, pytest's rootdir is wherever it is run from, and so is the store."""
-    root = config.rootpath
-    if config.inipath or settings.store != (root / DEFAULT_FOLDER).resolve():
-        return []
-    above = [parent / DEFAULT_FOLDER for parent in root.parents if (parent / DEFAULT_FOLDER).is_dir()]
-    return [f"{store} was not used. A pytest.ini beside it would make it the store here too." for store in above[:1]]

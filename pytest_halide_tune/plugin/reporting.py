@@ -4,7 +4,7 @@ import os
 import textwrap
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,11 @@ from pytest_halide_tune.common import dates
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.tables import as_text, lines_by_row
 from pytest_halide_tune.common.text import one_line
+from pytest_halide_tune.gate.baselines import Identity
 from pytest_halide_tune.gate.obsolete import CALL_MARK
-from pytest_halide_tune.plugin import notices, output
+from pytest_halide_tune.plugin import lost_baselines, notices, output
 from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
+from pytest_halide_tune.plugin.rootdir import rootdir
 from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.report import compilation, github, summary, tracked, uplift
 from pytest_halide_tune.report.last_run import LAST_RUNS, Run
@@ -27,7 +29,7 @@ from pytest_halide_tune.verify.context import RunContext
 
 # An attribute of reports, and a key of a worker's output. xdist carries both to the controller.
 ENTRIES = "halide_tune_entries"
-COLLECTION_REMARKS = "halide_tune_collection_remarks"
+COLLECTION = "halide_tune_collection"
 
 _COLOURS = {
     "regressed": "red",
@@ -38,11 +40,23 @@ _COLOURS = {
 }
 
 
+@dataclass
+class Collection:
+    """What collection has to say."""
+
+    remarks: list[str] = field(default_factory=list)
+    # In the configuration. --halide-strict fails them.
+    mistakes: list[str] = field(default_factory=list)
+    # The baselines of this backend whose variants are gone, and those of them that the run was asked for.
+    orphans: list[Identity] = field(default_factory=list)
+    lost: list[Identity] = field(default_factory=list)
+    # Files that have been renamed out of the run since --halide-baseline.
+    renamed: list[str] = field(default_factory=list)
+
+
 class Reporting:
     def __init__(self, config: pytest.Config, settings: Settings, context: RunContext, rows: BenchmarkRows) -> None:
-        self.collection_remarks: list[str] = []
-        # In the configuration. --halide-strict fails them.
-        self.mistakes: list[str] = []
+        self.collection = Collection()
         self._config = config
         self._settings = settings
         self._context = context
@@ -65,8 +79,8 @@ class Reporting:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        if found := getattr(node, "workeroutput", {}).get(COLLECTION_REMARKS):
-            self.collection_remarks, self.mistakes = found
+        if found := getattr(node, "workeroutput", {}).get(COLLECTION):
+            self.collection = msgspec.json.decode(found, type=Collection)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         uses = Counter(entry.name for entry in self._entries)
@@ -74,21 +88,35 @@ class Reporting:
             replace(entry, name=_full_name(nodeid, entry)) if uses[entry.name] > 1 else entry
             for nodeid, entry in zip(self._nodeids, self._entries, strict=True)
         ]
+        self._settle_orphans(session)
         is_written = self._settings.compile_only or self._write_report()
         falls_short = not is_written or (
             self._settings.gate.strict
-            and notices.shortcomings(self._entries, self._settings, self._device, self.mistakes)
+            and notices.shortcomings(self._entries, self._settings, self._device, self.collection.mistakes)
         )
         if falls_short:
             output.fail_the_run(session)
+
+    def _settle_orphans(self, session: pytest.Session) -> None:
+        """Only a run that passes retires one, since a variant that failed against it must meet it again."""
+        found, gate, store = self.collection, self._settings.gate, self._context.store
+        outcomes = [entry.outcome for entry in self._entries if entry.outcome]
+        raced = [variant for outcome in outcomes for variant in outcome.predecessors]
+        lost = [one for one in found.lost if one.variant not in raced]
+        if not gate.update and (problems := [*found.renamed, *lost_baselines.describe(self._config, store, lost)]):
+            found.remarks += problems
+            output.fail_the_run(session)
+        elif session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            succeeded = [variant for outcome in outcomes if outcome.recorded for variant in outcome.predecessors]
+            lost_baselines.retire(store, [*lost, *(one for one in found.orphans if one.variant in succeeded)])
 
     def _write_report(self) -> bool:
         """The run is kept in the cache too, for `halide-tune report`. False if a report was asked for in vain."""
         date, path = dates.now(), self._settings.report
         footer = (
             *summary.legend(self._entries, self._settings.gate.revision),
-            *notices.shortcomings(self._entries, self._settings, self._device, self.mistakes),
-            *self.collection_remarks,
+            *notices.shortcomings(self._entries, self._settings, self._device, self.collection.mistakes),
+            *self.collection.remarks,
         )
         run = Run(
             self._context.device_kind,
@@ -149,9 +177,8 @@ class Reporting:
             write("")
         footer = [
             *summary.legend(entries, self._settings.gate.revision),
-            *notices.closing(entries, self._settings, self._device, self.mistakes),
-            *notices.other_store(self._config, self._settings),
-            *self.collection_remarks,
+            *notices.closing(entries, self._settings, self._device, self.collection.mistakes),
+            *self.collection.remarks,
         ]
         saved = self._uplift()
         for line in [*footer, *self._on_the_report, *[""] * bool(saved.lines), *saved.lines]:
@@ -164,8 +191,8 @@ class Reporting:
 
     def _tell_github(self, terminalreporter: Any, footer: list[str]) -> None:
         if os.environ.get("GITHUB_ACTIONS") == "true":
-            workspace = os.environ.get("GITHUB_WORKSPACE", self._config.rootpath)
-            root = self._config.rootpath
+            workspace = os.environ.get("GITHUB_WORKSPACE", rootdir(self._config))
+            root = rootdir(self._config)
             for line in github.annotations(self._entries, lambda file: os.path.relpath(root / file, workspace)):
                 terminalreporter.write_line(line)
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):

@@ -14,6 +14,7 @@ from pytest_halide_tune.common.failure import TuneError, blaming
 from pytest_halide_tune.generators.revisions import Export
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.plugin import readers
+from pytest_halide_tune.plugin.rootdir import rootdir
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -27,7 +28,7 @@ _FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject
 def configure(config: pytest.Config, export: Export) -> SourceTree:
     """What the command line sets holds for both sides, and so does a configuration that the revision lacks."""
     tree, today = export.tree, config.inipath
-    folder = export.twin(today.parent if today else config.rootpath)
+    folder = export.twin(today.parent if today else rootdir(config))
     files = (folder / name for name in [*([today.name] if today else []), *_FILES])
     with blaming("the revision's configuration"):
         if (then := next((found for file in files if (found := _read(file)) is not None), None)) is None:
@@ -40,7 +41,7 @@ def configure(config: pytest.Config, export: Export) -> SourceTree:
     if "halide_root" not in overridden and config.getoption("halide_root") is None:
         # An installation is not in git, so the revision's is looked for where it was.
         root = then.get("halide_root")
-        tree = replace(tree, halide_root=os.path.normpath(config.rootpath / Path(root).expanduser()) if root else "")
+        tree = replace(tree, halide_root=os.path.normpath(rootdir(config) / Path(root).expanduser()) if root else "")
     paths = then.get("pythonpath", [])
     added = (
         export.twin(Path(os.path.normpath(folder / one)))

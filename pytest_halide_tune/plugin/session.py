@@ -25,6 +25,7 @@ from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
 from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.plugin import (
     cmake_builds,
+    lost_baselines,
     machines,
     output,
     preflight,
@@ -37,6 +38,7 @@ from pytest_halide_tune.plugin.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.census import CensusTaker
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.progress import TerminalProgress
+from pytest_halide_tune.plugin.rootdir import rootdir
 from pytest_halide_tune.plugin.tuner import NoResult, Shared, Tuner
 from pytest_halide_tune.plugin.usage import weigh
 from pytest_halide_tune.plugin.variants import Variants
@@ -74,9 +76,9 @@ class TuneSession:
                 self._cleanup.callback(self._trim)  # It comes last, when this run's own scratch folder is gone.
             scratch = self._cleanup.enter_context(self._store.scratch())
             executor, device = machines.local_executor(self._settings, scratch, self._progress, self._cleanup), None
-            revisions = Revisions(config.rootpath, scratch, partial(revision_settings.configure, config))
+            revisions = Revisions(rootdir(config), scratch, partial(revision_settings.configure, config))
             Programs(self._store, executor, self._settings.build_limits).root(
-                SourceTree(config.rootpath, halide_root=self._settings.halide_root)
+                SourceTree(rootdir(config), halide_root=self._settings.halide_root)
             )
             libraries = cmake_builds.find(config, self._settings.build) if self._settings.build else ()
             # Listing items needs no device and no cluster, so that it works on any machine.
@@ -85,7 +87,9 @@ class TuneSession:
                 with self._progress.following("starting"):
                     executor, device = machines.find(self._settings, self._store, executor, self._cleanup)
             builder = Builder(self._store, executor, self._settings.build_limits)
-            self.variants = Variants(config.rootpath, builder, self._settings, libraries)
+            self.variants = Variants(rootdir(config), builder, self._settings, libraries)
+            if config.getoption("keyword") or config.getoption("deselect") or any("::" in one for one in config.args):
+                self.variants.put_off_building()
             self._census = CensusTaker(config, self.variants)
             config.pluginmanager.register(self._census)
             if device:
@@ -134,12 +138,13 @@ class TuneSession:
         return True if is_a_build or collection_path.resolve() == self._store.cache.folder else None
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.variants.build_for(session.items)
         # Under xdist a worker's usage error is an internal one; there, each test reports it instead.
         if not hasattr(self._config, "workerinput"):
             with output.as_usage_error():
                 self.variants.check_args()
         count = sum(item.get_closest_marker("halide") is not None for item in session.items)
-        orphans, obsolete, with_baselines, remarks = self._census.count(Baselines(self._store))
+        orphans, obsolete, with_baselines, remarks, spellings = self._census.count(Baselines(self._store))
         gate = replace(self._settings.gate, variants_in_run=max(1, count), orphans=orphans)
         self._settings = replace(self._settings, gate=gate)
         mistakes = self.variants.misspellings(with_baselines)
@@ -150,7 +155,7 @@ class TuneSession:
             # Collection has run the conftest.py files, which may add import paths.
             tree = self.variants.tree
             self._remember(tree)
-            self._shared.settings = self._settings
+            self._shared.settings, self._shared.spellings = self._settings, spellings
             if self._settings.export:
                 self._exporting.context = replace(self._context, tree=tree)
             if self._settings.usage:
@@ -159,14 +164,23 @@ class TuneSession:
         if listing := self._config.getoption("halide_list_obsolete"):
             Path(listing).write_text(json.dumps(obsolete))
         if obsolete:
-            # A store that is not in the rootdir does not say where that is.
-            elsewhere = [f"--rootdir={self._config.rootpath}"] * (self._store.folder.parent != self._config.rootpath)
-            prune = self._store.command("prune", *elsewhere)
+            prune = lost_baselines.prune_command(self._config, self._store)
             remarks.append(f"{counted(len(obsolete), 'obsolete baseline')}, which {prune} removes:")
             remarks += [f"  {text}" for text in obsolete.values()]
+        found = reporting.Collection(remarks, mistakes)
+        if self._shared and not (self._settings.compile_only or self._settings.bisect):
+            if gate.revision:
+                found.renamed = lost_baselines.since(
+                    self._config, self._context.revisions, gate.revision, self._census.files
+                )
+            else:
+                found.orphans = [
+                    one.identity for one in orphans if one.identity.device.backend == self._context.device.backend.value
+                ]
+                found.lost = lost_baselines.in_the_store(self._config, orphans, self._context.device.backend.value)
         if self._reporting:
-            self._reporting.collection_remarks, self._reporting.mistakes = remarks, mistakes
-        getattr(self._config, "workeroutput", {})[reporting.COLLECTION_REMARKS] = [remarks, mistakes]
+            self._reporting.collection = found
+        getattr(self._config, "workeroutput", {})[reporting.COLLECTION] = msgspec.json.encode(found).decode()
 
     def _remember(self, tree: SourceTree) -> None:
         """For `halide-tune export`, which can do without."""

@@ -25,6 +25,7 @@ from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.plugin import knobs, per_generator, readers
 from pytest_halide_tune.plugin.options import key
 from pytest_halide_tune.plugin.per_generator import Line, PerGenerator
+from pytest_halide_tune.plugin.rootdir import rootdir
 from pytest_halide_tune.report import usage_file
 from pytest_halide_tune.report.usage_file import Profile
 from pytest_halide_tune.search.settings import SearchSettings
@@ -93,6 +94,12 @@ class Settings:
     def leaves_the_device_open(self) -> bool:
         """No option names a device or implies one."""
         return not (self.device_option or self.target) and self.indices is None
+
+    @property
+    def needs_the_cpu(self) -> bool:
+        """Only autoschedulers that can't schedule for a GPU are named."""
+        named = [one for one in AUTOSCHEDULERS if one.name in (self.autoschedulers or ())]
+        return bool(named) and not any(one.for_gpu for one in named)
 
     def suited_to(self, backend: Backend) -> "Settings":
         """Settles the autoschedulers. A list may name some for each kind of device, but not none for this one."""
@@ -172,7 +179,7 @@ def read(config: pytest.Config) -> Settings:
 
     def base(name: str) -> Path:
         """A path on the command line is from where the user stands; one in the ini file is from that file."""
-        return config.invocation_params.dir if config.getoption(key(name)) else config.rootpath
+        return config.invocation_params.dir if config.getoption(key(name)) else rootdir(config)
 
     def path(name: str) -> Callable[[str], Path]:
         return lambda text: base(name) / Path(readers.filled(text)).expanduser()
@@ -238,7 +245,7 @@ def read(config: pytest.Config) -> Settings:
         export=_checked("--halide-export", path("export"), text)
         if (text := config.getoption(key("export"))) is not None
         else None,
-        store=value("store", path("store"), config.rootpath / DEFAULT_FOLDER).resolve(),
+        store=value("store", path("store"), rootdir(config) / DEFAULT_FOLDER).resolve(),
         cache_bytes=readers.in_bytes(value("cache-limit", readers.not_negative, _CACHE_GIB)),
         jobs=jobs,
         ray=value("ray", connection.read_address, None),
@@ -260,7 +267,7 @@ def _per_generator(config: pytest.Config) -> PerGenerator:
     return PerGenerator(
         estimates=[*configured("estimates", per_generator.estimates), *typed("estimates", per_generator.estimates)],
         input=[
-            *configured("input", partial(per_generator.inputs, base=config.rootpath)),
+            *configured("input", partial(per_generator.inputs, base=rootdir(config))),
             *typed("input", partial(per_generator.inputs, base=config.invocation_params.dir)),
         ],
         **{name: configured(name, getattr(per_generator, name)) for name in ("sizes", "params", "features", "externs")},

@@ -10,23 +10,28 @@ from typing import Any
 
 import pytest
 
+from pytest_halide_tune.build.externs import files_among
 from pytest_halide_tune.build.recipe import with_cost_model
 from pytest_halide_tune.common.failure import TuneError, explain_error
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.export import offer
 from pytest_halide_tune.export.offer import Offer
+from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.gate.decision import Remarks
 from pytest_halide_tune.gate.obsolete import CALL_MARK
+from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.plugin import bisecting, commands, knobs, output
 from pytest_halide_tune.plugin.culprit_line import pointed_at_the_func
 from pytest_halide_tune.plugin.per_generator import Line, select
 from pytest_halide_tune.plugin.progress import TerminalProgress
 from pytest_halide_tune.plugin.public import TuneResult
+from pytest_halide_tune.plugin.rootdir import is_a_guess
 from pytest_halide_tune.plugin.settings import Settings
 from pytest_halide_tune.plugin.usage import Usage
 from pytest_halide_tune.plugin.variants import ItemVariant, Variants
 from pytest_halide_tune.report import messages
 from pytest_halide_tune.report.summary import Entry
+from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 from pytest_halide_tune.training.trainee import Trainee
 from pytest_halide_tune.tuning.compile_only import compile_only
 from pytest_halide_tune.tuning.task import Task
@@ -53,6 +58,8 @@ class Shared:
     # For the tests to fill, with --halide-retrain and --halide-export.
     trainees: list[Trainee] | None = None
     offers: list[Offer] | None = None
+    # For a variant whose baselines spell its parameters otherwise: by its repr, their variant.
+    spellings: dict[str, Variant] = field(default_factory=dict)
 
 
 class Tuner:
@@ -170,7 +177,29 @@ class Tuner:
         )
         configuration = of.generator.configuration(of.variant.params)
         task = Task(of.variant, of.params, of.test + call, of.ad_hoc, given, search, settings.gate, configuration)
-        return replace(task, profile=settings.profile)
+        self._require_its_files(task)
+        return replace(task, profile=settings.profile, stored_as=self._shared.spellings.get(repr(of.variant)))
+
+    def _require_its_files(self, task: Task) -> None:
+        """Neither would stop the run, which would then gate other code than was meant, or against nothing."""
+        tree, variant, config = self._context.tree, task.variant, self._item.config
+        for name in files_among(tree.extras_of(variant).externs):
+            if not tree.locate(name).is_file():
+                raise TuneError(f"halide_externs names {name}, and there is no file {tree.locate(name)}.")
+        if (
+            not is_a_guess(config)
+            or task.gate.update
+            or task.gate.revision
+            or Baselines(self._context.store).paths_of(variant)
+        ):
+            return
+        for folder in Path(variant.path).parents[:-1]:
+            there = replace(variant, path=os.path.relpath(variant.path, folder))
+            if Baselines(store := Store(tree.locate(str(folder / DEFAULT_FOLDER)))).paths_of(there):
+                raise TuneError(
+                    f"Its baseline is in {store.folder}, and this run's store is {self._context.store.folder}. Add "
+                    f"--rootdir={store.folder.parent} to race it, or --halide-update to start a baseline here."
+                )
 
     def verdict_on_the_test(self) -> str:
         """Why the test fails although every call returned. Empty if it does not."""

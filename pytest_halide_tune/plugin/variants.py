@@ -23,6 +23,7 @@ from pytest_halide_tune.plugin import cmake_builds, knobs, marker, misspellings,
 from pytest_halide_tune.plugin.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.marker import FIXTURE, Marked, ParameterSet
 from pytest_halide_tune.plugin.per_generator import Line
+from pytest_halide_tune.plugin.rootdir import rootdir
 from pytest_halide_tune.plugin.settings import Settings
 
 _MOST_NAMED = 5
@@ -72,6 +73,27 @@ class Variants:
         self._offered: dict[str, Generator] = {}
         self._most_asked = 0
         self._args_are_sound = False
+        # The libraries whose generators are built. None is all of them.
+        self._built: set[str] | None = None
+
+    def put_off_building(self) -> None:
+        """Until it is known which libraries are selected, but for those that collection needs the parameters of."""
+        lines = [one for some in vars(self._lines).values() for one in some]
+        named = {one.generator for one in lines if one.params or one in self._lines.params or not one.generator}
+        named |= {name.rpartition(".")[0] for name in self._configured_knobs}
+        if not (self._args or self._knobs or "" in named):
+            self._built = {one.name for one in self._libraries if named & {one.name, one.generator}}
+
+    def build_for(self, items: list[pytest.Item]) -> None:
+        if self._built is not None:
+            for item in (one for one in items if one.get_closest_marker("halide")):
+                with suppress(TuneError):
+                    marked = marker.read(item)
+                    self._built |= {marked.name} if marked.name else {one.name for one in self._libraries}
+            for file in [one for one in self._catalogs if is_a_build(one)]:
+                del self._catalogs[file]
+                with suppress(TuneError):
+                    self._catalog(file)
 
     @property
     def tree(self) -> SourceTree:
@@ -234,7 +256,8 @@ class Variants:
     def _catalog(self, file: Path) -> Catalog:
         if file not in self._catalogs:
             try:
-                self._catalogs[file] = self._builder.pipelines.describe(self.tree, os.path.relpath(file, self._root))
+                path = os.path.relpath(file, self._root)
+                self._catalogs[file] = self._builder.pipelines.describe(self.tree, path, self._built)
             except TuneError as error:
                 self._catalogs[file] = error
         if isinstance(catalog := self._catalogs[file], TuneError):
@@ -244,7 +267,7 @@ class Variants:
 
 def _parameters_and_test(item: pytest.Item, keywords: Mapping[str, Any]) -> tuple[ParameterSet, str]:
     # Not the node id, which leaves out the path of a file outside the rootdir.
-    path = os.path.relpath(item.path, item.config.rootpath)
+    path = os.path.relpath(item.path, rootdir(item.config))
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     name = item.name
     callspec = getattr(item, "callspec", None)

@@ -52,8 +52,7 @@ def describe_origin(origin: Origin, revision: str | None) -> str:
     return {
         Origin.STORE: "the store's objects",
         Origin.REVISION: f"a build of the git revision {revision}",
-        Origin.REBUILT: "the baseline's code, rebuilt to the same bytes",
-        Origin.SAMPLES: "the baseline's stored samples",
+        Origin.REBUILT: "the baseline's code, rebuilt from its sources",
     }[origin]
 
 
@@ -67,23 +66,21 @@ def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose
     unaccepted = False
     for role, judgement in outcome.judgements.items():
         text, verdict = _verdict(outcome, role, judgement, gate), judgement.verdict
-        if judgement.origin is Origin.SAMPLES and judgement.ratio:
-            remarks.warnings.append(
-                f"{role.value} was compared with stored samples, at a threshold of {judgement.threshold:g}%, because "
-                "the baseline's objects are gone and could not be rebuilt. That is much weaker than a race. Keep "
-                "the store's objects/ folder between runs, or use --halide-baseline."
-            )
         if role in outcome.recorded:
-            if verdict is not Verdict.NEW:
+            if verdict is not Verdict.NEW and gate.update:
                 remarks.notes.append(f"{role.value} ({verdict.value}) was accepted as the baseline.")
         elif gate.update and not own.problems:
             continue
         elif verdict.fails(strict=gate.strict):
             diff = _shortened(schedule_diff(outcome, role))
-            details = diff if verdict is Verdict.REGRESSED else ["--halide-strict fails this."]
+            details = (
+                diff
+                if verdict is Verdict.REGRESSED
+                else ["--halide-strict fails this."] * (not verdict.fails(strict=False))
+            )
             remarks.problems.append("\n".join([text, *details]))
             unaccepted = True
-        elif verdict in (Verdict.INCONCLUSIVE, Verdict.INCOMPARABLE):
+        elif verdict is Verdict.INCONCLUSIVE:
             remarks.warnings.append(text)
         elif verdict is Verdict.IMPROVED and gate.revision is None:
             remarks.notes.append(f"{role.value} improved. To accept it: {commands.accept}")
@@ -102,7 +99,7 @@ def _on_costs(outcome: Outcome, gate: GateSettings, remarks: Remarks, *, is_acce
     before = len(remarks.problems)
     for role, change in ((role, one) for role, changes in outcome.cost_changes.items() for one in changes):
         text, verdict = costs.describe_change(role, change), None if is_accepted else change.verdict
-        if verdict and verdict.fails(strict=gate.strict):
+        if verdict is Verdict.REGRESSED or (verdict and gate.strict and not verdict.is_no_slower):
             remarks.problems.append(text + " --halide-strict fails this." * (verdict is not Verdict.REGRESSED))
         elif text:
             is_in_doubt = verdict in (Verdict.INCONCLUSIVE, Verdict.INCOMPARABLE)
@@ -136,8 +133,7 @@ def _verdict(outcome: Outcome, role: Role, judgement: Judgement, gate: GateSetti
         )
         return f"{role.value} is new: {where}."
     if judgement.ratio is None:
-        cure = "" if gate.revision else " Nothing is gated until --halide-update records a new baseline."
-        return f"{role.value} is incomparable: {judgement.obstacle.rstrip('.')}.{cure}"
+        return f"{role.value} is incomparable: {judgement.obstacle.rstrip('.')}."
     start = f"{role.value} is {judgement.verdict.value}: "
     if judgement.verdict is Verdict.REGRESSED:
         profile = outcome.profiles.get(role, Profile())

@@ -12,6 +12,12 @@ _TYPE_CODES = ("int", "uint", "float", "handle", "bfloat")
 class Type(Structure):
     _fields_ = (("code", c_uint8), ("bits", c_uint8), ("lanes", c_uint16))
 
+    @classmethod
+    def named(cls, name: str) -> "Type":
+        name = "uint1" if name == "bool" else name
+        kind = name.rstrip("0123456789")
+        return cls(_TYPE_CODES.index(kind), int(name.removeprefix(kind)), 1)
+
     @property
     def name(self) -> str:
         return "bool" if self.bits == 1 else f"{_TYPE_CODES[self.code]}{self.bits}"

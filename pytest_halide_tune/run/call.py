@@ -62,6 +62,7 @@ class _Plan(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("pipeline", "arguments", "inputs", "outputs")),
         *((name, ctypes.c_void_p) for name in ("device_sync", "copy_to_device", "copy_to_host", "events")),
+        ("empty_memoization_cache", ctypes.c_void_p),
         ("is_warm", ctypes.c_int),
         ("failed_holds", ctypes.c_int),
     )
@@ -104,6 +105,7 @@ class Call:
             library.halide_copy_to_device if on_device and transfers else None,
             library.halide_copy_to_host if on_device and transfers else None,
             ctypes.pointer(events) if events else None,
+            library.halide_memoization_cache_cleanup if pipeline.memoizes else None,
         )
         self.pipeline = pipeline
         self._plan = _Plan(*(ctypes.cast(one or 0, ctypes.c_void_p) for one in self._referred_to_by_plan))
@@ -117,6 +119,8 @@ class Call:
     def run(self) -> None:
         """One call that is neither timed nor waited for."""
         entry, arguments, *_ = self._referred_to_by_plan
+        if self.pipeline.memoizes:
+            self.runtime.library.halide_memoization_cache_cleanup()
         self.runtime.check(entry(arguments))
 
     def _time(self, calls: int) -> Sample:
@@ -157,7 +161,7 @@ class Loader:
         self._flushed_bytes: int | None = None
         self._events: CudaEvents | None = None
         self._runtimes: dict[str, Runtime] = {}
-        self._buffers: dict[tuple[Runtime, str, Strides], Bound] = {}
+        self._buffers: dict[tuple[Runtime, str, str, Strides], Bound] = {}
 
     def time_by(self, stopwatch: Stopwatch, hardware: Hardware) -> None:
         if stopwatch.events and hardware.card:
@@ -185,7 +189,7 @@ class Loader:
         return Call(pipeline, workload, buffers, transfers, self._events)
 
     def _bind(self, pipeline: Pipeline, workload: Workload, argument: Argument, strides: Strides) -> Bound:
-        key = (pipeline.runtime, argument.name, strides)
+        key = (pipeline.runtime, workload.digest, argument.name, strides)
         if key not in self._buffers:
             memory = anonymous_memory(argument, size_in_bytes(argument, strides) + mmap.PAGESIZE)
             bound = self._buffers[key] = Bound.over(pipeline, argument, strides, view(argument, strides, memory))

@@ -49,6 +49,7 @@ struct plan {
     buffer_operation device_sync;                  /* null on the CPU */
     buffer_operation copy_to_device, copy_to_host; /* null unless transfers are timed */
     const struct events *events;                   /* null to use the wall clock alone */
+    void (*empty_memoization_cache)(void);         /* null unless it has a memoized Func */
     int is_warm, failed_holds;
 };
 
@@ -132,6 +133,11 @@ int time_calls(struct plan *plan, int calls, struct times *times) {
     int status = 0;
     double start = now();
     for (int i = 0; i < calls && !status; i++) {
+        if (plan->empty_memoization_cache) { /* A hit would hide the memoized work. This is off the clock. */
+            const double before = now();
+            plan->empty_memoization_cache();
+            start += now() - before;
+        }
         if (plan->events) status = call_between_events(plan, times, can_hold && plan->failed_holds < HOLDS);
         else if (!(status = queue_call(plan))) status = wait_for_device(plan);
     }

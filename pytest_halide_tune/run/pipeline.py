@@ -37,6 +37,7 @@ class Pipeline:
         self.runtime = runtime
         self.harness = harness
         loaded = ctypes.CDLL(str(library))
+        self.memoizes = memoizes(library.read_bytes())
         self.entry = getattr(loaded, f"{FUNCTION_NAME}_argv")
         get_metadata = getattr(loaded, f"{FUNCTION_NAME}_metadata")
         get_metadata.restype = ctypes.POINTER(abi.FilterMetadata)
@@ -99,6 +100,10 @@ class Pipeline:
     def _keep(self, scalar: elements.Array) -> int:
         self._scalars.append(scalar)
         return scalar.ctypes.data
+
+
+def memoizes(binary: bytes) -> bool:
+    return b"halide_memoization_cache_lookup" in binary
 
 
 def without_handles(arguments: tuple[Argument, ...]) -> Signature:

@@ -6,7 +6,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -38,6 +38,8 @@ class Group:
     seconds: float
     # Taken whatever the seconds, unless the calls are very long.
     rounds: int = MIN_ROUNDS
+    # For those that are not called with the race's own.
+    workloads: dict[str, Workload] = field(default_factory=dict)
 
 
 class Watch(Protocol):
@@ -95,7 +97,12 @@ class RaceJob:
 
     def reads(self) -> list[Path]:
         codes = (code for group in self.groups for code in group.entrants.values())
-        return [*self.workload.files, *(path for code in codes for path in self.linker.needs(code))]
+        data = (path for workload in (self.workload, *self._workloads.values()) for path in workload.files)
+        return [*data, *(path for code in codes for path in self.linker.needs(code))]
+
+    @property
+    def _workloads(self) -> dict[str, Workload]:
+        return {label: workload for group in self.groups for label, workload in group.workloads.items()}
 
     def run(self) -> Heat:
         rng = random.Random(self.seed)
@@ -107,7 +114,9 @@ class RaceJob:
         throttle = ThrottleGuard(self.hardware.card)
         for label, code in entrants:
             enter_stage(label)
-            calls[label] = loader.call(code, self.workload, transfers=self.include_transfers)
+            calls[label] = loader.call(
+                code, self._workloads.get(label, self.workload), transfers=self.include_transfers
+            )
             first = calls[label].time().wall
             first_calls[label] = calls[label].pipeline.query_seconds + first
             warm[label] = first if first > _LONG_SECONDS else _warm_up(calls[label])
@@ -133,7 +142,8 @@ class RaceJob:
             )
             for label, taken in samples.items()
         }
-        transfers = None if self.backend is Backend.CPU else _time_transfers(calls[entrants[0][0]])
+        usual = next(call for label, call in calls.items() if label not in self._workloads)
+        transfers = None if self.backend is Backend.CPU else _time_transfers(usual)
         return Heat(timings, transfers, self.hardware.index, readout)
 
     def _sample(

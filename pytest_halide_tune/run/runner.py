@@ -43,6 +43,7 @@ from pytest_halide_tune.store.store import Store
 Result = TypeVar("Result")
 
 _MAYBE_THE_DEVICES = (FailureKind.CRASH, FailureKind.RUN, FailureKind.TIMEOUT)
+_DEADLOCK_SECONDS = 3.0
 # The device was not to be had just then.
 _UNAVAILABLE = re.compile(r"cuInit|cuCtxCreate|clCreateContext|ECC_UNCORRECTABLE")
 
@@ -177,6 +178,10 @@ class Runner:
     ) -> Result | Failure:
         """A failure that is returned is the candidate's. One that is the device's has the job run again."""
         restarted = False
+        if self.linker.objects.path(code.pipeline).exists() and b"halide_semaphore_" in self.linker.objects.read(
+            code.pipeline
+        ):
+            limits = replace(limits, idle_seconds=_DEADLOCK_SECONDS)
         while True:
             try:
                 with self.pool.take(pinned) as hardware:

@@ -86,7 +86,7 @@ def turn(subject: Subject, manual: Verified, knobs: Knobs, transfers: bool, out_
                 return
             some = settings[at : at + _IN_A_ROUND]
             subject.context.say(f"trying knobs, {len(scored) + len(setbacks)} settings done")
-            results = subject.context.executor.map(lambda one: _attempt(subject, knobs, one), some)
+            results = subject.context.executor.map(lambda one: _attempt(subject, manual, knobs, one), some)
             correct = [(setting, one) for setting, one in zip(some, results, strict=True) if isinstance(one, Verified)]
             setbacks.extend(one for one in results if isinstance(one, Setback))
             entries = [Entry(manual.candidate.code), *(Entry(one.candidate.code) for _, one in correct)]
@@ -108,11 +108,11 @@ def turn(subject: Subject, manual: Verified, knobs: Knobs, transfers: bool, out_
     return Turned(tuple(itertools.islice(best, _FINALISTS)), tuple(setbacks), note)
 
 
-def _attempt(subject: Subject, knobs: Knobs, setting: Setting) -> Verified | Setback:
+def _attempt(subject: Subject, manual: Verified, knobs: Knobs, setting: Setting) -> Verified | Setback:
     result = subject.attempt(recipe := knobs.recipe(setting))
     failure = result.failure if isinstance(result, Setback) else None
     if isinstance(result, Verified) and _algorithm(subject, recipe) != _algorithm(subject, MANUAL):
-        failure = fault_on_other_data(subject, result.candidate.code, result.verification)
+        failure = fault_on_other_data(subject, result.candidate.code, result.verification, manual.candidate.code)
     if failure and (failure.kind is FailureKind.WRONG or OTHER_ARGUMENTS in failure.message):
         raise TuneError(
             f"A knob may only choose a schedule, and this changes the outputs: {knobs.describe(setting)}. Take it out "
@@ -124,4 +124,4 @@ def _attempt(subject: Subject, knobs: Knobs, setting: Setting) -> Verified | Set
 
 def _algorithm(subject: Subject, recipe: Recipe) -> str | Failure:
     model = subject.context.builder.pipelines.model(subject.tree, subject.request(recipe))
-    return model.algorithm if isinstance(model, Model) else model
+    return model.definitions or model.algorithm if isinstance(model, Model) else model

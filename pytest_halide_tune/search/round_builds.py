@@ -97,6 +97,8 @@ class RoundBuilds:
         with self._spending("compiling"):
             if isinstance(build := self._subject.build(recipe, give_up), Failure):
                 return build
+        if build.reordering:
+            return Failure(FailureKind.REORDERED, build.reordering)
         if not self._population.editor.machine.gpu:
             with self._spending("linking"):
                 self._subject.context.runner.link(build.candidate.code)

@@ -13,6 +13,9 @@ from pytest_halide_tune.gate.costs import Cost, CostChange
 from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Role, Row
 from pytest_halide_tune.gate.earlier import Earlier, source_of
 from pytest_halide_tune.gate.verdict import Verdict
+from pytest_halide_tune.pipeline import directives, printed, source
+from pytest_halide_tune.pipeline.directives import UnreplayableError
+from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.profiling import limits, measuring
 from pytest_halide_tune.profiling.measuring import Entrant
 from pytest_halide_tune.profiling.profiled_build import ProfiledBuild, build_profiled
@@ -87,7 +90,7 @@ class Explainer:
         changes = {
             row.role: costs.compare(
                 today[row.role],
-                costs.of_earlier(self.subject, self.earlier[row.role], outcome.conditions),
+                costs.of_earlier(self.subject, self.earlier[row.role]),
                 self.task.gate,
                 partial(self._race_compiling, row),
             )
@@ -105,8 +108,20 @@ class Explainer:
             self._profiled[role] = None
             with suppress(TuneError), _sparing_the_verdict(outcome, f"Recording the stages of {role.value}"):
                 self._profiled[role] = profiled(self.subject, record.candidate)
+        if role is Role.TUNED and self.subject.tree.file_of(self.subject.variant).endswith(".py"):
+            record = replace(record, python=self._as_python(record.candidate))
         build = self._profiled[role]
         return replace(record, profiled=build.code, outline=build.keep(objects)) if build else record
+
+    def _as_python(self, candidate: Candidate) -> tuple[str, ...]:
+        """Empty for a manual schedule, and for one that can't be replayed."""
+        recipe, subject = candidate.recipe, self.subject
+        model = subject.context.builder.pipelines.model(subject.tree, subject.request(recipe).for_reading)
+        if isinstance(model, Model) and (recipe.edited or not recipe.is_manual):
+            with suppress(UnreplayableError):
+                calls = directives.from_lines(recipe.edited, model) or printed.parse(candidate.schedule, model)
+                return tuple(source.as_python(calls, model))
+        return ()
 
     def with_profiles(self, outcome: Outcome) -> Outcome:
         profiles, done = {}, dict[object, Profile]()
@@ -124,7 +139,7 @@ class Explainer:
 
     def _profile(self, outcome: Outcome, row: Row) -> Profile:
         judgement = outcome.judgements[row.role]
-        if judgement.ratio is None or judgement.same_code:
+        if judgement.ratio is None or judgement.same_code or self.earlier[row.role].workload:
             return profile_pair(self.subject, row)
         earlier = outcome.row(EARLIER_OF[row.role]), row.seconds / judgement.ratio.value
         return profile_pair(self.subject, row, *earlier, partial(self._earlier_build, row.role))
@@ -149,10 +164,11 @@ class Explainer:
     def _earlier_build(self, role: Role) -> ProfiledBuild:
         record, candidate = self.earlier[role].record, self.earlier[role].candidate
         objects = self.subject.context.store.objects
-        if record and (kept := ProfiledBuild.kept(objects, record.profiled, record.outline)):
+        is_as_stored = record and candidate and record.candidate.code == candidate.code
+        if record and is_as_stored and (kept := ProfiledBuild.kept(objects, record.profiled, record.outline)):
             return kept
-        if candidate and (source := self._source(role)):
-            return profiled(source, candidate)
+        if candidate and (then := self._source(role)):
+            return profiled(then, candidate)
         why = "the store has lost them" if record and record.profiled else "its baseline was recorded without them"
         raise TuneError(f"{why}, and no commit that git has builds to the same bytes. --halide-update records them")
 
@@ -164,6 +180,6 @@ class Explainer:
         pipeline = earlier.source.key(earlier.candidate.recipe) if earlier.source else stored
         if (pipeline, earlier.candidate.code) == (self.subject.key(today.recipe), today.code):
             return CostChange(Cost.COMPILING, None, None, threshold, Verdict.UNCHANGED)
-        if (source := self._source(row.role)) is None:
+        if (then := self._source(row.role)) is None:
             return None
-        return costs.race_compiling(((self.subject, today), (source, earlier.candidate)), threshold, self.task.gate)
+        return costs.race_compiling(((self.subject, today), (then, earlier.candidate)), threshold, self.task.gate)

@@ -31,6 +31,8 @@ class Outcome(Decision):
     progress: tuple[tuple[float, float], ...] = ()
     # The roles whose baseline this run wrote.
     recorded: tuple[Role, ...] = ()
+    # The variants that are gone, and that it was taken to carry on from.
+    predecessors: tuple[Variant, ...] = ()
     costs: dict[Role, Costs] = field(default_factory=dict)
     cost_changes: dict[Role, tuple[CostChange, ...]] = field(default_factory=dict)
     # Of the roles that regressed, or of both on request.

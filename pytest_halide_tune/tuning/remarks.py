@@ -1,8 +1,5 @@
 """What else a user should know of an outcome, beyond its verdicts."""
 
-from contextlib import suppress
-from dataclasses import replace
-
 from pytest_halide_tune.build.candidate import Setback
 from pytest_halide_tune.build.programs import WHAT_THE_READER_ADDS
 from pytest_halide_tune.build.recipe import MANUAL
@@ -10,7 +7,6 @@ from pytest_halide_tune.common.failure import FailureKind, TuneError
 from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.devices.device import type_trouble
 from pytest_halide_tune.gate import recording
-from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.gate.decision import GATED, Role
 from pytest_halide_tune.gate.judging import Lineup
 from pytest_halide_tune.gate.moves import Move
@@ -45,7 +41,6 @@ def remark(
     _on_the_outputs(outcome, cases, subject, lineup)
     _on_the_device(outcome)
     _on_launching(outcome)
-    _on_other_targets(outcome, subject, task)
     outcome.remarks.warnings += subject.context.news()
 
 
@@ -53,8 +48,10 @@ def remark_on_the_generator(
     outcome: Outcome, subject: Subject, task: Task, manual: Verified | Setback, move: Move
 ) -> None:
     remarks, pipelines = outcome.remarks, subject.context.builder.pipelines
-    if move.match or move.is_ambiguous or move.lookalikes:
-        (remarks.notes if move.match or task.gate.update else remarks.warnings).append(str(move))
+    if move.match or (move.is_ambiguous and task.gate.update):
+        remarks.notes.append(str(move))
+    elif move.is_ambiguous:
+        remarks.problems.append(f"{move} To accept it as it is, add --halide-update.")
     if isinstance(manual, Setback) and manual.failure.kind is FailureKind.UNSCHEDULED:
         remarks.notes.append(f"There is no manual row: the generator has no schedule, and {manual.failure.message}.")
     halide = pipelines.halide(subject.tree, task.variant)
@@ -138,7 +135,7 @@ def _on_the_baseline(outcome: Outcome, task: Task, lineup: Lineup, store: Store)
         record = lineup.earlier[role].record if role in lineup.earlier else None
         if task.gate.same_outputs and judgement.same_outputs is None and judgement.origin and not task.gate.update:
             (remarks.problems if task.gate.strict else remarks.warnings).append(
-                f"The outputs of {role.value} were not compared, since the earlier code could not be run."
+                f"The outputs of {role.value} were not compared, since the earlier code did not run on today's data."
             )
         if record and record.halide != outcome.halide:
             remarks.notes.append(f"{role.value} is from Halide {outcome.halide}, and was from {record.halide}.")
@@ -201,20 +198,3 @@ def _on_launching(outcome: Outcome) -> None:
                 f"The verdict on {row.label} may be about launching: a call takes only {duration(row.seconds)}, and "
                 "that includes the launch and the wait. A larger workload would show the kernels."
             )
-
-
-def _on_other_targets(outcome: Outcome, subject: Subject, task: Task) -> None:
-    """A target that changes by itself, as `host-cuda` did when it came to mean the card's, must not pass unnoticed."""
-    if task.gate.revision or task.gate.update or any(one.origin for one in outcome.judgements.values()):
-        return
-    baselines, today = Baselines(subject.context.store), outcome.device
-    for path in baselines.paths_of(task.variant):
-        with suppress(TuneError):
-            kind = baselines.read(path).identity.device
-            if kind != today and replace(kind, target=today.target) == today:
-                is_old = "cuda_capability" in today.target and "cuda_capability" not in kind.target
-                why = " It names no capability, so it was built for sm_20, and not for this card." * is_old
-                (outcome.remarks.warnings if is_old else outcome.remarks.notes).append(
-                    f"Its baseline for the target {kind.target} was not raced, since today's is {today.target}.{why}"
-                )
-                return

@@ -9,8 +9,10 @@ from pytest_halide_tune.build.programs import is_prebuilt
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.gate.decision import GATED, Origin, Role
-from pytest_halide_tune.gate.earlier import Earlier, behaviour_of, gone_generator
+from pytest_halide_tune.gate.earlier import Earlier
 from pytest_halide_tune.gate.moves import Behaviour, Gone, Move, follow
+from pytest_halide_tune.gate.own_workload import own_workload
+from pytest_halide_tune.gate.predecessors import behaviour_of, gone_generator
 from pytest_halide_tune.generators.cmake.library import is_a_build
 from pytest_halide_tune.generators.files import holds_generators
 from pytest_halide_tune.generators.revisions import Export
@@ -36,6 +38,9 @@ def from_revision(
         export = _with_its_build(today, export)
         require_submodules(context, export, task.variant, task.search.autoschedulers)
         variant, tree = task.variant, _tree_with(today, export, task, task.variant)
+        if tree is None and (renamed := _with_its_parameters(today, export, task)):
+            variant, tree = renamed, _tree_with(today, export, task, renamed)
+            move = Move(variant, "only its parameters differ", is_another_pipeline=True)
         if tree is None:
             gone = _gone_since(today, export, task, commit)
             move = follow(task.variant, gone, lambda one: _behaviour(cases, today, export, task, one))
@@ -84,6 +89,20 @@ def _tree_with(today: Subject, export: Export, task: Task, variant: Variant) -> 
     return tree if has_it else None
 
 
+def _with_its_parameters(today: Subject, export: Export, task: Task) -> Variant | None:
+    """The revision's generator, if it lacks a parameter that is set. That may be one that has since gone."""
+    context, bare = today.context, replace(task.variant, params={})
+    if not task.variant.params or (tree := _tree_with(today, export, task, bare)) is None:
+        return None
+    then, now = (context.builder.pipelines.generator(one, bare) for one in (tree, context.tree))
+    gone, params = [name for name in then.parameters if name not in now.parameters], {}
+    for name, value in task.variant.params.items():
+        alike = (one for one in gone if then.parameters[one].kind is now.parameters[name].kind and one not in params)
+        if earlier := name if name in then.parameters else next(alike, None):
+            params[earlier] = value
+    return replace(bare, params=params)
+
+
 def _gone_since(today: Subject, export: Export, task: Task, commit: str) -> list[Gone]:
     context = today.context
     gone = [
@@ -126,9 +145,11 @@ def _behaviour(cases: CaseFactory, today: Subject, export: Export, task: Task, v
 
 
 def _tune(then: CaseFactory, today: Subject, task: Task, incumbent: Recipe | None) -> dict[Role, Earlier]:
-    workload = today.raced.workload
+    workload, own = today.raced.workload, None
     if then.declared.counterparts(workload.shape) is None:
-        raise TuneError(then.declared.difference(workload.shape))
+        if (own := own_workload(today.context, then.code, then.declared, workload, {})) is None:
+            raise TuneError(then.declared.difference(workload.shape))
+        workload = own
     subject = replace(
         today,
         tree=then.tree,
@@ -147,7 +168,7 @@ def _tune(then: CaseFactory, today: Subject, task: Task, incumbent: Recipe | Non
     ).finalists
     found = zip(GATED, (manual, *finalists[:1]), strict=False)
     return {
-        role: Earlier(Origin.REVISION, one.candidate, source=subject)
+        role: Earlier(Origin.REVISION, one.candidate, source=subject, workload=own)
         for role, one in found
         if isinstance(one, Verified)
     }

@@ -21,3 +21,5 @@ class Task:
     configuration: Configuration | None = None
     # Profile it even if it has not regressed.
     profile: bool = False
+    # The spelling that its baselines have, if that sets other parameters to their defaults.
+    stored_as: Variant | None = None

@@ -5,15 +5,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.candidate import Setback, list_setbacks
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import FailureKind, TuneError
-from pytest_halide_tune.gate import earlier as earlier_code
-from pytest_halide_tune.gate import recording
+from pytest_halide_tune.gate import predecessors
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, Identity
-from pytest_halide_tune.gate.decision import GATED, Decision, Role
-from pytest_halide_tune.gate.earlier import Earlier
+from pytest_halide_tune.gate.decision import GATED, Decision, Origin, Role
+from pytest_halide_tune.gate.earlier import Earlier, from_record, with_a_workload
 from pytest_halide_tune.gate.judging import Lineup, judge
+from pytest_halide_tune.gate.recording import Recorder
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.pipeline.signature import ArgumentKind, Region
 from pytest_halide_tune.run.workload import regions_in
@@ -25,6 +27,7 @@ from pytest_halide_tune.tuning.remarks import remark, remark_on_the_generator
 from pytest_halide_tune.tuning.revision import from_revision, inputs_needed
 from pytest_halide_tune.tuning.room import with_room
 from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.verify.arbitration import fault_of_manual
 from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.examination import examine
@@ -38,8 +41,8 @@ def tune(
 
     The workload goes in `folder`, which the caller clears once it has no more use for the subject.
     """
-    identity = Identity(task.variant, context.device_kind, task.test)
-    present = set() if task.gate.revision else earlier_code.objects_present(context, identity, task.gate)
+    identity = Identity(task.stored_as or task.variant, context.device_kind, task.test)
+    present = set() if task.gate.revision else predecessors.objects_present(context, identity, task.gate)
     context.say("building and verifying the manual schedule")
     patient = _gates_manual(context, identity, task)
     cases = CaseFactory.of(context, context.tree, task.variant, folder, task.search.seed, patient=patient)
@@ -57,20 +60,27 @@ def tune(
     if task.gate.revision:
         baseline, (earlier, move) = None, from_revision(cases, subject, task, task.gate.revision)
     else:
-        baseline, move = earlier_code.stored_baseline(subject, identity, conditions, task.gate)
-        earlier = earlier_code.from_store(baseline, present)
+        baseline, move = predecessors.stored_baseline(subject, identity, conditions, task.gate)
+        records = baseline.records if baseline else {}
+        earlier = {Role(role): Earlier(Origin.STORE, one.candidate, one) for role, one in records.items()}
     incumbent = Lineup(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.searches else None
     if incumbent and incumbent.is_manual and task.gate.update and not task.search.uses_manual:
         incumbent = None  # There is no verdict for it to protect, and the user asked for a search without it.
     result = search(subject, task.search, manual, incumbent, task.gate.include_transfers)
+    if manual and (failure := fault_of_manual(subject, manual.candidate.code, result.setbacks)):
+        raise TuneError(f"The manual schedule fails: {explain(failure)}")
 
-    lineup = _line_up(subject, manual, result, baseline, earlier)
+    lineup = _line_up(subject, manual, result, baseline, earlier, present)
     lineup = replace(lineup, fallback=manual if task.search.uses_manual else None)
     outcome = _judge_fairly(subject, task, conditions, lineup, result, incumbent)
     remark(outcome, cases, subject, task, lineup, result)
     remark_on_the_generator(outcome, subject, task, attempt, move)
+    if baseline and baseline.identity.device != identity.device:
+        outcome.remarks.notes.append(f"It was raced against the baseline of {baseline.identity.device}.")
     explainer = Explainer(subject, task, baseline, lineup.earlier)
     outcome = explainer.with_limit(explainer.with_profiles(explainer.with_costs(outcome)))
+    match = baseline.identity.variant if baseline and baseline.identity != identity else move.match
+    outcome = replace(outcome, predecessors=(*move.candidates, *filter(None, [match])))
     if move.is_ambiguous and not task.gate.update:
         return outcome
     if _is_in_doubt(outcome):
@@ -78,10 +88,22 @@ def tune(
         return outcome
     rtol, atol = (None if one is None else float(one) for one in (subject.tolerance.rtol, subject.tolerance.atol))
     blank = Baseline(identity, {}, task.ad_hoc, task.configuration, rtol, atol)
-    outdated = recording.outdated_tuned(subject, identity, baseline, outcome) if task.gate.update else None
     complete = partial(explainer.completed, outcome)
-    recorded = recording.record(context, task.gate, blank, baseline, outcome, outcome.halide, complete, outdated)
-    return replace(outcome, recorded=recorded)
+    is_right = partial(_is_right, subject, manual)
+    recorder = Recorder(
+        context, task.gate, blank, baseline, move.is_another_pipeline, outcome, outcome.halide, complete, is_right
+    )
+    costs = (one.verdict for some in outcome.cost_changes.values() for one in some)
+    return replace(
+        outcome, recorded=recorder.record(has_failed=bool(outcome.remarks.problems) or Verdict.REGRESSED in costs)
+    )
+
+
+def _is_right(subject: Subject, manual: Verified | None, build: Build) -> bool:
+    verified, standard = subject.verified(build), manual.candidate.code if manual else None
+    return isinstance(verified, Verified) and not examine(
+        subject, build.candidate.code, verified.verification, standard
+    )
 
 
 def _earlier_inputs(cases: CaseFactory, subject: Subject, identity: Identity, task: Task) -> dict[str, Region]:
@@ -112,18 +134,20 @@ def _line_up(
     result: SearchResult,
     baseline: Baseline | None,
     earlier: dict[Role, Earlier],
+    present: set[str],
 ) -> Lineup:
     lineup = Lineup(manual, _with_known_gains(manual, result.finalists, earlier), earlier)
     if not lineup.gated:
         tried = list_setbacks(result.setbacks) or "None was asked for."
         raise TuneError(f"It has no manual schedule, and no autoscheduler gave a correct one.\n{tried}")
-    if baseline is None:
-        return lineup
-    rebuilt = {
-        role: earlier_code.rebuilt_if_possible(subject, baseline, earlier[role])
-        for role in lineup.gated.keys() & earlier.keys()
+    ready = {
+        role: with_a_workload(
+            subject, from_record(subject, baseline, one.record, present) if baseline and one.record else one
+        )
+        for role, one in earlier.items()
+        if role in lineup.gated
     }
-    return replace(lineup, earlier=earlier | rebuilt)
+    return replace(lineup, earlier=earlier | ready)
 
 
 def _with_known_gains(

@@ -143,11 +143,11 @@ class CaseFactory:
         for name, array in expected.items():
             np.save(expected_file(workload.folder, name), array)
 
-        def oracle(varied: Mapping[str, elements.Array]) -> dict[str, elements.Array]:
+        def oracle(varied: Mapping[str, Any]) -> dict[str, elements.Array]:
             return self._call_reference(given, workload.shape, workloads.load(workload) | dict(varied))
 
         reference = Reference("the test's function", workloads.digest_of(expected), workload.folder, oracle=oracle)
-        return Case(workload, reference, oddities, seeded, notes)
+        return Case(workload, reference, oddities, seeded, notes, tuple(given.inputs))
 
     def workload_from(self, given: Given) -> Made:
         given, notes = given.fitted_to(self.declared)

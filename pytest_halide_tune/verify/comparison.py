@@ -15,11 +15,15 @@ LOOSEST_RTOL = 3e-2
 _CHUNK = 1 << 18
 # The share of integers that rounding may tip, and of those that it may tip one way, when none was seen to.
 _RARE, _RARE_ONE_WAY = 1e-2, 5e-4
+_TIES = 2e-2
 _AMPLIFIED = (
     "The pipeline amplifies rounding: computed more precisely on the CPU, {count} of its own values move, by up to "
     "{largest:.3g}. So no two devices or schedules need agree. Make that step exact, as with an integer hash in place "
     "of a sine's fraction, or allow for it with atol."
 )
+
+# Places in the flattened output, each with a value that rounding can give it.
+Ties = tuple[tuple[int, float], ...]
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Noise:
     # Between builds that differ only in their rounding: how many values were not the same, and by how much at most.
     count: int = 0
     largest: float = 0.0
+    # Where it decides a threshold or a comparison, and so may put a value off by any amount.
+    ties: Ties = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,8 @@ class Comparison:
     slack: float = 0.0
     # No measurement of the rounding could make it right.
     is_gross: bool = False
+    # So few values are wrong that all may be at ties.
+    is_sparse: bool = False
 
 
 def compare(
@@ -81,12 +89,15 @@ def compare(
     rtol, atol = tolerance.resolve(halide_type, typical, fan_in)
     if not (wrong := wrong_values(got, expected, rtol, atol)).any():
         return Comparison()
+    noise, is_open = tolerance.noise.get(name), (tolerance.rtol if is_float else tolerance.atol) is None
+    is_tied = _at_ties(got, expected, noise.ties if noise else (), rtol, atol)
+    if not (wrong := wrong & ~is_tied).any():
+        return Comparison()
     with np.errstate(invalid="ignore"):
         steps = got[wrong].astype(np.float64) - expected[wrong]
-    noise, is_open = tolerance.noise.get(name), (tolerance.rtol if is_float else tolerance.atol) is None
     if noise and is_open and (is_float or _looks_like_rounding(steps, got.size, noise)):
         atol += noise.slack
-        if not (wrong := wrong_values(got, expected, rtol, atol)).any():
+        if not (wrong := wrong_values(got, expected, rtol, atol) & ~is_tied).any():
             return Comparison(slack=noise.slack)
     advice = ""
     if noise and noise.largest > noise.slack and len(steps) <= 10 * noise.count:
@@ -98,9 +109,23 @@ def compare(
             "rounds, or the like. If it is meant, allow it with atol=1."
         )
     is_slight = np.abs(steps).max() <= LOOSEST_RTOL * typical if is_float else np.abs(steps).sum() <= got.size / 2
-    return Comparison(
-        describe_difference(name, wrong, got, expected, rtol, atol), advice, is_gross=not (is_open and is_slight)
-    )
+    difference = describe_difference(name, wrong, got, expected, rtol, atol)
+    is_sparse = np.count_nonzero(wrong) <= most_ties(got.size) and np.isfinite(steps).all()
+    return Comparison(difference, advice, is_gross=not (is_open and is_slight), is_sparse=bool(is_sparse))
+
+
+def most_ties(size: int) -> float:
+    """With more, the output is rounding's and not the algorithm's."""
+    return max(1, _TIES * size)
+
+
+def _at_ties(got: Array, expected: Array, ties: Ties, rtol: float, atol: float) -> Array:
+    """A mask of the places where both have a value that rounding can give."""
+    masks = np.zeros((2, got.size), bool)
+    places, values = np.array([place for place, _ in ties], int), np.array([value for _, value in ties])
+    for mask, array in zip(masks, (got, expected), strict=True):
+        mask[places[np.isclose(array.reshape(-1)[places], values, rtol, atol)]] = True
+    return np.asarray(masks.all(axis=0).reshape(got.shape))
 
 
 def _looks_like_rounding(steps: Array, size: int, noise: Noise) -> bool:

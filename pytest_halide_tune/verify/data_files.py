@@ -1,7 +1,7 @@
-"""Reads an input's data from an image or array file, and converts it as Halide's RunGen would."""
+"""Reads an input's data from an image or array file. An array keeps its values, and an image its brightness."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from pytest_halide_tune.run.elements import Array
 _IMAGES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".pgm", ".ppm")
 _ARRAYS = (".npy", ".mat")
 _MOST_CHANNELS = 4
+_ORIENTATION = 274
 
 
 class Loaded(NamedTuple):
@@ -28,7 +29,7 @@ def load(file: Path, argument: Argument) -> Loaded:
     if not file.is_file():
         raise TuneError(f"{about} is not a file that exists.")
     try:
-        array = _decode(file, suffix)
+        array, white = _decode(file, suffix)
     except Exception as error:  # Each library has errors of its own.
         raise TuneError(f"{about} can't be read as {suffix}: {error}") from None
     if array.dtype.kind not in "biuf" or not array.size:
@@ -45,24 +46,42 @@ def load(file: Path, argument: Argument) -> Loaded:
         array = array[0, ...]
     array = array.reshape((1,) * (argument.dimensions - array.ndim) + array.shape)
     if array.dtype != (dtype := elements.numpy_type(argument.type)):
-        before, array = array, convert(array, dtype)
-        notes.append(f"its {before.dtype} of {_span(before)} became {argument.type} of {_span(array)}")
+        before = f"{array.dtype} of {_span(array)}"
+        if (converted := _scaled(array, white, dtype) if suffix in _IMAGES else _cast(array, dtype)) is None:
+            raise TuneError(f"{about} has values that {argument.type} can't hold: it is {before}.")
+        notes.append(f"its {before} became {argument.type} of {_span(array := converted)}")
+    elif white and white != _white(dtype):
+        notes.append(f"its white is {white}, and its values were kept")
     return Loaded(array.copy(order="C"), tuple(f"{argument.name} is from {file.name}: {one}." for one in notes))
 
 
-def convert(array: Array, dtype: np.dtype[np.generic]) -> Array:
-    """The full range of an integer is 0 to 1 as a float. A signed one is taken by its bits, as an unsigned one."""
-    if "b" in (dtype.kind, array.dtype.kind) or array.dtype.kind == dtype.kind == "f":
-        return array.astype(dtype)
-    unsigned = np.dtype(f"u{dtype.itemsize}")
-    if array.dtype.kind == "f":
-        fraction = np.clip(np.nan_to_num(array.astype(np.longdouble)), 0, 1)
-    else:
-        bits = array.view(f"u{array.itemsize}")
-        fraction = bits.astype(np.longdouble) / np.iinfo(bits.dtype).max
-    if dtype.kind == "f":
-        return fraction.astype(dtype)
-    return np.asarray(np.floor(fraction * np.iinfo(unsigned).max + 0.5)).astype(unsigned).view(dtype)
+def _cast(array: Array, dtype: np.dtype[np.generic]) -> Array | None:
+    """None if that changes a value by more than a float's rounding."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = array.astype(dtype)
+    is_kept = np.isinf(cast) == np.isinf(array) if dtype.kind == "f" else cast.astype(np.longdouble) == array
+    return cast if is_kept.all() else None
+
+
+def _scaled(image: Array, white: int | None, dtype: np.dtype[np.generic]) -> Array | None:
+    """Zero stays zero, and white becomes that of the type. None if negative values would be lost."""
+    if dtype.kind == "b" or image.dtype.kind == dtype.kind == "f":
+        return image.astype(dtype)
+    if image.dtype.kind == "i" and dtype.kind == "u" and image.min() < 0:
+        return None
+    fraction = np.nan_to_num(image.astype(np.longdouble)) / (white or _white(image.dtype))
+    fraction = np.clip(fraction, 0 if dtype.kind == "u" else -1, 1)
+    return np.asarray(fraction if dtype.kind == "f" else np.floor(fraction * _white(dtype) + 0.5)).astype(dtype)
+
+
+def _white(dtype: np.dtype[Any]) -> int:
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
+
+
+def _upright(image: Array, orientation: int) -> Array:
+    """By the number of Exif's and TIFF's tag."""
+    image = np.swapaxes(image, 0, 1) if orientation in (5, 6, 7, 8) else image
+    return image[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
 def _span(array: Array) -> str:
@@ -75,10 +94,10 @@ def _is_channels_first(argument: Argument) -> bool:
     return len(extents) == 3 and extents[0] <= _MOST_CHANNELS < extents[2]
 
 
-def _decode(file: Path, suffix: str) -> Array:
-    """Each library is slow to import."""
+def _decode(file: Path, suffix: str) -> tuple[Array, int | None]:
+    """With the value of white, if the file declares one. Each library is slow to import."""
     if suffix == ".npy":
-        return np.asarray(np.load(file))
+        return np.asarray(np.load(file)), None
     if suffix == ".mat":
         from scipy.io import loadmat
 
@@ -86,16 +105,18 @@ def _decode(file: Path, suffix: str) -> Array:
         if len(arrays) != 1:
             raise ValueError(f"it must hold one array, and holds {', '.join(arrays) or 'none'}")
         # MATLAB's first index is the innermost, as Halide's is.
-        return np.asarray(next(iter(arrays.values()))).T
+        return np.asarray(next(iter(arrays.values()))).T, None
     if suffix in (".pgm", ".ppm"):
         import netpbmfile
 
-        return np.asarray(netpbmfile.imread(file))
+        with netpbmfile.NetpbmFile(file) as netpbm:
+            return np.asarray(netpbm.asarray()), netpbm.maxval
     if suffix in (".jpg", ".jpeg"):
         from PIL import Image
 
         with Image.open(file) as image:
-            return np.asarray(image.convert(Image.getmodebase(image.mode)))
+            pixels = np.asarray(image.convert(Image.getmodebase(image.mode)))
+            return _upright(pixels, image.getexif().get(_ORIENTATION, 1)), None
     if suffix in (".tif", ".tiff"):
         import tifffile
 
@@ -105,7 +126,11 @@ def _decode(file: Path, suffix: str) -> Array:
                 raise ValueError(
                     f"its colours are {tifffile.PHOTOMETRIC(page.photometric).name}. Save it as RGB or grey"
                 )
-            return np.moveaxis(tiff.asarray(), 0, -1) if page.axes == "SYX" else np.asarray(tiff.asarray())
+            pixels = np.moveaxis(tiff.asarray(), 0, -1) if page.axes == "SYX" else np.asarray(tiff.asarray())
+            if pixels.ndim == page.ndim:  # Not a stack of pages.
+                pixels = _upright(pixels, page.tags.valueof(_ORIENTATION, 1))
+            is_integer = pixels.dtype.kind in "iu" and isinstance(page.bitspersample, int)
+            return pixels, 2 ** (page.bitspersample - (pixels.dtype.kind == "i")) - 1 if is_integer else None
     import imagecodecs
 
-    return np.asarray(imagecodecs.png_decode(file.read_bytes()))
+    return np.asarray(imagecodecs.png_decode(file.read_bytes())), None

@@ -1,11 +1,13 @@
 """Data that uniform noise leaves out. Pure functions."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import numpy as np
 
+from pytest_halide_tune.pipeline.signature import Argument, Range, Scalar, shape_of
 from pytest_halide_tune.run import elements
 from pytest_halide_tune.run.elements import Array
 
@@ -15,6 +17,7 @@ _LARGE_FLOAT = 4.0
 _HIGHEST_INDEX = 15
 _PATCHES_ALONG_AN_AXIS = 6
 _LONGEST_CHANNEL_AXIS = 4
+_TIED_VALUES, _SHARE_OF_NANS = 3, 1 / 16
 # Far more than rounding, and far less than a mistake.
 _FLOAT_NUDGE = {"float64": 2.0**-24, "float32": 2.0**-14, "float16": 2.0**-8, "bfloat16": 2.0**-6}
 
@@ -26,6 +29,9 @@ class Kind(Enum):
     # The others can't make a long sum overflow, or come to nothing.
     HIGHEST = "the highest value everywhere"
     ZEROS = "zeros everywhere"
+    OTHER = "other values"
+    TIES = "ties"
+    NANS = "NaNs"
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,14 @@ class Domain:
 
     def draw(self, kind: Kind, shape: tuple[int, ...], rng: "np.random.Generator") -> Array:
         extremes = self._typed(np.array([self.low, 0, self.high]))
-        if kind is Kind.SIGNS:
+        if kind in (Kind.SIGNS, Kind.OTHER):
             return self._uniform(shape, rng)
+        if kind is Kind.NANS:
+            return self._typed(np.where(rng.random(shape) < _SHARE_OF_NANS, np.nan, self._uniform(shape, rng)))
+        if kind is Kind.TIES:
+            return np.asarray(
+                self._uniform((_TIED_VALUES,), rng)[rng.integers(_TIED_VALUES, size=shape, dtype=np.uint8)]
+            )
         if kind is Kind.EXTREMES:
             return np.asarray(extremes[rng.integers(3, size=shape, dtype=np.uint8)])
         if kind is not Kind.FLAT:
@@ -83,3 +95,58 @@ class Domain:
 
     def _typed(self, values: Array) -> Array:
         return elements.representable(np.asarray(values, elements.numpy_type(self.halide_type)), self.halide_type)
+
+
+@dataclass(frozen=True)
+class Variation:
+    """Data of one kind for some of a workload's inputs, and other values for some of its scalars."""
+
+    kind: Kind
+    domains: Mapping[Argument, Domain]
+    scalars: Mapping[str, Scalar] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        data = [f"{self.kind.value} in {', '.join(one.name for one in self.domains)}"] * bool(self.domains)
+        return " and ".join([*(f"{name}={value}" for name, value in self.scalars.items()), *data])
+
+    def draw(self) -> dict[str, Array]:
+        return {
+            one.name: domain.draw(self.kind, shape_of(one.region or ()), np.random.default_rng([*one.name.encode()]))
+            for one, domain in self.domains.items()
+        }
+
+    def nudged(self, data: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Where ties are the point, equal values stay equal."""
+        rng, up, down = np.random.default_rng(0), {}, {}
+        for one, domain in self.domains.items():
+            if self.kind is Kind.TIES:
+                values, places = np.unique(data[one.name], return_inverse=True)
+                pair = [way[places].reshape(data[one.name].shape) for way in domain.nudged(values, rng)]
+            else:
+                pair = list(domain.nudged(data[one.name], rng))
+            up[one.name], down[one.name] = pair
+        return up, down
+
+    def parts(self) -> Iterator["Variation"]:
+        """With one scalar at a time, and then with none."""
+        if len(self.scalars) > 1:
+            yield from (replace(self, scalars={name: value}) for name, value in self.scalars.items())
+        if self.scalars and self.domains:
+            yield replace(self, scalars={})
+
+
+def other_value(scalar: Argument, declared: Range | None, way: int, place: int) -> Scalar:
+    """Near its own, since a generator seldom declares what it takes. Its `place` makes equal scalars differ."""
+    value, dtype = scalar.value or 0, elements.numpy_type(scalar.type)
+    if dtype.kind == "b":
+        return bool(value) != (way < 0)
+    _, low, high = declared or Range(None, None, None)
+    if dtype.kind == "f":
+        step = way * (0.25 + place % 8 / 32) * (abs(value) or 1)
+    else:
+        step = way * (1 + place % 2)
+        low, high = np.iinfo(dtype).min if low is None else low, np.iinfo(dtype).max if high is None else high
+    for other in (value + step, value - step, high if way > 0 else low):
+        if other is not None and (low is None or low <= other) and (high is None or other <= high):
+            return elements.representable(np.array([other], dtype), scalar.type).item()
+    return value

@@ -1,178 +1,109 @@
 """The checks that are too slow for every candidate of a search, and that each gated one must pass."""
 
-import shutil
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-
-import numpy as np
+from collections.abc import Iterator
 
 from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.pipeline.model import Model
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, shape_of
-from pytest_halide_tune.run.elements import Array
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Scalar
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify import workloads
-from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, describe_difference, wrong_values
-from pytest_halide_tune.verify.data_kinds import Domain, Kind
+from pytest_halide_tune.verify import layouts
+from pytest_halide_tune.verify.comparison import ROUNDING_UNIT
+from pytest_halide_tune.verify.data_kinds import Domain, Kind, Variation, other_value
+from pytest_halide_tune.verify.other_data import OtherData
 from pytest_halide_tune.verify.subject import Subject
 from pytest_halide_tune.verify.verification import Verification
+from pytest_halide_tune.verify.verifier import Oracle
 
 _LONG_REDUCTION = 64
-# A value may be off by this many times as much as nudging the inputs moves it.
-_SPREAD_MARGIN = 4
-_OVERFLOW_MARGIN = 16
-_SENTINEL = np.float64(1e15)
 
 
-@dataclass(frozen=True)
-class Finding:
-    """For one kind of data. Empty if the candidate was right, or the pipeline is undefined there."""
-
-    difference: str = ""
-
-
-def examine(subject: Subject, code: Code, verification: Verification) -> Failure | None:
+def examine(subject: Subject, code: Code, verification: Verification, standard: Code | None = None) -> Failure | None:
     failure = subject.context.verifier.unsteadiness(code, subject.raced.workload, verification)
-    return failure or fault_on_other_data(subject, code, verification)
+    for variation in _Inputs(subject, code).ties():
+        failure = failure or OtherData(subject, variation, code).unsteadiness(code, verification)
+    return failure or fault_on_other_data(subject, code, verification, standard)
 
 
-def fault_on_other_data(subject: Subject, code: Code, verification: Verification) -> Failure | None:
-    case, model = subject.raced, subject.algorithm
-    if case.reference.oracle in (None, code) or not case.seeded:
-        return None
-    inputs = [one for one in case.workload.shape.arguments if one.name in case.seeded]
-    domains = {one: Domain.of(one.type, is_confined=model is None or model.is_confined(one.name)) for one in inputs}
-    for kind in _kinds(domains, model):
-        subject.context.say(f"verifying on {kind.value}")
-        if difference := _OtherData(subject, kind, domains).finding(code, verification).difference:
-            return Failure(
-                FailureKind.WRONG,
-                f"with {kind.value} in {', '.join(case.seeded)}: {difference} The reference is "
-                f"{case.reference.origin}. If the pipeline is not meant for such data, give your own with inputs=.",
-            )
+def fault_on_other_data(
+    subject: Subject, code: Code, verification: Verification, standard: Code | None
+) -> Failure | None:
+    """A tuned schedule has a `standard`: the code that it would replace, or else a plain build.
+
+    The reference is asked only about data that the user left to us, since it may be meant for no other. The standard
+    is the same algorithm, and can be asked about any.
+    """
+    inputs, reference = _Inputs(subject, code), subject.raced.reference
+    if found := _first_difference(subject, code, verification, reference.oracle, inputs.ours()):
+        advice = "If the pipeline is not meant for such data, give your own with inputs=."
+        return Failure(FailureKind.WRONG, f"{found} The reference is {reference.origin}. {advice}")
+    if found := _first_difference(subject, code, verification, standard, inputs.any()):
+        return Failure(FailureKind.WRONG, f"{found} The reference is the schedule that it would replace.")
     return None
 
 
-def _kinds(domains: Mapping[Argument, Domain], model: Model | None) -> list[Kind]:
-    is_wider = any(domain != Domain.of(one.type, is_confined=True) for one, domain in domains.items())
-    stages = [stage for func in (model.funcs if model else ()) for stage in func.updates]
-    is_long = any((loop.extent or _LONG_REDUCTION) >= _LONG_REDUCTION for stage in stages for loop in stage.reduction)
-    return [Kind.SIGNS] * is_wider + [Kind.EXTREMES, Kind.FLAT] + [Kind.HIGHEST, Kind.ZEROS] * is_long
-
-
-@dataclass(frozen=True)
-class _OtherData:
-    """Such data is full of ties and cancellations, so a difference counts only if no nudge of it explains that."""
-
-    subject: Subject
-    kind: Kind
-    domains: Mapping[Argument, Domain]
-
-    def finding(self, code: Code, verification: Verification) -> Finding:
-        context, case = self.subject.context, self.subject.raced
-        key = [code, case.workload.digest, self.kind, list(self.domains.values()), verification.tolerance]
-        key += [context.device.name, context.device.hardware.driver, case.reference.digest]
-        # A function may have changed on this data alone, so it is always asked.
-        if isinstance(case.reference.oracle, Code) and (cached := context.store.cache.get(Finding, key)):
-            return cached
-        data = {
-            one.name: domain.draw(self.kind, shape_of(one.region or ()), np.random.default_rng([*one.name.encode()]))
-            for one, domain in self.domains.items()
-        }
-        expected = self._expected(data)
-        if expected and not isinstance(case.reference.oracle, Code):
-            key.append(workloads.digest_of(expected))
-        if (found := context.store.cache.get(Finding, key)) is None:
-            found = Finding(self._difference(code, verification, data, expected) if expected else "")
-            context.store.cache.put(key, found)
-        return found
-
-    def _difference(
-        self, code: Code, verification: Verification, data: dict[str, Array], expected: dict[str, Array]
-    ) -> str:
-        with self._workload(data) as workload:
-            got = self.subject.context.verifier.outputs(code, workload)
-        if isinstance(got, Failure):
-            # A requirement that refuses the data is no fault, nor are denormals that take for ever.
-            return "" if got.kind in (FailureKind.MISFIT, FailureKind.TIMEOUT) else f"{got}."
-        nudged: list[dict[str, Array]] = []
-        for output in workload.shape.of_kind(ArgumentKind.OUTPUT):
-            ours, theirs = got[output.name], expected[output.name]
-            rtol, atol = _tolerances(output, theirs, verification, workload)
-            if not (wrong := np.array(wrong_values(ours, theirs, rtol, atol) & _is_defined(theirs))).any():
-                continue
-            if output.type in ROUNDING_UNIT or output.name in verification.tolerance.noise:
-                nudged = nudged or self._nudged(data)
-                unexplained = _beyond_spread(
-                    ours[wrong], theirs[wrong], [one[output.name][wrong] for one in nudged], atol
-                )
-                # Two nudges don't reach every way in which a tie of many can fall.
-                if unexplained.mean() <= 0.5:
-                    continue
-                wrong[wrong.copy()] = unexplained
-            return describe_difference(output.name, wrong, ours, theirs, rtol, atol)
+def _first_difference(
+    subject: Subject, code: Code, verification: Verification, oracle: Oracle | None, variations: Iterator[Variation]
+) -> str:
+    if oracle is None or oracle == code:
         return ""
-
-    def _nudged(self, data: dict[str, Array]) -> list[dict[str, Array]]:
-        rng = np.random.default_rng(0)
-        pairs = {one.name: domain.nudged(data[one.name], rng) for one, domain in self.domains.items()}
-        return list(filter(None, (self._expected({name: pair[way] for name, pair in pairs.items()}) for way in (0, 1))))
-
-    def _expected(self, data: dict[str, Array]) -> dict[str, Array]:
-        """Empty where the reference refuses the data."""
-        oracle, shape = self.subject.raced.reference.oracle, self.subject.raced.workload.shape
-        if isinstance(oracle, Code):
-            with self._workload(data) as workload:
-                found = self.subject.context.verifier.outputs(oracle, workload)
-            return {} if isinstance(found, Failure) else found
-        assert oracle
-        try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore")
-                returned = oracle(data)
-        except Exception:
-            return {}
-        fits = all(returned[one.name].shape == shape_of(one.region or ()) for one in shape.of_kind(ArgumentKind.OUTPUT))
-        return returned if fits else {}
-
-    @contextmanager
-    def _workload(self, data: dict[str, Array]) -> Iterator[Workload]:
-        raced = self.subject.raced.workload
-        with self.subject.context.executor.claiming():
-            workload = workloads.save(raced.shape, workloads.load(raced) | data, raced.folder)
-        try:
-            yield workload
-        finally:
-            shutil.rmtree(workload.folder)
+    for variation in variations:
+        subject.context.say(f"verifying with {variation}")
+        finding = OtherData(subject, variation, oracle).finding(code, verification)
+        if finding.difference:
+            return f"with {variation}: {finding.difference}"
+        # A radius that no longer fits must not hide the other scalars.
+        if finding.is_refused and (found := _first_difference(subject, code, verification, oracle, variation.parts())):
+            return found
+    return ""
 
 
-def _is_defined(expected: Array) -> Array:
-    """Whether a float overflows on the way to a value near its largest depends on the order of the arithmetic."""
-    if expected.dtype.kind != "f":
-        return np.ones_like(expected, bool)
-    return np.asarray(np.abs(expected) < np.finfo(expected.dtype).max / _OVERFLOW_MARGIN)
+class _Inputs:
+    """The ways to vary a workload."""
+
+    def __init__(self, subject: Subject, code: Code) -> None:
+        case, shape = subject.raced, subject.raced.workload.shape
+        self._case, self._model = case, subject.algorithm
+        self._declared = subject.context.runner.declared(code)
+        buffers = [one for one in shape.of_kind(ArgumentKind.INPUT) if not layouts.overlaps(one)]
+        self._domains = {one: Domain.of(one.type, is_confined=self._is_confined(one)) for one in buffers}
+        self._seeded = {one: domain for one, domain in self._domains.items() if one.name in case.seeded}
+        # Another radius could take code without checks outside its buffers.
+        is_checked = "no_asserts" not in self._declared.target
+        self._scalars = [one for one in shape.of_kind(ArgumentKind.SCALAR) if is_checked or "float" in one.type]
+
+    def ours(self) -> Iterator[Variation]:
+        is_wider = any(domain != Domain.of(one.type, is_confined=True) for one, domain in self._seeded.items())
+        kinds = [Kind.SIGNS] * is_wider + [Kind.EXTREMES, Kind.FLAT]
+        kinds += [Kind.HIGHEST, Kind.ZEROS] * any(extent >= _LONG_REDUCTION for extent in _reductions(self._model))
+        yield from (Variation(kind, self._seeded) for kind in kinds if self._seeded)
+        free = [one for one in self._scalars if one.name not in self._case.chosen and not self._is_confined(one)]
+        if scalars := self._other_scalars(free, 1):
+            yield Variation(Kind.OTHER, self._seeded, scalars)
+
+    def any(self) -> Iterator[Variation]:
+        ways = [scalars for way in (1, -1) if (scalars := self._other_scalars(self._scalars, way))]
+        for scalars in ways or [{}] * (self._seeded != self._domains):
+            yield Variation(Kind.OTHER, self._domains, scalars)
+        yield from self.ties()
+        floats = {one: domain for one, domain in self._domains.items() if one.type in ROUNDING_UNIT}
+        if floats and "strict_float" in self._declared.target:
+            yield Variation(Kind.NANS, floats)
+
+    def ties(self) -> Iterator[Variation]:
+        """In one input at a time: a tie among keys goes unseen if the labels are all alike too."""
+        if self._model is None or _reductions(self._model):
+            yield from (Variation(Kind.TIES, {one: domain}) for one, domain in self._domains.items())
+
+    def _is_confined(self, argument: Argument) -> bool:
+        return self._model is None or self._model.is_confined(argument.name)
+
+    def _other_scalars(self, scalars: list[Argument], way: int) -> dict[str, Scalar]:
+        values = {
+            one: other_value(one, self._declared.ranges.get(one.name), way, place) for place, one in enumerate(scalars)
+        }
+        return {one.name: value for one, value in values.items() if value != one.value}
 
 
-def _tolerances(
-    output: Argument, expected: Array, verification: Verification, workload: Workload
-) -> tuple[float, float]:
-    """Looser than on seeded data: equal terms round the same way, and so do all the pixels of a flat region."""
-    tolerance, fan_in = verification.tolerance, workload.fan_in(output)
-    if output.type not in ROUNDING_UNIT:
-        noise = tolerance.noise.get(output.name)
-        return replace(tolerance, atol=noise.slack if noise and tolerance.atol is None else tolerance.atol).resolve(
-            output.type, 0, 1
-        )
-    sizes = np.abs(expected)
-    rtol, atol = tolerance.resolve(output.type, float(np.max(sizes, where=sizes < _SENTINEL, initial=0)), fan_in)
-    return max(rtol, min(fan_in * ROUNDING_UNIT[output.type], 1)), atol
-
-
-def _beyond_spread(got: Array, expected: Array, nudged: list[Array], atol: float) -> Array:
-    centre = expected.astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        spread = np.max([np.zeros_like(centre), *(np.abs(one - centre) for one in nudged)], axis=0)
-        return np.asarray(np.isfinite(spread) & ~(np.abs(got - centre) <= atol + _SPREAD_MARGIN * spread))
+def _reductions(model: Model | None) -> list[int]:
+    stages = [stage for func in (model.funcs if model else ()) for stage in func.updates]
+    return [loop.extent or _LONG_REDUCTION for stage in stages for loop in stage.reduction]

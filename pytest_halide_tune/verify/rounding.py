@@ -2,7 +2,8 @@
 
 A fused multiply-add in one schedule tips a pixel that another leaves alone, and a long sum depends on its order. To see
 by how much, one schedule is built as usual, with strict_float, and in float64. The three share their algorithm, so no
-mistake in it can pass for rounding.
+mistake in it can pass for rounding. A threshold turns the least error into any difference, so the places where rounding
+decides one are found one by one, with builds that make errors of its size on purpose.
 """
 
 import itertools
@@ -22,7 +23,9 @@ from pytest_halide_tune.verify.comparison import (
     LOOSEST_RTOL,
     ROUNDING_UNIT,
     Noise,
+    Ties,
     Tolerance,
+    most_ties,
     typical_size,
     wrong_values,
 )
@@ -33,6 +36,8 @@ from pytest_halide_tune.verify.verifier import UNSCHEDULED_SECONDS
 _MARGIN = 4
 # Of an integer output's range. An index that rounding tips can land anywhere, and no slack should cover that.
 _MOST_SLACK = 1 / 64
+# Each gives one set of errors, which may happen to cancel.
+SEEDS = (1, 2, 3)
 # Of the worst that a sum can do, when there is no float64 build to show what it does.
 _UNMEASURED_SHARE = 1 / 32
 
@@ -42,6 +47,11 @@ class Measured:
     """Empty for builds that did not run, so that each wrong candidate does not wait for them again."""
 
     by_output: dict[str, Noise]
+
+
+@dataclass(frozen=True)
+class Tied:
+    by_output: dict[str, Ties]
 
 
 def measure(
@@ -74,6 +84,50 @@ def measure(
     }
     context.store.cache.put(key, Measured(noise))
     return noise
+
+
+def ties(
+    context: RunContext,
+    tree: SourceTree,
+    variant: Variant,
+    recipe: Recipe,
+    estimates: Estimates,
+    workload: Workload,
+    seed: int,
+) -> dict[str, Ties] | None:
+    """None if the recipe gives no build to tell by."""
+    target, builder = context.device.cpu_target, context.builder
+    usual = builder.build(tree, variant, recipe, target, estimates)
+    if isinstance(usual, Failure) or context.verifier.overran(usual.candidate.code, workload, UNSCHEDULED_SECONDS):
+        return None
+    if cached := context.store.cache.get(Tied, key := [usual.candidate.code, workload.digest, seed]):
+        return cached.by_output
+    if builder.pipelines.reader(tree, variant) is None:
+        return None
+    context.say("finding the values that rounding decides")
+    widened, runs = replace(workload, shape=Signature(tuple(map(_widened, workload.shape.arguments)))), []
+    for perturbation in (seed, -seed):
+        build = builder.build(tree, variant, recipe, target, estimates, wide=True, perturbation=perturbation)
+        got = build if isinstance(build, Failure) else context.verifier.outputs(build.candidate.code, widened)
+        if isinstance(got, Failure):
+            return None
+        runs.append(got)
+    found = {
+        one.name: tied
+        for one in workload.shape.of_kind(ArgumentKind.OUTPUT)
+        if (tied := ties_between(runs[0][one.name], runs[1][one.name], one.type, workload.fan_in(one)))
+    }
+    context.store.cache.put(key, Tied(found))
+    return found
+
+
+def ties_between(a: Array, b: Array, halide_type: str, fan_in: float) -> Ties:
+    """An integer that is off by one is left to the slack."""
+    rtol, atol = Tolerance().resolve(halide_type, typical_size(a), fan_in)
+    differs = wrong_values(a, b, rtol, atol if halide_type in ROUNDING_UNIT else 1) & np.isfinite(a) & np.isfinite(b)
+    if len(places := np.flatnonzero(differs)) > most_ties(a.size):
+        return ()
+    return tuple((int(place), float(run.flat[place])) for run in (a, b) for place in places)
 
 
 def _widened(argument: Argument) -> Argument:

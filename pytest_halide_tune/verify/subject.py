@@ -21,7 +21,7 @@ from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify import rounding
 from pytest_halide_tune.verify.advice import option_for
-from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, Noise, Tolerance
+from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, Noise, Ties, Tolerance
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.verification import Verification
 from pytest_halide_tune.verify.verifier import Reference
@@ -44,6 +44,8 @@ class Case:
     seeded: tuple[str, ...] = ()
     # How it came about, where the user did not say.
     notes: tuple[str, ...] = ()
+    # The arguments whose values came with the user's reference, which is asked about no others.
+    chosen: tuple[str, ...] = ()
     # Held while measuring its rounding, which several candidates may ask for at once.
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -82,6 +84,8 @@ class Subject:
 
     def verified(self, build: Build, give_up: Callable[[], bool] = never) -> Verified | Setback:
         recipe = build.candidate.recipe
+        if build.reordering:
+            return Setback(recipe, Failure(FailureKind.REORDERED, build.reordering))
         model = self.context.builder.pipelines.model(self.tree, self.request(recipe).for_reading)
         check = partial(
             self.check,
@@ -172,7 +176,25 @@ class Subject:
             for name in measured.keys() & {one.name for one in rounded}:
                 noise[name] = rounding.louder(measured[name], noise.get(name, measured[name]))
             result, is_measured = verify(), bool(measured)
+        for seed in rounding.SEEDS if rounded else ():
+            if not (model and isinstance(result, Verification) and result.is_sparse and not result.trespass):
+                break
+            with case.lock:
+                ties = self._ties(case.workload, seed)
+            if not ties.keys() & {one.name for one in rounded}:
+                break
+            for name in ties.keys() & {one.name for one in rounded}:
+                known = noise.get(name, Noise(slack=0))
+                noise[name] = replace(known, ties=(*known.ties, *ties[name]))
+            result = verify()
         return result
+
+    def _ties(self, workload: Workload, seed: int) -> dict[str, Ties]:
+        for recipe in self._orders_of_summing():
+            found = rounding.ties(self.context, self.tree, self.variant, recipe, self.estimates, workload, seed)
+            if found is not None:
+                return found
+        return {}
 
     def _orders_of_summing(self) -> Iterator[Recipe]:
         """Manual may add up in a tree, which rounds far less than the plain loop that other schedules keep."""

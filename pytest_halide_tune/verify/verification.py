@@ -37,6 +37,8 @@ class Verification:
     wrong: Failure | None = None
     # Whether that is beyond any rounding.
     is_gross: bool = False
+    # Whether so few values are wrong that all may be at ties.
+    is_sparse: bool = False
     # What it did to memory that is not its own.
     trespass: str = ""
     # What it was held to, and by output the slack for rounding that it needed.
@@ -137,6 +139,7 @@ class VerifyJob(PipelineJob):
             second.seconds,
             Failure(FailureKind.WRONG, differences) if differences else None,
             is_gross=any(one.is_gross for one in found.values()),
+            is_sparse=bool(differences) and all(one.is_sparse for one in found.values() if one.difference),
             trespass=second.trespass or first.trespass,
             tolerance=self.tolerance,
             slack={name: one.slack for name, one in found.items() if one.slack},

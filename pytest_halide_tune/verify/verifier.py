@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +26,8 @@ from pytest_halide_tune.verify.verification import ReferenceJob, Verification, V
 
 # For two calls of a generator with no schedule. A race of a slower one would take minutes.
 UNSCHEDULED_SECONDS = 10.0
-# A build; or the user's function, given the values of the seeded inputs.
-Oracle = Code | Callable[[Mapping[str, Array]], dict[str, Array]]
+# A build; or the user's function, given the inputs and scalars that are varied.
+Oracle = Code | Callable[[Mapping[str, Any]], dict[str, Array]]
 
 
 @dataclass

@@ -110,4 +110,6 @@ def remote(project, cluster):
     """A project that the nodes can't see."""
     folder = Path(shutil.move(project.folder, Path(tempfile.mkdtemp(dir=cluster.projects), "project")))
     project.folder.symlink_to(folder)  # For fixtures that hold `project`.
-    return type(project)(folder, cluster.environment)
+    remote = type(project)(folder, cluster.environment)
+    remote.write("pytest.ini", "[pytest]\nhalide_device = cpu")  # Some nodes have an emulated card.
+    return remote

@@ -144,6 +144,7 @@ def test_a_killed_node_costs_only_its_jobs_and_another_halide_is_refused(remote,
 
 
 def test_builds_are_for_the_racing_nodes_gpu_and_each_actor_holds_one(remote, cluster):
+    remote.write("pytest.ini", "[pytest]")
     remote.blur()
     run = remote.tune(cluster.option, "--halide-device=auto")
     run.expect(0, "device 0 is on the node second", "device 1 is on the node second", "timing by CUDA events")

@@ -121,4 +121,4 @@ def test_a_label_holds_while_its_node_is_down():
 def test_a_mistake_is_found_before_ray_is_looked_for(project, options, phrase):
     project.write("conftest.py", "import sys; sys.modules['ray'] = None")
     project.commit()
-    project.tune("--halide-ray=local", *options).expect(4, phrase)
+    project.tune("--halide-ray=local", "--halide-device=cpu", *options).expect(4, phrase)

@@ -166,7 +166,7 @@ def test_a_generator_with_no_manual_schedule_as_inductor_writes_them(project):
     project.tune().expect(1, "no manual schedule")
 
     odd(project, "out[x] = src[x] * 2", estimates=estimates)
-    assert project.tune(LI).expect(0).verdicts == {"manual": "new", "tuned": "new"}
+    assert project.tune(LI, "--halide-update").expect(0).verdicts["manual"] == "new"
     odd(project, "out[x] = src[x] * 2", "if not self.using_autoscheduler(): out.vectorise(x, 8)")
     project.tune(LI).expect(1, "generator error", "vectorise")
 

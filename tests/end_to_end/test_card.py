@@ -116,7 +116,8 @@ FROM_C = """
         halide_buffer_t a = b;
         a.host = (uint8_t *)image, a.flags = halide_buffer_flag_host_dirty, a.dim = from;
         for (int i = 0; i < 64 * 129; i++) image[i / 129][i % 129] = i;
-        if (tuned_blur(1, false, &a, &b) || !(b.flags & halide_buffer_flag_device_dirty) || halide_copy_to_host(0, &b)) return 1;
+        if (tuned_blur(1, false, &a, &b) || !(b.flags & halide_buffer_flag_device_dirty)) return 1;
+        if (halide_copy_to_host(0, &b)) return 1;
         for (int i = 0; i < 64 * 128; i++)
             if (out[i / 128][i % 128] != image[i / 128][i % 128] + image[i / 128][i % 128 + 1]) return 2;
         return 0;

@@ -1,5 +1,6 @@
 """--halide-build, on the example project."""
 
+import platform
 import shutil
 
 import pytest
@@ -159,3 +160,69 @@ def test_a_python_generator_in_a_subfolder_is_a_library_too(project, program):
 
 def test_a_folder_that_is_no_build_is_a_usage_error(project):
     project.tune("--halide-build=nowhere").expect(4, "nowhere is not a CMake build folder")
+
+
+CHAINED = """
+    #include "Halide.h"
+    using namespace Halide;
+
+    struct Inner : Generator<Inner> {
+        Input<Buffer<float, 1>> input{"input"};
+        Output<Buffer<float, 1>> output{"output"}, other{"other"};
+        void generate() {
+            Var x("x");
+            Func twice("twice");
+            twice(x) = 2 * input(x);
+            output = twice;
+            other(x) = input(x);
+        }
+    };
+    struct Outer : Generator<Outer> {
+        Input<Buffer<float, 1>> input{"input"};
+        Output<Buffer<float, 1>> output{"output"};
+        void generate() {
+            Var x("x");
+            Func called("called");
+            called.define_extern("inner", {input}, {Float(32), Float(32)}, 1);
+            output(x) = called(x)[0] + called(x)[1];
+            called.compute_root();
+        }
+    };
+    HALIDE_REGISTER_GENERATOR(Inner, inner)
+    HALIDE_REGISTER_GENERATOR(Outer, outer)
+"""
+CHAINED_LISTS = """
+    cmake_minimum_required(VERSION 3.28)
+    project(chained CXX)
+    find_package(Halide REQUIRED)
+    add_halide_generator(gen SOURCES gen.cpp)
+    add_halide_generator(unwanted_gen SOURCES unwanted.cpp)
+    add_halide_library(inner FROM gen TARGETS ${Halide_CMAKE_TARGET}-FEATURE ${Halide_CMAKE_TARGET})
+    add_halide_library(outer FROM gen)
+    add_halide_library(plain FROM gen GENERATOR inner)
+    add_halide_library(unwanted FROM unwanted_gen)
+    include(shipped/drop_in.cmake OPTIONAL)
+"""
+
+
+def test_an_extern_for_several_targets_an_assigned_output_and_a_generator_that_is_not_selected(project, program):
+    project.write("gen.cpp", CHAINED)
+    project.write("unwanted.cpp", "int main() {}")
+    project.write(
+        "CMakeLists.txt", CHAINED_LISTS.replace("FEATURE", "avx2" if platform.machine() == "x86_64" else "armv81a")
+    )
+    project.run(program("cmake"), "-B", "build", "-G", "Ninja").expect(0)
+    project.tune(BUILD, "-k", "outer or plain").expect(0, "2 passed")
+    assert "unwanted.cpp" not in (project.folder / "build/.ninja_log").read_text()
+
+    project.cli("export", "shipped", "plain").expect(0)
+    project.run("cmake", "-B", "build").expect(0)
+    project.run("cmake", "--build", "build", "--target", "plain").expect(0)
+    edit(project, "gen.cpp", 'output{"output"}, other{"other"}', 'other{"other"}, output{"output"}')
+    project.run("cmake", "--build", "build", "--target", "plain").expect(1, "plain has another name or other")
+
+
+def test_a_missing_file_of_externs_is_an_error(project):
+    project.blur()
+    project.write("pytest.ini", "[pytest]\nhalide_externs = blur = nowhere.c")
+    project.tune().expect(1, "halide_externs names nowhere.c, and there is no file")

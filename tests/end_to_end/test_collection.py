@@ -212,9 +212,3 @@ def test_toml_numbers_and_lists(project, table):
     project.write("pyproject.toml", "\n".join([f"[{table}]", *settings]))
     project.blur()
     project.pytest("--halide-tune").expect(0, "Li2018", "halide_sizes names blr", "meant to be blur?")
-
-
-def test_a_store_above_the_rootdir_is_pointed_out(project):
-    (project.folder / "pytest.ini").unlink()
-    project.blur("sub/blur_generator.py")
-    project.tune("--rootdir=sub", "sub").expect(0, f"{project.store} was not used")

@@ -45,7 +45,7 @@ def test_prune_removes_only_what_is_obsolete(project):
     project.write("test_blur.py", "this is not Python")
     project.cli("prune").expect(2, "Nothing was removed")
     project.write("test_blur.py", GRID.format([1]))
-    project.tune().expect(0, "2 obsolete baselines", "gone_generator.py is gone", "blur[gain=2.0]")
+    project.tune().expect(1, "2 obsolete baselines", "gone_generator.py is gone", "blur[gain=2.0]")
     project.cli("prune", "--dry-run").expect(0, "Would remove 2")
     assert len(project.baselines()) == 4
     project.cli("prune").expect(0, "Removed 2")

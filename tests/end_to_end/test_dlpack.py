@@ -38,6 +38,7 @@ ON_THE_HOST = """
         np.testing.assert_array_equal(flipped[::-1, ::-1], expected)
         with pytest.raises(TypeError, match="out is an output, so it takes a writeable array"):
             tuned.call("blur", image=image, out=kind(image[:, 1:]))
+    image.flags.writeable = True
     for wrong, message in [
         (Array(image.astype(np.int32)), "not 2-D int32"),
         (Array(image, memory=2), "was not exported for CUDA"),

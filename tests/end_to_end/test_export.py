@@ -186,8 +186,7 @@ def test_the_store_exports_and_a_failure_leaves_the_last_export(smooth):
         0,
         "Exported 2 variants",
         "has changed since it was accepted",
-        "header is withheld, since it can't be checked",
-        "Python file is withheld, since its replay fails: wrong output",
+        "Python file is withheld, since it can't be replayed: today's generator does not define the accepted",
     )
     assert {one["origin"]["from"] for one in variants(shipped)} == {"baseline"}
     smooth.run(sys.executable, smooth.write("use.py", LOADER), shipped).expect(0)

@@ -147,7 +147,7 @@ def test_one_library_serves_several_machines_and_refuses_the_rest(project, openc
 
     project.blur(result="2 * value")
     project.tune(opencl, "--halide-update").expect(0)
-    project.cli("export", "shipped").expect(2, "does not give the outputs of that for")
+    project.cli("export", "shipped").expect(2, "is not known to be the algorithm that was accepted for")
     project.cli("export", "shipped", "--device=x86-64-linux-sse41", "--device=cpu").expect(0, "target 2")
 
 

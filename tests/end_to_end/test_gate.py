@@ -51,11 +51,12 @@ def test_manual_and_tuned_are_gated_apart_and_the_test_body_finishes(project):
     assert project.tune(LI).expect(1, "1 failed").verdicts == {"manual": "unchanged", "tuned": "regressed"}
     assert (project.folder / "verdict").read_text() == "regressed"
 
+    project.blur("blur.py")
     project.tune("--halide-update").expect(0, "tuned schedule was not gated")
     assert b'"tuned"' in next(iter(project.baselines().values()))
 
 
-def test_other_outputs_are_raced_and_another_signature_is_incomparable(project):
+def test_other_outputs_and_another_signature_are_raced(project):
     project.blur()
     project.tune().expect(0)
     path = project.blur(result="value + 1")
@@ -67,10 +68,10 @@ def test_other_outputs_are_raced_and_another_signature_is_incomparable(project):
     project.tune(LENIENT, "--halide-same-outputs", "--halide-atol=2").expect(0)
 
     path.write_text(path.read_text().replace("InputBuffer(hl.Float(32)", "InputBuffer(hl.UInt(8)"))
-    run = project.tune("-W", "error", "--halide-same-outputs")
-    run.expect(0, "HalideTuneWarning: manual is incomparable", "only this code has image", "were not compared")
-    assert run.verdicts == {"manual": "incomparable"}
-    project.tune("--halide-strict").expect(1, "--halide-strict fails this")
+    run = project.tune("-W", "error", "--halide-same-outputs", LENIENT)
+    run.expect(0, "raced on its own: image float32[64, 129]", "HalideTuneWarning: The outputs of manual were not")
+    assert run.verdicts == {"manual": "unchanged"}
+    project.tune("--halide-strict", "--halide-same-outputs", LENIENT).expect(1, "were not compared")
     project.tune("--halide-strict", "--halide-update").expect(0)
     assert project.tune("--halide-strict").expect(0).verdicts == {"manual": "unchanged"}
 
@@ -141,34 +142,21 @@ def test_update_refuses_wrong_outputs_and_leaves_deselected_variants(project):
     assert "obsolete" not in run.text
 
 
-def test_baselines_are_never_compared_across_targets(project, opencl):
-    project.blur()
-    project.tune().expect(0)
-    project.blur(work=SLOW)
-    assert project.tune(opencl).expect(0).verdicts == {"manual": "new"}
-    assert project.tune("--halide-target=host-no_asserts").expect(0).verdicts == {"manual": "new"}
-    assert len(project.baselines()) == 3
-
-
-def test_without_objects_the_baseline_is_rebuilt_or_its_samples_are_used(project):
+def test_without_objects_the_baseline_is_rebuilt_or_the_run_fails(project):
     def lose_objects():
         (baseline,) = project.baselines().values()
-        (
-            project.store
-            / "objects"
-            / f"{json.loads(baseline)['records']['manual']['candidate']['code']['pipeline']}.o"
-        ).unlink()
+        name = json.loads(baseline)["records"]["manual"]["candidate"]["code"]["pipeline"]
+        (project.store / "objects" / f"{name}.o").unlink()
 
     project.blur()
     project.tune().expect(0)
-    shutil.rmtree(project.store / "objects")
-    shutil.rmtree(project.store / "cache")
-    assert project.tune().expect(0, "rebuilt to the same bytes").row("manual")["earlier_from"] == "rebuilt"
+    lose_objects()
+    assert project.tune().expect(0, "rebuilt from its sources").row("manual")["earlier_from"] == "rebuilt"
 
     lose_objects()
     project.blur(work=SLOW)
-    run = project.tune().expect(1, "much weaker than a race", "the threshold is 25%")
-    assert [(row["role"], row["earlier_from"]) for row in run.rows] == [("manual", "samples")]
+    run = project.tune().expect(1, "its objects are not in the store", "--halide-baseline=", "--halide-update")
+    assert run.verdicts == {"manual": "incomparable"}
 
     project.blur()
     project.commit()
@@ -177,5 +165,14 @@ def test_without_objects_the_baseline_is_rebuilt_or_its_samples_are_used(project
         "baselines",
     ]
     project.blur(work=SLOW)
-    run = project.tune().expect(1, "the threshold is 3%")
+    project.commit()
+    run = project.tune().expect(1, "manual regressed")
     assert run.row("manual")["earlier_from"] == "rebuilt"
+
+    lose_objects()
+    project.git("clone", "-q", "--depth=1", f"file://{project.folder}", "../shallow")
+    shutil.rmtree(project.folder / ".git")
+    (project.folder.parent / "shallow" / ".git").rename(project.folder / ".git")
+    project.tune().expect(1, "manual is incomparable", "git fetch --unshallow")
+    project.git("remote", "remove", "origin")
+    project.tune("--halide-update").expect(0)

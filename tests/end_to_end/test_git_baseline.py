@@ -30,7 +30,7 @@ def test_a_revision_that_reads_todays_files_is_not_taken_for_earlier(project):
     project.blur(prelude=prelude, work="amount.WORK")
     project.commit()
     project.write("lib/amount.py", "WORK = 200")
-    run = project.tune("--halide-baseline=HEAD").expect(0, "still reads today's lib/amount.py")
+    run = project.tune("--halide-baseline=HEAD").expect(1, "still reads today's lib/amount.py")
     assert run.verdicts == {"manual": "incomparable"}
 
 
@@ -65,7 +65,7 @@ def test_a_helper_that_pip_installed_comes_from_the_revision(project, tmp_path):
 
     project.git("rm", "-rq", "--cached", "src")
     project.git("commit", "-qm", "Leave the sources out")
-    run = project.tune("--halide-baseline=HEAD").expect(0, "was installed from this repository and can't be taken")
+    run = project.tune("--halide-baseline=HEAD").expect(1, "was installed from this repository and can't be taken")
     assert run.verdicts == {"manual": "incomparable"}
 
 
@@ -85,7 +85,7 @@ def test_a_submodule_comes_from_the_revision_or_is_said_to_be_lacking(project):
 
     project.git("update-index", "--cacheinfo", f"160000,{'1' * 40},lib")
     project.git("commit", "-qm", "Pin a commit that was never fetched")
-    run = project.tune("--halide-baseline=HEAD").expect(0, "the submodule lib lacks its commit")
+    run = project.tune("--halide-baseline=HEAD").expect(1, "the submodule lib lacks its commit")
     assert run.verdicts == {"manual": "incomparable"}
 
 

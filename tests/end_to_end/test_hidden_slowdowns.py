@@ -1,9 +1,11 @@
 """A slowdown fails however it reaches the pipeline, from the store and from a git revision."""
 
 import os
+import shutil
 
 import pytest
 
+LENIENT = "--halide-threshold=1e6"
 WAYS = {
     "glob": ("import glob", "200 * len(glob.glob('stages/*.txt'))", "stages/new.txt"),
     "exists": ("import os", "200 * os.path.exists('slow.flag')", "slow.flag"),
@@ -133,8 +135,20 @@ def test_with_a_renamed_test_at_another_size(project):
             ],
             "it does without bias",
         ),
+        ([("InputBuffer(hl.Float(32)", "InputBuffer(hl.UInt(16)")], "raced on its own: image float32[64, 129]"),
+        (
+            [
+                ("    out =", "    copy = hl.OutputBuffer(hl.Float(32), 2)\n    out ="),
+                ("        work =", "        self.copy[x, y] = value\n        work ="),
+                (
+                    "        if self.using",
+                    "        self.copy.set_estimates([(0, 128), (0, 64)])\n        if self.using",
+                ),
+            ],
+            "raced on its own",
+        ),
     ],
-    ids=["renamed", "added"],
+    ids=["renamed", "added", "type", "output"],
 )
 def test_with_other_arguments(project, device, pairs, phrase):
     project.blur()
@@ -143,7 +157,7 @@ def test_with_other_arguments(project, device, pairs, phrase):
     regresses(project, phrase, options=[device, "--halide-same-outputs"])
 
 
-def test_an_ambiguous_move_gets_no_baseline_until_it_is_accepted(project):
+def test_an_ambiguous_move_fails_until_it_is_accepted(project):
     for name in ("first", "second"):
         edit(project.blur(f"{name}/one_generator.py"), ('"blur"', f'"{name}"'))
     accepted(project)
@@ -153,26 +167,133 @@ def test_an_ambiguous_move_gets_no_baseline_until_it_is_accepted(project):
     project.blur(work=200)
 
     named = "It may be first/one_generator.py::first or second/one_generator.py::second"
-    project.tune().expect(0, f"HalideTuneWarning: {named}")
     for options in ([], ["--halide-baseline=HEAD"]):
-        project.tune("--halide-strict", *options).expect(1, named)
+        project.tune(*options).expect(1, named, "--halide-update")
     assert project.baselines() == recorded
     project.tune("--halide-update").expect(0)
     project.tune("--halide-strict").expect(0)
 
 
-def test_generators_that_only_look_alike_are_not_joined(project):
+def test_a_generator_that_still_exists_is_never_a_match(project):
     project.blur()
-    edit(project.blur("kept_generator.py", result="2 * value"), ('"blur"', '"kept"'))
     accepted(project)
-    (project.folder / "blur_generator.py").unlink()
-    edit(project.blur("other_generator.py", work=200, result="3 * value"), ('"blur"', '"other"'))
-    edit(project.blur("copy_generator.py", work=200, result="2 * value"), ('"blur"', '"copy"'))
+    edit(project.blur("copy_generator.py", work=200), ('"blur"', '"copy"'))
     for options in (["--halide-baseline=HEAD"], []):
         run = project.tune(*options).expect(0)
-        verdicts = {row["generator"]: row["verdict"] for row in run.rows if row["verdict"]}
-        assert verdicts == {"copy": "new", "kept": "unchanged", "other": "new"}
-        assert "It may be" not in run.text
+        assert {row["generator"]: row["verdict"] for row in run.rows if row["verdict"]} == {
+            "copy": "new",
+            "blur": "unchanged",
+        }
+
+
+@pytest.mark.parametrize("path", ["blur_generator.py", "other_generator.py"])
+def test_with_a_rename_and_other_outputs(project, path):
+    project.blur()
+    accepted(project)
+    (project.folder / "blur_generator.py").unlink()
+    edit(project.blur(path, work=200, result="3 * value"), ('"blur"', '"other"'))
+    regresses(project, "It was matched with blur_generator.py::blur")
+    project.tune().expect(1, "manual regressed")
+
+    edit(project.blur(path, result="3 * value"), ('"blur"', '"other"'))
+    project.tune(LENIENT).expect(0, "Recorded the baseline")
+    assert project.tune().expect(0).row("manual")["earlier_from"] == "store"
+    assert "tuned_other" in project.cli("export", "shipped").expect(0, "Exported 1 variant").text
+
+
+def set_parameters(project, text):
+    project.write("pytest.ini", f"[pytest]\nhalide_params = blur = {text}" if text else "[pytest]")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("", "gain=1"), ("gain=1", ""), ("gain=2", "gain=3"), ("gain=2", "boost=2")]
+)
+def test_with_a_parameter_that_is_spelled_out_changed_or_renamed(project, before, after):
+    def write(work):
+        path = project.blur(work=work)
+        path.write_text(path.read_text().replace("gain", after.partition("=")[0] or "gain"))
+
+    project.blur()
+    set_parameters(project, before)
+    accepted(project)
+    write(200)
+    set_parameters(project, after)
+    regresses(project)
+
+    write(0)
+    for _ in range(2):
+        assert project.tune(LENIENT).expect(0).verdicts == {"manual": "unchanged"}
+    assert len(project.baselines()) == (2 if before and after else 1)
+
+
+def test_with_a_file_that_is_no_longer_collected(project):
+    project.blur("a/blur_generator.py")
+    edit(project.blur("b/kept_generator.py"), ('"blur"', '"kept"'))
+    accepted(project)
+    project.git("mv", "a/blur_generator.py", "a/blur.py")
+    lost = "a/blur_generator.py::blur. If that is meant, run `halide-tune prune`"
+    for options in ([], ["--halide-strict"], ["-n2"]):
+        project.tune(*options).expect(1, "1 passed", lost)
+    project.tune("--halide-baseline=HEAD").expect(1, "a/blur_generator.py is now a/blur.py")
+    project.tune("b").expect(0)
+    project.tune("--halide-update").expect(0)
+    project.tune().expect(0, "1 obsolete baseline")
+
+
+def test_from_another_folder_with_no_configuration(project):
+    def tune_in(folder, *options):
+        top, project.folder = project.folder, project.folder / folder
+        run = project.tune(*options)
+        project.folder = top
+        return run
+
+    (project.folder / "pytest.ini").unlink()
+    project.blur("filters/blur_generator.py")
+    project.tune().expect(0)
+    project.blur("filters/blur_generator.py", work=200)
+    tune_in("filters").expect(1, "manual regressed")
+    assert not (project.folder / "filters" / ".halide-tune").exists()
+
+    shutil.rmtree(project.store / "baselines")
+    shutil.copytree(project.store, project.folder / "filters" / ".halide-tune")
+    tune_in("filters").expect(0, "Recorded")
+    project.tune().expect(1, f"--rootdir={project.folder / 'filters'}")
+
+
+ANOTHER_CPU = """
+    import dataclasses, os
+    from pytest_halide_tune.verify.context import RunContext
+    own = RunContext.device_kind.fget
+    RunContext.device_kind = property(lambda self: dataclasses.replace(own(self), name=os.environ.get("CPU", "Ours")))
+"""
+
+
+def test_with_a_baseline_from_another_model_of_cpu(project):
+    project.write("conftest.py", ANOTHER_CPU)
+    project.blur()
+    project.tune(CPU="Theirs").expect(0)
+    project.blur(work=200)
+    recorded = project.baselines()
+    run = project.tune().expect(1, "manual regressed", "raced against the baseline of Theirs")
+    assert run.row("manual")["earlier_from"] == "store" and project.baselines() == recorded
+    project.blur()
+    assert project.tune().expect(0, "Recorded the baseline").verdicts == {"manual": "unchanged"}
+    assert len(project.baselines()) == 2
+
+
+def test_with_a_baseline_for_another_target_but_not_another_backend(project, opencl):
+    project.blur()
+    accepted(project, "--halide-target=host-no_bounds_query")
+    project.blur(work=200)
+    assert project.tune().expect(1, "manual regressed").row("manual")["earlier_from"] == "rebuilt"
+    assert project.tune(opencl).expect(0).verdicts == {"manual": "new"}
+
+
+def test_in_a_memoized_func(project):
+    project.awkward("tagged_lut")
+    accepted(project)
+    edit(project.folder / "tagged_lut_generator.py", ("hl.sin(g", "hl.sin(" * 30 + "g"), ("* 3)", "* 3" + ")" * 30))
+    regresses(project)
 
 
 def test_only_a_change_to_the_pipeline_costs_a_build(project):

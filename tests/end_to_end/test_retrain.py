@@ -77,6 +77,7 @@ def test_retraining_from_samples_to_promotion_and_back(chain):
     shutil.rmtree(chain.store / "baselines")
     search = ["--halide-autoschedulers=Adams2019", "--halide-autoscheduler-params=beam_size=1"]
     assert chain.tune(*search).expect(0, f"weights {name}").row("tuned")["weights"] == name
+    shutil.rmtree(chain.store / "baselines")
     assert chain.tune(*search, "--halide-target=host-no_asserts").expect(0).row("tuned")["weights"] is None
     assert (chain.folder / path).read_bytes() == promoted
 

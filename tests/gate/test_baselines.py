@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -143,11 +144,22 @@ def test_ten_accepted_slowdowns_add_up_to_a_warning():
     assert "21.9% slower than the best ever recorded" in warning(*[1.02] * 10)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+def test_version_4_still_opens_whole():
+    """Written by 08041fd."""
+    baselines = Baselines(Store(RELEASED / "version_4"))
+    (path,) = baselines.paths()
+    baseline, stored = baselines.read(path), json.loads(path.read_bytes())
+    assert not baseline.retired and list(baseline.records) == ["manual", "tuned"]
+    for role, record in baseline.records.items():
+        assert (record.algorithm, record.python) == (None, ())
+        assert msgspec.json.decode(msgspec.json.encode(record)).items() >= stored["records"][role].items()
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_the_command_reads_released_stores(version, tmp_path, capsys):
     store = shutil.copytree(RELEASED / f"version_{version}", tmp_path / "store")
     for command in (["show"], ["history"], ["samples"], ["weights"], ["report", str(tmp_path / "report.html")]):
         assert main([*command, f"--store={store}"]) == 0
-    name = {1: "blur[gain=2.0]", 2: "gaussian", 3: "downsample"}[version]
+    name = {1: "blur[gain=2.0]", 2: "gaussian", 3: "downsample", 4: "tone"}[version]
     assert name in capsys.readouterr().out
     assert name in (tmp_path / "report.html").read_text()

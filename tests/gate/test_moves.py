@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_halide_tune.gate.moves import Behaviour, Gone, follow
+from pytest_halide_tune.gate.moves import Behaviour, Gone, follow, nearest_parameters
 from pytest_halide_tune.generators.variant import Variant
 
 TODAY = Variant("new/soft.py", "blur", {"sigma": 1})
@@ -23,16 +23,18 @@ def outcome(*candidates):
         (gone("a.py", "blur", new_path="new/soft.py"), OTHER, "a.py"),
         (gone("old/soft.py", "blur"), CANNOT, "old/soft.py"),
         (gone("a.py", "box"), SAME, "a.py"),
-        (gone("a.py", "blur"), OTHER, ["a.py"]),
-        (gone("new/soft.py", "box"), OTHER, ["new/soft.py"]),
-        (gone("a.py", "box", new_path="new/soft.py"), UNKNOWN, ["a.py"]),
-        (gone("new/soft.py", "box"), CANNOT, []),
-        (gone("a.py", "box"), OTHER, []),
+        (gone("a.py", "blur"), OTHER, "a.py"),
+        (gone("new/soft.py", "box"), OTHER, "new/soft.py"),
+        (gone("a.py", "box", new_path="new/soft.py"), UNKNOWN, "a.py"),
+        (gone("new/soft.py", "box"), CANNOT, "new/soft.py"),
+        (gone("a.py", "box"), OTHER, "a.py"),
+        (gone("a.py", "box"), CANNOT, []),
         (gone("a.py", "box", has_heir=True), SAME, []),
-        (gone("old/soft.py", "blur", params={"sigma": 2}), SAME, []),
+        (gone("old/soft.py", "blur", params={"sigma": 2}), SAME, "old/soft.py"),
+        (gone("a.py", "box", params={"sigma": 2}), SAME, []),
     ],
 )
-def test_one_candidate_is_joined_doubted_or_left(candidate, behaviour, expected):
+def test_one_candidate_is_joined_or_left(candidate, behaviour, expected):
     assert outcome((candidate, behaviour)) == expected
 
 
@@ -43,9 +45,17 @@ def test_the_best_evidence_wins_and_a_tie_is_ambiguous():
     assert outcome((gone("a/soft.py", "blur"), OTHER), (gone("b/soft.py", "blur"), SAME)) == "b/soft.py"
 
 
-def test_one_that_only_takes_the_same_arguments_is_named_and_holds_nothing_back():
-    move = follow(
-        TODAY, [gone("a.py", "box"), gone("b.py", "mean")], lambda one: OTHER if one.path == "a.py" else CANNOT
-    )
-    assert not (move.match or move.is_ambiguous)
-    assert "a.py::box" in str(move) and "b.py" not in str(move)
+def test_only_the_same_pipeline_passes_its_baseline_on():
+    for behaviour in Behaviour:
+        move = follow(TODAY, [gone("a.py", "blur")], lambda _, behaviour=behaviour: behaviour)
+        assert move.is_another_pipeline == (behaviour is not SAME)
+
+
+@pytest.mark.parametrize(
+    ("today", "expected"),
+    [({"sigma": 3, "fast": True}, 2), ({"sigma": 9, "fast": False}, 1), ({"radius": 8, "fast": False}, 1)],
+)
+def test_the_nearest_parameters_are_matched(today, expected):
+    sets = [{"sigma": 2, "fast": False}, {"sigma": 8, "fast": False}, {"sigma": 2, "fast": True}]
+    others = [Variant("a.py", "blur", one) for one in sets]
+    assert nearest_parameters(Variant("a.py", "blur", today), others) == others[expected]

@@ -70,6 +70,9 @@ def test_processes_that_agree_by_luck_are_not_believed():
         ((2.0, 2.001, 1.999, 2.0, 2.0), Verdict.REGRESSED),
         ((2.0, 2.001, 1.999, 1.0, 1.0), Verdict.INCONCLUSIVE),
         ((0.8, 1.3, 1.0), Verdict.INCONCLUSIVE),
+        ((1.04, 1.1, 1.12, 1.16), Verdict.REGRESSED),
+        ((1.03, 1.04, 1.05, 1.06), Verdict.INCONCLUSIVE),
+        ((0.9, 1.2, 1.5), Verdict.INCONCLUSIVE),
         ((1.0, 1.001, 3.0, 0.999, 1.0), Verdict.UNCHANGED),
     ],
 )
@@ -96,7 +99,7 @@ def test_error_rates_when_processes_differ_by_two_percent():
 
 
 def test_strict_passes_only_what_was_shown_to_be_no_slower():
-    assert [verdict.value for verdict in Verdict if verdict.fails(strict=False)] == ["regressed"]
+    assert [verdict.value for verdict in Verdict if verdict.fails(strict=False)] == ["regressed", "incomparable"]
     assert [verdict.value for verdict in Verdict if not verdict.fails(strict=True)] == ["unchanged", "improved"]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.io
 import tifffile
-from PIL import Image
+from PIL import Image, ImageOps
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Span
@@ -36,14 +36,15 @@ def test_each_format_gives_all_sixteen_bits_in_planes(tmp_path, name, write):
     assert (array == PLANAR).all() and array.dtype == np.uint16 and notes == ()
 
 
-def test_types_and_channels_follow_rungen(tmp_path):
+def test_an_image_is_scaled_and_loses_the_channels_that_do_not_fit(tmp_path):
     (file := tmp_path / "a.png").write_bytes(imagecodecs.png_encode(RGB))
     grey, notes = load(file, "float32", 2)
     assert np.allclose(grey, RGB[..., 0] / 65535) and "first of its 3 channels" in notes[0] and "float32" in notes[1]
     assert (load(file, "uint8").array == np.round(PLANAR / 257)).all()
     assert load(file, dimensions=4).array.shape == (1, 3, 6, 8)
     assert (load(file, region=(Span(0, 3), Span(0, 640), Span(0, 480))).array == RGB).all()
-    assert data_files.convert(np.array([0, 1, 255], np.uint8), np.dtype("uint16")).tolist() == [0, 257, 65535]
+    file.write_bytes(imagecodecs.png_encode(np.array([[0, 1, 255]], np.uint8)))
+    assert load(file, dimensions=2).array.tolist() == [[0, 257, 65535]]
 
 
 def test_a_jpeg_is_read(tmp_path):
@@ -53,9 +54,35 @@ def test_a_jpeg_is_read(tmp_path):
     assert load(file, "uint8").array[:, 0, 0].tolist() == [255, 0, 0]
 
 
-def test_a_conversion_says_what_became_of_the_values(tmp_path):
-    np.save(file := tmp_path / "a.npy", np.array([[0, 255]], np.int64))
-    assert "int64 of 0 to 255 became float32 of 0 to 1.38" in load(file, "float32", 2).notes[0]
+@pytest.mark.parametrize(
+    ("name", "write", "values"),
+    [
+        ("a.npy", lambda file: np.save(file, [[0, 241]]), [0, 241]),
+        ("a.npy", lambda file: np.save(file, np.uint8([[0, 241]])), [0, 241]),
+        ("a.mat", lambda file: scipy.io.savemat(file, {"a": np.int16([[-3], [7]])}), [-3, 7]),
+        ("a.tif", lambda file: tifffile.imwrite(file, np.int16([[-32768, -8192, 32767]])), [-1, -0.25, 1]),
+        ("a.tif", lambda file: tifffile.imwrite(file, np.uint16([[0, 4095]]), bitspersample=12), [0, 1]),
+        ("a.tif", lambda file: tifffile.imwrite(file, np.float64([[-2, 7]])), [-2, 7]),
+        ("a.pgm", lambda file: netpbmfile.imwrite(file, np.uint16([[0, 341, 1023]]), maxval=1023), [0, 1 / 3, 1]),
+        ("a.pgm", lambda file: file.write_text("P2 2 1 100 25 100\n"), [0.25, 1]),
+    ],
+)
+def test_an_array_keeps_its_values_and_an_image_is_scaled_by_its_declared_range(tmp_path, name, write, values):
+    write(tmp_path / name)
+    array, notes = load(tmp_path / name, "float32", 2)
+    assert np.allclose(array, [values], atol=1e-4) and "became float32 of" in notes[0]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_image_is_turned_upright(tmp_path, orientation):
+    exif, stored = Image.Exif(), NOISE[:16, :24, 0]
+    exif[274] = orientation
+    Image.fromarray(stored).save(tmp_path / "a.jpg", exif=exif)
+    with Image.open(tmp_path / "a.jpg") as image:
+        upright = np.asarray(ImageOps.exif_transpose(image))
+        tifffile.imwrite(tmp_path / "a.tif", np.asarray(image), extratags=[(274, "H", 1, orientation)])
+    for name in ("a.jpg", "a.tif"):
+        assert np.array_equal(load(tmp_path / name, "uint8", 2).array, upright)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +95,10 @@ def test_a_conversion_says_what_became_of_the_values(tmp_path):
         ("a.npy", lambda file: None, "not a file that exists"),
         ("a.npy", lambda file: np.save(file, np.ones((2, 3, 4, 5))), r"shape \(2, 3, 4, 5\), and the input has 3"),
         ("a.npy", lambda file: np.save(file, np.array(["a"])), "no real numbers"),
+        ("a.npy", lambda file: np.save(file, [-1, 5]), "uint16 can't hold: it is int64 of -1 to 5"),
+        ("a.npy", lambda file: np.save(file, [0.5]), "uint16 can't hold"),
+        ("a.npy", lambda file: np.save(file, [np.nan]), "uint16 can't hold"),
+        ("a.tif", lambda file: tifffile.imwrite(file, np.int8([[-1, 5]])), "uint16 can't hold"),
         ("a.mat", lambda file: scipy.io.savemat(file, {"a": 1, "b": 2}), "holds a, b"),
     ],
 )

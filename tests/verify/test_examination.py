@@ -11,6 +11,7 @@ from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.verify.cases import CaseFactory, Given
 from pytest_halide_tune.verify.examination import examine
+from pytest_halide_tune.verify.other_data import _is_defined
 from pytest_halide_tune.verify.repeats import RepeatWatch
 
 SOURCE = """
@@ -176,3 +177,23 @@ def test_a_tie_between_values_that_are_only_compared_must_fall_the_same_way(faul
     body = "out[x, y] = hl.i32((x < src.width() - 1) & (edged[x + 1, y] {} edged[x, y]))"
     assert fault(body.format(">"), which, F32, I32) == ""
     assert "wrong" in fault(body.format(">="), which, F32, I32)
+
+
+def test_a_value_on_the_verge_of_overflow_is_not_compared():
+    assert _is_defined(np.float32([1e30, 3e38, np.inf, np.nan])).tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize(("comparison", "wrong"), [("box", False), ("box + 0.15", True), ("box - 0.2", True)])
+def test_a_threshold_may_flip_only_where_rounding_decides_it(fault, comparison, wrong):
+    body = f"out[x, y] = hl.select(hl.f32(src[x, y]) / 255 < ({comparison}) / 255, hl.u8(0), hl.u8(255))"
+
+    def exact(src):
+        return np.where(9 * src.astype(int) < np.round(9 * box(src)), 0, 255)
+
+    found = fault(body, exact, U8, U8, size=300)
+    assert bool(found) == wrong, found
+
+
+def test_exact_arithmetic_gets_no_allowance_at_a_threshold(fault):
+    body = "out[x, y] = hl.select(hl.f32(src[x, y]) * 0.5 + 3 <= 50, hl.u8(0), hl.u8(255))"
+    assert "wrong" in fault(body, lambda src: np.where(src < 94, 0, 255), U8, U8)

@@ -36,5 +36,13 @@ def of(names: Collection[str], library: Library, libraries: Sequence[Library]) -
     # A source may include their headers. If it needs one that can't be made, its compiler will say so.
     with suppress(TuneError):
         folder.build(f"{name}.update" for name in included)
-    objects = (Path(one.folder, f"{one.name}.o") for one in pipelines)
-    return [*((file, ()) for file in objects if file.is_file()), *units]
+    return [*((file, ()) for one in pipelines for file in _objects(one)), *units]
+
+
+def _objects(library: Library) -> list[Path]:
+    """One for several targets has an object for each, and a wrapper that chooses."""
+    is_multitarget = len(library.targets) > 1
+    own = [f"{library.name}_wrapper.o", f"{library.name}-*.o"] if is_multitarget else [f"{library.name}.o"]
+    if not (found := [file for pattern in own for file in sorted(Path(library.folder).glob(pattern))]):
+        raise TuneError(f"It calls {library.function}, and building {library.name} left no object in {library.folder}.")
+    return found

@@ -86,6 +86,9 @@ class Sources : public IRGraphVisitor {
         IRGraphVisitor::visit(call);
         if (call->call_type == Call::Halide || call->call_type == Call::Image) names.insert(call->name);
     }
+    void visit(const Variable *var) override {
+        if (var->param.defined() && !var->param.is_buffer()) names.insert(var->name);
+    }
 
 public:
     using IRGraphVisitor::include;
@@ -118,6 +121,9 @@ class Domain : public IRGraphVisitor {
             for (const Expr &argument : call->args) confined.include(argument);
         }
     }
+    void visit(const Variable *var) override {
+        if (var->param.defined() && !var->param.is_buffer()) scalars.insert(var->name);
+    }
     void visit(const Reinterpret *op) override { IRGraphVisitor::visit(op), confined.include(op->value); }
     void visit(const Cast *op) override {
         IRGraphVisitor::visit(op);
@@ -130,6 +136,7 @@ class Domain : public IRGraphVisitor {
 public:
     bool rounds = false;
     Sources confined;
+    std::set<std::string> scalars;
 
     Domain(const Definition &stage, Ranges &ranges) : ranges(ranges) {
         std::vector<Expr> expressions = expressions_of(stage);

@@ -1,10 +1,12 @@
 // Writes a pipeline as the JSON that pipeline/model.py reads, and pipeline/schedule.py for the schedule.
 #pragma once
 #include "accesses.h"
+#include "definitions.h"
 #include "domains.h"
 #include "equations.h"
 #include "estimates.h"
 #include "operations.h"
+#include "order.h"
 #include "scheduling.h"
 
 namespace halide_tune {
@@ -79,17 +81,20 @@ inline Json write_func_schedule(const Function &func) {
     });
 }
 
-inline Json write_stage(const Function &func, const Definition &stage, Ranges &ranges) {
+inline Json write_stage(const Function &func, const Definition &stage, Ranges &ranges, bool is_strict) {
     const Domain domain(stage, ranges);
+    const std::string order = Order(func, is_strict).of(stage);
     std::vector<Json> pure;
     for (size_t i = 0; i < stage.args().size(); i++) {
         if (is_pure_at(func, stage, i)) pure.push_back(number(i));
     }
     return object({
         {"pure", list(pure)},
-        {"reduction", list(stage.schedule().rvars(), [](const ReductionVariable &one) {
-             return object({{"name", text(one.var)}, {"extent", number(estimated(one.extent))}, {"is_fixed", truth(bool(constant(one.extent)))}});
+        {"reduction", list(stage.schedule().rvars(), [&](const ReductionVariable &one) {
+             return object({{"name", text(one.var)}, {"extent", number(estimated(one.extent))}, {"is_fixed", truth(bool(constant(one.extent)))},
+                            {"is_free", truth(order != "any" && can_parallelize_rvar(one.var, func.name(), stage))}});
          })},
+        {"order", text(order)},
         {"coordinates", texts(stage.args())},
         {"values", texts(stage.values())},
         {"equation", text(equation(stage))},
@@ -98,13 +103,14 @@ inline Json write_stage(const Function &func, const Definition &stage, Ranges &r
         {"operations", number(Operations(stage).count)},
         {"arithmetic_bits", number(Arithmetic(stage).bits)},
         {"accumulates", truth(!stage.is_init() && accumulates(func, stage))},
+        {"scalars", texts(domain.scalars)},
         {"rounds", truth(domain.rounds)},
         {"confines", texts(domain.confined.names)},
         {"schedule", write_stage_schedule(func, stage)},
     });
 }
 
-inline Json write_func(const Function &func, const Pipeline &pipeline, const Extents &extents, Ranges &ranges) {
+inline Json write_func(const Function &func, const Pipeline &pipeline, const Extents &extents, Ranges &ranges, bool is_strict) {
     std::vector<Json> args, extern_inputs;
     for (size_t i = 0; i < func.args().size(); i++) args.push_back(object({{"name", text(func.args()[i])}, {"extent", number(extents.of(func, i))}}));
     for (const ExternFuncArgument &one : func.extern_arguments()) {
@@ -116,7 +122,7 @@ inline Json write_func(const Function &func, const Pipeline &pipeline, const Ext
     return object({
         {"name", text(func.name())},
         {"args", list(args)},
-        {"stages", list(stages_of(func), [&](const Definition &stage) { return write_stage(func, stage, ranges); })},
+        {"stages", list(stages_of(func), [&](const Definition &stage) { return write_stage(func, stage, ranges, is_strict); })},
         {"types", texts(func.output_types())},
         {"bits", number(bits)},
         {"is_output", truth(is_output(func, pipeline))},
@@ -151,7 +157,8 @@ inline Json write_buffer(const Parameter &buffer, const std::vector<Function> &f
     });
 }
 
-inline Json write_model(const Pipeline &pipeline) {
+inline Json write_model(const Pipeline &pipeline, const Target &target) {
+    const bool is_strict = target.has_feature(Target::StrictFloat);
     const std::vector<Function> outputs = outputs_of(pipeline), funcs = funcs_of(pipeline);
     std::map<std::string, Function> wrappers = build_environment(outputs);
     for (const Function &func : funcs) wrappers.erase(func.name());
@@ -164,9 +171,10 @@ inline Json write_model(const Pipeline &pipeline) {
     Ranges ranges;
     for (const Function &func : funcs) ranges.add(func);
     return object({
-        {"funcs", list(funcs, [&](const Function &func) { return write_func(func, pipeline, extents, ranges); })},
-        {"wrappers", list(wrappers, [&](const auto &one) { return write_func(one.second, pipeline, extents, ranges); })},
+        {"funcs", list(funcs, [&](const Function &func) { return write_func(func, pipeline, extents, ranges, is_strict); })},
+        {"wrappers", list(wrappers, [&](const auto &one) { return write_func(one.second, pipeline, extents, ranges, is_strict); })},
         {"buffers", list(buffers, [&](const Parameter &one) { return write_buffer(one, funcs); })},
+        {"definitions", text(digest_of_definitions(pipeline))},
     });
 }
 

@@ -17,13 +17,14 @@ namespace {
 
 const std::string NAME = "halide_tune_reader";
 
-void prepare(const Pipeline &pipeline) {
+void prepare(const Pipeline &pipeline, const Target &target) {
     if (!commands("settle").empty()) settle_estimates(pipeline);
     for (const Words &kept : commands("remove_schedule")) remove_schedule(pipeline, kept);
     inline_everywhere(pipeline, commands("inline"));
     if (!commands("widen").empty()) widen(pipeline);
+    for (const Words &seed : commands("perturb")) perturb(pipeline, std::stoi(seed[0]));
     if (!commands("profile").empty()) Pipeline(pipeline).add_custom_lowering_pass(new StatePerThread);
-    for (const Words &words : commands("model")) std::ofstream(words[0]) << write_model(pipeline);
+    for (const Words &words : commands("model")) std::ofstream(words[0]) << write_model(pipeline, target);
 }
 
 void announce(const char *stage) { std::cerr << "halide-tune: " << stage << std::endl; }
@@ -39,7 +40,7 @@ void run_generator(const Words &words) {
     for (const Parameter &input : made.inputs) settle(input);
     settle_estimates(made.pipeline);
     for (const Words &estimate : commands("estimate")) made.set_estimate(estimate);
-    prepare(made.pipeline);
+    prepare(made.pipeline, made.target);
     for (const Words &files : commands("autoschedule")) {
         const AutoSchedulerResults results = made.pipeline.apply_autoscheduler(made.target, {files[2], made.autoscheduler.extra});
         std::ofstream(files[0]) << results.schedule_source;
@@ -56,7 +57,7 @@ void run_generator(const Words &words) {
         made.compile(output[0], output[1]);
         std::ofstream(output[2]) << double(std::clock() - start) / CLOCKS_PER_SEC;
     }
-    for (const Words &file : commands("scheduled_model")) std::ofstream(file[0]) << write_model(made.pipeline);
+    for (const Words &file : commands("scheduled_model")) std::ofstream(file[0]) << write_model(made.pipeline, made.target);
     for (const Words &file : commands("loop_nest")) {
         try {
             std::ofstream(file[0]) << print_loop_nest(outputs_of(made.pipeline));
@@ -77,8 +78,8 @@ struct Entry : Generator<Entry> {
 };
 
 const bool registered = [] {
-    Pipeline::add_autoscheduler(NAME, [](const Pipeline &pipeline, const Target &, const AutoschedulerParams &, AutoSchedulerResults *) {
-        prepare(pipeline);
+    Pipeline::add_autoscheduler(NAME, [](const Pipeline &pipeline, const Target &target, const AutoschedulerParams &, AutoSchedulerResults *) {
+        prepare(pipeline, target);
     });
     GeneratorRegistry::register_factory(NAME, [](const GeneratorContext &context) { return Entry::create(context, NAME, NAME); });
     return true;

@@ -2,6 +2,8 @@
 #pragma once
 #include "domains.h"
 
+#include <random>
+
 namespace halide_tune {
 
 inline Type widened(const Type &type) { return type.is_float() ? Float(64) : type; }
@@ -41,6 +43,48 @@ inline void widen(const Pipeline &pipeline) {
             buffer = Parameter(widened(narrow.type()), true, narrow.dimensions(), narrow.name());
             for (int i = 0; i < narrow.dimensions(); i++) buffer.set_stride_constraint(i, narrow.stride_constraint(i));
         }
+    }
+}
+
+// Monte Carlo arithmetic: each operation whose result float32 can't hold is given an error of about float32's size, the
+// same at every pixel. A negative seed gives the opposite errors, so a tie that rounding decides falls both ways.
+class Perturb : public IRGraphMutator {
+    static constexpr double error = 32 * 0x1p-24;
+    std::mt19937 random;
+    const int sign;
+
+    static bool is_operation(const Expr &value) {
+        const Call *call = value.as<Call>();
+        const bool is_libm = call && is_function(call, {"sqrt", "sin", "cos", "tan", "exp", "log", "pow"});
+        return value.type().is_float() && (is_libm || value.as<Add>() || value.as<Sub>() || value.as<Mul>() || value.as<Div>());
+    }
+
+public:
+    std::string func;
+
+    explicit Perturb(int seed) : random(std::abs(seed)), sign(seed < 0 ? -1 : 1) {}
+
+    using IRGraphMutator::mutate;
+    Expr mutate(const Expr &value) override {
+        if (!value.defined() || expr_replacements.count(value)) return IRGraphMutator::mutate(value);
+        const Expr result = IRGraphMutator::mutate(value);
+        Sources sources;
+        if (is_operation(value)) sources.include(value);
+        // The same error in every step of a sum would add up as rounding does not.
+        if (!is_operation(value) || sources.names.count(func)) return result;
+        const std::string name = unique_name('t');
+        const Expr exact = Variable::make(Float(64), name);
+        const Expr fits = (reinterpret(UInt(64), exact) & make_const(UInt(64), (1 << 29) - 1)) == make_zero(UInt(64));
+        const Expr factor(1 + sign * error * std::normal_distribution<>()(random));
+        return expr_replacements[value] = Let::make(name, result, select(fits, exact, exact * factor));
+    }
+};
+
+inline void perturb(const Pipeline &pipeline, int seed) {
+    Perturb mutator(seed);
+    for (Function func : funcs_of(pipeline)) {
+        mutator.func = func.name();
+        for (Definition stage : stages_of(func)) stage.mutate(&mutator);
     }
 }
 

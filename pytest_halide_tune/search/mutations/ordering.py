@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pytest_halide_tune.pipeline.model import Order
 from pytest_halide_tune.pipeline.tree import (
     BLOCK,
     LANE,
@@ -39,12 +40,12 @@ def _order(nest: Nest, spans: dict[str, loops.Span]) -> tuple[str, ...]:
 
 
 def _is_sensible(changed: Nest, nest: Nest, spans: dict[str, loops.Span]) -> bool:
-    """The parts of a variable keep their order, as do a scan's variables, and tasks don't go inwards."""
+    """The parts of a variable keep their order, as do those of a scan or an argmin, and tasks don't go inwards."""
 
     def among(one: Nest, names: set[str]) -> list[str]:
         return [name for name in one.names if name in names]
 
     groups = [{name for name in spans if variable in spans[name].variables} for variable in nest.work.variables]
-    groups += [] if nest.work.accumulates else [{name for name, span in spans.items() if span.is_reduction}]
+    groups += [] if nest.work.order is Order.ANY else [{name for name, span in spans.items() if span.is_reduction}]
     tasks_stay = all(changed.names.index(name) >= nest.names.index(name) for name in nest.of_kind(PARALLEL))
     return tasks_stay and all(among(changed, names) == among(nest, names) for names in groups)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from pytest_halide_tune.pipeline.model import Loop
+from pytest_halide_tune.pipeline.model import Loop, Order
 from pytest_halide_tune.pipeline.tree import (
     GUARD,
     PARALLEL,
@@ -30,7 +30,7 @@ def options(estimate: Estimate, node: Node) -> Iterator[Option]:
         return
     inner, outer = work.reduction[0], work.reduction[-1]
     lanes = 1024 if estimate.machine.gpu else 4 * estimate.machine.lanes(node)
-    if (inner.extent or 0) >= lanes and len(work.pure) == len(node.args):
+    if (inner.extent or 0) >= lanes and len(work.pure) == len(node.args) and work.order is Order.ANY:
         yield Option("rfactor into lanes", 4, partial(_factored, estimate, node, inner, lanes, True), is_outer=True)
     if (size := (outer.extent or 0) // (256 if estimate.machine.gpu else 8 * estimate.machine.cores)) >= 1:
         yield Option("rfactor into tasks", 4, partial(_factored, estimate, node, outer, size, False), is_outer=True)

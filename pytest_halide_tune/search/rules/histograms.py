@@ -6,6 +6,7 @@ On a GPU a block has a copy of the bins in shared memory, which its threads add 
 import math
 from dataclasses import replace
 
+from pytest_halide_tune.pipeline.model import Order
 from pytest_halide_tune.pipeline.schedule import Level
 from pytest_halide_tune.pipeline.tree import BLOCK, GUARD, ROOT, THREAD, Nest, Node, Work
 from pytest_halide_tune.search.rules.draft import Draft
@@ -30,7 +31,7 @@ def is_atomic(draft: Draft, node: Node) -> bool:
     work, whole = node.nests[-1].work, draft.estimate.whole(node)
     if not (draft.machine.gpu and draft.style.reassociates and len(node.nests) == 2 and scatters(node, work)):
         return False
-    fits = 4 * math.prod(whole[name] for name in node.swept) <= _SHARED_BYTES
+    fits = work.order is Order.ANY and 4 * math.prod(whole[name] for name in node.swept) <= _SHARED_BYTES
     return fits and node.types in (("int32",), ("uint32",)) and (work.reduction[0].extent or 0) >= _THREADS
 
 

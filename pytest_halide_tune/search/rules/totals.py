@@ -2,6 +2,7 @@
 
 import math
 
+from pytest_halide_tune.pipeline.model import Order
 from pytest_halide_tune.pipeline.schedule import Level
 from pytest_halide_tune.pipeline.tree import BLOCK, ROOT, Node
 from pytest_halide_tune.search.rules.draft import Draft
@@ -96,8 +97,8 @@ def _will_take_warps(draft: Draft, node: Node) -> bool:
 
 
 def _wants_lanes(node: Node, lanes: int) -> bool:
-    """Whether it goes along long rows, and has no variable of its own that does."""
+    """Whether it goes along long rows, and has no variable of its own that does. Lanes reorder its steps."""
     work = node.nests[1].work
     along = {name for read in work.reads if read.coordinates for name in read.variables[0]}
-    is_long = (work.reduction[0].extent or 0) >= 2 * lanes
+    is_long = work.order is Order.ANY and (work.reduction[0].extent or 0) >= 2 * lanes
     return is_long and work.reduction[0].name in along and not (node.swept or along.intersection(work.pure[:1]))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.model import Loop
+from pytest_halide_tune.pipeline.model import Loop, Order
 from pytest_halide_tune.pipeline.tree import GUARD, Factored, Nest, Node, Reach, Read, Split, Tree, Work, plain_storage
 from pytest_halide_tune.search.space import loops
 
@@ -16,7 +16,11 @@ def is_open(tree: Tree, node: Node) -> bool:
     if node.wrapper or len(node.nests) != 2 or any(node.name in one.made_from for one in tree.nodes):
         return False
     work = node.nests[1].work
-    return work.accumulates and math.prod(one.extent or 1 for one in work.reduction) >= _LONG
+    return (
+        work.accumulates
+        and work.order is not Order.FIXED
+        and math.prod(one.extent or 1 for one in work.reduction) >= _LONG
+    )
 
 
 def factored(node: Node, loop: Loop, factor: int, *, keeps_inner: bool) -> tuple[Node, Node]:
@@ -33,13 +37,16 @@ def factored(node: Node, loop: Loop, factor: int, *, keeps_inner: bool) -> tuple
         tuple(_substituted(read, loop.name, meaning) for read in nest.work.reads),
         accumulates=True,
         operations=nest.work.operations,
+        order=nest.work.order,
     )
     made = Factored(node.name, 1, Split("split", loop.name, outer, inner, factor, GUARD), kept.name, var)
     storage = plain_storage((args[-1], *node.args) if keeps_inner else args)
     nests = Nest.plain(Work((*names, var))), Nest.plain(partial_work)
     partials = Node(name, args, nests, node.bits, factored=made, storage=storage, types=node.types)
     read = Read(name, tuple(Reach(((one, 1),)) for one in (*names, kept.name)))
-    total = node.with_nest(1, Nest.plain(Work(names, (kept,), (read,), accumulates=True, operations=1)))
+    total = node.with_nest(
+        1, Nest.plain(Work(names, (kept,), (read,), accumulates=True, operations=1, order=nest.work.order))
+    )
     return total, partials
 
 

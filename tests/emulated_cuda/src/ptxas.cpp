@@ -18,8 +18,8 @@ namespace {
 
 // Without ptxas, every kernel is taken to need as many as Halide's runtime allows it.
 constexpr unsigned ASSUMED_REGISTERS = 64;
-// CUDA 12's ptxas knows no older architecture.
-constexpr unsigned OLDEST_CAPABILITY = 50;
+// CUDA 13's ptxas knows no older architecture.
+constexpr unsigned OLDEST_CAPABILITY = 75;
 
 std::string contents_of(const fs::path &path) { return (std::ostringstream() << std::ifstream(path).rdbuf()).str(); }
 

@@ -52,24 +52,25 @@ class ndarray:
         assert stream == 1, "the consumer must name the default stream, which Halide works on"
         return self._view.__dlpack__()
 
-    def _fetch(self):
-        """The bytes that it spans, their address, and the array that they make."""
-        view = self._view
-        low, high = np.lib.array_utils.byte_bounds(view)
-        span = np.empty(high - low, np.uint8)
-        _call(self.device.id, "cuMemcpyDtoH_v2", span.ctypes.data, low, span.size)
-        return span, low, np.ndarray(view.shape, view.dtype, span, view.ctypes.data - low, view.strides)
-
     def __setitem__(self, index, other):
-        span, address, values = self._fetch()
+        span, address, values = _fetch(self)
         values[index] = other.get()
         _call(self.device.id, "cuMemcpyHtoD_v2", address, span.ctypes.data, span.size)
 
     def get(self):
-        return self._fetch()[2].copy()
+        return _fetch(self)[2].copy()
 
     def copy(self):
         return asarray(self.get())
+
+
+def _fetch(array):
+    """The bytes that it spans, their address, and the array that they make."""
+    view = array._view
+    low, high = np.lib.array_utils.byte_bounds(view)
+    span = np.empty(high - low, np.uint8)
+    _call(array.device.id, "cuMemcpyDtoH_v2", span.ctypes.data, low, span.size)
+    return span, low, np.ndarray(view.shape, view.dtype, span, view.ctypes.data - low, view.strides)
 
 
 def asarray(values):

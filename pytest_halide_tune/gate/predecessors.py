@@ -1,0 +1,113 @@
+"""Finds the baseline that a variant is raced against, when its name, its parameters or its machine may have changed."""
+
+import difflib
+from contextlib import suppress
+from dataclasses import replace
+
+from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, Identity
+from pytest_halide_tune.gate.earlier import from_record
+from pytest_halide_tune.gate.moves import Behaviour, Gone, Move, follow, nearest_parameters
+from pytest_halide_tune.gate.obsolete import Orphan
+from pytest_halide_tune.gate.settings import GateSettings
+from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.subject import Subject
+
+
+def stored_baseline(
+    subject: Subject, identity: Identity, conditions: Conditions, gate: GateSettings
+) -> tuple[Baseline | None, Move]:
+    """With none of its own, it takes another test's for the same workload, another machine's, or an orphan."""
+    baselines, orphans = Baselines(subject.context.store), _orphans_for(identity, gate)
+    if own := baselines.load(identity):
+        return own, Move()
+
+    def likeliest_first(some: list[Baseline]) -> list[Baseline]:
+        return sorted(some, key=lambda one: _likeness(one, identity, conditions), reverse=True)
+
+    for other in likeliest_first(baselines.on_its_backend(identity)):
+        is_alike = all(record.conditions.workload == conditions.workload for record in other.records.values())
+        if is_alike or other.identity.test == identity.test:
+            return other, Move()
+
+    def heritage(variant: Variant) -> list[Baseline]:
+        found = (baselines.load(one.identity) for one in orphans if one.identity.variant == variant)
+        return likeliest_first(list(filter(None, found)))
+
+    unclaimed = [one.identity for one in orphans if not one.has_heir]
+    if renamed := [one for one in heritage(identity.variant) if one.identity in unclaimed]:
+        return renamed[0], Move(
+            identity.variant, renamed[0].identity.test or str(renamed[0].identity), is_of_the_test=True
+        )
+    own_generator = (identity.variant.path, identity.variant.generator)
+    if others := [one.variant for one in unclaimed if (one.variant.path, one.variant.generator) == own_generator]:
+        match = nearest_parameters(identity.variant, others)
+        return next(iter(heritage(match)), None), Move(match, "only its parameters differ", is_another_pipeline=True)
+
+    def behaviour(variant: Variant) -> Behaviour:
+        for baseline in heritage(variant)[:1]:
+            earlier = from_record(subject, baseline, next(iter(baseline.records.values())), set())
+            if earlier.candidate and not earlier.obstacle:
+                return behaviour_of(earlier.candidate.code, subject)
+        return Behaviour.UNKNOWN
+
+    gone = {
+        repr(one.identity.variant): gone_generator(subject, one.identity.variant, has_heir=one.has_heir)
+        for one in sorted(orphans, key=lambda one: not one.has_heir)
+        if one.lost_its_generator
+    }
+    move = follow(identity.variant, list(gone.values()), behaviour)
+    return next(iter(heritage(move.match)), None) if move.match else None, move
+
+
+def _orphans_for(identity: Identity, gate: GateSettings) -> list[Orphan]:
+    return [one for one in gate.orphans if one.identity.device.backend == identity.device.backend]
+
+
+def gone_generator(subject: Subject, variant: Variant, *, has_heir: bool = False, new_path: str | None = None) -> Gone:
+    """One that lives on under its name, in the file that git points to or in today's, has an heir there."""
+    context = subject.context
+    if new_path is None and not context.tree.locate(variant.path).exists():
+        new_path = context.revisions.new_path(variant.path)
+    for path in filter(None, {new_path, subject.variant.path}):
+        with suppress(TuneError):
+            generators = context.builder.pipelines.describe(context.tree, path).generators
+            is_today = (path, variant.generator) == (subject.variant.path, subject.variant.generator)
+            has_heir |= not is_today and any(one.name == variant.generator for one in generators)
+    return Gone(variant, new_path, has_heir)
+
+
+def behaviour_of(code: Code, subject: Subject) -> Behaviour:
+    if isinstance(ran := subject.run(code, subject.raced), Failure):
+        return Behaviour.CANNOT_RUN
+    return Behaviour.OTHER_OUTPUTS if ran.wrong else Behaviour.SAME_OUTPUTS
+
+
+def _likeness(baseline: Baseline, identity: Identity, conditions: Conditions) -> tuple[object, ...]:
+    record, device = next(iter(baseline.records.values())), baseline.identity.device
+    same_test = baseline.identity.test.partition("::")[2] == identity.test.partition("::")[2]
+    workloads = difflib.SequenceMatcher(None, record.conditions.workload, conditions.workload).ratio()
+    accepted = max(one.history[-1].date for one in baseline.records.values())
+    return (
+        device == identity.device,
+        same_test,
+        workloads,
+        accepted,
+        replace(device, name="") == replace(identity.device, name=""),
+    )
+
+
+def objects_present(context: RunContext, identity: Identity, gate: GateSettings) -> set[str]:
+    """Ask before building, which may put them back. A damaged one is an error, not a missing one."""
+    objects, present, baselines = context.store.objects, set[str](), Baselines(context.store)
+    possible = baselines.siblings(identity)
+    if not baselines.path(identity).exists():
+        orphaned = (baselines.load(one.identity) for one in _orphans_for(identity, gate))
+        possible = [*baselines.on_its_backend(identity), *filter(None, orphaned)]
+    for code in {record.candidate.code for baseline in possible for record in baseline.records.values()}:
+        for name in {code.pipeline, code.runtime} - present:
+            if objects.path(name).exists() and objects.read(name):
+                present.add(name)
+    return present

@@ -1,0 +1,178 @@
+"""Holds a candidate to an oracle on one variation of the workload."""
+
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pytest_halide_tune.common.failure import Failure, FailureKind
+from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, shape_of, with_estimates
+from pytest_halide_tune.run.elements import Array
+from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify import workloads
+from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, describe_difference, wrong_values
+from pytest_halide_tune.verify.data_kinds import Domain, Kind, Variation
+from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.verification import Verification
+from pytest_halide_tune.verify.verifier import Oracle
+
+# A value may be off by this many times as much as nudging the inputs moves it.
+_SPREAD_MARGIN = 4
+_OVERFLOW_MARGIN = 16
+_SENTINEL = np.float64(1e15)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Empty if the candidate was right, or the pipeline is undefined there."""
+
+    difference: str = ""
+    # The oracle does not take the data, or ignores some of it.
+    is_refused: bool = False
+
+
+@dataclass(frozen=True)
+class OtherData:
+    """Such data is full of ties and cancellations, so a difference counts only if no nudge of it explains that."""
+
+    subject: Subject
+    variation: Variation
+    oracle: Oracle
+
+    def finding(self, code: Code, verification: Verification) -> Finding:
+        cache, is_code = self.subject.context.store.cache, isinstance(self.oracle, Code)
+        key = [*self._key(code, verification), self.oracle if is_code else None]
+        # A function may have changed on this data alone, so it is always asked.
+        if is_code and (cached := cache.get(Finding, key)):
+            return cached
+        data = self.variation.draw()
+        expected = self._expected(data)
+        if expected and not is_code:
+            if self.variation.scalars and self._ignores_the_scalars(data, expected):
+                return Finding(is_refused=True)
+            key.append(workloads.digest_of(expected))
+        if (found := cache.get(Finding, key)) is None:
+            found = Finding(self._difference(code, verification, data, expected) if expected else "", not expected)
+            cache.put(key, found)
+        return found
+
+    def unsteadiness(self, code: Code, verification: Verification) -> Failure | None:
+        context, key = self.subject.context, [*self._key(code, verification), "repeated"]
+        if (found := context.store.cache.get(Finding, key)) is None:
+            context.say(f"repeating calls with {self.variation}")
+            with self._workload(self.variation.draw()) as workload:
+                failure = context.verifier.unsteadiness(code, workload, verification)
+            found = Finding(failure.message if failure and failure.kind is FailureKind.WRONG else "")
+            context.store.cache.put(key, found)
+        return Failure(FailureKind.WRONG, f"with {self.variation}: {found.difference}") if found.difference else None
+
+    def _key(self, code: Code, verification: Verification) -> list[object]:
+        device, variation = self.subject.context.device, self.variation
+        data = [self.subject.raced.workload.digest, str(variation), list(variation.domains.values())]
+        return [code, *data, verification.tolerance, device.name, device.hardware.driver]
+
+    def _ignores_the_scalars(self, data: dict[str, Array], expected: dict[str, Array]) -> bool:
+        """A function may have the estimates written into it."""
+        for name in self.variation.scalars:
+            others = {other: value for other, value in self.variation.scalars.items() if other != name}
+            without = replace(self, variation=replace(self.variation, scalars=others))._expected(data)
+            if workloads.digest_of(without) == workloads.digest_of(expected):
+                return True
+        return False
+
+    def _difference(
+        self, code: Code, verification: Verification, data: dict[str, Array], expected: dict[str, Array]
+    ) -> str:
+        with self._workload(data) as workload:
+            got = self.subject.context.verifier.outputs(code, workload)
+        if isinstance(got, Failure):
+            # A requirement that refuses the data is no fault, nor are denormals that take for ever.
+            return "" if got.kind in (FailureKind.MISFIT, FailureKind.TIMEOUT) else f"{got}."
+        nudged: list[dict[str, Array]] = []
+        for output in workload.shape.of_kind(ArgumentKind.OUTPUT):
+            ours, theirs = got[output.name], expected[output.name]
+            rtol, atol = _tolerances(output, theirs, verification, workload)
+            if self.variation.kind is Kind.NANS and (wrong := np.array(np.isnan(ours) != np.isnan(theirs))).any():
+                return describe_difference(output.name, wrong, ours, theirs, rtol, atol)
+            if not (wrong := np.array(wrong_values(ours, theirs, rtol, atol) & _is_defined(theirs))).any():
+                continue
+            if output.type in ROUNDING_UNIT or output.name in verification.tolerance.noise:
+                nudged = nudged or self._nudged(data)
+                unexplained = _beyond_spread(
+                    ours[wrong], theirs[wrong], [one[output.name][wrong] for one in nudged], atol
+                )
+                # Two nudges don't reach every way in which a tie of many can fall.
+                if unexplained.mean() <= 0.5:
+                    continue
+                wrong[wrong.copy()] = unexplained
+            return describe_difference(output.name, wrong, ours, theirs, rtol, atol)
+        return ""
+
+    def _nudged(self, data: dict[str, Array]) -> list[dict[str, Array]]:
+        variation, raced = self.variation, self.subject.raced.workload
+        if variation.scalars:  # They may put a threshold on a value of the user's own inputs.
+            own = workloads.load(raced)
+            others = [one for one in raced.shape.of_kind(ArgumentKind.INPUT) if one.name not in data]
+            spanned = {one: Domain(one.type, own[one.name].min().item(), own[one.name].max().item()) for one in others}
+            variation, data = replace(variation, domains={**variation.domains, **spanned}), own | data
+        return list(filter(None, map(self._expected, variation.nudged(data))))
+
+    def _expected(self, data: dict[str, Array]) -> dict[str, Array]:
+        """Empty where the reference refuses the data."""
+        oracle, shape = self.oracle, self.subject.raced.workload.shape
+        if isinstance(oracle, Code):
+            with self._workload(data) as workload:
+                found = self.subject.context.verifier.outputs(oracle, workload)
+            return {} if isinstance(found, Failure) else found
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("ignore")
+                returned = oracle({**data, **self.variation.scalars})
+        except Exception:
+            return {}
+        fits = all(returned[one.name].shape == shape_of(one.region or ()) for one in shape.of_kind(ArgumentKind.OUTPUT))
+        return returned if fits else {}
+
+    @contextmanager
+    def _workload(self, data: dict[str, Array]) -> Iterator[Workload]:
+        raced = self.subject.raced.workload
+        shape = with_estimates(raced.shape, dict(self.variation.scalars))
+        with self.subject.context.executor.claiming():
+            workload = workloads.save(shape, workloads.load(raced) | data, raced.folder)
+        try:
+            yield workload
+        finally:
+            shutil.rmtree(workload.folder)
+
+
+def _is_defined(expected: Array) -> Array:
+    """Whether a float overflows on the way to a value near its largest depends on the order of the arithmetic."""
+    if expected.dtype.kind != "f":
+        return np.ones_like(expected, bool)
+    return np.asarray(np.abs(expected) < np.finfo(expected.dtype).max / _OVERFLOW_MARGIN)
+
+
+def _tolerances(
+    output: Argument, expected: Array, verification: Verification, workload: Workload
+) -> tuple[float, float]:
+    """Looser than on seeded data: equal terms round the same way, and so do all the pixels of a flat region."""
+    tolerance, fan_in = verification.tolerance, workload.fan_in(output)
+    if output.type not in ROUNDING_UNIT:
+        noise = tolerance.noise.get(output.name)
+        return replace(tolerance, atol=noise.slack if noise and tolerance.atol is None else tolerance.atol).resolve(
+            output.type, 0, 1
+        )
+    sizes = np.abs(expected)
+    rtol, atol = tolerance.resolve(output.type, float(np.max(sizes, where=sizes < _SENTINEL, initial=0)), fan_in)
+    return max(rtol, min(fan_in * ROUNDING_UNIT[output.type], 1)), atol
+
+
+def _beyond_spread(got: Array, expected: Array, nudged: list[Array], atol: float) -> Array:
+    centre = expected.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        spread = np.max([np.zeros_like(centre), *(np.abs(one - centre) for one in nudged)], axis=0)
+        return np.asarray(np.isfinite(spread) & ~(np.abs(got - centre) <= atol + _SPREAD_MARGIN * spread))
