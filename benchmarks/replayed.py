@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.gate.baselines import Baseline, Identity
+from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.gate.recording import Recorder
 from pytest_halide_tune.plugin import tuner
 from pytest_halide_tune.tuning import tune
@@ -31,7 +32,9 @@ def keep(*arguments: Any) -> Outcome:
 def replay(context: RunContext, task: Task, *_: Any) -> Outcome:
     outcome = replace(pickle.loads(_KEPT.read_bytes()), variant=task.variant, params=task.params)
     blank = Baseline(Identity(task.variant, context.device_kind, task.test), {}, task.ad_hoc, task.configuration)
-    recorder = Recorder(context, task.gate, blank, None, False, outcome, outcome.halide, lambda _, record: record, bool)
+    recorder = Recorder(
+        context, task.gate, blank, None, Move(), outcome, outcome.halide, lambda _, record: record, bool
+    )
     return replace(outcome, recorded=recorder.record(has_failed=False))
 
 

@@ -39,7 +39,8 @@ def export_store(store: Store, destination: Path, devices: Sequence[str], name: 
             context = with_best_stopwatch(first.on(device), cold=False)
             batches.append((context, [from_baseline(context, one) for one in chosen if one.identity.device == kind]))
         done = export(batches, destination)
-        offers = [(context, one) for context, some in batches for one in some]
+        by_date = ((context, one) for context, some in batches for one in sorted(some, key=lambda one: one.date))
+        offers = list({(id(context), one.name): (context, one) for context, one in by_date}.values())
         changed = zip(offers, executor.map(lambda pair: is_outdated(*pair), offers), strict=True)
     outdated = [
         f"{name} has changed since it was accepted, and this is the accepted code. To ship today's, run pytest with "

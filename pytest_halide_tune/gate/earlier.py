@@ -49,11 +49,10 @@ def from_record(subject: Subject, baseline: Baseline, record: Record, present: s
     if is_here and is_alike and not targets.obstacle(context.device.target, target):
         return stored
     why = f"its objects are for {target}" if is_here else "its objects are not in the store"
+    cure = "To race a commit in its place, add --halide-baseline=REVISION" * bool(context.revisions.head())
     if context.revisions.is_shallow():
         cure = "This is a shallow clone: run `git fetch --unshallow`, or in GitHub Actions set fetch-depth: 0"
-    else:
-        cure = "To race a commit in its place, add --halide-baseline=REVISION"
-    return replace(stored, obstacle=f"{why}, and no commit that git has builds to the same code. {cure}")
+    return replace(stored, obstacle=f"{why}, and no commit that git has builds to the same code. {cure}".strip())
 
 
 def with_a_workload(subject: Subject, earlier: Earlier) -> Earlier:

@@ -42,6 +42,8 @@ class Move:
     is_of_the_test: bool = False
     # It is raced against the match, but does not take over its code.
     is_another_pipeline: bool = False
+    # With no match, it is raced against its own baseline for another workload, and does not take that over either.
+    is_another_workload: bool = False
 
     @property
     def is_ambiguous(self) -> bool:

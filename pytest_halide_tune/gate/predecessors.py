@@ -4,8 +4,12 @@ import difflib
 from contextlib import suppress
 from dataclasses import replace
 
+from pytest_halide_tune.build.builder import Build
+from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.gate import algorithms
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, Identity
+from pytest_halide_tune.gate.decision import Role
 from pytest_halide_tune.gate.earlier import from_record
 from pytest_halide_tune.gate.moves import Behaviour, Gone, Move, follow, nearest_parameters
 from pytest_halide_tune.gate.obsolete import Orphan
@@ -41,6 +45,8 @@ def stored_baseline(
         return renamed[0], Move(
             identity.variant, renamed[0].identity.test or str(renamed[0].identity), is_of_the_test=True
         )
+    if other_tests := baselines.on_its_backend(identity):
+        return _if_edited_since(subject, max(other_tests, key=_accepted)), Move(is_another_workload=True)
     own_generator = (identity.variant.path, identity.variant.generator)
     if others := [one.variant for one in unclaimed if (one.variant.path, one.variant.generator) == own_generator]:
         match = nearest_parameters(identity.variant, others)
@@ -60,6 +66,24 @@ def stored_baseline(
     }
     move = follow(identity.variant, list(gone.values()), behaviour)
     return next(iter(heritage(move.match)), None) if move.match else None, move
+
+
+def _if_edited_since(subject: Subject, baseline: Baseline) -> Baseline | None:
+    """A new workload of the accepted code is new. Of edited code, it must not become a way to accept that unraced.
+
+    Only one role is raced, manual if it can be, since a tuned schedule need not suit another size.
+    """
+    role, record = min(baseline.records.items())
+    if role == Role.MANUAL.value:
+        build = subject.build(MANUAL)
+        is_same = isinstance(build, Build) and build.candidate.code == record.candidate.code
+    else:
+        is_same = algorithms.is_todays(subject.context, subject.variant, record.algorithm, record.candidate)
+    return None if is_same else replace(baseline, records={role: record})
+
+
+def _accepted(baseline: Baseline) -> str:
+    return max(one.history[-1].date for one in baseline.records.values())
 
 
 def _orphans_for(identity: Identity, gate: GateSettings) -> list[Orphan]:
@@ -89,12 +113,11 @@ def _likeness(baseline: Baseline, identity: Identity, conditions: Conditions) ->
     record, device = next(iter(baseline.records.values())), baseline.identity.device
     same_test = baseline.identity.test.partition("::")[2] == identity.test.partition("::")[2]
     workloads = difflib.SequenceMatcher(None, record.conditions.workload, conditions.workload).ratio()
-    accepted = max(one.history[-1].date for one in baseline.records.values())
     return (
         device == identity.device,
         same_test,
         workloads,
-        accepted,
+        _accepted(baseline),
         replace(device, name="") == replace(identity.device, name=""),
     )
 

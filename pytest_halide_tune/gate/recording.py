@@ -10,6 +10,7 @@ from pytest_halide_tune.common import dates
 from pytest_halide_tune.gate import algorithms
 from pytest_halide_tune.gate.baselines import Acceptance, Baseline, Baselines, Record
 from pytest_halide_tune.gate.decision import Decision, Judgement, Role, Row
+from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.verdict import Verdict, drift, limit_for
 from pytest_halide_tune.store.objects import Code
@@ -27,9 +28,9 @@ class Recorder:
     context: RunContext
     gate: GateSettings
     blank: Baseline
-    # What today's code was raced against. It is this variant's to keep unless it is of another machine or pipeline.
+    # What today's code was raced against. It is taken over unless it is of another machine, workload or pipeline.
     compared: Baseline | None
-    is_another_pipeline: bool
+    move: Move
     decision: Decision
     halide: str
     # Adds to a record what is not the race's. It may build, so it is called before the store is locked too.
@@ -87,7 +88,11 @@ class Recorder:
     @property
     def _inherited(self) -> Baseline | None:
         is_its_own = self.compared and self.compared.identity.device == self.blank.identity.device
-        return self.compared if is_its_own and not self.is_another_pipeline else None
+        return (
+            self.compared
+            if is_its_own and not (self.move.is_another_pipeline or self.move.is_another_workload)
+            else None
+        )
 
     def _accepted_roles(self, has_failed: bool) -> list[Role]:
         judgements = self.decision.judgements
@@ -99,7 +104,7 @@ class Recorder:
             # All or nothing, since a baseline of its own would end the comparison with that one.
             passes = all(role in roles or one.verdict.is_no_slower for role, one in judgements.items())
             roles = list(judgements) if passes and not has_failed else []
-        was_raced = not self.is_another_pipeline and any(one.origin for one in judgements.values())
+        was_raced = not self.move.is_another_pipeline and any(one.origin for one in judgements.values())
         if roles and self.compared and was_raced and not self._is_todays(self.compared):
             self.decision.remarks.notes.append(
                 "What is new gets no baseline until --halide-update, since the algorithm has changed."

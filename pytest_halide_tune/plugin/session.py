@@ -18,7 +18,7 @@ from pytest_halide_tune.common.text import inert
 from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
-from pytest_halide_tune.gate.baselines import Baselines
+from pytest_halide_tune.gate.baselines import Baselines, Identity
 from pytest_halide_tune.generators.cmake.library import LISTS
 from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
@@ -233,9 +233,16 @@ class TuneSession:
             idle = "The test has a halide marker but never called halide_tune(), so nothing was gated."
             if self._settings.gate.strict:
                 raise output.failure(f"{idle} --halide-strict fails this.")
+            if self._has_a_baseline(item):
+                raise output.failure(f"{idle} It has a baseline: call it, or remove the marker and prune the store.")
             output.warn(item, idle)
         if _TUNER in item.stash and (verdict := item.stash[_TUNER].verdict_on_the_test()):
             raise output.failure(verdict)
+
+    def _has_a_baseline(self, item: pytest.Item) -> bool:
+        with output.as_failure():
+            of = self.variants.of_item(item)
+        return Baselines(self._store).path(Identity(of.variant, self._context.device_kind, of.test)).exists()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:

@@ -132,7 +132,8 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
         cache = "flushed before each call" if outcomes[0].conditions.cold else "warm"
         lines.append(f"Times are by CUDA events, with the L2 cache {cache}. The JSON has the wall times too.")
         lines.append("A time is the longer of the device's own and the host's to launch the work.")
-    origins = dict.fromkeys(one.origin for outcome in outcomes for one in outcome.judgements.values() if one.origin)
+    raced = (one for outcome in outcomes for one in outcome.judgements.values() if one.ratio)
+    origins = dict.fromkeys(one.origin for one in raced if one.origin)
     if origins:
         lines.append(f"Earlier is {'; or '.join(describe_origin(origin, revision) for origin in origins)}.")
     return lines

@@ -75,11 +75,16 @@ def tune(
     outcome = _judge_fairly(subject, task, conditions, lineup, result, incumbent)
     remark(outcome, cases, subject, task, lineup, result)
     remark_on_the_generator(outcome, subject, task, attempt, move)
-    if baseline and baseline.identity.device != identity.device:
-        outcome.remarks.notes.append(f"It was raced against the baseline of {baseline.identity.device}.")
+    if baseline and (move.is_another_workload or baseline.identity.device != identity.device):
+        other = baseline.identity if move.is_another_workload else baseline.identity.device
+        outcome.remarks.notes.append(f"With no baseline of its own, it was held to that of {other}.")
     explainer = Explainer(subject, task, baseline, lineup.earlier)
     outcome = explainer.with_limit(explainer.with_profiles(explainer.with_costs(outcome)))
-    match = baseline.identity.variant if baseline and baseline.identity != identity else move.match
+    match = (
+        baseline.identity.variant
+        if baseline and baseline.identity != identity and not move.is_another_workload
+        else move.match
+    )
     outcome = replace(outcome, predecessors=(*move.candidates, *filter(None, [match])))
     if move.is_ambiguous and not task.gate.update:
         return outcome
@@ -90,9 +95,7 @@ def tune(
     blank = Baseline(identity, {}, task.ad_hoc, task.configuration, rtol, atol)
     complete = partial(explainer.completed, outcome)
     is_right = partial(_is_right, subject, manual)
-    recorder = Recorder(
-        context, task.gate, blank, baseline, move.is_another_pipeline, outcome, outcome.halide, complete, is_right
-    )
+    recorder = Recorder(context, task.gate, blank, baseline, move, outcome, outcome.halide, complete, is_right)
     costs = (one.verdict for some in outcome.cost_changes.values() for one in some)
     return replace(
         outcome, recorded=recorder.record(has_failed=bool(outcome.remarks.problems) or Verdict.REGRESSED in costs)

@@ -328,7 +328,7 @@ def test_host_cuda_means_the_capability_of_the_card(machine):
     old = target.replace("-cuda_capability_86", "")
     machine.tune(f"--halide-target={old}").expect(0)
     run = machine.tune("--halide-target=host-cuda")
-    assert run.expect(0, "It was raced against the baseline of", old).row("manual")["earlier_from"] == "rebuilt"
+    assert run.expect(0, "it was held to that of", old).row("manual")["earlier_from"] == "rebuilt"
     assert len(machine.project.baselines()) == 2
 
     only_build = ["--halide-compile-only", "--halide-target=host-cuda", "--halide-autoschedulers=none"]

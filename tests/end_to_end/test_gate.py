@@ -155,7 +155,7 @@ def test_without_objects_the_baseline_is_rebuilt_or_the_run_fails(project):
 
     lose_objects()
     project.blur(work=SLOW)
-    run = project.tune().expect(1, "its objects are not in the store", "--halide-baseline=", "--halide-update")
+    run = project.tune().expect(1, "its objects are not in the store", "--halide-update")
     assert run.verdicts == {"manual": "incomparable"}
 
     project.blur()

@@ -201,6 +201,27 @@ def test_with_a_rename_and_other_outputs(project, path):
     assert "tuned_other" in project.cli("export", "shipped").expect(0, "Exported 1 variant").text
 
 
+def test_with_a_new_test_at_another_size_or_a_test_that_no_longer_tunes(project):
+    test = (
+        "import pytest\n@pytest.mark.halide('blur.py', estimates={{'image': ({}, 129)}})\ndef test_it(halide_tune): {}"
+    )
+    project.blur("blur.py")
+    project.write("test_small.py", test.format(32, "halide_tune()"))
+    accepted(project)
+    recorded = project.baselines()
+    project.write("test_large.py", test.format(48, "halide_tune()"))
+    project.blur("blur.py", work=200)
+    project.tune("test_large.py").expect(1, "manual regressed", "held to that of blur.py::blur by test_small.py")
+    project.blur("blur.py", result="2 * value")
+    project.tune("test_large.py", LENIENT).expect(0, "gets no baseline until --halide-update")
+    assert project.baselines() == recorded
+    project.blur("blur.py")
+    assert project.tune("test_large.py").expect(0, "Recorded").verdicts == {"manual": "new"}
+
+    project.write("test_small.py", test.format(32, "pass"))
+    project.tune().expect(1, "never called halide_tune()", "It has a baseline")
+
+
 def set_parameters(project, text):
     project.write("pytest.ini", f"[pytest]\nhalide_params = blur = {text}" if text else "[pytest]")
 
@@ -274,7 +295,7 @@ def test_with_a_baseline_from_another_model_of_cpu(project):
     project.tune(CPU="Theirs").expect(0)
     project.blur(work=200)
     recorded = project.baselines()
-    run = project.tune().expect(1, "manual regressed", "raced against the baseline of Theirs")
+    run = project.tune().expect(1, "manual regressed", "held to that of Theirs")
     assert run.row("manual")["earlier_from"] == "store" and project.baselines() == recorded
     project.blur()
     assert project.tune().expect(0, "Recorded the baseline").verdicts == {"manual": "unchanged"}

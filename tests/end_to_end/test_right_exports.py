@@ -93,7 +93,8 @@ def test_an_export_holds_the_algorithm_that_was_accepted_last_at_any_size(projec
     for rows, old, new in (("128", "-", "+"), ("256", "+", "-")):
         replace_in(path, f"{old} self.offset", f"{new} self.offset")
         project.tune("--halide-update", "-k", rows).expect(0)
-        project.cli("export", "shipped").expect(0, "was left out, since a later one is another algorithm")
+        run = project.cli("export", "shipped").expect(0, "was left out, since a later one is another algorithm")
+        assert "has changed since" not in run.text
         use(project, ADDS.format(f"{new}10"))
 
 
