@@ -19,6 +19,7 @@ from workbench import EXAMPLES, REPOSITORY, example
 
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.devices.device import EMULATED
 
 # Of the whole time, for each step but the searches, which share what the others leave.
 _SHARE_FOR_A_STEP = 1 / 6
@@ -30,6 +31,8 @@ _BENCHMARKS = REPOSITORY / "benchmarks"
 _GATED = "downsample"
 _SLOWED_FUNC = "downsampled"
 _PLANTED_STEPS = 60
+# Emulating is too slow for them all, and its times say nothing of a card.
+_EXAMPLES_IF_EMULATED = 3
 
 
 class Session:
@@ -79,16 +82,18 @@ class Session:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("card-results"))
-    parser.add_argument("--examples", nargs="+", choices=EXAMPLES, default=EXAMPLES)
+    parser.add_argument("--examples", nargs="+", choices=EXAMPLES, help="default: all, or fewer if emulated")
     parser.add_argument("--budget", type=float, help="seconds for each search. Default: what the time allows")
-    parser.add_argument("--trials", type=int, default=4, help="of equal code and of slower, in the calibration")
+    parser.add_argument("--trials", type=int, help="of equal code and of slower. Default: 4, or 1 if emulated")
     parser.add_argument("--minutes", type=float, default=8.75, help="the limit on the whole run")
     options = parser.parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as work:
         session = Session(options.output.resolve(), Path(work), 60 * options.minutes)
         doctor = [sys.executable, "-c", "import sys, pytest_halide_tune.cli as cli; sys.exit(cli.main())", "doctor"]
-        session.step("doctor", doctor, says="ok      cuda 0")
+        is_emulated = EMULATED in session.step("doctor", doctor, says="ok      cuda 0")
+        options.examples = options.examples or (EXAMPLES[:_EXAMPLES_IF_EMULATED] if is_emulated else EXAMPLES)
+        options.trials = options.trials or (1 if is_emulated else 4)
         tune_and_regress(session, options.budget or 10)
         trials = ["--same", options.trials, "--slower", options.trials, "--slowdown=10"]
         session.step("calibration", [*benchmark("calibrate"), "--device=cuda", "--kinds=arithmetic", *trials])
