@@ -24,10 +24,7 @@ from pytest_halide_tune.pipeline.signature import Signature
 from pytest_halide_tune.run.pipeline import memoizes
 from pytest_halide_tune.run.workload import describe_shape
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Subject
-
-# As Halide aligns its own buffers.
-_ANY_ALIGNMENT = 128
+from pytest_halide_tune.verify.subject import ANY_ALIGNMENT, Subject
 
 
 @dataclass(frozen=True)
@@ -218,7 +215,7 @@ def _place(edition: Edition, index: int) -> Point:
 
 def _checks_for(context: RunContext, winner: Winner) -> tuple[Bound, ...]:
     """What the dispatcher tests besides the shape, for code that tests nothing itself."""
-    offer, alignment = winner.offer, _ANY_ALIGNMENT
+    offer, alignment = winner.offer, ANY_ALIGNMENT
     with suppress(TuneError):
         request = context.builder.request_for(
             context.tree, offer.variant, winner.candidate.recipe, context.device.target

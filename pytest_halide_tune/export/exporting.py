@@ -40,16 +40,17 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
     if not any(offers for _, offers in batches):
         raise TuneError("There is no variant to export.")
     notes = [note for _, offers in batches for offer in offers for note in offer.notes]
+    by_variant = _by_variant(batches)
     inputs = digest.of_values(
         importlib.metadata.version("pytest-halide-tune"),
         folder.LAYOUT,
         sorted(_inputs(context, one) for context, offers in batches for one in offers),
-        [max(offers, key=lambda one: one.date).algorithm for some in _by_variant(batches) for _, offers in some],
+        [max(offers, key=lambda one: one.date).algorithm for some in by_variant for _, offers in some],
     )
     if earlier and earlier.get("inputs") == inputs and folder.is_intact(destination, earlier):
         return Export(destination, earlier, True, tuple(notes))
 
-    planned = [_plan(some) for some in _by_variant(batches)]
+    planned = [_plan(some) for some in by_variant]
     editions = {member.name: some for member, some in planned}
     dispatchers = dispatch.dispatchers([member for member, _ in planned])
     every = [one for some in editions.values() for one in some]

@@ -31,7 +31,8 @@ def stored_baseline(
     def likeliest_first(some: list[Baseline]) -> list[Baseline]:
         return sorted(some, key=lambda one: _likeness(one, identity, conditions), reverse=True)
 
-    for other in likeliest_first(baselines.on_its_backend(identity)):
+    elsewhere = baselines.on_its_backend(identity)
+    for other in likeliest_first(elsewhere):
         is_alike = all(record.conditions.workload == conditions.workload for record in other.records.values())
         if is_alike or other.identity.test == identity.test:
             return other, Move()
@@ -45,8 +46,8 @@ def stored_baseline(
         return renamed[0], Move(
             identity.variant, renamed[0].identity.test or str(renamed[0].identity), is_of_the_test=True
         )
-    if other_tests := baselines.on_its_backend(identity):
-        return _if_edited_since(subject, max(other_tests, key=_accepted)), Move(is_another_workload=True)
+    if elsewhere:
+        return _if_edited_since(subject, max(elsewhere, key=_accepted)), Move(is_another_workload=True)
     own_generator = (identity.variant.path, identity.variant.generator)
     if others := [one.variant for one in unclaimed if (one.variant.path, one.variant.generator) == own_generator]:
         match = nearest_parameters(identity.variant, others)

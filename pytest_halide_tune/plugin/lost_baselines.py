@@ -28,12 +28,12 @@ def is_covered(config: pytest.Config, path: str) -> bool:
     return any(map(file.is_relative_to, named)) and not any(map(file.is_relative_to, ignored))
 
 
-def in_the_store(config: pytest.Config, orphans: Iterable[Orphan], backend: str) -> list[Identity]:
+def in_the_store(config: pytest.Config, orphans: Iterable[Orphan]) -> list[Identity]:
     """An executable that is not there may only be unbuilt."""
     return [
         one.identity
         for one in orphans
-        if not one.has_heir and one.identity.device.backend == backend and not is_prebuilt(one.identity.variant.path)
+        if not one.has_heir and not is_prebuilt(one.identity.variant.path)
         if one.is_obsolete or files.is_named_as_one(Path(owner_of(one.identity)))
         if is_covered(config, owner_of(one.identity))
     ]

@@ -27,27 +27,26 @@ def local_executor(settings: Settings, scratch: Path, progress: Progress, cleanu
 
 
 def find(settings: Settings, store: Store, local: Executor, cleanup: ExitStack) -> Machines:
-    is_open, baselines = settings.leaves_the_device_open, Baselines(store)
-    keeps_the_cpu = is_open and baselines.are_all_for(Backend.CPU.value, cpu.find().name)
-    if keeps_the_cpu or (is_open and settings.needs_the_cpu):
+    is_open, reason = settings.leaves_the_device_open, ""
+    if is_open and (reason := _why_the_cpu(settings, store)):
         settings = replace(settings, backend=Backend.CPU)
     if settings.ray:
         executor, device = _on_ray(settings, settings.ray, local, cleanup)
     else:
-        executor, device = (
-            local,
-            _absent(settings, local)
-            or selection.select(local, settings.backend, settings.target, settings.indices, real_gpus_only=is_open),
+        executor = local
+        device = _absent(settings, local) or selection.select(
+            local, settings.backend, settings.target, settings.indices, real_gpus_only=is_open
         )
-    if keeps_the_cpu:
-        reason = "the store's baselines are all for this CPU; --halide-device=auto looks for a GPU"
-    elif is_open and settings.needs_the_cpu:
-        reason = "the autoschedulers that were named are for the CPU"
-    elif is_open:
+    if is_open and not reason:
         reason = "this machine has a GPU; --halide-device=cpu uses the CPU" if device.is_gpu else "no GPU was found"
-    else:
-        reason = ""
     return Machines(executor, replace(device, why_default=reason))
+
+
+def _why_the_cpu(settings: Settings, store: Store) -> str:
+    """Empty if a GPU is to be looked for."""
+    if Baselines(store).are_all_for(Backend.CPU.value, cpu.find().name):
+        return "the store's baselines are all for this CPU; --halide-device=auto looks for a GPU"
+    return "the autoschedulers that were named are for the CPU" if settings.needs_the_cpu else ""
 
 
 def _absent(settings: Settings, local: Executor) -> Device | None:

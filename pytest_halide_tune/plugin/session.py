@@ -174,10 +174,9 @@ class TuneSession:
                     self._config, self._context.revisions, gate.revision, self._census.files
                 )
             else:
-                found.orphans = [
-                    one.identity for one in orphans if one.identity.device.backend == self._context.device.backend.value
-                ]
-                found.lost = lost_baselines.in_the_store(self._config, orphans, self._context.device.backend.value)
+                own = [one for one in orphans if one.identity.device.backend == self._context.device.backend.value]
+                found.orphans = [one.identity for one in own]
+                found.lost = lost_baselines.in_the_store(self._config, own)
         if self._reporting:
             self._reporting.collection = found
         getattr(self._config, "workeroutput", {})[reporting.COLLECTION] = msgspec.json.encode(found).decode()

@@ -16,7 +16,7 @@ from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Estimates, Signature
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature
 from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.comparison import (
@@ -76,7 +76,7 @@ def measure(
     runs = [outputs(usual, workload.shape), outputs(strict, workload.shape), {}]
     if can_widen:
         wide = builder.build(tree, variant, recipe, target, estimates, wide=True)
-        runs[-1] = outputs(wide, Signature(tuple(map(_widened, workload.shape.arguments))))
+        runs[-1] = outputs(wide, _widened(workload.shape))
     noise = {
         one.name: noise_between([run[one.name] for run in runs if run], one.type, workload.fan_in(one), bool(runs[-1]))
         for one in workload.shape.of_kind(ArgumentKind.OUTPUT)
@@ -105,7 +105,7 @@ def ties(
     if builder.pipelines.reader(tree, variant) is None:
         return None
     context.say("finding the values that rounding decides")
-    widened, runs = replace(workload, shape=Signature(tuple(map(_widened, workload.shape.arguments)))), []
+    widened, runs = replace(workload, shape=_widened(workload.shape)), []
     for perturbation in (seed, -seed):
         build = builder.build(tree, variant, recipe, target, estimates, wide=True, perturbation=perturbation)
         got = build if isinstance(build, Failure) else context.verifier.outputs(build.candidate.code, widened)
@@ -130,9 +130,9 @@ def ties_between(a: Array, b: Array, halide_type: str, fan_in: float) -> Ties:
     return tuple((int(place), float(run.flat[place])) for run in (a, b) for place in places)
 
 
-def _widened(argument: Argument) -> Argument:
-    is_widened = argument.kind is ArgumentKind.OUTPUT and argument.type in ROUNDING_UNIT
-    return replace(argument, type="float64") if is_widened else argument
+def _widened(shape: Signature) -> Signature:
+    floats = [one for one in shape.of_kind(ArgumentKind.OUTPUT) if one.type in ROUNDING_UNIT]
+    return Signature(tuple(replace(one, type="float64") if one in floats else one for one in shape.arguments))
 
 
 def noise_between(runs: list[Array], halide_type: str, fan_in: float, has_float64: bool) -> Noise:

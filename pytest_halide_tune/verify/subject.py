@@ -27,7 +27,7 @@ from pytest_halide_tune.verify.verification import Verification
 from pytest_halide_tune.verify.verifier import Reference
 
 # For code whose demands are not known: as Halide aligns its own buffers.
-_ANY_ALIGNMENT = 128
+ANY_ALIGNMENT = 128
 OTHER_ARGUMENTS = "its arguments are not the workload's"
 _PLAIN = "Mullapudi2016"
 
@@ -91,7 +91,7 @@ class Subject:
             self.check,
             build.candidate.code,
             give_up=give_up,
-            alignment=model.alignment if isinstance(model, Model) else _ANY_ALIGNMENT,
+            alignment=model.alignment if isinstance(model, Model) else ANY_ALIGNMENT,
         )
         if isinstance(verification := check(self.raced), Failure):
             return Setback(recipe, verification)
@@ -137,7 +137,7 @@ class Subject:
         return self.context.builder.request_for(self.tree, self.variant, recipe, target, self.estimates)
 
     def check(
-        self, code: Code, case: Case, give_up: Callable[[], bool] = never, alignment: int = _ANY_ALIGNMENT
+        self, code: Code, case: Case, give_up: Callable[[], bool] = never, alignment: int = ANY_ALIGNMENT
     ) -> Verification | Failure:
         result = self._verify(code, case, give_up, alignment, explains=True)
         if isinstance(result, Failure):
@@ -151,7 +151,7 @@ class Subject:
 
     def run(self, code: Code, case: Case) -> Verification | Failure:
         """As `check`, but wrong outputs are still a `Verification`."""
-        return self._verify(code, case, never, _ANY_ALIGNMENT, explains=False)
+        return self._verify(code, case, never, ANY_ALIGNMENT, explains=False)
 
     def _verify(
         self, code: Code, case: Case, give_up: Callable[[], bool], alignment: int, *, explains: bool
@@ -181,9 +181,9 @@ class Subject:
                 break
             with case.lock:
                 ties = self._ties(case.workload, seed)
-            if not ties.keys() & {one.name for one in rounded}:
+            if not (tied := ties.keys() & {one.name for one in rounded}):
                 break
-            for name in ties.keys() & {one.name for one in rounded}:
+            for name in tied:
                 known = noise.get(name, Noise(slack=0))
                 noise[name] = replace(known, ties=(*known.ties, *ties[name]))
             result = verify()
