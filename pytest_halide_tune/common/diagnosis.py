@@ -22,6 +22,10 @@ _CAUSES = {
         "The pipeline calls require(), which can't be checked inside a kernel on this device. Check a scalar with "
         "add_requirement() instead, which runs on the host; clamp data, or use select()."
     ),
+    r"folded storage dimension|fold factor .* is too small": (
+        "fold_storage() leaves less room than the consumer reads at once, or the loop does not go through that "
+        "dimension in order. With async(), such a schedule fails on some calls and hangs on others. Fold by more."
+    ),
     r"CL_INVALID_WORK_(GROUP|ITEM)_SIZE": "The schedule has more GPU threads in a block than the device allows.",
     r"CL_OUT_OF_RESOURCES": "The schedule probably uses more shared memory or registers than the device has.",
     r"[Nn]eed an estimate|provide a valid estimate|provide an estimate": (

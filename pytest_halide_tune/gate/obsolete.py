@@ -93,10 +93,8 @@ def orphans(baselines: Iterable[Baseline], root: Path, census: Census) -> tuple[
     lost, lines_in_use = [], set()
     for baseline in baselines:
         identity = baseline.identity
-        line = {
-            (identity.device.backend, record.history[0].date, record.history[0].object)
-            for record in baseline.records.values()
-        }
+        # An heir copies the history. Two equal pipelines that were recorded in one second differ in their times.
+        line = {(identity.device.backend, record.history[0]) for record in baseline.records.values()}
         if seems_orphaned(baseline, root, census):
             untested = Baseline(replace(identity, test=""), ad_hoc=True)
             is_gone = seems_orphaned(untested, root, replace(census, complete=set()))
