@@ -47,8 +47,8 @@ def combine(readings: Sequence[Reading], confidence: float = CONFIDENCE) -> Rati
 def student_t(freedom: int, confidence: float) -> float:
     """Half the width of a two-sided interval, in standard errors.
 
-    scipy has this, but importing it costs a quarter of a run in which nothing has changed. For whole degrees of
-    freedom the probability is a finite series in the angle atan(t / sqrt(freedom)), which is solved by bisection.
+    For whole degrees of freedom the probability is a finite series in the angle atan(t / sqrt(freedom)), which is
+    solved by bisection. That spares every user scipy.
     """
 
     def probability(angle: float) -> float:

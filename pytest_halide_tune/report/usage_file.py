@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pytest_halide_tune.common.failure import TuneError
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _NAMES = ("variant", "generator", "pipeline", "name")
 _SHARES = re.compile(r"(time )?(share|percent|percentage|fraction|pct|%)( of)?( the)?( total)?( time)?( %)?|time %")
 _CALLS = re.compile(r"(n|num |number of )?calls|(call )?counts?")
@@ -38,10 +39,10 @@ class Profile:
 
 
 def read(path: Path) -> Profile:
-    from bs4 import UnicodeDammit  # Slow to import, and most runs have no usage file.
+    from charset_normalizer import from_bytes  # Slow to import, and most runs have no usage file.
 
     try:
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
+        text = str(from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf).best())
     except OSError as error:
         raise TuneError(f"{path} can't be read: {error.strerror}.") from None
     try:

@@ -10,10 +10,14 @@ from pytest_halide_tune.pipeline.signature import Argument
 from pytest_halide_tune.run import elements
 from pytest_halide_tune.run.elements import Array
 
-_IMAGES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".pgm", ".ppm")
 _ARRAYS = (".npy", ".mat")
 _MOST_CHANNELS = 4
 _ORIENTATION = 274
+# The optional libraries, each with the extra that installs it.
+_EXTRAS = {"scipy": "mat", "imagecodecs": "tiff"}
+
+# An array, with the value of white if its file declares one.
+_Decoded = tuple[Array, int | None]
 
 
 class Loaded(NamedTuple):
@@ -24,18 +28,28 @@ class Loaded(NamedTuple):
 
 def load(file: Path, argument: Argument) -> Loaded:
     suffix, about = file.suffix.lower(), f"The input {argument.name}, {file},"
-    if suffix not in (*_IMAGES, *_ARRAYS):
-        raise TuneError(f"{about} is not of a kind that can be read: {', '.join((*_IMAGES, *_ARRAYS))}.")
+    if suffix not in _READERS:
+        raise TuneError(f"{about} is not of a kind that can be read: {', '.join(_READERS)}.")
     if not file.is_file():
         raise TuneError(f"{about} is not a file that exists.")
     try:
-        array, white = _decode(file, suffix)
+        array, white = _READERS[suffix](file)
     except Exception as error:  # Each library has errors of its own.
-        raise TuneError(f"{about} can't be read as {suffix}: {error}") from None
+        cure = "".join(
+            f". The extra {extra} adds that: pip install {library}"
+            for library, extra in _EXTRAS.items()
+            if library in str(error)
+        )
+        raise TuneError(f"{about} can't be read as {suffix}: {error}{cure}") from None
     if array.dtype.kind not in "biuf" or not array.size:
         raise TuneError(f"{about} holds no real numbers: it is {array.dtype}{list(array.shape)}.")
     array, notes = array.astype(array.dtype.newbyteorder("="), copy=False), []
-    if suffix in _IMAGES and array.ndim == 3 and array.shape[2] <= _MOST_CHANNELS and not _is_channels_first(argument):
+    if (
+        suffix not in _ARRAYS
+        and array.ndim == 3
+        and array.shape[2] <= _MOST_CHANNELS
+        and not _is_channels_first(argument)
+    ):
         array = np.moveaxis(array, 2, 0)
     while array.ndim > argument.dimensions:
         if len(array) > 1 and suffix in _ARRAYS:
@@ -47,7 +61,7 @@ def load(file: Path, argument: Argument) -> Loaded:
     array = array.reshape((1,) * (argument.dimensions - array.ndim) + array.shape)
     if array.dtype != (dtype := elements.numpy_type(argument.type)):
         before = f"{array.dtype} of {_span(array)}"
-        if (converted := _scaled(array, white, dtype) if suffix in _IMAGES else _cast(array, dtype)) is None:
+        if (converted := _scaled(array, white, dtype) if suffix not in _ARRAYS else _cast(array, dtype)) is None:
             raise TuneError(f"{about} has values that {argument.type} can't hold: it is {before}.")
         notes.append(f"its {before} became {argument.type} of {_span(array := converted)}")
     elif white and white != _white(dtype):
@@ -94,43 +108,73 @@ def _is_channels_first(argument: Argument) -> bool:
     return len(extents) == 3 and extents[0] <= _MOST_CHANNELS < extents[2]
 
 
-def _decode(file: Path, suffix: str) -> tuple[Array, int | None]:
-    """With the value of white, if the file declares one. Each library is slow to import."""
-    if suffix == ".npy":
-        return np.asarray(np.load(file)), None
-    if suffix == ".mat":
-        from scipy.io import loadmat
+def _read_npy(file: Path) -> _Decoded:
+    return np.asarray(np.load(file)), None
 
-        arrays = {name: value for name, value in loadmat(file, mat_dtype=True).items() if not name.startswith("__")}
-        if len(arrays) != 1:
-            raise ValueError(f"it must hold one array, and holds {', '.join(arrays) or 'none'}")
-        # MATLAB's first index is the innermost, as Halide's is.
-        return np.asarray(next(iter(arrays.values()))).T, None
-    if suffix in (".pgm", ".ppm"):
-        import netpbmfile
 
-        with netpbmfile.NetpbmFile(file) as netpbm:
-            return np.asarray(netpbm.asarray()), netpbm.maxval
-    if suffix in (".jpg", ".jpeg"):
-        from PIL import Image
+def _read_mat(file: Path) -> _Decoded:
+    from scipy.io import loadmat
 
-        with Image.open(file) as image:
-            pixels = np.asarray(image.convert(Image.getmodebase(image.mode)))
-            return _upright(pixels, image.getexif().get(_ORIENTATION, 1)), None
-    if suffix in (".tif", ".tiff"):
-        import tifffile
+    arrays = {name: value for name, value in loadmat(file, mat_dtype=True).items() if not name.startswith("__")}
+    if len(arrays) != 1:
+        raise ValueError(f"it must hold one array, and holds {', '.join(arrays) or 'none'}")
+    # MATLAB's first index is the innermost, as Halide's is.
+    return np.asarray(next(iter(arrays.values()))).T, None
 
-        with tifffile.TiffFile(file) as tiff:
-            page = tiff.pages.first
-            if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
-                raise ValueError(
-                    f"its colours are {tifffile.PHOTOMETRIC(page.photometric).name}. Save it as RGB or grey"
-                )
-            pixels = np.moveaxis(tiff.asarray(), 0, -1) if page.axes == "SYX" else np.asarray(tiff.asarray())
-            if pixels.ndim == page.ndim:  # Not a stack of pages.
-                pixels = _upright(pixels, page.tags.valueof(_ORIENTATION, 1))
-            is_integer = pixels.dtype.kind in "iu" and isinstance(page.bitspersample, int)
-            return pixels, 2 ** (page.bitspersample - (pixels.dtype.kind == "i")) - 1 if is_integer else None
-    import imagecodecs
 
-    return np.asarray(imagecodecs.png_decode(file.read_bytes())), None
+def _read_netpbm(file: Path) -> _Decoded:
+    import netpbmfile
+
+    with netpbmfile.NetpbmFile(file) as netpbm:
+        return np.asarray(netpbm.asarray()), netpbm.maxval
+
+
+def _read_jpeg(file: Path) -> _Decoded:
+    from PIL import Image
+
+    with Image.open(file) as image:
+        pixels = np.asarray(image.convert(Image.getmodebase(image.mode)))
+        return _upright(pixels, image.getexif().get(_ORIENTATION, 1)), None
+
+
+def _read_png(file: Path) -> _Decoded:
+    """Pillow keeps only 8 bits of a colour, and pypng is too slow to use for the rest."""
+    import png
+    from PIL import Image
+
+    width, height, rows, info = png.Reader(bytes=file.read_bytes()).read()
+    if info["bitdepth"] == 16:
+        pixels = np.array(list(rows), np.uint16).reshape(height, width, -1)
+        return pixels[..., 0] if info["planes"] == 1 else pixels, None
+    with Image.open(file) as image:
+        return np.asarray(
+            image.convert(("L" if info["greyscale"] else "RGB") + "A" * image.has_transparency_data)
+        ), None
+
+
+def _read_tiff(file: Path) -> _Decoded:
+    import tifffile
+
+    with tifffile.TiffFile(file) as tiff:
+        page = tiff.pages.first
+        if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
+            raise ValueError(f"its colours are {tifffile.PHOTOMETRIC(page.photometric).name}. Save it as RGB or grey")
+        pixels = np.moveaxis(tiff.asarray(), 0, -1) if page.axes == "SYX" else np.asarray(tiff.asarray())
+        if pixels.ndim == page.ndim:  # Not a stack of pages.
+            pixels = _upright(pixels, page.tags.valueof(_ORIENTATION, 1))
+        is_integer = pixels.dtype.kind in "iu" and isinstance(page.bitspersample, int)
+        return pixels, 2 ** (page.bitspersample - (pixels.dtype.kind == "i")) - 1 if is_integer else None
+
+
+# Each imports its library when it is called, since they are slow to import.
+_READERS = {
+    ".png": _read_png,
+    ".jpg": _read_jpeg,
+    ".jpeg": _read_jpeg,
+    ".tif": _read_tiff,
+    ".tiff": _read_tiff,
+    ".pgm": _read_netpbm,
+    ".ppm": _read_netpbm,
+    ".npy": _read_npy,
+    ".mat": _read_mat,
+}

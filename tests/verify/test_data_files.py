@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import imagecodecs
 import netpbmfile
 import numpy as np
@@ -45,6 +48,26 @@ def test_an_image_is_scaled_and_loses_the_channels_that_do_not_fit(tmp_path):
     assert (load(file, region=(Span(0, 3), Span(0, 640), Span(0, 480))).array == RGB).all()
     file.write_bytes(imagecodecs.png_encode(np.array([[0, 1, 255]], np.uint8)))
     assert load(file, dimensions=2).array.tolist() == [[0, 257, 65535]]
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "I;16", "P with alpha"])
+def test_a_png_is_read_as_libpng_reads_it(tmp_path, mode):
+    image = Image.fromarray(RGB[..., 0]) if mode == "I;16" else Image.fromarray(NOISE).convert(mode.split()[0])
+    image.save(file := tmp_path / "a.png", **{"transparency": 3} if "alpha" in mode else {})
+    expected = np.moveaxis(np.atleast_3d(imagecodecs.png_decode(file.read_bytes())), 2, 0)
+    assert np.array_equal(load(file, expected.dtype.name).array, expected)
+
+
+@pytest.mark.parametrize(("name", "library", "extra"), [("a.mat", "scipy", "mat"), ("a.tif", "imagecodecs", "tiff")])
+def test_a_format_that_needs_an_extra_names_it(tmp_path, name, library, extra):
+    scipy.io.savemat(tmp_path / "a.mat", {"image": NOISE})
+    tifffile.imwrite(tmp_path / "a.tif", NOISE, compression="lzw")
+    script = (
+        f"import pathlib, sys; sys.modules[{library!r}] = None; from {data_files.__name__} import *;"
+        f"load(pathlib.Path({name!r}), Argument('image', None, 'uint8', 3))"
+    )
+    said = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True).stderr
+    assert f"The extra {extra} adds that: pip install {library}" in said
 
 
 def test_a_jpeg_is_read(tmp_path):
