@@ -61,7 +61,7 @@ def compare(subject: Subject, code: Code, pairs: int) -> None:
     program, ratios, times = link_rungen(subject.context, code), [], []
     for _ in range(pairs):
         theirs, batches, calls = run_rungen(program)
-        heat = subject.context.runner.heat(
+        heat = subject.context.measurer.race(
             [Group({"ours": code}, 2 * theirs * batches * calls)], subject.raced.workload, False
         )
         if isinstance(heat, Failure):

@@ -78,7 +78,9 @@ def after_seconds(seconds: float) -> Callable[[], bool]:
 
 def glance(subject: Subject, before: Code, after: Code) -> float:
     """A rough ratio, to tell whether a race is worth its time."""
-    heat = subject.context.runner.heat([Group({"before": before, "after": after}, 0.1)], subject.raced.workload, False)
+    heat = subject.context.measurer.race(
+        [Group({"before": before, "after": after}, 0.1)], subject.raced.workload, False
+    )
     if isinstance(heat, Failure):
         raise SystemExit(f"{subject.variant}: {heat}")
     return math.exp(paired_reading(heat.timings["after"].samples, heat.timings["before"].samples).value)

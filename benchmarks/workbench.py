@@ -108,7 +108,7 @@ def race_each(
     entrants = {str(index): one.candidate.code for index, one in enumerate([*rivals, ours])}
     group, timings = Group(entrants, 0.2 * len(entrants)), []
     for _ in range(processes):
-        if isinstance(heat := subject.context.runner.heat([group], subject.raced.workload, False), Failure):
+        if isinstance(heat := subject.context.measurer.race([group], subject.raced.workload, False), Failure):
             raise SystemExit(f"{subject.variant}: {heat}")
         timings.append([heat.timings[label].samples for label in entrants])
     *theirs, own = zip(*timings, strict=True)

@@ -1,6 +1,5 @@
 """Builds candidates in children, unless the cache already has them."""
 
-import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,21 +8,22 @@ from pytest_halide_tune.build.candidate import Algorithm, Candidate
 from pytest_halide_tune.build.externs import Externs
 from pytest_halide_tune.build.pipelines import Pipelines
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.build.runtimes import Runtimes
 from pytest_halide_tune.common import digest
-from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.generators.front_end import (
     Applied,
     BuildRequest,
     Compiled,
     Refusal,
 )
-from pytest_halide_tune.generators.jobs import BuildJob, RuntimeJob
+from pytest_halide_tune.generators.jobs import BuildJob
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import Executor, never, usable_memory
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.pipeline import directives, reductions, source
-from pytest_halide_tune.pipeline.directives import Directive, UnreplayableError
+from pytest_halide_tune.pipeline.directives import UnreplayableError
 from pytest_halide_tune.pipeline.lifting import lift
 from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.signature import Estimates
@@ -31,8 +31,6 @@ from pytest_halide_tune.pipeline.tree import Tree
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 
-# These say nothing about the runtime, which does not even compile under strict_float.
-_PIPELINE_FEATURES = ("strict_float", "no_asserts", "no_bounds_query", "no_runtime", "user_context")
 # For the jobs that every candidate depends on, which --halide-build-timeout is not about.
 _SHARED_JOB_SECONDS = 300
 # With no schedule everything is inlined. Past this many copies of a Func it is not tried, and otherwise this long.
@@ -56,19 +54,14 @@ class Build:
     reordering: str = ""
 
 
-@dataclass(frozen=True)
-class Runtime:
-    name: str
-
-
 class Builder:
     def __init__(self, store: Store, executor: Executor, limits: Limits) -> None:
         self.limits = limits
         self._store = store
         self._executor = executor
         self.shared_limits = Limits(max(_SHARED_JOB_SECONDS, limits.seconds), usable_memory())
-        self._runtime_lock = threading.Lock()
         self.pipelines = Pipelines(store, executor, limits, self.shared_limits)
+        self.runtimes = Runtimes(store, executor, self.pipelines, self.shared_limits)
         self._externs = Externs(store, executor)
 
     def forget(self) -> None:
@@ -94,23 +87,20 @@ class Builder:
         """A schedule whose featurization is among the `known` need not be compiled.
 
         A generator with no schedule gets little time for its manual build, unless that is to be `patient`. A `wide`
-        build computes in float64. It needs the reader, as a `profiled` one does.
+        build computes in float64.
         """
-        request = self.request_for(tree, variant, recipe, target, estimates)
+        request = self.pipelines.request_for(tree, variant, recipe, target, estimates)
         request = replace(request, wide=wide, perturbation=perturbation, profiled=profiled)
         built = self._build(tree, request, recipe, give_up, known, patient=patient)
         if isinstance(built, Failure):
             return built
         return replace(built, candidate=self._with_externs(tree, variant, built.candidate))
 
-    def algorithm(self, tree: SourceTree, variant: Variant, target: str) -> Algorithm | None:
-        """None without the reader."""
-        if self.pipelines.reader(tree, variant) is None:
-            return None
+    def algorithm(self, tree: SourceTree, variant: Variant, target: str) -> Algorithm:
         may_call_others = tree.library(variant) or tree.extras_of(variant).externs
         # Linking finds out which it calls.
         if may_call_others and isinstance(self.build(tree, variant, MANUAL, target), Failure):
-            self.build(tree, variant, self.breadth_first(tree, variant, target) or MANUAL, target)
+            self.build(tree, variant, self.pipelines.breadth_first(tree, variant, target) or MANUAL, target)
         on_device = digest.of_values(
             self.pipelines.definitions(tree, variant, target), self._externs.linked(tree, variant)
         )
@@ -135,8 +125,6 @@ class Builder:
         if isinstance(fingerprint := self.pipelines.fingerprint(tree, request, give_up), Failure):
             return fingerprint
         key = [self.pipelines.key(tree, request), target, request.estimates, recipe, files_named_by(recipe, tree)]
-        if request.autoscheduler or recipe.edited:
-            key.append(self.pipelines.reader(tree, variant) is None)
         key += ["wide", request.perturbation] * request.wide + ["profiled"] * request.profiled
         cached = self._store.cache.get(Build, key)
         if cached and self.has(cached.candidate.code) and self._store.objects.intact(*filter(None, [cached.features])):
@@ -146,7 +134,7 @@ class Builder:
         if isinstance(completed := self._complete(tree, request, recipe), Failure):
             return completed
         job = self._job(tree, replace(completed[0], known=tuple(known)), fingerprint)
-        is_unscheduled = recipe == MANUAL and self.is_unscheduled(tree, variant, target)
+        is_unscheduled = recipe == MANUAL and self.pipelines.is_unscheduled(tree, variant, target)
         start = self._executor.own_clock()
         if is_unscheduled:
             compiled = self._build_unscheduled(job, give_up, patient=patient)
@@ -158,7 +146,7 @@ class Builder:
         made: Build | Refusal = (
             compiled
             if isinstance(compiled, Refusal)
-            else replace(self._keep(job, recipe, compiled, completed[1]), seconds=seconds)
+            else replace(self._keep(tree, job.request, recipe, compiled, completed[1]), seconds=seconds)
         )
         # Otherwise the generator gives another pipeline each time, or was edited just now.
         if compiled.fingerprint == fingerprint:
@@ -169,67 +157,25 @@ class Builder:
         self, tree: SourceTree, request: BuildRequest, recipe: Recipe, applied: Applied, kept: tuple[str, ...]
     ) -> Candidate | Failure:
         """Build with an exported schedule file in place of the autoscheduler. It is never cached."""
-        if isinstance(fingerprint := self.pipelines.fingerprint(tree, request), Failure):
-            return fingerprint
         request = replace(request, applied=applied, remove_schedule=self._is_scheduled(tree, request), kept=kept)
-        job = self._job(tree, request, fingerprint)
-        compiled = self._executor.run(job, self.limits, environment={"HALIDE_TUNE_SCHEDULE": applied.name})
-        if not isinstance(compiled, Compiled):
-            return compiled.failure if isinstance(compiled, Refusal) else compiled
-        return self._with_externs(tree, request.variant, self._keep(job, recipe, compiled, []).candidate)
+        if isinstance(compiled := self._compile(tree, request, HALIDE_TUNE_SCHEDULE=applied.name), Failure):
+            return compiled
+        return self._with_externs(tree, request.variant, self._keep(tree, request, recipe, compiled, []).candidate)
 
     def compile_seconds(self, tree: SourceTree, request: BuildRequest, recipe: Recipe) -> float | Failure:
         """Builds it once more, and keeps nothing."""
-        if isinstance(fingerprint := self.pipelines.fingerprint(tree, request), Failure):
-            return fingerprint
         if isinstance(completed := self._complete(tree, request, recipe), Failure):
             return completed
-        compiled = self._executor.run(self._job(tree, completed[0], fingerprint), self.limits)
-        if isinstance(compiled, Compiled):
-            return compiled.seconds
-        return compiled.failure if isinstance(compiled, Refusal) else compiled
+        return compiled if isinstance(compiled := self._compile(tree, completed[0]), Failure) else compiled.seconds
 
-    def request_for(
-        self, tree: SourceTree, variant: Variant, recipe: Recipe, target: str, estimates: Estimates | None = None
-    ) -> BuildRequest:
-        if not recipe.is_manual:
-            return BuildRequest(variant, target, recipe.scheduler, recipe.params, estimates or {})
-        if recipe.knobs:
-            offered = self.pipelines.generator(tree, variant).parameters
-            knobs = {name: value for name, value in recipe.knobs.items() if name in offered}
-            variant = replace(variant, params=variant.params | knobs)
-        if recipe.edited and self.pipelines.reader(tree, variant) is None:
-            # Nothing can take the manual schedule off, so the generator is asked to leave it out.
-            return BuildRequest(variant, target, "Mullapudi2016")
-        return BuildRequest(variant, target)
+    def _compile(self, tree: SourceTree, request: BuildRequest, **environment: str) -> Compiled | Failure:
+        if isinstance(fingerprint := self.pipelines.fingerprint(tree, request), Failure):
+            return fingerprint
+        compiled = self._executor.run(self._job(tree, request, fingerprint), self.limits, environment=environment)
+        return compiled.failure if isinstance(compiled, Refusal) else compiled
 
     def has(self, code: Code) -> bool:
         return self._store.objects.intact(code.pipeline, code.runtime)
-
-    def is_unscheduled(self, tree: SourceTree, variant: Variant, target: str) -> bool:
-        """Whether the generator leaves everything inline, for this target."""
-        manual = BuildRequest(variant, target)
-        if isinstance(model := self.pipelines.model(tree, manual), Failure):
-            return False
-        if model.is_whole:
-            return not model.is_scheduled
-        # Without the reader: it does nothing else under an autoscheduler, and one that refuses any schedule takes it.
-        strict = Recipe("Mullapudi2016")
-        same = self.pipelines.key(tree, manual) == self.pipelines.key(
-            tree, BuildRequest(variant, target, strict.scheduler)
-        )
-        return same and isinstance(self.build(tree, variant, strict, target), Build)
-
-    def breadth_first(
-        self, tree: SourceTree, variant: Variant, target: str, *, of_manual: bool = False
-    ) -> Recipe | None:
-        """Each Func whole, in plain loops: quick to build, and as easy to trust as no schedule at all."""
-        blank = MANUAL if of_manual else Recipe("Mullapudi2016")
-        model = self.pipelines.model(tree, self.request_for(tree, variant, blank, target))
-        if isinstance(model, Failure) or not model.is_whole:
-            return None
-        calls = tuple(Directive(func.name, 0, "compute_root") for func in model.funcs if not func.is_input)
-        return Recipe(blank.scheduler, edited=directives.to_lines(calls, model))
 
     def _job(self, tree: SourceTree, request: BuildRequest, fingerprint: str) -> BuildJob:
         reader = self.pipelines.reader(tree, request.variant)
@@ -253,18 +199,22 @@ class Builder:
                 return Failure(FailureKind.UNSCHEDULED, f"fully inlined, it {why}")
         return Refusal(Failure(FailureKind.UNSCHEDULED, f"fully inlined, it {why}"), job.fingerprint)
 
-    def _keep(self, job: BuildJob, recipe: Recipe, compiled: Compiled, edited: list[str]) -> Build:
+    def _keep(
+        self, tree: SourceTree, request: BuildRequest, recipe: Recipe, compiled: Compiled, edited: list[str]
+    ) -> Build:
         objects = self._store.objects
-        code = Code(objects.add(compiled.object_code), self.runtime(job.tree, job.request.variant, job.request.target))
+        code = Code(objects.add(compiled.object_code), self.runtimes.get(tree, request.variant, request.target))
         candidate = Candidate(recipe, code, tuple(edited or compiled.schedule.strip().splitlines()))
         lifted, reordering = None, ""
         if compiled.model:
-            blank = self.pipelines.model(job.tree, replace(job.request.for_reading, estimates=job.request.estimates))
+            blank = self.pipelines.model(tree, replace(request.for_reading, estimates=request.estimates))
             if isinstance(blank, Model):
-                lifted = lift(compiled.model, blank)
+                # An autoscheduler's rfactor makes Funcs that a tree has no place for.
+                if {func.name for func in compiled.model.funcs} <= {func.name for func in blank.funcs}:
+                    lifted = lift(compiled.model, blank)
                 reordering = reductions.reordering(blank, compiled.model, directives.from_lines(recipe.edited, blank))
         features = objects.add(compiled.featurization) if compiled.featurization else ""
-        model = compiled.model if job.request.profiled else None
+        model = compiled.model if request.profiled else None
         return Build(candidate, features, lifted, compile_seconds=compiled.seconds, model=model, reordering=reordering)
 
     def _is_scheduled(self, tree: SourceTree, request: BuildRequest) -> bool:
@@ -295,22 +245,6 @@ class Builder:
             return Failure(FailureKind.AUTOSCHEDULER, f"the edited schedule no longer applies: {error}")
         steps, kept = directives.steps(schedule, model), directives.kept(schedule)
         return replace(request, replay=steps, kept=kept), source.as_cpp(schedule, model)
-
-    def runtime(self, tree: SourceTree, variant: Variant, target: str) -> str:
-        """The name of its object, from the variant's Halide."""
-        target = "-".join(feature for feature in target.split("-") if feature not in _PIPELINE_FEATURES)
-        halide = self.pipelines.halide(tree, variant)
-        key = [halide.version, halide.digest, target]
-        with self._runtime_lock:
-            runtime = self._store.cache.get(Runtime, key)
-            if runtime is None or not self._store.objects.intact(runtime.name):
-                program = None if halide.is_wheel else self.pipelines.program(tree, variant)
-                code = self._executor.run(RuntimeJob(target, program), self.shared_limits)
-                if isinstance(code, Failure):
-                    raise TuneError(f"Halide's runtime does not build for {target}: {code}")
-                runtime = Runtime(self._store.objects.add(code))
-                self._store.cache.put(key, runtime)
-            return runtime.name
 
 
 def files_named_by(recipe: Recipe, tree: SourceTree) -> dict[str, str | None]:

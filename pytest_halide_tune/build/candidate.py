@@ -8,6 +8,11 @@ from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.common.units import times
+from pytest_halide_tune.pipeline.directives import Schedule, from_lines
+from pytest_halide_tune.pipeline.lifting import lift
+from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.pipeline.printed import parse
+from pytest_halide_tune.pipeline.rendering import render
 from pytest_halide_tune.store.objects import Code
 
 
@@ -31,6 +36,12 @@ class Candidate:
     schedule: tuple[str, ...]
     # How a tuned candidate that began as manual differs from it.
     changes: tuple[Change, ...] = ()
+
+    def scheduling_calls(self, model: Model) -> Schedule:
+        """`model` is the pipeline that its recipe is given. Some autoscheduler output is unreplayable."""
+        if self.recipe.edited:
+            return from_lines(self.recipe.edited, model)
+        return render(lift(model)) if self.recipe.is_manual else parse(self.schedule, model)
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,23 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_halide_tune.build.programs import Programs
+from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators import installation
 from pytest_halide_tune.generators.cmake.library import Library, is_a_build
 from pytest_halide_tune.generators.cpp_program import Driver, Program
-from pytest_halide_tune.generators.front_end import COMPILER_VARIABLES, BuildRequest, Catalog, Trace
+from pytest_halide_tune.generators.front_end import COMPILER_VARIABLES, NO_SCHEDULE, BuildRequest, Catalog, Trace
 from pytest_halide_tune.generators.installation import Installation
 from pytest_halide_tune.generators.jobs import DescribeJob, FingerprintJob, ModelJob, TraceJob
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Function, Generator, Variant, as_library
 from pytest_halide_tune.jobs.executor import Executor, never
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.pipeline import directives
+from pytest_halide_tune.pipeline.directives import Directive
 from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.pipeline.signature import Estimates
 from pytest_halide_tune.store.store import Store
 
 Answer = TypeVar("Answer")
@@ -69,9 +73,8 @@ class Pipelines:
     def halide(self, tree: SourceTree, variant: Variant) -> Installation:
         return program.halide if (program := self.program(tree, variant)) else installation.of_wheel()
 
-    def reader(self, tree: SourceTree, variant: Variant) -> Path | None:
-        """None only for a Python generator, which can do without."""
-        return found if isinstance(found := self.programs.reader(self.halide(tree, variant)), Path) else None
+    def reader(self, tree: SourceTree, variant: Variant) -> Path:
+        return self.programs.reader(self.halide(tree, variant))
 
     def cpp_generator(self, tree: SourceTree, variant: Variant) -> tuple[Driver, Generator] | None:
         driver = self.programs.driver_of(tree, variant)
@@ -94,7 +97,7 @@ class Pipelines:
 
     def definitions(self, tree: SourceTree, variant: Variant, target: str) -> list[object]:
         """Stand for what the generator computes, with and without an autoscheduler: it may define either otherwise."""
-        requests = [BuildRequest(variant, target, autoscheduler) for autoscheduler in (None, "Mullapudi2016")]
+        requests = [BuildRequest(variant, target, autoscheduler) for autoscheduler in (None, NO_SCHEDULE)]
         models = (self.model(tree, request) for request in requests)
         return [self.is_strict(tree, requests[0]), *(isinstance(one, Model) and one.definitions for one in models)]
 
@@ -103,7 +106,7 @@ class Pipelines:
         if isinstance(failure := self.fingerprint(tree, request), Failure):
             return failure
         reader = self.reader(tree, request.variant)
-        key = [self.key(tree, request), request.estimates, reader and reader.name, self.is_strict(tree, request)]
+        key = [self.key(tree, request), request.estimates, reader.name, self.is_strict(tree, request)]
 
         def read() -> Model | Failure:
             if cached := self._cache.get(Model, key):
@@ -115,6 +118,33 @@ class Pipelines:
             return model
 
         return self._once(key, read)
+
+    def request_for(
+        self, tree: SourceTree, variant: Variant, recipe: Recipe, target: str, estimates: Estimates | None = None
+    ) -> BuildRequest:
+        if not recipe.is_manual:
+            return BuildRequest(variant, target, recipe.scheduler, recipe.params, estimates or {})
+        if recipe.knobs:
+            offered = self.generator(tree, variant).parameters
+            knobs = {name: value for name, value in recipe.knobs.items() if name in offered}
+            variant = replace(variant, params=variant.params | knobs)
+        return BuildRequest(variant, target)
+
+    def is_unscheduled(self, tree: SourceTree, variant: Variant, target: str) -> bool:
+        """Whether the generator leaves everything inline, for this target."""
+        model = self.model(tree, BuildRequest(variant, target))
+        return isinstance(model, Model) and not model.is_scheduled
+
+    def breadth_first(
+        self, tree: SourceTree, variant: Variant, target: str, *, of_manual: bool = False
+    ) -> Recipe | None:
+        """Every Func at the root, in plain loops: quick to build, and as easy to trust as no schedule at all."""
+        scheduler = MANUAL.scheduler if of_manual else NO_SCHEDULE
+        model = self.model(tree, self.request_for(tree, variant, Recipe(scheduler), target))
+        if isinstance(model, Failure):
+            return None
+        calls = tuple(Directive(func.name, 0, "compute_root") for func in model.funcs if not func.is_input)
+        return Recipe(scheduler, edited=directives.to_lines(calls, model))
 
     def trace(self, tree: SourceTree, request: BuildRequest) -> Trace:
         driver = self.programs.driver_of(tree, request.variant)

@@ -1,13 +1,16 @@
 """Generator programs, compiled from C++ and cached or built by the user; the Halide of each; and its reader."""
 
 import os
+import platform
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import platformdirs
+
 from pytest_halide_tune.common import digest
-from pytest_halide_tune.common.compilers import has_cxx_compiler
 from pytest_halide_tune.common.failure import Failure, TuneError, blaming
 from pytest_halide_tune.generators import cpp_compiler, installation, reader
 from pytest_halide_tune.generators.cmake.folder import BuildFolder
@@ -21,11 +24,6 @@ from pytest_halide_tune.jobs.executor import Executor
 from pytest_halide_tune.jobs.process import Limits
 from pytest_halide_tune.store.store import Store
 
-WHAT_THE_READER_ADDS = (
-    "With it, schedules are edited beyond what autoschedulers give, pointwise Funcs are inlined for them, and a manual "
-    "schedule needs no guard."
-)
-
 
 @dataclass(frozen=True)
 class StoredBinary:
@@ -35,6 +33,15 @@ class StoredBinary:
 
     def is_current_in(self, tree: SourceTree) -> bool:
         return all(digest.of_file(tree.root / name) == seen for name, seen in self.inputs.items())
+
+
+def _load(store: Store, key: object) -> bytes | None:
+    stored = store.cache.get(StoredBinary, key)
+    return store.objects.read(stored.name) if stored and store.objects.intact(stored.name) else None
+
+
+def _save(store: Store, key: object, code: bytes) -> None:
+    store.cache.put(key, StoredBinary(store.objects.add(code)))
 
 
 def is_prebuilt(path: str) -> bool:
@@ -56,7 +63,7 @@ class Programs:
         self._limits = limits
         self._lock = threading.RLock()
         self._programs: dict[tuple[SourceTree, str], Program] = {}
-        self._readers: dict[Installation, Path | TuneError] = {}
+        self._readers: dict[Installation, Path] = {}
         # By build folder and CMake target. Each is made once in a run.
         self._made: dict[tuple[str, str], TuneError | None] = {}
 
@@ -91,12 +98,9 @@ class Programs:
             if (tree, path) not in self._programs:
                 self._programs[tree, path] = (self._prebuilt if is_prebuilt(path) else self._compiled)(tree, path)
             program = self._programs[tree, path]
-            if isinstance(plugin := self.reader(program.halide), TuneError):
-                raise plugin
-            return Driver(tree, program, plugin)
+            return Driver(tree, program, self.reader(program.halide))
 
-    def reader(self, halide: Installation) -> Path | TuneError:
-        """Compiled once for each Halide. A store that has it needs no compiler."""
+    def reader(self, halide: Installation) -> Path:
         with self._lock:
             if halide not in self._readers:
                 self._readers[halide] = self._reader(halide)
@@ -106,17 +110,24 @@ class Programs:
         with blaming("--halide-root"):
             return installation.at(Path(tree.halide_root), self._inspect) if tree.halide_root else None
 
-    def _reader(self, halide: Installation) -> Path | TuneError:
-        key = [halide.version, halide.digest, [digest.of_file(source) for source in reader.SOURCES]]
-        stored = self._store.cache.get(StoredBinary, key)
-        if stored is None or not self._store.objects.intact(stored.name):
-            if not has_cxx_compiler():
-                return TuneError("Reading a pipeline needs a C++17 compiler (on Debian or Ubuntu: apt install g++).")
-            self._executor.progress.say("compiling the pipeline reader, once for this store")
-            if isinstance(code := self._executor.run(ReaderJob(halide), self._limits), Failure):
-                return TuneError(f"The pipeline reader does not compile for Halide {halide.version}: {code.message}")
-            self._store.cache.put(key, stored := StoredBinary(self._store.objects.add(code)))
-        return self._copy(stored.name)
+    def _reader(self, halide: Installation) -> Path:
+        """Compiled once for each user and Halide. The store has a copy, since CI seldom keeps the user's cache."""
+        system = [platform.machine(), platform.libc_ver()]
+        key = [halide.version, halide.digest, system, [digest.of_file(source) for source in reader.SOURCES]]
+        if (code := _load(self._store, key)) is None:
+            users_cache = Store(platformdirs.user_cache_path("pytest-halide-tune") / "readers")
+            if (code := _load(users_cache, key)) is None:
+                code = self._compile_reader(halide)
+                with suppress(OSError):
+                    _save(users_cache, key, code)
+            _save(self._store, key, code)
+        return self._copy(digest.of_bytes(code))
+
+    def _compile_reader(self, halide: Installation) -> bytes:
+        self._executor.progress.say(f"compiling the pipeline reader, once for Halide {halide.version}")
+        if isinstance(code := self._executor.run(ReaderJob(halide), self._limits), Failure):
+            raise TuneError(f"The pipeline reader does not compile for Halide {halide.version}: {code.message}")
+        return code
 
     def _prebuilt(self, tree: SourceTree, path: str) -> Program:
         if not os.access(file := tree.locate(path), os.X_OK):

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_halide_tune.build import ptx
-from pytest_halide_tune.build.programs import WHAT_THE_READER_ADDS, Programs
+from pytest_halide_tune.build.programs import Programs
 from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL
 from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common import installed
-from pytest_halide_tune.common.compilers import c_compiler, cxx_compiler, has_cxx_compiler
+from pytest_halide_tune.common.compilers import c_compiler, cxx_compiler
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.common.units import size
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Hardware
 from pytest_halide_tune.generators import wheel
@@ -74,7 +75,7 @@ def _version_of(command: list[str], line: int = 0) -> str:
 
 def _compilers() -> Iterator[_Finding]:
     yield _check("C", lambda: _version_of(c_compiler()), _BROKEN)
-    yield _check("C++", lambda: _version_of(cxx_compiler()), _ABSENT)
+    yield _check("C++", lambda: _version_of(cxx_compiler()), _BROKEN)
     if assembler := ptx.assembler():
         yield _check("ptxas", lambda: _version_of([str(assembler)], -1), _BROKEN)
     else:
@@ -82,13 +83,8 @@ def _compilers() -> Iterator[_Finding]:
 
 
 def _reader(store: Store, executor: Executor) -> Iterator[_Finding]:
-    reader = Programs(store, executor, Limits(300, usable_memory())).reader(of_wheel())
-    if isinstance(reader, TuneError):
-        yield _Finding(
-            _BROKEN if has_cxx_compiler() else _ABSENT, "pipeline reader", f"{reader} {WHAT_THE_READER_ADDS}"
-        )
-    else:
-        yield _Finding(_OK, "pipeline reader", "it compiles")
+    programs = Programs(store, executor, Limits(300, usable_memory()))
+    yield _check("pipeline reader", lambda: f"{size(programs.reader(of_wheel()).stat().st_size)}, compiled", _BROKEN)
 
 
 def _libraries() -> Iterator[_Finding]:

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from pytest_halide_tune.common.failure import TuneError
@@ -17,13 +16,7 @@ def c_compiler() -> list[str]:
 
 
 def cxx_compiler() -> list[str]:
-    return _find("C++ generators need a C++17 compiler", "CXX", ("c++", "g++", "clang++"))
-
-
-def has_cxx_compiler() -> bool:
-    with suppress(TuneError):
-        return bool(cxx_compiler())
-    return False
+    return _find("Reading a Halide pipeline needs a C++17 compiler", "CXX", ("c++", "g++", "clang++"))
 
 
 def binary_tool(name: str) -> str:

@@ -8,7 +8,7 @@ _MOST_LINES = 25
 
 _GUARD = (
     "The generator schedules itself even under an autoscheduler. Guard that with `if not self.using_autoscheduler():`. "
-    "Given a C++ compiler, most schedules are taken off for you, but not that of an extern stage."
+    "Most schedules are taken off for you, but not that of an extern stage."
 )
 _CAUSES = {
     r"cannot auto-schedule function|has scheduling directive": _GUARD,

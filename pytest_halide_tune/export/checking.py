@@ -91,7 +91,7 @@ def _time(context: RunContext, winner: Winner, workload: Workload, merged: Code)
     offer = winner.offer
     for _ in range(_SUSPECT[1]):
         group = Group({"merged": merged, "alone": winner.candidate.code}, _TIMING_SECONDS)
-        if isinstance(heat := context.runner.heat([group], workload, offer.include_transfers), Failure):
+        if isinstance(heat := context.measurer.race([group], workload, offer.include_transfers), Failure):
             raise TuneError(f"{offer.name} fails in the merged library: {explain(heat)}")
         ours, theirs = (heat.timings[label].samples for label in group.entrants)
         # Our best, since on a busy machine any one sample may be long.

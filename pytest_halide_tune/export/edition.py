@@ -68,12 +68,12 @@ class Edition:
 
     @property
     def routing(self) -> Routing:
-        answers = "no_bounds_query" not in self.context.runner.declared(self.fallback.candidate.code).target
+        answers = "no_bounds_query" not in self.context.inspector.declared(self.fallback.candidate.code).target
         return Routing(self.machine, tuple(self.schedules), self.routes, self.refuses, answers)
 
     @property
     def machine(self) -> Machine:
-        targets = [self.context.runner.declared(one.candidate.code).target for one in self.schedules]
+        targets = [self.context.inspector.declared(one.candidate.code).target for one in self.schedules]
         return Machine.for_code(self.context.device_kind, targets)
 
     def number(self, shipped: Shipped) -> int:
@@ -126,7 +126,7 @@ def plan(context: RunContext, offers: Sequence[Offer]) -> Edition:
 def _spare_fast_paths(edition: Edition, tuned: Sequence[Point]) -> None:
     context, offer = edition.context, edition.winners[0].offer
     with suppress(TuneError):
-        request = context.builder.request_for(context.tree, offer.variant, MANUAL, context.device.target)
+        request = context.builder.pipelines.request_for(context.tree, offer.variant, MANUAL, context.device.target)
         if isinstance(model := context.builder.pipelines.model(context.tree, request), Model):
             won = [(number, one.shape) for one in tuned for number in (one.exact, one.near)]
             edition.routes, untestable = fast_paths.spare(model, edition.routes, won)
@@ -179,7 +179,7 @@ def _choose(edition: Edition, offers: Sequence[Offer]) -> Winner:
             speedup = contest(context, manual, other.tuned, other.data, other.workload, other.include_transfers).ratio
         if raced.is_slower:
             offer, best = other, other.tuned
-    return Winner(offer, best, speedup, context.runner.laid_out(best.code, offer.shape))
+    return Winner(offer, best, speedup, context.inspector.with_strides(best.code, offer.shape))
 
 
 def _memoizes(context: RunContext, candidate: Candidate) -> bool:
@@ -217,7 +217,7 @@ def _checks_for(context: RunContext, winner: Winner) -> tuple[Bound, ...]:
     """What the dispatcher tests besides the shape, for code that tests nothing itself."""
     offer, alignment = winner.offer, ANY_ALIGNMENT
     with suppress(TuneError):
-        request = context.builder.request_for(
+        request = context.builder.pipelines.request_for(
             context.tree, offer.variant, winner.candidate.recipe, context.device.target
         )
         if offer.is_todays(context) and isinstance(

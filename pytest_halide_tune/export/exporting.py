@@ -11,7 +11,6 @@ from typing import Any
 
 from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common import dates, digest
-from pytest_halide_tune.common.compilers import has_cxx_compiler
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.export import checking, dispatch, edition, folder, library, manifest, rebuilding, schedule_files
 from pytest_halide_tune.export.dispatch import Dispatcher, Member
@@ -73,14 +72,14 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
 
 
 def _inputs(context: RunContext, offer: Offer) -> str:
-    """What is built for a tuned or an unchecked candidate depends on today's sources, and on there being a compiler."""
+    """What is built for a tuned or an unchecked candidate depends on today's sources."""
     today: list[object] = []
     for recipe in (
         (MANUAL, offer.tuned.recipe) if offer.tuned else [MANUAL] * rebuilding.is_unchecked(context, offer.first)
     ):
         try:
-            request = context.builder.request_for(context.tree, offer.variant, recipe, context.device.target)
-            today += [context.builder.pipelines.key(context.tree, request), has_cxx_compiler()]
+            request = context.builder.pipelines.request_for(context.tree, offer.variant, recipe, context.device.target)
+            today.append(context.builder.pipelines.key(context.tree, request))
         except TuneError as error:
             today.append(str(error))
     settings = [offer.configuration, offer.workload, offer.include_transfers, offer.tolerance, offer.algorithm]
@@ -101,7 +100,9 @@ def _plan(batches: Sequence[Batch]) -> tuple[Member, list[Edition]]:
     editions = sorted((edition.plan(*one) for one in batches), key=lambda one: one.machine.rank)
     offers = [offer for _, some in batches for offer in some]
     latest, first = max(offers, key=lambda one: one.date), offers[0]
-    taken = [one.context.runner.arguments(each.candidate.code) for one in editions for each in one.schedules]
+    taken = [
+        one.context.inspector.declared(each.candidate.code).arguments for one in editions for each in one.schedules
+    ]
     if len({tuple(map(str, arguments)) for arguments in taken}) > 1:
         raise TuneError(f"The schedules of {first.name} take different arguments. Run each with --halide-update.")
     for one in editions[:-1]:
@@ -127,8 +128,10 @@ def _runtime(editions: Sequence[Edition], notes: list[str]) -> str:
     for one in editions:
         context, variant = one.context, one.winners[0].offer.variant
         with suppress(TuneError):
-            if all(names == {context.builder.runtime(context.tree, variant, target)} for target, names in own.items()):
-                return context.builder.runtime(context.tree, variant, targets.plainest(sorted(own)))
+            if all(
+                names == {context.builder.runtimes.get(context.tree, variant, target)} for target, names in own.items()
+            ):
+                return context.builder.runtimes.get(context.tree, variant, targets.plainest(sorted(own)))
     (first, *others) = sorted(name for names in own.values() for name in names)
     if others:
         raise TuneError(

@@ -12,7 +12,7 @@ from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.gate import algorithms
 from pytest_halide_tune.gate.baselines import Baseline, Record
 from pytest_halide_tune.gate.decision import GATED
-from pytest_halide_tune.generators.front_end import BuildRequest
+from pytest_halide_tune.generators.front_end import NO_SCHEDULE, BuildRequest
 from pytest_halide_tune.generators.variant import Configuration, Variant
 from pytest_halide_tune.pipeline import reductions
 from pytest_halide_tune.pipeline.model import Model
@@ -122,7 +122,7 @@ def from_baseline(context: RunContext, baseline: Baseline) -> Offer:
     if len({record.conditions.workload for record in records.values()}) > 1:
         raise TuneError(f"Manual and tuned of {baseline.identity} have different workloads. Run with --halide-update.")
     code = first.candidate.code
-    shape = _shape_from(first.conditions.workload, context.runner.signature(code))
+    shape = _shape_from(first.conditions.workload, context.inspector.signature(code))
     configuration, tolerance = baseline.configuration, Tolerance(baseline.rtol, baseline.atol)
 
     def offer_of(role: str, record: Record) -> Offer:
@@ -158,9 +158,7 @@ def _may_reorder(context: RunContext, variant: Variant, tuned: Candidate) -> boo
         return False
     is_suspect = any(re.search(r"\b(atomic|rfactor)\(", line) for line in tuned.schedule)
     with suppress(TuneError):
-        model = context.builder.pipelines.model(
-            context.tree, BuildRequest(variant, context.device.target, "Mullapudi2016")
-        )
+        model = context.builder.pipelines.model(context.tree, BuildRequest(variant, context.device.target, NO_SCHEDULE))
         is_suspect |= isinstance(model, Model) and reductions.has_ordered(model)
     return is_suspect and not ((build := algorithms.rebuilt(context, variant, tuned)) and not build.reordering)
 

@@ -10,7 +10,6 @@ from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.export.offer import Offer
-from pytest_halide_tune.gate.algorithms import estimates_of
 from pytest_halide_tune.generators import targets
 from pytest_halide_tune.pipeline.signature import Estimates
 from pytest_halide_tune.verify.context import RunContext
@@ -20,20 +19,20 @@ from pytest_halide_tune.verify.subject import Subject
 def general(context: RunContext, offer: Offer) -> Candidate:
     """For a generator with no manual schedule: one with no tiles, so no size is wrong for it. Raises `TuneError`."""
     assert offer.tuned
-    if (recipe := context.builder.breadth_first(context.tree, offer.variant, context.device.target)) is None:
+    if (recipe := context.builder.pipelines.breadth_first(context.tree, offer.variant, context.device.target)) is None:
         raise TuneError("that takes a generator that runs, and a C++ compiler to read it with")
     return _built(context, offer, recipe, {}, offer.tuned)
 
 
 def with_checks(context: RunContext, offer: Offer, candidate: Candidate) -> Candidate:
     """The same schedule, checking its arguments and answering bounds queries. Raises `TuneError`."""
-    if (target := context.runner.declared(candidate.code).target) == targets.checked(target):
+    if (target := context.inspector.declared(candidate.code).target) == targets.checked(target):
         return candidate
-    return _built(context, offer, candidate.recipe, estimates_of(context, candidate), candidate)
+    return _built(context, offer, candidate.recipe, context.inspector.signature(candidate.code).estimates, candidate)
 
 
 def is_unchecked(context: RunContext, candidate: Candidate) -> bool:
-    return "no_asserts" in context.runner.declared(candidate.code).target
+    return "no_asserts" in context.inspector.declared(candidate.code).target
 
 
 def is_outdated(context: RunContext, offer: Offer) -> bool:

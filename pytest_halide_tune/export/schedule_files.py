@@ -15,16 +15,12 @@ from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.export.choice import contest
 from pytest_halide_tune.export.edition import Edition, Winner
-from pytest_halide_tune.gate.algorithms import estimates_of
 from pytest_halide_tune.gate.statistics import interval
 from pytest_halide_tune.generators.front_end import EXPORTED, Applied
 from pytest_halide_tune.generators.installation import Installation
 from pytest_halide_tune.generators.jobs import PluginJob
-from pytest_halide_tune.pipeline import directives, fingerprint, printed, source
-from pytest_halide_tune.pipeline.directives import Schedule, UnreplayableError
-from pytest_halide_tune.pipeline.lifting import lift
-from pytest_halide_tune.pipeline.model import Model
-from pytest_halide_tune.pipeline.rendering import render
+from pytest_halide_tune.pipeline import directives, fingerprint, source
+from pytest_halide_tune.pipeline.directives import UnreplayableError
 from pytest_halide_tune.run.workload import describe_shape
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Case, Subject
@@ -86,12 +82,14 @@ def _write(into: Draft) -> None:
     context.builder.pipelines.generator(context.tree, offer.variant)
     if not offer.is_todays(context):
         raise UnreplayableError("today's generator does not define the accepted algorithm")
-    request = context.builder.request_for(context.tree, offer.variant, candidate.recipe, context.device.target)
+    request = context.builder.pipelines.request_for(
+        context.tree, offer.variant, candidate.recipe, context.device.target
+    )
     if isinstance(
         model := context.builder.pipelines.model(context.tree, replace(request, autoscheduler_params={})), Failure
     ):
         raise UnreplayableError(explain(model))
-    schedule = _calls_of(candidate, model)
+    schedule = candidate.scheduling_calls(model)
     into.kept = directives.kept(schedule)
     values: dict[str, object] = {"name": into.name, "recipe": str(candidate.recipe), "variant": offer.name}
     values |= {"workload": offer.workload, "device": context.device.name, "target": context.device.target}
@@ -113,16 +111,6 @@ def _needs(winner: Winner) -> list[str]:
         lines += [f"  {c_string(describe_shape(shape))}", f"    {c_string(failure.message.splitlines()[0])}"]
     right = [f"  {c_string(describe_shape(shape))}" for shape, failure in winner.tried if not failure]
     return [*lines, *["It was right at:"] * bool(right), *right]
-
-
-def _calls_of(winner: Candidate, model: Model) -> Schedule:
-    if winner.recipe.edited:
-        return directives.from_lines(winner.recipe.edited, model)
-    if not winner.recipe.is_manual:
-        return printed.parse(winner.schedule, model)
-    if (tree := lift(model)) is None:
-        raise UnreplayableError("a manual schedule can't be read without a C++ compiler")
-    return render(tree)
 
 
 def _compile(context: RunContext, drafts: Sequence[Draft], halide: Installation) -> None:
@@ -160,8 +148,11 @@ def write_proven(one: Draft, case: Case, folder: Path) -> list[str]:
 
 def _try(one: Draft, case: Case) -> None:
     context, offer, winner = one.context, one.winner.offer, one.winner.candidate
-    bare, estimates = Recipe(winner.recipe.scheduler, knobs=winner.recipe.knobs), estimates_of(context, winner)
-    request = context.builder.request_for(context.tree, offer.variant, bare, context.device.target, estimates)
+    bare, estimates = (
+        Recipe(winner.recipe.scheduler, knobs=winner.recipe.knobs),
+        context.inspector.signature(winner.code).estimates,
+    )
+    request = context.builder.pipelines.request_for(context.tree, offer.variant, bare, context.device.target, estimates)
     subject = Subject(context, context.tree, offer.variant, {}, offer.tolerance, case)
 
     def build(suffix: str) -> Candidate | Failure:

@@ -50,7 +50,7 @@ class Sweep:
         return self.context.executor.map(lambda shape: self._trial(code, shape), some)
 
     def _settled(self, wishes: Sequence[Signature]) -> list[Signature]:
-        return self.context.runner.settle(self.standard, wishes)
+        return self.context.inspector.nearest_valid(self.standard, wishes)
 
     def _trial(self, code: Code, shape: Signature) -> Trial:
         context, offer = self.context, self.offer

@@ -6,7 +6,6 @@ from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.candidate import Algorithm, Candidate
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.pipeline.signature import Estimates
 from pytest_halide_tune.verify.context import RunContext
 
 
@@ -27,13 +26,7 @@ def is_todays(context: RunContext, variant: Variant, algorithm: Algorithm | None
 def rebuilt(context: RunContext, variant: Variant, candidate: Candidate) -> Build | None:
     """From today's sources. None unless that gives the same bytes."""
     with suppress(TuneError):
-        estimates = estimates_of(context, candidate) if context.builder.has(candidate.code) else {}
+        estimates = context.inspector.signature(candidate.code).estimates if context.builder.has(candidate.code) else {}
         build = context.builder.build(context.tree, variant, candidate.recipe, context.device.target, estimates)
         return build if isinstance(build, Build) and build.candidate.code == candidate.code else None
     return None
-
-
-def estimates_of(context: RunContext, candidate: Candidate) -> Estimates:
-    """Those that it was scheduled for."""
-    declared = context.runner.signature(candidate.code).arguments
-    return {one.name: one.estimate for one in declared if one.estimate is not None}

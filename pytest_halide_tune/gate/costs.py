@@ -42,7 +42,7 @@ class CostChange:
 def measure(subject: Subject, candidate: Candidate) -> Costs:
     context, build = subject.context, subject.build(candidate.recipe)
     return Costs(
-        context.runner.peak_bytes(candidate.code, subject.raced.workload),
+        context.measurer.peak_bytes(candidate.code, subject.raced.workload),
         context.store.objects.path(candidate.code.pipeline).stat().st_size,
         None if isinstance(build, Failure) else float(f"{build.compile_seconds:.3g}"),
         subject.key(candidate.recipe),
@@ -59,7 +59,7 @@ def of_earlier(subject: Subject, earlier: Earlier) -> Costs | None:
     stored = earlier.record.costs if earlier.record else None
     code = earlier.candidate.code
     return Costs(
-        subject.context.runner.peak_bytes(code, workload),
+        subject.context.measurer.peak_bytes(code, workload),
         subject.context.store.objects.path(code.pipeline).stat().st_size,
         stored.compile_seconds if stored else None,
         stored.pipeline if stored else "",

@@ -62,7 +62,7 @@ def with_a_workload(subject: Subject, earlier: Earlier) -> Earlier:
     if not (isinstance(ran := subject.run(code, subject.raced), Failure) and ran.kind is FailureKind.MISFIT):
         return earlier
     stored = regions_in(earlier.record.conditions.workload) if earlier.record else {}
-    own = own_workload(context, code, context.runner.signature(code), subject.raced.workload, stored)
+    own = own_workload(context, code, context.inspector.signature(code), subject.raced.workload, stored)
     return replace(earlier, workload=own)
 
 

@@ -115,7 +115,7 @@ class Race:
         watch = RepeatWatch(self.workload, watched)
         while lineup := self._lineup(results, out_of_time):
             context.say(f"racing, process {len(results.heats) + 1}")
-            heat = context.runner.heat(lineup, self.workload, self.gate.include_transfers, hardware, watch)
+            heat = context.measurer.race(lineup, self.workload, self.gate.include_transfers, hardware, watch)
             if isinstance(heat, Failure):
                 return heat
             results = Results((*results.heats, heat), results.verdicts)

@@ -17,7 +17,7 @@ def own_workload(
     """An input that today's workload has too keeps its data. None if there is no telling some argument's size."""
     if (shape := at_the_extents_of(own, today.shape, stored)) is None:
         return None
-    shape, data = context.runner.cover(code, shape), workloads.load(today)
+    shape, data = context.inspector.cover(code, shape), workloads.load(today)
     kept = {
         one.name: data[one.name]
         for one in shape.of_kind(ArgumentKind.INPUT)

@@ -157,7 +157,7 @@ def _generate(
     target = driver.program.halide.spell(f"{driver.tree.target_for(request.variant, request.target)}-no_runtime")
     # Never by a preset's own name: one that names an autoscheduler can't be made under another.
     commands = [
-        ["generate", generator.base or generator.name, target, request.autoscheduler or ""],
+        ["generate", generator.base or generator.name, target, request.shown_autoscheduler],
         ["serialize", folder / "serialized"],
         *(["param", name, as_text(value)] for name, value in (generator.preset | request.variant.params).items()),
         *(["autoscheduler_param", *pair] for pair in request.params_in(folder).items()),

@@ -16,6 +16,8 @@ COMPILER_VARIABLES = ("HL_LLVM_ARGS", "HL_NUM_PASSES", "HL_RANDOMIZE_WEIGHTS", "
 
 # The autoscheduler that an exported header poses as, to be checked.
 EXPORTED = "halide_tune_export"
+# In place of an autoscheduler's name: the pipeline as the generator makes it for one, so without its manual schedule.
+NO_SCHEDULE = "no schedule"
 SEED = "random_dropout_seed"
 
 GENERATING = "running the generator"
@@ -94,6 +96,11 @@ class BuildRequest:
         return BuildRequest(self.variant, self.target, self.autoscheduler, params)
 
     @property
+    def shown_autoscheduler(self) -> str:
+        """The name that the generator sees. It may look that up, so it is always one of Halide's."""
+        return "Mullapudi2016" if self.autoscheduler == NO_SCHEDULE else self.autoscheduler or ""
+
+    @property
     def is_rescheduled(self) -> bool:
         return bool(self.autoscheduler) or self.replay is not None or self.applied != Applied()
 
@@ -126,7 +133,7 @@ class Compiled:
     seconds: float
     # What the cost model saw of the schedule. Empty unless there is a cost model.
     featurization: bytes = b""
-    # With the schedule that it was given. None under the generator's own, or without the reader.
+    # With the schedule that it was given. None under the generator's own.
     model: Model | None = None
 
 

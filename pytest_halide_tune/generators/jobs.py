@@ -39,8 +39,6 @@ class GeneratorJob(WithHalide):
     request: BuildRequest
     # None for a Python file.
     cpp_generator: tuple[Driver, Generator] | None
-    # For a Python file, if the job needs it and there is one.
-    reader: Path | None = None
 
 
 class FingerprintJob(GeneratorJob):
@@ -57,7 +55,10 @@ class TraceJob(GeneratorJob):
         return cpp.trace(self.cpp_generator[0]) if self.cpp_generator else _python().trace(self.tree, self.request)
 
 
+@dataclass(frozen=True)
 class ModelJob(GeneratorJob):
+    reader: Path
+
     def run(self) -> Model:
         if self.cpp_generator:
             return cpp.model(self.cpp_generator[0], self.request, self.cpp_generator[1])
@@ -66,8 +67,9 @@ class ModelJob(GeneratorJob):
 
 @dataclass(frozen=True)
 class BuildJob(GeneratorJob):
+    reader: Path
     # What the generator gave when it was read. Another machine must get the same before it builds.
-    fingerprint: str = ""
+    fingerprint: str
 
     def run(self) -> Compiled | Refusal:
         if self.cpp_generator:

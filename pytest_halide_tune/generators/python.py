@@ -5,7 +5,6 @@ import os
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import halide as hl
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
-from pytest_halide_tune.generators import front_end, python_functions, python_registry, python_schedules, reader, wheel
+from pytest_halide_tune.generators import front_end, python_functions, python_registry, reader, wheel
 from pytest_halide_tune.generators.front_end import BuildRequest, Catalog, Compiled, Refusal, Trace
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.tracing import Tracer
@@ -48,13 +47,8 @@ def trace(tree: SourceTree, request: BuildRequest) -> Trace:
     return tracer.so_far()
 
 
-def model(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Model:
+def model(tree: SourceTree, request: BuildRequest, plugin: Path) -> Model:
     generated = _generate(tree, request)
-    if plugin is None:
-        outputs = [buffer for func in generated.pipeline.outputs() for buffer in func.output_buffers()]
-        inputs = [one for one in generated.inputs if one.is_buffer()]
-        buffers = tuple(map(python_schedules.buffer, (*inputs, *(one.parameter() for one in outputs))))
-        return replace(python_schedules.names_and_definitions(generated.pipeline), buffers=buffers)
     try:
         _run_reader(generated, plugin, [["settle"]])
         _set_estimates(generated, request.estimates)
@@ -63,18 +57,17 @@ def model(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Model
         raise JobError(FailureKind.AUTOSCHEDULER, _text(error)) from None
 
 
-def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compiled | Refusal:
+def build(tree: SourceTree, request: BuildRequest, plugin: Path) -> Compiled | Refusal:
     inputs, pipeline, target, _ = generated = _generate(tree, request)
     made, schedule, featurization = _fingerprint(generated), "", b""
-    if plugin:
-        _run_reader(generated, plugin, [["settle"]])
+    _run_reader(generated, plugin, [["settle"]])
     if request.is_rescheduled:
         enter_stage(front_end.AUTOSCHEDULING)
         try:
             schedule, featurization = _schedule(generated, request, plugin)
         except _CPP_ERRORS as error:
             return Refusal(Failure(FailureKind.AUTOSCHEDULER, _text(error), front_end.AUTOSCHEDULING), made)
-    elif request.preparation and plugin:
+    elif request.preparation:
         _run_reader(generated, plugin, request.preparation)
     request.stop_if_known(featurization)
 
@@ -87,10 +80,11 @@ def build(tree: SourceTree, request: BuildRequest, plugin: Path | None) -> Compi
     except _CPP_ERRORS as error:
         raise JobError(FailureKind.COMPILE, _text(error)) from None
     seconds, scheduled = time.process_time() - start, None
-    if not request.is_rescheduled:
-        schedule = python_schedules.loop_nest(pipeline)
-    elif plugin:
+    if request.is_rescheduled:
         scheduled = _read_model(generated, plugin)
+    else:
+        _run_reader(generated, plugin, [["loop_nest", loop_nest := output.with_suffix(".loops")]])
+        schedule = loop_nest.read_text(errors="replace")
     return Compiled(output.read_bytes(), schedule, made, seconds, featurization, scheduled)
 
 
@@ -108,7 +102,7 @@ def _generate(tree: SourceTree, request: BuildRequest) -> _Generated:
         raise JobError(FailureKind.GENERATOR, f"Did not understand Halide target features: {', '.join(unknown)}")
     target = hl.Target(spelled).with_feature(hl.TargetFeature.NoRuntime)
     # Halide drops autoscheduler parameters that arrive as generator parameters, without a word.
-    autoscheduler = hl.AutoschedulerParams(request.autoscheduler or "", request.params_in(Path(tempfile.gettempdir())))
+    autoscheduler = hl.AutoschedulerParams(request.shown_autoscheduler, request.params_in(Path(tempfile.gettempdir())))
     enter_stage(front_end.GENERATING)
     name = library.generator if library else variant.generator
     if (entry := python_registry.load(tree, tree.file_of(variant)).get(name)) is None:
@@ -132,7 +126,7 @@ def _generate(tree: SourceTree, request: BuildRequest) -> _Generated:
 def _fingerprint(generated: _Generated) -> str:
     """Halide's serialised form leaves out what an input demands, so that goes in as requirements.
 
-    The reader does the same for C++. This is not left to it, so that a machine with no C++ compiler has the same keys.
+    The reader does the same for C++. It can't here, since a pipeline does not show it the inputs that are never read.
     """
     with_inputs = hl.Pipeline(generated.pipeline.outputs())
     for one in generated.inputs:
@@ -151,18 +145,17 @@ def _fingerprint(generated: _Generated) -> str:
         raise JobError(FailureKind.GENERATOR, _text(error)) from None
 
 
-def _schedule(generated: _Generated, request: BuildRequest, plugin: Path | None) -> tuple[str, bytes]:
+def _schedule(generated: _Generated, request: BuildRequest, plugin: Path) -> tuple[str, bytes]:
     """Gives the autoscheduler's source and featurization, if one ran."""
     _set_estimates(generated, request.estimates)
     if request.preparation:
-        assert plugin
         _run_reader(generated, plugin, request.preparation)
     if request.applied.python:
         module: dict[str, Any] = {}
         exec(compile(request.applied.python, "the exported schedule", "exec"), module)
         module["apply_schedule"](generated.pipeline)
     elif request.replay is not None:
-        python_schedules.replay(generated.pipeline, request.replay)
+        _run_reader(generated, plugin, [["step", *step] for step in request.replay])
     else:
         _load(request.applied.plugin or wheel.autoscheduler_library(request.autoscheduler or ""))
         chosen = hl.AutoschedulerParams(front_end.EXPORTED, {}) if request.applied.plugin else generated.autoscheduler

@@ -10,14 +10,9 @@ from pytest_halide_tune.pipeline.schedule import FuncSchedule, Level, StageSched
 from pytest_halide_tune.pipeline.tree import ROOT, Nest, Node, Reach, Read, Split, Tree, Work, Wrapper
 
 
-def lift(scheduled: Model, blank: Model | None = None) -> Tree | None:
-    """`blank` is the pipeline that the tree will be replayed on, if an autoscheduler has changed this one since.
-
-    None if it has Funcs that the blank one lacks, as an autoscheduler's rfactor makes.
-    """
+def lift(scheduled: Model, blank: Model | None = None) -> Tree:
+    """`blank` is the pipeline that the tree will be replayed on, if an autoscheduler has changed this one since."""
     blank, schedules = blank or scheduled, {func.name: func for func in (*scheduled.funcs, *scheduled.wrappers)}
-    if not (scheduled.is_whole and {func.name for func in scheduled.funcs} <= {func.name for func in blank.funcs}):
-        return None
     nodes = {func.name: _node(func, schedules.get(func.name)) for func in blank.funcs}
     made: dict[str, Wrapper] = {}
     for func in schedules.values():

@@ -142,9 +142,7 @@ class Model:
     wrappers: tuple[Func, ...] = ()
     # The inputs that are read, and the outputs.
     buffers: tuple[Buffer, ...] = ()
-    # False without the reader. Then there are only names and definitions: enough to replay a stored schedule.
-    is_whole: bool = True
-    # A digest of what it computes, which no schedule and no name of a Func or variable changes. Empty unless whole.
+    # A digest of what it computes, which no schedule and no name of a Func or variable changes.
     definitions: str = ""
 
     def named(self, name: str) -> Func:
@@ -155,7 +153,7 @@ class Model:
 
     def is_pointwise(self, func: Func) -> bool:
         """Whether every call to it is at its own coordinates, so that inlining it repeats no work within a caller."""
-        if not self.is_whole or len(func.stages) != 1 or func.is_output or func.is_input:
+        if len(func.stages) != 1 or func.is_output or func.is_input:
             return False
         own = tuple(Coordinate(((arg.name, 1),)) for arg in func.args)
         return all(access.coordinates == own for _, access in self._calls_to[func.name])
@@ -176,7 +174,7 @@ class Model:
     def is_confined(self, argument: str) -> bool:
         """Whether the pipeline may be undefined where this input is negative or large."""
         confined = (name for func in self.funcs for stage in func.stages for name in stage.confines)
-        return not self.is_whole or argument in self.upstream(confined)
+        return argument in self.upstream(confined)
 
     def rounds(self, output: str) -> bool:
         """Whether rounding goes into an output. One whose Func has another name is taken to depend on everything."""

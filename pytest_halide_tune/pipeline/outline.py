@@ -81,7 +81,6 @@ def translated(text: str, words: Mapping[str, str]) -> str:
 def outline_of(model: Model) -> Outline:
     """Of a model that has its schedule."""
     funcs, tree = {func.name: func for func in (*model.funcs, *model.wrappers)}, lift(model)
-    assert tree is not None
     namesakes = Counter(map(plain_name, funcs))
 
     def title(node: Node) -> str:

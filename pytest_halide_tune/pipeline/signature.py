@@ -119,6 +119,10 @@ class Signature:
         return with_estimates(self, {name: one for name, one in estimates.items() if one is not None})
 
     @property
+    def estimates(self) -> Estimates:
+        return {one.name: one.estimate for one in self.arguments if one.estimate is not None}
+
+    @property
     def estimated(self) -> bool:
         return all(argument.estimate is not None for argument in self.arguments)
 

@@ -1,7 +1,7 @@
 """Finds the mistakes in a run's options that need no device, before one is looked for or a cluster is started."""
 
 from pytest_halide_tune.build.recipe import with_cost_model
-from pytest_halide_tune.common.compilers import c_compiler
+from pytest_halide_tune.common.compilers import c_compiler, cxx_compiler
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import agreed_backend
@@ -13,6 +13,7 @@ from pytest_halide_tune.tuning.self_check import require_cuda_for_cold
 
 def check(settings: Settings, store: Store, revisions: Revisions) -> None:
     c_compiler()
+    cxx_compiler()
     if settings.gate.revision is not None:
         revisions.resolve(settings.gate.revision)
     if settings.export:

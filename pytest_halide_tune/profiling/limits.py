@@ -14,6 +14,7 @@ from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Estimates, Span, shape_of, with_estimates
 from pytest_halide_tune.pipeline.work import necessary_work
 from pytest_halide_tune.run import elements
+from pytest_halide_tune.run.race import Group
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.subject import Subject
@@ -53,10 +54,9 @@ class Peak:
 
 def estimate(subject: Subject, recipe: Recipe) -> Limit:
     context, shape = subject.context, subject.raced.workload.shape
-    estimates: Estimates = {one.name: one.estimate for one in shape.arguments if one.estimate is not None}
-    request = replace(subject.request(Recipe(recipe.scheduler)).for_reading, estimates=estimates)
+    request = replace(subject.request(Recipe(recipe.scheduler)).for_reading, estimates=shape.estimates)
     model = context.builder.pipelines.model(subject.tree, request)
-    if isinstance(model, Failure) or not model.is_whole:
+    if isinstance(model, Failure):
         raise TuneError("the pipeline can't be read")
     work = necessary_work(model)
     read = sum(_bytes(one, work.loads.get(one.name, 0)) for one in shape.of_kind(ArgumentKind.INPUT))
@@ -105,12 +105,13 @@ def _fastest(context: RunContext, name: str, estimates: Estimates) -> float:
     build = context.builder.build(_TREE, Variant("peaks_generator.py", name), MANUAL, context.device.target)
     if isinstance(build, Failure):
         raise TuneError(f"the device's peaks can't be measured: {build}")
-    runner, code = context.runner, build.candidate.code
+    code = build.candidate.code
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
-        workload = Workload(with_estimates(runner.signature(code), estimates), Path(folder), "")
+        workload = Workload(with_estimates(context.inspector.signature(code), estimates), Path(folder), "")
         for one in workload.shape.of_kind(ArgumentKind.INPUT):
             np.save(workload.data(one.name), np.ones(1, np.uint32))  # It is broadcast as it is loaded.
-        seconds = runner.fastest(code, workload, _SECONDS)
-    if isinstance(seconds, Failure):
-        raise TuneError(f"the device's peaks can't be measured: {seconds}")
-    return seconds
+        timed = context.measurer.race([Group({name: code}, _SECONDS)], workload, False)
+    if isinstance(timed, Failure):
+        raise TuneError(f"the device's peaks can't be measured: {timed}")
+    # The best sample is what the device can do, however busy it was.
+    return min(timed.timings[name].samples)

@@ -32,14 +32,12 @@ def build_profiled(subject: Subject, recipe: Recipe, candidate: Code) -> Profile
     """`candidate` is what the recipe gives when it is not profiled."""
     builder, target = subject.context.builder, subject.context.device.target
     halide = builder.pipelines.halide(subject.tree, subject.variant)
-    if isinstance(trouble := builder.pipelines.programs.reader(halide), TuneError):
-        raise trouble
     build = builder.build(subject.tree, subject.variant, recipe, target, subject.estimates, patient=True, profiled=True)
     if isinstance(build, Failure):
         raise TuneError(f"it does not build with Halide's profiler: {build}")
     if isinstance(model := build.model or builder.pipelines.model(subject.tree, subject.request(recipe)), Failure):
         raise TuneError(f"it can't be read: {model}")
-    arguments = subject.context.runner.signature(candidate).arguments
+    arguments = subject.context.inspector.signature(candidate).arguments
     outline = replace(
         outline_of(model),
         arguments=tuple(one.name for one in arguments),

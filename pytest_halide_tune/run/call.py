@@ -27,13 +27,21 @@ _CALLS_TO_FILL_A_POOL = 2
 
 
 @dataclass(frozen=True)
-class PipelineJob:
+class DeviceJob:
+    """Runs compiled code. One that `IS_TIMED` has the device to itself."""
+
+    IS_TIMED = False
+
+    linker: Linker
+    backend: Backend
+
+
+@dataclass(frozen=True)
+class PipelineJob(DeviceJob):
     """Loads one pipeline, and does not time it. A race needs a process whose memory is laid out anew."""
 
     PRELOAD = WITH_NUMPY
 
-    linker: Linker
-    backend: Backend
     code: Code
 
     def reads(self) -> list[Path]:
@@ -52,10 +60,6 @@ class WorkloadJob(PipelineJob):
 
     def reads(self) -> list[Path]:
         return [*super().reads(), *self.workload.files]
-
-
-class TimedJob(WorkloadJob):
-    """It has the device to itself, as a race does, but judges nothing."""
 
 
 class _Plan(ctypes.Structure):

@@ -9,9 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.run.call import Call, Loader, TimedJob
+from pytest_halide_tune.run.call import Call, Loader, WorkloadJob
 from pytest_halide_tune.run.linking import Linker
 from pytest_halide_tune.run.memory_meter import load_meter
+from pytest_halide_tune.run.rounds import rounds
+from pytest_halide_tune.run.throttle import ThrottleGuard
 from pytest_halide_tune.store.objects import Code
 
 # No Func has this name. It takes the time that is in none of them.
@@ -132,8 +134,10 @@ class _KernelClock:
 
 
 @dataclass(frozen=True)
-class ProfileJob(TimedJob):
+class ProfileJob(WorkloadJob):
     """Kernels are timed in ordinary builds, and Funcs in profiled ones."""
+
+    IS_TIMED = True
 
     entrants: Mapping[str, Code]
     by_kernel: bool
@@ -147,10 +151,11 @@ class ProfileJob(TimedJob):
         loader = Loader(self.linker, self.backend)
         calls = {label: loader.call(code, self.workload) for label, code in self.entrants.items()}
         batches = {label: math.ceil(_TURN_SECONDS / clock.warm_up(call)) for label, call in calls.items()}
-        order, turns, end = list(calls), 0, time.perf_counter() + self.seconds
-        while not turns or time.perf_counter() < end:
-            for label in order:
-                clock.take(label, calls[label], batches[label])
-            order.reverse()
+        end, turns = time.perf_counter() + self.seconds, 0
+        for _ in rounds(
+            lambda: list(calls), lambda one: clock.take(one, calls[one], batches[one]), ThrottleGuard(None)
+        ):
             turns += 1
+            if time.perf_counter() > end:
+                break
         return {label: Measurements(turns * batches[label], clock.stages(label)) for label in calls}

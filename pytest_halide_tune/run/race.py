@@ -1,6 +1,5 @@
 """One process's share of a race."""
 
-import gc
 import math
 import random
 import statistics
@@ -14,8 +13,8 @@ from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
 from pytest_halide_tune.devices.readout import Pytest, Readout
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.run import abi
-from pytest_halide_tune.run.call import Call, Loader, Sample
-from pytest_halide_tune.run.linking import Linker
+from pytest_halide_tune.run.call import Call, DeviceJob, Loader, Sample
+from pytest_halide_tune.run.rounds import rounds
 from pytest_halide_tune.run.throttle import ThrottleGuard
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.store.objects import Code
@@ -81,11 +80,11 @@ class Heat:
 
 
 @dataclass(frozen=True)
-class RaceJob:
+class RaceJob(DeviceJob):
     """If it fails, the failure's stage is the label of the candidate that was running."""
 
-    linker: Linker
-    backend: Backend
+    IS_TIMED = True
+
     workload: Workload
     groups: tuple[Group, ...]
     include_transfers: bool
@@ -105,9 +104,8 @@ class RaceJob:
         return {label: workload for group in self.groups for label, workload in group.workloads.items()}
 
     def run(self) -> Heat:
-        rng = random.Random(self.seed)
         entrants = [entrant for group in self.groups for entrant in group.entrants.items()]
-        rng.shuffle(entrants)
+        random.Random(self.seed).shuffle(entrants)
         loader = Loader(self.linker, self.backend)
         loader.time_by(self.stopwatch, self.hardware)
         calls, first_calls, warm = {}, {}, {}
@@ -129,7 +127,7 @@ class RaceJob:
             batches |= dict.fromkeys(
                 group.entrants, 1 if self.stopwatch.cold else math.ceil(MIN_SAMPLE_SECONDS / slowest)
             )
-        samples = self._sample(calls, batches, throttle, rng)
+        samples = self._sample(calls, batches, throttle)
         readout = throttle.readout(self.pytest)
         timings = {
             label: Timing(
@@ -147,32 +145,29 @@ class RaceJob:
         return Heat(timings, transfers, self.hardware.index, readout)
 
     def _sample(
-        self, calls: dict[str, Call], batches: dict[str, int], throttle: ThrottleGuard, rng: random.Random
+        self, calls: dict[str, Call], batches: dict[str, int], throttle: ThrottleGuard
     ) -> dict[str, list[Sample]]:
-        gc.disable()
         samples: dict[str, list[Sample]] = {label: [] for label in calls}
-        spent = dict.fromkeys(calls, 0.0)
-        rounds, watching = 0, 0.0
-        while running := [
-            label
-            for group in self.groups
-            if _goes_on(group, rounds, sum(spent[label] for label in group.entrants))
-            for label in group.entrants
-        ]:
-            rng.shuffle(running)
-            taken = {}
-            # For a whole round, so that none is disturbed more than another.
-            looks = watching < _WATCHING_SHARE * sum(spent.values())
-            for label in running:
-                enter_stage(label)
-                taken[label] = calls[label].time(batches[label])
-                watching += self._look(label, calls[label]) if looks else 0
-            # A whole round goes, so that samples still pair up.
-            if throttle.keeps_round():
-                for label, sample in taken.items():
-                    samples[label].append(sample)
-                    spent[label] += sample.wall * batches[label]
-                rounds += 1
+        spent, count, watching, looks = dict.fromkeys(calls, 0.0), 0, 0.0, False
+
+        def contenders() -> list[str]:
+            return [
+                label
+                for group in self.groups
+                if _goes_on(group, count, sum(spent[label] for label in group.entrants))
+                for label in group.entrants
+            ]
+
+        def sample(label: str) -> tuple[Sample, float]:
+            return calls[label].time(batches[label]), self._look(label, calls[label]) if looks else 0
+
+        for taken in rounds(contenders, sample, throttle, self.seed):
+            for label, (timed, looked) in taken.items():
+                samples[label].append(timed)
+                spent[label] += timed.wall * batches[label]
+                watching += looked
+            # Outputs are looked at for a whole round, so that no candidate is disturbed more than another.
+            count, looks = count + 1, watching < _WATCHING_SHARE * sum(spent.values())
         return samples
 
     def _look(self, label: str, call: Call) -> float:
@@ -186,8 +181,8 @@ def _median(values: list[float]) -> float | None:
     return statistics.median(values) if values else None
 
 
-def _goes_on(group: Group, rounds: int, spent: float) -> bool:
-    return spent < group.seconds or (rounds < group.rounds and spent < 2 * _LONG_SECONDS * len(group.entrants))
+def _goes_on(group: Group, count: int, spent: float) -> bool:
+    return spent < group.seconds or (count < group.rounds and spent < 2 * _LONG_SECONDS * len(group.entrants))
 
 
 def _warm_up(call: Call) -> float:

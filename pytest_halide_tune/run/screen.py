@@ -1,8 +1,6 @@
 """A quick race among many candidates, for a search. Those that fall behind stop early."""
 
-import gc
 import math
-import random
 import threading
 import time
 from collections.abc import Mapping
@@ -12,9 +10,9 @@ from pathlib import Path
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
 from pytest_halide_tune.jobs.child import WITH_NUMPY, enter_stage, finish
-from pytest_halide_tune.run.call import Call, Loader, Sample
-from pytest_halide_tune.run.linking import Linker
+from pytest_halide_tune.run.call import Call, DeviceJob, Loader, Sample
 from pytest_halide_tune.run.race import MIN_SAMPLE_SECONDS
+from pytest_halide_tune.run.rounds import rounds
 from pytest_halide_tune.run.stage_clock import StageClock
 from pytest_halide_tune.run.standings import Standings, Times
 from pytest_halide_tune.run.throttle import ThrottleGuard
@@ -56,13 +54,12 @@ class Screening:
 
 
 @dataclass(frozen=True)
-class ScreenJob:
+class ScreenJob(DeviceJob):
     """The first entry is the anchor, and takes every round. If the job fails, the stage is the label at fault."""
 
     PRELOAD = WITH_NUMPY
+    IS_TIMED = True
 
-    linker: Linker
-    backend: Backend
     workload: Workload
     entries: dict[str, Entry]
     pace: Pace
@@ -101,7 +98,6 @@ class _Race:
                 finish(Screening(self.result.times | {label: Times(seconds)}, dict(self.result.failures)))
 
     def run(self) -> None:
-        gc.disable()
         job = self._job
         loader = Loader(job.linker, job.backend)
         loader.time_by(job.stopwatch, job.hardware)
@@ -142,23 +138,22 @@ class _Race:
             self._calls[label], self._times[label] = call, Times(seconds)
 
     def _sample(self, batches: Mapping[str, int]) -> None:
-        pace, rng, throttle = self._job.pace, random.Random(0), ThrottleGuard(self._job.hardware.card)
-        running, rounds, spent = list(self._calls), 0, 0.0
-        while rounds < pace.least_rounds or (rounds < _MOST_ROUNDS and spent < pace.seconds_each * len(self._calls)):
-            taken = {}
-            for label in rng.sample(running, len(running)):
-                enter_stage(label)
-                taken[label] = self._clock.time(self._calls[label], batches[label])
-            if not throttle.keeps_round():
-                continue
+        pace, running, spent = self._job.pace, list(self._calls), 0.0
+
+        def time_stages(label: str) -> tuple[Sample, dict[str, float]]:
+            return self._clock.time(self._calls[label], batches[label])
+
+        for count, taken in enumerate(rounds(running.copy, time_stages, ThrottleGuard(self._job.hardware.card)), 1):
             for label, (sample, stages) in taken.items():
                 self._times[label].samples.append(sample.seconds)
                 self._times[label].stages.append(stages)
                 spent += sample.wall * batches[label]
-            rounds += 1
             standings = Standings(self._times, {label: self._job.entries[label].parts for label in running})
-            running = standings.still_in(pace.reach, is_hasty=pace.is_hasty)
-            if (rounds >= pace.least_rounds or math.isfinite(pace.reach)) and standings.is_settled(running, pace.reach):
+            running[:] = standings.still_in(pace.reach, is_hasty=pace.is_hasty)
+            has_enough = count >= pace.least_rounds
+            if has_enough and (count >= _MOST_ROUNDS or spent >= pace.seconds_each * len(self._calls)):
+                break
+            if (has_enough or math.isfinite(pace.reach)) and standings.is_settled(running, pace.reach):
                 break
 
 

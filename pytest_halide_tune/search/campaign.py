@@ -13,7 +13,7 @@ from pytest_halide_tune.search.allowance import allowance
 from pytest_halide_tune.search.attempts import Attempts
 from pytest_halide_tune.search.choice import Chooser
 from pytest_halide_tune.search.climb import Climber
-from pytest_halide_tune.search.cropping import Screener
+from pytest_halide_tune.search.cropped_screening import Screener
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.knobs import Knobs
 from pytest_halide_tune.search.lessons import Lessons

@@ -11,7 +11,7 @@ from pytest_halide_tune.common.failure import FailureKind
 from pytest_halide_tune.pipeline.tree import Tree
 from pytest_halide_tune.run.screen import Pace
 from pytest_halide_tune.search import plan, pruning
-from pytest_halide_tune.search.cropping import Screener
+from pytest_halide_tune.search.cropped_screening import Screener
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.knobs import Knobs
 from pytest_halide_tune.search.record import Member

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.pipeline.tree import Tree
-from pytest_halide_tune.search.cropping import Screener
+from pytest_halide_tune.search.cropped_screening import Screener
 from pytest_halide_tune.search.mutations import partitioning
 from pytest_halide_tune.search.population import Child, Population, key_of
 from pytest_halide_tune.search.record import PAYS, Member, Odds

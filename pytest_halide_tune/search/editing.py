@@ -11,7 +11,6 @@ from pytest_halide_tune.pipeline.directives import Directive
 from pytest_halide_tune.pipeline.lifting import lift
 from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.pipeline.rendering import render
-from pytest_halide_tune.pipeline.signature import Estimates
 from pytest_halide_tune.pipeline.tree import ROOT, Tree
 from pytest_halide_tune.search.space.machine import Machine
 from pytest_halide_tune.verify.subject import Subject
@@ -57,11 +56,8 @@ class Editor:
     def _model(self, recipe: Recipe, *, with_estimates: bool) -> Model | Failure:
         """A generator may set its estimates only under an autoscheduler, so the workload's are given."""
         subject = self._subject
-        arguments = subject.raced.workload.shape.arguments if with_estimates and not subject.is_earlier else ()
-        estimates: Estimates = {one.name: one.estimate for one in arguments if one.estimate is not None}
-        request = replace(
-            subject.request(recipe).for_reading, estimates=(estimates or subject.estimates) if with_estimates else {}
-        )
+        estimates = (not subject.is_earlier and subject.raced.workload.shape.estimates) or subject.estimates
+        request = replace(subject.request(recipe).for_reading, estimates=estimates if with_estimates else {})
         return subject.context.builder.pipelines.model(subject.tree, request)
 
 

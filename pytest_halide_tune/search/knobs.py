@@ -124,4 +124,4 @@ def _attempt(subject: Subject, manual: Verified, knobs: Knobs, setting: Setting)
 
 def _algorithm(subject: Subject, recipe: Recipe) -> str | Failure:
     model = subject.context.builder.pipelines.model(subject.tree, subject.request(recipe))
-    return model.definitions or model.algorithm if isinstance(model, Model) else model
+    return model.definitions if isinstance(model, Model) else model

@@ -54,5 +54,5 @@ def substitute(
 
 def _pipeline(context: RunContext, variant: Variant, recipe: Recipe, target: str) -> str:
     return context.builder.pipelines.key(
-        context.tree, context.builder.request_for(context.tree, variant, recipe, target)
+        context.tree, context.builder.pipelines.request_for(context.tree, variant, recipe, target)
     )

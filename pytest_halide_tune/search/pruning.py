@@ -12,7 +12,7 @@ from pytest_halide_tune.pipeline import wording
 from pytest_halide_tune.pipeline.differences import Difference, differences, taking
 from pytest_halide_tune.pipeline.tree import Tree
 from pytest_halide_tune.run.screen import Entry
-from pytest_halide_tune.search.cropping import Screener
+from pytest_halide_tune.search.cropped_screening import Screener
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.screening import PRECISE, Screened
 from pytest_halide_tune.search.space import repair

@@ -11,7 +11,7 @@ from pytest_halide_tune.pipeline.tree import Tree
 from pytest_halide_tune.run.screen import Entry
 from pytest_halide_tune.search import credit
 from pytest_halide_tune.search.credit import Part
-from pytest_halide_tune.search.cropping import Screener
+from pytest_halide_tune.search.cropped_screening import Screener
 from pytest_halide_tune.search.population import Child, Population, key_of
 from pytest_halide_tune.search.record import PAYS, Member, Trial
 from pytest_halide_tune.search.screening import HASTY, Screened

@@ -49,7 +49,7 @@ def screen(
         everyone = {_ANCHOR: anchor} | {str(index): one for index, one in enumerate(part)}
         left, times, failures = dict(everyone), dict[str, Times](), dict[str, Failure]()
         while _ANCHOR not in times:
-            result = context.runner.screen(left, pace, workload or subject.raced.workload, transfers)
+            result = context.measurer.screen(left, pace, workload or subject.raced.workload, transfers)
             if not isinstance(result, Failure):
                 times, failures = times | result.times, failures | result.failures
             elif result.stage not in left:

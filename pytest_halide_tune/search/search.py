@@ -57,9 +57,8 @@ def search(
         knobs = Knobs.of(subject, settings.knobs)
         asked += map(knobs.recipe, knobs.singles[:_MOST_WATCHED])
     pipelines = context.executor.map(subject.key, [one for one in asked if not one.is_probe])
-    can_edit = context.builder.pipelines.reader(subject.tree, subject.variant) is not None
     task = [
-        [sorted(set(pipelines)), can_edit, context.device_kind, manual is None, bool(settings.edits), settings.knobs],
+        [sorted(set(pipelines)), context.device_kind, manual is None, bool(settings.edits), settings.knobs],
         [case.workload.shape for case in (subject.raced, *subject.required)],
         [subject.tolerance, transfers, settings.autoschedulers, settings.params],
     ]

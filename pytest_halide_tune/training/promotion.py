@@ -43,7 +43,7 @@ def duel(trainee: Trainee, before: Verified, after: Verified | None) -> Duel:
     codes |= {"after": after.candidate.code} if after else {}
     is_open = len(set(codes.values())) > 1
     heats = [
-        subject.context.runner.heat(
+        subject.context.measurer.race(
             [Group(codes, _SECONDS)], subject.raced.workload, trainee.task.gate.include_transfers
         )
         for _ in range(_PROCESSES if is_open else 1)

@@ -13,7 +13,7 @@ from pytest_halide_tune.gate.costs import Cost, CostChange
 from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Role, Row
 from pytest_halide_tune.gate.earlier import Earlier, source_of
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.pipeline import directives, printed, source
+from pytest_halide_tune.pipeline import source
 from pytest_halide_tune.pipeline.directives import UnreplayableError
 from pytest_halide_tune.pipeline.model import Model
 from pytest_halide_tune.profiling import limits, measuring
@@ -119,8 +119,7 @@ class Explainer:
         model = subject.context.builder.pipelines.model(subject.tree, subject.request(recipe).for_reading)
         if isinstance(model, Model) and (recipe.edited or not recipe.is_manual):
             with suppress(UnreplayableError):
-                calls = directives.from_lines(recipe.edited, model) or printed.parse(candidate.schedule, model)
-                return tuple(source.as_python(calls, model))
+                return tuple(source.as_python(candidate.scheduling_calls(model), model))
         return ()
 
     def with_profiles(self, outcome: Outcome) -> Outcome:

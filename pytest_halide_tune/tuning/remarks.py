@@ -1,9 +1,8 @@
 """What else a user should know of an outcome, beyond its verdicts."""
 
 from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.programs import WHAT_THE_READER_ADDS
 from pytest_halide_tune.build.recipe import MANUAL
-from pytest_halide_tune.common.failure import FailureKind, TuneError
+from pytest_halide_tune.common.failure import FailureKind
 from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.devices.device import type_trouble
 from pytest_halide_tune.gate import recording
@@ -33,10 +32,9 @@ def remark(
     outcome.remarks.notes += subject.raced.notes
     if lineup.manual and (model := subject.algorithm):
         outcome.remarks.notes += filter(None, [specializations.describe(model, subject.raced.workload.shape)])
-    can_edit = subject.context.builder.pipelines.reader(subject.tree, task.variant) is not None
     trouble = type_trouble(cases.declared, subject.context.device)
     trouble += "".join(f"\n{text}" for text in subject.doubts(one.failure for one in result.setbacks))
-    _on_the_search(outcome, task, lineup, result, trouble, subject.context.store, can_edit=can_edit)
+    _on_the_search(outcome, task, lineup, result, trouble, subject.context.store)
     _on_the_baseline(outcome, task, lineup, subject.context.store)
     _on_the_outputs(outcome, cases, subject, lineup)
     _on_the_device(outcome)
@@ -62,12 +60,10 @@ def remark_on_the_generator(
         )
     elif not halide.is_wheel:
         remarks.notes.append(f"Built by Halide {halide.version}, {halide.library or 'which the executable holds'}.")
-    if task.search.autoschedulers and isinstance(trouble := pipelines.programs.reader(halide), TuneError):
-        remarks.notes.append(f"{trouble} {WHAT_THE_READER_ADDS}")
 
 
 def _on_the_search(
-    outcome: Outcome, task: Task, lineup: Lineup, result: SearchResult, trouble: str, store: Store, *, can_edit: bool
+    outcome: Outcome, task: Task, lineup: Lineup, result: SearchResult, trouble: str, store: Store
 ) -> None:
     remarks, asked = outcome.remarks, task.search.autoschedulers
     tuned, incumbent = outcome.row(Role.TUNED), lineup.earlier_recipe(Role.TUNED)
@@ -75,7 +71,7 @@ def _on_the_search(
     cut_short = {one.recipe.origin for one in result.setbacks if one.failure.kind is FailureKind.BUDGET}
     if asked and not (working | cut_short) & set(asked):
         # Edits may have given a tuned schedule all the same.
-        is_fatal = task.gate.strict or tuned is None or not (can_edit and task.search.edits)
+        is_fatal = task.gate.strict or tuned is None or not task.search.edits
         (remarks.problems if is_fatal else remarks.warnings).append(
             f"Every autoscheduler failed: {', '.join(asked)}.{trouble}"
         )

@@ -50,12 +50,12 @@ def event_trouble(context: RunContext) -> str:
     if isinstance(build, Failure):
         return f"the self-check does not build: {build}"
     code = build.candidate.code
-    shape = with_estimates(context.runner.signature(code), {"steps": _STEPS, "mixed": (Span(0, _THREADS),)})
+    shape = with_estimates(context.inspector.signature(code), {"steps": _STEPS, "mixed": (Span(0, _THREADS),)})
     workload = Workload(shape, context.executor.scratch, "")
     for hardware in context.device.pool:
         timed = context.on(replace(context.device, pool=(hardware,), stopwatch=Stopwatch(events=True)))
         try:
-            heat = timed.runner.heat([Group({"self_check": code}, _SECONDS)], workload, False)
+            heat = timed.measurer.race([Group({"self_check": code}, _SECONDS)], workload, False)
         except TuneError:
             continue  # The device itself is at fault. It is retired, or reported, when it is first given work.
         if isinstance(heat, Failure):

@@ -13,7 +13,7 @@ from pytest_halide_tune.verify.subject import Subject
 def plain_code(subject: Subject, *, of_manual: bool = False) -> Code | None:
     """For the CPU, with each Func whole."""
     builder, target = subject.context.builder, subject.context.device.cpu_target
-    recipe = builder.breadth_first(subject.tree, subject.variant, target, of_manual=of_manual)
+    recipe = builder.pipelines.breadth_first(subject.tree, subject.variant, target, of_manual=of_manual)
     build = recipe and builder.build(subject.tree, subject.variant, recipe, target)
     return build.candidate.code if isinstance(build, Build) else None
 

@@ -15,7 +15,7 @@ from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.devices.device import type_trouble
-from pytest_halide_tune.generators.front_end import BuildRequest
+from pytest_halide_tune.generators.front_end import NO_SCHEDULE, BuildRequest
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, with_estimates
@@ -102,7 +102,7 @@ class CaseFactory:
                 else None
             )
             if isinstance(on_cpu, Build):
-                trouble = type_trouble(context.runner.signature(on_cpu.candidate.code), context.device)
+                trouble = type_trouble(context.inspector.signature(on_cpu.candidate.code), context.device)
             raise TuneError(f"{subject}{explain(manual)}{trouble}{_unset(context, tree, variant, manual)}")
         builds = [manual]
         if isinstance(manual, Failure) or _may_estimate_later(context, tree, variant, manual):
@@ -116,7 +116,7 @@ class CaseFactory:
             if builds[0].kind is FailureKind.GENERATOR and not needs_manual:
                 raise TuneError(explain(builds[0]))
             raise TuneError(f"It has no manual schedule, and no autoscheduler takes it: {explain(builds[0])}")
-        return cls(context, tree, variant, folder, seed, context.runner.signature(codes[0]), codes[-1], patient)
+        return cls(context, tree, variant, folder, seed, context.inspector.signature(codes[0]), codes[-1], patient)
 
     @cached_property
     def shaper(self) -> Shaper:
@@ -126,7 +126,7 @@ class CaseFactory:
     def is_waited_for(self) -> bool:
         """On a GPU, a manual schedule that is gated need not mean that there is one for the CPU."""
         target = self.context.device.target
-        return self.patient and self.context.builder.is_unscheduled(self.tree, self.variant, target)
+        return self.patient and self.context.builder.pipelines.is_unscheduled(self.tree, self.variant, target)
 
     def subject(self, given: Given) -> Subject:
         raced = self.from_given(given)
@@ -167,7 +167,7 @@ class CaseFactory:
             notes.append(assumptions.describe(self.variant.generator, shape, [one.name for one in guessed], estimates))
             estimates |= _estimates_of(shape, [one.name for one in guessed])
         elif not estimates and given.reference is None:
-            estimates = _estimates_of(self.shaper.cover(shape), [one.name for one in shape.arguments])
+            estimates = self.shaper.cover(shape).estimates
         is_settled = given.reference is None or taken
         shape = self.shaper.with_outputs(declared, estimates) if is_settled else with_estimates(declared, estimates)
         shape = self.shaper.laid_out(shape) if is_settled else self.shaper.with_strides(shape)
@@ -220,7 +220,7 @@ class CaseFactory:
 
     def manual(self, subject: Subject) -> Verified | Setback:
         """The manual candidate, unless the generator has no schedule and is too slow without one."""
-        if self.context.builder.is_unscheduled(self.tree, self.variant, self.context.device.target):
+        if self.context.builder.pipelines.is_unscheduled(self.tree, self.variant, self.context.device.target):
             tried = self._reference_from(MANUAL, subject.raced.workload)
             if isinstance(tried, Failure) and tried.kind is FailureKind.UNSCHEDULED:
                 return Setback(MANUAL, tried)
@@ -236,7 +236,7 @@ class CaseFactory:
         if (
             recipe == MANUAL
             and not self.is_waited_for
-            and context.builder.is_unscheduled(self.tree, self.variant, target)
+            and context.builder.pipelines.is_unscheduled(self.tree, self.variant, target)
         ):
             seconds = min(usual, UNSCHEDULED_SECONDS)
         made = context.verifier.reference(
@@ -252,7 +252,7 @@ class CaseFactory:
 
 
 def _estimates_of(shape: Signature, names: Sequence[str]) -> Estimates:
-    return {one.name: one.estimate for one in shape.arguments if one.name in names and one.estimate is not None}
+    return {name: estimate for name, estimate in shape.estimates.items() if name in names}
 
 
 def _copies(wished: Signature, shape: Signature) -> list[str]:
@@ -274,14 +274,14 @@ def _unset(context: RunContext, tree: SourceTree, variant: Variant, failure: Fai
 
 def _may_estimate_later(context: RunContext, tree: SourceTree, variant: Variant, manual: Build) -> bool:
     """Some generators set their estimates only under an autoscheduler."""
-    if context.runner.signature(manual.candidate.code).estimated:
+    if context.inspector.signature(manual.candidate.code).estimated:
         return False
-    requests = (BuildRequest(variant, context.device.target, name) for name in (None, _CHEAP_RECIPES[0].scheduler))
+    requests = (BuildRequest(variant, context.device.target, name) for name in (None, NO_SCHEDULE))
     return len({context.builder.pipelines.key(tree, one) for one in requests}) > 1
 
 
 def _stand_ins(context: RunContext, tree: SourceTree, variant: Variant) -> Iterator[Recipe]:
-    yield from filter(None, [context.builder.breadth_first(tree, variant, context.device.cpu_target)])
+    yield from filter(None, [context.builder.pipelines.breadth_first(tree, variant, context.device.cpu_target)])
     yield from _CHEAP_RECIPES
 
 

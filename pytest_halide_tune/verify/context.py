@@ -11,6 +11,8 @@ from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.jobs.executor import Executor, usable_cores, usable_memory
 from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.run.inspector import Inspector
+from pytest_halide_tune.run.measurer import Measurer
 from pytest_halide_tune.run.runner import Runner
 from pytest_halide_tune.store.device_kind import DeviceKind
 from pytest_halide_tune.store.store import Store
@@ -32,6 +34,14 @@ class RunContext:
     @property
     def verifier(self) -> Verifier:
         return Verifier(self.runner, self.device, self.store.cache)
+
+    @property
+    def inspector(self) -> Inspector:
+        return Inspector(self.runner, self.store.cache)
+
+    @property
+    def measurer(self) -> Measurer:
+        return Measurer(self.runner, self.device, self.store.cache)
 
     @property
     def device_kind(self) -> DeviceKind:

@@ -63,7 +63,7 @@ class _Inputs:
     def __init__(self, subject: Subject, code: Code) -> None:
         case, shape = subject.raced, subject.raced.workload.shape
         self._case, self._model = case, subject.algorithm
-        self._declared = subject.context.runner.declared(code)
+        self._declared = subject.context.inspector.declared(code)
         buffers = [one for one in shape.of_kind(ArgumentKind.INPUT) if not layouts.overlaps(one)]
         self._domains = {one: Domain.of(one.type, is_confined=self._is_confined(one)) for one in buffers}
         self._seeded = {one: domain for one, domain in self._domains.items() if one.name in case.seeded}

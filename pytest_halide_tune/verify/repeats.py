@@ -11,7 +11,7 @@ from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.run import elements
-from pytest_halide_tune.run.call import Call, PipelineJob
+from pytest_halide_tune.run.call import Call, WorkloadJob
 from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.checked_call import starting_data
@@ -64,12 +64,8 @@ class RepeatWatch:
 
 
 @dataclass(frozen=True)
-class RepeatJob(PipelineJob):
-    workload: Workload
+class RepeatJob(WorkloadJob):
     verification: Verification
-
-    def reads(self) -> list[Path]:
-        return [*super().reads(), *self.workload.files]
 
     def run(self) -> None:
         enter_stage(RUNNING)
@@ -82,7 +78,7 @@ class RepeatJob(PipelineJob):
         if not is_threaded:
             _repeat(call, watch, "on the device")
             return
-        threads = ctypes.CDLL(str(self.linker.compile_c(Path(elements.__file__).with_name("threads.c"), "-lpthread")))
+        threads = ctypes.CDLL(str(self.linker.compile_c(Path(__file__).with_name("threads.c"), "-lpthread")))
         call.runtime.library.halide_set_custom_do_par_for(threads.do_par_for)
         for count in dict.fromkeys((2 * cores + 1, cores, 2, 1)):
             if seconds * max(1, cores / count) < _SLOWEST_CALL_SECONDS:

@@ -7,6 +7,7 @@ decides one are found one by one, with builds that make errors of its size on pu
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,11 +15,11 @@ import numpy as np
 from pytest_halide_tune.build.builder import Build
 from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import Failure
-from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature
+from pytest_halide_tune.pipeline.signature import ArgumentKind, Signature
 from pytest_halide_tune.run.elements import Array
 from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.store.cache import Cache
+from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.comparison import (
     LOOSEST_RTOL,
     ROUNDING_UNIT,
@@ -29,8 +30,7 @@ from pytest_halide_tune.verify.comparison import (
     typical_size,
     wrong_values,
 )
-from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.verifier import UNSCHEDULED_SECONDS
+from pytest_halide_tune.verify.verifier import UNSCHEDULED_SECONDS, Verifier
 
 # Other schedules, and a GPU's own transcendental functions, stray further than these builds do.
 _MARGIN = 4
@@ -54,71 +54,63 @@ class Tied:
     by_output: dict[str, Ties]
 
 
-def measure(
-    context: RunContext, tree: SourceTree, variant: Variant, recipe: Recipe, estimates: Estimates, workload: Workload
-) -> dict[str, Noise]:
-    target, builder = context.device.cpu_target, context.builder
-    usual = builder.build(tree, variant, recipe, target, estimates)
-    if isinstance(usual, Failure) or context.verifier.overran(usual.candidate.code, workload, UNSCHEDULED_SECONDS):
-        return {}
-    can_widen = builder.pipelines.reader(tree, variant) is not None
-    key = [usual.candidate.code, workload.digest, can_widen, context.runner.limits]
-    if cached := context.store.cache.get(Measured, key):
-        return cached.by_output
+@dataclass(frozen=True)
+class Rounding:
+    """Measures one variant on one workload. `build` compiles a recipe for the CPU, as `Builder.build` does."""
 
-    def outputs(build: Build | Failure, shape: Signature) -> dict[str, Array]:
-        if isinstance(build, Failure):
+    build: Callable[..., Build | Failure]
+    target: str
+    verifier: Verifier
+    cache: Cache
+    workload: Workload
+
+    def noise(self, recipe: Recipe) -> dict[str, Noise]:
+        if (code := self._usual_code(recipe)) is None:
             return {}
-        got = context.verifier.outputs(build.candidate.code, replace(workload, shape=shape))
-        return {} if isinstance(got, Failure) else got
+        if cached := self.cache.get(Measured, key := [code, self.workload.digest, self.verifier.limits]):
+            return cached.by_output
+        wide = self._outputs(recipe, self.target, wide=True)
+        runs = [self._outputs(recipe, self.target), self._outputs(recipe, f"{self.target}-strict_float"), wide]
+        noise = {
+            output.name: noise_between(
+                [run[output.name] for run in runs if run], output.type, self.workload.fan_in(output), bool(wide)
+            )
+            for output in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+            if sum(map(bool, runs)) > 1
+        }
+        self.cache.put(key, Measured(noise))
+        return noise
 
-    strict = builder.build(tree, variant, recipe, f"{target}-strict_float", estimates)
-    runs = [outputs(usual, workload.shape), outputs(strict, workload.shape), {}]
-    if can_widen:
-        wide = builder.build(tree, variant, recipe, target, estimates, wide=True)
-        runs[-1] = outputs(wide, _widened(workload.shape))
-    noise = {
-        one.name: noise_between([run[one.name] for run in runs if run], one.type, workload.fan_in(one), bool(runs[-1]))
-        for one in workload.shape.of_kind(ArgumentKind.OUTPUT)
-        if sum(map(bool, runs)) > 1
-    }
-    context.store.cache.put(key, Measured(noise))
-    return noise
-
-
-def ties(
-    context: RunContext,
-    tree: SourceTree,
-    variant: Variant,
-    recipe: Recipe,
-    estimates: Estimates,
-    workload: Workload,
-    seed: int,
-) -> dict[str, Ties] | None:
-    """None if the recipe gives no build to tell by."""
-    target, builder = context.device.cpu_target, context.builder
-    usual = builder.build(tree, variant, recipe, target, estimates)
-    if isinstance(usual, Failure) or context.verifier.overran(usual.candidate.code, workload, UNSCHEDULED_SECONDS):
-        return None
-    if cached := context.store.cache.get(Tied, key := [usual.candidate.code, workload.digest, seed]):
-        return cached.by_output
-    if builder.pipelines.reader(tree, variant) is None:
-        return None
-    context.say("finding the values that rounding decides")
-    widened, runs = replace(workload, shape=_widened(workload.shape)), []
-    for perturbation in (seed, -seed):
-        build = builder.build(tree, variant, recipe, target, estimates, wide=True, perturbation=perturbation)
-        got = build if isinstance(build, Failure) else context.verifier.outputs(build.candidate.code, widened)
-        if isinstance(got, Failure):
+    def ties(self, recipe: Recipe, seed: int) -> dict[str, Ties] | None:
+        """None if the recipe gives no build to tell by."""
+        if (code := self._usual_code(recipe)) is None:
             return None
-        runs.append(got)
-    found = {
-        one.name: tied
-        for one in workload.shape.of_kind(ArgumentKind.OUTPUT)
-        if (tied := ties_between(runs[0][one.name], runs[1][one.name], one.type, workload.fan_in(one)))
-    }
-    context.store.cache.put(key, Tied(found))
-    return found
+        if cached := self.cache.get(Tied, key := [code, self.workload.digest, seed]):
+            return cached.by_output
+        up, down = (self._outputs(recipe, self.target, wide=True, perturbation=way * seed) for way in (1, -1))
+        if not (up and down):
+            return None
+        found = {
+            output.name: tied
+            for output in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+            if (tied := ties_between(up[output.name], down[output.name], output.type, self.workload.fan_in(output)))
+        }
+        self.cache.put(key, Tied(found))
+        return found
+
+    def _usual_code(self, recipe: Recipe) -> Code | None:
+        """None if it does not build, or is known to be too slow to wait for."""
+        if isinstance(build := self.build(recipe, self.target), Failure):
+            return None
+        code = build.candidate.code
+        return None if self.verifier.overran(code, self.workload, UNSCHEDULED_SECONDS) else code
+
+    def _outputs(self, recipe: Recipe, target: str, *, wide: bool = False, perturbation: int = 0) -> dict[str, Array]:
+        """Empty if it does not build or run."""
+        if isinstance(build := self.build(recipe, target, wide=wide, perturbation=perturbation), Failure):
+            return {}
+        workload = replace(self.workload, shape=_widened(self.workload.shape)) if wide else self.workload
+        return {} if isinstance(got := self.verifier.outputs(build.candidate.code, workload), Failure) else got
 
 
 def ties_between(a: Array, b: Array, halide_type: str, fan_in: float) -> Ties:

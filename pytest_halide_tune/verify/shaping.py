@@ -12,7 +12,7 @@ from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.generators import targets
-from pytest_halide_tune.generators.front_end import BuildRequest
+from pytest_halide_tune.generators.front_end import NO_SCHEDULE, BuildRequest
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.pipeline.constraints import Constraints
@@ -46,20 +46,20 @@ class Shaper:
     @cached_property
     def _model(self) -> Model | None:
         """Manual's, whose constraints may be stricter than those that it sets under an autoscheduler."""
-        requests = (BuildRequest(self.variant, self.context.device.target, name) for name in (None, "Mullapudi2016"))
+        requests = (BuildRequest(self.variant, self.context.device.target, name) for name in (None, NO_SCHEDULE))
         models = (self.context.builder.pipelines.model(self.tree, one) for one in requests)
         return next((one for one in models if isinstance(one, Model)), None)
 
     @property
     def about_pointers(self) -> list[str]:
         """For a pipeline that can't be run."""
-        arguments = self.context.runner.arguments(self.code)
+        arguments = self.context.inspector.declared(self.code).arguments
         names = [one.name for one in arguments if one.type == abi.HANDLE and one.name != "__user_context"]
         cure = "If it needs what they point to, pass that as a buffer or a scalar."
         return [f"These pointers are null in every call: {', '.join(names)}. {cure}"] if names else []
 
     def cover(self, shape: Signature) -> Signature:
-        return self.context.runner.cover(self._answering, shape)
+        return self.context.inspector.cover(self._answering, shape)
 
     def with_outputs(self, before: Signature, estimates: Estimates) -> Signature:
         """The outputs that `estimates` leaves out follow the inputs."""
@@ -67,7 +67,7 @@ class Shaper:
         if not (guesses := sizing.following_outputs(before, estimates)):
             return shape
         guessed = self.constraints.conform(with_estimates(shape, guesses), guesses)
-        return self.context.runner.fit(self._answering, guessed, list(guesses))
+        return self.context.inspector.fit(self._answering, guessed, list(guesses))
 
     def laid_out(self, shape: Signature) -> Signature:
         """Raises `TuneError` if the generator does not allow its sizes, which a build without checks would not say."""
@@ -100,7 +100,7 @@ class Shaper:
         self.context.say("choosing a workload")
         refused: list[tuple[Signature, str]] = []
         too_slow: list[list[Any]] = []
-        for chosen in assumptions.tries(shape, self.context.runner.declared(self.code).ranges, self.constraints):
+        for chosen in assumptions.tries(shape, self.context.inspector.declared(self.code).ranges, self.constraints):
             if (regions := [one for one in chosen.values() if isinstance(one, tuple)]) in too_slow:
                 continue
             tried = self._as_demanded(with_estimates(shape, chosen), [*missing, *following])
@@ -124,14 +124,14 @@ class Shaper:
         raise TuneError("\n".join([*lines, *self.about_pointers]))
 
     def _as_demanded(self, shape: Signature, missing: Collection[str]) -> Signature:
-        runner, buffers = self.context.runner, shape.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT)
+        inspector, buffers = self.context.inspector, shape.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT)
         free = [one.name for one in buffers if one.name in missing]
         shape = self.constraints.conform(shape, free)
         outputs = [one.name for one in buffers if one.name in free and one.kind is ArgumentKind.OUTPUT and one.region]
         if outputs and any(one.name not in free for one in shape.of_kind(ArgumentKind.INPUT)):
-            shape = runner.fit(self._answering, shape, outputs)
+            shape = inspector.fit(self._answering, shape, outputs)
         for _ in range(_MOST_QUERIES if free else 0):
-            before, shape = shape, self.constraints.conform(runner.demand(self._answering, shape, free), free)
+            before, shape = shape, self.constraints.conform(inspector.infer(self._answering, shape, free), free)
             if shape == before:
                 break
         return shape
@@ -162,8 +162,8 @@ class Shaper:
         """For the CPU, with its checks, and soon done."""
         builder, target = self.context.builder, targets.checked(self.context.device.cpu_target)
         tree = self.tree if self._target == targets.checked(self._target) else replace(self.tree, keeps_checks=True)
-        recipes = [MANUAL, *filter(None, [builder.breadth_first(tree, self.variant, target)])]
-        if builder.is_unscheduled(tree, self.variant, target):
+        recipes = [MANUAL, *filter(None, [builder.pipelines.breadth_first(tree, self.variant, target)])]
+        if builder.pipelines.is_unscheduled(tree, self.variant, target):
             recipes.reverse()
         builds = (builder.build(tree, self.variant, recipe, target) for recipe in recipes)
         return next((one.candidate.code for one in builds if isinstance(one, Build)), None)

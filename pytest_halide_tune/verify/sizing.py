@@ -76,12 +76,7 @@ def scalar(argument: Argument, value: Any) -> Scalar:
 
 
 def changed_estimates(declared: Signature, shape: Signature) -> Estimates:
-    before = {argument.name: argument.estimate for argument in declared.arguments}
-    return {
-        one.name: one.estimate
-        for one in shape.arguments
-        if one.estimate is not None and one.estimate != before[one.name]
-    }
+    return {name: value for name, value in shape.estimates.items() if value != declared.estimates.get(name)}
 
 
 def inputs_differ(before: Signature, after: Signature) -> bool:

@@ -11,7 +11,7 @@ from pytest_halide_tune.build.candidate import Candidate, Setback
 from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
-from pytest_halide_tune.generators.front_end import BuildRequest
+from pytest_halide_tune.generators.front_end import NO_SCHEDULE, BuildRequest
 from pytest_halide_tune.generators.sources import SourceTree
 from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.jobs.executor import never
@@ -29,7 +29,6 @@ from pytest_halide_tune.verify.verifier import Reference
 # For code whose demands are not known: as Halide aligns its own buffers.
 ANY_ALIGNMENT = 128
 OTHER_ARGUMENTS = "its arguments are not the workload's"
-_PLAIN = "Mullapudi2016"
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class Subject:
     @property
     def algorithm(self) -> Model | None:
         """None if today's sources don't give it, as when stored code is exported."""
-        for autoscheduler in (None, _PLAIN):
+        for autoscheduler in (None, NO_SCHEDULE):
             with suppress(TuneError):
                 request = BuildRequest(self.variant, self.context.device.target, autoscheduler)
                 if isinstance(model := self.context.builder.pipelines.model(self.tree, request), Model):
@@ -134,7 +133,7 @@ class Subject:
 
     def request(self, recipe: Recipe) -> BuildRequest:
         target = self.context.device.target
-        return self.context.builder.request_for(self.tree, self.variant, recipe, target, self.estimates)
+        return self.context.builder.pipelines.request_for(self.tree, self.variant, recipe, target, self.estimates)
 
     def check(
         self, code: Code, case: Case, give_up: Callable[[], bool] = never, alignment: int = ANY_ALIGNMENT
@@ -170,9 +169,7 @@ class Subject:
             if (result.is_gross and (is_measured or not explains)) or (recipe := next(recipes, None)) is None:
                 break
             with case.lock:
-                measured = rounding.measure(
-                    self.context, self.tree, self.variant, recipe, self.estimates, case.workload
-                )
+                measured = self._rounding(case.workload).noise(recipe)
             for name in measured.keys() & {one.name for one in rounded}:
                 noise[name] = rounding.louder(measured[name], noise.get(name, measured[name]))
             result, is_measured = verify(), bool(measured)
@@ -189,22 +186,24 @@ class Subject:
             result = verify()
         return result
 
+    def _rounding(self, workload: Workload) -> rounding.Rounding:
+        context = self.context
+        context.say("measuring what rounding does to the outputs")
+        build = partial(context.builder.build, self.tree, self.variant, estimates=self.estimates)
+        return rounding.Rounding(build, context.device.cpu_target, context.verifier, context.store.cache, workload)
+
     def _ties(self, workload: Workload, seed: int) -> dict[str, Ties]:
-        for recipe in self._orders_of_summing():
-            found = rounding.ties(self.context, self.tree, self.variant, recipe, self.estimates, workload, seed)
-            if found is not None:
-                return found
-        return {}
+        found = (self._rounding(workload).ties(recipe, seed) for recipe in self._orders_of_summing())
+        return next((ties for ties in found if ties is not None), {})
 
     def _orders_of_summing(self) -> Iterator[Recipe]:
         """Manual may add up in a tree, which rounds far less than the plain loop that other schedules keep."""
         yield MANUAL
-        yield self.context.builder.breadth_first(self.tree, self.variant, self.context.device.cpu_target) or Recipe(
-            _PLAIN
-        )
+        pipelines, target = self.context.builder.pipelines, self.context.device.cpu_target
+        yield from filter(None, [pipelines.breadth_first(self.tree, self.variant, target)])
 
 
-# So many times the best, and so many seconds.
+# A candidate is not raced if a call exceeds both limits of a pair: (times the best, seconds).
 _HOPELESS = ((20, 0.25), (4, 1.0))
 
 

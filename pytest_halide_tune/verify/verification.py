@@ -10,9 +10,8 @@ from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.jobs.child import enter_stage
 from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
 from pytest_halide_tune.run import elements
-from pytest_halide_tune.run.call import PipelineJob
+from pytest_halide_tune.run.call import WorkloadJob
 from pytest_halide_tune.run.elements import Array
-from pytest_halide_tune.run.workload import Workload
 from pytest_halide_tune.verify.checked_call import CheckedCaller, poison, starting_data
 from pytest_halide_tune.verify.comparison import Comparison, Tolerance, compare
 
@@ -60,14 +59,13 @@ def _in_place_mark(folder: Path, output: str) -> Path:
 
 
 @dataclass(frozen=True)
-class ReferenceJob(PipelineJob):
-    workload: Workload
+class ReferenceJob(WorkloadJob):
     writes: Path
     # False makes one call, on `starting_data`.
     is_poisoned: bool = True
 
     def reads(self) -> list[Path]:
-        return [*super().reads(), *self.workload.files, self.writes]
+        return [*super().reads(), self.writes]
 
     def run(self) -> None:
         enter_stage(RUNNING)
@@ -98,8 +96,7 @@ class ReferenceJob(PipelineJob):
 
 
 @dataclass(frozen=True)
-class VerifyJob(PipelineJob):
-    workload: Workload
+class VerifyJob(WorkloadJob):
     expected: Path
     tolerance: Tolerance
     # That which its buffers' addresses must have.
@@ -108,7 +105,7 @@ class VerifyJob(PipelineJob):
     def reads(self) -> list[Path]:
         outputs = self.workload.shape.of_kind(ArgumentKind.OUTPUT)
         expected = [file(self.expected, one.name) for one in outputs for file in (expected_file, _in_place_mark)]
-        return [*super().reads(), *self.workload.files, *expected]
+        return [*super().reads(), *expected]
 
     def run(self) -> Verification:
         enter_stage(RUNNING)

@@ -65,6 +65,7 @@ class Steadiness:
 
 class Verifier:
     def __init__(self, runner: Runner, device: Device, cache: Cache) -> None:
+        self.limits = runner.limits
         self._runner = runner
         self._device = device
         self._cache = cache
@@ -77,7 +78,7 @@ class Verifier:
             if overran := self._cache.get(Overran, [code, workload.digest, seconds]):
                 return overran.failure
             if failure := self._compute(reference, workload, seconds):
-                if failure.kind is FailureKind.TIMEOUT and seconds < self._runner.limits.seconds:
+                if failure.kind is FailureKind.TIMEOUT and seconds < self.limits.seconds:
                     self._cache.put([code, workload.digest, seconds], Overran(failure))
                 return failure
             self._cache.put([code, workload.digest], RanBefore())
@@ -89,7 +90,7 @@ class Verifier:
     def own_outputs(self, code: Code, workload: Workload, folder: Path) -> Reference:
         """Take what `code` gives on this device as right, since it was verified before."""
         job = ReferenceJob(self._runner.linker, self._device.backend, code, workload, folder)
-        if failure := self._runner.run(job, self._runner.limits):
+        if failure := self._runner.run(job, self.limits):
             raise TuneError(
                 f"It does not run on seeded data: {explain(failure)}\n"
                 "To export with the test's own inputs, add --halide-export=DIR to the pytest run."
@@ -102,7 +103,7 @@ class Verifier:
         with tempfile.TemporaryDirectory(dir=workload.folder) as folder:
             job = ReferenceJob(self._runner.linker, backend, code, workload, Path(folder), is_poisoned=False)
             names = [one.name for one in workload.shape.of_kind(ArgumentKind.OUTPUT)]
-            failure = self._runner.run(job, self._runner.limits)
+            failure = self._runner.run(job, self.limits)
             return failure or {name: np.load(expected_file(Path(folder), name), mmap_mode="r") for name in names}
 
     def unsteadiness(self, code: Code, workload: Workload, verification: Verification) -> Failure | None:
@@ -111,7 +112,7 @@ class Verifier:
         if cached := self._cache.get(Steadiness, key):
             return cached.failure
         job = RepeatJob(self._runner.linker, self._runner.backend_of(code), code, workload, verification)
-        failure = self._runner.run(job, replace(self._runner.limits, seconds=3 * self._runner.limits.seconds))
+        failure = self._runner.run(job, replace(self.limits, seconds=3 * self.limits.seconds))
         if failure is None or failure.kind is FailureKind.WRONG:
             self._cache.put(key, Steadiness(failure))
         return failure
@@ -130,12 +131,12 @@ class Verifier:
         key = [code, workload.digest, reference.digest, tolerance, alignment, device.name, device.hardware.driver]
         if cached := self._cache.get(Verification, key):
             return cached
-        if failure := self._compute(reference, workload, self._runner.limits.seconds):
+        if failure := self._compute(reference, workload, self.limits.seconds):
             raise TuneError(f"The reference, {reference.origin}, no longer runs: {failure}")
         job = VerifyJob(
             self._runner.linker, self._runner.backend_of(code), code, workload, reference.folder, tolerance, alignment
         )
-        result = self._runner.run(job, self._runner.limits, give_up)
+        result = self._runner.run(job, self.limits, give_up)
         if isinstance(result, Verification):
             self._cache.put(key, result)
         return result
@@ -145,7 +146,7 @@ class Verifier:
             if reference.pending is None:
                 return None
             job = ReferenceJob(self._runner.linker, Backend.CPU, reference.pending, workload, reference.folder)
-            failure = self._runner.run(job, Limits(seconds, self._runner.limits.memory_bytes))
+            failure = self._runner.run(job, Limits(seconds, self.limits.memory_bytes))
             if failure is None:
                 reference.pending = None
             return failure

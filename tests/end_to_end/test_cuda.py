@@ -286,8 +286,8 @@ CROWDED_RACE = """
         variants = [Variant("zeros_generator.py", "zeros", {"threads": threads}) for threads in (32, 64, 128)]
         builds = [context.builder.build(context.tree, one, MANUAL, context.device.target) for one in variants]
         codes = [one.candidate.code for one in builds]
-        workload = Workload(context.runner.signature(codes[0]), executor.scratch, "")
-        heat = context.runner.heat([Group({str(i): codes[i % 3] for i in range(24)}, 0, rounds=4)], workload, False)
+        workload = Workload(context.inspector.signature(codes[0]), executor.scratch, "")
+        heat = context.measurer.race([Group({str(i): codes[i % 3] for i in range(24)}, 0, rounds=4)], workload, False)
         assert {len(timing.samples) for timing in heat.timings.values()} == {4}, heat
 """
 
@@ -412,7 +412,7 @@ def test_doctor_runs_each_device_and_says_what_is_wrong(machine, opencl):
     ]
 
     bare = {"OCL_ICD_VENDORS": str(machine.project.folder), "CUDA_VISIBLE_DEVICES": "", "CXX": "no-such-c++"}
-    machine.project.run(*doctor, **bare).expect(0, "apt install pocl-opencl-icd", "apt install g++", "absent  cuda")
+    machine.project.run(*doctor, **bare).expect(1, "apt install pocl-opencl-icd", "apt install g++", "absent  cuda")
 
 
 def test_each_kernel_is_profiled_by_events(machine):

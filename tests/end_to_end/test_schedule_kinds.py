@@ -1,16 +1,10 @@
-"""Generators whose schedule is unguarded, or absent; with the reader, and on a machine that can't compile it."""
+"""Generators whose schedule is unguarded, or absent; and the reader, which takes a schedule off."""
 
 import json
-import shutil
 
 import pytest
 
 QUICKLY = "--halide-autoscheduler-params=beam_size=1"
-NO_COMPILER = {"CXX": "no-such-c++"}
-
-
-def lose_the_reader(project):
-    shutil.rmtree(next(project.store.glob("cache/v*/storedbinary")))
 
 
 def test_an_unguarded_schedule_is_manual_and_every_autoscheduler_gets_a_plain_pipeline(project, device):
@@ -54,21 +48,15 @@ def test_pointwise_funcs_of_a_cpp_generator_are_inlined(project, device):
     assert tuned["recipe"]["inline"] and not any("stage_3" in line for line in tuned["schedule"])
 
 
-def test_a_c_compiler_is_enough_for_python_generators(project):
-    lose_the_reader(project)
-    options = ["--halide-autoschedulers=Li2018", "--halide-edits=2"]
-    project.blur()
-    project.tune(*options, **NO_COMPILER).expect(0, "apt install g++", "With it, schedules are edited")
-    project.blur(work=200)
-    assert project.tune(*options, **NO_COMPILER).expect(1).verdicts == {"manual": "regressed", "tuned": "regressed"}
-    project.awkward("unguarded_schedule")
-    run = project.tune(*options, "unguarded_schedule_generator.py", **NO_COMPILER)
-    assert run.expect(1, "Given a C++ compiler, most schedules are taken off").verdicts == {
-        "manual": "new",
-        "tuned": "new",
-    }
-
+def test_an_inlined_build_that_takes_too_long_is_dropped(project):
     project.awkward("unscheduled_chain")
-    project.write("conftest.py", "from pytest_halide_tune.build import builder; builder._UNSCHEDULED_SECONDS = 2")
-    run = project.tune(*options, "unscheduled_chain_generator.py", **NO_COMPILER)
-    assert run.expect(0, "it does not compile soon enough").verdicts == {"tuned": "new"}
+    hasty = "builder._UNSCHEDULED_SECONDS, builder._MOST_INLINED_COPIES = 0.5, 1e99"
+    project.write("conftest.py", f"from pytest_halide_tune.build import builder; {hasty}")
+    run = project.tune("--halide-autoschedulers=Li2018").expect(0, "it does not compile soon enough")
+    assert run.verdicts == {"tuned": "new"}
+
+
+def test_with_no_cpp_compiler_there_is_one_message_and_nothing_runs(project):
+    project.blur()
+    run = project.tune(CXX="no-such-c++").expect(4, "needs a C++17 compiler", "apt install g++")
+    assert run.text.count("apt install") == 1 and not project.baselines()

@@ -22,8 +22,10 @@ def race(scatter, known=()):
             {label: Timing((seconds[label],) * one.rounds, 1, 0) for one in groups for label in one.entrants}, None
         )
 
-    runner = SimpleNamespace(heat=heat, pool=SimpleNamespace(pick=lambda: None))
-    context = SimpleNamespace(runner=runner, executor=SimpleNamespace(clock=lambda: 0), say=print)
+    runner = SimpleNamespace(pool=SimpleNamespace(pick=lambda: None))
+    context = SimpleNamespace(
+        runner=runner, measurer=SimpleNamespace(race=heat), executor=SimpleNamespace(clock=lambda: 0), say=print
+    )
     groups = [[Entrant(Row(role, SimpleNamespace(code=role), None), 0.2)] for role in GATED]
     return Race(context, None, groups, [], GateSettings(), known).run()
 
@@ -60,8 +62,13 @@ def test_only_a_likely_slowdown_gets_more_time(ratio, pace, gate, verdict, secon
         heats.append(Heat({label: Timing((one,) * 5, 1, 0) for label, one in times.items()}, None))
         return heats[-1]
 
-    runner = SimpleNamespace(heat=heat, pool=SimpleNamespace(pick=lambda: None))
-    context = SimpleNamespace(runner=runner, executor=SimpleNamespace(clock=lambda: pace * len(heats)), say=print)
+    runner = SimpleNamespace(pool=SimpleNamespace(pick=lambda: None))
+    context = SimpleNamespace(
+        runner=runner,
+        measurer=SimpleNamespace(race=heat),
+        executor=SimpleNamespace(clock=lambda: pace * len(heats)),
+        say=print,
+    )
     group = [Entrant(Row(role, SimpleNamespace(code=role), None), 0.2) for role in (Role.MANUAL, Role.EARLIER_MANUAL)]
     question = Question("manual", "earlier-manual", Test(1.03))
     assert Race(context, None, [group], [question], gate).run().verdicts == {question: verdict}

@@ -157,7 +157,7 @@ def test_the_manual_schedule_is_data(model):
 @pytest.mark.parametrize("recipe", [Recipe("Mullapudi2016"), Recipe("Adams2019", {"beam_size": "1"})], ids=str)
 def test_a_removed_schedule_leaves_no_trace(context, tree, variant, recipe, tmp_path):
     plain = replace(variant, params={"scheduled": False})
-    assert context.builder.is_unscheduled(tree, plain, context.device.target)
+    assert context.builder.pipelines.is_unscheduled(tree, plain, context.device.target)
     subjects = [CaseFactory.of(context, tree, one, tmp_path, 0).subject(Given()) for one in (variant, plain)]
     stripped, never_scheduled = (subject.attempt(recipe) for subject in subjects)
     assert isinstance(stripped, Verified)

@@ -61,7 +61,7 @@ def test_the_first_sample_is_not_billed_the_time_since_the_machine_started(tmp_p
 
 def test_peak_memory_counts_a_task_on_every_thread(context, tmp_path):
     subject = subject_of(context, tmp_path, "strips")
-    peak = context.runner.peak_bytes(subject.build(MANUAL).candidate.code, subject.raced.workload)
+    peak = context.measurer.peak_bytes(subject.build(MANUAL).candidate.code, subject.raced.workload)
     tasks = min(4, context.device.hardware.parallelism)
     # Halide pads each allocation by a few values.
     assert peak == pytest.approx(256 * 4 * (128 + 32 * tasks), abs=100)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_halide_tune.devices.device import Backend, Hardware, Stopwatch
-from pytest_halide_tune.run import race
+from pytest_halide_tune.run import race, rounds
 from pytest_halide_tune.run.call import Sample
 
 
@@ -25,7 +25,7 @@ def run(monkeypatch, groups):
             return SimpleNamespace(time=time, pipeline=SimpleNamespace(query_seconds=1.0))
 
     monkeypatch.setattr(race, "Loader", ScriptedLoader)
-    monkeypatch.setattr(race, "gc", SimpleNamespace(disable=lambda: None))
+    monkeypatch.setattr(rounds, "gc", SimpleNamespace(disable=lambda: None))
     return race.RaceJob(None, Backend.CPU, None, groups, False, 1, Stopwatch(), Hardware("", 1), 0).run().timings, order
 
 

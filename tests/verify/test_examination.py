@@ -163,7 +163,7 @@ def test_outputs_are_watched_during_a_race(subject_of):
 
     def race(code):
         watch = RepeatWatch(subject.raced.workload, {"it": manual.verification})
-        return subject.context.runner.heat([Group({"it": code}, 0.01)], subject.raced.workload, False, watch=watch)
+        return subject.context.measurer.race([Group({"it": code}, 0.01)], subject.raced.workload, False, watch=watch)
 
     assert not isinstance(race(manual.candidate.code), Failure)
     failure = race(drifting.candidate.code)

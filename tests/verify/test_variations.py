@@ -41,7 +41,7 @@ def fault(context, tmp_path):
         )
         first = subject.attempt(MANUAL)
         candidate = (
-            subject.attempt(own.builder.breadth_first(subject.tree, subject.variant, own.device.target))
+            subject.attempt(own.builder.pipelines.breadth_first(subject.tree, subject.variant, own.device.target))
             if tuned
             else first
         )

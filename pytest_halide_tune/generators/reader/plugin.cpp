@@ -27,6 +27,24 @@ void prepare(const Pipeline &pipeline, const Target &target) {
     for (const Words &words : commands("model")) std::ofstream(words[0]) << write_model(pipeline, target);
 }
 
+void replay_steps(const Pipeline &pipeline) {
+    std::vector<Func> funcs;
+    for (const Function &func : funcs_of(pipeline)) funcs.emplace_back(func);
+    for (const Words &step : commands("step")) replay(funcs, step);
+}
+
+// The nearest thing to source that Halide gives for a manual schedule.
+void write_loop_nest(const Pipeline &pipeline) {
+    for (const Words &file : commands("loop_nest")) {
+        std::ofstream text(file[0]);
+        try {
+            text << print_loop_nest(outputs_of(pipeline));
+        } catch (const Halide::Error &) {
+            // It lowers for the host, which some schedules that compile for their target don't suit.
+        }
+    }
+}
+
 void announce(const char *stage) { std::cerr << "halide-tune: " << stage << std::endl; }
 
 void run_generator(const Words &words) {
@@ -46,9 +64,7 @@ void run_generator(const Words &words) {
         std::ofstream(files[0]) << results.schedule_source;
         std::ofstream(files[1]).write((const char *)results.featurization.data(), results.featurization.size());
     }
-    std::vector<Func> funcs;
-    for (const Function &func : funcs_of(made.pipeline)) funcs.emplace_back(func);
-    for (const Words &step : commands("step")) replay(funcs, step);
+    replay_steps(made.pipeline);
 
     if (!commands("profile").empty()) made.target.set_feature(Target::Profile);
     for (const Words &output : commands("compile")) {
@@ -58,13 +74,7 @@ void run_generator(const Words &words) {
         std::ofstream(output[2]) << double(std::clock() - start) / CLOCKS_PER_SEC;
     }
     for (const Words &file : commands("scheduled_model")) std::ofstream(file[0]) << write_model(made.pipeline, made.target);
-    for (const Words &file : commands("loop_nest")) {
-        try {
-            std::ofstream(file[0]) << print_loop_nest(outputs_of(made.pipeline));
-        } catch (const Halide::Error &) {
-            // It lowers for the host, which some schedules that compile for their target don't suit.
-        }
-    }
+    write_loop_nest(made.pipeline);
 }
 
 // The work is not done in its factory, which runs while the registry is locked.
@@ -80,6 +90,8 @@ struct Entry : Generator<Entry> {
 const bool registered = [] {
     Pipeline::add_autoscheduler(NAME, [](const Pipeline &pipeline, const Target &target, const AutoschedulerParams &, AutoSchedulerResults *) {
         prepare(pipeline, target);
+        replay_steps(pipeline);
+        write_loop_nest(pipeline);
     });
     GeneratorRegistry::register_factory(NAME, [](const GeneratorContext &context) { return Entry::create(context, NAME, NAME); });
     return true;
