@@ -11,14 +11,14 @@ from workbench import CALIBRATION, manual, temporary_context
 from pytest_halide_tune.common.compilers import cxx_compiler
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.run.call import Loader
-from pytest_halide_tune.run.linking import Linker
-from pytest_halide_tune.run.race import Group
+from pytest_halide_tune.frontend import wheel
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.measure.race import Group
+from pytest_halide_tune.runtime.call import Loader
+from pytest_halide_tune.runtime.linking import Linker
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 EXAMPLES = ("gaussian", "conv_layer", "multiscale_loss", "local_laplacian", "bilateral_grid")
 REGISTRATION = """
@@ -39,13 +39,13 @@ def main() -> None:
     with temporary_context(Backend.CPU) as context:
         compile_rungen(context.executor.scratch)
         for name in EXAMPLES:
-            subject, verified = manual(context, Variant(f"example_pipelines/{name}_generator.py", name))
-            compare(subject, verified.candidate.code, pairs)
+            prepared, verified = manual(context, Variant(f"example_pipelines/{name}_generator.py", name))
+            compare(prepared, verified.candidate.code, pairs)
 
-        subject, verified = manual(context, Variant(CALIBRATION, "nothing"))
+        prepared, verified = manual(context, Variant(CALIBRATION, "nothing"))
         code = verified.candidate.code
         call = Loader(Linker(context.store.objects, context.executor.scratch), Backend.CPU).call(
-            code, subject.raced.workload
+            code, prepared.raced.workload
         )
         unbatched = statistics.median(call.time().seconds for _ in range(10_000))
         theirs, _, _ = run_rungen(link_rungen(context, code))
@@ -56,23 +56,23 @@ def main() -> None:
         )
 
 
-def compare(subject: Subject, code: Code, pairs: int) -> None:
+def compare(prepared: PreparedVariant, code: Code, pairs: int) -> None:
     """RunGen gives the best of several means, so the same is taken of as many of our samples."""
-    program, ratios, times = link_rungen(subject.context, code), [], []
+    program, ratios, times = link_rungen(prepared.context, code), [], []
     for _ in range(pairs):
         theirs, batches, calls = run_rungen(program)
-        heat = subject.context.measurer.race(
-            [Group({"ours": code}, 2 * theirs * batches * calls)], subject.raced.workload, False
+        process_samples = prepared.context.measurer.race(
+            [Group({"ours": code}, 2 * theirs * batches * calls)], prepared.raced.workload, False
         )
-        if isinstance(heat, Failure):
-            raise SystemExit(str(heat))
-        samples = heat.timings["ours"].samples
+        if isinstance(process_samples, Failure):
+            raise SystemExit(str(process_samples))
+        samples = process_samples.timings["ours"].samples
         means = [statistics.fmean(samples[start : start + calls]) for start in range(0, len(samples), calls)]
         ratios.append(min(means[:batches]) / theirs)
         times.append(theirs)
     low, middle, high = statistics.quantiles(ratios, n=4)
     print(
-        f"{subject.variant}: RunGen {statistics.median(times) * 1e3:.2f} ms; ours / RunGen {middle:.3f} "
+        f"{prepared.variant}: RunGen {statistics.median(times) * 1e3:.2f} ms; ours / RunGen {middle:.3f} "
         f"(quartiles {low:.3f} and {high:.3f})",
         flush=True,
     )

@@ -18,15 +18,15 @@ from pathlib import Path
 from workbench import CALIBRATION, manual, temporary_context
 
 from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate.baselines import Conditions
 from pytest_halide_tune.gate.decision import Origin, Role
-from pytest_halide_tune.gate.earlier import Earlier
-from pytest_halide_tune.gate.judging import Lineup, judge
+from pytest_halide_tune.gate.earlier import EarlierCode
+from pytest_halide_tune.gate.judging import RaceCandidates, judge
 from pytest_halide_tune.gate.settings import GateSettings
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.run.linking import Linker
+from pytest_halide_tune.runtime.linking import Linker
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Subject, Verified
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 ROWS = 1000
 KINDS = ("memory", "arithmetic", "allocation", "short", "long")
@@ -53,7 +53,7 @@ def main() -> None:
 
 
 def calibrate(context: RunContext, kind: str, options: argparse.Namespace) -> None:
-    def build(rows: int, spelling: str) -> tuple[Subject, Verified]:
+    def build(rows: int, spelling: str) -> tuple[PreparedVariant, Verified]:
         return manual(context, Variant(CALIBRATION, "calibration", {"kind": kind, "rows": rows, "spelling": spelling}))
 
     _, earlier = build(ROWS, "a")
@@ -78,14 +78,14 @@ def busy_core(wanted: bool) -> Iterator[None]:
             spinner.wait()
 
 
-def race_trials(title: str, builds: list[tuple[Subject, Verified]], earlier: Verified, cases: int) -> None:
+def race_trials(title: str, builds: list[tuple[PreparedVariant, Verified]], earlier: Verified, cases: int) -> None:
     verdicts: Counter[str] = Counter()
     durations, ratios, call_times = [], [], []
     for case in range(cases):
-        subject, today = builds[case % len(builds)]
-        lineup = Lineup(today, (), {Role.MANUAL: Earlier(Origin.STORE, earlier.candidate)})
+        prepared, today = builds[case % len(builds)]
+        candidates = RaceCandidates(today, (), {Role.MANUAL: EarlierCode(Origin.STORE, earlier.candidate)})
         start = time.monotonic()
-        outcome = judge(subject, GateSettings(), Conditions("", 0, False), lineup)
+        outcome = judge(prepared, GateSettings(), Conditions("", 0, False), candidates)
         durations.append(time.monotonic() - start)
         judgement = outcome.judgements[Role.MANUAL]
         if judgement.same_code or judgement.ratio is None:
@@ -103,7 +103,7 @@ def race_trials(title: str, builds: list[tuple[Subject, Verified]], earlier: Ver
 
 
 def stored_number_trials(
-    same: list[tuple[Subject, Verified]], slower: list[tuple[Subject, Verified]], cases: int
+    same: list[tuple[PreparedVariant, Verified]], slower: list[tuple[PreparedVariant, Verified]], cases: int
 ) -> None:
     """Each run is compared with the one just before it, which is as fresh as a stored number can be."""
     if not cases:
@@ -117,14 +117,14 @@ def stored_number_trials(
     print(f"  {compare[1]}: {false_alarms} false alarms in {cases}; caught the slower {caught} times in {cases}")
 
 
-def fails_stored_number(subject: Subject, verified: Verified, *options: str) -> bool:
-    context = subject.context
+def fails_stored_number(prepared: PreparedVariant, verified: Verified, *options: str) -> bool:
+    context = prepared.context
     folder = context.executor.scratch
     work = (
         Linker(context.store.objects, folder),
         context.device.backend,
         verified.candidate.code,
-        subject.raced.workload,
+        prepared.raced.workload,
     )
     (folder / "work.pickle").write_bytes(pickle.dumps(work))
     test = Path(__file__).with_name("stored_number.py")

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from workbench import CUDA, REPOSITORY, SIX, example, manual, temporary_context
 
-from pytest_halide_tune.build.builder import Build, Builder
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
-from pytest_halide_tune.cluster import connection
+from pytest_halide_tune.compile.builder import Build, Builder
+from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.jobs.executor import usable_cores, usable_memory
-from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.run.screen import Entry
+from pytest_halide_tune.executor.local.executor import usable_cores, usable_memory
+from pytest_halide_tune.executor.local.process import Limits
+from pytest_halide_tune.executor.ray import connection
+from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.measure.screen import Entry
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.screening import THOROUGH, screen
 from pytest_halide_tune.store.store import Store
@@ -63,7 +63,7 @@ def build_all(name: str, count: int, on_ray: bool) -> tuple[list[str], float, fl
         start = time.monotonic()
         if on_ray:
             cleanup.enter_context(connection.private(usable_cores(), 0))
-            from pytest_halide_tune.cluster.executor import RayExecutor
+            from pytest_halide_tune.executor.ray.executor import RayExecutor
 
             executor = cleanup.enter_context(closing(RayExecutor(executor.scratch, None, executor.progress)))
         builder, started = Builder(store, executor, limits), time.monotonic()
@@ -81,7 +81,7 @@ def sizing(count: int) -> None:
     print("example: seconds for a build, seconds on a device, their ratio")
     with temporary_context(Backend.CPU) as context:
         for name in SIX:
-            subject, anchor = manual(context, variant := example(name))
+            prepared, anchor = manual(context, variant := example(name))
             context.builder.build(context.tree, variant, MANUAL, TARGET)
             start = time.monotonic()
             builds = [
@@ -95,8 +95,8 @@ def sizing(count: int) -> None:
             codes = list({one.candidate.code for one in builds if isinstance(one, Build)})
             start = time.monotonic()
             for code in codes:
-                subject.check(code, subject.raced)
-            screen(subject, list(map(Entry, (anchor.candidate.code, *codes))), False, THOROUGH)
+                prepared.check(code, prepared.raced)
+            screen(prepared, list(map(Entry, (anchor.candidate.code, *codes))), False, THOROUGH)
             on_a_device = (time.monotonic() - start) / len(codes)
             print(f"{name}: {building:.2f}, {on_a_device:.2f}, {building / on_a_device:.1f}", flush=True)
 

@@ -15,8 +15,8 @@ from exporting import SETS
 from pytest_halide_tune.common.compilers import c_compiler, run_tool
 from pytest_halide_tune.export import dispatch, library, routes, shapes
 from pytest_halide_tune.export.machines import Machine
-from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature, Span
+from pytest_halide_tune.frontend.variant import Generator, Parameter, ParameterKind
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Signature, Span
 
 TUNED = ((160, 120), (640, 480), (2000, 1500))
 CALLS = {"a tuned size": TUNED, "a size between": ((300, 200), (1000, 900), (3000, 2000)), "the fallback": ((9, 7),)}

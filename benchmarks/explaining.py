@@ -12,20 +12,20 @@ from pathlib import Path
 
 from workbench import REPOSITORY, manual, race, temporary_context
 
-from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.compile.recipe import MANUAL
 from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.explain.outline import FuncOutline
+from pytest_halide_tune.explain.profiled_build import ProfiledBuild
+from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate.decision import Role, Row
-from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.pipeline.outline import Part
-from pytest_halide_tune.profiling.profiled_build import ProfiledBuild
-from pytest_halide_tune.run.race import Group, Timing
-from pytest_halide_tune.run.readings import paired_reading
+from pytest_halide_tune.measure.log_ratios import paired_log_ratio
+from pytest_halide_tune.measure.race import Group, Timing
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.tuning.explaining import profile_pair, profiled
+from pytest_halide_tune.tune.explaining import profile_pair, profiled
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Subject, Verified
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 LEAST, AIM, MOST_STEPS, BUILD_SECONDS = 1.1, 1.15, 200, 30
 
@@ -37,12 +37,12 @@ def main() -> None:
     )
     parser.add_argument("--device", choices=[backend.value for backend in Backend], default="cpu")
     parser.add_argument("--funcs", type=int, default=8, help="for each generator, at most; evenly spread")
-    options, tally = parser.parse_args(), Counter[str]()
+    options, stats = parser.parse_args(), Counter[str]()
     with temporary_context(Backend(options.device)) as context:
         for file in options.files:
             for planted, variant in with_planting(context, file):
-                trials(planted, variant, options.funcs, tally)
-    print(f"{context.device.name} ({options.device}): {dict(tally)}")
+                trials(planted, variant, options.funcs, stats)
+    print(f"{context.device.name} ({options.device}): {dict(stats)}")
 
 
 def with_planting(context: RunContext, file: Path) -> Iterator[tuple[RunContext, Variant]]:
@@ -55,14 +55,14 @@ def with_planting(context: RunContext, file: Path) -> Iterator[tuple[RunContext,
     yield from ((context, Variant(file.name, one.name)) for one in own if one.base is None)
 
 
-def trials(context: RunContext, variant: Variant, most: int, tally: Counter[str]) -> None:
+def trials(context: RunContext, variant: Variant, most: int, stats: Counter[str]) -> None:
     plant(context, "")
-    subject, before = manual(context, variant)
-    earlier = profiled(subject, before.candidate)
+    prepared, before = manual(context, variant)
+    earlier = profiled(prepared, before.candidate)
     parts = [one for one in earlier.outline.funcs if not (one.is_input or one.is_wrapper)]
     for part in parts[:: math.ceil(len(parts) / most)]:
-        result, details = trial(subject, before, earlier, part)
-        tally[result] += 1
+        result, details = trial(prepared, before, earlier, part)
+        stats[result] += 1
         print(f"{variant}\t{part.title}\t{result}\t{details}", flush=True)
 
 
@@ -76,40 +76,42 @@ def after_seconds(seconds: float) -> Callable[[], bool]:
     return lambda: time.monotonic() > end
 
 
-def glance(subject: Subject, before: Code, after: Code) -> float:
+def glance(prepared: PreparedVariant, before: Code, after: Code) -> float:
     """A rough ratio, to tell whether a race is worth its time."""
-    heat = subject.context.measurer.race(
-        [Group({"before": before, "after": after}, 0.1)], subject.raced.workload, False
+    process_samples = prepared.context.measurer.race(
+        [Group({"before": before, "after": after}, 0.1)], prepared.raced.workload, False
     )
-    if isinstance(heat, Failure):
-        raise SystemExit(f"{subject.variant}: {heat}")
-    return math.exp(paired_reading(heat.timings["after"].samples, heat.timings["before"].samples).value)
+    if isinstance(process_samples, Failure):
+        raise SystemExit(f"{prepared.variant}: {process_samples}")
+    return math.exp(
+        paired_log_ratio(process_samples.timings["after"].samples, process_samples.timings["before"].samples).value
+    )
 
 
-def trial(subject: Subject, before: Verified, earlier: ProfiledBuild, part: Part) -> tuple[str, str]:
+def trial(prepared: PreparedVariant, before: Verified, earlier: ProfiledBuild, part: FuncOutline) -> tuple[str, str]:
     """The work is raised until the whole pipeline is 10% slower. A Func that is too small for that is left out."""
     steps = 2
     while True:
-        plant(subject.context, f"{part.name} {steps}")
-        if isinstance(build := subject.build(MANUAL, after_seconds(BUILD_SECONDS)), Failure):
+        plant(prepared.context, f"{part.name} {steps}")
+        if isinstance(build := prepared.build(MANUAL, after_seconds(BUILD_SECONDS)), Failure):
             return "left out", f"it does not build with {steps} steps"
         if build.candidate.code == before.candidate.code:
             return "left out", "Halide defines it, or it is a Tuple"
-        if (ratio := glance(subject, before.candidate.code, build.candidate.code)) >= LEAST:
+        if (ratio := glance(prepared, before.candidate.code, build.candidate.code)) >= LEAST:
             after = replace(before, candidate=build.candidate)
-            _, seconds, speedup = race(subject, before, after, processes=3)
+            _, seconds, speedup = race(prepared, before, after, processes=3)
             if (ratio := 1 / speedup.value) >= LEAST and speedup.high < 1:
                 break
         if steps == MOST_STEPS:
             return "left out", f"{ratio:.2f}x at {steps} steps"
         steps = min(MOST_STEPS, math.ceil(steps * min(6, max(1.5, (AIM - 1) / max(ratio - 1, 0.01)))))
-    profiled(subject, after.candidate)
+    profiled(prepared, after.candidate)
     rows = [
         Row(role, one.candidate, one.verification.placement, (Timing((seconds,), 1, 0),))
         for role, one in ((Role.MANUAL, after), (Role.EARLIER_MANUAL, before))
     ]
     start = time.monotonic()
-    profile = profile_pair(subject, rows[0], rows[1], seconds / ratio, lambda: earlier)
+    profile = profile_pair(prepared, rows[0], rows[1], seconds / ratio, lambda: earlier)
     taken = time.monotonic() - start
 
     def holds_it(name: str, held: tuple[str, ...]) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from workbench import manual, settings_for, temporary_context
 
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.search.search import search
 
 LONG = "benchmarks/pipelines/long_generator.py"
@@ -27,13 +27,13 @@ def main() -> None:
 def measure(funcs: int) -> str:
     """The search's own time is this process's: Halide runs in others. Each makes as many edits, whatever they take."""
     with temporary_context(Backend.CPU) as context:
-        subject, _ = manual(context, Variant(LONG, "long", {"funcs": funcs}))
+        prepared, _ = manual(context, Variant(LONG, "long", {"funcs": funcs}))
         settings = replace(settings_for(context, 1.5 * funcs, from_scratch=True), edits=_EDITS, probes=0)
         settings = replace(settings, autoschedulers=settings.autoschedulers[:1])
         start, memory = time.process_time(), _peak_megabytes()
-        tally = search(subject, settings, None, None, False).tally
+        stats = search(prepared, settings, None, None, False).stats
         return (
-            f"{funcs} Funcs: the first correct schedule after {tally.first_answer:.1f} s; for {tally.tried} edits, "
+            f"{funcs} Funcs: the first correct schedule after {stats.first_answer:.1f} s; for {stats.tried} edits, "
             f"{time.process_time() - start:.1f} s of its own and {_peak_megabytes() - memory:.0f} MB more"
         )
 

@@ -11,9 +11,9 @@ from workbench import add_generator_options, manual, temporary_context, variants
 
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.run.profiler import ELSEWHERE, ProfileJob
-from pytest_halide_tune.verify.cases import Given
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.measure.profiler import ELSEWHERE, ProfileJob
+from pytest_halide_tune.verify.cases import WorkloadSpec
 from pytest_halide_tune.verify.context import RunContext
 
 _SECONDS = 0.2
@@ -27,13 +27,13 @@ def main() -> None:
     with temporary_context(Backend.CUDA, options.store) as context:
         context = with_flags(context, options.cxx)
         for variant in variants(context, options.generators):
-            measure(context, variant, Given(estimates=options.estimates))
+            measure(context, variant, WorkloadSpec(estimates=options.estimates))
 
 
-def measure(context: RunContext, variant: Variant, given: Given) -> None:
-    subject, verified = manual(context, variant, given)
+def measure(context: RunContext, variant: Variant, given: WorkloadSpec) -> None:
+    prepared, verified = manual(context, variant, given)
     runner, code = context.runner, verified.candidate.code
-    job = ProfileJob(runner.linker, Backend.CUDA, code, subject.raced.workload, {"manual": code}, True, _SECONDS)
+    job = ProfileJob(runner.linker, Backend.CUDA, code, prepared.raced.workload, {"manual": code}, True, _SECONDS)
     if isinstance(found := runner.run(job, runner.limits), Failure):
         raise SystemExit(f"{variant}: {found}")
     for kernel, stage in found["manual"].stages.items():

@@ -11,18 +11,18 @@ from pathlib import Path
 
 from workbench import CUDA, add_generator_options, temporary_context, variants, with_flags
 
-from pytest_halide_tune.build.ptx import Resources
-from pytest_halide_tune.build.recipe import MANUAL, Recipe, with_cost_model
 from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.compile.ptx import Resources
+from pytest_halide_tune.compile.recipe import MANUAL, Recipe, with_cost_model
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.devices.selection import absent, select
+from pytest_halide_tune.devices.selection import build_only_device, select
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.rules import composing
 from pytest_halide_tune.search.settings import SearchSettings
-from pytest_halide_tune.verify.cases import CaseFactory, Given
-from pytest_halide_tune.verify.resources import objection, resources_of
-from pytest_halide_tune.verify.subject import Subject, Verified
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
+from pytest_halide_tune.verify.gpu_limits import exceeded_limit, resources_of
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 _SECONDS_FOR_ANDERSON = 60
 
@@ -36,40 +36,42 @@ def main() -> None:
     print("launches in a call / shared bytes / registers / spilled bytes")
     with temporary_context(Backend.CPU, options.store) as host:
         host = with_flags(host, options.cxx)
-        card = host.on(absent(host.executor, Backend.CUDA, host.device.target + CUDA))
-        given = Given(estimates=options.estimates)
+        card = host.on(build_only_device(host.executor, Backend.CUDA, host.device.target + CUDA))
+        given = WorkloadSpec(estimates=options.estimates)
         for variant in variants(host, options.generators):
-            subject = CaseFactory.of(host, host.tree, variant, host.executor.scratch, seed=0).subject(given)
-            print(f"{variant}: {'; '.join(compared(replace(subject, context=card)))}", flush=True)
+            prepared = CaseFactory.of(host, host.tree, variant, host.executor.scratch, seed=0).prepared(given)
+            print(f"{variant}: {'; '.join(compared(replace(prepared, context=card)))}", flush=True)
             if options.verify:
-                subject = replace(subject, context=host.on(select(host.executor, Backend.OPENCL, None)))
-                results = host.executor.map(subject.attempt, by_rules(subject))
+                prepared = replace(prepared, context=host.on(select(host.executor, Backend.OPENCL, None)))
+                results = host.executor.map(prepared.attempt, by_rules(prepared))
                 faults = "".join(f"\n    {one.failure}" for one in results if not isinstance(one, Verified))
                 right = sum(isinstance(one, Verified) for one in results)
                 print(f"  right on OpenCL: {right} of {len(results)}{faults}", flush=True)
 
 
-def by_rules(subject: Subject) -> list[Recipe]:
-    editor, origin = Editor(subject), Recipe(with_cost_model(gpu=True).name, by_rules=True)
+def by_rules(prepared: PreparedVariant) -> list[Recipe]:
+    editor, origin = Editor(prepared), Recipe(with_cost_model(gpu=True).name, by_rules=True)
     blank = editor.as_generated(origin)
     return [editor.recipe(origin, tree) for tree in composing.starts(blank, editor.machine)] if blank else []
 
 
-def compared(subject: Subject) -> list[str]:
+def compared(prepared: PreparedVariant) -> list[str]:
     """The rules' is the likeliest that the search would let a card run."""
-    context, anderson = subject.context, with_cost_model(gpu=True)
-    inline = plan.needs_inlining([anderson.name], subject.model)
+    context, anderson = prepared.context, with_cost_model(gpu=True)
+    inline = plan.needs_inlining([anderson.name], prepared.model)
     one_shot = plan.one_shot(anderson, SearchSettings(), context.device, inline)
 
     def measure(recipe: Recipe) -> Resources | Failure | None:
         deadline = time.monotonic() + (_SECONDS_FOR_ANDERSON if recipe == one_shot else math.inf)
-        build = subject.build(recipe, lambda: time.monotonic() > deadline)
+        build = prepared.build(recipe, lambda: time.monotonic() > deadline)
         return (
-            build if isinstance(build, Failure) else resources_of(context, build.candidate.code, subject.raced.workload)
+            build
+            if isinstance(build, Failure)
+            else resources_of(context, build.candidate.code, prepared.raced.workload)
         )
 
-    theirs, by_hand, *ours = context.executor.map(measure, [one_shot, MANUAL, *by_rules(subject)])
-    admitted = [one for one in ours if not objection(one)]
+    theirs, by_hand, *ours = context.executor.map(measure, [one_shot, MANUAL, *by_rules(prepared)])
+    admitted = [one for one in ours if not exceeded_limit(one)]
     assembled = sum(isinstance(one, Resources) for one in ours)
     return [
         f"rules {cell(next(iter(admitted or ours), None))}",

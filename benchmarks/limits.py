@@ -6,7 +6,7 @@ from workbench import add_generator_options, manual, race, temporary_context, va
 
 from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.profiling import limits
+from pytest_halide_tune.explain import roofline
 from pytest_halide_tune.report.costs import describe_limit, share_of
 
 
@@ -18,8 +18,11 @@ def main() -> None:
     with temporary_context(Backend(options.device)) as plain:
         context = with_flags(plain, options.cxx)
         for variant in variants(context, options.generators):
-            subject, verified = manual(context, variant)
-            limit, seconds = limits.estimate(subject, verified.candidate.recipe), race(subject, verified, verified)[0]
+            prepared, verified = manual(context, variant)
+            limit, seconds = (
+                roofline.estimate(prepared, verified.candidate.recipe),
+                race(prepared, verified, verified)[0],
+            )
             print(f"{variant}\t{duration(seconds)}\t{share_of(limit, seconds)}\t{describe_limit(limit)}", flush=True)
 
 

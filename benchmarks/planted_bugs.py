@@ -10,17 +10,17 @@ from pathlib import Path
 from bugs import BUGS, Bug
 from workbench import REPOSITORY, example, temporary_context
 
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL, Recipe
 from pytest_halide_tune.common.failure import Failure, FailureKind
+from pytest_halide_tune.compile.candidate import FailedCandidate
+from pytest_halide_tune.compile.recipe import AUTOSCHEDULERS, MANUAL, Recipe
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.settings import SearchSettings
-from pytest_halide_tune.verify.cases import CaseFactory, Given
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.examination import examine
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+from pytest_halide_tune.verify.thorough_checks import verify_thoroughly
 
 REFERENCES = runpy.run_path(str(REPOSITORY / "example_pipelines/references.py"))
 EXAMPLES = sorted({"multiscale_loss", *(bug.example for bug in BUGS)})
@@ -64,26 +64,26 @@ def failures(context: RunContext, name: str, probes: int) -> list[Failure | None
     """One for each candidate that builds and fits the workload."""
     suited = tuple(one.name for one in AUTOSCHEDULERS if one.suits(gpu=context.device.is_gpu))
     with tempfile.TemporaryDirectory() as folder:
-        subject = subject_of(context, name, folder)
-        inline = plan.needs_inlining(suited, subject.model)
+        prepared = subject_of(context, name, folder)
+        inline = plan.needs_inlining(suited, prepared.model)
         planned = plan.recipes(SearchSettings(suited, probes=probes), context.device, inline=inline)
         recipes = [MANUAL, *(plan.cheaper(one) or one for one in planned)]
-        found = context.executor.map(lambda recipe: verdict(subject, recipe), recipes)
+        found = context.executor.map(lambda recipe: verdict(prepared, recipe), recipes)
     for recipe, failure in zip(recipes, found, strict=True):
         print(f"{name}, {recipe}: {str(failure or 'right')[:200]!r}", flush=True)
     return [one for one in found if one is None or one.kind in _FOUND_BY_RUNNING]
 
 
-def subject_of(context: RunContext, name: str, folder: str) -> Subject:
+def subject_of(context: RunContext, name: str, folder: str) -> PreparedVariant:
     cases = CaseFactory.of(context, context.tree, example(name), Path(folder), seed=0)
-    return cases.subject(Given(reference=REFERENCES[name]))
+    return cases.prepared(WorkloadSpec(reference=REFERENCES[name]))
 
 
-def verdict(subject: Subject, recipe: Recipe) -> Failure | None:
+def verdict(prepared: PreparedVariant, recipe: Recipe) -> Failure | None:
     """All that a gated candidate goes through before its race."""
-    if isinstance(attempt := subject.attempt(recipe), Setback):
+    if isinstance(attempt := prepared.attempt(recipe), FailedCandidate):
         return attempt.failure
-    return examine(subject, attempt.candidate.code, attempt.verification)
+    return verify_thoroughly(prepared, attempt.candidate.code, attempt.verification)
 
 
 if __name__ == "__main__":

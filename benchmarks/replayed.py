@@ -14,10 +14,10 @@ import pytest
 from pytest_halide_tune.gate.baselines import Baseline, Identity
 from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.gate.recording import Recorder
-from pytest_halide_tune.plugin import tuner
-from pytest_halide_tune.tuning import tune
-from pytest_halide_tune.tuning.outcome import Outcome
-from pytest_halide_tune.tuning.task import Task
+from pytest_halide_tune.plugin.session import tuner
+from pytest_halide_tune.tune import tune
+from pytest_halide_tune.tune.outcome import Outcome
+from pytest_halide_tune.tune.task import Task
 from pytest_halide_tune.verify.context import RunContext
 
 _KEPT = Path("outcome.pickle")

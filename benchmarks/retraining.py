@@ -9,14 +9,14 @@ from pathlib import Path
 
 from workbench import REPOSITORY, SIX, example, manual, race, temporary_context
 
-from pytest_halide_tune.build.recipe import with_cost_model
 from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.compile.recipe import with_cost_model
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.gate.statistics import interval
+from pytest_halide_tune.retrain.ledger import Ledgers
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.settings import SearchSettings
-from pytest_halide_tune.training.ledger import Ledgers
-from pytest_halide_tune.verify.subject import Verified
+from pytest_halide_tune.verify.prepared_variant import Verified
 
 LEFT_OUT = ("derivatives", "edge_strength", "sum_reduction")
 
@@ -47,10 +47,10 @@ def main() -> None:
             for title, names in (("trained on", SIX), ("left out", LEFT_OUT)):
                 gains = []
                 for name in names:
-                    subject, _ = manual(context, example(name))
-                    before, after = context.executor.map(subject.attempt, recipes)
+                    prepared, _ = manual(context, example(name))
+                    before, after = context.executor.map(prepared.attempt, recipes)
                     if isinstance(before, Verified) and isinstance(after, Verified):
-                        earlier, later, speedup = race(subject, before, after)
+                        earlier, later, speedup = race(prepared, before, after)
                         gains.append(speedup.value)
                         print(f"{name}: {duration(earlier)} to {duration(later)}, {interval(speedup)}", flush=True)
                     else:

@@ -19,9 +19,9 @@ from pathlib import Path
 from workbench import REPOSITORY
 
 from pytest_halide_tune.common import digest
+from pytest_halide_tune.retrain.sample_file import Sample
+from pytest_halide_tune.retrain.samples import Samples
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.training.sample_file import Sample
-from pytest_halide_tune.training.samples import Samples
 
 # Small inputs make short calls, and so as many samples as a race can take.
 TEST = """

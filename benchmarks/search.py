@@ -18,20 +18,20 @@ from workbench import (
     with_flags,
 )
 
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.compile.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate.statistics import interval
-from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.search import plan
+from pytest_halide_tune.search.ranking import rank
 from pytest_halide_tune.search.screening import THOROUGH
 from pytest_halide_tune.search.search import search
-from pytest_halide_tune.search.selection import rank
 from pytest_halide_tune.search.settings import SearchSettings
-from pytest_halide_tune.verify.cases import Given
+from pytest_halide_tune.verify.cases import WorkloadSpec
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Subject, Verified
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 
 def main() -> None:
@@ -50,7 +50,7 @@ def main() -> None:
         context = with_flags(context, options.cxx)
         settings = settings_for(context, options.budget, from_scratch=options.from_scratch, seed=options.seed)
         print(f"{context.device.name}; each ratio is a time over tuned's", flush=True)
-        given = Given(estimates=options.estimates)
+        given = WorkloadSpec(estimates=options.estimates)
         one_shots = {"one-shot": settings.autoschedulers} if options.one_shot else {}
         one_shots |= {options.rival: (options.rival,)} if options.rival else {}
         figures = [
@@ -66,23 +66,23 @@ def main() -> None:
 def measure(
     context: RunContext,
     variant: Variant,
-    given: Given,
+    given: WorkloadSpec,
     settings: SearchSettings,
     one_shots: dict[str, tuple[str, ...]],
     patience: float,
 ) -> dict[str, float]:
-    subject, by_hand = manual(context, variant, given)
+    prepared, by_hand = manual(context, variant, given)
     start = time.monotonic()
-    result = search(subject, settings, by_hand, None, False)
-    seconds, tuned, tally = time.monotonic() - start, result.finalists[0], result.tally
-    figures: dict[str, float] = {"tried": tally.tried, "timed": tally.timed, "failed": tally.failed}
+    result = search(prepared, settings, by_hand, None, False)
+    seconds, tuned, stats = time.monotonic() - start, result.finalists[0], result.stats
+    figures: dict[str, float] = {"tried": stats.tried, "timed": stats.timed, "failed": stats.failed}
     rivals = {"manual": by_hand}
     print(f"{variant}: {tuned.candidate.recipe}")
     for label, autoschedulers in one_shots.items():
-        if best := best_one_shot(subject, replace(settings, autoschedulers=autoschedulers), patience):
+        if best := best_one_shot(prepared, replace(settings, autoschedulers=autoschedulers), patience):
             rivals[label] = best
     others = {label: one for label, one in rivals.items() if one.candidate.code != tuned.candidate.code}
-    raced = dict(zip(others, race_each(subject, list(others.values()), tuned), strict=True)) if others else {}
+    raced = dict(zip(others, race_each(prepared, list(others.values()), tuned), strict=True)) if others else {}
     for label, rival in rivals.items():
         if label in raced:
             theirs, ours, speedup = raced[label]
@@ -91,27 +91,27 @@ def measure(
         else:
             figures[label] = 1
             print(f"  {label}: the same code")
-    spent = ", ".join(f"{name} {some:.0f}" for name, some in tally.seconds.items() if some >= 0.5)
-    print(f"  {tally.timed} edits timed, {tally.failed} failed, {tally.stopped} stopped; {seconds:.0f} s: {spent}")
-    if tally.first_answer is not None and settings.from_scratch:
-        print(f"  the first correct schedule after {tally.first_answer:.1f} s")
+    spent = ", ".join(f"{name} {some:.0f}" for name, some in stats.seconds.items() if some >= 0.5)
+    print(f"  {stats.timed} edits timed, {stats.failed} failed, {stats.stopped} stopped; {seconds:.0f} s: {spent}")
+    if stats.first_answer is not None and settings.from_scratch:
+        print(f"  the first correct schedule after {stats.first_answer:.1f} s")
     print("".join(f"    {change}\n" for change in tuned.candidate.changes), end="", flush=True)
     return figures
 
 
-def best_one_shot(subject: Subject, settings: SearchSettings, patience: float) -> Verified | None:
-    inline = plan.needs_inlining(settings.autoschedulers, subject.model)
-    recipes = plan.recipes(replace(settings, probes=0), subject.context.device, inline=inline)
+def best_one_shot(prepared: PreparedVariant, settings: SearchSettings, patience: float) -> Verified | None:
+    inline = plan.needs_inlining(settings.autoschedulers, prepared.model)
+    recipes = plan.recipes(replace(settings, probes=0), prepared.context.device, inline=inline)
     answers, deadline = [], time.monotonic() + patience
-    attempt = partial(subject.attempt, give_up=lambda: time.monotonic() > deadline)
-    for one in subject.context.executor.map(attempt, recipes):
+    attempt = partial(prepared.attempt, give_up=lambda: time.monotonic() > deadline)
+    for one in prepared.context.executor.map(attempt, recipes):
         if isinstance(one, Verified):
             answers.append(one)
         else:
             print(f"  {one.recipe} gives no answer: {explain(one.failure).splitlines()[0]}")
     if len(answers) == 1:
         return answers[0]
-    return next((one for one, _ in rank(subject, answers, (), False, THOROUGH).ranked), None)
+    return next((one for one, _ in rank(prepared, answers, (), False, THOROUGH).ranked), None)
 
 
 if __name__ == "__main__":

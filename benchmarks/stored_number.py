@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_halide_tune.run.call import Loader
+from pytest_halide_tune.runtime.call import Loader
 
 
 def test_pipeline(benchmark: Callable[..., object]) -> None:

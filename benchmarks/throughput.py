@@ -15,17 +15,17 @@ from pathlib import Path
 from against_rungen import compile_rungen
 from workbench import CUDA, example, manual, temporary_context
 
-from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.recipe import Recipe, with_cost_model
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.compilers import cxx_compiler
+from pytest_halide_tune.compile.builder import Build
+from pytest_halide_tune.compile.recipe import Recipe, with_cost_model
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.run.screen import Entry
+from pytest_halide_tune.frontend import wheel
+from pytest_halide_tune.measure.screen import Entry
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.screening import THOROUGH, Screened, screen
+from pytest_halide_tune.search.screening import THOROUGH, ScreenResult, screen
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Verified
+from pytest_halide_tune.verify.prepared_variant import Verified
 
 # The script takes only C++ generators.
 VARIANT = example("sharpen")
@@ -40,7 +40,7 @@ def main() -> None:
     runs = options.device is not Backend.CUDA
     with temporary_context(options.device if runs else Backend.CPU) as context:
         target = context.device.target + CUDA * (not runs)
-        subject, anchor = manual(context, VARIANT)
+        prepared, anchor = manual(context, VARIANT)
         recipes = distinct_probes(context, target, options.device, options.candidates)
         if runs:
             compile_rungen(context.executor.scratch)
@@ -51,10 +51,10 @@ def main() -> None:
                     lambda one: context.builder.build(context.tree, VARIANT, one, target), recipes
                 )
                 return sum(isinstance(one, Build) for one in builds)
-            attempts = context.executor.map(subject.attempt, recipes)
+            attempts = context.executor.map(prepared.attempt, recipes)
             codes = [one.candidate.code for one in attempts if isinstance(one, Verified)]
-            times = screen(subject, list(map(Entry, (anchor.candidate.code, *codes))), False, THOROUGH)
-            return sum(isinstance(times[code], Screened) for code in codes)
+            times = screen(prepared, list(map(Entry, (anchor.candidate.code, *codes))), False, THOROUGH)
+            return sum(isinstance(times[code], ScreenResult) for code in codes)
 
         rates = [per_minute(ours), per_minute(lambda: script(context, target, recipes, runs))]
     print(

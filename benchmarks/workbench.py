@@ -9,21 +9,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL
 from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.compile.recipe import AUTOSCHEDULERS, MANUAL
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate.statistics import Ratio, combine
-from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.run.race import Group
-from pytest_halide_tune.run.readings import median_of, paired_reading
+from pytest_halide_tune.measure.log_ratios import median_of, paired_log_ratio
+from pytest_halide_tune.measure.race import Group
 from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.tuning.self_check import with_best_stopwatch
-from pytest_halide_tune.verify.cases import CaseFactory, Given
+from pytest_halide_tune.tune.self_check import with_best_timer
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.context import RunContext, plain_context, plain_executor
-from pytest_halide_tune.verify.subject import Subject, Verified
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 REPOSITORY = Path(__file__).parents[1]
 CALIBRATION = "benchmarks/pipelines/calibration_generator.py"
@@ -49,18 +49,22 @@ def temporary_context(backend: Backend, kept: Path | None = None) -> Iterator[Ru
         plain_executor(store := Store((kept or Path(folder)).resolve())) as executor,
     ):
         context = plain_context(store, executor, SourceTree(REPOSITORY), select(executor, backend, None))
-        context = with_best_stopwatch(context, cold=False)
+        context = with_best_timer(context, cold=False)
         for remark in (*context.device.notes, *context.device.cautions):
             print(remark, flush=True)
         yield context
 
 
-def manual(context: RunContext, variant: Variant, given: Given | None = None) -> tuple[Subject, Verified]:
-    subject = CaseFactory.of(context, context.tree, variant, context.executor.scratch, seed=0).subject(given or Given())
-    verified = subject.attempt(MANUAL)
+def manual(
+    context: RunContext, variant: Variant, given: WorkloadSpec | None = None
+) -> tuple[PreparedVariant, Verified]:
+    prepared = CaseFactory.of(context, context.tree, variant, context.executor.scratch, seed=0).prepared(
+        given or WorkloadSpec()
+    )
+    verified = prepared.attempt(MANUAL)
     if not isinstance(verified, Verified):
         raise SystemExit(f"{variant}: {verified.failure}")
-    return subject, verified
+    return prepared, verified
 
 
 def add_generator_options(parser: argparse.ArgumentParser) -> None:
@@ -96,20 +100,24 @@ def example(name: str) -> Variant:
     return Variant(f"example_pipelines/{file}", name)
 
 
-def race(subject: Subject, before: Verified, after: Verified, processes: int = 5) -> tuple[float, float, Ratio]:
+def race(
+    prepared: PreparedVariant, before: Verified, after: Verified, processes: int = 5
+) -> tuple[float, float, Ratio]:
     """Both medians, and the speedup, from fresh processes."""
-    return race_each(subject, [before], after, processes)[0]
+    return race_each(prepared, [before], after, processes)[0]
 
 
 def race_each(
-    subject: Subject, rivals: Sequence[Verified], ours: Verified, processes: int = 5
+    prepared: PreparedVariant, rivals: Sequence[Verified], ours: Verified, processes: int = 5
 ) -> list[tuple[float, float, Ratio]]:
     """As `race`, for each rival, with all of them in the same rounds."""
     entrants = {str(index): one.candidate.code for index, one in enumerate([*rivals, ours])}
     group, timings = Group(entrants, 0.2 * len(entrants)), []
     for _ in range(processes):
-        if isinstance(heat := subject.context.measurer.race([group], subject.raced.workload, False), Failure):
-            raise SystemExit(f"{subject.variant}: {heat}")
-        timings.append([heat.timings[label].samples for label in entrants])
+        if isinstance(
+            process_samples := prepared.context.measurer.race([group], prepared.raced.workload, False), Failure
+        ):
+            raise SystemExit(f"{prepared.variant}: {process_samples}")
+        timings.append([process_samples.timings[label].samples for label in entrants])
     *theirs, own = zip(*timings, strict=True)
-    return [(median_of(one), median_of(own), combine(list(map(paired_reading, one, own)))) for one in theirs]
+    return [(median_of(one), median_of(own), combine(list(map(paired_log_ratio, one, own)))) for one in theirs]

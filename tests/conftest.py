@@ -14,7 +14,7 @@ import pytest
 
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
-from pytest_halide_tune.generators.sources import SourceTree
+from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.store.files import locked, write_atomically
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import plain_context, plain_executor
@@ -64,14 +64,15 @@ gc.disable()
 def take():
     from pytest_halide_tune.export import checking, choice
     from pytest_halide_tune.gate import final_race
-    from pytest_halide_tune.profiling import limits, measuring
-    from pytest_halide_tune.run import call, race
+    from pytest_halide_tune.explain import profiling, roofline
+    from pytest_halide_tune.measure import race
+    from pytest_halide_tune.runtime import call
 
     race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.
     final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.1, 0.5), 0.02
     final_race._SPEEDUP_PROCESSES = 0
-    measuring._BRIEF = measuring._THOROUGH = (1, 0.1)
-    limits.estimate = lambda *_: None  # Each store would measure the device again.
+    profiling._BRIEF = profiling._THOROUGH = (1, 0.1)
+    roofline.estimate = lambda *_: None  # Each store would measure the device again.
     choice._RACE_SECONDS, checking._TIMING_SECONDS = 1, 0.03
 
 @pytest.hookimpl(tryfirst=True)

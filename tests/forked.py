@@ -10,13 +10,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pytest_halide_tune.jobs import process as jobs
-from pytest_halide_tune.jobs.child import WithHalide
-from pytest_halide_tune.run.call import PipelineJob
+from pytest_halide_tune.executor.local import process as jobs
+from pytest_halide_tune.executor.local.child import WithHalide
+from pytest_halide_tune.runtime.call import PipelineJob
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["pytest", "pytest_benchmark.plugin", "xdist.plugin", "pytest_halide_tune.plugin.session"]
+    ["pytest", "pytest_benchmark.plugin", "xdist.plugin", "pytest_halide_tune.plugin.session.tune_session"]
 )
 
 
@@ -26,7 +26,7 @@ _lent = {}
 _COMPILED_ONCE = """
 from pathlib import Path
 from pytest_halide_tune.common import digest
-from pytest_halide_tune.run.linking import Linker
+from pytest_halide_tune.runtime.linking import Linker
 from pytest_halide_tune.store.files import write_atomically
 
 def compile_c(self, source, *flags, compile=Linker.compile_c):
@@ -69,10 +69,10 @@ def run_pytest(arguments, folder, environment, seconds):
 def _main(arguments, folder, environment, output, lent):
     import pytest
 
-    def requests(children, *asked, own=jobs.Children._requests):
+    def requests(children, *asked, own=jobs.ChildProcesses._requests):
         return lent.get(jobs.forkserver_key(*asked)) or own(children, *asked)
 
-    jobs.Children._requests = requests
+    jobs.ChildProcesses._requests = requests
     for stream in (1, 2):
         os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), stream)
     os.chdir(folder)

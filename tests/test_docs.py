@@ -3,7 +3,7 @@
 import re
 
 from pytest_halide_tune.cli import commands
-from pytest_halide_tune.plugin import options
+from pytest_halide_tune.plugin.options import declarations
 from pytest_halide_tune.store.store import Store
 
 
@@ -29,7 +29,7 @@ def test_every_link_leads_to_a_file_and_a_heading(repository):
 def test_every_command_and_option_that_is_suggested_exists(repository):
     pages = [repository / "README.md", *repository.glob("docs/*.md"), *repository.glob("pytest_halide_tune/**/*.py")]
     text = "\n".join(page.read_text() for page in pages)
-    known = {name for name, *_ in options.OPTIONS} | {"bisect", "list-obsolete"}
+    known = {name for name, *_ in declarations.OPTIONS} | {"bisect", "list-obsolete"}
     assert set(re.findall(r"--halide-([a-z][a-z-]*[a-z])", text)) <= known
     spelled = [
         " ".join(re.findall(r"['\"](.*?)['\"]", words)) for words in re.findall(r"store\.command\((.*?)\)", text)

@@ -14,12 +14,12 @@ import msgspec
 from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.units import counted
+from pytest_halide_tune.frontend.git.commands import git
+from pytest_halide_tune.frontend.git.revisions import Revisions
 from pytest_halide_tune.gate.statistics import interval
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.generators.git import git
-from pytest_halide_tune.generators.revisions import Revisions
 from pytest_halide_tune.report import explanation
-from pytest_halide_tune.tuning.bisecting import Bisection, Culprit, Order
+from pytest_halide_tune.tune.bisecting import Bisection, CommitRange, Culprit
 
 
 def bisect(good: str, bad: str, arguments: Sequence[str]) -> int:
@@ -28,7 +28,7 @@ def bisect(good: str, bad: str, arguments: Sequence[str]) -> int:
         first, last = revisions.resolve(good), revisions.resolve(bad)
         if first == last or revisions.line(last, first):
             raise TuneError(f"{good} must be an earlier commit in the history of {bad}. The fast one goes first.")
-        status, found = _run_pytest(Order(first, last), arguments, Path(folder))
+        status, found = _run_pytest(CommitRange(first, last), arguments, Path(folder))
     for bisection in found:
         say("", *_describe(bisection, good, bad))
     steps = dict.fromkeys(one.step for bisection in found for one in bisection.culprits)
@@ -45,7 +45,7 @@ def bisect(good: str, bad: str, arguments: Sequence[str]) -> int:
     return 0
 
 
-def _run_pytest(order: Order, arguments: Sequence[str], folder: Path) -> tuple[int, list[Bisection]]:
+def _run_pytest(order: CommitRange, arguments: Sequence[str], folder: Path) -> tuple[int, list[Bisection]]:
     """All that it would write goes in `folder`, unless the arguments name a store."""
     (file := folder / "bisect.jsonl").write_bytes(msgspec.json.encode(order) + b"\n")
     own = ["--halide-tune", f"--halide-bisect={file}", f"--halide-store={folder / 'store'}", "-q"]
@@ -59,8 +59,8 @@ def _describe(bisection: Bisection, good: str, bad: str) -> Iterator[str]:
     if bisection.verdict is None:
         yield f"{bisection.name} can't be bisected: {bisection.obstacle}"
         return
-    subject = f"{bisection.name}, {bisection.role.value}"
-    yield f"{subject}: {bisection.verdict.value} from {good} to {bad}, {interval(bisection.ratio)}."
+    prepared = f"{bisection.name}, {bisection.role.value}"
+    yield f"{prepared}: {bisection.verdict.value} from {good} to {bad}, {interval(bisection.ratio)}."
     for culprit in bisection.culprits:
         yield f"  {_title(culprit.step.after)}"
         yield textwrap.indent("\n".join(_of_a_step(culprit)), "    ")

@@ -14,9 +14,9 @@ from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.gate.decision import GATED
 from pytest_halide_tune.gate.statistics import MIN_PROCESSES, combine, interval
-from pytest_halide_tune.gate.verdict import Verdict, limit_for, read_off
+from pytest_halide_tune.gate.verdict import Verdict, limit_for, verdict_of
+from pytest_halide_tune.measure.log_ratios import median_of, unpaired_log_ratio
 from pytest_halide_tune.report import benchmark_json
-from pytest_halide_tune.run.readings import median_of, unpaired_reading
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ def compare(earlier_file: Path, later_file: Path, threshold: float) -> int:
         elif differing := _differing_conditions(before.info, after.info):
             lines.append([name, *times, f"another {differing[0]}", Verdict.INCOMPARABLE.value])
         else:
-            ratio = combine([unpaired_reading(samples, median_of(before.samples)) for samples in after.samples])
+            ratio = combine([unpaired_log_ratio(samples, median_of(before.samples)) for samples in after.samples])
             same_code = before.info.object == after.info.object
-            verdicts.append(Verdict.UNCHANGED if same_code else read_off(ratio, limit_for(threshold)))
+            verdicts.append(Verdict.UNCHANGED if same_code else verdict_of(ratio, limit_for(threshold)))
             lines.append([name, *times, interval(ratio) + " (same code)" * same_code, verdicts[-1].value])
     say(*as_text(lines))
     say(f"\nThe threshold is {threshold:g}%. The two were timed at different moments, which is weaker than a race.")

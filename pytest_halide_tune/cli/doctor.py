@@ -10,28 +10,28 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_halide_tune.build import ptx
-from pytest_halide_tune.build.programs import Programs
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, MANUAL
 from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common import installed
 from pytest_halide_tune.common.compilers import c_compiler, cxx_compiler
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.units import size
+from pytest_halide_tune.compile import ptx
+from pytest_halide_tune.compile.programs import Programs
+from pytest_halide_tune.compile.recipe import AUTOSCHEDULERS, MANUAL
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Hardware
-from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.generators.installation import of_wheel
-from pytest_halide_tune.jobs.executor import Executor, usable_memory
-from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.executor.local.executor import Executor, usable_memory
+from pytest_halide_tune.executor.local.process import Limits
+from pytest_halide_tune.frontend import wheel
+from pytest_halide_tune.frontend.installation import of_wheel
+from pytest_halide_tune.retrain import trainer
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.training import trainer
-from pytest_halide_tune.tuning import self_check
-from pytest_halide_tune.verify.cases import CaseFactory, Given
+from pytest_halide_tune.tune import self_check
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.context import RunContext, plain_context, plain_executor
-from pytest_halide_tune.verify.subject import Verified
+from pytest_halide_tune.verify.prepared_variant import Verified
 
 _OK, _ABSENT, _BROKEN = "ok", "absent", "BROKEN"
 
@@ -112,7 +112,7 @@ def _libraries() -> Iterator[_Finding]:
 
 def _devices(store: Store, executor: Executor) -> Iterator[_Finding]:
     for backend in reversed(Backend):
-        found = selection.present(executor, backend)
+        found = selection.find_hardware(executor, backend)
         if isinstance(found, str):
             yield _Finding(_ABSENT, backend.value, found)
             continue
@@ -136,15 +136,15 @@ def _details(context: RunContext, hardware: Hardware) -> Iterator[str]:
     if context.device.emulated:
         yield context.device.disclaimer
     if hardware.card:
-        trouble = self_check.event_trouble(context)
+        trouble = self_check.event_timing_problem(context)
         yield f"no event timing, since {trouble}" if trouble else "CUDA events agree with the wall clock"
         if not hardware.card.has_sensors:
             yield "no sensors, since NVML does not load (a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility)"
 
 
 def _run_pipeline(context: RunContext) -> None:
-    subject = CaseFactory.of(context, context.tree, self_check.VARIANT, context.executor.scratch, seed=0).subject(
-        Given()
+    prepared = CaseFactory.of(context, context.tree, self_check.VARIANT, context.executor.scratch, seed=0).prepared(
+        WorkloadSpec()
     )
-    if not isinstance(result := subject.attempt(MANUAL), Verified):
+    if not isinstance(result := prepared.attempt(MANUAL), Verified):
         raise TuneError(explain(result.failure))

@@ -9,24 +9,26 @@ from pytest_halide_tune.cli.prune import find_root
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
+from pytest_halide_tune.executor.local.executor import Executor
+from pytest_halide_tune.export.export_input import from_baseline
 from pytest_halide_tune.export.exporting import export
-from pytest_halide_tune.export.offer import from_baseline
 from pytest_halide_tune.export.rebuilding import is_outdated
 from pytest_halide_tune.export.summary import describe
+from pytest_halide_tune.frontend.source_tree import SourceTree, TreeSettings
 from pytest_halide_tune.gate.baselines import Baselines
-from pytest_halide_tune.gate.obsolete import Census, describe_obsolete
-from pytest_halide_tune.generators.sources import SourceTree, TreeSettings
-from pytest_halide_tune.jobs.executor import Executor
+from pytest_halide_tune.gate.obsolete import CollectedVariants, describe_obsolete
 from pytest_halide_tune.store.device_kind import DeviceKind
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.tuning.self_check import with_best_stopwatch
+from pytest_halide_tune.tune.self_check import with_best_timer
 from pytest_halide_tune.verify.context import plain_context, plain_executor
 
 
 def export_store(store: Store, destination: Path, devices: Sequence[str], name: str) -> None:
     everything = [Baselines(store).read(path) for path in Baselines(store).paths()]
     root = find_root(store, everything)
-    chosen = [one for one in everything if name in str(one.identity) and not describe_obsolete(one, root, Census())]
+    chosen = [
+        one for one in everything if name in str(one.identity) and not describe_obsolete(one, root, CollectedVariants())
+    ]
     chosen = [one for one in chosen if not one.retired]
     kinds = _kinds(list(dict.fromkeys(one.identity.device for one in chosen)), devices, store)
     # The import paths and compiler flags of the last pytest run, for what an export builds.
@@ -36,12 +38,12 @@ def export_store(store: Store, destination: Path, devices: Sequence[str], name: 
         found = [_device(executor, kind, kinds) for kind in kinds]
         first, batches = plain_context(store, executor, tree, found[0]), []
         for kind, device in zip(kinds, found, strict=True):
-            context = with_best_stopwatch(first.on(device), cold=False)
+            context = with_best_timer(first.on(device), cold=False)
             batches.append((context, [from_baseline(context, one) for one in chosen if one.identity.device == kind]))
         done = export(batches, destination)
         by_date = ((context, one) for context, some in batches for one in sorted(some, key=lambda one: one.date))
-        offers = list({(id(context), one.name): (context, one) for context, one in by_date}.values())
-        changed = zip(offers, executor.map(lambda pair: is_outdated(*pair), offers), strict=True)
+        export_inputs = list({(id(context), one.name): (context, one) for context, one in by_date}.values())
+        changed = zip(export_inputs, executor.map(lambda pair: is_outdated(*pair), export_inputs), strict=True)
     outdated = [
         f"{name} has changed since it was accepted, and this is the accepted code. To ship today's, run pytest with "
         "--halide-update first."
@@ -71,7 +73,7 @@ def _kinds(stored: list[DeviceKind], asked: Sequence[str], store: Store) -> list
 def _device(executor: Executor, kind: DeviceKind, kinds: Sequence[DeviceKind]) -> Device:
     """Another processor will do if it has the instructions, so that one machine can merge what several have tuned."""
     backend = Backend(kind.backend)
-    present = selection.present(executor, backend)
+    present = selection.find_hardware(executor, backend)
     pool = [
         one for one in ([] if isinstance(present, str) else present) if backend is Backend.CPU or one.name == kind.name
     ]

@@ -2,12 +2,12 @@
 
 import sys
 
-from pytest_halide_tune.common.text import inert
+from pytest_halide_tune.common.text import escape_lines
 
 
 def say(*lines: object) -> None:
-    print(*(inert(str(line)) for line in lines), sep="\n", flush=True)
+    print(*(escape_lines(str(line)) for line in lines), sep="\n", flush=True)
 
 
 def complain(problem: object) -> None:
-    print(inert(f"halide-tune: {problem}"), file=sys.stderr)
+    print(escape_lines(f"halide-tune: {problem}"), file=sys.stderr)

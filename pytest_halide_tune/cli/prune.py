@@ -11,7 +11,7 @@ from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.gate.baselines import Baseline, Baselines
-from pytest_halide_tune.gate.obsolete import Census, describe_obsolete, owner_of
+from pytest_halide_tune.gate.obsolete import CollectedVariants, describe_obsolete, owner_of
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 
 
@@ -20,7 +20,9 @@ def prune(store: Store, rootdir: Path | None, *, dry_run: bool) -> None:
     root = rootdir.resolve() if rootdir else find_root(store, list(baselines.values()))
     if not root.is_dir():
         raise TuneError(f"There is no folder {root}.")
-    gone = {path: text for path, one in baselines.items() if (text := describe_obsolete(one, root, Census()))}
+    gone = {
+        path: text for path, one in baselines.items() if (text := describe_obsolete(one, root, CollectedVariants()))
+    }
     owners = sorted({owner_of(baseline.identity) for path, baseline in baselines.items() if path not in gone})
     obsolete = gone | (_ask_pytest(store, root, owners) if owners else {})
     for path, description in obsolete.items():

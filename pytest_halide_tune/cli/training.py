@@ -1,15 +1,15 @@
 """`halide-tune weights` and `halide-tune samples`."""
 
-from pytest_halide_tune.build import weights_file
 from pytest_halide_tune.cli.output import say
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import counted, duration
+from pytest_halide_tune.compile import weights_file
 from pytest_halide_tune.gate.statistics import interval
+from pytest_halide_tune.retrain.ledger import Ledger, Ledgers
+from pytest_halide_tune.retrain.samples import Provenance, Samples
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.store.weights import BUILT_IN
-from pytest_halide_tune.training.ledger import Ledger, Ledgers
-from pytest_halide_tune.training.samples import Provenance, Samples
 
 
 def weights(store: Store, device: str, restore: str | None) -> None:

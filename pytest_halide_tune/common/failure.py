@@ -60,7 +60,7 @@ def explain_error(error: TuneError | OSError) -> str:
 
 
 @contextmanager
-def blaming(setting: str) -> Iterator[None]:
+def error_context(setting: str) -> Iterator[None]:
     """Starts the message of a `TuneError` with the setting that it is about."""
     try:
         yield

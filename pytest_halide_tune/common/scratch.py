@@ -13,11 +13,11 @@ _IN_USE = "in-use"
 
 
 @contextmanager
-def lent(parent: Path, prefix: str, guard: AbstractContextManager[object]) -> Iterator[Path]:
+def temporary_folder(parent: Path, prefix: str, guard: AbstractContextManager[object]) -> Iterator[Path]:
     """`guard` is a lock that all who share the prefix take, so that a new folder is not taken for an abandoned one."""
     with guard:
         parent.mkdir(exist_ok=True)
-        sweep(parent, prefix)
+        remove_abandoned(parent, prefix)
         own = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         in_use = (own / _IN_USE).open("w")
         os.fchmod(in_use.fileno(), 0o644)
@@ -29,7 +29,7 @@ def lent(parent: Path, prefix: str, guard: AbstractContextManager[object]) -> It
             shutil.rmtree(own, ignore_errors=True)
 
 
-def sweep(parent: Path, prefix: str) -> bool:
+def remove_abandoned(parent: Path, prefix: str) -> bool:
     """Remove this user's abandoned folders, under the guard. True if nobody's is seen to be in use."""
     idle = True
     for folder in (one for one in parent.glob(f"{prefix}*") if not one.is_symlink()):

@@ -11,14 +11,14 @@ _COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#(?:vso|teamcity)?\[)", re.IGNORECASE
 def one_line(text: str) -> str:
     """For a name or a value. Control characters are spelled out, and nothing in it is a command to a CI runner."""
     spelled = "".join(c if c.isprintable() or c == "\t" else c.encode("unicode_escape").decode() for c in text)
-    return defused(spelled)
+    return escape_ci_commands(spelled)
 
 
-def defused(line: str) -> str:
+def escape_ci_commands(line: str) -> str:
     return _COMMAND.sub(r"\g<0>\\", line)
 
 
-def inert(text: str) -> str:
+def escape_lines(text: str) -> str:
     """For a whole message, which keeps its lines."""
     return "\n".join(map(one_line, text.split("\n")))
 

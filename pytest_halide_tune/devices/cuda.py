@@ -12,7 +12,7 @@ from enum import IntEnum
 from functools import cache, partial
 
 from pytest_halide_tune.common.failure import FailureKind, JobError
-from pytest_halide_tune.devices.device import Card, Hardware, UnavailableError
+from pytest_halide_tune.devices.device import CudaInfo, Hardware, UnavailableError
 
 LIBRARY = "libcuda.so.1"
 # Halide's kernels load up to this many bytes at once, and take a buffer's address to be a multiple of it.
@@ -60,7 +60,7 @@ def attribute(which: Attribute, device: int) -> int:
     return value.value
 
 
-def has_primary_context(card: Card) -> bool:
+def has_primary_context(card: CudaInfo) -> bool:
     """Whether this process has one there, as it does once a test has used cupy or PyTorch. It starts nothing."""
     flags, is_active = ctypes.c_uint(), ctypes.c_int()
     with suppress(OSError):
@@ -113,7 +113,7 @@ def _describe(index: int, release: str, has_sensors: bool) -> Hardware:
     }
     with suppress(DriverError):  # Drivers before CUDA 11 don't know it.
         limits["active_block_limit"] = value_of(Attribute.MAX_BLOCKS_PER_MULTIPROCESSOR)
-    card = Card(
+    card = CudaInfo(
         uuid=f"{'MIG' if b' MIG ' in name.value else 'GPU'}-{uuid.UUID(bytes=identity.raw)}",
         bus_id=bus_id.value.decode(),
         capability=10 * value_of(Attribute.COMPUTE_CAPABILITY_MAJOR) + value_of(Attribute.COMPUTE_CAPABILITY_MINOR),

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
-from pytest_halide_tune.jobs.locks import CPU, Claim
-from pytest_halide_tune.pipeline.signature import Signature
+from pytest_halide_tune.executor.local.locks import CPU, LockRequest
+from pytest_halide_tune.ir.signature import Signature
 
 # Each takes hundreds of megabytes of the card's memory.
 _CONTEXTS = 4
@@ -27,7 +27,7 @@ class UnavailableError(Exception):
 
 
 @dataclass(frozen=True)
-class Card:
+class CudaInfo:
     """What only a CUDA device has."""
 
     uuid: str
@@ -61,7 +61,7 @@ class Hardware:
     limits: dict[str, int] = field(default_factory=dict)
     # Its number for --halide-devices.
     index: int = 0
-    card: Card | None = None
+    card: CudaInfo | None = None
     # On a cluster: the name of the actor that holds it, and of its node.
     actor: str = ""
     node: str = ""
@@ -71,18 +71,18 @@ class Hardware:
             getattr(self, name) == getattr(other, name) for name in ("name", "parallelism", "features", "limits")
         )
 
-    def running(self, turn: int) -> Claim:
+    def running(self, turn: int) -> LockRequest:
         """Jobs take turns at a few places on a card. OpenCL does not tell whether it admits more than one process."""
         places = _CONTEXTS if self.card and not self.card.is_exclusive else 1
-        return Claim((CPU, self.lock), () if self.lock == CPU else (f"{self.lock}.context{turn % places}",))
+        return LockRequest((CPU, self.lock), () if self.lock == CPU else (f"{self.lock}.context{turn % places}",))
 
     @property
-    def racing(self) -> Claim:
-        return Claim(exclusive=(self.lock,))
+    def racing(self) -> LockRequest:
+        return LockRequest(exclusive=(self.lock,))
 
 
 @dataclass(frozen=True)
-class Stopwatch:
+class TimerOptions:
     """How a sample is timed."""
 
     # By CUDA events, not by the wall clock.
@@ -107,7 +107,7 @@ class Device:
     notes: tuple[str, ...] = ()
     # For the summary too, which a quiet run still prints: where it is less than was asked for.
     cautions: tuple[str, ...] = ()
-    stopwatch: Stopwatch = Stopwatch()
+    timer_options: TimerOptions = TimerOptions()
     # True when it only stands for a target, to build for.
     absent: bool = False
     # Empty if an option chose it.
@@ -138,7 +138,7 @@ class Device:
         return f"this device runs GPU schedules on the CPU; {times} not a GPU's"
 
 
-def type_trouble(signature: Signature, device: Device) -> str:
+def unsupported_type_advice(signature: Signature, device: Device) -> str:
     """Halide's own errors for these name the wrong type, or come from deep inside LLVM."""
     troublesome = {Backend.CUDA: {"bfloat16"}, Backend.OPENCL: {"bfloat16", "float16"}}.get(device.backend, set())
     if "cl_half" in device.target:

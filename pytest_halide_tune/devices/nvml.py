@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import pynvml
 
-from pytest_halide_tune.devices.device import Card
-from pytest_halide_tune.devices.readout import Pytest, Readout
+from pytest_halide_tune.devices.device import CudaInfo
+from pytest_halide_tune.devices.sensor_readings import PytestProcess, SensorReadings
 
 Answer = TypeVar("Answer")
 
@@ -44,7 +44,7 @@ def driver_version() -> str | None:
 
 
 class Sensors:
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: CudaInfo) -> None:
         self._seen = 0
         self._card = self._instance = None
         if _start():
@@ -57,12 +57,12 @@ class Sensors:
         self._seen |= self._reasons() or 0
         return _ask("nvmlDeviceGetClockInfo", of=(self._card, pynvml.NVML_CLOCK_SM), read=int) if self._card else None
 
-    def read(self, pytest: Pytest) -> Readout:
+    def read(self, pytest: PytestProcess) -> SensorReadings:
         def number(*functions: str, which: tuple[int, ...] = ()) -> int | None:
             return _ask(*functions, of=(self._card, *which), read=int) if self._card else None
 
         milliwatts, reasons = number("nvmlDeviceGetPowerUsage"), self._reasons()
-        return Readout(
+        return SensorReadings(
             sm_clock_mhz=self.clock(),
             memory_clock_mhz=number("nvmlDeviceGetClockInfo", which=(pynvml.NVML_CLOCK_MEM,)),
             temperature_c=number(
@@ -79,7 +79,7 @@ class Sensors:
         names = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
         return _ask(*names, of=(self._card,), read=int) if self._card else None
 
-    def _others(self, pytest: Pytest) -> int | None:
+    def _others(self, pytest: PytestProcess) -> int | None:
         if not (handle := self._instance or self._card):
             return None
         names = ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2")

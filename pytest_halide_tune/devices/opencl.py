@@ -12,7 +12,7 @@ from typing import Any
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.devices.device import Hardware, UnavailableError
-from pytest_halide_tune.jobs.locks import CPU
+from pytest_halide_tune.executor.local.locks import CPU
 
 _PLATFORM_NAME = 0x0902
 _DEVICE_TYPE = 0x1000

@@ -9,10 +9,10 @@ from pytest_halide_tune.common.compilers import c_compiler
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.devices import cpu, cuda
 from pytest_halide_tune.devices.device import Backend, Device, Hardware, UnavailableError
-from pytest_halide_tune.jobs.child import WITH_NUMPY, WithHalide
-from pytest_halide_tune.jobs.executor import Executor, usable_memory
-from pytest_halide_tune.jobs.locks import CPU
-from pytest_halide_tune.jobs.process import Limits
+from pytest_halide_tune.executor.local.child import WITH_NUMPY, WithHalide
+from pytest_halide_tune.executor.local.executor import Executor, usable_memory
+from pytest_halide_tune.executor.local.locks import CPU
+from pytest_halide_tune.executor.local.process import Limits
 
 _PROBE_SECONDS = 60
 _GPU_FEATURES = ("cuda", "opencl", "cl_")
@@ -78,7 +78,7 @@ def backend_of(target: str) -> Backend:
     return next((backend for backend in Backend if backend.value in features), Backend.CPU)
 
 
-def present(executor: Executor, backend: Backend, actor: str = "") -> list[Hardware] | str:
+def find_hardware(executor: Executor, backend: Backend, actor: str = "") -> list[Hardware] | str:
     """The backend's devices, the default first; or what is missing."""
     if backend is Backend.CPU and not actor:
         return HardwareJob(backend).run()
@@ -104,7 +104,7 @@ def select(
         raise TuneError("--halide-devices chooses among GPUs, but the device is cpu.")
     notes = []
     for tried in [backend] if backend else [one for one in Backend if one is not Backend.CPU or indices is None]:
-        found = find(tried) if find else present(executor, tried)
+        found = find(tried) if find else find_hardware(executor, tried)
         if real_gpus_only and tried is Backend.OPENCL and isinstance(found, list) and found[0].lock == CPU:
             found = f"{found[0].name} runs on the CPU, so it is used only with --halide-device=opencl"
         if isinstance(found, list):
@@ -127,11 +127,11 @@ def device_of(executor: Executor, backend: Backend, pool: tuple[Hardware, ...], 
     return Device(backend, pool, spelled, _without_gpu(spelled))
 
 
-def absent(executor: Executor, backend: Backend | None, target: str) -> Device:
+def build_only_device(executor: Executor, backend: Backend | None, target: str) -> Device:
     """A device to build for, with no limits of its own: the autoschedulers keep their defaults."""
     cautions: tuple[str, ...] = ()
     if _asks_for_the_card(target):
-        if isinstance(found := present(executor, Backend.CUDA), list):
+        if isinstance(found := find_hardware(executor, Backend.CUDA), list):
             target = _with_capability(target, found[0])
         else:
             cautions = (

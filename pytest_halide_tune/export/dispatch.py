@@ -9,17 +9,18 @@ from functools import cached_property
 
 import numpy as np
 
-from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.text import c_string
+from pytest_halide_tune.compile.candidate import Candidate
 from pytest_halide_tune.export.machines import Machine
 from pytest_halide_tune.export.routes import FALLBACK, Bound, Route
-from pytest_halide_tune.generators.variant import Configuration, Value
-from pytest_halide_tune.pipeline.expressions import as_c
-from pytest_halide_tune.pipeline.printed import identifier
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
-from pytest_halide_tune.pipeline.source import RESERVED, variable_name
-from pytest_halide_tune.run import abi, elements
+from pytest_halide_tune.frontend.variant import Configuration, Value
+from pytest_halide_tune.ir.expressions import as_c
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind
+from pytest_halide_tune.runtime import abi
+from pytest_halide_tune.schedule.parsing import identifier
+from pytest_halide_tune.schedule.printing import RESERVED, variable_name
+from pytest_halide_tune.workload import dtypes
 
 NAME = "halide_tuned"
 PREFIX = "tuned_"
@@ -155,7 +156,7 @@ class Slot:
             code, bits = element.code, element.bits
             return f"halide_tuned_is_usable({self.c_name}, {code}, {bits}, {bound.low}, {_literal(backend == 'cpu')})"
         if bound.what == "value":
-            stored = elements.to_storage(np.array([bound.low], elements.numpy_type(self.type)), self.type)
+            stored = dtypes.to_storage(np.array([bound.low], dtypes.numpy_type(self.type)), self.type)
             value = (stored.view(np.uint16) if "float16" in self.type else stored).item()
             return f"{self.c_name} == {f'UINT64_C({value})' if self.type == 'uint64' else _literal(value)}"
         measured = self.reading(bound)

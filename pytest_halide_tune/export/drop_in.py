@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.export.dispatch import NAME, Dispatcher, Slot
-from pytest_halide_tune.generators.variant import Function
-from pytest_halide_tune.pipeline.printed import identifier
-from pytest_halide_tune.pipeline.signature import ArgumentKind
+from pytest_halide_tune.frontend.variant import Function
+from pytest_halide_tune.ir.signature import ArgumentKind
+from pytest_halide_tune.schedule.parsing import identifier
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,28 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common import dates, digest
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.export import checking, dispatch, edition, folder, library, manifest, rebuilding, schedule_files
+from pytest_halide_tune.compile.recipe import MANUAL
+from pytest_halide_tune.export import (
+    checking,
+    dispatch,
+    export_plan,
+    folder,
+    library,
+    manifest,
+    rebuilding,
+    schedule_files,
+)
 from pytest_halide_tune.export.dispatch import Dispatcher, Member
-from pytest_halide_tune.export.edition import Edition
-from pytest_halide_tune.export.offer import Offer
-from pytest_halide_tune.export.schedule_files import Draft
-from pytest_halide_tune.generators import targets
+from pytest_halide_tune.export.export_input import ExportInput
+from pytest_halide_tune.export.export_plan import ExportPlan
+from pytest_halide_tune.export.schedule_files import ScheduleFiles
+from pytest_halide_tune.frontend import targets
 from pytest_halide_tune.verify.context import RunContext
 
 # The offers that were tuned on one kind of device, which the context runs.
-Batch = tuple[RunContext, Sequence[Offer]]
+Batch = tuple[RunContext, Sequence[ExportInput]]
 
 
 @dataclass(frozen=True)
@@ -36,32 +45,32 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
     """Raises `TuneError`, and leaves `destination` as it was, if anything is wrong."""
     destination = destination.resolve()
     earlier = folder.earlier_manifest(destination)
-    if not any(offers for _, offers in batches):
+    if not any(export_inputs for _, export_inputs in batches):
         raise TuneError("There is no variant to export.")
-    notes = [note for _, offers in batches for offer in offers for note in offer.notes]
+    notes = [note for _, export_inputs in batches for export_input in export_inputs for note in export_input.notes]
     by_variant = _by_variant(batches)
     inputs = digest.of_values(
         importlib.metadata.version("pytest-halide-tune"),
         folder.LAYOUT,
-        sorted(_inputs(context, one) for context, offers in batches for one in offers),
-        [max(offers, key=lambda one: one.date).algorithm for some in by_variant for _, offers in some],
+        sorted(_inputs(context, one) for context, export_inputs in batches for one in export_inputs),
+        [max(export_inputs, key=lambda one: one.date).algorithm for some in by_variant for _, export_inputs in some],
     )
     if earlier and earlier.get("inputs") == inputs and folder.is_intact(destination, earlier):
         return Export(destination, earlier, True, tuple(notes))
 
     planned = [_plan(some) for some in by_variant]
-    editions = {member.name: some for member, some in planned}
+    export_plans = {member.name: some for member, some in planned}
     dispatchers = dispatch.dispatchers([member for member, _ in planned])
-    every = [one for some in editions.values() for one in some]
+    every = [one for some in export_plans.values() for one in some]
     context, runtime = every[0].context, _runtime(every, notes)
-    drafts = schedule_files.draft_all(every)
+    drafts = schedule_files.generate_all(every)
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as staging:
         new = Path(staging)
         context.say(f"merging {len(planned)} variants")
         library.write(context, new, dispatchers, runtime)
         generators = {
             one.generator: manifest.of_generator(
-                one, [_finish(new, one, member, editions[member.name], drafts) for member in one.members]
+                one, [_finish(new, one, member, export_plans[member.name], drafts) for member in one.members]
             )
             for one in dispatchers
         }
@@ -71,67 +80,83 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
     return Export(destination, sealed, False, tuple(notes))
 
 
-def _inputs(context: RunContext, offer: Offer) -> str:
+def _inputs(context: RunContext, export_input: ExportInput) -> str:
     """What is built for a tuned or an unchecked candidate depends on today's sources."""
     today: list[object] = []
     for recipe in (
-        (MANUAL, offer.tuned.recipe) if offer.tuned else [MANUAL] * rebuilding.is_unchecked(context, offer.first)
+        (MANUAL, export_input.tuned.recipe)
+        if export_input.tuned
+        else [MANUAL] * rebuilding.is_unchecked(context, export_input.first)
     ):
         try:
-            request = context.builder.pipelines.request_for(context.tree, offer.variant, recipe, context.device.target)
+            request = context.builder.pipelines.request_for(
+                context.tree, export_input.variant, recipe, context.device.target
+            )
             today.append(context.builder.pipelines.key(context.tree, request))
         except TuneError as error:
             today.append(str(error))
-    settings = [offer.configuration, offer.workload, offer.include_transfers, offer.tolerance, offer.algorithm]
-    return digest.of_values(context.device_kind, offer.variant, offer.manual, offer.tuned, settings, today)
+    settings = [
+        export_input.configuration,
+        export_input.workload,
+        export_input.include_transfers,
+        export_input.tolerance,
+        export_input.algorithm,
+    ]
+    return digest.of_values(
+        context.device_kind, export_input.variant, export_input.manual, export_input.tuned, settings, today
+    )
 
 
 def _by_variant(batches: Sequence[Batch]) -> list[list[Batch]]:
     """A preset, a default and a test can each lead to the same values, and a dispatcher can go only one way."""
-    found: dict[str, dict[int, list[Offer]]] = defaultdict(lambda: defaultdict(list))
-    numbered = [(offer, index) for index, (_, offers) in enumerate(batches) for offer in offers]
-    for offer, index in sorted(numbered, key=lambda pair: pair[0].name):
-        key = digest.of_values(offer.variant.path, offer.configuration.generator, offer.configuration.typed)
-        found[key][index].append(offer)
-    return [[(batches[index][0], offers) for index, offers in some.items()] for some in found.values()]
+    found: dict[str, dict[int, list[ExportInput]]] = defaultdict(lambda: defaultdict(list))
+    numbered = [
+        (export_input, index) for index, (_, export_inputs) in enumerate(batches) for export_input in export_inputs
+    ]
+    for export_input, index in sorted(numbered, key=lambda pair: pair[0].name):
+        key = digest.of_values(
+            export_input.variant.path, export_input.configuration.generator, export_input.configuration.typed
+        )
+        found[key][index].append(export_input)
+    return [[(batches[index][0], export_inputs) for index, export_inputs in some.items()] for some in found.values()]
 
 
-def _plan(batches: Sequence[Batch]) -> tuple[Member, list[Edition]]:
-    editions = sorted((edition.plan(*one) for one in batches), key=lambda one: one.machine.rank)
-    offers = [offer for _, some in batches for offer in some]
-    latest, first = max(offers, key=lambda one: one.date), offers[0]
+def _plan(batches: Sequence[Batch]) -> tuple[Member, list[ExportPlan]]:
+    export_plans = sorted((export_plan.plan(*one) for one in batches), key=lambda one: one.machine.rank)
+    export_inputs = [export_input for _, some in batches for export_input in some]
+    latest, first = max(export_inputs, key=lambda one: one.date), export_inputs[0]
     taken = [
-        one.context.inspector.declared(each.candidate.code).arguments for one in editions for each in one.schedules
+        one.context.inspector.declared(each.candidate.code).arguments for one in export_plans for each in one.schedules
     ]
     if len({tuple(map(str, arguments)) for arguments in taken}) > 1:
         raise TuneError(f"The schedules of {first.name} take different arguments. Run each with --halide-update.")
-    for one in editions[:-1]:
-        checking.has_the_algorithm_of(one, editions[-1])
-        checking.against_another_device(one, editions[-1])
-    routings = tuple(one.routing for one in editions)
+    for one in export_plans[:-1]:
+        checking.has_the_algorithm_of(one, export_plans[-1])
+        checking.against_another_device(one, export_plans[-1])
+    routings = tuple(one.routing for one in export_plans)
     member = Member(first.name, first.variant.path, latest.configuration, taken[0], routings)
-    for one, routing in zip(editions, routings, strict=True):
+    for one, routing in zip(export_plans, routings, strict=True):
         if (function := latest.configuration.function) and routing not in member.routings_for_its_library:
             backend = routing.machine.backend
             one.notes.append(
                 f"the code for {backend} does not serve {function.name}(), whose callers expect results on the host. "
                 f"Call the {dispatch.PREFIX} function, or add {backend} to the library's FEATURES"
             )
-    return member, editions
+    return member, export_plans
 
 
-def _runtime(editions: Sequence[Edition], notes: list[str]) -> str:
+def _runtime(export_plans: Sequence[ExportPlan], notes: list[str]) -> str:
     """One for all their devices, and with no instruction that an old processor lacks."""
     own: dict[str, set[str]] = defaultdict(set)
-    for one in editions:
+    for one in export_plans:
         own[one.context.device.target] |= {each.candidate.code.runtime for each in one.schedules}
-    for one in editions:
-        context, variant = one.context, one.winners[0].offer.variant
+    for one in export_plans:
+        context, variant = one.context, one.winners[0].export_input.variant
         with suppress(TuneError):
             if all(
                 names == {context.builder.runtimes.get(context.tree, variant, target)} for target, names in own.items()
             ):
-                return context.builder.runtimes.get(context.tree, variant, targets.plainest(sorted(own)))
+                return context.builder.runtimes.get(context.tree, variant, targets.generic_target(sorted(own)))
     (first, *others) = sorted(name for names in own.values() for name in names)
     if others:
         raise TuneError(
@@ -146,20 +171,24 @@ def _runtime(editions: Sequence[Edition], notes: list[str]) -> str:
 
 
 def _finish(
-    new: Path, dispatcher: Dispatcher, member: Member, editions: Sequence[Edition], drafts: Sequence[Draft]
+    new: Path,
+    dispatcher: Dispatcher,
+    member: Member,
+    export_plans: Sequence[ExportPlan],
+    drafts: Sequence[ScheduleFiles],
 ) -> manifest.Entry:
     """Checks one variant in the merged library, and writes those of its schedule files that prove themselves."""
     described = []
-    for one, routing in zip(editions, member.routings, strict=True):
+    for one, routing in zip(export_plans, member.routings, strict=True):
         context, workloads = one.context, []
         context.say(f"checking {member.name} in the merged library")
         merged = library.as_candidate(context, new, dispatcher, member, routing)
         for winner in one.winners:
             draft = next((each for each in drafts if each.winner is winner), None)
             with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work:
-                case = winner.offer.case(Path(work), winner.candidate)
+                case = winner.export_input.case(Path(work), winner.candidate)
                 seconds = checking.at_its_workload(context, winner, case, merged)
-                files = schedule_files.write_proven(draft, case, new) if draft else []
+                files = schedule_files.write_verified(draft, case, new) if draft else []
             workloads.append(manifest.of_workload(winner, seconds, files, draft.withheld if draft else {}))
         described.append(manifest.of_target(one, routing, workloads, checking.at_other_shapes(one, merged)))
     return manifest.of_variant(dispatcher, member, described)

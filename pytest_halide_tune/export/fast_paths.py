@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pytest_halide_tune.export.routes import FALLBACK, Bound, Condition, Route
-from pytest_halide_tune.pipeline import expressions
-from pytest_halide_tune.pipeline.constraints import Constraints
-from pytest_halide_tune.pipeline.model import Model
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Signature
-from pytest_halide_tune.verify import assumptions, specializations
+from pytest_halide_tune.ir import expressions
+from pytest_halide_tune.ir.constraints import Constraints
+from pytest_halide_tune.ir.model import Model
+from pytest_halide_tune.ir.signature import ArgumentKind, Signature
+from pytest_halide_tune.workload import default_estimates, specializations
 
 
-def spare(
+def keep_specializations(
     model: Model, routes: Sequence[Route], won: Sequence[tuple[int, Signature]]
 ) -> tuple[tuple[Route, ...], list[str]]:
     """`won` has each winner's number and a shape that it won at. Also gives the conditions that can't be tested."""
@@ -20,7 +20,9 @@ def spare(
 
     def unreached(schedule: int) -> Iterator[Condition]:
         typed = [
-            Signature(tuple(map(assumptions.as_typed, one.arguments))) for number, one in won if number == schedule
+            Signature(tuple(map(default_estimates.as_typed, one.arguments)))
+            for number, one in won
+            if number == schedule
         ]
         for text in specializations.conditions(model):
             holds = [expressions.evaluate(text, constraints.values(shape)) for shape in typed]

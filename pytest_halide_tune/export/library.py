@@ -13,9 +13,9 @@ from pytest_halide_tune.common.compilers import binary_tool, c_compiler, cxx_com
 from pytest_halide_tune.devices import cuda
 from pytest_halide_tune.export.dispatch import NAME, Dispatcher, Member, Routing
 from pytest_halide_tune.export.drop_in import DropIn, drop_ins
-from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.pipeline.signature import FUNCTION_NAME
-from pytest_halide_tune.run.linking import ALIGNED
+from pytest_halide_tune.frontend import wheel
+from pytest_halide_tune.ir.signature import FUNCTION_NAME
+from pytest_halide_tune.runtime.linking import ALIGNED
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
 

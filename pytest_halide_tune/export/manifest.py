@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from pytest_halide_tune.build.candidate import Candidate
+from pytest_halide_tune.compile.candidate import Candidate
 from pytest_halide_tune.export.dispatch import Dispatcher, Member, Routing
-from pytest_halide_tune.export.edition import Edition, Winner
-from pytest_halide_tune.pipeline.signature import ArgumentKind
+from pytest_halide_tune.export.export_plan import ExportPlan, Winner
+from pytest_halide_tune.ir.signature import ArgumentKind
 
 Entry = dict[str, Any]
 
@@ -38,24 +38,24 @@ def of_variant(dispatcher: Dispatcher, member: Member, targets: Sequence[Entry])
     }
 
 
-def of_target(edition: Edition, routing: Routing, workloads: Sequence[Entry], swept: Sequence[str]) -> Entry:
+def of_target(export_plan: ExportPlan, routing: Routing, workloads: Sequence[Entry], swept: Sequence[str]) -> Entry:
     schedules = [_of_schedule(one.role, one.candidate) for one in routing.schedules]
     return {
-        "device": asdict(edition.context.device_kind),
+        "device": asdict(export_plan.context.device_kind),
         "workloads": list(workloads),
         "routes": [{"serves": one.serves, **schedules[one.schedule]} for one in routing.routes],
         "fallback": schedules[0],
         "verified_at": list(swept),
-        "notes": edition.notes,
+        "notes": export_plan.notes,
     }
 
 
 def of_workload(winner: Winner, seconds: float, files: Sequence[str], withheld: dict[str, str]) -> Entry:
     return {
-        "workload": winner.offer.workload,
+        "workload": winner.export_input.workload,
         **_of_schedule(winner.role, winner.candidate),
         "recipe": msgspec.to_builtins(winner.candidate.recipe),
-        "origin": winner.offer.origin,
+        "origin": winner.export_input.origin,
         "speedup": winner.speedup and asdict(winner.speedup),
         "seconds": seconds,
         "schedule_files": list(files),
@@ -63,7 +63,7 @@ def of_workload(winner: Winner, seconds: float, files: Sequence[str], withheld: 
         "arguments": [
             {"name": one.name, "kind": one.kind.name.lower(), "type": one.type}
             | ({} if one.kind is ArgumentKind.SCALAR else {"region": one.region})
-            for one in winner.offer.shape.arguments
+            for one in winner.export_input.shape.arguments
         ],
     }
 

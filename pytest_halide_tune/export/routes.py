@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_halide_tune.export import shapes
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Scalar, Signature
-from pytest_halide_tune.run.workload import describe_shape
+from pytest_halide_tune.ir.signature import ArgumentKind, Scalar, Signature
+from pytest_halide_tune.workload.workload import describe_shape
 
 # The number of the schedule that serves whatever no route does.
 FALLBACK = 0
@@ -77,7 +77,7 @@ def plan(groups: Sequence[Sequence[Point]], *, is_open: bool) -> tuple[Route, ..
 
 def _ranges(group: Sequence[Point], is_open: bool) -> Iterator[Route]:
     """Each point has the sizes that are nearer to it than to another, by their ratio."""
-    name = shapes.yardstick(group[0].shape)
+    name = shapes.reference_buffer(group[0].shape)
     by_count = {shapes.elements_of(one.shape, name): one.near for one in sorted(group, key=lambda one: one.is_tuned)}
     counts, raced = sorted(by_count), [one.shape for one in group]
     if len(counts) == 1 and not is_open:

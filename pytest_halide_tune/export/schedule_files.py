@@ -7,30 +7,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import Candidate
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common import digest, templates
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.common.text import c_string
-from pytest_halide_tune.export.choice import contest
-from pytest_halide_tune.export.edition import Edition, Winner
+from pytest_halide_tune.compile.candidate import Candidate
+from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.export.choice import race_pair
+from pytest_halide_tune.export.export_plan import ExportPlan, Winner
+from pytest_halide_tune.frontend.installation import Installation
+from pytest_halide_tune.frontend.interface import EXPORTED, ScheduleFile
+from pytest_halide_tune.frontend.jobs import PluginJob
 from pytest_halide_tune.gate.statistics import interval
-from pytest_halide_tune.generators.front_end import EXPORTED, Applied
-from pytest_halide_tune.generators.installation import Installation
-from pytest_halide_tune.generators.jobs import PluginJob
-from pytest_halide_tune.pipeline import directives, fingerprint, source
-from pytest_halide_tune.pipeline.directives import UnreplayableError
-from pytest_halide_tune.run.workload import describe_shape
+from pytest_halide_tune.ir import fingerprint
+from pytest_halide_tune.schedule import directives, printing
+from pytest_halide_tune.schedule.directives import UnreplayableError
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Case, Subject
+from pytest_halide_tune.verify.prepared_variant import Case, PreparedVariant
+from pytest_halide_tune.workload.workload import describe_shape
 
 FOLDER = "schedules"
 NO_PYTHON = "a C++ generator has no Python pipeline to apply it to"
 
 
 @dataclass
-class Draft:
+class ScheduleFiles:
     """One winner's files by their suffix, h or py; and why any is withheld."""
 
     context: RunContext
@@ -48,42 +49,47 @@ class Draft:
         self.withheld[suffix] = reason
 
 
-def draft_all(editions: Sequence[Edition]) -> list[Draft]:
+def generate_all(export_plans: Sequence[ExportPlan]) -> list[ScheduleFiles]:
     """For each tuned winner. Each variant's first has its plain name."""
-    context, drafts = editions[0].context, dict[str, Draft]()
+    context, drafts = export_plans[0].context, dict[str, ScheduleFiles]()
     context.say("writing the schedules")
-    for edition in editions:
-        for winner in (one for one in edition.winners if one.role == "tuned"):
-            name = re.sub(r"[^A-Za-z0-9]+", "_", str(winner.offer.variant).replace("=-", "=m")).strip("_")[:100]
+    for export_plan in export_plans:
+        for winner in (one for one in export_plan.winners if one.role == "tuned"):
+            name = re.sub(r"[^A-Za-z0-9]+", "_", str(winner.export_input.variant).replace("=-", "=m")).strip("_")[:100]
             if name in drafts:
-                name += "_" + digest.of_values(winner.offer.name, winner.offer.workload, edition.machine.target)[:6]
-            drafts[name] = Draft(edition.context, winner, name)
+                name += (
+                    "_"
+                    + digest.of_values(
+                        winner.export_input.name, winner.export_input.workload, export_plan.machine.target
+                    )[:6]
+                )
+            drafts[name] = ScheduleFiles(export_plan.context, winner, name)
     context.executor.map(_draft, drafts.values())
     by_halide = defaultdict(list)
     for one in (one for one in drafts.values() if "h" in one.texts):
-        by_halide[context.builder.pipelines.halide(context.tree, one.winner.offer.variant)].append(one)
+        by_halide[context.builder.pipelines.halide(context.tree, one.winner.export_input.variant)].append(one)
     for halide, some in by_halide.items():
         _compile(context, some, halide)
     return list(drafts.values())
 
 
-def _draft(into: Draft) -> None:
+def _draft(into: ScheduleFiles) -> None:
     try:
         _write(into)
     except (UnreplayableError, TuneError) as error:
         for suffix in ("h", "py"):
             into.withhold(suffix, f"it can't be replayed: {error}")
-    if not into.context.tree.file_of(into.winner.offer.variant).endswith(".py"):
+    if not into.context.tree.file_of(into.winner.export_input.variant).endswith(".py"):
         into.withhold("py", NO_PYTHON)
 
 
-def _write(into: Draft) -> None:
-    context, offer, candidate = into.context, into.winner.offer, into.winner.candidate
-    context.builder.pipelines.generator(context.tree, offer.variant)
-    if not offer.is_todays(context):
+def _write(into: ScheduleFiles) -> None:
+    context, export_input, candidate = into.context, into.winner.export_input, into.winner.candidate
+    context.builder.pipelines.generator(context.tree, export_input.variant)
+    if not export_input.is_todays(context):
         raise UnreplayableError("today's generator does not define the accepted algorithm")
     request = context.builder.pipelines.request_for(
-        context.tree, offer.variant, candidate.recipe, context.device.target
+        context.tree, export_input.variant, candidate.recipe, context.device.target
     )
     if isinstance(
         model := context.builder.pipelines.model(context.tree, replace(request, autoscheduler_params={})), Failure
@@ -91,11 +97,11 @@ def _write(into: Draft) -> None:
         raise UnreplayableError(explain(model))
     schedule = candidate.scheduling_calls(model)
     into.kept = directives.kept(schedule)
-    values: dict[str, object] = {"name": into.name, "recipe": str(candidate.recipe), "variant": offer.name}
-    values |= {"workload": offer.workload, "device": context.device.name, "target": context.device.target}
+    values: dict[str, object] = {"name": into.name, "recipe": str(candidate.recipe), "variant": export_input.name}
+    values |= {"workload": export_input.workload, "device": context.device.name, "target": context.device.target}
     values |= {"fingerprint": model.algorithm, "counters": fingerprint.COUNTERS, "needs": _needs(into.winner)}
     values |= {"changes": list(map(str, candidate.changes)), "is_manual": candidate.recipe.is_manual}
-    for suffix, write in (("h", source.as_cpp), ("py", source.as_python)):
+    for suffix, write in (("h", printing.as_cpp), ("py", printing.as_python)):
         into.texts[suffix] = templates.render("export", f"schedule.{suffix}", body=write(schedule, model), **values)
 
 
@@ -113,7 +119,7 @@ def _needs(winner: Winner) -> list[str]:
     return [*lines, *["It was right at:"] * bool(right), *right]
 
 
-def _compile(context: RunContext, drafts: Sequence[Draft], halide: Installation) -> None:
+def _compile(context: RunContext, drafts: Sequence[ScheduleFiles], halide: Installation) -> None:
     """All in one go, since Halide.h takes seconds. If that fails, in halves, to find which is at fault."""
     files = {f"{one.name}.h": one.texts["h"] for one in drafts}
     names = {"names": [one.name for one in drafts], "autoscheduler": EXPORTED}
@@ -136,7 +142,7 @@ def _compile(context: RunContext, drafts: Sequence[Draft], halide: Installation)
         _compile(context, drafts[len(drafts) // 2 :], halide)
 
 
-def write_proven(one: Draft, case: Case, folder: Path) -> list[str]:
+def write_verified(one: ScheduleFiles, case: Case, folder: Path) -> list[str]:
     """Gives the paths, within the export's folder, of the files that were kept."""
     _try(one, case)
     paths = {suffix: f"{FOLDER}/{one.name}.{suffix}" for suffix in one.texts}
@@ -146,17 +152,21 @@ def write_proven(one: Draft, case: Case, folder: Path) -> list[str]:
     return list(paths.values())
 
 
-def _try(one: Draft, case: Case) -> None:
-    context, offer, winner = one.context, one.winner.offer, one.winner.candidate
+def _try(one: ScheduleFiles, case: Case) -> None:
+    context, export_input, winner = one.context, one.winner.export_input, one.winner.candidate
     bare, estimates = (
         Recipe(winner.recipe.scheduler, knobs=winner.recipe.knobs),
         context.inspector.signature(winner.code).estimates,
     )
-    request = context.builder.pipelines.request_for(context.tree, offer.variant, bare, context.device.target, estimates)
-    subject = Subject(context, context.tree, offer.variant, {}, offer.tolerance, case)
+    request = context.builder.pipelines.request_for(
+        context.tree, export_input.variant, bare, context.device.target, estimates
+    )
+    prepared = PreparedVariant(context, context.tree, export_input.variant, {}, export_input.tolerance, case)
 
     def build(suffix: str) -> Candidate | Failure:
-        applied = Applied(python=one.texts["py"]) if suffix == "py" else Applied(plugin=one.plugin, name=one.name)
+        applied = (
+            ScheduleFile(python=one.texts["py"]) if suffix == "py" else ScheduleFile(plugin=one.plugin, name=one.name)
+        )
         return context.builder.apply(context.tree, request, winner.recipe, applied, one.kept)
 
     suffixes = list(one.texts)
@@ -165,9 +175,16 @@ def _try(one: Draft, case: Case) -> None:
             one.withhold(suffix, f"its replay fails: {explain(replayed)}")
         elif replayed.code == winner.code:
             continue
-        elif isinstance(checked := subject.check(replayed.code, case), Failure):
+        elif isinstance(checked := prepared.check(replayed.code, case), Failure):
             one.withhold(suffix, f"its replay fails: {explain(checked)}")
         else:
-            raced = contest(context, replayed, winner, lambda _: case.workload, offer.workload, offer.include_transfers)
+            raced = race_pair(
+                context,
+                replayed,
+                winner,
+                lambda _: case.workload,
+                export_input.workload,
+                export_input.include_transfers,
+            )
             if raced.is_slower:
                 one.withhold(suffix, f"its replay takes {interval(raced.ratio)} as long as the winner")

@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Region, Signature, Span, Strides
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature, Span, Strides
 
 # Shorter axes are channels or taps, and stay as they are.
 _SHORT = 7
@@ -33,7 +33,7 @@ def size(shape: Signature) -> int:
     return sum(map(elements, buffers(shape)))
 
 
-def yardstick(shape: Signature) -> str:
+def reference_buffer(shape: Signature) -> str:
     """The buffer whose elements tell how large a call is. An input may be far larger than the part that is read."""
     return max(
         buffers(shape), key=lambda one: (_long_axes(one) and one.kind is ArgumentKind.OUTPUT, elements(one))

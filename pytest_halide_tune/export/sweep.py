@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.export import shapes
-from pytest_halide_tune.export.offer import Offer, seeded_case
-from pytest_halide_tune.pipeline.signature import Signature
-from pytest_halide_tune.run.workload import describe_shape
+from pytest_halide_tune.export.export_input import ExportInput, seeded_case
+from pytest_halide_tune.ir.signature import Signature
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+from pytest_halide_tune.workload.workload import describe_shape
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Trial:
 @dataclass(frozen=True)
 class Sweep:
     context: RunContext
-    offer: Offer
+    export_input: ExportInput
     # The fallback, built to check its arguments and to answer bounds queries.
     standard: Code
 
@@ -37,7 +37,7 @@ class Sweep:
         """`tuned` has its strides."""
         cropped = self._settled([shapes.crop(tuned)])
         found = [
-            *self.like(tuned, shapes.sweep(tuned, str(self.offer.variant))),
+            *self.like(tuned, shapes.sweep(tuned, str(self.export_input.variant))),
             shapes.laid_out_like(tuned, tuned, padded=True),
             *(one for one in cropped if _fits_in(one, tuned)),
         ]
@@ -53,13 +53,15 @@ class Sweep:
         return self.context.inspector.nearest_valid(self.standard, wishes)
 
     def _trial(self, code: Code, shape: Signature) -> Trial:
-        context, offer = self.context, self.offer
-        key = [code, self.standard, describe_shape(shape), offer.tolerance, context.device_kind]
+        context, export_input = self.context, self.export_input
+        key = [code, self.standard, describe_shape(shape), export_input.tolerance, context.device_kind]
         if (found := context.store.cache.get(Trial, key)) is None:
             try:
                 with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
                     case = seeded_case(context, self.standard, shape, Path(folder))
-                    checked = Subject(context, context.tree, offer.variant, {}, offer.tolerance, case).check(code, case)
+                    checked = PreparedVariant(
+                        context, context.tree, export_input.variant, {}, export_input.tolerance, case
+                    ).check(code, case)
                 found = Trial(True, replace(checked, stage="") if isinstance(checked, Failure) else None)
             except TuneError:
                 found = Trial(False)

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.candidate import Algorithm, Candidate
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.compile.builder import Build
+from pytest_halide_tune.compile.candidate import Algorithm, Candidate
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.verify.context import RunContext
 
 

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import msgspec
 
-from pytest_halide_tune.build.candidate import Algorithm, Candidate
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.text import one_line
-from pytest_halide_tune.generators.variant import Configuration, Variant
+from pytest_halide_tune.compile.candidate import Algorithm, Candidate
+from pytest_halide_tune.frontend.variant import Configuration, Variant
 from pytest_halide_tune.store.device_kind import DeviceKind, slug
 from pytest_halide_tune.store.documents import Format
 from pytest_halide_tune.store.files import locked

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.compile.candidate import Candidate
 from pytest_halide_tune.gate.baselines import Costs
-from pytest_halide_tune.gate.earlier import Earlier
+from pytest_halide_tune.gate.earlier import EarlierCode
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import Ratio, combine
-from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD, Test, Verdict, decide, limit_for, read_off
-from pytest_halide_tune.run.readings import Reading
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD, Test, Verdict, decide, limit_for, verdict_of
+from pytest_halide_tune.measure.log_ratios import LogRatio
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 # With no threshold, a cost is shown once it has moved by this ratio and by this much. Compiling was timed only once.
 _NOTABLE_MEMORY, _NOTABLE_SIZE, _NOTABLE_COMPILING = (1.05, 4096), (1.1, 4096), (1.5, 0.5)
@@ -39,28 +39,28 @@ class CostChange:
     ratio: Ratio | None = None
 
 
-def measure(subject: Subject, candidate: Candidate) -> Costs:
-    context, build = subject.context, subject.build(candidate.recipe)
+def measure(prepared: PreparedVariant, candidate: Candidate) -> Costs:
+    context, build = prepared.context, prepared.build(candidate.recipe)
     return Costs(
-        context.measurer.peak_bytes(candidate.code, subject.raced.workload),
+        context.measurer.peak_bytes(candidate.code, prepared.raced.workload),
         context.store.objects.path(candidate.code.pipeline).stat().st_size,
         None if isinstance(build, Failure) else float(f"{build.compile_seconds:.3g}"),
-        subject.key(candidate.recipe),
+        prepared.key(candidate.recipe),
     )
 
 
-def of_earlier(subject: Subject, earlier: Earlier) -> Costs | None:
+def of_earlier(prepared: PreparedVariant, earlier: EarlierCode) -> Costs | None:
     """What can be measured on today's workload is measured again."""
     if earlier.candidate is None or earlier.obstacle:
         return None
-    workload = earlier.workload or subject.raced.workload
+    workload = earlier.workload or prepared.raced.workload
     if source := earlier.source:
         return measure(replace(source, raced=replace(source.raced, workload=workload)), earlier.candidate)
     stored = earlier.record.costs if earlier.record else None
     code = earlier.candidate.code
     return Costs(
-        subject.context.measurer.peak_bytes(code, workload),
-        subject.context.store.objects.path(code.pipeline).stat().st_size,
+        prepared.context.measurer.peak_bytes(code, workload),
+        prepared.context.store.objects.path(code.pipeline).stat().st_size,
         stored.compile_seconds if stored else None,
         stored.pipeline if stored else "",
     )
@@ -93,7 +93,9 @@ def _exact(
     ratio = now / earlier if earlier else math.inf if now else 1.0
     if threshold is not None:
         verdict = (
-            Verdict.UNCHANGED if ratio == limit_for(threshold) else read_off(Ratio(*[ratio] * 3), limit_for(threshold))
+            Verdict.UNCHANGED
+            if ratio == limit_for(threshold)
+            else verdict_of(Ratio(*[ratio] * 3), limit_for(threshold))
         )
         return CostChange(cost, now, earlier, threshold, verdict)
     has_moved = not 1 / notable[0] < ratio < notable[0] and abs(now - earlier) >= notable[1]
@@ -101,21 +103,23 @@ def _exact(
 
 
 def race_compiling(
-    sides: tuple[tuple[Subject, Candidate], tuple[Subject, Candidate]], threshold: float, gate: GateSettings
+    sides: tuple[tuple[PreparedVariant, Candidate], tuple[PreparedVariant, Candidate]],
+    threshold: float,
+    gate: GateSettings,
 ) -> CostChange | None:
     """Today's and the earlier, in turns and each in a fresh process, until the gate's own test has its answer."""
     context, test = sides[0][0].context, Test(limit_for(threshold), gate.questions_in_run)
     seconds: tuple[list[float], list[float]] = ([], [])
-    readings, verdict, start = list[Reading](), None, context.executor.clock()
+    readings, verdict, start = list[LogRatio](), None, context.executor.clock()
     while verdict is None:
         context.say(f"racing the compilations, round {len(readings) + 1}")
         for side in (1, 0) if len(readings) % 2 else (0, 1):
-            subject, candidate = sides[side]
-            taken = context.builder.compile_seconds(subject.tree, subject.request(candidate.recipe), candidate.recipe)
+            prepared, candidate = sides[side]
+            taken = context.builder.compile_seconds(prepared.tree, prepared.request(candidate.recipe), candidate.recipe)
             if isinstance(taken, Failure):
                 return None
             seconds[side].append(taken)
-        readings.append(Reading(math.log(seconds[0][-1] / seconds[1][-1]), 0.0))
+        readings.append(LogRatio(math.log(seconds[0][-1] / seconds[1][-1]), 0.0))
         verdict = decide(readings, test, out_of_time=context.executor.clock() - start > gate.race_seconds)
     now, earlier = (sorted(one)[len(one) // 2] for one in seconds)
     return CostChange(Cost.COMPILING, now, earlier, threshold, verdict, combine(readings))

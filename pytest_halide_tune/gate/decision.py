@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
-from pytest_halide_tune.build.candidate import Candidate, Setback
+from pytest_halide_tune.compile.candidate import Candidate, FailedCandidate
 from pytest_halide_tune.devices.device import Hardware
-from pytest_halide_tune.devices.readout import Readout
+from pytest_halide_tune.devices.sensor_readings import SensorReadings
 from pytest_halide_tune.gate.baselines import Conditions
 from pytest_halide_tune.gate.statistics import Ratio
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.run.race import Timing, Transfers
-from pytest_halide_tune.run.readings import median_of
+from pytest_halide_tune.measure.log_ratios import median_of
+from pytest_halide_tune.measure.race import Timing, Transfers
 from pytest_halide_tune.verify.verification import Placement
 
 
@@ -104,11 +104,11 @@ class Decision:
     speedup: Ratio | None
     floor: Verdict | None
     transfers: Transfers | None
-    setbacks: tuple[Setback, ...]
+    failed_candidates: tuple[FailedCandidate, ...]
     remarks: Remarks
     # The device of the final race, and on CUDA its state.
     hardware: Hardware
-    readout: Readout | None
+    sensor_readings: SensorReadings | None
 
     def row(self, role: Role) -> Row | None:
         return next((row for row in self.rows if row.role is role), None)

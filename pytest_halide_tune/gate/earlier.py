@@ -5,20 +5,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.candidate import Candidate
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.compile.builder import Build
+from pytest_halide_tune.compile.candidate import Candidate
+from pytest_halide_tune.frontend import targets
+from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Record
 from pytest_halide_tune.gate.decision import Origin
 from pytest_halide_tune.gate.own_workload import own_workload
-from pytest_halide_tune.generators import targets
-from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.run.workload import Workload, regions_in
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+from pytest_halide_tune.workload.workload import Workload, regions_in
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierCode:
     """One role's earlier code."""
 
     origin: Origin
@@ -27,26 +27,26 @@ class Earlier:
     # Why there is nothing to compare with, though there should be.
     obstacle: str = ""
     # What it was just built from, if it was.
-    source: Subject | None = None
+    source: PreparedVariant | None = None
     # Set if it can't be called with today's arguments.
     workload: Workload | None = None
 
 
-def from_record(subject: Subject, baseline: Baseline, record: Record, present: set[str]) -> Earlier:
+def from_record(prepared: PreparedVariant, baseline: Baseline, record: Record, present: set[str]) -> EarlierCode:
     """Code for another target is built again for today's if it can be, since it would race at a handicap."""
-    context, code, target = subject.context, record.candidate.code, baseline.identity.device.target
-    stored = Earlier(
+    context, code, target = prepared.context, record.candidate.code, baseline.identity.device.target
+    stored = EarlierCode(
         Origin.STORE if {code.pipeline, code.runtime} <= present else Origin.REBUILT, record.candidate, record
     )
     is_here = context.builder.has(code)
     if is_here and target == context.device.target:
         return stored
-    if (source := source_of(subject, baseline, record)) and isinstance(
+    if (source := source_of(prepared, baseline, record)) and isinstance(
         build := source.build(record.candidate.recipe), Build
     ):
-        return Earlier(Origin.REBUILT, replace(record.candidate, code=build.candidate.code), record, source=source)
-    is_alike = targets.plainest([target]) == targets.plainest([context.device.target])
-    if is_here and is_alike and not targets.obstacle(context.device.target, target):
+        return EarlierCode(Origin.REBUILT, replace(record.candidate, code=build.candidate.code), record, source=source)
+    is_alike = targets.generic_target([target]) == targets.generic_target([context.device.target])
+    if is_here and is_alike and not targets.why_unrunnable(context.device.target, target):
         return stored
     why = f"its objects are for {target}" if is_here else "its objects are not in the store"
     cure = "To race a commit in its place, add --halide-baseline=REVISION" * bool(context.revisions.head())
@@ -55,46 +55,46 @@ def from_record(subject: Subject, baseline: Baseline, record: Record, present: s
     return replace(stored, obstacle=f"{why}, and no commit that git has builds to the same code. {cure}".strip())
 
 
-def with_a_workload(subject: Subject, earlier: Earlier) -> Earlier:
+def with_a_workload(prepared: PreparedVariant, earlier: EarlierCode) -> EarlierCode:
     if earlier.candidate is None or earlier.obstacle or earlier.workload:
         return earlier
-    context, code = subject.context, earlier.candidate.code
-    if not (isinstance(ran := subject.run(code, subject.raced), Failure) and ran.kind is FailureKind.MISFIT):
+    context, code = prepared.context, earlier.candidate.code
+    if not (isinstance(ran := prepared.run(code, prepared.raced), Failure) and ran.kind is FailureKind.MISFIT):
         return earlier
     stored = regions_in(earlier.record.conditions.workload) if earlier.record else {}
-    own = own_workload(context, code, context.inspector.signature(code), subject.raced.workload, stored)
+    own = own_workload(context, code, context.inspector.signature(code), prepared.raced.workload, stored)
     return replace(earlier, workload=own)
 
 
-def source_of(subject: Subject, baseline: Baseline, record: Record) -> Subject | None:
+def source_of(prepared: PreparedVariant, baseline: Baseline, record: Record) -> PreparedVariant | None:
     """The variant in the sources that build to the record's very bytes: today's, or a commit's."""
-    context, variant = subject.context, baseline.identity.variant
-    if record.halide != context.builder.pipelines.halide(context.tree, subject.variant).version:
+    context, variant = prepared.context, baseline.identity.variant
+    if record.halide != context.builder.pipelines.halide(context.tree, prepared.variant).version:
         return None
     context.say("building the baseline again")
-    estimates = subject.estimates
-    if record.conditions.workload != str(subject.raced.workload):
+    estimates = prepared.estimates
+    if record.conditions.workload != str(prepared.raced.workload):
         estimates = {
             **{k: v for k, v in estimates.items() if not isinstance(v, tuple)},
             **regions_in(record.conditions.workload),
         }
-    for tree in _trees(subject, baseline, record):
+    for tree in _trees(prepared, baseline, record):
         with suppress(TuneError):
             build = context.builder.build(
                 tree, variant, record.candidate.recipe, baseline.identity.device.target, estimates
             )
             if isinstance(build, Build) and build.candidate.code == record.candidate.code:
-                return replace(subject, tree=tree, variant=variant, estimates=estimates, is_earlier=True)
+                return replace(prepared, tree=tree, variant=variant, estimates=estimates, is_earlier=True)
     return None
 
 
-def _trees(subject: Subject, baseline: Baseline, record: Record) -> Iterator[SourceTree]:
-    context, revisions = subject.context, subject.context.revisions
+def _trees(prepared: PreparedVariant, baseline: Baseline, record: Record) -> Iterator[SourceTree]:
+    context, revisions = prepared.context, prepared.context.revisions
     yield context.tree
     committed_in = revisions.last_to_change(Baselines(context.store).path(baseline.identity))
     for commit in filter(None, dict.fromkeys([committed_in, record.history[-1].commit, revisions.head()])):
         with suppress(TuneError):
             export = revisions.export(revisions.resolve(commit), context.tree)
-            if library := context.tree.library(subject.variant):
+            if library := context.tree.library(prepared.variant):
                 export = revisions.with_libraries(export, Path(library.build))
             yield export.tree

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Hardware
-from pytest_halide_tune.devices.readout import Readout
+from pytest_halide_tune.devices.sensor_readings import SensorReadings
 from pytest_halide_tune.gate.decision import Role, Row
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import MIN_PROCESSES, combine
 from pytest_halide_tune.gate.verdict import Test, Verdict, decide
-from pytest_halide_tune.run.device_pool import DeviceLostError
-from pytest_halide_tune.run.race import MIN_ROUNDS, Group, Heat, Transfers
-from pytest_halide_tune.run.readings import Reading, paired_reading
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.measure.log_ratios import LogRatio, paired_log_ratio
+from pytest_halide_tune.measure.race import MIN_ROUNDS, Group, ProcessSamples, Transfers
+from pytest_halide_tune.runtime.device_pool import DeviceLostError
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.repeats import RepeatWatch
+from pytest_halide_tune.verify.determinism import RepeatWatch
 from pytest_halide_tune.verify.verification import Verification
+from pytest_halide_tune.workload.workload import Workload
 
 # Seconds in each process: for a group whose verdict is open, and for one that is only reported.
 _ASKED_SECONDS = (0.3, 2.0)
@@ -55,36 +55,45 @@ class Question:
 
 @dataclass(frozen=True)
 class Results:
-    heats: tuple[Heat, ...]
+    processes: tuple[ProcessSamples, ...]
     verdicts: dict[Question, Verdict]
 
     def timed(self, row: Row) -> Row:
-        return replace(row, timings=tuple(heat.timings[row.label] for heat in self.heats if row.label in heat.timings))
+        return replace(
+            row,
+            timings=tuple(
+                process_samples.timings[row.label]
+                for process_samples in self.processes
+                if row.label in process_samples.timings
+            ),
+        )
 
-    def readings(self, label: str, against: str) -> list[Reading]:
-        timings = [heat.timings for heat in self.heats if label in heat.timings]
-        return [paired_reading(one[label].samples, one[against].samples) for one in timings if against in one]
+    def readings(self, label: str, against: str) -> list[LogRatio]:
+        timings = [process_samples.timings for process_samples in self.processes if label in process_samples.timings]
+        return [paired_log_ratio(one[label].samples, one[against].samples) for one in timings if against in one]
 
     @property
-    def readout(self) -> Readout | None:
+    def sensor_readings(self) -> SensorReadings | None:
         """The last one, with what happened in any."""
-        readouts = [heat.readout for heat in self.heats if heat.readout]
-        if not readouts:
+        all_readings = [
+            process_samples.sensor_readings for process_samples in self.processes if process_samples.sensor_readings
+        ]
+        if not all_readings:
             return None
-        reasons = [one.throttle_reasons for one in readouts if one.throttle_reasons is not None]
+        reasons = [one.throttle_reasons for one in all_readings if one.throttle_reasons is not None]
         return replace(
-            readouts[-1],
+            all_readings[-1],
             throttle_reasons=tuple(sorted({reason for some in reasons for reason in some})) if reasons else None,
             other_processes=max(
-                (one.other_processes for one in readouts if one.other_processes is not None), default=None
+                (one.other_processes for one in all_readings if one.other_processes is not None), default=None
             ),
-            rounds_dropped=sum(one.rounds_dropped for one in readouts),
-            rounds_slowed=sum(one.rounds_slowed for one in readouts),
+            rounds_dropped=sum(one.rounds_dropped for one in all_readings),
+            rounds_slowed=sum(one.rounds_slowed for one in all_readings),
         )
 
     @property
     def transfers(self) -> Transfers | None:
-        measured = [heat.transfers for heat in self.heats if heat.transfers]
+        measured = [process_samples.transfers for process_samples in self.processes if process_samples.transfers]
         if not measured:
             return None
         return Transfers(
@@ -100,7 +109,7 @@ class Race:
     questions: Sequence[Question]
     gate: GateSettings
     # The speedup's readings from earlier races of the same code. None if the speedup is not wanted.
-    speedups: Sequence[Reading] | None = None
+    speedups: Sequence[LogRatio] | None = None
 
     def run(self) -> Results | Failure:
         """All on one device. A failure's stage is the label of the candidate at fault."""
@@ -113,12 +122,14 @@ class Race:
         start = context.executor.clock()
         watched = {one.row.label: one.verification for group in self.groups for one in group if one.verification}
         watch = RepeatWatch(self.workload, watched)
-        while lineup := self._lineup(results, out_of_time):
-            context.say(f"racing, process {len(results.heats) + 1}")
-            heat = context.measurer.race(lineup, self.workload, self.gate.include_transfers, hardware, watch)
-            if isinstance(heat, Failure):
-                return heat
-            results = Results((*results.heats, heat), results.verdicts)
+        while candidates := self._next_groups(results, out_of_time):
+            context.say(f"racing, process {len(results.processes) + 1}")
+            process_samples = context.measurer.race(
+                candidates, self.workload, self.gate.include_transfers, hardware, watch
+            )
+            if isinstance(process_samples, Failure):
+                return process_samples
+            results = Results((*results.processes, process_samples), results.verdicts)
             out_of_time = (seconds := context.executor.clock() - start) > self.gate.race_seconds
             for question in (one for one in self.questions if one not in results.verdicts):
                 readings = results.readings(question.label, question.against)
@@ -127,10 +138,10 @@ class Race:
                     results.verdicts[question] = verdict
         return results
 
-    def _lineup(self, results: Results, out_of_time: bool) -> list[Group]:
+    def _next_groups(self, results: Results, out_of_time: bool) -> list[Group]:
         """For the next process. Empty when there is nothing more to learn."""
         asked = {label for one in self.questions if one not in results.verdicts for label in (one.label, one.against)}
-        is_early = len(results.heats) < MIN_PROCESSES
+        is_early = len(results.processes) < MIN_PROCESSES
         if is_early or asked:
             return [
                 self._group(entrants, is_asked)
@@ -158,9 +169,9 @@ class Race:
         return Group(codes, seconds, _SPEEDUP_ROUNDS if is_headline else MIN_ROUNDS, workloads)
 
 
-def _is_suspect(readings: Sequence[Reading], test: Test) -> bool:
+def _is_suspect(readings: Sequence[LogRatio], test: Test) -> bool:
     return len(readings) >= MIN_PROCESSES and combine(readings).value > test.limit
 
 
-def is_precise(readings: Sequence[Reading]) -> bool:
+def is_precise(readings: Sequence[LogRatio]) -> bool:
     return (ratio := combine(readings)).high <= _SPEEDUP_PRECISION * ratio.value

@@ -5,34 +5,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.compile.candidate import FailedCandidate
+from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.gate.baselines import Conditions
 from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Decision, Judgement, Remarks, Role, Row
-from pytest_halide_tune.gate.earlier import Earlier
+from pytest_halide_tune.gate.earlier import EarlierCode
 from pytest_halide_tune.gate.final_race import Entrant, Question, Race, Results, is_precise
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import Ratio, combine
 from pytest_halide_tune.gate.verdict import Test, Verdict, limit_for
-from pytest_halide_tune.run.readings import Reading
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.measure.log_ratios import LogRatio
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify.arbitration import plain_code
-from pytest_halide_tune.verify.examination import examine
-from pytest_halide_tune.verify.subject import Case, Subject, Verified, hopeless
+from pytest_halide_tune.verify.prepared_variant import Case, PreparedVariant, Verified, is_too_slow_to_race
+from pytest_halide_tune.verify.second_opinion import plain_code
+from pytest_halide_tune.verify.thorough_checks import verify_thoroughly
 from pytest_halide_tune.verify.verification import Verification
+from pytest_halide_tune.workload.workload import Workload
 
 _SPEEDUP_READINGS = 32
 
 
 @dataclass(frozen=True)
-class Lineup:
+class RaceCandidates:
     manual: Verified | None
     # The tuned candidate, then the contenders.
     finalists: tuple[Verified, ...]
-    earlier: Mapping[Role, Earlier]
+    earlier: Mapping[Role, EarlierCode]
     # What tuned becomes if it fails its examination: manual, if the search could have chosen that.
     fallback: Verified | None = None
 
@@ -50,7 +50,7 @@ class Lineup:
 class Speedups:
     """In the cache, so that a run that changes nothing need not measure the speedup anew. It judges nothing."""
 
-    readings: tuple[Reading, ...] = ()
+    readings: tuple[LogRatio, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,43 +65,49 @@ class _Match:
     difference: Failure | None = None
 
 
-def judge(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: Lineup) -> Decision:
+def judge(
+    prepared: PreparedVariant, gate: GateSettings, conditions: Conditions, candidates: RaceCandidates
+) -> Decision:
     """A candidate that fails its examination, or in the race, is taken out, and the race starts again without it."""
-    setbacks = []
-    while isinstance(decision := _judge_once(subject, gate, conditions, lineup), Failure):
+    failed_candidates = []
+    while isinstance(decision := _judge_once(prepared, gate, conditions, candidates), Failure):
         failure = replace(decision, stage="")
         earlier_roles = {earlier.value: role for role, earlier in EARLIER_OF.items()}
-        labels = [Role.TUNED.value, *(one.candidate.recipe.scheduler for one in lineup.finalists[1:])]
+        labels = [Role.TUNED.value, *(one.candidate.recipe.scheduler for one in candidates.finalists[1:])]
         if decision.stage in earlier_roles:
             role = earlier_roles[decision.stage]
-            broken = replace(lineup.earlier[role], obstacle=f"the earlier code failed in the race: {failure}")
-            lineup = replace(lineup, earlier={**lineup.earlier, role: broken})
-        elif decision.stage in labels and (lineup.manual or len(lineup.finalists) > 1):
-            finalists = list(lineup.finalists)
-            setbacks.append(Setback(finalists.pop(labels.index(decision.stage)).candidate.recipe, failure))
-            if decision.stage == Role.TUNED.value and lineup.fallback:
-                finalists.insert(0, lineup.fallback)
-                lineup = replace(lineup, fallback=None)
-            lineup = replace(lineup, finalists=tuple(finalists))
+            broken = replace(candidates.earlier[role], obstacle=f"the earlier code failed in the race: {failure}")
+            candidates = replace(candidates, earlier={**candidates.earlier, role: broken})
+        elif decision.stage in labels and (candidates.manual or len(candidates.finalists) > 1):
+            finalists = list(candidates.finalists)
+            failed_candidates.append(
+                FailedCandidate(finalists.pop(labels.index(decision.stage)).candidate.recipe, failure)
+            )
+            if decision.stage == Role.TUNED.value and candidates.fallback:
+                finalists.insert(0, candidates.fallback)
+                candidates = replace(candidates, fallback=None)
+            candidates = replace(candidates, finalists=tuple(finalists))
         elif failure.kind is FailureKind.WRONG:
-            raise subject.blame(decision.stage, failure)
+            raise prepared.blame(decision.stage, failure)
         else:
             raise TuneError(f"The race failed while running {decision.stage or 'nothing yet'}: {explain(failure)}")
-    return replace(decision, setbacks=tuple(setbacks))
+    return replace(decision, failed_candidates=tuple(failed_candidates))
 
 
-def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, lineup: Lineup) -> Decision | Failure:
-    for role, verified in lineup.gated.items():
+def _judge_once(
+    prepared: PreparedVariant, gate: GateSettings, conditions: Conditions, candidates: RaceCandidates
+) -> Decision | Failure:
+    for role, verified in candidates.gated.items():
         standard = None
         if role is Role.TUNED:
-            standard = lineup.manual.candidate.code if lineup.manual else plain_code(subject)
-        if failure := examine(subject, verified.candidate.code, verified.verification, standard):
+            standard = candidates.manual.candidate.code if candidates.manual else plain_code(prepared)
+        if failure := verify_thoroughly(prepared, verified.candidate.code, verified.verification, standard):
             return replace(failure, stage=role.value)
     remarks = Remarks()
     family = gate.questions_in_run
     matches = {
-        role: _match(subject, role, verified, lineup.earlier.get(role), gate.threshold, family)
-        for role, verified in lineup.gated.items()
+        role: _match(prepared, role, verified, candidates.earlier.get(role), gate.threshold, family)
+        for role, verified in candidates.gated.items()
     }
     remarks.notes += [match.note for match in matches.values() if match.note]
     for role, match in matches.items():
@@ -113,8 +119,8 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
             else:
                 remarks.notes.append(f"{said} It was raced anyway.")
     groups = [match.entrants for match in matches.values()]
-    for contender in lineup.finalists[1:]:
-        if hopeless(contender, lineup.finalists):
+    for contender in candidates.finalists[1:]:
+        if is_too_slow_to_race(contender, candidates.finalists):
             seconds = contender.verification.seconds
             remarks.notes.append(
                 f"{contender.candidate.recipe} was left out of the race: one call took {seconds:.2g} s."
@@ -122,14 +128,14 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
         else:
             groups.append([_entrant(Role.CONTENDER, contender)])
     has_both = len(matches) == len(GATED)
-    is_manuals_own = has_both and len({one.candidate.code for one in lineup.gated.values()}) == 1
+    is_manuals_own = has_both and len({one.candidate.code for one in candidates.gated.values()}) == 1
     floor = None
     if has_both and not is_manuals_own and gate.min_speedup is not None:
         floor = Question(Role.TUNED.value, Role.MANUAL.value, Test(1 / gate.min_speedup, family))
     questions = [question for question in (*(match.question for match in matches.values()), floor) if question]
 
-    context, workload = subject.context, subject.raced.workload
-    key = [[one.candidate.code for one in lineup.gated.values()], workload.digest, conditions, context.device_kind]
+    context, workload = prepared.context, prepared.raced.workload
+    key = [[one.candidate.code for one in candidates.gated.values()], workload.digest, conditions, context.device_kind]
     known = (context.store.cache.get(Speedups, key) or Speedups()).readings
     results = Race(context, workload, groups, questions, gate, known if has_both and not is_manuals_own else None).run()
     if isinstance(results, Failure):
@@ -152,12 +158,12 @@ def _judge_once(subject: Subject, gate: GateSettings, conditions: Conditions, li
         speedup=speedup,
         floor=above_floor,
         transfers=results.transfers,
-        setbacks=(),
+        failed_candidates=(),
         remarks=remarks,
         hardware=next(
-            hardware for hardware in subject.context.device.pool if hardware.index == results.heats[0].device_index
+            hardware for hardware in prepared.context.device.pool if hardware.index == results.processes[0].device_index
         ),
-        readout=results.readout,
+        sensor_readings=results.sensor_readings,
     )
 
 
@@ -168,10 +174,10 @@ def _entrant(role: Role, verified: Verified) -> Entrant:
 
 
 def _match(
-    subject: Subject,
+    prepared: PreparedVariant,
     role: Role,
     today: Verified,
-    earlier: Earlier | None,
+    earlier: EarlierCode | None,
     threshold: float,
     family: int,
 ) -> _Match:
@@ -182,7 +188,7 @@ def _match(
     if earlier.obstacle or earlier.candidate is None:
         return _Match(entrants, judgement)
 
-    if isinstance(ran := _run_earlier(subject, earlier.candidate.code, earlier.workload), Failure):
+    if isinstance(ran := _run_earlier(prepared, earlier.candidate.code, earlier.workload), Failure):
         what = "can't run on today's workload" if ran.kind is FailureKind.MISFIT else "no longer runs"
         return _Match(entrants, replace(judgement, obstacle=f"the earlier code {what}: {ran.message}"))
     entrants.append(
@@ -195,18 +201,20 @@ def _match(
         note = f"{EARLIER_OF[role].value} can't take today's arguments, so it was raced on its own: {earlier.workload}."
         return _Match(entrants, judgement, question, note)
     adapted = f"{EARLIER_OF[role].value} has other arguments: {ran.adapted}." if ran.adapted else ""
-    trespass = f"{EARLIER_OF[role].value} does not keep within today's buffers. {ran.trespass}" * bool(ran.trespass)
-    note = f"{adapted} {trespass}".strip()
+    out_of_bounds = f"{EARLIER_OF[role].value} does not keep within today's buffers. {ran.out_of_bounds}" * bool(
+        ran.out_of_bounds
+    )
+    note = f"{adapted} {out_of_bounds}".strip()
     return _Match(entrants, replace(judgement, same_outputs=not ran.wrong), question, note, ran.wrong)
 
 
-def _run_earlier(subject: Subject, code: Code, own: Workload | None) -> Verification | Failure:
+def _run_earlier(prepared: PreparedVariant, code: Code, own: Workload | None) -> Verification | Failure:
     if own is None:
-        return subject.run(code, subject.raced)
-    if isinstance(failure := subject.context.verifier.outputs(code, own), Failure):
+        return prepared.run(code, prepared.raced)
+    if isinstance(failure := prepared.context.verifier.outputs(code, own), Failure):
         return failure
-    reference = subject.context.verifier.own_outputs(code, own, Path(tempfile.mkdtemp(dir=own.folder)))
-    return subject.run(code, Case(own, reference))
+    reference = prepared.context.verifier.own_outputs(code, own, Path(tempfile.mkdtemp(dir=own.folder)))
+    return prepared.run(code, Case(own, reference))
 
 
 def _conclude(match: _Match, results: Results) -> Judgement:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import PurePath
 
-from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.frontend.variant import Variant
 
 
 class Behaviour(Enum):
@@ -23,7 +23,7 @@ class Behaviour(Enum):
 
 
 @dataclass(frozen=True)
-class Gone:
+class MissingGenerator:
     variant: Variant
     # Where git says that its file went.
     new_path: str | None = None
@@ -60,13 +60,13 @@ class Move:
         )
 
 
-def follow(today: Variant, gone: Sequence[Gone], behaviour: Callable[[Variant], Behaviour]) -> Move:
+def follow(today: Variant, gone: Sequence[MissingGenerator], behaviour: Callable[[Variant], Behaviour]) -> Move:
     """`behaviour` runs code, so it is asked only when names and paths don't settle it."""
 
-    def same_name(one: Gone) -> bool:
+    def same_name(one: MissingGenerator) -> bool:
         return one.variant.generator == today.generator
 
-    def same_file(one: Gone) -> str:
+    def same_file(one: MissingGenerator) -> str:
         if one.variant.path == today.path:
             return "it was in the same file"
         if one.new_path == today.path:
@@ -74,7 +74,7 @@ def follow(today: Variant, gone: Sequence[Gone], behaviour: Callable[[Variant], 
         is_namesake = one.new_path is None and PurePath(one.variant.path).name == PurePath(today.path).name
         return "its file had the same name" * is_namesake
 
-    def reasons(one: Gone) -> list[str]:
+    def reasons(one: MissingGenerator) -> list[str]:
         return list(filter(None, ["it had the same name" * same_name(one), same_file(one)]))
 
     possible = [one for one in gone if not one.has_heir or len(reasons(one)) == 2]
@@ -87,7 +87,7 @@ def follow(today: Variant, gone: Sequence[Gone], behaviour: Callable[[Variant], 
 
     found = {repr(one): behaviour(one.variant) for one in certain or possible}
 
-    def evidence(one: Gone) -> tuple[bool, int, bool]:
+    def evidence(one: MissingGenerator) -> tuple[bool, int, bool]:
         shown = found[repr(one)]
         return shown is Behaviour.SAME_OUTPUTS, len(reasons(one)), shown is Behaviour.OTHER_OUTPUTS
 

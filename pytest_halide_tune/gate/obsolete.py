@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_halide_tune.common.text import one_line
+from pytest_halide_tune.frontend.variant import Value, Variant
 from pytest_halide_tune.gate.baselines import Baseline, Identity
-from pytest_halide_tune.generators.variant import Value, Variant
 
 # Joins a test's name to a number, when it tunes more than one workload.
 CALL_MARK = " #"
 
 
 @dataclass
-class Census:
+class CollectedVariants:
     """What collection found, before any selection."""
 
     # Files, from the rootdir, whose every item is among the users.
@@ -42,36 +42,36 @@ def owner_of(identity: Identity) -> str:
     return identity.test.partition("::")[0] or identity.variant.path
 
 
-def describe_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
+def describe_obsolete(baseline: Baseline, root: Path, collected: CollectedVariants) -> str | None:
     """None while it is in use."""
-    why = _why_obsolete(baseline, root, census)
+    why = _why_obsolete(baseline, root, collected)
     return why and one_line(f"{baseline.identity} on {baseline.identity.device.name}: {why}")
 
 
-def seems_orphaned(baseline: Baseline, root: Path, census: Census) -> bool:
+def seems_orphaned(baseline: Baseline, root: Path, collected: CollectedVariants) -> bool:
     """Obsolete, or likely to be by the text of files that were not collected. For following a move, not for pruning."""
-    if _why_obsolete(baseline, root, census):
+    if _why_obsolete(baseline, root, collected):
         return True
     variant, test = baseline.identity.variant, baseline.identity.test.partition(CALL_MARK)[0].partition("[")[0]
-    names = {} if variant.path in census.generators else {variant.path: variant.generator}
-    if test and owner_of(baseline.identity) not in census.complete:
+    names = {} if variant.path in collected.generators else {variant.path: variant.generator}
+    if test and owner_of(baseline.identity) not in collected.complete:
         names[owner_of(baseline.identity)] = test.rpartition("::")[2]
     return not all(
         re.search(rb"\b%b\b" % re.escape(name.encode()), (root / path).read_bytes()) for path, name in names.items()
     )
 
 
-def _why_obsolete(baseline: Baseline, root: Path, census: Census) -> str | None:
+def _why_obsolete(baseline: Baseline, root: Path, collected: CollectedVariants) -> str | None:
     variant, test = baseline.identity.variant, baseline.identity.test.partition(CALL_MARK)[0]
     for path in (variant.path, owner_of(baseline.identity)):
         if not (root / path).exists():
             return f"{path} is gone"
-    if variant.generator not in census.generators.get(variant.path, [variant.generator]):
+    if variant.generator not in collected.generators.get(variant.path, [variant.generator]):
         return f"{variant.path} no longer has it"
-    if owner_of(baseline.identity) not in census.complete:
+    if owner_of(baseline.identity) not in collected.complete:
         return None
-    used = census.users.get((variant.path, variant.generator, test))
-    if used and (baseline.ad_hoc or census.settings(variant) in used):
+    used = collected.users.get((variant.path, variant.generator, test))
+    if used and (baseline.ad_hoc or collected.settings(variant) in used):
         return None
     return f"{owner_of(baseline.identity)} no longer has it"
 
@@ -89,16 +89,16 @@ class Orphan:
     is_obsolete: bool = True
 
 
-def orphans(baselines: Iterable[Baseline], root: Path, census: Census) -> tuple[Orphan, ...]:
+def orphans(baselines: Iterable[Baseline], root: Path, collected: CollectedVariants) -> tuple[Orphan, ...]:
     lost, lines_in_use = [], set()
     for baseline in baselines:
         identity = baseline.identity
         # An heir copies the history. Two equal pipelines that were recorded in one second differ in their times.
         line = {(identity.device.backend, record.history[0]) for record in baseline.records.values()}
-        if seems_orphaned(baseline, root, census):
+        if seems_orphaned(baseline, root, collected):
             untested = Baseline(replace(identity, test=""), ad_hoc=True)
-            is_gone = seems_orphaned(untested, root, replace(census, complete=set()))
-            orphan = Orphan(identity, is_gone, False, bool(_why_obsolete(baseline, root, census)))
+            is_gone = seems_orphaned(untested, root, replace(collected, complete=set()))
+            orphan = Orphan(identity, is_gone, False, bool(_why_obsolete(baseline, root, collected)))
             lost += [] if baseline.retired else [(orphan, line)]
         else:
             lines_in_use |= line

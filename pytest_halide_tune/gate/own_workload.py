@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Region, Signature, shape_of
-from pytest_halide_tune.run import elements
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature, shape_of
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify import workloads
 from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.workload import dtypes, workload_data
+from pytest_halide_tune.workload.workload import Workload
 
 
 def own_workload(
@@ -17,15 +16,15 @@ def own_workload(
     """An input that today's workload has too keeps its data. None if there is no telling some argument's size."""
     if (shape := at_the_extents_of(own, today.shape, stored)) is None:
         return None
-    shape, data = context.inspector.cover(code, shape), workloads.load(today)
+    shape, data = context.inspector.cover(code, shape), workload_data.load(today)
     kept = {
         one.name: data[one.name]
         for one in shape.of_kind(ArgumentKind.INPUT)
-        if one.name in data and getattr(data[one.name], "dtype", None) == elements.numpy_type(one.type)
+        if one.name in data and getattr(data[one.name], "dtype", None) == dtypes.numpy_type(one.type)
         if data[one.name].shape == shape_of(one.region or ())
     }
     with context.executor.claiming():
-        return workloads.save(shape, workloads.fill(shape, kept, 0), today.folder)
+        return workload_data.save(shape, workload_data.fill(shape, kept, 0), today.folder)
 
 
 def at_the_extents_of(own: Signature, today: Signature, stored: Mapping[str, Region]) -> Signature | None:

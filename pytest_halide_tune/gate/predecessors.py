@@ -4,27 +4,27 @@ import difflib
 from contextlib import suppress
 from dataclasses import replace
 
-from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.compile.builder import Build
+from pytest_halide_tune.compile.recipe import MANUAL
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate import algorithms
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, Identity
 from pytest_halide_tune.gate.decision import Role
 from pytest_halide_tune.gate.earlier import from_record
-from pytest_halide_tune.gate.moves import Behaviour, Gone, Move, follow, nearest_parameters
+from pytest_halide_tune.gate.moves import Behaviour, MissingGenerator, Move, follow, nearest_parameters
 from pytest_halide_tune.gate.obsolete import Orphan
 from pytest_halide_tune.gate.settings import GateSettings
-from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 
 def stored_baseline(
-    subject: Subject, identity: Identity, conditions: Conditions, gate: GateSettings
+    prepared: PreparedVariant, identity: Identity, conditions: Conditions, gate: GateSettings
 ) -> tuple[Baseline | None, Move]:
     """With none of its own, it takes another test's for the same workload, another machine's, or an orphan."""
-    baselines, orphans = Baselines(subject.context.store), _orphans_for(identity, gate)
+    baselines, orphans = Baselines(prepared.context.store), _orphans_for(identity, gate)
     if own := baselines.load(identity):
         return own, Move()
 
@@ -47,7 +47,7 @@ def stored_baseline(
             identity.variant, renamed[0].identity.test or str(renamed[0].identity), is_of_the_test=True
         )
     if elsewhere:
-        return _if_edited_since(subject, max(elsewhere, key=_accepted)), Move(is_another_workload=True)
+        return _if_edited_since(prepared, max(elsewhere, key=_accepted)), Move(is_another_workload=True)
     own_generator = (identity.variant.path, identity.variant.generator)
     if others := [one.variant for one in unclaimed if (one.variant.path, one.variant.generator) == own_generator]:
         match = nearest_parameters(identity.variant, others)
@@ -55,13 +55,13 @@ def stored_baseline(
 
     def behaviour(variant: Variant) -> Behaviour:
         for baseline in heritage(variant)[:1]:
-            earlier = from_record(subject, baseline, next(iter(baseline.records.values())), set())
+            earlier = from_record(prepared, baseline, next(iter(baseline.records.values())), set())
             if earlier.candidate and not earlier.obstacle:
-                return behaviour_of(earlier.candidate.code, subject)
+                return behaviour_of(earlier.candidate.code, prepared)
         return Behaviour.UNKNOWN
 
     gone = {
-        repr(one.identity.variant): gone_generator(subject, one.identity.variant, has_heir=one.has_heir)
+        repr(one.identity.variant): missing_generator(prepared, one.identity.variant, has_heir=one.has_heir)
         for one in sorted(orphans, key=lambda one: not one.has_heir)
         if one.lost_its_generator
     }
@@ -69,17 +69,17 @@ def stored_baseline(
     return next(iter(heritage(move.match)), None) if move.match else None, move
 
 
-def _if_edited_since(subject: Subject, baseline: Baseline) -> Baseline | None:
+def _if_edited_since(prepared: PreparedVariant, baseline: Baseline) -> Baseline | None:
     """A new workload of the accepted code is new. Of edited code, it must not become a way to accept that unraced.
 
     Only one role is raced, manual if it can be, since a tuned schedule need not suit another size.
     """
     role, record = min(baseline.records.items())
     if role == Role.MANUAL.value:
-        build = subject.build(MANUAL)
+        build = prepared.build(MANUAL)
         is_same = isinstance(build, Build) and build.candidate.code == record.candidate.code
     else:
-        is_same = algorithms.is_todays(subject.context, subject.variant, record.algorithm, record.candidate)
+        is_same = algorithms.is_todays(prepared.context, prepared.variant, record.algorithm, record.candidate)
     return None if is_same else replace(baseline, records={role: record})
 
 
@@ -91,21 +91,23 @@ def _orphans_for(identity: Identity, gate: GateSettings) -> list[Orphan]:
     return [one for one in gate.orphans if one.identity.device.backend == identity.device.backend]
 
 
-def gone_generator(subject: Subject, variant: Variant, *, has_heir: bool = False, new_path: str | None = None) -> Gone:
+def missing_generator(
+    prepared: PreparedVariant, variant: Variant, *, has_heir: bool = False, new_path: str | None = None
+) -> MissingGenerator:
     """One that lives on under its name, in the file that git points to or in today's, has an heir there."""
-    context = subject.context
+    context = prepared.context
     if new_path is None and not context.tree.locate(variant.path).exists():
         new_path = context.revisions.new_path(variant.path)
-    for path in filter(None, {new_path, subject.variant.path}):
+    for path in filter(None, {new_path, prepared.variant.path}):
         with suppress(TuneError):
             generators = context.builder.pipelines.describe(context.tree, path).generators
-            is_today = (path, variant.generator) == (subject.variant.path, subject.variant.generator)
+            is_today = (path, variant.generator) == (prepared.variant.path, prepared.variant.generator)
             has_heir |= not is_today and any(one.name == variant.generator for one in generators)
-    return Gone(variant, new_path, has_heir)
+    return MissingGenerator(variant, new_path, has_heir)
 
 
-def behaviour_of(code: Code, subject: Subject) -> Behaviour:
-    if isinstance(ran := subject.run(code, subject.raced), Failure):
+def behaviour_of(code: Code, prepared: PreparedVariant) -> Behaviour:
+    if isinstance(ran := prepared.run(code, prepared.raced), Failure):
         return Behaviour.CANNOT_RUN
     return Behaviour.OTHER_OUTPUTS if ran.wrong else Behaviour.SAME_OUTPUTS
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.candidate import Algorithm
 from pytest_halide_tune.common import dates
+from pytest_halide_tune.compile.builder import Build
+from pytest_halide_tune.compile.candidate import Algorithm
 from pytest_halide_tune.gate import algorithms
 from pytest_halide_tune.gate.baselines import Acceptance, Baseline, Baselines, Record
 from pytest_halide_tune.gate.decision import Decision, Judgement, Role, Row

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from pytest_halide_tune.common.units import decimals
-from pytest_halide_tune.run.readings import Reading
+from pytest_halide_tune.measure.log_ratios import LogRatio
 
 CONFIDENCE = 0.95
 MIN_PROCESSES = 3
@@ -25,7 +25,7 @@ class Ratio:
     high: float
 
 
-def combine(readings: Sequence[Reading], confidence: float = CONFIDENCE) -> Ratio:
+def combine(readings: Sequence[LogRatio], confidence: float = CONFIDENCE) -> Ratio:
     """A trimmed mean with Yuen's interval, so that one freak process neither decides nor blurs the answer."""
     count = len(readings)
     cut = int(_TRIMMED_SHARE * count)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from pytest_halide_tune.gate.statistics import CONFIDENCE, MIN_PROCESSES, Ratio, combine
-from pytest_halide_tune.run.readings import Reading
+from pytest_halide_tune.measure.log_ratios import LogRatio
 
 DEFAULT_THRESHOLD = 3.0
 # Between two sittings on a shared machine, identical code often differs by more than 10%.
@@ -48,7 +48,7 @@ def limit_for(threshold_percent: float) -> float:
     return 1 + threshold_percent / 100
 
 
-def decide(readings: Sequence[Reading], test: Test, *, out_of_time: bool) -> Verdict | None:
+def decide(readings: Sequence[LogRatio], test: Test, *, out_of_time: bool) -> Verdict | None:
     """None asks for one more process. A suspected regression gets its confirming processes even after time."""
     if len(readings) < MIN_PROCESSES:
         return None
@@ -73,14 +73,14 @@ def decide(readings: Sequence[Reading], test: Test, *, out_of_time: bool) -> Ver
     return Verdict.REGRESSED if is_far_past else Verdict.INCONCLUSIVE
 
 
-def read_off(ratio: Ratio, limit: float) -> Verdict:
+def verdict_of(ratio: Ratio, limit: float) -> Verdict:
     """For what is known exactly, or where no more samples can be taken."""
     if ratio.high < limit:
         return Verdict.IMPROVED if ratio.high < 1 / limit else Verdict.UNCHANGED
     return Verdict.REGRESSED if ratio.low > limit else Verdict.INCONCLUSIVE
 
 
-def _first_suspicion(readings: Sequence[Reading], limit: float) -> int | None:
+def _first_suspicion(readings: Sequence[LogRatio], limit: float) -> int | None:
     counts = range(MIN_PROCESSES, len(readings) + 1)
     return next((count for count in counts if combine(readings[:count]).low > limit), None)
 

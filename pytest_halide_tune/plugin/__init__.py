@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_halide_tune.plugin import options
+from pytest_halide_tune.plugin.options import declarations
 
 if TYPE_CHECKING:
     from pytest_halide_tune.plugin.public import HalideDevice, HalideVariant
-    from pytest_halide_tune.plugin.session import TuneSession
-    from pytest_halide_tune.plugin.tuner import Tuner
+    from pytest_halide_tune.plugin.session.tune_session import TuneSession
+    from pytest_halide_tune.plugin.session.tuner import Tuner
 
 SESSION: pytest.StashKey[TuneSession] = pytest.StashKey()
 _SKIP_REASON = "needs --halide-tune"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    options.add(parser)
+    declarations.add(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -29,17 +29,17 @@ def pytest_configure(config: pytest.Config) -> None:
         "halide(generator, params=None, **settings): tune this Halide generator, given as 'file::name', once for "
         "each set of parameters. Skipped without --halide-tune.",
     )
-    if options.starts_a_run(config):
+    if declarations.starts_a_run(config):
         from pytest_halide_tune.common.installed import require_a_fit_python
-        from pytest_halide_tune.plugin.output import as_usage_error
+        from pytest_halide_tune.plugin.output.terminal import as_usage_error
 
         with as_usage_error():
             require_a_fit_python()
-        from pytest_halide_tune.plugin.session import TuneSession
+        from pytest_halide_tune.plugin.session.tune_session import TuneSession
 
         config.stash[SESSION] = TuneSession(config)
         config.pluginmanager.register(config.stash[SESSION], "halide-tune-session")
-    elif idle := options.needing_a_run(config):
+    elif idle := declarations.needing_a_run(config):
         raise pytest.UsageError(f"{idle} does nothing without --halide-tune.")
 
 
@@ -54,17 +54,17 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
         return collectors
     if not (session or is_named or file_path.stem.endswith(("_generator", "_generators"))):
         return collectors
-    from pytest_halide_tune.plugin.generator_files import collectors_for
+    from pytest_halide_tune.plugin.collection.generator_files import collectors_for
 
     return collectors_for(file_path, parent, collectors, session.variants.in_file if session else None)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if metafunc.definition.get_closest_marker("halide"):
-        from pytest_halide_tune.plugin import collection
+        from pytest_halide_tune.plugin.collection import parametrization
 
         session = metafunc.config.stash.get(SESSION, None)
-        collection.parametrize(metafunc, session.variants.with_args if session else None)
+        parametrization.parametrize(metafunc, session.variants.with_args if session else None)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

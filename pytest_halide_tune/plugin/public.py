@@ -12,7 +12,7 @@ from pytest_halide_tune.common.text import one_line
 
 if TYPE_CHECKING:
     from pytest_halide_tune.gate.decision import Row
-    from pytest_halide_tune.tuning.outcome import Outcome
+    from pytest_halide_tune.tune.outcome import Outcome
 
 
 class HalideTuneWarning(pytest.PytestWarning):
@@ -67,12 +67,12 @@ class TuneResult:
     def speedup(self, over: str = "manual") -> float:
         """How many times as fast the tuned candidate is, from paired samples."""
         from pytest_halide_tune.gate.statistics import combine
-        from pytest_halide_tune.run.readings import paired_reading
+        from pytest_halide_tune.measure.log_ratios import paired_log_ratio
 
         if self._row(over).role.value == "manual" and self._outcome.speedup:
             return self._outcome.speedup.value
         processes = zip(self._row(over).samples, self._row("tuned").samples, strict=False)
-        return combine([paired_reading(other, tuned) for other, tuned in processes]).value
+        return combine([paired_log_ratio(other, tuned) for other, tuned in processes]).value
 
     def _row(self, name: str) -> Row:
         rows = self._outcome.rows

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from pytest_halide_tune.explain.stages import Profile
 from pytest_halide_tune.gate.decision import EARLIER_OF, Role, Row
-from pytest_halide_tune.profiling.stages import Profile
-from pytest_halide_tune.tuning.outcome import Outcome
+from pytest_halide_tune.tune.outcome import Outcome
 
 VERSION = 1
 
@@ -64,6 +64,11 @@ def _only(value: object, *names: str) -> dict[str, Any]:
 
 def _gpu(outcome: Outcome) -> dict[str, Any] | None:
     hardware = outcome.hardware
-    if hardware.card is None or outcome.readout is None:
+    if hardware.card is None or outcome.sensor_readings is None:
         return None
-    return {"name": hardware.name, "uuid": hardware.card.uuid, "driver": hardware.driver, **asdict(outcome.readout)}
+    return {
+        "name": hardware.name,
+        "uuid": hardware.card.uuid,
+        "driver": hardware.driver,
+        **asdict(outcome.sensor_readings),
+    }

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pytest_halide_tune.build import ptx
+from pytest_halide_tune.compile import ptx
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.report.summary import Entry
 

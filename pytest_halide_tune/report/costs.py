@@ -1,12 +1,12 @@
 """What is said of peak memory, code size, compile time, and the device's limit."""
 
 from pytest_halide_tune.common.units import duration, size, times
+from pytest_halide_tune.explain.roofline import Roofline
 from pytest_halide_tune.gate.baselines import Costs
 from pytest_halide_tune.gate.costs import Cost, CostChange
 from pytest_halide_tune.gate.decision import Role
 from pytest_halide_tune.gate.statistics import interval
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.profiling.limits import Limit
 
 
 def describe_change(role: Role, change: CostChange) -> str:
@@ -36,13 +36,13 @@ def describe(costs: Costs) -> str:
     return ", ".join(f"{cost.value} {amount}" for cost, amount in zip(Cost, amounts, strict=True) if amount)
 
 
-def share_of(limit: Limit | None, seconds: float) -> str:
+def share_of(limit: Roofline | None, seconds: float) -> str:
     if limit is None or not limit.seconds:
         return ""
     return f"~{100 * limit.seconds / seconds:.{0 if limit.seconds > 0.0095 * seconds else 1}f}% {limit.bound_by}"
 
 
-def describe_limit(limit: Limit) -> str:
+def describe_limit(limit: Roofline) -> str:
     return (
         f"By an estimate, any schedule must move {size(limit.bytes)}, which takes this device "
         f"{duration(limit.memory_seconds)}, and do {limit.operations:.2g} operations, which take "

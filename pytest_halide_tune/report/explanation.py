@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from pytest_halide_tune.common.units import duration, size
-from pytest_halide_tune.pipeline.changes import Comparison, FuncChange, Kind
-from pytest_halide_tune.profiling.stages import Profile, Stage
+from pytest_halide_tune.explain.changes import Comparison, FuncChange, Kind
+from pytest_halide_tune.explain.stages import Profile, Stage
 
 _MOST_CHANGES, _MOST_NAMES, _LONGEST_STAGES = 4, 6, 3
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from pytest_halide_tune.common.text import inert
+from pytest_halide_tune.common.text import escape_lines
 from pytest_halide_tune.report import summary
 from pytest_halide_tune.report.summary import Entry
 
@@ -81,7 +81,7 @@ def annotations(entries: Sequence[Entry], from_the_top: Callable[[str], str]) ->
 
 
 def _data(texts: Sequence[str]) -> str:
-    return _escaped(inert("\n".join(texts)[:_LONGEST_REMARKS]))
+    return _escaped(escape_lines("\n".join(texts)[:_LONGEST_REMARKS]))
 
 
 def _escaped(text: str) -> str:

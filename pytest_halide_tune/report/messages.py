@@ -7,21 +7,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.build.candidate import Setback, describe_setback
-from pytest_halide_tune.build.recipe import Recipe, autoscheduler_named
 from pytest_halide_tune.common.failure import FailureKind
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.text import command_line
 from pytest_halide_tune.common.units import counted, duration
+from pytest_halide_tune.compile.candidate import FailedCandidate, describe_failed
+from pytest_halide_tune.compile.recipe import Recipe, autoscheduler_named
+from pytest_halide_tune.explain.outline import translated
+from pytest_halide_tune.explain.stages import Profile
 from pytest_halide_tune.gate.decision import Judgement, Origin, Remarks, Role
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import CONFIDENCE, interval
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.pipeline.outline import translated
-from pytest_halide_tune.profiling.stages import Profile
 from pytest_halide_tune.report import costs, explanation
 from pytest_halide_tune.store.weights import BUILT_IN
-from pytest_halide_tune.tuning.outcome import Outcome
+from pytest_halide_tune.tune.outcome import Outcome
 
 _MOST_DIFF_LINES = 80
 _EARLIER = "earlier schedule"
@@ -61,7 +61,7 @@ def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose
     remarks = Remarks(list(own.problems), list(own.warnings), list(own.notes))
     # Setbacks explain a failed search, and are otherwise an aside.
     (remarks.problems if own.problems else remarks.notes).extend(
-        describe_setbacks(outcome.setbacks, commands, verbose=verbose)
+        describe_failed_candidates(outcome.failed_candidates, commands, verbose=verbose)
     )
     unaccepted = False
     for role, judgement in outcome.judgements.items():
@@ -169,17 +169,21 @@ def without_diff(problem: str) -> str:
     return problem.partition(f"\n--- {_EARLIER}")[0]
 
 
-def describe_setbacks(setbacks: Sequence[Setback], commands: Commands, *, verbose: bool) -> list[str]:
-    def in_full(setback: Setback) -> bool:
-        first_wrong = next((one for one in setbacks if one.failure.kind is FailureKind.WRONG), None)
-        started = setback.failure.kind is not FailureKind.BUDGET or setback.failure.stage
-        return verbose or setback is first_wrong or bool(started and _kind(setback.recipe) == "search")
+def describe_failed_candidates(
+    failed_candidates: Sequence[FailedCandidate], commands: Commands, *, verbose: bool
+) -> list[str]:
+    def in_full(failed: FailedCandidate) -> bool:
+        first_wrong = next((one for one in failed_candidates if one.failure.kind is FailureKind.WRONG), None)
+        started = failed.failure.kind is not FailureKind.BUDGET or failed.failure.stage
+        return verbose or failed is first_wrong or bool(started and _kind(failed.recipe) == "search")
 
     texts = [
-        f"{describe_setback(one)}\n    To repeat it: {commands.repeat(one.recipe)}" for one in setbacks if in_full(one)
+        f"{describe_failed(one)}\n    To repeat it: {commands.repeat(one.recipe)}"
+        for one in failed_candidates
+        if in_full(one)
     ]
     brief = Counter(
-        (one.recipe.origin, _kind(one.recipe), one.failure.kind.value) for one in setbacks if not in_full(one)
+        (one.recipe.origin, _kind(one.recipe), one.failure.kind.value) for one in failed_candidates if not in_full(one)
     )
     if brief:
         parts = (

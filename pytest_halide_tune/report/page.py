@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_halide_tune.common import templates
+from pytest_halide_tune.frontend.variant import params_id
 from pytest_halide_tune.gate.baselines import Baselines, Identity
 from pytest_halide_tune.gate.decision import GATED
-from pytest_halide_tune.generators.variant import params_id
 from pytest_halide_tune.report import charts, summary
 from pytest_halide_tune.report.charts import Chart
 from pytest_halide_tune.report.last_run import Run

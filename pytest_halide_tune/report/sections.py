@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from pytest_halide_tune.build.candidate import Candidate, Change
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.units import duration, times
+from pytest_halide_tune.compile.candidate import Candidate, Change
+from pytest_halide_tune.explain.stages import Profile
 from pytest_halide_tune.gate.baselines import Acceptance, Baseline
 from pytest_halide_tune.gate.decision import GATED, Origin, Remarks, Role
-from pytest_halide_tune.profiling.stages import Profile
 from pytest_halide_tune.report import charts, costs, explanation, summary
 from pytest_halide_tune.report.charts import Chart
 from pytest_halide_tune.report.messages import schedule_diff, without_diff
 from pytest_halide_tune.report.summary import Entry
-from pytest_halide_tune.tuning.outcome import Outcome
+from pytest_halide_tune.tune.outcome import Outcome
 
 # Worst first.
 VERDICTS = ("failed", "regressed", "inconclusive", "incomparable", "improved", "new", "unchanged", "not run")
@@ -51,7 +51,7 @@ def from_entry(entry: Entry, baseline: Baseline | None) -> Section:
         section.workload = outcome.conditions.workload
         section.charts = _charts(outcome)
         section.changes = [change for row in outcome.rows if row.role is Role.TUNED for change in row.candidate.changes]
-        section.failures = [(str(one.recipe), explain(one.failure)) for one in outcome.setbacks]
+        section.failures = [(str(one.recipe), explain(one.failure)) for one in outcome.failed_candidates]
         for role in reversed(GATED):
             if row := outcome.row(role):
                 section.schedules.append((_title(role.value, row.candidate), row.candidate.schedule))

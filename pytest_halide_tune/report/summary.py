@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate.decision import GATED, Remarks, Role, Row
 from pytest_halide_tune.gate.statistics import CONFIDENCE, interval
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.generators.variant import Variant
 from pytest_halide_tune.report import costs
 from pytest_halide_tune.report.messages import describe_origin
-from pytest_halide_tune.tuning.outcome import Compilation, Outcome
+from pytest_halide_tune.tune.outcome import Compilation, Outcome
 from pytest_halide_tune.verify.verification import Placement
 
 CHANGED = "changed"
@@ -84,7 +84,7 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
                     "first call": duration(row.first_call),
                 }
             )
-    if outcome.setbacks and not outcome.row(Role.TUNED):
+    if outcome.failed_candidates and not outcome.row(Role.TUNED):
         lines.append({"schedule": Role.TUNED.value, "verdict": "failed"})
     lines[0]["variant"] = entry.name
     if outcome.transfers:

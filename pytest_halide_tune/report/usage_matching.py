@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.generators.variant import Generator, ParameterKind, Variant
+from pytest_halide_tune.frontend.variant import Generator, ParameterKind, Variant
 from pytest_halide_tune.report.usage_file import Profile, Row
 
 

@@ -4,38 +4,38 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_halide_tune.common.failure import Failure, FailureKind
-from pytest_halide_tune.run.screen import Entry, Pace
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.measure.screen import Entry, MeasureOptions
 from pytest_halide_tune.search.cropping import parts_of
-from pytest_halide_tune.search.screening import HASTY, Screened, screen
+from pytest_halide_tune.search.screening import QUICK, ScreenResult, screen
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+from pytest_halide_tune.workload.workload import Workload
 
 _ENOUGH_SECONDS = 0.012
 # A part may take this much more than its share of the time.
 _OVERHEAD = 1.5
 # As a log ratio: a gain on the part that is worth confirming on the whole.
 _WORTH_CONFIRMING = 0.15
-_GLANCE = Pace(0, 3)
+_GLANCE = MeasureOptions(0, 3)
 
 
 class Screener:
-    def __init__(self, subject: Subject, transfers: bool) -> None:
+    def __init__(self, prepared: PreparedVariant, transfers: bool) -> None:
         self.part: Workload | None = None
-        self._subject = subject
+        self._prepared = prepared
         self._transfers = transfers
         # The last leader that was timed on the whole, and its score.
         self._confirmed: tuple[Code, float] | None = None
 
-    def screen(self, entries: Sequence[Entry], pace: Pace = HASTY) -> dict[Code, Screened | Failure]:
-        found = screen(self._subject, entries, self._transfers, pace, self.part)
+    def screen(self, entries: Sequence[Entry], options: MeasureOptions = QUICK) -> dict[Code, ScreenResult | Failure]:
+        found = screen(self._prepared, entries, self._transfers, options, self.part)
         misfits = [one for one in entries if _is_a_misfit(found[one.code])] if self.part else []
         if not misfits:
             return found
         # Tiles that are larger than the part can be ranked only on the whole.
-        whole = screen(self._subject, [entries[0], *misfits], self._transfers, pace)
+        whole = screen(self._prepared, [entries[0], *misfits], self._transfers, options)
         if entries[0] in misfits or any(
-            isinstance(one, Screened) and one.log_ratio < -one.error for one in whole.values()
+            isinstance(one, ScreenResult) and one.log_ratio < -one.error for one in whole.values()
         ):
             self.part = None
         if entries[0] in misfits:
@@ -50,7 +50,7 @@ class Screener:
         if self._confirmed is None:
             self._confirmed = (leader, score)
         elif self.part and (claimed := self._confirmed[1] - score) > _WORTH_CONFIRMING:
-            whole = screen(self._subject, [Entry(leader), Entry(self._confirmed[0])], self._transfers, _GLANCE)
+            whole = screen(self._prepared, [Entry(leader), Entry(self._confirmed[0])], self._transfers, _GLANCE)
             earlier = whole[self._confirmed[0]]
             self._confirmed = (leader, score)
             if isinstance(earlier, Failure) or earlier.log_ratio < claimed / 2:
@@ -58,23 +58,23 @@ class Screener:
 
     def _find_part(self, code: Code, seconds: float) -> Workload | None:
         """A pipeline with a histogram or a scan in it costs nearly as much for a part, and is ranked wrongly by one."""
-        device, whole = self._subject.context.device, self._subject.raced.workload
-        target = self._subject.tree.target_for(self._subject.variant, device.target)
+        device, whole = self._prepared.context.device, self._prepared.raced.workload
+        target = self._prepared.tree.target_for(self._prepared.variant, device.target)
         # Without its checks, a pipeline whose output has a fixed size would write past a part.
         if device.is_gpu or whole.filled or "no_asserts" in target:
             return None
         for shape, share in parts_of(whole.shape, _ENOUGH_SECONDS / seconds, device.hardware.parallelism):
             part = replace(whole, shape=shape)
-            found = screen(self._subject, [Entry(code)], self._transfers, _GLANCE, part)[code]
-            if isinstance(found, Screened) and found.anchor_seconds < _OVERHEAD * share * seconds:
+            found = screen(self._prepared, [Entry(code)], self._transfers, _GLANCE, part)[code]
+            if isinstance(found, ScreenResult) and found.anchor_seconds < _OVERHEAD * share * seconds:
                 return part
         return None
 
 
-def _is_a_misfit(result: Screened | Failure) -> bool:
+def _is_a_misfit(result: ScreenResult | Failure) -> bool:
     return isinstance(result, Failure) and result.kind is FailureKind.MISFIT
 
 
-def _without_stages(result: Screened | Failure) -> Screened | Failure:
+def _without_stages(result: ScreenResult | Failure) -> ScreenResult | Failure:
     """Their seconds can't be compared with those on the part."""
-    return replace(result, stages=()) if isinstance(result, Screened) else result
+    return replace(result, stages=()) if isinstance(result, ScreenResult) else result

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Signature, Span, with_estimates
+from pytest_halide_tune.ir.signature import ArgumentKind, Signature, Span, with_estimates
 
 # A part keeps room for large tiles.
 _LEAST_COLUMNS = 512

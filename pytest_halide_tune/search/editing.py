@@ -4,31 +4,31 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import Failure
-from pytest_halide_tune.pipeline import directives
-from pytest_halide_tune.pipeline.directives import Directive
-from pytest_halide_tune.pipeline.lifting import lift
-from pytest_halide_tune.pipeline.model import Model
-from pytest_halide_tune.pipeline.rendering import render
-from pytest_halide_tune.pipeline.tree import ROOT, Tree
+from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.ir.model import Model
+from pytest_halide_tune.schedule import directives
+from pytest_halide_tune.schedule.directives import Directive
+from pytest_halide_tune.schedule.lifting import lift
+from pytest_halide_tune.schedule.rendering import render
+from pytest_halide_tune.schedule.tree import ROOT, Tree
 from pytest_halide_tune.search.space.machine import Machine
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 
 class Editor:
-    def __init__(self, subject: Subject) -> None:
-        device = subject.context.device
+    def __init__(self, prepared: PreparedVariant) -> None:
+        device = prepared.context.device
         self.machine = Machine.of(
-            subject.tree.target_for(subject.variant, device.target),
+            prepared.tree.target_for(prepared.variant, device.target),
             gpu=device.is_gpu,
             cores=device.hardware.parallelism,
         )
-        self._subject = subject
+        self._prepared = prepared
 
     def tree_of(self, recipe: Recipe) -> Tree | None:
         """None if it does not build, or can't be lifted."""
-        if isinstance(build := self._subject.build(recipe), Failure):
+        if isinstance(build := self._prepared.build(recipe), Failure):
             return None
         if not recipe.is_manual:
             return build.tree
@@ -55,10 +55,10 @@ class Editor:
 
     def _model(self, recipe: Recipe, *, with_estimates: bool) -> Model | Failure:
         """A generator may set its estimates only under an autoscheduler, so the workload's are given."""
-        subject = self._subject
-        estimates = (not subject.is_earlier and subject.raced.workload.shape.estimates) or subject.estimates
-        request = replace(subject.request(recipe).for_reading, estimates=estimates if with_estimates else {})
-        return subject.context.builder.pipelines.model(subject.tree, request)
+        prepared = self._prepared
+        estimates = (not prepared.is_earlier and prepared.raced.workload.shape.estimates) or prepared.estimates
+        request = replace(prepared.request(recipe).for_reading, estimates=estimates if with_estimates else {})
+        return prepared.context.builder.pipelines.model(prepared.tree, request)
 
 
 def _with_extents(tree: Tree, source: Tree) -> Tree:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from pytest_halide_tune.build.recipe import AUTOSCHEDULERS, Autoscheduler, Recipe, autoscheduler_named
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.compile.recipe import AUTOSCHEDULERS, Autoscheduler, Recipe, autoscheduler_named
 from pytest_halide_tune.devices.device import Device
-from pytest_halide_tune.generators.front_end import SEED
-from pytest_halide_tune.pipeline.model import Model
+from pytest_halide_tune.frontend.interface import SEED
+from pytest_halide_tune.ir.model import Model
 from pytest_halide_tune.search.settings import SearchSettings
 
 _SEEDS_PER_RUN = 100_000

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import Recipe
-from pytest_halide_tune.search.record import Tally
-from pytest_halide_tune.verify.subject import Verified
+from pytest_halide_tune.compile.candidate import FailedCandidate
+from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.search.database.record import SearchStats
+from pytest_halide_tune.verify.prepared_variant import Verified
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class SearchResult:
     finalists: tuple[Verified, ...] = ()
     # The autoschedulers' own answers and the incumbents, as far as they were correct.
     correct: tuple[Recipe, ...] = ()
-    setbacks: tuple[Setback, ...] = ()
+    failed_candidates: tuple[FailedCandidate, ...] = ()
     # Seconds of search, each with the best time by then over that of the best start.
     progress: tuple[tuple[float, float], ...] = ()
     notes: tuple[str, ...] = ()
-    tally: Tally = field(default_factory=Tally)
+    stats: SearchStats = field(default_factory=SearchStats)

@@ -6,24 +6,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_halide_tune.common.failure import Failure, TuneError
-from pytest_halide_tune.run.screen import Entry, Pace
-from pytest_halide_tune.run.standings import Times, noise_of, reading
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.measure.elimination import Times, noise_of, trimmed_log_ratio
+from pytest_halide_tune.measure.screen import Entry, MeasureOptions
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+from pytest_halide_tune.workload.workload import Workload
 
 # For a search's edits; for those that are all wanted, however slow; for the last few; and for small differences.
-HASTY = Pace(0.08, 5, -0.012, is_hasty=True)
-THOROUGH = Pace(0.07, 3, 0.34)
-PLAYOFF = Pace(0.6, 5, 0.04)
-PRECISE = Pace(0.5, 6)
+QUICK = MeasureOptions(0.08, 5, -0.012, is_quick=True)
+THOROUGH = MeasureOptions(0.07, 3, 0.34)
+FINAL = MeasureOptions(0.6, 5, 0.04)
+PRECISE = MeasureOptions(0.5, 6)
 # The more share a process, the colder each one's code is when its turn comes.
 _MOST_IN_A_HEAT = 24
 _ANCHOR = "anchor"
 
 
 @dataclass(frozen=True)
-class Screened:
+class ScreenResult:
     # The log of its time over the anchor's, in the rounds that they shared. For a clear loser, at least that.
     log_ratio: float
     # The anchor's median in that process.
@@ -35,21 +35,25 @@ class Screened:
 
 
 def screen(
-    subject: Subject, entries: Sequence[Entry], transfers: bool, pace: Pace, workload: Workload | None = None
-) -> dict[Code, Screened | Failure]:
+    prepared: PreparedVariant,
+    entries: Sequence[Entry],
+    transfers: bool,
+    options: MeasureOptions,
+    workload: Workload | None = None,
+) -> dict[Code, ScreenResult | Failure]:
     """The first is the anchor. The work is shared among the like devices."""
-    context = subject.context
+    context = prepared.context
     distinct: dict[Code, Entry] = {}
     for one in entries:
         distinct.setdefault(one.code, one)
     anchor, *others = distinct.values()
-    heats = max(min(len(context.device.pool), len(others)), -(-len(others) // _MOST_IN_A_HEAT), 1)
+    processes = max(min(len(context.device.pool), len(others)), -(-len(others) // _MOST_IN_A_HEAT), 1)
 
-    def run(part: Sequence[Entry]) -> dict[Code, Screened | Failure]:
+    def run(part: Sequence[Entry]) -> dict[Code, ScreenResult | Failure]:
         everyone = {_ANCHOR: anchor} | {str(index): one for index, one in enumerate(part)}
         left, times, failures = dict(everyone), dict[str, Times](), dict[str, Failure]()
         while _ANCHOR not in times:
-            result = context.measurer.screen(left, pace, workload or subject.raced.workload, transfers)
+            result = context.measurer.screen(left, options, workload or prepared.raced.workload, transfers)
             if not isinstance(result, Failure):
                 times, failures = times | result.times, failures | result.failures
             elif result.stage not in left:
@@ -65,14 +69,14 @@ def screen(
         }
 
     parts = context.executor.map(
-        run, [others[start::heats] for start in range(heats)], workers=len(context.device.pool)
+        run, [others[start::processes] for start in range(processes)], workers=len(context.device.pool)
     )
     return {code: result for part in parts for code, result in part.items()}
 
 
-def _against(times: Times, anchor: Times, noise: float) -> Screened:
+def _against(times: Times, anchor: Times, noise: float) -> ScreenResult:
     seconds = statistics.median(anchor.samples)
     if not times.samples:
-        return Screened(math.log(times.first_call / seconds), seconds)
-    found = reading(times.samples, anchor.samples, noise)
-    return Screened(found.value, seconds, tuple(filter(None, times.stages)), found.standard_error)
+        return ScreenResult(math.log(times.first_call / seconds), seconds)
+    found = trimmed_log_ratio(times.samples, anchor.samples, noise)
+    return ScreenResult(found.value, seconds, tuple(filter(None, times.stages)), found.standard_error)

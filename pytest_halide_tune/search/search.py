@@ -4,46 +4,50 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_halide_tune.build import weights_file
-from pytest_halide_tune.build.builder import files_named_by
-from pytest_halide_tune.build.candidate import Change, Setback
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import FailureKind, TuneError
+from pytest_halide_tune.compile import weights_file
+from pytest_halide_tune.compile.builder import files_named_by
+from pytest_halide_tune.compile.candidate import Change, FailedCandidate
+from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.campaign import Campaign
-from pytest_halide_tune.search.knobs import Knobs
-from pytest_halide_tune.search.record import SearchRecord, Tally
+from pytest_halide_tune.search.database.record import SearchRecord, SearchStats
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.search.settings import SearchSettings
-from pytest_halide_tune.verify.subject import Subject, Verified
+from pytest_halide_tune.search.strategy.knobs import Knobs
+from pytest_halide_tune.search.strategy.tuning_task import TuningTask
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 # Of the knobs' settings: the generator is run for so many on every run, to see whether it has changed.
 _MOST_WATCHED = 32
 
 
 @dataclass(frozen=True)
-class Findings:
+class CachedSearch:
     """What a finished search found, as the cache keeps it."""
 
     # The tuned recipe, and then the contenders.
     best: tuple[Recipe, ...]
     correct: tuple[Recipe, ...]
-    setbacks: tuple[Setback, ...]
+    failed_candidates: tuple[FailedCandidate, ...]
     progress: tuple[tuple[float, float], ...]
     # Of the first.
     changes: tuple[Change, ...]
 
     def tried(self, recipe: Recipe) -> bool:
-        spent = [one.recipe for one in self.setbacks if one.failure.kind is not FailureKind.BUDGET]
+        spent = [one.recipe for one in self.failed_candidates if one.failure.kind is not FailureKind.BUDGET]
         return recipe in (*self.best, *self.correct, *spent)
 
 
 def search(
-    subject: Subject, settings: SearchSettings, manual: Verified | None, incumbent: Recipe | None, transfers: bool
+    prepared: PreparedVariant,
+    settings: SearchSettings,
+    manual: Verified | None,
+    incumbent: Recipe | None,
+    transfers: bool,
 ) -> SearchResult:
     """`incumbent` is the baseline's recipe. Without it, an unlucky search would look like a regression."""
-    context = subject.context
+    context = prepared.context
     if not settings.searches:
         return SearchResult()
     manual = manual if settings.uses_manual else None
@@ -54,23 +58,23 @@ def search(
     )
     asked = [*planned, *([incumbent] if incumbent and is_unasked else []), *([MANUAL] if manual else [])]
     if manual and settings.knobs:
-        knobs = Knobs.of(subject, settings.knobs)
+        knobs = Knobs.of(prepared, settings.knobs)
         asked += map(knobs.recipe, knobs.singles[:_MOST_WATCHED])
-    pipelines = context.executor.map(subject.key, [one for one in asked if not one.is_probe])
+    pipelines = context.executor.map(prepared.key, [one for one in asked if not one.is_probe])
     task = [
         [sorted(set(pipelines)), context.device_kind, manual is None, bool(settings.edits), settings.knobs],
-        [case.workload.shape for case in (subject.raced, *subject.required)],
-        [subject.tolerance, transfers, settings.autoschedulers, settings.params],
+        [case.workload.shape for case in (prepared.raced, *prepared.required)],
+        [prepared.tolerance, transfers, settings.autoschedulers, settings.params],
     ]
     for recipe in planned:
         if path := recipe.params.get("weights_path"):
-            weights_file.read(Path(os.path.relpath(subject.tree.locate(path))), recipe.scheduler)
-    files = [files_named_by(recipe, subject.tree) for recipe in planned]
+            weights_file.read(Path(os.path.relpath(prepared.tree.locate(path))), recipe.scheduler)
+    files = [files_named_by(recipe, prepared.tree) for recipe in planned]
     if missing := [name for named in files for name, content in named.items() if content is None]:
         raise TuneError(f"There is no file {missing[0]}.")
     key = [task, settings, files, context.device.hardware.parallelism, context.builder.limits, context.runner.limits]
     record = context.store.cache.get(SearchRecord, task) or SearchRecord()
-    findings = context.store.cache.get(Findings, key)
+    findings = context.store.cache.get(CachedSearch, key)
     if not (settings.uses_manual or (incumbent and incumbent.is_manual)):
         # From scratch, one that began as manual won only because it was the baseline's, which it no longer is.
         record.chosen = None if record.chosen and record.chosen.is_manual else record.chosen
@@ -78,18 +82,20 @@ def search(
     incumbents = [recipe for recipe in (incumbent, record.chosen) if recipe]
     if findings and all(map(findings.tried, incumbents)):
         again = context.executor.map(
-            lambda one: manual if manual and one == MANUAL else subject.attempt(one), findings.best
+            lambda one: manual if manual and one == MANUAL else prepared.attempt(one), findings.best
         )
         if len(finalists := [one for one in again if isinstance(one, Verified)]) == len(again):
             tuned = replace(finalists[0], candidate=replace(finalists[0].candidate, changes=findings.changes))
             # What the search found may have become the baseline since.
             correct = (*findings.correct, *(one for one in incumbents if one in findings.best))
-            return SearchResult((tuned, *finalists[1:]), correct, findings.setbacks, findings.progress)
+            return SearchResult((tuned, *finalists[1:]), correct, findings.failed_candidates, findings.progress)
 
     if record.plan != (plan_digest := digest.of_values(planned, files, settings.seed)):
-        record.plan, record.seconds, record.tally = plan_digest, 0.0, Tally()
-    result = Campaign(subject, settings, manual, incumbents, transfers, record, task).run()
+        record.plan, record.seconds, record.stats = plan_digest, 0.0, SearchStats()
+    result = TuningTask(prepared, settings, manual, incumbents, transfers, record, task).run()
     if result.finalists:
         best, changes = tuple(one.candidate.recipe for one in result.finalists), result.finalists[0].candidate.changes
-        context.store.cache.put(key, Findings(best, result.correct, result.setbacks, result.progress, changes))
+        context.store.cache.put(
+            key, CachedSearch(best, result.correct, result.failed_candidates, result.progress, changes)
+        )
     return result

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from pytest_halide_tune.build.recipe import Recipe
-from pytest_halide_tune.generators.variant import Value
+from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.frontend.variant import Value
 
 _MANY_EDITS = 1000
 
@@ -19,7 +19,7 @@ class SearchSettings:
     weights: str = ""
     probes: int = 8
     # The user named their number, so all are tried, whatever the first ones come to.
-    insists_on_probes: bool = False
+    tries_all_probes: bool = False
     edits: int = 16
     budget: float = 40.0
     # The budget has been scaled by how much the variant is used.

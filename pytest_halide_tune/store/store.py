@@ -53,7 +53,7 @@ class Store:
         with locked(self.lock):
             if not (self.folder / ".gitignore").exists():
                 write_atomically(self.folder / ".gitignore", _GITIGNORE.encode())
-        with scratch.lent(self._scratch, "", locked(self.lock)) as folder:
+        with scratch.temporary_folder(self._scratch, "", locked(self.lock)) as folder:
             # The store's other users must see whether this run is alive, and nothing else of it.
             (private := folder / "private").mkdir(0o700)
             folder.chmod(0o755)
@@ -67,7 +67,7 @@ class Store:
             return also_needed().union(*map(hashes_in, baselines))
 
         with locked(self.lock):
-            if scratch.sweep(self._scratch, ""):
+            if scratch.remove_abandoned(self._scratch, ""):
                 evict([self.objects.folder, *self.cache.folder.glob("v*")], limit, needed)
 
 

@@ -1,1 +1,1 @@
-"""Workloads, their right answers, and whether a candidate gives them."""
+"""Whether a candidate's outputs are right."""

@@ -9,33 +9,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.candidate import Setback
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
-from pytest_halide_tune.devices.device import type_trouble
-from pytest_halide_tune.generators.front_end import NO_SCHEDULE, BuildRequest
-from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Estimates, Signature, with_estimates
-from pytest_halide_tune.run import elements
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.compile.builder import Build
+from pytest_halide_tune.compile.candidate import FailedCandidate
+from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.devices.device import unsupported_type_advice
+from pytest_halide_tune.frontend.interface import NO_SCHEDULE, BuildRequest
+from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.ir.signature import ArgumentKind, Estimates, Signature, with_estimates
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify import arrays, assumptions, layouts, sizing, workloads
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.shaping import Shaper
-from pytest_halide_tune.verify.subject import Case, Subject, Verified
+from pytest_halide_tune.verify.prepared_variant import Case, PreparedVariant, Verified
+from pytest_halide_tune.verify.shape_inference import ShapeInference
 from pytest_halide_tune.verify.verification import expected_file
 from pytest_halide_tune.verify.verifier import UNSCHEDULED_SECONDS, Reference
+from pytest_halide_tune.workload import arrays, default_estimates, dtypes, layouts, sizing, workload_data
+from pytest_halide_tune.workload.workload import Workload
 
 # Stand-ins for a manual schedule on the CPU, in order of how often they finish quickly.
 _CHEAP_RECIPES = (Recipe("Mullapudi2016"), Recipe("Li2018"), Recipe("Adams2019", {"beam_size": "1"}))
 
 
 @dataclass(frozen=True)
-class Given:
+class WorkloadSpec:
     """What the user says of the workload and of its right answer, in their own form."""
 
     inputs: Mapping[str, Any] = field(default_factory=dict)
@@ -46,7 +45,7 @@ class Given:
     # Names that were given to a whole run, which this pipeline need not have; and whether another is known to.
     optional: Mapping[str, bool] = field(default_factory=dict)
 
-    def fitted_to(self, signature: Signature) -> tuple["Given", list[str]]:
+    def fitted_to(self, signature: Signature) -> tuple["WorkloadSpec", list[str]]:
         own = {name for one in signature.arguments for name in (one.name, one.name.partition(".")[0])}
         lacking = self.optional.keys() - own
         inputs, estimates = (
@@ -58,10 +57,10 @@ class Given:
         return replace(self, inputs=inputs, estimates=estimates), notes
 
 
-class Made(NamedTuple):
+class SavedWorkload(NamedTuple):
     workload: Workload
     # What the user's reference returns, which may decide the outputs' shapes; and what is odd about those.
-    expected: dict[str, elements.Array] | None
+    expected: dict[str, dtypes.Array] | None
     oddities: tuple[str, ...]
     notes: tuple[str, ...]
 
@@ -95,15 +94,15 @@ class CaseFactory:
     ) -> "CaseFactory":
         manual = context.builder.build(tree, variant, MANUAL, context.device.target, patient=patient)
         if isinstance(manual, Failure) and not manual.lacks_manual and needs_manual:
-            subject, trouble = "" if manual.kind is FailureKind.GENERATOR else "The manual schedule fails: ", ""
+            prepared, trouble = "" if manual.kind is FailureKind.GENERATOR else "The manual schedule fails: ", ""
             on_cpu = (
                 context.builder.build(tree, variant, MANUAL, context.device.cpu_target)
                 if context.device.is_gpu
                 else None
             )
             if isinstance(on_cpu, Build):
-                trouble = type_trouble(context.inspector.signature(on_cpu.candidate.code), context.device)
-            raise TuneError(f"{subject}{explain(manual)}{trouble}{_unset(context, tree, variant, manual)}")
+                trouble = unsupported_type_advice(context.inspector.signature(on_cpu.candidate.code), context.device)
+            raise TuneError(f"{prepared}{explain(manual)}{trouble}{_unset(context, tree, variant, manual)}")
         builds = [manual]
         if isinstance(manual, Failure) or _may_estimate_later(context, tree, variant, manual):
             for recipe in _stand_ins(context, tree, variant):
@@ -119,8 +118,8 @@ class CaseFactory:
         return cls(context, tree, variant, folder, seed, context.inspector.signature(codes[0]), codes[-1], patient)
 
     @cached_property
-    def shaper(self) -> Shaper:
-        return Shaper(self.context, self.tree, self.variant, self.declared, self.code)
+    def shape_inference(self) -> ShapeInference:
+        return ShapeInference(self.context, self.tree, self.variant, self.declared, self.code)
 
     @property
     def is_waited_for(self) -> bool:
@@ -128,13 +127,15 @@ class CaseFactory:
         target = self.context.device.target
         return self.patient and self.context.builder.pipelines.is_unscheduled(self.tree, self.variant, target)
 
-    def subject(self, given: Given) -> Subject:
+    def prepared(self, given: WorkloadSpec) -> PreparedVariant:
         raced = self.from_given(given)
         required = [self.at(sizing.read_estimates(self.declared, size), raced.workload.shape) for size in given.sizes]
         estimates = sizing.changed_estimates(self.declared, raced.workload.shape)
-        return Subject(self.context, self.tree, self.variant, estimates, given.tolerance, raced, tuple(required))
+        return PreparedVariant(
+            self.context, self.tree, self.variant, estimates, given.tolerance, raced, tuple(required)
+        )
 
-    def from_given(self, given: Given) -> Case:
+    def from_given(self, given: WorkloadSpec) -> Case:
         workload, expected, oddities, notes = self.workload_from(given)
         ours = (one for one in workload.shape.of_kind(ArgumentKind.INPUT) if one.name not in given.inputs)
         seeded = tuple(one.name for one in ours if not layouts.overlaps(one))
@@ -143,13 +144,13 @@ class CaseFactory:
         for name, array in expected.items():
             np.save(expected_file(workload.folder, name), array)
 
-        def oracle(varied: Mapping[str, Any]) -> dict[str, elements.Array]:
-            return self._call_reference(given, workload.shape, workloads.load(workload) | dict(varied))
+        def oracle(varied: Mapping[str, Any]) -> dict[str, dtypes.Array]:
+            return self._call_reference(given, workload.shape, workload_data.load(workload) | dict(varied))
 
-        reference = Reference("the test's function", workloads.digest_of(expected), workload.folder, oracle=oracle)
+        reference = Reference("the test's function", workload_data.digest_of(expected), workload.folder, oracle=oracle)
         return Case(workload, reference, oddities, seeded, notes, tuple(given.inputs))
 
-    def workload_from(self, given: Given) -> Made:
+    def workload_from(self, given: WorkloadSpec) -> SavedWorkload:
         given, notes = given.fitted_to(self.declared)
         inputs, on_files = arrays.read_inputs(self.variant.generator, self.declared, given.inputs)
         notes += on_files
@@ -160,26 +161,36 @@ class CaseFactory:
         # What a reference returns is the shape of an output that has none.
         is_open = given.reference is not None and not taken and all(one.kind is ArgumentKind.OUTPUT for one in missing)
         if missing and not is_open:
-            shape = self.shaper.assume(declared, estimates, inputs, self.seed, self.folder)
+            shape = self.shape_inference.assume(declared, estimates, inputs, self.seed, self.folder)
             guessed = [
                 one for one in missing if given.reference is None or taken or one.kind is not ArgumentKind.OUTPUT
             ]
-            notes.append(assumptions.describe(self.variant.generator, shape, [one.name for one in guessed], estimates))
+            notes.append(
+                default_estimates.describe(self.variant.generator, shape, [one.name for one in guessed], estimates)
+            )
             estimates |= _estimates_of(shape, [one.name for one in guessed])
         elif not estimates and given.reference is None:
-            estimates = self.shaper.cover(shape).estimates
+            estimates = self.shape_inference.cover(shape).estimates
         is_settled = given.reference is None or taken
-        shape = self.shaper.with_outputs(declared, estimates) if is_settled else with_estimates(declared, estimates)
-        shape = self.shaper.laid_out(shape) if is_settled else self.shaper.with_strides(shape)
-        notes += _copies(declared, layouts.complete(shape, self.shaper.constraints))
-        inputs = workloads.fill(shape, inputs, self.seed, taken)
+        shape = (
+            self.shape_inference.with_outputs(declared, estimates)
+            if is_settled
+            else with_estimates(declared, estimates)
+        )
+        shape = self.shape_inference.laid_out(shape) if is_settled else self.shape_inference.with_strides(shape)
+        notes += _copies(declared, layouts.complete(shape, self.shape_inference.constraints))
+        inputs = workload_data.fill(shape, inputs, self.seed, taken)
         if given.reference is None:
-            return Made(self._save(shape, inputs), None, (), tuple(notes))
+            return SavedWorkload(self._save(shape, inputs), None, (), tuple(notes))
         expected = self._call_reference(given, shape, inputs)
-        workload = self._save(self.shaper.laid_out(sizing.with_expected(declared, estimates, expected)), inputs)
-        return Made(workload, expected, sizing.surprising_outputs(declared, workload.shape, estimates), tuple(notes))
+        workload = self._save(
+            self.shape_inference.laid_out(sizing.with_expected(declared, estimates, expected)), inputs
+        )
+        return SavedWorkload(
+            workload, expected, sizing.surprising_outputs(declared, workload.shape, estimates), tuple(notes)
+        )
 
-    def _as_given(self, given: Given, inputs: Mapping[str, Any]) -> tuple[Signature, Estimates]:
+    def _as_given(self, given: WorkloadSpec, inputs: Mapping[str, Any]) -> tuple[Signature, Estimates]:
         """The generator's arguments with the strides of the user's arrays; and the sizes and scalars that they set."""
         estimates, arguments = sizing.read_estimates(self.declared, given.estimates), []
         for own, argument in zip(
@@ -191,7 +202,7 @@ class CaseFactory:
             arguments.append(own if value is None or is_scalar else replace(own, strides=layouts.strides_of(value)))
         return Signature(tuple(arguments)), estimates
 
-    def _call_reference(self, given: Given, shape: Signature, inputs: dict[str, Any]) -> dict[str, elements.Array]:
+    def _call_reference(self, given: WorkloadSpec, shape: Signature, inputs: dict[str, Any]) -> dict[str, dtypes.Array]:
         assert given.reference is not None
         # Whoever gives cupy arrays has written a reference for them.
         as_given = inputs | {name: value for name, value in given.inputs.items() if arrays.is_cupy(value)}
@@ -200,31 +211,33 @@ class CaseFactory:
 
     def at(self, estimates: Estimates, shape: Signature, *, manual_only: bool = False) -> Case:
         """`shape` with other estimates, and seeded data."""
-        shape = self.shaper.laid_out(self.shaper.with_outputs(shape, estimates))
-        workload = self._save(shape, workloads.fill(shape, {}, self.seed))
+        shape = self.shape_inference.laid_out(self.shape_inference.with_outputs(shape, estimates))
+        workload = self._save(shape, workload_data.fill(shape, {}, self.seed))
         return Case(workload, self.default_reference(workload, manual_only=manual_only))
 
     def default_reference(self, workload: Workload, *, manual_only: bool = False) -> Reference:
-        setbacks = []
+        failed_candidates = []
         for recipe in itertools.chain(
             [MANUAL], () if manual_only else _stand_ins(self.context, self.tree, self.variant)
         ):
             result = self._reference_from(recipe, workload)
             if isinstance(result, Reference):
                 return result
-            setbacks.append(f"  {_name(recipe)}: {explain(result)}")
+            failed_candidates.append(f"  {_name(recipe)}: {explain(result)}")
             if recipe == MANUAL and result.kind is FailureKind.MISFIT:
-                setbacks.append("    Choose shapes that it takes, with inputs=, estimates= or --halide-estimates.")
+                failed_candidates.append(
+                    "    Choose shapes that it takes, with inputs=, estimates= or --halide-estimates."
+                )
         heading = f"No CPU build can be run on {workload} to serve as the reference:"
-        raise TuneError("\n".join([heading, *setbacks, *self.shaper.about_pointers]))
+        raise TuneError("\n".join([heading, *failed_candidates, *self.shape_inference.about_pointers]))
 
-    def manual(self, subject: Subject) -> Verified | Setback:
+    def manual(self, prepared: PreparedVariant) -> Verified | FailedCandidate:
         """The manual candidate, unless the generator has no schedule and is too slow without one."""
         if self.context.builder.pipelines.is_unscheduled(self.tree, self.variant, self.context.device.target):
-            tried = self._reference_from(MANUAL, subject.raced.workload)
+            tried = self._reference_from(MANUAL, prepared.raced.workload)
             if isinstance(tried, Failure) and tried.kind is FailureKind.UNSCHEDULED:
-                return Setback(MANUAL, tried)
-        return subject.attempt(MANUAL)
+                return FailedCandidate(MANUAL, tried)
+        return prepared.attempt(MANUAL)
 
     def _reference_from(self, recipe: Recipe, workload: Workload) -> Reference | Failure:
         context, target = self.context, self.context.device.cpu_target
@@ -248,7 +261,7 @@ class CaseFactory:
 
     def _save(self, shape: Signature, inputs: Mapping[str, Any]) -> Workload:
         with self.context.executor.claiming():
-            return workloads.save(shape, inputs, self.folder)
+            return workload_data.save(shape, inputs, self.folder)
 
 
 def _estimates_of(shape: Signature, names: Sequence[str]) -> Estimates:

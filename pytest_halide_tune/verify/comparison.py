@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.run.elements import Array
+from pytest_halide_tune.workload.dtypes import Array
 
 _DEFAULT_RTOL = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 1e-4, "float64": 1e-9}
 ROUNDING_UNIT = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "float64": 2.0**-53}

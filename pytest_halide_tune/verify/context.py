@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
-from pytest_halide_tune.build.builder import Builder
 from pytest_halide_tune.common.progress import Progress
+from pytest_halide_tune.compile.builder import Builder
 from pytest_halide_tune.devices.device import Device
-from pytest_halide_tune.generators.revisions import Revisions
-from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.jobs.executor import Executor, usable_cores, usable_memory
-from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.run.inspector import Inspector
-from pytest_halide_tune.run.measurer import Measurer
-from pytest_halide_tune.run.runner import Runner
+from pytest_halide_tune.executor.local.executor import Executor, usable_cores, usable_memory
+from pytest_halide_tune.executor.local.process import Limits
+from pytest_halide_tune.frontend.git.revisions import Revisions
+from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.measure.measurer import Measurer
+from pytest_halide_tune.runtime.inspector import Inspector
+from pytest_halide_tune.runtime.runner import Runner
 from pytest_halide_tune.store.device_kind import DeviceKind
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.verifier import Verifier

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_halide_tune.common.failure import Failure, FailureKind
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, shape_of, with_estimates
-from pytest_halide_tune.run.elements import Array
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, shape_of, with_estimates
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify import workloads
 from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, describe_difference, wrong_values
-from pytest_halide_tune.verify.data_kinds import Domain, Kind, Variation
-from pytest_halide_tune.verify.subject import Subject
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 from pytest_halide_tune.verify.verification import Verification
 from pytest_halide_tune.verify.verifier import Oracle
+from pytest_halide_tune.workload import workload_data
+from pytest_halide_tune.workload.dtypes import Array
+from pytest_halide_tune.workload.variations import DataKind, Domain, Variation
+from pytest_halide_tune.workload.workload import Workload
 
 # A value may be off by this many times as much as nudging the inputs moves it.
 _SPREAD_MARGIN = 4
@@ -39,12 +39,12 @@ class Finding:
 class OtherData:
     """Such data is full of ties and cancellations, so a difference counts only if no nudge of it explains that."""
 
-    subject: Subject
+    prepared: PreparedVariant
     variation: Variation
     oracle: Oracle
 
     def finding(self, code: Code, verification: Verification) -> Finding:
-        cache, is_code = self.subject.context.store.cache, isinstance(self.oracle, Code)
+        cache, is_code = self.prepared.context.store.cache, isinstance(self.oracle, Code)
         key = [*self._key(code, verification), self.oracle if is_code else None]
         # A function may have changed on this data alone, so it is always asked.
         if is_code and (cached := cache.get(Finding, key)):
@@ -54,25 +54,25 @@ class OtherData:
         if expected and not is_code:
             if self.variation.scalars and self._ignores_the_scalars(data, expected):
                 return Finding(is_refused=True)
-            key.append(workloads.digest_of(expected))
+            key.append(workload_data.digest_of(expected))
         if (found := cache.get(Finding, key)) is None:
             found = Finding(self._difference(code, verification, data, expected) if expected else "", not expected)
             cache.put(key, found)
         return found
 
-    def unsteadiness(self, code: Code, verification: Verification) -> Failure | None:
-        context, key = self.subject.context, [*self._key(code, verification), "repeated"]
+    def nondeterminism(self, code: Code, verification: Verification) -> Failure | None:
+        context, key = self.prepared.context, [*self._key(code, verification), "repeated"]
         if (found := context.store.cache.get(Finding, key)) is None:
             context.say(f"repeating calls with {self.variation}")
             with self._workload(self.variation.draw()) as workload:
-                failure = context.verifier.unsteadiness(code, workload, verification)
+                failure = context.verifier.nondeterminism(code, workload, verification)
             found = Finding(failure.message if failure and failure.kind is FailureKind.WRONG else "")
             context.store.cache.put(key, found)
         return Failure(FailureKind.WRONG, f"with {self.variation}: {found.difference}") if found.difference else None
 
     def _key(self, code: Code, verification: Verification) -> list[object]:
-        device, variation = self.subject.context.device, self.variation
-        data = [self.subject.raced.workload.digest, str(variation), list(variation.domains.values())]
+        device, variation = self.prepared.context.device, self.variation
+        data = [self.prepared.raced.workload.digest, str(variation), list(variation.domains.values())]
         return [code, *data, verification.tolerance, device.name, device.hardware.driver]
 
     def _ignores_the_scalars(self, data: dict[str, Array], expected: dict[str, Array]) -> bool:
@@ -80,7 +80,7 @@ class OtherData:
         for name in self.variation.scalars:
             others = {other: value for other, value in self.variation.scalars.items() if other != name}
             without = replace(self, variation=replace(self.variation, scalars=others))._expected(data)
-            if workloads.digest_of(without) == workloads.digest_of(expected):
+            if workload_data.digest_of(without) == workload_data.digest_of(expected):
                 return True
         return False
 
@@ -88,7 +88,7 @@ class OtherData:
         self, code: Code, verification: Verification, data: dict[str, Array], expected: dict[str, Array]
     ) -> str:
         with self._workload(data) as workload:
-            got = self.subject.context.verifier.outputs(code, workload)
+            got = self.prepared.context.verifier.outputs(code, workload)
         if isinstance(got, Failure):
             # A requirement that refuses the data is no fault, nor are denormals that take for ever.
             return "" if got.kind in (FailureKind.MISFIT, FailureKind.TIMEOUT) else f"{got}."
@@ -96,7 +96,7 @@ class OtherData:
         for output in workload.shape.of_kind(ArgumentKind.OUTPUT):
             ours, theirs = got[output.name], expected[output.name]
             rtol, atol = _tolerances(output, theirs, verification, workload)
-            if self.variation.kind is Kind.NANS and (wrong := np.array(np.isnan(ours) != np.isnan(theirs))).any():
+            if self.variation.kind is DataKind.NANS and (wrong := np.array(np.isnan(ours) != np.isnan(theirs))).any():
                 return describe_difference(output.name, wrong, ours, theirs, rtol, atol)
             if not (wrong := np.array(wrong_values(ours, theirs, rtol, atol) & _is_defined(theirs))).any():
                 continue
@@ -113,9 +113,9 @@ class OtherData:
         return ""
 
     def _nudged(self, data: dict[str, Array]) -> list[dict[str, Array]]:
-        variation, raced = self.variation, self.subject.raced.workload
+        variation, raced = self.variation, self.prepared.raced.workload
         if variation.scalars:  # They may put a threshold on a value of the user's own inputs.
-            own = workloads.load(raced)
+            own = workload_data.load(raced)
             others = [one for one in raced.shape.of_kind(ArgumentKind.INPUT) if one.name not in data]
             spanned = {one: Domain(one.type, own[one.name].min().item(), own[one.name].max().item()) for one in others}
             variation, data = replace(variation, domains={**variation.domains, **spanned}), own | data
@@ -123,10 +123,10 @@ class OtherData:
 
     def _expected(self, data: dict[str, Array]) -> dict[str, Array]:
         """Empty where the reference refuses the data."""
-        oracle, shape = self.oracle, self.subject.raced.workload.shape
+        oracle, shape = self.oracle, self.prepared.raced.workload.shape
         if isinstance(oracle, Code):
             with self._workload(data) as workload:
-                found = self.subject.context.verifier.outputs(oracle, workload)
+                found = self.prepared.context.verifier.outputs(oracle, workload)
             return {} if isinstance(found, Failure) else found
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -139,10 +139,10 @@ class OtherData:
 
     @contextmanager
     def _workload(self, data: dict[str, Array]) -> Iterator[Workload]:
-        raced = self.subject.raced.workload
+        raced = self.prepared.raced.workload
         shape = with_estimates(raced.shape, dict(self.variation.scalars))
-        with self.subject.context.executor.claiming():
-            workload = workloads.save(shape, workloads.load(raced) | data, raced.folder)
+        with self.prepared.context.executor.claiming():
+            workload = workload_data.save(shape, workload_data.load(raced) | data, raced.folder)
         try:
             yield workload
         finally:

@@ -12,12 +12,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import Failure
-from pytest_halide_tune.pipeline.signature import ArgumentKind, Signature
-from pytest_halide_tune.run.elements import Array
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.compile.builder import Build
+from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.ir.signature import ArgumentKind, Signature
 from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.comparison import (
@@ -31,6 +29,8 @@ from pytest_halide_tune.verify.comparison import (
     wrong_values,
 )
 from pytest_halide_tune.verify.verifier import UNSCHEDULED_SECONDS, Verifier
+from pytest_halide_tune.workload.dtypes import Array
+from pytest_halide_tune.workload.workload import Workload
 
 # Other schedules, and a GPU's own transcendental functions, stray further than these builds do.
 _MARGIN = 4
@@ -43,14 +43,14 @@ _UNMEASURED_SHARE = 1 / 32
 
 
 @dataclass(frozen=True)
-class Measured:
+class CachedNoise:
     """Empty for builds that did not run, so that each wrong candidate does not wait for them again."""
 
     by_output: dict[str, Noise]
 
 
 @dataclass(frozen=True)
-class Tied:
+class CachedTies:
     by_output: dict[str, Ties]
 
 
@@ -67,7 +67,7 @@ class Rounding:
     def noise(self, recipe: Recipe) -> dict[str, Noise]:
         if (code := self._usual_code(recipe)) is None:
             return {}
-        if cached := self.cache.get(Measured, key := [code, self.workload.digest, self.verifier.limits]):
+        if cached := self.cache.get(CachedNoise, key := [code, self.workload.digest, self.verifier.limits]):
             return cached.by_output
         wide = self._outputs(recipe, self.target, wide=True)
         runs = [self._outputs(recipe, self.target), self._outputs(recipe, f"{self.target}-strict_float"), wide]
@@ -78,14 +78,14 @@ class Rounding:
             for output in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
             if sum(map(bool, runs)) > 1
         }
-        self.cache.put(key, Measured(noise))
+        self.cache.put(key, CachedNoise(noise))
         return noise
 
     def ties(self, recipe: Recipe, seed: int) -> dict[str, Ties] | None:
         """None if the recipe gives no build to tell by."""
         if (code := self._usual_code(recipe)) is None:
             return None
-        if cached := self.cache.get(Tied, key := [code, self.workload.digest, seed]):
+        if cached := self.cache.get(CachedTies, key := [code, self.workload.digest, seed]):
             return cached.by_output
         up, down = (self._outputs(recipe, self.target, wide=True, perturbation=way * seed) for way in (1, -1))
         if not (up and down):
@@ -95,7 +95,7 @@ class Rounding:
             for output in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
             if (tied := ties_between(up[output.name], down[output.name], output.type, self.workload.fan_in(output)))
         }
-        self.cache.put(key, Tied(found))
+        self.cache.put(key, CachedTies(found))
         return found
 
     def _usual_code(self, recipe: Recipe) -> Code | None:
@@ -142,5 +142,5 @@ def noise_between(runs: list[Array], halide_type: str, fan_in: float, has_float6
     return Noise(min(slack, LOOSEST_RTOL * typical), count, largest)
 
 
-def louder(a: Noise, b: Noise) -> Noise:
+def larger_noise(a: Noise, b: Noise) -> Noise:
     return Noise(max(a.slack, b.slack), max(a.count, b.count), max(a.largest, b.largest))

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
-from pytest_halide_tune.jobs.child import enter_stage
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
-from pytest_halide_tune.run import elements
-from pytest_halide_tune.run.call import WorkloadJob
-from pytest_halide_tune.run.elements import Array
+from pytest_halide_tune.executor.local.child import enter_stage
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind
+from pytest_halide_tune.runtime.call import WorkloadJob
 from pytest_halide_tune.verify.checked_call import CheckedCaller, poison, starting_data
 from pytest_halide_tune.verify.comparison import Comparison, Tolerance, compare
+from pytest_halide_tune.workload import dtypes
+from pytest_halide_tune.workload.dtypes import Array
 
 # Two runs with two poisons: any one byte pattern could be the right answer somewhere. The first is a NaN.
 _POISONS = (0xFF, 0x5A)
@@ -39,7 +39,7 @@ class Verification:
     # Whether so few values are wrong that all may be at ties.
     is_sparse: bool = False
     # What it did to memory that is not its own.
-    trespass: str = ""
+    out_of_bounds: str = ""
     # What it was held to, and by output the slack for rounding that it needed.
     tolerance: Tolerance = field(default_factory=Tolerance)
     slack: dict[str, float] = field(default_factory=dict)
@@ -83,7 +83,7 @@ class ReferenceJob(WorkloadJob):
         if in_place:
             got = caller.call({one.name: starting_data(self.workload, one) for one in outputs}).outputs
         for one in outputs:
-            np.save(expected_file(self.writes, one.name), elements.from_storage(got[one.name], one.type))
+            np.save(expected_file(self.writes, one.name), dtypes.from_storage(got[one.name], one.type))
             if one in in_place:
                 _in_place_mark(self.writes, one.name).touch()
 
@@ -125,7 +125,7 @@ class VerifyJob(WorkloadJob):
                 raise
             # Only this call had the buffers' ends at guard pages. A write there would have shown in the first.
             names = " or ".join(one.name for one in pipeline.takes(self.workload.shape))
-            raise JobError(FailureKind.WRONG, first.trespass or f"It reads past the end of {names}.") from None
+            raise JobError(FailureKind.WRONG, first.out_of_bounds or f"It reads past the end of {names}.") from None
         placement = Placement.CPU
         if f"halide_{self.backend.value}_run\0".encode() in self.linker.objects.read(self.code.pipeline):
             placement = Placement.MIXED if second.wrote_on_host else Placement.DEVICE
@@ -137,7 +137,7 @@ class VerifyJob(WorkloadJob):
             Failure(FailureKind.WRONG, differences) if differences else None,
             is_gross=any(one.is_gross for one in found.values()),
             is_sparse=bool(differences) and all(one.is_sparse for one in found.values() if one.difference),
-            trespass=second.trespass or first.trespass,
+            out_of_bounds=second.out_of_bounds or first.out_of_bounds,
             tolerance=self.tolerance,
             slack={name: one.slack for name, one in found.items() if one.slack},
             in_place=tuple(in_place),
@@ -147,7 +147,7 @@ class VerifyJob(WorkloadJob):
     def _compare(self, output: Argument, first: Array, second: Array) -> Comparison:
         expected, is_steady = np.load(expected_file(self.expected, output.name)), _same_bits(first, second)
         for stored in (first,) if is_steady else (first, second):
-            got = elements.from_storage(stored, output.type)
+            got = dtypes.from_storage(stored, output.type)
             found = compare(output.name, output.type, got, expected, self.tolerance, self.workload.fan_in(output))
             if found.difference:
                 break

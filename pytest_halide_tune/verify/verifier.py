@@ -12,17 +12,17 @@ import numpy as np
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.devices.device import Backend, Device
-from pytest_halide_tune.jobs.executor import never
-from pytest_halide_tune.jobs.process import Limits
-from pytest_halide_tune.pipeline.signature import ArgumentKind
-from pytest_halide_tune.run.elements import Array
-from pytest_halide_tune.run.runner import Runner
-from pytest_halide_tune.run.workload import Workload
+from pytest_halide_tune.executor.local.executor import never
+from pytest_halide_tune.executor.local.process import Limits
+from pytest_halide_tune.ir.signature import ArgumentKind
+from pytest_halide_tune.runtime.runner import Runner
 from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.comparison import Tolerance
-from pytest_halide_tune.verify.repeats import RepeatJob
+from pytest_halide_tune.verify.determinism import RepeatJob
 from pytest_halide_tune.verify.verification import ReferenceJob, Verification, VerifyJob, expected_file
+from pytest_halide_tune.workload.dtypes import Array
+from pytest_halide_tune.workload.workload import Workload
 
 # For two calls of a generator with no schedule. A race of a slower one would take minutes.
 UNSCHEDULED_SECONDS = 10.0
@@ -52,14 +52,14 @@ class RanBefore:
 
 
 @dataclass(frozen=True)
-class Overran:
+class TimedOut:
     """In the cache for code that was given little time to serve as the reference, so that no run waits for it again."""
 
     failure: Failure
 
 
 @dataclass(frozen=True)
-class Steadiness:
+class Determinism:
     failure: Failure | None
 
 
@@ -75,17 +75,17 @@ class Verifier:
         folder = Path(tempfile.mkdtemp(dir=workload.folder))
         reference = Reference(origin, code.pipeline, folder, pending=code, oracle=code)
         if self._cache.get(RanBefore, [code, workload.digest]) is None:
-            if overran := self._cache.get(Overran, [code, workload.digest, seconds]):
+            if overran := self._cache.get(TimedOut, [code, workload.digest, seconds]):
                 return overran.failure
             if failure := self._compute(reference, workload, seconds):
                 if failure.kind is FailureKind.TIMEOUT and seconds < self.limits.seconds:
-                    self._cache.put([code, workload.digest, seconds], Overran(failure))
+                    self._cache.put([code, workload.digest, seconds], TimedOut(failure))
                 return failure
             self._cache.put([code, workload.digest], RanBefore())
         return reference
 
     def overran(self, code: Code, workload: Workload, seconds: float) -> bool:
-        return self._cache.get(Overran, [code, workload.digest, seconds]) is not None
+        return self._cache.get(TimedOut, [code, workload.digest, seconds]) is not None
 
     def own_outputs(self, code: Code, workload: Workload, folder: Path) -> Reference:
         """Take what `code` gives on this device as right, since it was verified before."""
@@ -106,15 +106,15 @@ class Verifier:
             failure = self._runner.run(job, self.limits)
             return failure or {name: np.load(expected_file(Path(folder), name), mmap_mode="r") for name in names}
 
-    def unsteadiness(self, code: Code, workload: Workload, verification: Verification) -> Failure | None:
+    def nondeterminism(self, code: Code, workload: Workload, verification: Verification) -> Failure | None:
         """Whether its outputs change with the number of threads, or by themselves."""
         key = [code, workload.digest, verification.tolerance, self._device.name, self._device.hardware.parallelism]
-        if cached := self._cache.get(Steadiness, key):
+        if cached := self._cache.get(Determinism, key):
             return cached.failure
         job = RepeatJob(self._runner.linker, self._runner.backend_of(code), code, workload, verification)
         failure = self._runner.run(job, replace(self.limits, seconds=3 * self.limits.seconds))
         if failure is None or failure.kind is FailureKind.WRONG:
-            self._cache.put(key, Steadiness(failure))
+            self._cache.put(key, Determinism(failure))
         return failure
 
     def verify(

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from pytest_halide_tune.cli import main
+from pytest_halide_tune.retrain.ledger import Ledgers
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.training.ledger import Ledgers
 
 
 @pytest.fixture

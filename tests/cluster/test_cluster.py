@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from pytest_halide_tune.build import weights_file
-from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.compile import weights_file
+from pytest_halide_tune.frontend import wheel
 
 # It imports a module late, opens a file only if it is there, and reads a variable. environb is not watched.
 CHAIN = """
@@ -75,7 +75,7 @@ def log(tmp_path):
 
 def test_a_cluster_gives_the_candidates_and_samples_of_a_local_run_and_each_resumes_the_other(remote, cluster, log):
     write_chain(remote, log)
-    remote.write("conftest.py", "from pytest_halide_tune.training import trainer; trainer.LEAST_SAMPLES = 1000")
+    remote.write("conftest.py", "from pytest_halide_tune.retrain import trainer; trainer.LEAST_SAMPLES = 1000")
     retrain = (*SEARCH, GREEDY, "--halide-retrain", "--halide-training=batches=1", "--halide-candidates=4")
     here = type(remote)(shutil.copytree(remote.folder, remote.folder.with_name("here")), remote.environment)
     here.tune(*retrain, SCALE="5").expect(1, "too few samples")
@@ -163,9 +163,9 @@ def test_builds_are_for_the_racing_nodes_gpu_and_each_actor_holds_one(remote, cl
 
 def test_a_job_that_is_killed_on_its_device_is_tried_once_more(remote, cluster, opencl):
     killing = """
-        from pytest_halide_tune.cluster.executor import RayExecutor
+        from pytest_halide_tune.executor.ray.executor import RayExecutor
         from pytest_halide_tune.common.failure import Failure, FailureKind
-        from pytest_halide_tune.jobs.process import describe_exit
+        from pytest_halide_tune.executor.local.process import describe_exit
         run_at = RayExecutor._run_at
         def killed(self, actor, job, *rest):
             if type(job).__name__ != "VerifyJob":

@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pytest_halide_tune.cluster.connection import read_address
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.executor.ray.connection import read_address
 
 WITH_LOOPBACK = 'ip link set lo up && exec "$@"'
 
@@ -45,7 +45,9 @@ def test_an_address_where_nothing_listens_is_a_usage_error(project):
 
 
 def test_an_address_that_never_answers_is_given_up(project):
-    project.write("conftest.py", "from pytest_halide_tune.cluster import connection; connection._JOINING_SECONDS = 2")
+    project.write(
+        "conftest.py", "from pytest_halide_tune.executor.ray import connection; connection._JOINING_SECONDS = 2"
+    )
     with socket.create_server(("127.0.0.1", 0)) as silent:
         option = f"--halide-ray=127.0.0.1:{silent.getsockname()[1]}"
         project.tune(option, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN="any").expect(4, "it gave no answer in 2 s")
@@ -85,13 +87,13 @@ def test_a_private_instance_ends_with_a_killed_pytest(project, tmp_path):
 
 @pytest.mark.parametrize(("ending", "is_said"), [("os._exit(1)", True), ("sys.exit(1)", False)])
 def test_a_run_that_is_ended_as_ray_ends_one_says_so(ending, is_said):
-    script = f"import os, sys, pytest_halide_tune.cluster.connection as c\nwith c._last_words(): {ending}"
+    script = f"import os, sys, pytest_halide_tune.executor.ray.connection as c\nwith c._last_words(): {ending}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, "this is no verdict" in done.stderr) == (1, is_said)
 
 
 def test_a_label_holds_while_its_node_is_down():
-    from pytest_halide_tune.cluster.nodes import any_labelled
+    from pytest_halide_tune.executor.ray.nodes import any_labelled
 
     def node(name, alive, **labels):
         names = dict.fromkeys(("NodeID", "NodeName", "NodeManagerHostname", "NodeManagerAddress"), name)

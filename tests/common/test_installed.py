@@ -2,7 +2,7 @@ import pytest
 
 from pytest_halide_tune.cli import doctor
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.generators import wheel
+from pytest_halide_tune.frontend import wheel
 
 
 def install(folder, module, name=None, version=None):

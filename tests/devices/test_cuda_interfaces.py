@@ -12,7 +12,7 @@ import pytest
 
 import pytest_halide_tune
 from pytest_halide_tune.devices import cuda, nvml
-from pytest_halide_tune.run import guard_pages
+from pytest_halide_tune.runtime import guard_pages
 
 PACKAGE = Path(pytest_halide_tune.__file__).parent
 

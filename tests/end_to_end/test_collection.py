@@ -83,7 +83,8 @@ def test_an_unused_plugin_loads_nothing_heavy(project):
         import sys
         def test_modules():
             ours = {name for name in sys.modules if name.startswith("pytest_halide_tune")}
-            assert ours == {"pytest_halide_tune", "pytest_halide_tune.plugin", "pytest_halide_tune.plugin.options"}
+            parts = ("", ".plugin", ".plugin.options", ".plugin.options.declarations")
+            assert ours == {f"pytest_halide_tune{part}" for part in parts}
             assert not {"numpy", "halide", "scipy", "rich"} & set(sys.modules)
         """,
     )

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from pytest_halide_tune.build import ptx
+from pytest_halide_tune.compile import ptx
 
 CUDA = "--halide-target=host-cuda-cuda_capability_86"
 

@@ -271,13 +271,13 @@ MANY_BUFFERS = ZEROS.replace(
 CROWDED_RACE = """
     import sys
     from pathlib import Path
-    from pytest_halide_tune.build.recipe import MANUAL
+    from pytest_halide_tune.compile.recipe import MANUAL
     from pytest_halide_tune.devices.device import Backend
     from pytest_halide_tune.devices.selection import select
-    from pytest_halide_tune.generators.sources import SourceTree
-    from pytest_halide_tune.generators.variant import Variant
-    from pytest_halide_tune.run.race import Group
-    from pytest_halide_tune.run.workload import Workload
+    from pytest_halide_tune.frontend.source_tree import SourceTree
+    from pytest_halide_tune.frontend.variant import Variant
+    from pytest_halide_tune.measure.race import Group
+    from pytest_halide_tune.workload.workload import Workload
     from pytest_halide_tune.store.store import Store
     from pytest_halide_tune.verify.context import plain_context, plain_executor
 

@@ -21,15 +21,15 @@ def test_like_devices_share_the_work_and_a_race_stays_on_one(project, opencl):
     project.blur()
     spy = """
         import os
-        from pytest_halide_tune.jobs.process import Children
+        from pytest_halide_tune.executor.local.process import ChildProcesses
 
-        run = Children.run
+        run = ChildProcesses.run
         def noting(self, job, limits, environment, give_up):
             final = any("manual" in group.entrants for group in getattr(job, "groups", ()))
             with open("jobs.log", "a") as log:
                 print(type(job).__name__ + "Final" * final, environment.get("HL_GPU_DEVICE"), file=log)
             return run(self, job, limits, environment, give_up)
-        Children.run = noting
+        ChildProcesses.run = noting
     """
     project.write("conftest.py", spy)
     project.tune(opencl, "--halide-devices=all", POCL_DEVICES="pthread basic").expect(0, "is left out: it is unlike")
@@ -50,15 +50,15 @@ def test_a_gpu_that_is_killed_is_restarted(project, opencl):
     project.blur()
     killer = """
         import os, signal
-        from pytest_halide_tune.jobs import process
+        from pytest_halide_tune.executor.local import process
 
-        resident, run, doomed = process._resident_bytes, process.Children.run, ["RaceJob", "VerifyJob"]
+        resident, run, doomed = process._resident_bytes, process.ChildProcesses.run, ["RaceJob", "VerifyJob"]
         def running(self, job, *arguments):
             name = type(job).__name__
             kill = lambda pid: doomed.remove(name) or os.kill(pid, signal.SIGKILL) or 0
             process._resident_bytes = kill if name in doomed else resident
             return run(self, job, *arguments)
-        process.Children.run = running
+        process.ChildProcesses.run = running
         def pytest_unconfigure(): print("still to kill:", doomed)
     """
     project.write("conftest.py", killer)

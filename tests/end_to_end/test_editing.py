@@ -36,7 +36,7 @@ def test_an_edit_wins_is_kept_and_is_gated(project):
     tuned = project.tune(*options, "--halide-edits=4").expect(0, "Li2018").row("tuned")
     assert tuned["edited"] and tuned["schedule"] == "Li2018"
     first = edits_tried(project)
-    assert first["tally"]["tried"] == 4
+    assert first["stats"]["tried"] == 4
 
     builds = project.builds()
     assert project.tune(*options, "--halide-edits=4").expect(0).row("tuned")["object"] == tuned["object"]
@@ -45,7 +45,7 @@ def test_an_edit_wins_is_kept_and_is_gated(project):
     assert project.tune(*options, "--halide-edits=6").expect(0).row("tuned")["edited"]
     seen = edits_tried(project)["seen"]
     assert seen[: len(first["seen"])] == first["seen"] and len(set(seen)) == len(seen)
-    assert edits_tried(project)["tally"]["tried"] == 6
+    assert edits_tried(project)["stats"]["tried"] == 6
 
     # Only the baseline is left, no edit may be tried, and every name has changed.
     shutil.rmtree(next(project.store.glob("cache/v*/searchrecord")))

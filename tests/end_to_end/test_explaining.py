@@ -61,7 +61,7 @@ def test_a_fault_of_ours_in_explaining_changes_no_verdict(project):
     project.write(
         "conftest.py",
         """
-        from pytest_halide_tune.profiling import profiled_build
+        from pytest_halide_tune.explain import profiled_build
 
         def trip(model):
             raise ValueError("planted fault")

@@ -46,7 +46,7 @@ def test_the_smallest_cache_still_holds_the_baselines_code(project):
 
 def test_a_large_run_thins_its_rows_and_they_still_pair_up(project):
     project.blur()
-    project.write("conftest.py", "from pytest_halide_tune.tuning import outcome; outcome._SAMPLES_IN_A_RUN = 1")
+    project.write("conftest.py", "from pytest_halide_tune.tune import outcome; outcome._SAMPLES_IN_A_RUN = 1")
     project.tune().expect(0)
     (baseline,) = map(json.loads, project.baselines().values())
     run = project.tune().expect(0)

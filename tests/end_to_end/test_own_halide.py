@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from pytest_halide_tune.common import digest
-from pytest_halide_tune.generators import wheel
-from pytest_halide_tune.generators.installation import Installation
+from pytest_halide_tune.frontend import wheel
+from pytest_halide_tune.frontend.installation import Installation
 
 SEARCH = ("--halide-autoschedulers=Adams2019", "--halide-autoscheduler-params=beam_size=1", "--halide-edits=2")
 LENIENT = "--halide-threshold=1e6"

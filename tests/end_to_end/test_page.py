@@ -99,7 +99,7 @@ def test_calls_become_shares_and_move_the_budget(project):
     project.write("usage.csv", "variant,calls\nblur[gain=2],900\nblur[gain=3],100")
     project.write(
         "conftest.py",
-        "from pytest_halide_tune.plugin import tuner\ntune = tuner.tune\n"
+        "from pytest_halide_tune.plugin.session import tuner\ntune = tuner.tune\n"
         "tuner.tune = lambda context, task, *rest: print('budget', task.search.budget) or tune(context, task, *rest)",
     )
     run = project.tune(

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from pytest_halide_tune.build import weights_file
+from pytest_halide_tune.compile import weights_file
 
 CHAIN = """
     import halide as hl
@@ -27,8 +27,8 @@ CHAIN = """
 # No test may depend on what is faster, so this settles the last race. test_training_files.py covers the real rule.
 RIGGED = """
     import os
-    from pytest_halide_tune.training import promotion
-    promotion.earns_its_place = lambda speedup: "WINS" in os.environ
+    from pytest_halide_tune.retrain import promotion
+    promotion.should_promote = lambda speedup: "WINS" in os.environ
 """
 RETRAIN = ("--halide-retrain", "--halide-autoscheduler-params=beam_size=2")
 QUICKLY = "--halide-training=rates=0.001;repeats=2;epochs=20;batches={}"

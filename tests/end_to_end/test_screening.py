@@ -2,17 +2,17 @@
 
 import math
 
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
-from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.run.screen import Entry, Pace
-from pytest_halide_tune.search import credit
+from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.measure.screen import Entry, MeasureOptions
 from pytest_halide_tune.search.editing import Editor
-from pytest_halide_tune.search.screening import HASTY, screen
+from pytest_halide_tune.search.screening import QUICK, screen
 from pytest_halide_tune.search.space.placement import Placement
-from pytest_halide_tune.verify.cases import CaseFactory, Given
+from pytest_halide_tune.search.strategy import credit_assignment
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 
 # The first stage takes `work` times as long as the second.
 TWO_STAGES = """
@@ -41,26 +41,28 @@ class Two:
 def subject_of(context, folder, work):
     (folder / "two_generator.py").write_text(TWO_STAGES)
     variant = Variant("two_generator.py", "two", {"work": work})
-    return CaseFactory.of(context, SourceTree(folder), variant, folder, 0).subject(Given())
+    return CaseFactory.of(context, SourceTree(folder), variant, folder, 0).prepared(WorkloadSpec())
 
 
 def test_a_clear_loser_is_cut_off_in_its_first_call_and_the_rest_go_on(context, tmp_path):
-    subject = subject_of(context, tmp_path, 1)
+    prepared = subject_of(context, tmp_path, 1)
     # The second would take days.
     fast, endless, other = (
-        subject.build(Recipe("manual", knobs={"work": work})).candidate.code for work in (1, 2 * 10**9, 2)
+        prepared.build(Recipe("manual", knobs={"work": work})).candidate.code for work in (1, 2 * 10**9, 2)
     )
-    times = screen(subject, list(map(Entry, (fast, endless, other))), False, HASTY)
+    times = screen(prepared, list(map(Entry, (fast, endless, other))), False, QUICK)
     assert times[endless].log_ratio > math.log(20) and times[other].log_ratio < times[endless].log_ratio
 
 
 def test_a_profile_charges_each_root_func_for_its_own_time(context, device, tmp_path):
     context = context.on(select(context.executor, Backend(device.partition("=")[2]), None))
-    subject = subject_of(context, tmp_path, 2000)
-    editor = Editor(subject)
+    prepared = subject_of(context, tmp_path, 2000)
+    editor = Editor(prepared)
     tree = editor.tree_of(MANUAL)
-    code = subject.build(editor.recipe(MANUAL, tree, is_profiled=True)).candidate.code
-    shares = credit.shares(
-        credit.by_root(Placement(tree), screen(subject, [Entry(code)], False, Pace(0, 7))[code].stages)
+    code = prepared.build(editor.recipe(MANUAL, tree, is_profiled=True)).candidate.code
+    shares = credit_assignment.shares(
+        credit_assignment.by_root(
+            Placement(tree), screen(prepared, [Entry(code)], False, MeasureOptions(0, 7))[code].stages
+        )
     )
     assert shares.keys() == {"slow", "out"} and shares["slow"] > shares["out"]

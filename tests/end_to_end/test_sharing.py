@@ -7,9 +7,9 @@ import pytest
 # Notes when each job holds its device, by wrapping the function that runs a child.
 WATCH = """
     import time
-    from pytest_halide_tune.jobs import process
+    from pytest_halide_tune.executor.local import process
 
-    run = process.Children.run
+    run = process.ChildProcesses.run
 
     def watched(self, job, *arguments):
         start = time.monotonic()
@@ -19,7 +19,7 @@ WATCH = """
             with open("jobs.log", "a") as log:
                 log.write(f"{type(job).__name__} {start} {time.monotonic()}\\n")
 
-    process.Children.run = watched
+    process.ChildProcesses.run = watched
 """
 
 

@@ -6,26 +6,26 @@ import tempfile
 
 import pytest
 
-from pytest_halide_tune.build.builder import Build
-from pytest_halide_tune.build.recipe import MANUAL, Recipe
+from pytest_halide_tune.compile.builder import Build
+from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
-from pytest_halide_tune.generators.front_end import BuildRequest
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.pipeline import directives
-from pytest_halide_tune.pipeline.lifting import lift
-from pytest_halide_tune.pipeline.rendering import render
-from pytest_halide_tune.pipeline.tree import ROOT, Tree
+from pytest_halide_tune.frontend.interface import BuildRequest
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.schedule import directives
+from pytest_halide_tune.schedule.lifting import lift
+from pytest_halide_tune.schedule.rendering import render
+from pytest_halide_tune.schedule.tree import ROOT, Tree
+from pytest_halide_tune.search.database.record import MutatorPriors
 from pytest_halide_tune.search.editing import Editor
-from pytest_halide_tune.search.mutations import options_for
-from pytest_halide_tune.search.proposals import Neighbourhood
-from pytest_halide_tune.search.record import Odds
+from pytest_halide_tune.search.mutators import mutations_of
 from pytest_halide_tune.search.rules.composing import starts
 from pytest_halide_tune.search.space import layouts
 from pytest_halide_tune.search.space.estimate import Estimate
-from pytest_halide_tune.search.space.repair import settled
-from pytest_halide_tune.verify.cases import CaseFactory, Given
-from pytest_halide_tune.verify.subject import Verified
+from pytest_halide_tune.search.space.repair import repaired
+from pytest_halide_tune.search.strategy.proposals import Neighbourhood
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
+from pytest_halide_tune.verify.prepared_variant import Verified
 
 TECHNIQUES = Variant("tests/awkward_generators/techniques_generator.py", "techniques")
 CUDA = "-cuda-cuda_capability_86"
@@ -104,14 +104,14 @@ def test_random_mutations_compile_and_verify(context, device, tmp_path, seed):
     variant = (
         Variant("example_pipelines/downsample_generator.py", "downsample") if context.device.is_gpu else TECHNIQUES
     )
-    given = Given(estimates={"image": (128, 256), "downsampled": (64, 128)} if context.device.is_gpu else {})
-    subject = CaseFactory.of(context, context.tree, variant, tmp_path, 0).subject(given)
-    editor, rng, failures = Editor(subject), random.Random(seed), []
+    given = WorkloadSpec(estimates={"image": (128, 256), "downsampled": (64, 128)} if context.device.is_gpu else {})
+    prepared = CaseFactory.of(context, context.tree, variant, tmp_path, 0).prepared(given)
+    editor, rng, failures = Editor(prepared), random.Random(seed), []
     start = MANUAL if seed else Recipe("Mullapudi2016")
     tree = editor.tree_of(MANUAL) if seed else next(starts(editor.as_generated(start), editor.machine))
     for _ in range(5):
-        proposal = next(Neighbourhood(Estimate(tree, editor.machine)).propose({}, Odds([], ""), rng))
-        result = subject.attempt(editor.recipe(start, proposal.estimate.tree))
+        proposal = next(Neighbourhood(Estimate(tree, editor.machine)).propose({}, MutatorPriors([], ""), rng))
+        result = prepared.attempt(editor.recipe(start, proposal.estimate.tree))
         if isinstance(result, Verified):
             tree = proposal.estimate.tree
         else:
@@ -121,8 +121,8 @@ def test_random_mutations_compile_and_verify(context, device, tmp_path, seed):
 
 def test_a_long_sum_is_factored_twice_and_stays_right(context, tmp_path):
     variant = Variant("tests/awkward_generators/techniques_generator.py", "techniques")
-    subject = CaseFactory.of(context, context.tree, variant, tmp_path, 0).subject(Given())
-    editor, start = Editor(subject), Recipe("Li2018")
+    prepared = CaseFactory.of(context, context.tree, variant, tmp_path, 0).prepared(WorkloadSpec())
+    editor, start = Editor(prepared), Recipe("Li2018")
     tree = Tree(tuple(node.inlined() for node in editor.as_generated(start).nodes if not node.wrapper))
     for node in (one for one in tree.consumers_first if not one.is_input):
         tree = tree.with_nodes([layouts.placed(Estimate(tree, editor.machine), node, ROOT)])
@@ -132,8 +132,8 @@ def test_a_long_sum_is_factored_twice_and_stays_right(context, tmp_path):
         ("counts", "rfactor into tasks"),
     ):
         estimate = Estimate(tree, editor.machine)
-        (option,) = (one for one in options_for(estimate, tree[name]) if one.kind == kind)
-        tree = settled(tree.with_nodes(option.edit()), estimate).tree
-    result = subject.attempt(editor.recipe(start, tree))
+        (option,) = (one for one in mutations_of(estimate, tree[name]) if one.kind == kind)
+        tree = repaired(tree.with_nodes(option.edit()), estimate).tree
+    result = prepared.attempt(editor.recipe(start, tree))
     assert isinstance(result, Verified), result
     assert "".join(result.candidate.schedule).count(".rfactor(") == 3

@@ -10,8 +10,8 @@ from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.export import dispatch
 from pytest_halide_tune.export.drop_in import drop_ins
 from pytest_halide_tune.export.machines import Machine
-from pytest_halide_tune.generators.variant import Function, Generator, Parameter, ParameterKind
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind
+from pytest_halide_tune.frontend.variant import Function, Generator, Parameter, ParameterKind
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind
 
 NASTY = 'a"); abort(); /* ??/ \\ é\n'
 GENERATOR = Generator(

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from pytest_halide_tune.export import dispatch, fast_paths, routes, shapes
 from pytest_halide_tune.export.machines import Machine
 from pytest_halide_tune.export.routes import Point
-from pytest_halide_tune.generators.variant import Generator
-from pytest_halide_tune.pipeline.model import Func, Model, Stage
-from pytest_halide_tune.pipeline.schedule import Specialization, StageSchedule
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature, Span
-from pytest_halide_tune.run import abi
-from pytest_halide_tune.verify import layouts
+from pytest_halide_tune.frontend.variant import Generator
+from pytest_halide_tune.ir.model import Func, Model, Stage
+from pytest_halide_tune.ir.schedule import Specialization, StageSchedule
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Signature, Span
+from pytest_halide_tune.runtime import abi
+from pytest_halide_tune.workload import layouts
 
 
 def shape(width, height, *, start=0, strides=None, gain=2.5):
@@ -32,7 +32,9 @@ def router(compiled):
     def build(*groups, is_open=False, model=None):
         planned = routes.plan(groups, is_open=is_open)
         if model:
-            planned, _ = fast_paths.spare(model, planned, [(one.near, one.shape) for some in groups for one in some])
+            planned, _ = fast_paths.keep_specializations(
+                model, planned, [(one.near, one.shape) for some in groups for one in some]
+            )
         shipped = tuple(dispatch.Shipped(None, "manual") for _ in range(4))
         routing = dispatch.Routing(Machine("cpu", "host", (), 0), shipped, planned)
         member = dispatch.Member("", "a.py", Generator("a", {}).configuration({}), shape(1, 1).arguments, (routing,))
@@ -68,7 +70,10 @@ def test_manual_keeps_the_fast_paths_that_no_winner_was_raced_against(router):
 def test_a_fast_path_that_can_not_be_tested_for_is_named():
     point, conditions = Point(shape(64, 64), 1, 1), ["((out.extent.0/8) == 1)", "(gone == 1)"]
     planned = routes.plan([[point]], is_open=False)
-    assert fast_paths.spare(specialized(*conditions), planned, [(1, point.shape)]) == (planned, conditions)
+    assert fast_paths.keep_specializations(specialized(*conditions), planned, [(1, point.shape)]) == (
+        planned,
+        conditions,
+    )
 
 
 def test_each_size_goes_to_what_won_nearest_to_it(router):

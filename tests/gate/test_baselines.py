@@ -9,21 +9,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_halide_tune.build.candidate import Candidate
-from pytest_halide_tune.build.recipe import MANUAL
 from pytest_halide_tune.cli import main
 from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.compile.candidate import Candidate
+from pytest_halide_tune.compile.recipe import MANUAL
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate.baselines import Acceptance, Baseline, Baselines, Conditions, Identity, Record
 from pytest_halide_tune.gate.decision import Judgement, Role
 from pytest_halide_tune.gate.recording import drift_warning
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.retrain.ledger import Ledgers
+from pytest_halide_tune.retrain.samples import Samples
 from pytest_halide_tune.store.device_kind import DeviceKind
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.predictions import load_predictions
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.training.ledger import Ledgers
-from pytest_halide_tune.training.samples import Samples
 
 RELEASED = Path(__file__).parents[1] / "store"
 IDENTITY = Identity(Variant("a/blur_generator.py", "blur", {"sigma": 2.0, "n": 1}), DeviceKind("cpu", "A CPU", "x86"))

@@ -9,8 +9,8 @@ from pytest_halide_tune.gate.decision import GATED, Role, Row
 from pytest_halide_tune.gate.final_race import Entrant, Question, Race, is_precise
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.verdict import Test, Verdict
-from pytest_halide_tune.run.race import Heat, Timing
-from pytest_halide_tune.run.readings import Reading
+from pytest_halide_tune.measure.log_ratios import LogRatio
+from pytest_halide_tune.measure.race import ProcessSamples, Timing
 
 
 def race(scatter, known=()):
@@ -18,7 +18,7 @@ def race(scatter, known=()):
 
     def heat(groups, *_):
         seconds = {"manual": 0.2 * next(shifts), "tuned": 0.1}
-        return Heat(
+        return ProcessSamples(
             {label: Timing((seconds[label],) * one.rounds, 1, 0) for one in groups for label in one.entrants}, None
         )
 
@@ -39,7 +39,7 @@ def test_a_loose_speedup_is_measured_until_it_is_within_five_percent():
     assert is_precise(readings) and not is_precise(readings[:-1])
 
 
-@pytest.mark.parametrize(("known", "processes"), [((), 24), ([Reading(0.7, 0.01)] * 24, 3)])
+@pytest.mark.parametrize(("known", "processes"), [((), 24), ([LogRatio(0.7, 0.01)] * 24, 3)])
 def test_a_hopeless_speedup_is_given_up_and_not_tried_again(known, processes):
     assert len(race(0.5, known).heats) == processes
 
@@ -59,7 +59,7 @@ def test_only_a_likely_slowdown_gets_more_time(ratio, pace, gate, verdict, secon
 
     def heat(*_):
         times = {"manual": ratio * next(shifts), "earlier-manual": 1}
-        heats.append(Heat({label: Timing((one,) * 5, 1, 0) for label, one in times.items()}, None))
+        heats.append(ProcessSamples({label: Timing((one,) * 5, 1, 0) for label, one in times.items()}, None))
         return heats[-1]
 
     runner = SimpleNamespace(pool=SimpleNamespace(pick=lambda: None))

@@ -1,14 +1,14 @@
 import pytest
 
-from pytest_halide_tune.gate.moves import Behaviour, Gone, follow, nearest_parameters
-from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.gate.moves import Behaviour, MissingGenerator, follow, nearest_parameters
 
 TODAY = Variant("new/soft.py", "blur", {"sigma": 1})
 SAME, OTHER, CANNOT, UNKNOWN = Behaviour
 
 
 def gone(path, name, **facts):
-    return Gone(Variant(path, name, facts.pop("params", TODAY.params)), **facts)
+    return MissingGenerator(Variant(path, name, facts.pop("params", TODAY.params)), **facts)
 
 
 def outcome(*candidates):

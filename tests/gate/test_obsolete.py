@@ -1,8 +1,8 @@
 import pytest
 
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate.baselines import Acceptance, Baseline, Identity, Record
-from pytest_halide_tune.gate.obsolete import Census, describe_obsolete, orphans
-from pytest_halide_tune.generators.variant import Variant
+from pytest_halide_tune.gate.obsolete import CollectedVariants, describe_obsolete, orphans
 from pytest_halide_tune.store.device_kind import DeviceKind
 
 
@@ -12,10 +12,10 @@ def why(tmp_path):
         (tmp_path / name).touch()
 
     def ask(path="blur.py", test="test_blur.py::test_it #2", gain=1, ad_hoc=False, complete=("test_blur.py",)):
-        census = Census(set(complete))
-        census.add(Variant("blur.py", "blur", {"gain": 1}), "test_blur.py::test_it")
+        collected = CollectedVariants(set(complete))
+        collected.add(Variant("blur.py", "blur", {"gain": 1}), "test_blur.py::test_it")
         identity = Identity(Variant(path, "blur", {"gain": gain}), DeviceKind("cpu", "A CPU", ""), test)
-        text = describe_obsolete(Baseline(identity, ad_hoc=ad_hoc), tmp_path, census)
+        text = describe_obsolete(Baseline(identity, ad_hoc=ad_hoc), tmp_path, collected)
         return text and text.rpartition(": ")[2]
 
     return ask
@@ -35,5 +35,5 @@ def test_an_equal_pipeline_that_was_recorded_in_the_same_second_is_no_heir(tmp_p
         return Baseline(Identity(Variant(path, "blur", {}), DeviceKind("cpu", "A CPU", "")), {"manual": record})
 
     (tmp_path / "kept.py").write_text("blur")
-    (orphan,) = orphans([baseline("gone.py", 1.0), baseline("kept.py", seconds)], tmp_path, Census())
+    (orphan,) = orphans([baseline("gone.py", 1.0), baseline("kept.py", seconds)], tmp_path, CollectedVariants())
     assert orphan.has_heir is has_heir

@@ -7,38 +7,38 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pytest_halide_tune.gate.statistics import Ratio, combine, student_t
-from pytest_halide_tune.gate.verdict import Test, Verdict, decide, drift, read_off
-from pytest_halide_tune.run.readings import Reading, paired_reading
+from pytest_halide_tune.gate.verdict import Test, Verdict, decide, drift, verdict_of
+from pytest_halide_tune.measure.log_ratios import LogRatio, paired_log_ratio
 
 THREE_PERCENT = Test(1.03)
 
 
 def readings(*ratios, error=0.001):
-    return [Reading(math.log(ratio), error) for ratio in ratios]
+    return [LogRatio(math.log(ratio), error) for ratio in ratios]
 
 
 def simulate(rng, ratio, spread, test, most=40):
     taken = []
     while True:
-        taken.append(Reading(rng.gauss(math.log(ratio), spread), spread / 3))
+        taken.append(LogRatio(rng.gauss(math.log(ratio), spread), spread / 3))
         if verdict := decide(taken, test, out_of_time=len(taken) >= most):
             return verdict
 
 
 @given(st.lists(st.floats(1e-6, 1e3), min_size=3, max_size=50), st.floats(0.1, 10))
 def test_pairing_divides_out_whatever_slows_a_round(load, ratio):
-    reading = paired_reading([ratio * seconds for seconds in load], load)
+    reading = paired_log_ratio([ratio * seconds for seconds in load], load)
     assert reading.value == pytest.approx(math.log(ratio), abs=1e-9)
     assert reading.standard_error == pytest.approx(0, abs=1e-9)
 
 
 def test_one_freak_among_five_samples_does_not_set_the_error():
-    assert paired_reading([0.89, 0.995, 1.0, 1.005, 1.01], [1] * 5).standard_error < 0.015
+    assert paired_log_ratio([0.89, 0.995, 1.0, 1.005, 1.01], [1] * 5).standard_error < 0.015
 
 
 def test_a_readings_error_is_that_of_a_median():
     rng = random.Random(1)
-    reading = paired_reading([math.exp(rng.gauss(0, 0.1)) for _ in range(40_000)], [1.0] * 40_000)
+    reading = paired_log_ratio([math.exp(rng.gauss(0, 0.1)) for _ in range(40_000)], [1.0] * 40_000)
     assert reading.standard_error == pytest.approx(math.sqrt(math.pi / 2) * 0.1 / 200, rel=0.15)
 
 
@@ -105,7 +105,7 @@ def test_strict_passes_only_what_was_shown_to_be_no_slower():
 
 def test_reading_off_an_interval():
     intervals = [(0.5, 0.7), (0.7, 1.1), (1.1, 1.4), (1.3, 1.4)]
-    verdicts = [read_off(Ratio(low, low, high), 1.25).value for low, high in intervals]
+    verdicts = [verdict_of(Ratio(low, low, high), 1.25).value for low, high in intervals]
     assert verdicts == ["improved", "unchanged", "inconclusive", "regressed"]
 
 

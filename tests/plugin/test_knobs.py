@@ -1,8 +1,8 @@
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind
-from pytest_halide_tune.plugin import knobs
+from pytest_halide_tune.frontend.variant import Generator, Parameter, ParameterKind
+from pytest_halide_tune.plugin.options import knobs
 
 BLUR = Generator(
     "wide", {"tile": Parameter(ParameterKind.INT, 8), "fuse": Parameter(ParameterKind.BOOL, False)}, base="blur"

@@ -1,9 +1,9 @@
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind
-from pytest_halide_tune.plugin import per_generator
-from pytest_halide_tune.plugin.per_generator import Line
+from pytest_halide_tune.frontend.variant import Generator, Parameter, ParameterKind
+from pytest_halide_tune.plugin.options import per_generator
+from pytest_halide_tune.plugin.options.per_generator import Line
 
 PARAMETERS = {"sigma": Parameter(ParameterKind.FLOAT, 1.0), "shift": Parameter(ParameterKind.INT, 0)}
 BLUR = Generator("blur", PARAMETERS, arguments=("image", "out"))

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from pytest_halide_tune.plugin import progress
+from pytest_halide_tune.plugin.output import progress
 
 
 def test_a_long_wait_for_a_lock_is_named_only_while_it_lasts(monkeypatch):

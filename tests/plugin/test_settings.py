@@ -2,11 +2,13 @@ import pytest
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.plugin import options, readers, settings
+from pytest_halide_tune.plugin.options import declarations, parsers, settings
 from pytest_halide_tune.verify.comparison import Tolerance
 
 NUMERIC = [
-    name for name, metavar, _ in options.OPTIONS if metavar in ("N", "GIB", "SECONDS", "PERCENT", "RATIO", "NUMBER")
+    name
+    for name, metavar, _ in declarations.OPTIONS
+    if metavar in ("N", "GIB", "SECONDS", "PERCENT", "RATIO", "NUMBER")
 ]
 
 
@@ -62,5 +64,5 @@ def test_autoschedulers_that_do_not_suit_the_device_are_left_out(read):
 
 
 def test_lines_of_the_configuration():
-    assert readers.cxx("*.cpp = 'a b.cpp' -DX=1") == ("*.cpp", ("a b.cpp", "-DX=1"))
-    assert [readers.indices(text) for text in ("1, 0,1", "All")] == [(1, 0), ()]
+    assert parsers.cxx("*.cpp = 'a b.cpp' -DX=1") == ("*.cpp", ("a b.cpp", "-DX=1"))
+    assert [parsers.indices(text) for text in ("1, 0,1", "All")] == [(1, 0), ()]

@@ -59,7 +59,7 @@ def test_the_whole_public_interface(released, program):
 INCUMBENT = """
     import os, pathlib
     from pytest_halide_tune.gate import baselines
-    from pytest_halide_tune.tuning import tune
+    from pytest_halide_tune.tune import tune
     search = tune.search
     def with_the_stored_recipe(subject, settings, _, *rest):
         (path,) = pathlib.Path("store").glob(f"baselines/{os.environ['BACKEND']}-*/{subject.variant.generator}-*/*")

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.tables import as_text
 from pytest_halide_tune.common.units import duration
+from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.gate.decision import Remarks
 from pytest_halide_tune.gate.statistics import Ratio, interval
 from pytest_halide_tune.report import github

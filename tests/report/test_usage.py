@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.generators.variant import Generator, Parameter, ParameterKind, Variant
+from pytest_halide_tune.frontend.variant import Generator, Parameter, ParameterKind, Variant
 from pytest_halide_tune.report import usage_file, usage_matching
 from pytest_halide_tune.search.plan import budget_factors
 

@@ -1,4 +1,4 @@
-from pytest_halide_tune.pipeline.signature import Argument, ArgumentKind, Signature, Span, shape_of
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Signature, Span, shape_of
 from pytest_halide_tune.search.cropping import parts_of
 
 

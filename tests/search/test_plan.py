@@ -1,6 +1,6 @@
-from pytest_halide_tune.build.recipe import Recipe
+from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.devices.device import Backend, Device, Hardware
-from pytest_halide_tune.generators.front_end import SEED
+from pytest_halide_tune.frontend.interface import SEED
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.settings import SearchSettings
 

@@ -1,21 +1,21 @@
 import pytest
 from trees import CPU, GPU
 
-from pytest_halide_tune.build.recipe import Recipe
 from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
-from pytest_halide_tune.generators.front_end import BuildRequest
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.pipeline.lifting import lift
-from pytest_halide_tune.pipeline.signature import Span
-from pytest_halide_tune.pipeline.tree import BLOCK, PARALLEL, ROOT, THREAD, UNROLLED, VECTORIZED
+from pytest_halide_tune.frontend.interface import BuildRequest
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.ir.signature import Span
+from pytest_halide_tune.schedule.lifting import lift
+from pytest_halide_tune.schedule.tree import BLOCK, PARALLEL, ROOT, THREAD, UNROLLED, VECTORIZED
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.rules.composing import starts
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.repair import with_safe_tails
-from pytest_halide_tune.verify.cases import CaseFactory, Given
-from pytest_halide_tune.verify.subject import Verified
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
+from pytest_halide_tune.verify.prepared_variant import Verified
 
 FILE = "tests/search/shapes_generator.py"
 SHAPES = [
@@ -164,15 +164,17 @@ def test_on_a_gpu_a_transpose_goes_through_padded_shared_memory(first):
 
 
 def test_outputs_that_share_loops_may_differ_in_their_bounds(context, tmp_path):
-    subject = CaseFactory.of(context, context.tree, Variant(FILE, "pair"), tmp_path, 0).subject(Given())
-    editor, recipe = Editor(subject), Recipe("Li2018")
+    prepared = CaseFactory.of(context, context.tree, Variant(FILE, "pair"), tmp_path, 0).prepared(WorkloadSpec())
+    editor, recipe = Editor(prepared), Recipe("Li2018")
     tree = next(starts(editor.as_generated(recipe), editor.machine))
     assert any(node.nests[0].compute_with for node in tree.nodes)
     uneven = {"low": ((1, 9), (5, 601), (3, 700)), "high": ((0, 6), (200, 555), (40, 900))}
     (tmp_path / "uneven").mkdir()
     cases = CaseFactory.of(context, context.tree, Variant(FILE, "pair"), tmp_path / "uneven", 0)
-    code = subject.build(editor.recipe(recipe, tree)).candidate.code
-    other = cases.subject(Given(estimates={name: tuple(Span(*one) for one in spans) for name, spans in uneven.items()}))
+    code = prepared.build(editor.recipe(recipe, tree)).candidate.code
+    other = cases.prepared(
+        WorkloadSpec(estimates={name: tuple(Span(*one) for one in spans) for name, spans in uneven.items()})
+    )
     assert not isinstance(result := other.check(code, other.raced), Failure), result
 
 
@@ -194,12 +196,12 @@ def test_on_a_gpu_stencils_are_fused_through_shared_memory(first):
 @pytest.mark.parametrize("name", SHAPES)
 def test_the_first_starts_build_and_are_right(context, device, tmp_path, name):
     context = context.on(select(context.executor, Backend(device.partition("=")[2]), None))
-    subject = CaseFactory.of(context, context.tree, Variant(FILE, name), tmp_path, 0).subject(Given())
-    editor, recipe = Editor(subject), Recipe("Li2018")
+    prepared = CaseFactory.of(context, context.tree, Variant(FILE, name), tmp_path, 0).prepared(WorkloadSpec())
+    editor, recipe = Editor(prepared), Recipe("Li2018")
     trees = list(starts(editor.as_generated(recipe), editor.machine))
     assert trees
     for tree in trees[:1]:
-        result = subject.attempt(editor.recipe(recipe, tree))
+        result = prepared.attempt(editor.recipe(recipe, tree))
         assert isinstance(result, Verified), result
 
 

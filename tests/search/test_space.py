@@ -5,21 +5,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from trees import CPU, GPU, two_blurs
 
-from pytest_halide_tune.pipeline import wording
-from pytest_halide_tune.pipeline.differences import differences, taking
-from pytest_halide_tune.pipeline.rendering import render
-from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.search import credit
-from pytest_halide_tune.search.mutations import options_for
-from pytest_halide_tune.search.proposals import Neighbourhood, time_shares
-from pytest_halide_tune.search.record import Odds, Trial
+from pytest_halide_tune.ir.schedule import Level
+from pytest_halide_tune.schedule import descriptions
+from pytest_halide_tune.schedule.differences import differences, with_differences
+from pytest_halide_tune.schedule.rendering import render
+from pytest_halide_tune.search.database.record import MutatorPriors, Trial
+from pytest_halide_tune.search.mutators import mutations_of
 from pytest_halide_tune.search.space import repair, validity
+from pytest_halide_tune.search.strategy import credit_assignment
+from pytest_halide_tune.search.strategy.proposals import Neighbourhood, time_shares
 
 
 def after(estimate, *changes):
     for name, kind in changes:
-        (option,) = (one for one in options_for(estimate, estimate.tree[name]) if one.kind == kind)
-        estimate = repair.settled(estimate.tree.with_nodes(option.edit()), estimate)
+        (option,) = (one for one in mutations_of(estimate, estimate.tree[name]) if one.kind == kind)
+        estimate = repair.repaired(estimate.tree.with_nodes(option.edit()), estimate)
     return estimate
 
 
@@ -39,7 +39,7 @@ def test_a_func_moves_out_when_its_host_is_inlined():
 
 def test_nothing_is_computed_for_all_the_values_that_are_dealt_to_one_thread():
     estimate = two_blurs(GPU)
-    loops = [one.loop for one in repair.open_sites(estimate.placement, "first") if one.func == "wide"]
+    loops = [one.loop for one in repair.legal_locations(estimate.placement, "first") if one.func == "wide"]
     assert estimate.tree["wide"].nests[0].names[:4] == ["x", "y", "xt", "yt"]
     assert loops == ["x"]
 
@@ -53,7 +53,7 @@ def test_a_block_may_not_outgrow_a_card():
 def test_changes_are_said_in_the_users_names_and_once_for_all_that_share_them():
     before = two_blurs()
     tuned = after(before, ("out", "tile y times 4"), ("wide", "vectors times 2"), ("first", "vectors times 2"))
-    assert set(wording.grouped(before.tree, tuned.tree, differences(before.tree, tuned.tree))) == {
+    assert set(descriptions.grouped(before.tree, tuned.tree, differences(before.tree, tuned.tree))) == {
         "out: split y by 128, not 32",
         "first, wide: vectorize x by 32, not 16",
     }
@@ -62,17 +62,17 @@ def test_changes_are_said_in_the_users_names_and_once_for_all_that_share_them():
 def test_changes_to_separate_roots_are_credited_apart():
     before = two_blurs()
     tuned = after(before, ("wide", "vectors times 2"), ("out", "tile y times 2"), ("first", "vectors times 2"))
-    parts = {next(iter(part.roots)): part for part in credit.parts(before.placement, tuned.placement)}
+    parts = {next(iter(part.roots)): part for part in credit_assignment.parts(before.placement, tuned.placement)}
     assert {root: len(part.differences) for root, part in parts.items()} == {"out": 2, "first": 1}
     # A fifth of 2% of the time, while the rest is slower and noisy.
     old, new = [{"first": 1, "out": 49}] * 3, [{"first": 0.8, "out": seconds} for seconds in (52, 60, 55)]
-    assert credit.gain(parts["first"].roots, old, new) == pytest.approx((0.223, 0.004), rel=0.01)
-    assert credit.gain(parts["out"].roots, old, new)[0] < 0
+    assert credit_assignment.gain(parts["first"].roots, old, new) == pytest.approx((0.223, 0.004), rel=0.01)
+    assert credit_assignment.gain(parts["out"].roots, old, new)[0] < 0
 
 
 def test_a_move_between_roots_ties_them_together():
     before = two_blurs()
-    (part,) = credit.parts(before.placement, after(before, ("first", "from  at out y")).placement)
+    (part,) = credit_assignment.parts(before.placement, after(before, ("first", "from  at out y")).placement)
     assert part.roots == {"first", "out"}
 
 
@@ -80,15 +80,15 @@ def test_a_move_between_roots_ties_them_together():
 def test_the_profile_decides_what_is_edited(slow):
     estimate, profile = two_blurs(), {"first": 0.005, "out": 0.005} | {slow: 0.995}
     assert sum(time_shares(estimate, profile)[0].values()) == pytest.approx(1)
-    proposals = list(Neighbourhood(estimate).propose(profile, Odds([], ""), random.Random(0)))
+    proposals = list(Neighbourhood(estimate).propose(profile, MutatorPriors([], ""), random.Random(0)))
     assert len(proposals) > 20
     assert all(slow in move.roots for one in proposals for move in one.moves)
 
 
 def test_what_paid_is_likelier_elsewhere_and_what_failed_is_not_tried_again():
-    odds = Odds([Trial("a", "vectors times 2", ("f",), 0.2), Trial("a", "inline", ("f",), None)], "a")
-    assert odds.of("vectors times 2", ("g",)) > 2 * odds.of("tile x times 2", ("g",))
-    assert odds.of("inline", ("f",)) < odds.of("inline", ("g",)) / 50
+    priors = MutatorPriors([Trial("a", "vectors times 2", ("f",), 0.2), Trial("a", "inline", ("f",), None)], "a")
+    assert priors.of("vectors times 2", ("g",)) > 2 * priors.of("tile x times 2", ("g",))
+    assert priors.of("inline", ("f",)) < priors.of("inline", ("g",)) / 50
 
 
 def test_only_new_splits_are_guarded_when_an_edit_does_not_fit():
@@ -103,10 +103,10 @@ def test_only_new_splits_are_guarded_when_an_edit_does_not_fit():
 def test_any_walk_gives_sound_trees_that_can_be_told_apart_and_undone(machine, seed):
     start = estimate = two_blurs(machine)
     for _ in range(4):
-        estimate = next(Neighbourhood(estimate).propose({}, Odds([], ""), random.Random(seed))).estimate
+        estimate = next(Neighbourhood(estimate).propose({}, MutatorPriors([], ""), random.Random(seed))).estimate
         assert render(estimate.tree) and not validity.faults(estimate)
         assert all(node.compute in (None, *estimate.placement.sites[node.name]) for node in estimate.tree.nodes)
     found = differences(start.tree, estimate.tree)
-    assert taking(start.tree, estimate.tree, found).by_name == estimate.tree.by_name
-    assert taking(estimate.tree, start.tree, found).by_name == start.tree.by_name
-    assert all(text.partition(": ")[2] for text in wording.grouped(start.tree, estimate.tree, found))
+    assert with_differences(start.tree, estimate.tree, found).by_name == estimate.tree.by_name
+    assert with_differences(estimate.tree, start.tree, found).by_name == start.tree.by_name
+    assert all(text.partition(": ")[2] for text in descriptions.grouped(start.tree, estimate.tree, found))

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.model import Loop
-from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.pipeline.tree import ROOT, Nest, Node, Reach, Read, Tree, Work
+from pytest_halide_tune.ir.model import Loop
+from pytest_halide_tune.ir.schedule import Level
+from pytest_halide_tune.schedule.tree import ROOT, Footprint, Nest, Node, Read, Tree, Work
 from pytest_halide_tune.search.space import layouts
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.machine import Machine
@@ -13,7 +13,9 @@ CPU, GPU = Machine(False, 256, 2), Machine(True, 128, 80)
 
 
 def stencil(name, source, across=0, down=0, **fields):
-    read = Read(source, (Reach((("x", 1),), -across, across), Reach((("y", 1),), -down, down)), 1 + 2 * (across + down))
+    read = Read(
+        source, (Footprint((("x", 1),), -across, across), Footprint((("y", 1),), -down, down)), 1 + 2 * (across + down)
+    )
     args = (Loop("x", 1024), Loop("y", 512))
     return Node(name, args, (Nest.plain(Work(("x", "y"), reads=(read,))),), **fields).inlined()
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.run import elements
 from pytest_halide_tune.verify.comparison import Noise, Tolerance, compare, typical_size, wrong_values
+from pytest_halide_tune.workload import dtypes
 
 
 def count_wrong(got, expected, tolerance=None, fan_in=1):
@@ -69,6 +69,6 @@ def test_a_bad_tolerance_is_refused(bad):
 
 
 def test_bfloat16_is_the_top_half_of_a_float32():
-    stored = elements.to_storage(np.array([1.0, -2.5], np.float32), "bfloat16")
+    stored = dtypes.to_storage(np.array([1.0, -2.5], np.float32), "bfloat16")
     assert stored.tolist() == [0x3F80, 0xC020]
-    assert elements.from_storage(stored, "bfloat16").tolist() == [1.0, -2.5]
+    assert dtypes.from_storage(stored, "bfloat16").tolist() == [1.0, -2.5]

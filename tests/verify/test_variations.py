@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pytest_halide_tune.build.recipe import MANUAL
-from pytest_halide_tune.generators.sources import SourceTree
-from pytest_halide_tune.generators.variant import Variant
-from pytest_halide_tune.verify.cases import CaseFactory, Given
-from pytest_halide_tune.verify.examination import examine
+from pytest_halide_tune.compile.recipe import MANUAL
+from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
+from pytest_halide_tune.verify.thorough_checks import verify_thoroughly
 
 SOURCE = """
 import halide as hl
@@ -36,16 +36,18 @@ def fault(context, tmp_path):
         (tmp_path / "g_generator.py").write_text(SOURCE.format(manual=manual, tuned=tuned or manual))
         context.builder.forget()
         own = context.on(replace(context.device, target=context.device.target + features))
-        subject = CaseFactory.of(own, SourceTree(tmp_path), Variant("g_generator.py", "g"), tmp_path, 0).subject(
-            Given(**given)
+        prepared = CaseFactory.of(own, SourceTree(tmp_path), Variant("g_generator.py", "g"), tmp_path, 0).prepared(
+            WorkloadSpec(**given)
         )
-        first = subject.attempt(MANUAL)
+        first = prepared.attempt(MANUAL)
         candidate = (
-            subject.attempt(own.builder.pipelines.breadth_first(subject.tree, subject.variant, own.device.target))
+            prepared.attempt(own.builder.pipelines.breadth_first(prepared.tree, prepared.variant, own.device.target))
             if tuned
             else first
         )
-        return str(examine(subject, candidate.candidate.code, candidate.verification, first.candidate.code) or "")
+        return str(
+            verify_thoroughly(prepared, candidate.candidate.code, candidate.verification, first.candidate.code) or ""
+        )
 
     return find
 

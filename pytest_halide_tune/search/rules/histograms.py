@@ -6,11 +6,11 @@ On a GPU a block has a copy of the bins in shared memory, which its threads add 
 import math
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.model import Order
-from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.pipeline.tree import BLOCK, GUARD, ROOT, THREAD, Nest, Node, Work
-from pytest_halide_tune.search.rules.draft import Draft
-from pytest_halide_tune.search.rules.frame import Frame
+from pytest_halide_tune.ir.model import Order
+from pytest_halide_tune.ir.schedule import Level
+from pytest_halide_tune.schedule.tree import BLOCK, GUARD, ROOT, THREAD, Nest, Node, Work
+from pytest_halide_tune.search.rules.loop_structure import LoopStructure
+from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.space import loops
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, steps
 from pytest_halide_tune.search.space.wrappers import copy_for
@@ -26,47 +26,49 @@ def scatters(node: Node, work: Work) -> bool:
     return work.accumulates and bool(work.reduction) and len(work.pure) < len(node.args)
 
 
-def is_atomic(draft: Draft, node: Node) -> bool:
+def is_atomic(sketch: Sketch, node: Node) -> bool:
     """Floats would be added in another order in each call."""
-    work, whole = node.nests[-1].work, draft.estimate.whole(node)
-    if not (draft.machine.gpu and draft.style.reassociates and len(node.nests) == 2 and scatters(node, work)):
+    work, whole = node.nests[-1].work, sketch.estimate.whole(node)
+    if not (sketch.machine.gpu and sketch.params.reassociates and len(node.nests) == 2 and scatters(node, work)):
         return False
     fits = work.order is Order.ANY and 4 * math.prod(whole[name] for name in node.swept) <= _SHARED_BYTES
     return fits and node.types in (("int32",), ("uint32",)) and (work.reduction[0].extent or 0) >= _THREADS
 
 
-def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
-    if not is_atomic(draft, node):
+def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Level | None]:
+    if not is_atomic(sketch, node):
         return levels
-    placement = draft.estimate.placement
-    copies = [copy.name for copy, _ in draft.tree.wrappers_of(node.name)]
-    own = (one for one in placement.sites[node.name][::-1] if one.func in copies and placement.kind(one) == BLOCK)
+    placement = sketch.estimate.placement
+    copies = [copy.name for copy, _ in sketch.tree.wrappers_of(node.name)]
+    own = (one for one in placement.locations[node.name][::-1] if one.func in copies and placement.kind(one) == BLOCK)
     return [next(own, ROOT)]
 
 
-def shape(draft: Draft, frame: Frame) -> None:
-    wrapper = frame.node.wrapper
-    if wrapper and is_atomic(draft, counts := draft.tree[wrapper.of]) and frame.across in counts.swept:
-        frame.cell = {name: frame.region[name] for name in counts.swept if name != frame.across}
-        frame.cell[frame.across] = math.ceil(frame.region[frame.across] / _THREADS)
-        frame.threads = (_THREADS, 1)
-    if draft.machine.gpu or not scatters(frame.node, frame.work):
+def shape(sketch: Sketch, structure: LoopStructure) -> None:
+    wrapper = structure.node.wrapper
+    if wrapper and is_atomic(sketch, counts := sketch.tree[wrapper.of]) and structure.across in counts.swept:
+        structure.cell = {name: structure.region[name] for name in counts.swept if name != structure.across}
+        structure.cell[structure.across] = math.ceil(structure.region[structure.across] / _THREADS)
+        structure.threads = (_THREADS, 1)
+    if sketch.machine.gpu or not scatters(structure.node, structure.work):
         return
-    frame.lanes, frame.inside = 1, set()
-    frame.cell = {name: frame.region[name] for name in frame.order if 1 < frame.region[name] <= SHORT_LOOP}
-    if frame.across and not frame.cell and steps(frame.work) >= _LONG and not frame.node.factored:
-        frame.cell = {frame.across: _ROWS_AT_ONCE}
+    structure.lanes, structure.inside = 1, set()
+    structure.cell = {
+        name: structure.region[name] for name in structure.order if 1 < structure.region[name] <= SHORT_LOOP
+    }
+    if structure.across and not structure.cell and steps(structure.work) >= _LONG and not structure.node.factored:
+        structure.cell = {structure.across: _ROWS_AT_ONCE}
 
 
-def finish(draft: Draft, node: Node) -> None:
+def finish(sketch: Sketch, node: Node) -> None:
     """A Func that others read too gets a copy for this one."""
     work = node.nests[-1].work
-    if is_atomic(draft, node) and node.compute not in (ROOT, None):
+    if is_atomic(sketch, node) and node.compute not in (ROOT, None):
         nest = replace(Nest.plain(work), atomic=True)
         nest, thread = loops.split(nest, work.reduction[0].name, _THREADS, GUARD, "t", THREAD)
-        draft.put(node.with_nest(1, loops.move(nest, thread, len(nest.loops))))
+        sketch.put(node.with_nest(1, loops.move(nest, thread, len(nest.loops))))
     for name in dict.fromkeys(read.source for read in work.reads) if scatters(node, work) and not node.factored else ():
-        consumers = {use.consumer for use in draft.tree.uses.get(name, ())}
-        if len(consumers) > 1 and draft.weight[name] >= _COSTLY and not draft.machine.gpu:
-            draft.put(copy := copy_for(draft.tree[name], node.name))
-            draft.weight[copy.name] = draft.weight[name]
+        consumers = {use.consumer for use in sketch.tree.uses.get(name, ())}
+        if len(consumers) > 1 and sketch.weight[name] >= _COSTLY and not sketch.machine.gpu:
+            sketch.put(copy := copy_for(sketch.tree[name], node.name))
+            sketch.weight[copy.name] = sketch.weight[name]

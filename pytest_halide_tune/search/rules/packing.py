@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.pipeline.tree import ROOT, THREAD, VECTORIZED, Node, Read
-from pytest_halide_tune.search.rules.draft import Draft
-from pytest_halide_tune.search.rules.siting import task_of
+from pytest_halide_tune.ir.schedule import Level
+from pytest_halide_tune.schedule.tree import ROOT, THREAD, VECTORIZED, Node, Read
+from pytest_halide_tune.search.rules.compute_location import task_of
+from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.space import layouts, repair
 from pytest_halide_tune.search.space.estimate import steps
 from pytest_halide_tune.search.space.wrappers import copy_for
@@ -15,35 +15,35 @@ _FAR_BYTES, _PANEL_BYTES = 2048, 512 << 10
 _LEAST_STEPS, _LEAST_REUSE = 32, 8
 
 
-def finish(draft: Draft, node: Node) -> None:
+def finish(sketch: Sketch, node: Node) -> None:
     work = node.nests[-1].work
     if node.compute is None or node.swept or not (work.accumulates and work.pure[1:]) or steps(work) < _LEAST_STEPS:
         return
-    across = _across(draft, node)
+    across = _across(sketch, node)
     for read in work.reads:
         is_alone = sum(one.source == read.source for one in work.reads) == 1 and read.count == 1
         moving = set().union(*read.variables)
         is_reused = across in moving and not moving >= set(work.pure) and moving - set(work.pure)
-        if is_alone and is_reused and read.source in draft.tree.by_name and None not in read.coordinates:
-            _pack(draft, node, read, across)
+        if is_alone and is_reused and read.source in sketch.tree.by_name and None not in read.coordinates:
+            _pack(sketch, node, read, across)
 
 
-def _across(draft: Draft, node: Node) -> str:
-    spans, nest = draft.estimate.spans(node.name, len(node.nests) - 1), node.nests[-1]
+def _across(sketch: Sketch, node: Node) -> str:
+    spans, nest = sketch.estimate.spans(node.name, len(node.nests) - 1), node.nests[-1]
     return next((spans[name].variables[0] for name in nest.of_kind(VECTORIZED, THREAD)), nest.work.pure[0])
 
 
-def _pack(draft: Draft, node: Node, read: Read, across: str) -> None:
-    source = draft.tree[read.source]
+def _pack(sketch: Sketch, node: Node, read: Read, across: str) -> None:
+    source = sketch.tree[read.source]
     along = next(arg.name for arg, names in zip(source.args, read.variables, strict=True) if across in names)
     copy = copy_for(source, node.name)
     copy = replace(copy, storage=tuple(sorted(copy.storage, key=lambda one: one.name != along)))
-    trial = draft.trying(copy)
-    task = ROOT if draft.machine.gpu else task_of(draft, node, node.compute)
-    panels = [one for one in repair.open_sites(trial.placement, copy.name) if one == task != ROOT]
+    trial = sketch.trying(copy)
+    task = ROOT if sketch.machine.gpu else task_of(sketch, node, node.compute)
+    panels = [one for one in repair.legal_locations(trial.placement, copy.name) if one == task != ROOT]
     level: Level = next((one for one in panels if trial.size_in_bytes(copy.name, one) <= _PANEL_BYTES), ROOT)
     row_bytes = trial.whole(source)[along] * source.bits // 8
-    is_reread = level != ROOT and draft.estimate.trips(node.compute or ROOT) >= _LEAST_REUSE * trial.trips(level)
+    is_reread = level != ROOT and sketch.estimate.trips(node.compute or ROOT) >= _LEAST_REUSE * trial.trips(level)
     is_narrower = 2 * trial.region(copy.name, level)[along] <= trial.whole(source)[along]
     if along != source.storage[0].name or (row_bytes >= _FAR_BYTES and is_reread and is_narrower):
-        draft.put(layouts.placed(trial, copy, level))
+        sketch.put(layouts.placed(trial, copy, level))

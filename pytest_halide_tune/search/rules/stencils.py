@@ -2,9 +2,9 @@
 
 import math
 
-from pytest_halide_tune.pipeline.tree import Node
-from pytest_halide_tune.search.rules.draft import Draft
-from pytest_halide_tune.search.rules.frame import Frame
+from pytest_halide_tune.schedule.tree import Node
+from pytest_halide_tune.search.rules.loop_structure import LoopStructure
+from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, cost
 
 TASKS_FOR_A_CORE = 8
@@ -16,59 +16,60 @@ _LITTLE_WORK = 1 << 20
 _COSTLY = 32
 
 
-def shape(draft: Draft, frame: Frame) -> None:
-    region, style, node = frame.region, draft.style, frame.node
-    if not frame.order:
+def shape(sketch: Sketch, structure: LoopStructure) -> None:
+    region, params, node = structure.region, sketch.params, structure.node
+    if not structure.order:
         return
-    long = [name for name in frame.order if region[name] > SHORT_LOOP] or frame.order[:1]
-    frame.order.sort(key=lambda name: name not in long)
-    frame.across, natural = long[0], draft.machine.lanes(node)
-    if draft.machine.gpu:
-        frame.cell |= dict.fromkeys(long[1:2], style.rows)
+    long = [name for name in structure.order if region[name] > SHORT_LOOP] or structure.order[:1]
+    structure.order.sort(key=lambda name: name not in long)
+    structure.across, natural = long[0], sketch.machine.lanes(node)
+    if sketch.machine.gpu:
+        structure.cell |= dict.fromkeys(long[1:2], params.rows)
         return
-    width = region[frame.across]
+    width = region[structure.across]
     # A costly expression has enough to do at once as it is, and more would spill.
     vectors = max(
-        1, style.vectors // (2 if draft.weight[node.name] * natural > _COSTLY * draft.machine.vector_bits // 32 else 1)
+        1,
+        params.vectors // (2 if sketch.weight[node.name] * natural > _COSTLY * sketch.machine.vector_bits // 32 else 1),
     )
-    frame.lanes = min(natural * (vectors if width >= 4 * vectors * natural else 1), 1 << int(math.log2(width)))
-    if frame.is_in_registers:
-        frame.cell = {name: frame.steps(name) for name in frame.order}
-    elif frame.is_outermost:
-        frame.cell |= {name: style.rows for name in long[1:2] if not frame.stage}
-        _share_out(draft, frame, long)
+    structure.lanes = min(natural * (vectors if width >= 4 * vectors * natural else 1), 1 << int(math.log2(width)))
+    if structure.is_in_registers:
+        structure.cell = {name: structure.steps(name) for name in structure.order}
+    elif structure.is_outermost:
+        structure.cell |= {name: params.rows for name in long[1:2] if not structure.stage}
+        _share_out(sketch, structure, long)
 
 
-def _share_out(draft: Draft, frame: Frame, long: list[str]) -> None:
-    region = frame.region
-    only_starts = not frame.stage and len(frame.node.nests) > 1
+def _share_out(sketch: Sketch, structure: LoopStructure, long: list[str]) -> None:
+    region = structure.region
+    only_starts = not structure.stage and len(structure.node.nests) > 1
     if (
-        math.prod(region.values()) * (cost(frame.work) + 1 if only_starts else draft.fused_weight(frame.node))
+        math.prod(region.values()) * (cost(structure.work) + 1 if only_starts else sketch.fused_weight(structure.node))
         < _LITTLE_WORK
     ):
-        frame.tile = dict(region)
+        structure.tile = dict(region)
         return
     # Layers that are made from one image are made together, row by row.
-    layers = [name for name in long[2:] if region[name] <= _MOST_LAYERS and _shares_an_image(draft, frame, name)]
+    layers = [name for name in long[2:] if region[name] <= _MOST_LAYERS and _shares_an_image(sketch, structure, name)]
     long = [name for name in long if name not in layers]
-    frame.order.sort(key=lambda name: (name != long[0], name not in layers))
-    wanted = TASKS_FOR_A_CORE * draft.machine.cores
+    structure.order.sort(key=lambda name: (name != long[0], name not in layers))
+    wanted = TASKS_FOR_A_CORE * sketch.machine.cores
     if not long[1:]:
-        frame.tile = {long[0]: math.ceil(region[long[0]] / wanted)}
+        structure.tile = {long[0]: math.ceil(region[long[0]] / wanted)}
         return
-    (columns, most), least = draft.style.tile, _LEAST_ROWS
-    if sum(_is_a_stencil(one.node) for one in draft.feeds(frame.node)) > _LONG_CHAIN:
+    (columns, most), least = sketch.params.tile, _LEAST_ROWS
+    if sum(_is_a_stencil(one.node) for one in sketch.feeds(structure.node)) > _LONG_CHAIN:
         columns, most = min(columns, _COLUMNS_FOR_A_CHAIN), 2 * most
     across = math.ceil(region[long[0]] / columns)
     down = math.ceil(wanted / across / math.prod(region[name] for name in long[2:]))
-    rows = min(max(math.ceil(region[long[1]] / down), min(least, region[long[1]] // draft.machine.cores)), most)
-    frame.tile = {long[0]: math.ceil(region[long[0]] / across), long[1]: rows}
-    frame.tile |= {name: region[name] for name in layers}
+    rows = min(max(math.ceil(region[long[1]] / down), min(least, region[long[1]] // sketch.machine.cores)), most)
+    structure.tile = {long[0]: math.ceil(region[long[0]] / across), long[1]: rows}
+    structure.tile |= {name: region[name] for name in layers}
 
 
-def _shares_an_image(draft: Draft, frame: Frame, name: str) -> bool:
-    layer = draft.volume(frame.node) / frame.region[name]
-    return any(name not in one.variables and draft.volume(one.node) >= layer for one in draft.feeds(frame.node))
+def _shares_an_image(sketch: Sketch, structure: LoopStructure, name: str) -> bool:
+    layer = sketch.volume(structure.node) / structure.region[name]
+    return any(name not in one.variables and sketch.volume(one.node) >= layer for one in sketch.feeds(structure.node))
 
 
 def _is_a_stencil(node: Node) -> bool:

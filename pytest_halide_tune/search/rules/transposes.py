@@ -5,11 +5,11 @@ On a GPU they go through shared memory, so that both the reads and the writes ar
 
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.pipeline.tree import BLOCK, PARALLEL, ROOT, UNROLLED, VECTORIZED, Node
+from pytest_halide_tune.ir.schedule import Level
+from pytest_halide_tune.schedule.tree import BLOCK, PARALLEL, ROOT, UNROLLED, VECTORIZED, Node
 from pytest_halide_tune.search.rules import scans
-from pytest_halide_tune.search.rules.draft import Draft
-from pytest_halide_tune.search.rules.frame import Frame, on_a_cpu
+from pytest_halide_tune.search.rules.loop_structure import LoopStructure, on_a_cpu
+from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.wrappers import copy_for
 
@@ -19,37 +19,41 @@ _SIDE = 8
 _WARP, _ROWS_FOR_A_THREAD = 32, 4
 
 
-def sites(draft: Draft, node: Node, levels: list[Level | None]) -> list[Level | None]:
-    if not (found := _transposed(draft, node)):
+def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Level | None]:
+    if not (found := _transposed(sketch, node)):
         return levels
-    if draft.machine.gpu:
+    if sketch.machine.gpu:
         return [ROOT]
     # A scan is best computed in strips, by the tasks of its own consumer.
     is_apart = scans.is_scan(found[0])
     return [
-        one for one in levels if one and not (is_apart and PARALLEL in draft.estimate.placement.within(node.name, one))
+        one for one in levels if one and not (is_apart and PARALLEL in sketch.estimate.placement.within(node.name, one))
     ]
 
 
-def shape(draft: Draft, frame: Frame) -> None:
-    found = _transposed(draft, frame.node)
-    if found and draft.machine.gpu and min(frame.region[frame.across], frame.region[found[1]]) >= _WARP:
-        frame.cell, frame.threads = {found[1]: _ROWS_FOR_A_THREAD}, (_WARP, _WARP // _ROWS_FOR_A_THREAD)
-        frame.order.sort(key=lambda name: name != found[1])
-    elif found and not draft.machine.gpu and min(frame.region[frame.across], frame.region[found[1]]) >= _SIDE:
-        frame.lanes, frame.cell = _SIDE, {found[1]: _SIDE}
-        frame.order.sort(key=lambda name: name != found[1])
+def shape(sketch: Sketch, structure: LoopStructure) -> None:
+    found = _transposed(sketch, structure.node)
+    if found and sketch.machine.gpu and min(structure.region[structure.across], structure.region[found[1]]) >= _WARP:
+        structure.cell, structure.threads = {found[1]: _ROWS_FOR_A_THREAD}, (_WARP, _WARP // _ROWS_FOR_A_THREAD)
+        structure.order.sort(key=lambda name: name != found[1])
+    elif (
+        found
+        and not sketch.machine.gpu
+        and min(structure.region[structure.across], structure.region[found[1]]) >= _SIDE
+    ):
+        structure.lanes, structure.cell = _SIDE, {found[1]: _SIDE}
+        structure.order.sort(key=lambda name: name != found[1])
 
 
-def finish(draft: Draft, node: Node) -> None:
-    found, nest = _transposed(draft, node), node.nests[0]
-    if found and draft.machine.gpu and node.compute == ROOT:
-        _through_shared_memory(draft, node, found[0])
+def finish(sketch: Sketch, node: Node) -> None:
+    found, nest = _transposed(sketch, node), node.nests[0]
+    if found and sketch.machine.gpu and node.compute == ROOT:
+        _through_shared_memory(sketch, node, found[0])
     if (
         not found
-        or draft.machine.gpu
+        or sketch.machine.gpu
         or node.compute is None
-        or draft.estimate.extent_of(node.name, 0, UNROLLED) != _SIDE
+        or sketch.estimate.extent_of(node.name, 0, UNROLLED) != _SIDE
     ):
         return
     level = Level(node.name, nest.names[loops.innermost_after(nest, VECTORIZED, UNROLLED)])
@@ -59,26 +63,28 @@ def finish(draft: Draft, node: Node) -> None:
     for is_turned in (False, True):
         block = copy_for(source, node.name)
         names = [arg.name for arg in block.args]
-        frame = Frame(block, 0, dict.fromkeys(names, 1) | dict.fromkeys((names[0], along[0]), _SIDE), False, names)
-        frame.across, frame.lanes, frame.cell = names[0], _SIDE, {along[0]: _SIDE}
+        structure = LoopStructure(
+            block, 0, dict.fromkeys(names, 1) | dict.fromkeys((names[0], along[0]), _SIDE), False, names
+        )
+        structure.across, structure.lanes, structure.cell = names[0], _SIDE, {along[0]: _SIDE}
         storage = sorted(block.storage, key=lambda one: is_turned and one.name != along[0])
-        draft.put(source := replace(block, compute=level, nests=(on_a_cpu(frame),), storage=tuple(storage)))
+        sketch.put(source := replace(block, compute=level, nests=(on_a_cpu(structure),), storage=tuple(storage)))
 
 
-def _through_shared_memory(draft: Draft, node: Node, source: Node) -> None:
+def _through_shared_memory(sketch: Sketch, node: Node, source: Node) -> None:
     tile, level = copy_for(source, node.name), Level(node.name, node.nests[0].of_kind(BLOCK)[0])
-    trial, first = draft.trying(tile), tile.storage[0]
+    trial, first = sketch.trying(tile), tile.storage[0]
     if trial.region(tile.name, level)[first.name] == _WARP and trial.volume(tile.name, level) <= _WARP**2:
         tile = layouts.placed(trial, tile, level)
-        draft.put(replace(tile, storage=(replace(first, alignment=str(_WARP + 1)), *tile.storage[1:])))
+        sketch.put(replace(tile, storage=(replace(first, alignment=str(_WARP + 1)), *tile.storage[1:])))
 
 
-def _transposed(draft: Draft, node: Node) -> tuple[Node, str] | None:
+def _transposed(sketch: Sketch, node: Node) -> tuple[Node, str] | None:
     """The Func that it reads down the columns of, and its own variable that goes along that one's rows."""
     if len(node.nests) > 1 or len(node.args) < 2 or node.wrapper:
         return None
     reads, first = node.nests[0].work.reads, node.args[0].name
-    for read in (one for one in reads if one.source in draft.tree.by_name and one.count == 1):
+    for read in (one for one in reads if one.source in sketch.tree.by_name and one.count == 1):
         row, *others = read.variables or [set()]
         is_alone = sum(one.source == read.source for one in reads) == 1
         if (
@@ -88,5 +94,5 @@ def _transposed(draft: Draft, node: Node) -> tuple[Node, str] | None:
             and {first} in others
             and row <= set(node.nests[0].work.pure)
         ):
-            return draft.tree[read.source], min(row)
+            return sketch.tree[read.source], min(row)
     return None

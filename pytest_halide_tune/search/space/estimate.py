@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.pipeline.tree import LANE, ROOT, THREAD, UNROLLED, VECTORIZED, Node, Reach, Tree, Work
+from pytest_halide_tune.ir.schedule import Level
+from pytest_halide_tune.schedule.tree import LANE, ROOT, THREAD, UNROLLED, VECTORIZED, Footprint, Node, Tree, Work
 from pytest_halide_tune.search.space import loops
 from pytest_halide_tune.search.space.loops import UNKNOWN_EXTENT, Span
 from pytest_halide_tune.search.space.machine import Machine
@@ -242,7 +242,7 @@ class Estimate:
         return max(span.extent for stage in stages if (span := self.spans(level.func, stage).get(level.loop)))
 
 
-def _extent(reach: Reach | None, inside: Region) -> float:
+def _extent(reach: Footprint | None, inside: Region) -> float:
     if reach is None:
         return math.inf
     moved = sum(abs(factor) * (inside.get(name, 1) - 1) for name, factor in reach.terms)

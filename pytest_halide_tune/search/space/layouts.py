@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.schedule import Level, ScheduledLoop
-from pytest_halide_tune.pipeline.tree import (
+from pytest_halide_tune.ir.schedule import Level, ScheduledLoop
+from pytest_halide_tune.schedule.tree import (
     BLOCK,
     GUARD,
     MOST_BLOCKS_IN_Y_OR_Z,
@@ -139,7 +139,7 @@ def _on_threads(nest: Nest, pure: list[str], region: Region, shape: list[int]) -
 
 
 def _threads_around(estimate: Estimate, node: Node) -> list[int]:
-    sites = estimate.placement.sites[node.name]
+    sites = estimate.placement.locations[node.name]
     kernel = next(one.func for one in sites if estimate.placement.kind(one) == BLOCK)
     shapes = [estimate.threads(kernel, stage) for stage in range(len(estimate.tree[kernel].nests))]
     return max(shapes, key=math.prod) or list(_BLOCK_SHAPE)

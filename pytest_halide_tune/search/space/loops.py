@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from pytest_halide_tune.pipeline.schedule import ScheduledLoop
-from pytest_halide_tune.pipeline.tree import OUTERMOST, SERIAL, THREAD, VECTORIZED, Nest, Split
+from pytest_halide_tune.ir.schedule import ScheduledLoop
+from pytest_halide_tune.schedule.tree import OUTERMOST, SERIAL, THREAD, VECTORIZED, Nest, Split
 
 # Stands for an extent that depends on data.
 UNKNOWN_EXTENT = 32

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pytest_halide_tune.pipeline.tree import Node
+from pytest_halide_tune.schedule.tree import Node
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Where each Func of a tree is computed, and where it could be."""
 
-from pytest_halide_tune.pipeline.schedule import Level
-from pytest_halide_tune.pipeline.tree import BLOCK, LANE, ROOT, SERIAL, THREAD, Node, Tree
+from pytest_halide_tune.ir.schedule import Level
+from pytest_halide_tune.schedule.tree import BLOCK, LANE, ROOT, SERIAL, THREAD, Node, Tree
 
 
 class Placement:
@@ -10,7 +10,7 @@ class Placement:
     def __init__(self, tree: Tree, *, starts_empty: bool = False) -> None:
         self.tree = tree
         # The levels that enclose every use of a Func, and those that enclose its computation.
-        self.sites: dict[str, list[Level]] = {}
+        self.locations: dict[str, list[Level]] = {}
         self.paths: dict[str, list[Level]] = {}
         # The root Funcs that its work is part of. An inline Func may have several.
         self.roots: dict[str, set[str]] = {}
@@ -26,7 +26,7 @@ class Placement:
         first, *others = [self._around(tree[name], stage) for name, stage in uses] or [[ROOT]]
         for other in map(set, others):
             first = [one for one in first if one in other]
-        sites = self.sites[node.name] = [ROOT] if node.is_output else first
+        sites = self.locations[node.name] = [ROOT] if node.is_output else first
         self.paths[node.name] = sites[: sites.index(node.compute) + 1] if node.compute in sites else sites
         if node.compute == ROOT:
             self.roots[node.name] = {self._leader(node)}
@@ -53,7 +53,7 @@ class Placement:
 
     def within(self, name: str, level: Level) -> set[str]:
         """The kinds of loop that the Func would be inside there."""
-        sites = self.sites[name]
+        sites = self.locations[name]
         return {self.kind(one) for one in sites[: sites.index(level) + 1]}
 
     def gpu_depth(self, name: str, level: Level) -> str:

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from pytest_halide_tune.pipeline.schedule import Level, Prefetch
-from pytest_halide_tune.pipeline.tree import (
+from pytest_halide_tune.ir.schedule import Level, Prefetch
+from pytest_halide_tune.schedule.tree import (
     BLOCK,
     GUARD,
     LANE,
@@ -29,7 +29,7 @@ _CONCURRENT = (PARALLEL, VECTORIZED, BLOCK, THREAD, LANE)
 _MOST_PASSES = 8
 
 
-def settled(tree: Tree, before: Estimate) -> Estimate | None:
+def repaired(tree: Tree, before: Estimate) -> Estimate | None:
     """Each Func ends up at a level that encloses its uses, as near as may be to where it was. None if that fails."""
     for _ in range(_MOST_PASSES):
         idle = [node.name for node in tree.nodes if _is_idle(tree, node)]
@@ -73,12 +73,14 @@ def _without_stale_sizes(estimate: Estimate, node: Node, before: Estimate) -> No
 
 
 def _is_stranded(placement: Placement, node: Node) -> bool:
-    return any(level and level not in placement.sites[node.name] for level in (node.compute, node.store, node.hoist))
+    return any(
+        level and level not in placement.locations[node.name] for level in (node.compute, node.store, node.hoist)
+    )
 
 
-def open_sites(placement: Placement, name: str) -> Iterator[Level]:
+def legal_locations(placement: Placement, name: str) -> Iterator[Level]:
     """Where a Func can be put: outside vectors, not among a kernel's blocks or threads, and not in an inline Func."""
-    for level in placement.sites[name]:
+    for level in placement.locations[name]:
         kind = placement.kind(level)
         if kind == VECTORIZED or (level != ROOT and placement.tree[level.func].compute is None):
             return
@@ -108,11 +110,11 @@ def _mended(estimate: Estimate, node: Node, before: Placement) -> Node:
     placement = estimate.placement
     if node.compute is None or not placement.tree.uses[node.name]:
         return _with_sound_loops(placement, node)
-    sites = placement.sites[node.name]
+    sites = placement.locations[node.name]
     # What Halide has already taken is not held to our narrower rules.
     is_known = before.tree.by_name.get(node.name) == node and before.paths[node.name] == placement.paths[node.name]
-    if node.compute not in (sites if is_known else open_sites(placement, node.name)):
-        open_now, was = list(open_sites(placement, node.name)), before.paths.get(node.name, [ROOT])
+    if node.compute not in (sites if is_known else legal_locations(placement, node.name)):
+        open_now, was = list(legal_locations(placement, node.name)), before.paths.get(node.name, [ROOT])
         nearest = [level for level in open_now if level in was][-1]
         return moved(estimate, node, nearest if nearest != ROOT else _first_task(placement, open_now))
     if not (is_known or _suits(estimate, node, node.compute)):

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 
-from pytest_halide_tune.pipeline.tree import BLOCK, MOST_BLOCKS_IN_Y_OR_Z, ROOT, THREAD, UNROLLED, VECTORIZED
+from pytest_halide_tune.schedule.tree import BLOCK, MOST_BLOCKS_IN_Y_OR_Z, ROOT, THREAD, UNROLLED, VECTORIZED
 from pytest_halide_tune.search.space.estimate import Estimate
 
 # What every card takes. Halide never asks for more shared memory.

@@ -1,1 +1,0 @@
-"""Recipes, and the cached builds that make candidates of them."""

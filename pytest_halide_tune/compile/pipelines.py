@@ -1,0 +1,173 @@
+"""Runs generators to learn what they build today. Every cache of builds and searches is keyed by that."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.compile.programs import Programs
+from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.executor.local.executor import Executor, never
+from pytest_halide_tune.executor.local.process import Limits
+from pytest_halide_tune.frontend import installation
+from pytest_halide_tune.frontend.cmake.library import Library, is_a_build
+from pytest_halide_tune.frontend.cpp.program import Driver, Program
+from pytest_halide_tune.frontend.installation import Installation
+from pytest_halide_tune.frontend.interface import COMPILER_VARIABLES, NO_SCHEDULE, BuildRequest, Catalog, Trace
+from pytest_halide_tune.frontend.jobs import DescribeJob, FingerprintJob, ModelJob, TraceJob
+from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.frontend.variant import Function, Generator, Variant, as_library
+from pytest_halide_tune.ir.model import Model
+from pytest_halide_tune.ir.signature import Estimates
+from pytest_halide_tune.schedule import directives
+from pytest_halide_tune.schedule.directives import Directive
+from pytest_halide_tune.store.store import Store
+
+Answer = TypeVar("Answer")
+
+
+class Pipelines:
+    def __init__(self, store: Store, executor: Executor, limits: Limits, shared_limits: Limits) -> None:
+        self.programs = Programs(store, executor, shared_limits)
+        self._cache = store.cache
+        self._executor = executor
+        self._limits = limits
+        self._shared_limits = shared_limits
+        self._answers: dict[str, Any] = {}
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def forget(self) -> None:
+        """Between tasks, since a test may change a file or a variable that its generator reads."""
+        self._answers.clear()
+        self._locks.clear()
+        self.programs.forget()
+
+    def describe(self, tree: SourceTree, path: str, only: Collection[str] | None = None) -> Catalog:
+        """Of a build's libraries, those that are not among `only` are listed without building their generators."""
+        if is_a_build(path):
+            return self._libraries(tree, path, only)
+        if not tree.locate(path).is_file():
+            raise TuneError(f"There is no generator file {tree.locate(path)}.")
+        job = DescribeJob(tree, path, self.programs.driver(tree, path))
+        if isinstance(catalog := self._once(job, lambda: self._executor.run(job, self._shared_limits)), Failure):
+            raise TuneError(f"{path} can't be loaded: {catalog.message}")
+        return catalog
+
+    def generator(self, tree: SourceTree, variant: Variant) -> Generator:
+        if (library := tree.library(variant)) is None:
+            return self.describe(tree, variant.path).find(variant.generator)
+        self.programs.driver_of(tree, variant)
+        base = self.describe(tree, library.program).find(library.generator)
+        return as_library(base, library)
+
+    def program(self, tree: SourceTree, variant: Variant) -> Program | None:
+        driver = self.programs.driver_of(tree, variant)
+        return driver.program if driver else None
+
+    def halide(self, tree: SourceTree, variant: Variant) -> Installation:
+        return program.halide if (program := self.program(tree, variant)) else installation.of_wheel()
+
+    def reader(self, tree: SourceTree, variant: Variant) -> Path:
+        return self.programs.reader(self.halide(tree, variant))
+
+    def cpp_generator(self, tree: SourceTree, variant: Variant) -> tuple[Driver, Generator] | None:
+        driver = self.programs.driver_of(tree, variant)
+        return (driver, self.generator(tree, variant)) if driver else None
+
+    def fingerprint(
+        self, tree: SourceTree, request: BuildRequest, give_up: Callable[[], bool] = never
+    ) -> str | Failure:
+        job = FingerprintJob(tree, request.for_reading, self.cpp_generator(tree, request.variant))
+        return self._once(job, lambda: self._executor.run(job, self._limits, give_up=give_up))
+
+    def key(self, tree: SourceTree, request: BuildRequest) -> str:
+        """Stands for the pipeline, or the generator's failure, and for the Halide that compiles it."""
+        halide, variables = self.halide(tree, request.variant), [os.environ.get(one) for one in COMPILER_VARIABLES]
+        features = sorted({*tree.target_for(request.variant, request.target).split("-")} ^ {*request.target.split("-")})
+        return digest.of_values(self.fingerprint(tree, request), halide.version, halide.digest, variables, *features)
+
+    def is_strict(self, tree: SourceTree, request: BuildRequest) -> bool:
+        return "strict_float" in tree.target_for(request.variant, request.target).split("-")
+
+    def definitions(self, tree: SourceTree, variant: Variant, target: str) -> list[object]:
+        """Stand for what the generator computes, with and without an autoscheduler: it may define either otherwise."""
+        requests = [BuildRequest(variant, target, autoscheduler) for autoscheduler in (None, NO_SCHEDULE)]
+        models = (self.model(tree, request) for request in requests)
+        return [self.is_strict(tree, requests[0]), *(isinstance(one, Model) and one.definitions for one in models)]
+
+    def model(self, tree: SourceTree, request: BuildRequest) -> Model | Failure:
+        """The pipeline as the request's autoscheduler would find it, at the request's estimates."""
+        if isinstance(failure := self.fingerprint(tree, request), Failure):
+            return failure
+        reader = self.reader(tree, request.variant)
+        key = [self.key(tree, request), request.estimates, reader.name, self.is_strict(tree, request)]
+
+        def read() -> Model | Failure:
+            if cached := self._cache.get(Model, key):
+                return cached
+            reading = replace(request.for_reading, estimates=request.estimates)
+            job = ModelJob(tree, reading, self.cpp_generator(tree, request.variant), reader)
+            if isinstance(model := self._executor.run(job, self._limits), Model):
+                self._cache.put(key, model)
+            return model
+
+        return self._once(key, read)
+
+    def request_for(
+        self, tree: SourceTree, variant: Variant, recipe: Recipe, target: str, estimates: Estimates | None = None
+    ) -> BuildRequest:
+        if not recipe.is_manual:
+            return BuildRequest(variant, target, recipe.scheduler, recipe.params, estimates or {})
+        if recipe.knobs:
+            offered = self.generator(tree, variant).parameters
+            knobs = {name: value for name, value in recipe.knobs.items() if name in offered}
+            variant = replace(variant, params=variant.params | knobs)
+        return BuildRequest(variant, target)
+
+    def is_unscheduled(self, tree: SourceTree, variant: Variant, target: str) -> bool:
+        """Whether the generator leaves everything inline, for this target."""
+        model = self.model(tree, BuildRequest(variant, target))
+        return isinstance(model, Model) and not model.is_scheduled
+
+    def breadth_first(
+        self, tree: SourceTree, variant: Variant, target: str, *, of_manual: bool = False
+    ) -> Recipe | None:
+        """Every Func at the root, in plain loops: quick to build, and as easy to trust as no schedule at all."""
+        scheduler = MANUAL.scheduler if of_manual else NO_SCHEDULE
+        model = self.model(tree, self.request_for(tree, variant, Recipe(scheduler), target))
+        if isinstance(model, Failure):
+            return None
+        calls = tuple(Directive(func.name, 0, "compute_root") for func in model.funcs if not func.is_input)
+        return Recipe(scheduler, edited=directives.to_lines(calls, model))
+
+    def trace(self, tree: SourceTree, request: BuildRequest) -> Trace:
+        driver = self.programs.driver_of(tree, request.variant)
+        job = TraceJob(tree, request.for_reading, (driver, Generator("", {})) if driver else None)
+        return found if isinstance(found := self._executor.run(job, self._limits), Trace) else Trace([])
+
+    def _libraries(self, tree: SourceTree, path: str, only: Collection[str] | None) -> Catalog:
+        """One whose generator can't be had is still listed, and says why when it is run."""
+        if not (libraries := [one for one in tree.libraries if one.path == path]):
+            raise TuneError(f"{path} has no Halide library that is known. Name its build folder with --halide-build.")
+        self.programs.make(wanted := [one for one in libraries if only is None or one.name in only])
+
+        def described(library: Library) -> Generator:
+            with suppress(TuneError):
+                if library in wanted:
+                    return self.generator(tree, Variant(path, library.name))
+            return Generator(library.name, {}, library.line, base=library.generator, function=Function.of(library))
+
+        return Catalog(path, tuple(self._executor.map(described, libraries)))
+
+    def _once(self, question: object, answer: Callable[[], Answer]) -> Answer:
+        with self._locks[key := repr(question)]:
+            found: Answer = self._answers[key] if key in self._answers else answer()
+            if not (isinstance(found, Failure) and found.kind is FailureKind.BUDGET):
+                self._answers[key] = found
+            return found

@@ -1,0 +1,93 @@
+"""A process that has imported what a kind of job needs, and forks a child for each.
+
+Starting Python and importing Halide or numpy is a third of a small build, and most of a verification. A fork of a
+process that has done nothing else is as good as a fresh one, except that its memory lies where its siblings' does.
+"""
+
+import fcntl
+import importlib
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+from pytest_halide_tune.executor.local import child
+
+# `-m` would let a file in the user's folder stand in for numpy or halide.
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]];"
+    "from pytest_halide_tune.executor.local.{} import main; main(*sys.argv[2:])"
+)
+
+
+def command(module: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-c", _BOOTSTRAP.format(module), str(Path(__file__).parents[3]), *map(str, arguments)]
+
+
+def main(_scratch: str, descriptor: str, preload: str) -> None:
+    """With nothing to preload, each child starts Python afresh. The scratch folder only shows in `ps` whose this is."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        for module in preload.split():
+            importlib.import_module(module)
+    except Exception:
+        preload = ""  # Each job then meets the same error, and reports it.
+    requests = socket.socket(fileno=int(descriptor))
+    while (request := socket.recv_fds(requests, 1 << 16, 5))[0]:
+        folder, descriptors, *_ = request
+        if not os.fork():
+            requests.close()
+            _supervise(os.fsdecode(folder), bool(preload), *descriptors)
+        for one in descriptors:
+            os.close(one)
+    os._exit(0)
+
+
+def _supervise(folder: str, is_warm: bool, lifeline: int, news: int, *for_child: int) -> NoReturn:
+    """Writes two lines of news: the child's id, and how it ended. The pipe closes once both processes are gone."""
+    try:
+        os.setsid()
+        _die_with_parent(lifeline)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if not (pid := os.fork()):
+            os.close(lifeline)
+            _become_child(folder, is_warm, *for_child)
+        os.write(news, b"%d\n" % pid)
+        os.write(news, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        os.killpg(0, signal.SIGKILL)  # Whatever the job started and left.
+    finally:
+        os._exit(1)
+
+
+def _become_child(folder: str, is_warm: bool, stage: int, log: int, variables: int) -> NoReturn:
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(json.loads(os.pread(variables, os.fstat(variables).st_size, 0)))
+    os.close(variables)
+    tempfile.tempdir = None
+    if is_warm:
+        child.main(folder, str(stage))
+    os.execv(sys.executable, command("child", folder, stage))
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """Have the kernel kill this whole process group when the parent's end of the pipe closes.
+
+    PR_SET_PDEATHSIG would spare the compilers and generator programs that a job starts.
+    """
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    poller = select.poll()
+    poller.register(lifeline)
+    if poller.poll(0):
+        os._exit(1)

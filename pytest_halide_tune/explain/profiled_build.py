@@ -1,0 +1,49 @@
+"""A candidate built once more, to report its Funcs. It is never verified, gated or shipped."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.explain.outline import VERSION, Outline, outline_of
+from pytest_halide_tune.store.objects import Code, Objects
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+
+
+@dataclass(frozen=True)
+class ProfiledBuild:
+    code: Code
+    outline: Outline
+
+    def keep(self, objects: Objects) -> str:
+        """Gives the outline's name there. The code is there already."""
+        return objects.add(msgspec.json.encode(self.outline))
+
+    @classmethod
+    def kept(cls, objects: Objects, code: Code | None, outline: str) -> "ProfiledBuild | None":
+        if code is None or not objects.intact(code.pipeline, code.runtime, outline):
+            return None
+        content = msgspec.json.decode(objects.read(outline))
+        return cls(code, msgspec.convert(content, Outline)) if content.get("version") == VERSION else None
+
+
+def build_profiled(prepared: PreparedVariant, recipe: Recipe, candidate: Code) -> ProfiledBuild:
+    """`candidate` is what the recipe gives when it is not profiled."""
+    builder, target = prepared.context.builder, prepared.context.device.target
+    halide = builder.pipelines.halide(prepared.tree, prepared.variant)
+    build = builder.build(
+        prepared.tree, prepared.variant, recipe, target, prepared.estimates, patient=True, profiled=True
+    )
+    if isinstance(build, Failure):
+        raise TuneError(f"it does not build with Halide's profiler: {build}")
+    if isinstance(model := build.model or builder.pipelines.model(prepared.tree, prepared.request(recipe)), Failure):
+        raise TuneError(f"it can't be read: {model}")
+    arguments = prepared.context.inspector.signature(candidate).arguments
+    outline = replace(
+        outline_of(model),
+        arguments=tuple(one.name for one in arguments),
+        target=prepared.tree.target_for(prepared.variant, target),
+        halide=(halide.version, halide.digest),
+    )
+    return ProfiledBuild(build.candidate.code, outline)

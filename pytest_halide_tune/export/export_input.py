@@ -1,0 +1,200 @@
+"""What a variant brings to an export, whether from this run or from the store."""
+
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_halide_tune.common.failure import TuneError
+from pytest_halide_tune.compile.candidate import Algorithm, Candidate
+from pytest_halide_tune.frontend.interface import NO_SCHEDULE, BuildRequest
+from pytest_halide_tune.frontend.variant import Configuration, Variant
+from pytest_halide_tune.gate import algorithms
+from pytest_halide_tune.gate.baselines import Baseline, Record
+from pytest_halide_tune.gate.decision import GATED
+from pytest_halide_tune.ir.model import Model
+from pytest_halide_tune.ir.signature import ArgumentKind, Estimates, Signature, Span, with_estimates
+from pytest_halide_tune.schedule import reduction_order
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.tune.outcome import Outcome
+from pytest_halide_tune.tune.task import Task
+from pytest_halide_tune.verify.cases import CaseFactory
+from pytest_halide_tune.verify.comparison import Tolerance
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.prepared_variant import Case, PreparedVariant
+from pytest_halide_tune.workload import workload_data
+from pytest_halide_tune.workload.workload import Workload, describe_shape
+
+
+@dataclass(frozen=True)
+class ExportInput:
+    variant: Variant
+    configuration: Configuration
+    manual: Candidate | None
+    tuned: Candidate | None
+    shape: Signature
+    include_transfers: bool
+    # For the manifest: the test of this run, or the date and commit of a baseline's acceptance.
+    origin: dict[str, str | None]
+    # Makes the workload, and the right answer for a candidate, in a folder that is cleared afterwards.
+    case: Callable[[Path, Candidate], Case]
+    tolerance: Tolerance
+    # None for a baseline before version 5.
+    algorithm: Algorithm | None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.variant.path}::{self.variant}"
+
+    @property
+    def workload(self) -> str:
+        return describe_shape(self.shape)
+
+    @property
+    def codes(self) -> list[str]:
+        return [one.code.pipeline for one in (self.manual, self.tuned) if one]
+
+    @property
+    def date(self) -> str:
+        """Of its acceptance. Those of one run all have none."""
+        return self.origin.get("date") or ""
+
+    @property
+    def first(self) -> Candidate:
+        candidate = self.manual or self.tuned
+        assert candidate
+        return candidate
+
+    def data(self, folder: Path) -> Workload:
+        return self.case(folder, self.first).workload
+
+    def is_todays(self, context: RunContext) -> bool:
+        return algorithms.is_todays(context, self.variant, self.algorithm, self.first)
+
+    def has_the_algorithm_of(self, other: "ExportInput", context: RunContext) -> bool:
+        if self.algorithm and other.algorithm:
+            return self.algorithm.on_device == other.algorithm.on_device
+        was_with_it = bool(set(self.codes) & set(other.codes)) or self.date == other.date
+        return was_with_it or (self.is_todays(context) and other.is_todays(context))
+
+
+def from_run(prepared: PreparedVariant, task: Task, outcome: Outcome) -> ExportInput:
+    """The workload is made again when it is needed, unless it holds the user's own data or answer."""
+    context, shape, kept = (
+        prepared.context,
+        prepared.raced.workload.shape,
+        prepared.raced if is_the_users_own(task) else None,
+    )
+    given = replace(task.given, inputs={}, reference=None, sizes=())
+    seed, variant = task.search.seed, task.variant
+
+    def case(folder: Path, _: Candidate) -> Case:
+        return kept or CaseFactory.of(context, context.tree, variant, folder, seed).from_given(given)
+
+    manual, tuned = (row.candidate if (row := outcome.row(role)) else None for role in GATED)
+    assert task.configuration
+    origin = {"from": "run", "test": task.test or None}
+    settings = (task.gate.include_transfers, origin, case, prepared.tolerance, algorithms.todays(context, variant))
+    return ExportInput(variant, task.configuration, manual, tuned, shape, *settings)
+
+
+def is_the_users_own(task: Task) -> bool:
+    return bool(task.given.inputs) or task.given.reference is not None
+
+
+def from_baseline(context: RunContext, baseline: Baseline) -> ExportInput:
+    """The store holds no data, so the inputs are seeded, and the right answer is what the accepted code gives."""
+    variant, records = baseline.identity.variant, baseline.records
+    if baseline.configuration is None:
+        raise TuneError(
+            f"The baseline of {baseline.identity} is from before exports, and lacks the generator's defaults. "
+            "Add --halide-update once to the pytest run that made it."
+        )
+    if not all(context.builder.has(record.candidate.code) for record in records.values()):
+        raise TuneError(
+            f"The objects of {baseline.identity} are gone from the store. The pytest run that made them builds them "
+            "again, and with --halide-export=DIR it exports them too."
+        )
+    first = next(iter(records.values()))
+    if len({record.conditions.workload for record in records.values()}) > 1:
+        raise TuneError(f"Manual and tuned of {baseline.identity} have different workloads. Run with --halide-update.")
+    code = first.candidate.code
+    shape = _shape_from(first.conditions.workload, context.inspector.signature(code))
+    configuration, tolerance = baseline.configuration, Tolerance(baseline.rtol, baseline.atol)
+
+    def offer_of(role: str, record: Record) -> ExportInput:
+        origin = {"from": "baseline", "date": record.history[-1].date, "commit": record.history[-1].commit}
+        manual, tuned = (record.candidate if role == one.value else None for one in GATED)
+        transfers = first.conditions.transfers_included
+        return ExportInput(
+            variant, configuration, manual, tuned, shape, transfers, origin, case, tolerance, record.algorithm
+        )
+
+    def case(folder: Path, candidate: Candidate) -> Case:
+        return seeded_case(context, candidate.code, shape, folder)
+
+    export_inputs, left_out = {role: offer_of(role, record) for role, record in records.items()}, {}
+    if (tuned := export_inputs.get("tuned")) and not tuned.algorithm and _may_reorder(context, variant, tuned.first):
+        left_out["tuned"] = "it may change the order of a reduction whose result depends on that"
+        if len(export_inputs) == 1:
+            raise TuneError(
+                f"{baseline.identity} can't be exported, since {left_out['tuned']}. Run with --halide-update."
+            )
+    latest = max((one for role, one in export_inputs.items() if role not in left_out), key=lambda one: one.date)
+    for role in export_inputs.keys() - left_out.keys():
+        if not export_inputs[role].has_the_algorithm_of(latest, context):
+            left_out[role] = "what was accepted later is another algorithm"
+    manual, tuned_code = (
+        export_inputs[one.value].first if one.value in export_inputs.keys() - left_out.keys() else None for one in GATED
+    )
+    notes = tuple(f"{baseline.identity}: {role} was left out, since {why}." for role, why in left_out.items())
+    return replace(latest, manual=manual, tuned=tuned_code, notes=notes)
+
+
+def _may_reorder(context: RunContext, variant: Variant, tuned: Candidate) -> bool:
+    """A schedule in a baseline before version 5 was never checked for that."""
+    if tuned.recipe.is_manual and not tuned.recipe.edited:
+        return False
+    is_suspect = any(re.search(r"\b(atomic|rfactor)\(", line) for line in tuned.schedule)
+    with suppress(TuneError):
+        model = context.builder.pipelines.model(context.tree, BuildRequest(variant, context.device.target, NO_SCHEDULE))
+        is_suspect |= isinstance(model, Model) and reduction_order.has_ordered(model)
+    return is_suspect and not ((build := algorithms.rebuilt(context, variant, tuned)) and not build.reordering)
+
+
+def seeded_workload(shape: Signature, folder: Path) -> Workload:
+    return workload_data.save(shape, workload_data.fill(shape, {}, 0), folder)
+
+
+def seeded_case(context: RunContext, code: Code, shape: Signature, folder: Path) -> Case:
+    """Raises `TuneError` if the code does not run there."""
+    workload = seeded_workload(shape, folder)
+    reference = context.verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder)))
+    return Case(workload, reference, seeded=tuple(one.name for one in shape.of_kind(ArgumentKind.INPUT)))
+
+
+def _shape_from(workload: str, signature: Signature) -> Signature:
+    """The reverse of a `Workload`'s text."""
+    estimates: Estimates = {}
+    strides = {
+        name: tuple(map(int, reversed(text.split(","))))
+        for name, text in re.findall(r"(\S+) \w+\[[^]]*\] with strides \((.*?)\)", workload)
+    }
+    for argument in signature.arguments:
+        if argument.kind is ArgumentKind.SCALAR:
+            (text,) = re.findall(rf"(?:^|, ){re.escape(argument.name)}=([^,]+)", workload)
+            value = (
+                text == "True" if argument.type == "bool" else float(text) if "float" in argument.type else int(text)
+            )
+            estimates[argument.name] = value
+        else:
+            (text,) = re.findall(rf"(?:^|, ){re.escape(argument.name)} \w+\[(.*?)\]", workload)
+            ranges = re.findall(r"(?:(-?\d+):)?(-?\d+)", text)
+            estimates[argument.name] = tuple(
+                Span(int(low or 0), int(end) - int(low or 0)) for low, end in reversed(ranges)
+            )
+    arguments = with_estimates(signature, estimates).arguments
+    return Signature(tuple(replace(one, strides=strides.get(one.name)) for one in arguments))

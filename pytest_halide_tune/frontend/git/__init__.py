@@ -1,0 +1,1 @@
+"""Generators as an earlier revision of the user's repository had them."""

@@ -1,0 +1,1 @@
+"""Generators that are written in Python."""

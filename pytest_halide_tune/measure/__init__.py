@@ -1,0 +1,1 @@
+"""Timing calls, stages and memory."""

@@ -1,0 +1,1 @@
+"""Makes pytest's items of generator files, CMake libraries and marked tests."""

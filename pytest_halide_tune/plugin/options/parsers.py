@@ -1,0 +1,154 @@
+"""Each function reads one kind of setting, or raises a `TuneError` that says what it expected."""
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pytest_halide_tune.common.failure import TuneError, error_context
+from pytest_halide_tune.compile.recipe import autoscheduler_named, sort_params
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.frontend import parameter_sets
+from pytest_halide_tune.retrain.settings import TrainingSettings
+
+
+def _number(given: Any, wanted: str, accepts: Callable[[float], bool]) -> float:
+    try:
+        number = float(given)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not (math.isfinite(number) and accepts(number)):
+        raise TuneError(f"expected {wanted}, not {given!r}.")
+    return number
+
+
+def positive(given: Any) -> float:
+    return _number(given, "a number above 0", lambda number: number > 0)
+
+
+def not_negative(given: Any) -> float:
+    return _number(given, "a number, 0 or more", lambda number: number >= 0)
+
+
+def percent(given: Any) -> float:
+    return not_negative(given.strip().removesuffix("%") if isinstance(given, str) else given)
+
+
+def whole(given: Any) -> int:
+    return int(_number(given, "a whole number from 0 to 99999", _within(0, 99_999)))
+
+
+def seed(given: Any) -> int:
+    return int(_number(given, "a whole number from 0 to 9999", _within(0, 9999)))
+
+
+def count(given: Any) -> int:
+    return int(_number(given, "a whole number from 1 to 1000000", _within(1, 1_000_000)))
+
+
+def _within(low: int, high: int) -> Callable[[float], bool]:
+    return lambda number: low <= number <= high and number.is_integer()
+
+
+def in_bytes(gibibytes: float) -> int:
+    """More than any machine can address is as good as no limit."""
+    return math.ceil(min(gibibytes, 2**33) * 2**30)
+
+
+def filled(text: str) -> str:
+    if not text.strip():
+        raise TuneError("it is empty.")
+    return text
+
+
+def device(text: str) -> str:
+    names = ["auto", *(backend.value for backend in Backend)]
+    if text.strip().lower() not in names:
+        raise TuneError(f"expected one of {', '.join(names)}, not {text!r}.")
+    return text.strip().lower()
+
+
+def autoschedulers(text: str) -> tuple[str, ...]:
+    names = filled(text.replace(",", " ")).lower().split()
+    return (
+        ()
+        if names == ["none"]
+        else tuple(dict.fromkeys(autoscheduler_named(name).name for name in text.replace(",", " ").split()))
+    )
+
+
+def params(texts: list[str]) -> dict[str, dict[str, str]]:
+    return sort_params(
+        {name: value for text in texts for one in parameter_sets.parse(text) for name, value in one.items()}
+    )
+
+
+def marker_params(given: Any) -> dict[str, dict[str, str]]:
+    """Flat, as on the command line, or a dict for each autoscheduler."""
+    if not isinstance(given, Mapping):
+        raise TuneError(f"expected a dict such as {{'Adams2019': {{'beam_size': 8}}}}, not {given!r}.")
+    flat: dict[str, Any] = {}
+    for name, value in given.items():
+        flat |= (
+            {f"{name}.{inner}": one for inner, one in value.items()} if isinstance(value, Mapping) else {name: value}
+        )
+    return sort_params(flat)
+
+
+def cxx(line: str) -> tuple[str, tuple[str, ...]]:
+    pattern, equals, words = (part.strip() for part in line.partition("="))
+    with suppress(ValueError):
+        if equals and pattern and not pattern.startswith("-"):
+            return pattern, tuple(shlex.split(words))
+    raise TuneError(f"can't read the line {line!r}. Write it like: *_generator.cpp = taps.cpp -Iinclude")
+
+
+def indices(text: str) -> tuple[int, ...]:
+    """Empty for all."""
+    words = filled(text.replace(",", " ")).lower().split()
+    if words == ["all"]:
+        return ()
+    if not all(re.fullmatch("[0-9]{1,9}", word) for word in words):
+        raise TuneError(f"expected numbers such as 0,1,3, or all, not {text!r}.")
+    return tuple(dict.fromkeys(map(int, words)))
+
+
+def training(text: str, base: Path) -> TrainingSettings:
+    def one_of(*words: str) -> Callable[[str], bool]:
+        def is_first(given: str) -> bool:
+            if given.lower() not in words:
+                raise TuneError(f"expected {' or '.join(words)}, not {given!r}.")
+            return given.lower() == words[0]
+
+        return is_first
+
+    known: dict[str, tuple[str, Callable[[str], Any]]] = {
+        "batches": ("batches", whole),
+        "beam": ("beam", one_of("on", "off")),
+        "train": ("after_each_batch", one_of("each", "once")),
+        "epochs": ("epochs", count),
+        "rates": ("rates", lambda given: tuple(map(positive, given.split(",")))),
+        "repeats": ("repeats", count),
+        "programs": ("programs", lambda given: base / Path(given).expanduser()),
+    }
+    values = {}
+    for name, given in (pair for one in parameter_sets.parse(text) for pair in one.items()):
+        if name.lower() not in known:
+            raise TuneError(f"there is no setting {name!r}. There are: {', '.join(known)}.")
+        field, parse = known[name.lower()]
+        with error_context(name):
+            values[field] = parse(given)
+    return TrainingSettings(**values)
+
+
+def output_file(path: Path) -> Path:
+    """Checked before the run, so that an hour's search does not end in a file that can't be written."""
+    if path.is_dir():
+        raise TuneError(f"{path} is a folder.")
+    if not (existing := next(one for one in path.parents if one.exists())).is_dir() or not os.access(existing, os.W_OK):
+        raise TuneError(f"{existing} is not a folder that can be written to.")
+    return path

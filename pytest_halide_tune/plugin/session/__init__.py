@@ -1,0 +1,1 @@
+"""The plugins that a run registers, and the object that a test calls."""

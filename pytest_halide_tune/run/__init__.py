@@ -1,1 +1,0 @@
-"""Calling and timing compiled pipelines."""

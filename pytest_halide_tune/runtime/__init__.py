@@ -1,0 +1,1 @@
+"""Loading a compiled pipeline, binding its buffers and calling it."""

@@ -1,0 +1,127 @@
+"""Says a difference between two trees as their author would, in the generator's own names."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from pytest_halide_tune.ir.model import plain_name
+from pytest_halide_tune.schedule.differences import Aspect, Difference
+from pytest_halide_tune.schedule.rendering import Call, func_calls, nest_calls
+from pytest_halide_tune.schedule.tree import ROOT, UNROLLED, VECTORIZED, Nest, Node, Tree
+
+_MOST_NAMES = 4
+_UNNAMED = re.compile(r"v\d+")
+_VERBS = {VECTORIZED: "vectorize", UNROLLED: "unroll"}
+
+
+def grouped(before: Tree, after: Tree, some: Iterable[Difference]) -> dict[str, list[Difference]]:
+    """By their text. The same change to several Funcs is said once."""
+    wording, alike = _Wording(before, after), defaultdict(list)
+    for one in some:
+        alike[wording.change(one)].append(one)
+    return {f"{_listed([wording.subject(one) for one in same])}: {text}": same for text, same in alike.items()}
+
+
+def _listed(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
+    if len(names) > 2 * _MOST_NAMES:
+        return f"{', '.join(names[:2])} ... {names[-1]} ({len(names)} stages)"
+    return ", ".join(names)
+
+
+class _Wording:
+    def __init__(self, before: Tree, after: Tree) -> None:
+        self._before, self._after = before, after
+        self._nodes = before.by_name | after.by_name
+        self._namesakes = Counter(map(plain_name, self._nodes))
+
+    def subject(self, one: Difference) -> str:
+        return self._func(one.func) + (f".update({one.stage - 1})" if one.stage else "")
+
+    def change(self, one: Difference) -> str:
+        old, new = self._before.by_name.get(one.func), self._after.by_name.get(one.func)
+        if new is None:
+            return "drop it"
+        if one.aspect is Aspect.WHOLE or old is None:
+            return self._remade(old, new)
+        if one.aspect in (Aspect.PLACE, Aspect.MEMORY, Aspect.LAYOUT):
+            methods = {Aspect.PLACE: "compute|store_(at|root)|hoist", Aspect.MEMORY: "store_in"}
+            wanted = methods.get(one.aspect, "(reorder|align|bound|fold)")
+            was, now = ([call for call in func_calls(node) if re.match(wanted, str(call[0]))] for node in (old, new))
+            return self._swap(was, now, old.nests[0], new.nests[0])
+        a, b = old.nests[one.stage], new.nests[one.stage]
+        if one.aspect in (Aspect.FACTOR, Aspect.TAIL):
+            first, second = ([split for split in nest.splits if split.key == one.split][-1] for nest in (a, b))
+            kind = next((loop.kind for loop in b.loops if loop.name == second.inner), "")
+            start = f"{_VERBS.get(kind, 'split')} {self._loop(second.old, b)}"
+            if one.aspect is Aspect.FACTOR:
+                return f"{start} by {second.factor}, not {first.factor}"
+            return f"{start} with TailStrategy {second.tail}, not {first.tail}"
+        shared = {split.key for split in a.splits} & {split.key for split in b.splits}
+
+        def calls(nest: Nest) -> list[Call]:
+            own = (call for call in nest_calls(nest) if _aspect_of(call) is one.aspect)
+            return [call for call in own if call[:4] not in shared]
+
+        return self._swap(calls(a), calls(b), a, b) or self._calls([("reorder", *b.names)], b)
+
+    def _remade(self, old: Node | None, new: Node) -> str:
+        if new.compute is None and not (old and old.compute is None):
+            return "compute it inline"
+        parts = [self._calls(func_calls(new), new.nests[0]) + self._dotted(new.nests[0])]
+        parts += [f"update({index}){text}" for index, nest in enumerate(new.nests[1:]) if (text := self._dotted(nest))]
+        text = "; ".join(filter(None, parts)) or "plain loops"
+        if old is None:
+            return f"add it, with {text}"
+        place = "inline" if old.compute is None else "at the root" if old.compute == ROOT else ""
+        return f"{text}, not {place}" if place and old.compute != new.compute else f"{text}, in place of its schedule"
+
+    def _dotted(self, nest: Nest) -> str:
+        return f".{text}" if (text := self._calls(nest_calls(nest), nest)) else ""
+
+    def _swap(self, was: list[Call], now: list[Call], old: Nest, new: Nest) -> str:
+        added = self._calls((call for call in now if call not in was), new)
+        # A new order replaces the old one without saying.
+        gone = [call for call in was if call not in now and not (call[0] == "reorder" and "reorder(" in added)]
+        removed = self._calls(gone, old)
+        return f"{added}, not {removed}" if added and removed else added or (removed and f"no {removed}")
+
+    def _calls(self, calls: Iterable[Call], nest: Nest) -> str:
+        return ".".join(f"{method}({', '.join(self._words(str(method), args, nest))})" for method, *args in calls)
+
+    def _words(self, method: str, args: list[object], nest: Nest) -> list[str]:
+        words = list(map(str, args))
+        if method.endswith(("_at", "hoist_storage", "_with", "_with_update")):
+            return [self._func(words[0]), *words[1:-1], self._loop(words[-1], self._nodes[words[0]].nests[-1])]
+        funcs = [self._func(words.pop(0))] if method == "prefetch" else []
+        return [*funcs, *(self._loop(word, nest) for word in words)]
+
+    def _func(self, name: str) -> str:
+        node = self._nodes[name]
+        if wrapper := node.wrapper:
+            consumers = ", ".join(map(self._func, wrapper.consumers))
+            return f"{self._func(wrapper.of)}.{'clone_in' if wrapper.is_clone else 'in'}({consumers})"
+        if made := node.factored:
+            cut = made.split
+            split = f"split({self._loop(cut.old, node.nests[0])}, {cut.outer}, {cut.inner}, {cut.factor})"
+            return f"{self._func(made.of)}.update({made.stage - 1}).{split}.rfactor({made.kept}, {made.var})"
+        plain = plain_name(name).removesuffix("_im") if node.is_input else plain_name(name)
+        return plain if self._namesakes[plain_name(name)] == 1 else name
+
+    def _loop(self, name: str, nest: Nest) -> str:
+        """A variable that its author did not name goes by where it came from."""
+        for split in nest.splits:
+            if (
+                _UNNAMED.fullmatch(name)
+                and split.kind == "split"
+                and name in (split.outer, split.inner)
+                and name != split.old
+            ):
+                return f"{self._loop(split.old, nest)}_{'inner' if name == split.inner else 'outer'}"
+        return re.sub(r"(\$\d+)?\$(?=[xyzw]$)", ".", name)
+
+
+def _aspect_of(call: Call) -> Aspect:
+    method = str(call[0])
+    marks = {"partition": Aspect.PARTITION, "compute_with": Aspect.FUSION, "prefetch": Aspect.PREFETCH}
+    return next((aspect for mark, aspect in marks.items() if mark in method), Aspect.LOOPS)

@@ -1,0 +1,134 @@
+"""What tells two trees of one pipeline apart, in pieces that can each be made or undone alone."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from pytest_halide_tune.schedule.tree import Nest, Node, Tree
+
+
+class Aspect(Enum):
+    # It is made, dropped, inlined, or moved with new loops.
+    WHOLE = "whole"
+    PLACE = "place"
+    MEMORY = "memory"
+    LAYOUT = "layout"
+    # Of one stage: which loops it has, in what order, and of what kind.
+    LOOPS = "loops"
+    FACTOR = "factor"
+    TAIL = "tail"
+    PARTITION = "partition"
+    FUSION = "fusion"
+    PREFETCH = "prefetch"
+
+
+_OF_A_FUNC = {
+    Aspect.PLACE: ("compute", "store", "hoist"),
+    Aspect.MEMORY: ("memory",),
+    Aspect.LAYOUT: ("storage", "bounds"),
+}
+_OF_A_STAGE = {Aspect.FUSION: "compute_with", Aspect.PREFETCH: "prefetches"}
+_OF_A_SPLIT = {Aspect.FACTOR: "factor", Aspect.TAIL: "tail"}
+
+
+@dataclass(frozen=True)
+class Difference:
+    func: str
+    aspect: Aspect
+    stage: int = 0
+    # The key of a split.
+    split: tuple[str, ...] = ()
+
+
+def differences(before: Tree, after: Tree) -> list[Difference]:
+    found = []
+    for name in before.by_name | after.by_name:
+        old, new = before.by_name.get(name), after.by_name.get(name)
+        if old is None or new is None or _is_remade(old, new):
+            found.append(Difference(name, Aspect.WHOLE))
+        elif old != new:
+            found += _within(old, new)
+    return found
+
+
+def _is_remade(old: Node, new: Node) -> bool:
+    if [one.work.variables for one in old.nests] != [one.work.variables for one in new.nests]:
+        return True
+    has_other_loops = list(map(_shape, old.nests)) != list(map(_shape, new.nests))
+    return old.compute != new.compute and (has_other_loops or None in (old.compute, new.compute))
+
+
+def _shape(nest: Nest) -> object:
+    loops = [(one.name, one.kind) for one in nest.loops]
+    return [one.key for one in nest.splits], loops, nest.atomic, nest.allows_races
+
+
+def _within(old: Node, new: Node) -> Iterator[Difference]:
+    for aspect, fields in _OF_A_FUNC.items():
+        if any(getattr(old, field) != getattr(new, field) for field in fields):
+            yield Difference(old.name, aspect)
+    for stage, (a, b) in enumerate(zip(old.nests, new.nests, strict=True)):
+        if _shape(a) != _shape(b):
+            yield Difference(old.name, Aspect.LOOPS, stage)
+        if {one.partition for one in a.loops} != {one.partition for one in b.loops}:
+            yield Difference(old.name, Aspect.PARTITION, stage)
+        for aspect, field in _OF_A_STAGE.items():
+            if getattr(a, field) != getattr(b, field):
+                yield Difference(old.name, aspect, stage)
+        theirs = {one.key: one for one in b.splits}
+        for key, split in {one.key: one for one in a.splits if one.key in theirs}.items():
+            for aspect, field in _OF_A_SPLIT.items():
+                if getattr(split, field) != getattr(theirs[key], field):
+                    yield Difference(old.name, aspect, stage, key)
+
+
+def with_differences(tree: Tree, source: Tree, some: Iterable[Difference]) -> Tree:
+    """`tree`, with those aspects as `source` has them. One that no longer applies is passed over."""
+    some = list(some)
+    whole = {one.func for one in some if one.aspect is Aspect.WHOLE}
+    # An rfactor changes the Func that it is made from, so neither goes without the other.
+    for node in (*tree.nodes, *source.nodes) * 2:
+        if node.factored and (node.name in tree.by_name) != (node.name in source.by_name):
+            pair = {node.name, node.factored.of}
+            whole |= pair if pair & whole else set()
+    tree = tree.without(whole - source.by_name.keys())
+    for node in source.nodes:
+        if node.name in whole and all(name in tree.by_name for name in node.made_from):
+            tree = tree.with_nodes([node])
+    for one in some:
+        if one.func not in whole and one.func in tree.by_name:
+            tree = tree.with_nodes([_taking(tree[one.func], source[one.func], one)])
+    return tree
+
+
+def _taking(node: Node, source: Node, difference: Difference) -> Node:
+    aspect = difference.aspect
+    if aspect in _OF_A_FUNC:
+        return replace(node, **{field: getattr(source, field) for field in _OF_A_FUNC[aspect]})
+    nest, theirs = node.nests[difference.stage], source.nests[difference.stage]
+    if nest.work.variables != theirs.work.variables:
+        return node
+    if aspect in _OF_A_STAGE:
+        nest = replace(nest, **{_OF_A_STAGE[aspect]: getattr(theirs, _OF_A_STAGE[aspect])})
+    elif aspect in _OF_A_SPLIT:
+        field = _OF_A_SPLIT[aspect]
+        changed = {field: getattr([one for one in theirs.splits if one.key == difference.split][-1], field)}
+        nest = replace(
+            nest, splits=tuple(replace(one, **changed) if one.key == difference.split else one for one in nest.splits)
+        )
+    elif aspect is Aspect.PARTITION:
+        nest = _partitioned_as(nest, theirs)
+    else:
+        own = {one.key: one for one in nest.splits}
+        splits = tuple(own.get(one.key, one) for one in theirs.splits)
+        reshaped = replace(
+            nest, splits=splits, loops=theirs.loops, atomic=theirs.atomic, allows_races=theirs.allows_races
+        )
+        nest = _partitioned_as(reshaped, nest)
+    return node.with_nest(difference.stage, nest)
+
+
+def _partitioned_as(nest: Nest, other: Nest) -> Nest:
+    policies = {one.name: one.partition for one in other.loops}
+    usual = next(iter(policies.values())) if len(set(policies.values())) == 1 else "Auto"
+    return replace(nest, loops=tuple(replace(one, partition=policies.get(one.name, usual)) for one in nest.loops))

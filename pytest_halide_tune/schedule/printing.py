@@ -1,0 +1,145 @@
+"""Writes a schedule as C++ or Python: the body of a function of a Pipeline called `pipeline`."""
+
+import itertools
+import keyword
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from pytest_halide_tune.common.text import c_string
+from pytest_halide_tune.ir.model import Model
+from pytest_halide_tune.schedule.directives import KEEP, Directive, Schedule, with_kinds
+from pytest_halide_tune.schedule.parsing import identifier
+
+RESERVED = {
+    *keyword.kwlist,
+    *(
+        "pipeline",
+        "target",
+        "check",
+        "hl",
+        "Func",
+        "Var",
+        "RVar",
+        "LoopLevel",
+        "TailStrategy",
+        "MemoryType",
+        "Partition",
+    ),
+    *re.findall(
+        r"\w+",
+        "auto bool case catch char const default delete do double enum explicit export extern false float friend goto "
+        "inline int long mutable namespace new operator private protected public register short signed sizeof static "
+        "struct switch template this throw true typedef typename union unsigned using virtual void volatile xor",
+    ),
+}
+
+
+def variable_name(name: str) -> str:
+    """An identifier that can stand alone: it does not start with a digit."""
+    return re.sub(r"^(?=\d)", "_", identifier(name))
+
+
+@dataclass(frozen=True)
+class _Language:
+    declare: Callable[[str, str, str], str]
+    string: Callable[[str], str]
+    # Before Halide's names, and between an enumeration and its member.
+    prefix: str
+    scope: str
+    wrapper: str
+    comment: str
+    list_brackets: tuple[str, str]
+    func_list: tuple[str, str]
+    statement: Callable[[str, list[str]], list[str]]
+
+
+_CPP = _Language(
+    lambda kind, name, value: f"{kind} {name} = {value};",
+    c_string,
+    *("", "::", "in", "//"),
+    ("{", "}"),
+    ("std::vector<Func>{", "}"),
+    lambda subject, calls: [subject, *(f"    {call}" for call in calls[:-1]), f"    {calls[-1]};"],
+)
+_PYTHON = _Language(
+    lambda _, name, value: f"{name} = {value}",
+    repr,
+    *("hl.", ".", "in_", "#"),
+    ("", ""),
+    ("[", "]"),
+    lambda subject, calls: ["(", f"    {subject}", *(f"    {call}" for call in calls), ")"],
+)
+
+
+def as_cpp(schedule: Schedule, model: Model) -> list[str]:
+    return _write(schedule, model, _CPP)
+
+
+def as_python(schedule: Schedule, model: Model) -> list[str]:
+    return _write(schedule, model, _PYTHON)
+
+
+def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
+    typed = list(with_kinds(schedule, model))
+    used = {(kind, arg) for one, kinds in typed for kind, arg in zip(kinds, one.args, strict=True)}
+    used |= {("f", one.func) for one in schedule}
+    names: dict[tuple[str, str], str] = {}
+    lines = []
+
+    def declare(kind: str, name: str, value: str) -> None:
+        if (kind, name) in used and (kind, name) not in names:
+            free = variable_name(name)
+            while free in RESERVED or free in names.values():
+                free += "_"
+            names[kind, name] = free
+            lines.append(language.declare({"f": "Func", "v": "Var", "r": "RVar"}[kind], free, value))
+
+    for index, func in enumerate(model.funcs):
+        declare("f", func.name, f"pipeline.get_func({index})")
+    # The algorithm's own variables go by position, since an unnamed one is named by a counter.
+    for func in (one for one in model.funcs if ("f", one.name) in names):
+        for index, loop in enumerate(func.args):
+            declare("v", loop.name, f"{names['f', func.name]}.args()[{index}]")
+        for stage, update in enumerate(func.updates):
+            for index, loop in enumerate(update.reduction):
+                declare("r", loop.name, f"{names['f', func.name]}.rvars({stage})[{index}]")
+    for kind, name in sorted(pair for pair in used if pair[0] in "vr"):
+        declare(kind, name, f"{language.prefix}{'RVar' if kind == 'r' else 'Var'}({language.string(name)})")
+
+    for (func_name, stage, made), group in itertools.groupby(typed, key=lambda pair: (*pair[0].subject, pair[0].makes)):
+        subject = names["f", func_name] + (f".update({stage - 1})" if stage else "")
+        calls = [_call(one, kinds, names, language) for one, kinds in group if one.method != KEEP]
+        if made:
+            used.add(("f", made))
+            declare("f", made, subject + calls[0])
+        elif calls:
+            lines += language.statement(subject, calls)
+        else:
+            lines.append(f"{language.comment} {subject} keeps the schedule that the generator gives it.")
+    return lines
+
+
+def _call(one: Directive, kinds: str, names: Mapping[tuple[str, str], str], language: _Language) -> str:
+    scoped = {
+        "t": f"{language.prefix}TailStrategy{language.scope}",
+        "m": f"{language.prefix}MemoryType{language.scope}",
+    }
+    words = [
+        arg if kind == "n" else scoped[kind] + arg if kind in scoped else names[kind, arg]
+        for kind, arg in zip(kinds, one.args, strict=True)
+        if kind != "d"
+    ]
+    method, text = one.method, ", ".join(words)
+    if one.makes and len(words) > 1 and method != "rfactor":
+        text = text.join(language.func_list)
+    elif method in ("reorder", "reorder_storage"):
+        text = text.join(language.list_brackets)
+    elif method == "hoist_storage":
+        text = f"{language.prefix}LoopLevel({text})"
+    elif method == "compute_with_update":
+        method, text = "compute_with", "{}.update({}), {}".format(*words)
+    elif method in ("never_partition", "always_partition"):
+        policy = f"{language.prefix}Partition{language.scope}{method.partition('_')[0].title()}"
+        return "".join(f".partition({word}, {policy})" for word in words)
+    return f".{language.wrapper if method == 'in' else method}({text})"

@@ -1,0 +1,1 @@
+"""What searches keep for later searches."""

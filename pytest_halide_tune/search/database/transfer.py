@@ -1,0 +1,87 @@
+"""What the searches of one generator leave for the next: for another variant, size or algorithm, or a like device."""
+
+import math
+from dataclasses import dataclass
+
+from pytest_halide_tune.common import digest
+from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.schedule.tree import Tree
+from pytest_halide_tune.search.database.record import SearchRecord, Trial
+from pytest_halide_tune.search.space.schedule_transfer import shared_funcs
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+
+# For each generator and backend, so that a large grid reads no more than a small one.
+_SLOTS, _TRIALS = 16, 150
+# Of the pipeline's Funcs.
+_LEAST_SHARED = 0.3
+_LOSSES_TO_DOUBT = 2
+
+
+@dataclass(frozen=True)
+class TransferRecord:
+    # A digest of the search that it is from.
+    task: str
+    # Where the winner began, and what it became.
+    origin: Recipe
+    tree: Tree
+    device: str
+    # Of a call of the best start.
+    seconds: float
+    # Whether an autoscheduler's own answer was near the winner, or led to the winner.
+    autoschedulers_paid: bool
+    saw_manual: bool
+    trials: tuple[Trial, ...]
+    # Those of its search, and of the searches that taught that one.
+    edits: int
+
+
+class TransferRecords:
+    def __init__(self, prepared: PreparedVariant, task: object, *, sees_manual: bool) -> None:
+        context = prepared.context
+        self._cache, self._key = context.store.cache, [prepared.variant.generator, context.device.backend]
+        self._task, self._device, self._sees_manual = digest.of_values(task), context.device.name, sees_manual
+        self._others = [one for one in self._cache.entries(TransferRecord, self._key) if one.task != self._task]
+
+    def leave(
+        self, origin: Recipe, tree: Tree, seconds: float, record: SearchRecord, *, autoschedulers_paid: bool
+    ) -> None:
+        recent, edits = tuple(record.trials[-_TRIALS:]), record.stats.tried + self.edits(tree)
+        transferred = TransferRecord(
+            self._task, origin, tree, self._device, seconds, autoschedulers_paid, self._sees_manual, recent, edits
+        )
+        self._cache.put(self._key, transferred, slot=int(self._task[:8], 16) % _SLOTS)
+
+    def edits(self, blank: Tree) -> int:
+        """How many have gone into the nearest."""
+        return sum(one.edits for one in self.nearest(blank)[:1])
+
+    def nearest(self, blank: Tree) -> list[TransferRecord]:
+        """Those that share the most Funcs come first, then those of this device, and then those of about its size."""
+
+        def share(one: TransferRecord) -> float:
+            own = [sum(not node.made_from for node in tree.nodes) for tree in (one.tree, blank)]
+            return len(shared_funcs(one.tree, blank)) / max(own)
+
+        def distance(one: TransferRecord) -> tuple[float, bool, float]:
+            return -round(share(one), 1), one.device != self._device, abs(math.log(_size(one.tree) / _size(blank)))
+
+        usable = (one for one in self._others if self._sees_manual or not one.origin.is_manual)
+        return sorted((one for one in usable if share(one) >= _LEAST_SHARED), key=distance)
+
+    def trials(self, blank: Tree) -> list[Trial]:
+        return [
+            trial for one in self.nearest(blank)[:2] if self._sees_manual or not one.saw_manual for trial in one.trials
+        ]
+
+    @property
+    def doubt_autoschedulers(self) -> bool:
+        paid = [one.autoschedulers_paid for one in self._others if self._sees_manual or not one.saw_manual]
+        return len(paid) >= _LOSSES_TO_DOUBT and not any(paid)
+
+    @property
+    def slowest_call(self) -> float:
+        return max((one.seconds for one in self._others if one.device == self._device), default=0.0)
+
+
+def _size(tree: Tree) -> int:
+    return sum(math.prod(arg.extent or 1 for arg in node.args) for node in tree.nodes if not node.made_from) or 1

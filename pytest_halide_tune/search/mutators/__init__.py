@@ -1,0 +1,44 @@
+"""One module for each kind of change. Each has `options`, which lists what it could do to one Func."""
+
+from collections.abc import Iterator
+
+from pytest_halide_tune.schedule.tree import Node
+from pytest_halide_tune.search.mutators import (
+    compute_location,
+    fusion,
+    parallelism,
+    partitioning,
+    prefetching,
+    reorder,
+    rfactor,
+    split_factors,
+    staging,
+    storage,
+    tail_strategy,
+    tiling,
+    unrolling,
+    vector_width,
+)
+from pytest_halide_tune.search.mutators.mutation import Mutation
+from pytest_halide_tune.search.space.estimate import Estimate
+
+_OF_ANY_FUNC = (compute_location, staging, unrolling)
+_OF_A_STORED_FUNC = (
+    split_factors,
+    fusion,
+    reorder,
+    parallelism,
+    partitioning,
+    prefetching,
+    rfactor,
+    storage,
+    tail_strategy,
+    tiling,
+    vector_width,
+)
+
+
+def mutations_of(estimate: Estimate, node: Node) -> Iterator[Mutation]:
+    if not node.is_kept and (node.is_output or estimate.tree.uses[node.name]):
+        for mutation in (*_OF_ANY_FUNC, *(_OF_A_STORED_FUNC if node.compute else ())):
+            yield from mutation.options(estimate, node)

@@ -1,0 +1,1 @@
+"""How a search spends its budget: on knobs, autoschedulers, rules and mutations."""

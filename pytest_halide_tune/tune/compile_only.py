@@ -1,0 +1,62 @@
+"""--halide-compile-only for one variant: build what a search would, and run none of it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_halide_tune.common.diagnosis import explain
+from pytest_halide_tune.common.failure import Failure, TuneError
+from pytest_halide_tune.compile.candidate import FailedCandidate, list_failed
+from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.frontend.interface import BuildRequest
+from pytest_halide_tune.gate.baselines import Baseline, Baselines
+from pytest_halide_tune.search import plan
+from pytest_halide_tune.search.database import prebuilt
+from pytest_halide_tune.tune.outcome import Built, Compilation
+from pytest_halide_tune.tune.task import Task
+from pytest_halide_tune.verify.cases import CaseFactory
+from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.verify.gpu_limits import resources_of
+from pytest_halide_tune.workload import sizing
+
+
+def compile_only(
+    context: RunContext, host: RunContext, task: Task, folder: Path, training_probes: int = 0
+) -> Compilation:
+    """`host` is this machine's CPU. A build for it works out the workload's shapes, which schedules depend on."""
+    tree, variant, device = context.tree, task.variant, context.device
+    context.say("working out the workload")
+    cases = CaseFactory.of(host, tree, variant, folder, task.search.seed, needs_manual=False)
+    workload = cases.workload_from(task.given).workload
+    runs_here = device.target.split("-")[:3] == host.device.target.split("-")[:3]
+    estimates = sizing.changed_estimates(cases.declared, workload.shape)
+    inline = plan.needs_inlining(
+        task.search.autoschedulers,
+        lambda name: context.builder.pipelines.model(tree, BuildRequest(variant, device.target, name, {}, estimates)),
+    )
+    planned = plan.recipes(replace(task.search, probes=max(task.search.probes, training_probes)), device, inline=inline)
+    accepted = _accepted_recipes(Baselines(context.store).of_variant(variant), device.target) if planned else []
+
+    def build(recipe: Recipe) -> Built | FailedCandidate:
+        made = context.builder.build(tree, variant, recipe, device.target, estimates)
+        if isinstance(made, Failure):
+            return FailedCandidate(recipe, made)
+        used = resources_of(context, made.candidate.code, workload if runs_here else None)
+        return FailedCandidate(recipe, used) if isinstance(used, Failure) else Built(recipe, used)
+
+    context.say(f"building {1 + len(planned)} candidates")
+    results = context.executor.map(build, plan.distinct([MANUAL, *planned, *accepted]))
+    context.builder.build(tree, variant, MANUAL, device.cpu_target)  # The default reference.
+    manual, *others = results
+    if isinstance(manual, FailedCandidate) and not manual.failure.lacks_manual:
+        raise TuneError(f"The manual schedule fails: {explain(manual.failure)}")
+    failed_candidates = tuple(one for one in others if isinstance(one, FailedCandidate))
+    if others and len(failed_candidates) == len(others):
+        raise TuneError(f"Every autoscheduler failed.\n{list_failed(failed_candidates)}")
+    prebuilt.record(context, variant, planned)
+    return Compilation(tuple(one for one in results if isinstance(one, Built)), failed_candidates)
+
+
+def _accepted_recipes(baselines: Sequence[Baseline], target: str) -> list[Recipe]:
+    records = (record for one in baselines if one.identity.device.target == target for record in one.records.values())
+    return [record.candidate.recipe for record in records]

@@ -1,0 +1,117 @@
+"""The checks that are too slow for every candidate of a search, and that each gated one must pass."""
+
+from collections.abc import Iterator
+
+from pytest_halide_tune.common.failure import Failure, FailureKind
+from pytest_halide_tune.ir.model import Model
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Scalar
+from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify.comparison import ROUNDING_UNIT
+from pytest_halide_tune.verify.other_data import OtherData
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+from pytest_halide_tune.verify.verification import Verification
+from pytest_halide_tune.verify.verifier import Oracle
+from pytest_halide_tune.workload import layouts
+from pytest_halide_tune.workload.variations import DataKind, Domain, Variation, other_value
+
+_LONG_REDUCTION = 64
+
+
+def verify_thoroughly(
+    prepared: PreparedVariant, code: Code, verification: Verification, standard: Code | None = None
+) -> Failure | None:
+    failure = prepared.context.verifier.nondeterminism(code, prepared.raced.workload, verification)
+    for variation in _Inputs(prepared, code).ties():
+        failure = failure or OtherData(prepared, variation, code).nondeterminism(code, verification)
+    return failure or fault_on_other_data(prepared, code, verification, standard)
+
+
+def fault_on_other_data(
+    prepared: PreparedVariant, code: Code, verification: Verification, standard: Code | None
+) -> Failure | None:
+    """A tuned schedule has a `standard`: the code that it would replace, or else a plain build.
+
+    The reference is asked only about data that the user left to us, since it may be meant for no other. The standard
+    is the same algorithm, and can be asked about any.
+    """
+    inputs, reference = _Inputs(prepared, code), prepared.raced.reference
+    if found := _first_difference(prepared, code, verification, reference.oracle, inputs.ours()):
+        advice = "If the pipeline is not meant for such data, give your own with inputs=."
+        return Failure(FailureKind.WRONG, f"{found} The reference is {reference.origin}. {advice}")
+    if found := _first_difference(prepared, code, verification, standard, inputs.any()):
+        return Failure(FailureKind.WRONG, f"{found} The reference is the schedule that it would replace.")
+    return None
+
+
+def _first_difference(
+    prepared: PreparedVariant,
+    code: Code,
+    verification: Verification,
+    oracle: Oracle | None,
+    variations: Iterator[Variation],
+) -> str:
+    if oracle is None or oracle == code:
+        return ""
+    for variation in variations:
+        prepared.context.say(f"verifying with {variation}")
+        finding = OtherData(prepared, variation, oracle).finding(code, verification)
+        if finding.difference:
+            return f"with {variation}: {finding.difference}"
+        # A radius that no longer fits must not hide the other scalars.
+        if finding.is_refused and (found := _first_difference(prepared, code, verification, oracle, variation.parts())):
+            return found
+    return ""
+
+
+class _Inputs:
+    """The ways to vary a workload."""
+
+    def __init__(self, prepared: PreparedVariant, code: Code) -> None:
+        case, shape = prepared.raced, prepared.raced.workload.shape
+        self._case, self._model = case, prepared.algorithm
+        self._declared = prepared.context.inspector.declared(code)
+        buffers = [one for one in shape.of_kind(ArgumentKind.INPUT) if not layouts.overlaps(one)]
+        self._domains = {one: Domain.of(one.type, is_confined=self._is_confined(one)) for one in buffers}
+        self._seeded = {one: domain for one, domain in self._domains.items() if one.name in case.seeded}
+        # Another radius could take code without checks outside its buffers.
+        is_checked = "no_asserts" not in self._declared.target
+        self._scalars = [one for one in shape.of_kind(ArgumentKind.SCALAR) if is_checked or "float" in one.type]
+
+    def ours(self) -> Iterator[Variation]:
+        is_wider = any(domain != Domain.of(one.type, is_confined=True) for one, domain in self._seeded.items())
+        kinds = [DataKind.SIGNS] * is_wider + [DataKind.EXTREMES, DataKind.FLAT]
+        kinds += [DataKind.HIGHEST, DataKind.ZEROS] * any(
+            extent >= _LONG_REDUCTION for extent in _reductions(self._model)
+        )
+        yield from (Variation(kind, self._seeded) for kind in kinds if self._seeded)
+        free = [one for one in self._scalars if one.name not in self._case.chosen and not self._is_confined(one)]
+        if scalars := self._other_scalars(free, 1):
+            yield Variation(DataKind.OTHER, self._seeded, scalars)
+
+    def any(self) -> Iterator[Variation]:
+        ways = [scalars for way in (1, -1) if (scalars := self._other_scalars(self._scalars, way))]
+        for scalars in ways or [{}] * (self._seeded != self._domains):
+            yield Variation(DataKind.OTHER, self._domains, scalars)
+        yield from self.ties()
+        floats = {one: domain for one, domain in self._domains.items() if one.type in ROUNDING_UNIT}
+        if floats and "strict_float" in self._declared.target:
+            yield Variation(DataKind.NANS, floats)
+
+    def ties(self) -> Iterator[Variation]:
+        """In one input at a time: a tie among keys goes unseen if the labels are all alike too."""
+        if self._model is None or _reductions(self._model):
+            yield from (Variation(DataKind.TIES, {one: domain}) for one, domain in self._domains.items())
+
+    def _is_confined(self, argument: Argument) -> bool:
+        return self._model is None or self._model.is_confined(argument.name)
+
+    def _other_scalars(self, scalars: list[Argument], way: int) -> dict[str, Scalar]:
+        values = {
+            one: other_value(one, self._declared.ranges.get(one.name), way, place) for place, one in enumerate(scalars)
+        }
+        return {one.name: value for one, value in values.items() if value != one.value}
+
+
+def _reductions(model: Model | None) -> list[int]:
+    stages = [stage for func in (model.funcs if model else ()) for stage in func.updates]
+    return [loop.extent or _LONG_REDUCTION for stage in stages for loop in stage.reduction]

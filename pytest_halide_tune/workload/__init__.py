@@ -1,0 +1,1 @@
+"""What a pipeline is run on: shapes, strides, scalars and data."""

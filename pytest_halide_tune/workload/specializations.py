@@ -1,0 +1,51 @@
+"""Tells which of a manual schedule's specializations a workload runs. The others are neither timed nor verified."""
+
+from collections.abc import Iterator, Mapping
+
+from pytest_halide_tune.ir.constraints import Constraints
+from pytest_halide_tune.ir.expressions import evaluate
+from pytest_halide_tune.ir.model import Model, plain_name
+from pytest_halide_tune.ir.schedule import StageSchedule
+from pytest_halide_tune.ir.signature import Scalar, Signature
+from pytest_halide_tune.workload import layouts
+
+_HEADINGS = {True: "reached", False: "not reached, so neither timed nor verified", None: "can't be told"}
+_MOST_LISTED, _LONGEST = 6, 160
+
+
+def describe(model: Model, shape: Signature) -> str:
+    """Empty if there are none."""
+    constraints = Constraints.of(model, shape)
+    values = constraints.values(layouts.complete(shape, constraints))
+    found: dict[bool | None, dict[str, list[str]]] = {state: {} for state in _HEADINGS}
+    for func in (*model.funcs, *model.wrappers):
+        for stage in func.stages:
+            for condition, state in _states(stage.schedule, values, True):
+                found[state].setdefault(condition, []).append(plain_name(func.name))
+    lines = []
+    for state, conditions in found.items():
+        for condition, funcs in list(conditions.items())[:_MOST_LISTED]:
+            text = condition if len(condition) <= _LONGEST else f"{condition[:_LONGEST]}..."
+            lines.append(f"  {_HEADINGS[state]}: {', '.join(dict.fromkeys(funcs))} if {text}")
+        lines += [f"  and {len(conditions) - _MOST_LISTED} more"] * (len(conditions) > _MOST_LISTED)
+    return "\n".join(["The manual schedule's specializations, on this workload:", *lines]) if lines else ""
+
+
+def conditions(model: Model) -> list[str]:
+    stages = (stage for func in (*model.funcs, *model.wrappers) for stage in func.stages)
+    return list(dict.fromkeys(text for stage in stages for text, _ in _states(stage.schedule, {}, True)))
+
+
+def _states(
+    schedule: StageSchedule, values: Mapping[str, Scalar], is_open: bool | None
+) -> Iterator[tuple[str, bool | None]]:
+    """The first whose condition holds is taken. None is not known."""
+    for one in schedule.specializations:
+        if one.failure:
+            continue
+        holds = None if (value := evaluate(one.condition, values)) is None else bool(value)
+        state = False if False in (is_open, holds) else is_open and holds
+        yield one.condition, state
+        if state is not False:
+            yield from _states(one.schedule, values, state)
+        is_open = False if holds or is_open is False else None if holds is None else is_open

@@ -1,0 +1,60 @@
+"""A workload as jobs receive it."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature, Span, describe_region, shape_of
+
+
+@dataclass(frozen=True)
+class Workload:
+    # Every argument's estimate is filled in with what it is run at.
+    shape: Signature
+    # Holds the inputs' data.
+    folder: Path
+    digest: str
+    # The outputs that have data there too, for the pipeline to read.
+    filled: tuple[str, ...] = ()
+
+    def data(self, name: str) -> Path:
+        return self.folder / f"{name}.npy"
+
+    def has_data(self, argument: Argument) -> bool:
+        return argument.kind is ArgumentKind.INPUT or argument.name in self.filled
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.data(one.name) for one in self.shape.arguments if self.has_data(one)]
+
+    def fan_in(self, output: Argument) -> float:
+        """Input values for each of the output's: how long a sum the pipeline may be doing."""
+        sizes = [math.prod(shape_of(one.region or ())) for one in self.shape.of_kind(ArgumentKind.INPUT)]
+        return max(sizes, default=0) / math.prod(shape_of(output.region or ()))
+
+    def __str__(self) -> str:
+        """Everything but the data."""
+        return describe_shape(self.shape)
+
+
+def describe_shape(shape: Signature) -> str:
+    return ", ".join(map(describe_argument, shape.arguments))
+
+
+def describe_argument(one: Argument) -> str:
+    if one.kind is ArgumentKind.SCALAR:
+        return f"{one.name}={one.value}"
+    strides = f" with strides ({', '.join(map(str, reversed(one.strides)))})" if one.strides else ""
+    return f"{one.name} {one.type}{describe_region(one.region or ())}{strides}"
+
+
+def regions_in(description: str) -> dict[str, Region]:
+    """The buffers of what `describe_shape` wrote, which is all that a baseline keeps of its workload."""
+
+    def span(axis: str) -> Span:
+        low, _, high = axis.rpartition(":")
+        return Span(int(low or 0), int(high) - int(low or 0))
+
+    buffers = re.findall(r"(\S+) \w+\[([-\d:, ]*)\]", description)
+    return {name: tuple(span(axis) for axis in reversed(axes.split(", ")) if axis) for name, axes in buffers}

@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import pytest
+from trees import CPU, GPU
+
+from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.ir.signature import Span
+from pytest_halide_tune.schedule.tree import PARALLEL
+from pytest_halide_tune.search.database.record import SearchRecord, SearchStats, Trial
+from pytest_halide_tune.search.database.transfer import TransferRecords
+from pytest_halide_tune.search.editing import Editor
+from pytest_halide_tune.search.rules.composing import compose
+from pytest_halide_tune.search.rules.sketch_params import SKETCH_PARAMS
+from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.search.space.schedule_transfer import transferred
+from pytest_halide_tune.search.strategy.budget import autoscheduler_budget
+from pytest_halide_tune.search.strategy.early_stopping import EarlyStopping
+from pytest_halide_tune.search.strategy.initial_schedules import InitialSchedules
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
+from pytest_halide_tune.verify.prepared_variant import Verified
+
+LONG, SHAPES = "benchmarks/pipelines/long_generator.py", "tests/search/shapes_generator.py"
+RULES = Recipe("Li2018", by_rules=True)
+
+
+@pytest.fixture
+def subject_of(context, tmp_path_factory):
+    def make(variant, **estimates):
+        given = WorkloadSpec(estimates={name: tuple(Span(0, one) for one in size) for name, size in estimates.items()})
+        return CaseFactory.of(context, context.tree, variant, tmp_path_factory.mktemp("cases"), 0).prepared(given)
+
+    return make
+
+
+@pytest.mark.parametrize("machine", [CPU, GPU])
+@pytest.mark.parametrize("name", ["total", "tally", "turned_product", "scan", "slopes"])
+def test_a_schedule_grafted_on_its_own_pipeline_is_itself(subject_of, name, machine):
+    blank = Editor(subject_of(Variant(SHAPES, name))).as_generated(RULES)
+    old, base = compose(blank, machine, SKETCH_PARAMS[0]), compose(blank, machine, SKETCH_PARAMS[-1])
+    adapted = transferred(old, base, blank, machine).tree
+    assert {one.name: one.compute for one in adapted.nodes} == {one.name: one.compute for one in old.nodes}
+    assert [(adapted[one.name].nests, adapted[one.name].bounds) for one in old.nodes] == [
+        (one.nests, one.bounds) for one in old.nodes
+    ]
+
+
+def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subject_of):
+    earlier = subject_of(Variant(LONG, "long", {"funcs": 7}))
+    editor = Editor(earlier)
+    winner = compose(editor.as_generated(RULES), editor.machine, replace(SKETCH_PARAMS[1], tile=(256, 96)))
+    trial = Trial("", "vectors times 2", ("result",), 0.2)
+    record = SearchRecord(trials=[trial], stats=SearchStats(tried=40))
+    TransferRecords(earlier, "first", sees_manual=True).leave(RULES, winner, 1.0, record, autoschedulers_paid=False)
+
+    later = subject_of(Variant(LONG, "long", {"funcs": 9}), image=(64, 1024), result=(64, 1024))
+    transfer_records, editor = TransferRecords(later, "second", sees_manual=True), Editor(later)
+    initial = InitialSchedules(editor, transfer_records, "Li2018", sees_manual=True)
+    (transferred_starts,) = initial.transferred_starts()
+    sizes = {
+        one.old: one.factor
+        for one in transferred_starts.tree["result"].nests[0].splits
+        if one.old in ("x", "y") and one.factor
+    }
+    assert sizes == {"x": 256, "y": 8} and transferred_starts.tree["result"].nests[0].of_kind(PARALLEL)
+    assert isinstance(later.attempt(editor.recipe(transferred_starts.origin, transferred_starts.tree)), Verified)
+    assert initial.trials == [trial] and initial.inherited_edits == 40 and not transfer_records.doubt_autoschedulers
+
+    # From scratch, neither a schedule that began as manual nor a search that saw one is learnt from.
+    TransferRecords(earlier, "first", sees_manual=True).leave(
+        Recipe("manual"), winner, 1.0, record, autoschedulers_paid=False
+    )
+    blind = InitialSchedules(editor, TransferRecords(later, "second", sees_manual=False), "Li2018", sees_manual=False)
+    assert blind.transferred_starts() == [] and blind.trials == []
+    transfer_records.leave(RULES, winner, 1.0, SearchRecord(), autoschedulers_paid=False)
+    assert TransferRecords(later, "third", sees_manual=True).doubt_autoschedulers
+
+
+def edits_until_it_ends(gains_at=(), stake=1.0, inherited=0):
+    early_stopping = EarlyStopping(stake)
+    scores = ((tried, -0.05 * sum(tried >= one for one in gains_at) - 1e-5 * tried) for tried in range(10_000))
+    return next(
+        tried for tried, score in scores if not early_stopping.should_continue(tried, score, inherited=inherited)
+    )
+
+
+def test_a_search_ends_once_it_has_stopped_gaining_and_sooner_where_little_is_at_stake():
+    assert edits_until_it_ends() == 150
+    assert edits_until_it_ends(gains_at=[100, 240]) == 480
+    assert [edits_until_it_ends(inherited=one) for one in (20, 500)] == [130, 30]
+    assert edits_until_it_ends(stake=0.25) == 75
+    assert edits_until_it_ends(stake=1e-6) == 38
+
+
+def test_autoschedulers_that_lost_elsewhere_get_less_unless_their_probes_were_asked_for():
+    def shares(in_doubt, **fields):
+        allowed = autoscheduler_budget(SearchSettings(budget=100, **fields), 0, None, goes_on=False, in_doubt=in_doubt)
+        return allowed.seconds, allowed.probe_seconds
+
+    assert (shares(False), shares(True)) == ((50, 50), (20, 0))
+    assert shares(True, tries_all_probes=True) == (50, 50) and shares(True, edits=0) == (100, 100)
