@@ -89,7 +89,7 @@ def link_rungen(context: RunContext, code: Code) -> Path:
     objects = [
         "RunGenMain.o",
         "registration.o",
-        *(str(context.store.objects.path(one)) for one in (code.pipeline, code.runtime)),
+        *(str(context.store.objects.path(name)) for name in (code.pipeline, code.runtime)),
     ]
     subprocess.run(
         [*cxx_compiler(), *objects, "-ldl", "-lpthread", "-o", "rungen"], cwd=context.executor.scratch, check=True

@@ -19,12 +19,18 @@ def main() -> None:
         files = [f"--junitxml={results}", f"--benchmark-json={rows}", f"--halide-store={folder}/store"]
         command = [sys.executable, "-m", "pytest", f"--halide-build={options.build.resolve()}", *files, *for_pytest]
         subprocess.run([*command, "-q", "--benchmark-quiet"], cwd=options.source, stdout=sys.stderr)
-        found = (one["extra_info"]["halide"] for one in json.loads(rows.read_text() or "{}").get("benchmarks", []))
+        found = (
+            benchmark["extra_info"]["halide"]
+            for benchmark in json.loads(rows.read_text() or "{}").get("benchmarks", [])
+        )
         workloads = {row["generator"]: row["workload"] for row in found if row["verdict"]}
         cases = list(ElementTree.parse(results).iter("testcase"))
     passed = 0
     for case in cases:
-        name, trouble = case.attrib["name"], [one for one in case if one.tag in ("failure", "error", "skipped")]
+        name, trouble = (
+            case.attrib["name"],
+            [element for element in case if element.tag in ("failure", "error", "skipped")],
+        )
         passed += not trouble and name in workloads
         said = " ".join(trouble[0].attrib["message"].split()) if trouble else workloads.get(name, "no verdict")
         print(f"{name}\t{trouble[0].tag if trouble else 'verdict'}\t{float(case.attrib['time']):.0f} s\t{said}")

@@ -34,7 +34,7 @@ def main() -> None:
     with temporary_context(Backend.CPU) as alone, temporary_context(Backend.CPU) as transferred_starts:
         alone, transferred_starts = with_flags(alone, options.cxx), with_flags(transferred_starts, options.cxx)
         for generator in variants(alone, options.generators):
-            *earlier, last = (replace(generator, params={options.parameter: one}) for one in options.values)
+            *earlier, last = (replace(generator, params={options.parameter: value}) for value in options.values)
             full = searched(alone, last, options.budget)[1]
             for variant in earlier:
                 searched(transferred_starts, variant, options.budget)

@@ -73,7 +73,11 @@ def build_all(name: str, count: int, on_ray: bool) -> tuple[list[str], float, fl
         ended = time.monotonic()
         if news := executor.news():
             raise SystemExit("\n".join(news))
-    return [one.candidate.code.pipeline for one in builds if isinstance(one, Build)], started - start, ended - started
+    return (
+        [result.candidate.code.pipeline for result in builds if isinstance(result, Build)],
+        started - start,
+        ended - started,
+    )
 
 
 def sizing(count: int) -> None:
@@ -85,14 +89,14 @@ def sizing(count: int) -> None:
             context.builder.build(context.tree, variant, MANUAL, TARGET)
             start = time.monotonic()
             builds = [
-                context.builder.build(context.tree, variant, one, TARGET)
-                for one in plan.probes(ANDERSON, 0, range(count))
+                context.builder.build(context.tree, variant, recipe, TARGET)
+                for recipe in plan.probes(ANDERSON, 0, range(count))
             ]
-            building = (time.monotonic() - start) / sum(isinstance(one, Build) for one in builds)
+            building = (time.monotonic() - start) / sum(isinstance(result, Build) for result in builds)
 
             probes = plan.probes(Recipe("Adams2019", ANDERSON.params), 0, range(count))
-            builds = [context.builder.build(context.tree, variant, one, context.device.target) for one in probes]
-            codes = list({one.candidate.code for one in builds if isinstance(one, Build)})
+            builds = [context.builder.build(context.tree, variant, recipe, context.device.target) for recipe in probes]
+            codes = list({result.candidate.code for result in builds if isinstance(result, Build)})
             start = time.monotonic()
             for code in codes:
                 prepared.check(code, prepared.raced)

@@ -51,9 +51,9 @@ def shape(width: int, height: int) -> Signature:
 
 def routing() -> dispatch.Routing:
     tuned = [routes.Point(shape(*size), number, number) for number, size in enumerate(TUNED, 1)]
-    ladder = [shapes.laid_out_like(tuned[0].shape, one) for one in shapes.ladder([one.shape for one in tuned])]
+    ladder = [shapes.laid_out_like(tuned[0].shape, shape) for shape in shapes.ladder([point.shape for point in tuned])]
     # Neighbours never share a winner, which gives the most routes.
-    raced = [routes.Point(one, 1 + index % 3, 1 + index % 3, is_tuned=False) for index, one in enumerate(ladder, 2)]
+    raced = [routes.Point(shape, 1 + index % 3, 1 + index % 3, is_tuned=False) for index, shape in enumerate(ladder, 2)]
     schedules = tuple(dispatch.Shipped(None, "manual") for _ in range(4))  # type: ignore[arg-type]
     return dispatch.Routing(Machine("cpu", "host", (), 0), schedules, routes.plan([[*tuned, *raced]], is_open=False))
 
@@ -61,11 +61,13 @@ def routing() -> dispatch.Routing:
 def main() -> None:
     generator = Generator("loss", {name: Parameter(KINDS[type(value)], value) for name, value in SETS[0].items()})
     routed, arguments = routing(), shape(1, 1).arguments
-    members = [dispatch.Member(str(one), "", generator.configuration(one), arguments, (routed,)) for one in SETS]
+    members = [
+        dispatch.Member(str(params), "", generator.configuration(params), arguments, (routed,)) for params in SETS
+    ]
     (planned,) = dispatch.dispatchers(members)
     empty = [f"int {symbol}() {{ return {symbol[-1]}; }}\n" for symbol, _ in planned.objects()]
-    values = (", ".join(map(json.dumps, one.values())) for one in SETS)
-    calls = [f"    TIME(tuned_loss({one}, &image, &image, &loss, &image))" for one in values]
+    values = (", ".join(map(json.dumps, params.values())) for params in SETS)
+    calls = [f"    TIME(tuned_loss({value}, &image, &image, &loss, &image))" for value in values]
     print(f"{len(members)} variants, each with {len(routed.routes)} routes")
     with tempfile.TemporaryDirectory() as name:
         library.write_sources(folder := Path(name), [planned], [])
@@ -76,7 +78,7 @@ def main() -> None:
         for title, sizes in CALLS.items():
             printed = [subprocess.check_output([folder / "timer", *map(str, size)], text=True) for size in sizes]
             served, times = zip(*(map(float, line.split()) for line in "".join(printed).splitlines()), strict=True)
-            if any((one == routes.FALLBACK) != (title == "the fallback") for one in served):
+            if any((route == routes.FALLBACK) != (title == "the fallback") for route in served):
                 raise SystemExit(f"The calls for {title} went elsewhere.")
             print(f"{title}: {statistics.median(times):.0f} ns for the median variant, and {max(times):.0f} ns at most")
 

@@ -52,14 +52,14 @@ def with_planting(context: RunContext, file: Path) -> Iterator[tuple[RunContext,
     (folder / file.name).write_text(f"import planting\n{file.read_text()}")
     context = replace(context, tree=SourceTree(folder))
     own = context.builder.pipelines.describe(context.tree, file.name).own
-    yield from ((context, Variant(file.name, one.name)) for one in own if one.base is None)
+    yield from ((context, Variant(file.name, generator.name)) for generator in own if generator.base is None)
 
 
 def trials(context: RunContext, variant: Variant, most: int, stats: Counter[str]) -> None:
     plant(context, "")
     prepared, before = manual(context, variant)
     earlier = profiled(prepared, before.candidate)
-    parts = [one for one in earlier.outline.funcs if not (one.is_input or one.is_wrapper)]
+    parts = [func for func in earlier.outline.funcs if not (func.is_input or func.is_wrapper)]
     for part in parts[:: math.ceil(len(parts) / most)]:
         result, details = trial(prepared, before, earlier, part)
         stats[result] += 1
@@ -107,8 +107,8 @@ def trial(prepared: PreparedVariant, before: Verified, earlier: ProfiledBuild, p
         steps = min(MOST_STEPS, math.ceil(steps * min(6, max(1.5, (AIM - 1) / max(ratio - 1, 0.01)))))
     profiled(prepared, after.candidate)
     rows = [
-        Row(role, one.candidate, one.verification.placement, (Timing((seconds,), 1, 0),))
-        for role, one in ((Role.MANUAL, after), (Role.EARLIER_MANUAL, before))
+        Row(role, verified.candidate, verified.verification.placement, (Timing((seconds,), 1, 0),))
+        for role, verified in ((Role.MANUAL, after), (Role.EARLIER_MANUAL, before))
     ]
     start = time.monotonic()
     profile = profile_pair(prepared, rows[0], rows[1], seconds / ratio, lambda: earlier)
@@ -117,7 +117,10 @@ def trial(prepared: PreparedVariant, before: Verified, earlier: ProfiledBuild, p
     def holds_it(name: str, held: tuple[str, ...]) -> bool:
         return part.title in (name.partition(".update(")[0], *held)
 
-    first, by_time = profile.stages[0], max(profile.stages, key=lambda one: one.seconds - (one.earlier_seconds or 0))
+    first, by_time = (
+        profile.stages[0],
+        max(profile.stages, key=lambda stage: stage.seconds - (stage.earlier_seconds or 0)),
+    )
     result = "right" if profile.blamed and holds_it(first.name, first.holds) else "wrong"
     hint = "" if holds_it(by_time.name, by_time.holds) else f"; by time alone {by_time.name}"
     return result, f"{ratio:.2f}x; named {first.name}{hint}; {taken:.1f} s"

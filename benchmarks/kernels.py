@@ -44,8 +44,8 @@ def main() -> None:
             if options.verify:
                 prepared = replace(prepared, context=host.on(select(host.executor, Backend.OPENCL, None)))
                 results = host.executor.map(prepared.attempt, by_rules(prepared))
-                faults = "".join(f"\n    {one.failure}" for one in results if not isinstance(one, Verified))
-                right = sum(isinstance(one, Verified) for one in results)
+                faults = "".join(f"\n    {result.failure}" for result in results if not isinstance(result, Verified))
+                right = sum(isinstance(result, Verified) for result in results)
                 print(f"  right on OpenCL: {right} of {len(results)}{faults}", flush=True)
 
 
@@ -71,8 +71,8 @@ def compared(prepared: PreparedVariant) -> list[str]:
         )
 
     theirs, by_hand, *ours = context.executor.map(measure, [one_shot, MANUAL, *by_rules(prepared)])
-    admitted = [one for one in ours if not exceeded_limit(one)]
-    assembled = sum(isinstance(one, Resources) for one in ours)
+    admitted = [used for used in ours if not exceeded_limit(used)]
+    assembled = sum(isinstance(used, Resources) for used in ours)
     return [
         f"rules {cell(next(iter(admitted or ours), None))}",
         f"manual {cell(by_hand)}",

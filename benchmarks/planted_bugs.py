@@ -40,7 +40,9 @@ def main() -> None:
             bugs = [bug for bug in BUGS if options.k in f"{bug.kind} {bug.example}"]
             print(f"caught {sum(is_caught(context, bug) for bug in bugs)} of {len(bugs)}")
         else:
-            found = [one for name in EXAMPLES if options.k in name for one in failures(context, name, options.probes)]
+            found = [
+                failure for name in EXAMPLES if options.k in name for failure in failures(context, name, options.probes)
+            ]
             print(f"failed {sum(map(bool, found))} of {len(found)} correct candidates")
 
 
@@ -62,16 +64,18 @@ def is_caught(context: RunContext, bug: Bug) -> bool:
 
 def failures(context: RunContext, name: str, probes: int) -> list[Failure | None]:
     """One for each candidate that builds and fits the workload."""
-    suited = tuple(one.name for one in AUTOSCHEDULERS if one.suits(gpu=context.device.is_gpu))
+    suited = tuple(
+        autoscheduler.name for autoscheduler in AUTOSCHEDULERS if autoscheduler.suits(gpu=context.device.is_gpu)
+    )
     with tempfile.TemporaryDirectory() as folder:
         prepared = subject_of(context, name, folder)
         inline = plan.needs_inlining(suited, prepared.model)
         planned = plan.recipes(SearchSettings(suited, probes=probes), context.device, inline=inline)
-        recipes = [MANUAL, *(plan.cheaper(one) or one for one in planned)]
+        recipes = [MANUAL, *(plan.cheaper(recipe) or recipe for recipe in planned)]
         found = context.executor.map(lambda recipe: verdict(prepared, recipe), recipes)
     for recipe, failure in zip(recipes, found, strict=True):
         print(f"{name}, {recipe}: {str(failure or 'right')[:200]!r}", flush=True)
-    return [one for one in found if one is None or one.kind in _FOUND_BY_RUNNING]
+    return [failure for failure in found if failure is None or failure.kind in _FOUND_BY_RUNNING]
 
 
 def subject_of(context: RunContext, name: str, folder: str) -> PreparedVariant:

@@ -41,8 +41,8 @@ def main() -> None:
                 raise SystemExit("No weights were promoted.")
             autoscheduler = with_cost_model(gpu=context.device.is_gpu)
             recipes = [
-                plan.one_shot(autoscheduler, SearchSettings(weights=one), context.device, False)
-                for one in ("", promoted)
+                plan.one_shot(autoscheduler, SearchSettings(weights=weights), context.device, False)
+                for weights in ("", promoted)
             ]
             for title, names in (("trained on", SIX), ("left out", LEFT_OUT)):
                 gains = []

@@ -82,7 +82,7 @@ def with_variants(folder: Path) -> Callable[[int], dict[str, float]]:
         shutil.rmtree(folder / ".halide-tune" / "baselines")
         run = pytest(folder, "test_grid.py", "--halide-update", *OUTPUTS, COUNT=str(count), OUTCOME="replay")
         listings = (pytest(folder, "test_grid.py", "--collect-only", COUNT=str(count)) for _ in range(5))
-        listed = min(listings, key=lambda one: one["collection"])
+        listed = min(listings, key=lambda figures: figures["collection"])
         return {
             "collection, s": listed["collection"],
             "collection, MB": listed["MB"],

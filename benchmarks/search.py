@@ -41,7 +41,11 @@ def main() -> None:
     parser.add_argument("--budget", type=float, help="seconds for each. Without it, the plugin's default search")
     parser.add_argument("--from-scratch", action="store_true")
     parser.add_argument("--one-shot", action="store_true", help="also race the fastest autoscheduler's own answer")
-    parser.add_argument("--rival", choices=[one.name for one in AUTOSCHEDULERS], help="also race this one's own answer")
+    parser.add_argument(
+        "--rival",
+        choices=[autoscheduler.name for autoscheduler in AUTOSCHEDULERS],
+        help="also race this one's own answer",
+    )
     parser.add_argument("--patience", type=float, default=math.inf, help="seconds that each one-shot may take")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--store", type=Path, help="keep it, so that a larger budget goes on from here")
@@ -54,13 +58,16 @@ def main() -> None:
         one_shots = {"one-shot": settings.autoschedulers} if options.one_shot else {}
         one_shots |= {options.rival: (options.rival,)} if options.rival else {}
         figures = [
-            measure(context, one, given, settings, one_shots, options.patience)
-            for one in variants(context, options.generators)
+            measure(context, variant, given, settings, one_shots, options.patience)
+            for variant in variants(context, options.generators)
         ]
     for name in ("manual", *one_shots, "timed"):
-        if values := [one[name] for one in figures if one.get(name)]:
+        if values := [figure[name] for figure in figures if figure.get(name)]:
             print(f"{name}: geometric mean {statistics.geometric_mean(values):.2f}, least {min(values):.2f}")
-    print(f"{sum(one['failed'] for one in figures):g} of {sum(one['tried'] for one in figures):g} edits failed")
+    print(
+        f"{sum(figure['failed'] for figure in figures):g} of "
+        f"{sum(figure['tried'] for figure in figures):g} edits failed"
+    )
 
 
 def measure(
@@ -81,7 +88,7 @@ def measure(
     for label, autoschedulers in one_shots.items():
         if best := best_one_shot(prepared, replace(settings, autoschedulers=autoschedulers), patience):
             rivals[label] = best
-    others = {label: one for label, one in rivals.items() if one.candidate.code != tuned.candidate.code}
+    others = {label: verified for label, verified in rivals.items() if verified.candidate.code != tuned.candidate.code}
     raced = dict(zip(others, race_each(prepared, list(others.values()), tuned), strict=True)) if others else {}
     for label, rival in rivals.items():
         if label in raced:
@@ -104,14 +111,14 @@ def best_one_shot(prepared: PreparedVariant, settings: SearchSettings, patience:
     recipes = plan.recipes(replace(settings, probes=0), prepared.context.device, inline=inline)
     answers, deadline = [], time.monotonic() + patience
     attempt = partial(prepared.attempt, give_up=lambda: time.monotonic() > deadline)
-    for one in prepared.context.executor.map(attempt, recipes):
-        if isinstance(one, Verified):
-            answers.append(one)
+    for result in prepared.context.executor.map(attempt, recipes):
+        if isinstance(result, Verified):
+            answers.append(result)
         else:
-            print(f"  {one.recipe} gives no answer: {explain(one.failure).splitlines()[0]}")
+            print(f"  {result.recipe} gives no answer: {explain(result.failure).splitlines()[0]}")
     if len(answers) == 1:
         return answers[0]
-    return next((one for one, _ in rank(prepared, answers, (), False, THOROUGH).ranked), None)
+    return next((verified for verified, _ in rank(prepared, answers, (), False, THOROUGH).ranked), None)
 
 
 if __name__ == "__main__":

@@ -48,11 +48,11 @@ def main() -> None:
         def ours() -> int:
             if not runs:
                 builds = context.executor.map(
-                    lambda one: context.builder.build(context.tree, VARIANT, one, target), recipes
+                    lambda recipe: context.builder.build(context.tree, VARIANT, recipe, target), recipes
                 )
-                return sum(isinstance(one, Build) for one in builds)
+                return sum(isinstance(result, Build) for result in builds)
             attempts = context.executor.map(prepared.attempt, recipes)
-            codes = [one.candidate.code for one in attempts if isinstance(one, Verified)]
+            codes = [result.candidate.code for result in attempts if isinstance(result, Verified)]
             times = screen(prepared, list(map(Entry, (anchor.candidate.code, *codes))), False, THOROUGH)
             return sum(isinstance(times[code], ScreenResult) for code in codes)
 
@@ -127,15 +127,15 @@ def script(context: RunContext, target: str, recipes: Sequence[Recipe], runs: bo
                 return None
         return folder / "bench"
 
-    built = [one for one in context.executor.map(build, recipes) if one]
+    built = [path for path in context.executor.map(build, recipes) if path]
     if not runs:
         return len(built)
     environment |= context.device.hardware.environment
     timings = (
-        subprocess.run([one, "--estimate_all", "--benchmarks=all"], env=environment, capture_output=True)
-        for one in built
+        subprocess.run([path, "--estimate_all", "--benchmarks=all"], env=environment, capture_output=True)
+        for path in built
     )
-    return sum(one.returncode == 0 for one in timings)
+    return sum(timing.returncode == 0 for timing in timings)
 
 
 if __name__ == "__main__":

@@ -82,11 +82,17 @@ def variants(context: RunContext, arguments: list[str]) -> Iterator[Variant]:
         file, _, name = argument.partition("::")
         path = os.path.relpath(file, REPOSITORY)
         own = context.builder.pipelines.describe(context.tree, path).own
-        yield from (Variant(path, one.name) for one in own if (one.name == name if name else one.base is None))
+        yield from (
+            Variant(path, generator.name)
+            for generator in own
+            if (generator.name == name if name else generator.base is None)
+        )
 
 
 def autoschedulers_for(context: RunContext) -> tuple[str, ...]:
-    return tuple(one.name for one in AUTOSCHEDULERS if one.suits(gpu=context.device.is_gpu))
+    return tuple(
+        autoscheduler.name for autoscheduler in AUTOSCHEDULERS if autoscheduler.suits(gpu=context.device.is_gpu)
+    )
 
 
 def settings_for(context: RunContext, budget: float | None, *, from_scratch: bool, seed: int = 0) -> SearchSettings:
@@ -111,7 +117,7 @@ def race_each(
     prepared: PreparedVariant, rivals: Sequence[Verified], ours: Verified, processes: int = 5
 ) -> list[tuple[float, float, Ratio]]:
     """As `race`, for each rival, with all of them in the same rounds."""
-    entrants = {str(index): one.candidate.code for index, one in enumerate([*rivals, ours])}
+    entrants = {str(index): verified.candidate.code for index, verified in enumerate([*rivals, ours])}
     group, timings = Group(entrants, 0.2 * len(entrants)), []
     for _ in range(processes):
         if isinstance(
@@ -120,4 +126,4 @@ def race_each(
             raise SystemExit(f"{prepared.variant}: {process_samples}")
         timings.append([process_samples.timings[label].samples for label in entrants])
     *theirs, own = zip(*timings, strict=True)
-    return [(median_of(one), median_of(own), combine(list(map(paired_log_ratio, one, own)))) for one in theirs]
+    return [(median_of(their), median_of(own), combine(list(map(paired_log_ratio, their, own)))) for their in theirs]

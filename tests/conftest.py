@@ -184,7 +184,7 @@ class Project:
         arguments, json_file = self.tune_arguments(*arguments), self.folder.parent / "rows.json"
         is_special = any(name.startswith(("LD_", "PYTHON", "NO_SHORTCUTS")) for name in environment)
         is_special |= "NO_SHORTCUTS" in self.environment
-        is_special |= any(str(one).startswith(("--halide-ray", "-n", "-W")) for one in arguments)
+        is_special |= any(str(argument).startswith(("--halide-ray", "-n", "-W")) for argument in arguments)
         if is_special or self.environment is not self._usual_environment:
             return self.pytest(*arguments, **environment)
         json_file.unlink(missing_ok=True)

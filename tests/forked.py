@@ -83,7 +83,7 @@ def _main(arguments, folder, environment, output, lent):
     sys.path[:] = [
         folder,
         *environment["PYTHONPATH"].split(":"),
-        *(one for one in sys.path if one.startswith((sys.prefix, sys.base_prefix))),
+        *(path for path in sys.path if path.startswith((sys.prefix, sys.base_prefix))),
     ]
     sys.dont_write_bytecode, sys.pycache_prefix = False, environment["PYTHONPYCACHEPREFIX"]
     sys.exit(pytest.main(["-W", "ignore:Module already imported", *arguments]))

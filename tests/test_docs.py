@@ -22,7 +22,7 @@ def test_every_link_leads_to_a_file_and_a_heading(repository):
             assert target.exists(), f"{page.name}: {file}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                slugs = {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
+                slugs = {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
                 assert anchor in slugs, f"{page.name}: {file}#{anchor}"
 
 

@@ -31,15 +31,16 @@ def bisect(good: str, bad: str, arguments: Sequence[str]) -> int:
         status, found = _run_pytest(CommitRange(first, last), arguments, Path(folder))
     for bisection in found:
         say("", *_describe(bisection, good, bad))
-    steps = dict.fromkeys(one.step for bisection in found for one in bisection.culprits)
-    if not steps and (status or not any(one.verdict for one in found)):
+    steps = dict.fromkeys(culprit.step for bisection in found for culprit in bisection.culprits)
+    if not steps and (status or not any(bisection.verdict for bisection in found)):
         raise TuneError("No commit was found, since a variant could not be raced." if found else "Nothing was raced.")
     if not steps:
-        is_unsure = any(one.verdict is Verdict.INCONCLUSIVE for one in found)
+        is_unsure = any(bisection.verdict is Verdict.INCONCLUSIVE for bisection in found)
         say("", f"No commit was found: {bad} {'was not shown to be' if is_unsure else 'is not'} slower than {good}.")
         return 1
     names = [
-        " or ".join([*one.between, one.after]) if not one.is_gradual else f"{one.before}..{one.after}" for one in steps
+        " or ".join([*step.between, step.after]) if not step.is_gradual else f"{step.before}..{step.after}"
+        for step in steps
     ]
     say("", f"{'The commit is' if len(names) == 1 else 'The commits are'} {', '.join(names)}")
     return 0

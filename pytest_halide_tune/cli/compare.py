@@ -87,7 +87,7 @@ def _differing_conditions(before: _Info, after: _Info) -> list[str]:
 def _read(path: Path) -> dict[str, _Row]:
     try:
         saved = msgspec.convert(json.loads(path.read_bytes()), _File).benchmarks
-        rows = {one.fullname: _row(one) for one in saved if "halide" in one.extra_info}
+        rows = {benchmark.fullname: _row(benchmark) for benchmark in saved if "halide" in benchmark.extra_info}
     except OSError as error:
         raise TuneError(f"{path} can't be read: {error.strerror}.") from None
     except (ValueError, msgspec.ValidationError) as error:

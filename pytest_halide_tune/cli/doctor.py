@@ -53,9 +53,9 @@ def doctor() -> int:
             ("Devices", _devices(store, executor)),
         ):
             say(title)
-            for one in findings:
-                say(f"  {one.state:7} {one.what}: {one.detail}".replace("\n", "\n" + " " * 12))
-                broken |= one.state == _BROKEN
+            for finding in findings:
+                say(f"  {finding.state:7} {finding.what}: {finding.detail}".replace("\n", "\n" + " " * 12))
+                broken |= finding.state == _BROKEN
     return int(broken)
 
 
@@ -92,10 +92,12 @@ def _libraries() -> Iterator[_Finding]:
     yield _check("halide", lambda: f"{wheel.version()} in {wheel.folder()}", _BROKEN)
     yield _check(
         "autoschedulers",
-        lambda: ", ".join(one.name for one in AUTOSCHEDULERS if wheel.autoscheduler_library(one.name)),
+        lambda: ", ".join(
+            autoscheduler.name for autoscheduler in AUTOSCHEDULERS if wheel.autoscheduler_library(autoscheduler.name)
+        ),
         _BROKEN,
     )
-    searching = [one.name for one in AUTOSCHEDULERS if one.probe]
+    searching = [autoscheduler.name for autoscheduler in AUTOSCHEDULERS if autoscheduler.probe]
     yield _check("retraining", lambda: ", ".join(trainer.program(name, None).name for name in searching), _ABSENT)
     for name, module, cure in (
         ("pytest-benchmark", "pytest_benchmark", "pip install pytest-benchmark"),

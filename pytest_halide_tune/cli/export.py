@@ -27,10 +27,12 @@ def export_store(store: Store, destination: Path, devices: Sequence[str], name: 
     everything = [Baselines(store).read(path) for path in Baselines(store).paths()]
     root = find_root(store, everything)
     chosen = [
-        one for one in everything if name in str(one.identity) and not describe_obsolete(one, root, CollectedVariants())
+        baseline
+        for baseline in everything
+        if name in str(baseline.identity) and not describe_obsolete(baseline, root, CollectedVariants())
     ]
-    chosen = [one for one in chosen if not one.retired]
-    kinds = _kinds(list(dict.fromkeys(one.identity.device for one in chosen)), devices, store)
+    chosen = [baseline for baseline in chosen if not baseline.retired]
+    kinds = _kinds(list(dict.fromkeys(baseline.identity.device for baseline in chosen)), devices, store)
     # The import paths and compiler flags of the last pytest run, for what an export builds.
     known = store.cache.get(TreeSettings, str(root))
     tree = known.at(root) if known else SourceTree(root)
@@ -39,15 +41,23 @@ def export_store(store: Store, destination: Path, devices: Sequence[str], name: 
         first, batches = plain_context(store, executor, tree, found[0]), []
         for kind, device in zip(kinds, found, strict=True):
             context = with_best_timer(first.on(device), cold=False)
-            batches.append((context, [from_baseline(context, one) for one in chosen if one.identity.device == kind]))
+            batches.append(
+                (context, [from_baseline(context, baseline) for baseline in chosen if baseline.identity.device == kind])
+            )
         done = export(batches, destination)
-        by_date = ((context, one) for context, some in batches for one in sorted(some, key=lambda one: one.date))
-        export_inputs = list({(id(context), one.name): (context, one) for context, one in by_date}.values())
+        by_date = (
+            (context, export_input)
+            for context, some in batches
+            for export_input in sorted(some, key=lambda other: other.date)
+        )
+        export_inputs = list(
+            {(id(context), export_input.name): (context, export_input) for context, export_input in by_date}.values()
+        )
         changed = zip(export_inputs, executor.map(lambda pair: is_outdated(*pair), export_inputs), strict=True)
     outdated = [
         f"{name} has changed since it was accepted, and this is the accepted code. To ship today's, run pytest with "
         "--halide-update first."
-        for name in dict.fromkeys(str(one.variant) for (_, one), differs in changed if differs)
+        for name in dict.fromkeys(str(export_input.variant) for (_, export_input), differs in changed if differs)
     ]
     borrowed = [
         f"What was tuned on {kind.name} was raced against manual on this machine's {device.name}."
@@ -61,11 +71,11 @@ def _kinds(stored: list[DeviceKind], asked: Sequence[str], store: Store) -> list
     kinds = []
     for word in asked or [""]:
         # A CPU's target is part of that of a GPU in the same machine, so a whole word wins over a part.
-        whole = [one for one in stored if word in (one.backend, one.target)]
-        if not (matching := whole or [one for one in stored if word.lower() in str(one).lower()]):
+        whole = [kind for kind in stored if word in (kind.backend, kind.target)]
+        if not (matching := whole or [kind for kind in stored if word.lower() in str(kind).lower()]):
             raise TuneError(f"No baseline in {store.folder} matches, so there is nothing to export.")
-        kinds += [one for one in matching if one not in kinds]
-    if len({one.target for one in kinds}) < len(kinds):
+        kinds += [kind for kind in matching if kind not in kinds]
+    if len({kind.target for kind in kinds}) < len(kinds):
         raise TuneError(f"A library can't tell two devices of one target apart. {_how_to_choose(kinds)}")
     return kinds
 
@@ -75,7 +85,9 @@ def _device(executor: Executor, kind: DeviceKind, kinds: Sequence[DeviceKind]) -
     backend = Backend(kind.backend)
     present = selection.find_hardware(executor, backend)
     pool = [
-        one for one in ([] if isinstance(present, str) else present) if backend is Backend.CPU or one.name == kind.name
+        hardware
+        for hardware in ([] if isinstance(present, str) else present)
+        if backend is Backend.CPU or hardware.name == kind.name
     ]
     try:
         if not pool:
@@ -87,5 +99,5 @@ def _device(executor: Executor, kind: DeviceKind, kinds: Sequence[DeviceKind]) -
 
 
 def _how_to_choose(kinds: Sequence[DeviceKind]) -> str:
-    listed = "".join(f"\n  {one}" for one in kinds)
+    listed = "".join(f"\n  {kind}" for kind in kinds)
     return f"Choose with --device and a word of a line, once for each that you want:{listed}"

@@ -18,7 +18,7 @@ def show(store: Store, name: str, *, schedules: bool) -> None:
         for baseline in baselines:
             for role, record in baseline.records.items():
                 last, code = record.history[-1], record.candidate.code
-                paths = [store.objects.path(one) for one in (code.pipeline, code.runtime)]
+                paths = [store.objects.path(name) for name in (code.pipeline, code.runtime)]
                 intact = store.objects.intact(code.pipeline, code.runtime)
                 objects = "present" if intact else "damaged" if all(path.exists() for path in paths) else "gone"
                 facts = [str(record.candidate.recipe), duration(last.seconds), last.date[:10], objects]
@@ -35,10 +35,19 @@ def history(store: Store, name: str) -> None:
         lines = [["variant", "role", "accepted", "commit", "schedule", "time", "to the last", "to the best"]]
         for baseline in baselines:
             for role, record in baseline.records.items():
-                for index, one in enumerate(record.history):
+                for index, acceptance in enumerate(record.history):
                     to_best = drift(record.steps[: index + 1])
-                    ratios = ["not raced", ""] if one.ratio is None else [times(one.ratio, 3), times(to_best, 3)]
-                    facts = [one.date, (one.commit or "")[:10], one.recipe, duration(one.seconds)]
+                    ratios = (
+                        ["not raced", ""]
+                        if acceptance.ratio is None
+                        else [times(acceptance.ratio, 3), times(to_best, 3)]
+                    )
+                    facts = [
+                        acceptance.date,
+                        (acceptance.commit or "")[:10],
+                        acceptance.recipe,
+                        duration(acceptance.seconds),
+                    ]
                     lines.append([str(baseline.identity), role, *facts, *ratios])
         say(*as_text(lines), "")
 

@@ -21,7 +21,9 @@ def prune(store: Store, rootdir: Path | None, *, dry_run: bool) -> None:
     if not root.is_dir():
         raise TuneError(f"There is no folder {root}.")
     gone = {
-        path: text for path, one in baselines.items() if (text := describe_obsolete(one, root, CollectedVariants()))
+        path: text
+        for path, baseline in baselines.items()
+        if (text := describe_obsolete(baseline, root, CollectedVariants()))
     }
     owners = sorted({owner_of(baseline.identity) for path, baseline in baselines.items() if path not in gone})
     obsolete = gone | (_ask_pytest(store, root, owners) if owners else {})

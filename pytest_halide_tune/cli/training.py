@@ -14,9 +14,9 @@ from pytest_halide_tune.store.weights import BUILT_IN
 
 def weights(store: Store, device: str, restore: str | None) -> None:
     everything = Ledgers(store).read_all()
-    ledgers = [one for one in everything if device.lower() in _title(one).lower()]
+    ledgers = [ledger for ledger in everything if device.lower() in _title(ledger).lower()]
     if device and not ledgers:
-        listed = "".join(f"\n  {_title(one)}" for one in everything) or " none."
+        listed = "".join(f"\n  {_title(ledger)}" for ledger in everything) or " none."
         raise TuneError(f"No kind of device with retrained weights matches {device!r}. There are:{listed}")
     if restore is not None:
         _restore(store, ledgers, restore.strip().lower())
@@ -30,14 +30,14 @@ def weights(store: Store, device: str, restore: str | None) -> None:
         ]
         lines += [
             [
-                one.name,
-                "*" * (one.name == ledger.current),
-                one.date,
-                one.over or BUILT_IN,
-                interval(one.speedup),
-                str(one.samples),
+                promotion.name,
+                "*" * (promotion.name == ledger.current),
+                promotion.date,
+                promotion.over or BUILT_IN,
+                interval(promotion.speedup),
+                str(promotion.samples),
             ]
-            for one in ledger.promotions
+            for promotion in ledger.promotions
         ]
         say(
             _title(ledger),
@@ -54,14 +54,14 @@ def _restore(store: Store, ledgers: list[Ledger], asked: str) -> None:
     if not asked:
         raise TuneError(f"--restore needs a name, or {BUILT_IN}. {store.command('weights')} lists them.")
     name = "" if asked == BUILT_IN else asked
-    holders = [one for one in ledgers if not name or name in (promotion.name for promotion in one.promotions)]
+    holders = [ledger for ledger in ledgers if not name or name in (promotion.name for promotion in ledger.promotions)]
     if not holders and not name:
         say("The built-in weights are in use already.")
         return
     if not holders:
         raise TuneError(f"No weights called {name} can be restored. {store.command('weights')} lists them.")
     if len(holders) > 1:
-        listed = "".join(f"\n  {_title(one)}" for one in holders)
+        listed = "".join(f"\n  {_title(ledger)}" for ledger in holders)
         raise TuneError(f"Say for which kind of device, by adding a word of its line:{listed}")
     Ledgers(store).restore(holders[0].device, name, weights_file.built_in(holders[0].autoscheduler))
     say(f"{_title(holders[0])} now uses the weights {name or BUILT_IN}.")
@@ -71,7 +71,7 @@ def samples(store: Store, name: str, *, every: bool) -> None:
     errors, shown = list[str](), 0
     for folder in Samples(store).pipeline_folders():
         stored = Samples(store).read(folder, errors)
-        records = sorted((one.provenance for one in stored), key=lambda one: one.seconds)
+        records = sorted((sample.provenance for sample in stored), key=lambda provenance: provenance.seconds)
         if records and name in records[0].pipeline:
             shown += 1
             best, device = records[0], records[0].device

@@ -32,4 +32,11 @@ def distribution(module: str, names: str) -> importlib.metadata.Distribution | N
     """The one, with a name that matches the pattern, that lies beside the module. Others are shadowed."""
     found = location(module)
     beside = importlib.metadata.distributions(path=[str(found.parent)]) if found else ()
-    return next((one for one in beside if re.fullmatch(names, (one.name or "").lower().replace("_", "-"))), None)
+    return next(
+        (
+            distribution
+            for distribution in beside
+            if re.fullmatch(names, (distribution.name or "").lower().replace("_", "-"))
+        ),
+        None,
+    )

@@ -32,7 +32,7 @@ def temporary_folder(parent: Path, prefix: str, guard: AbstractContextManager[ob
 def remove_abandoned(parent: Path, prefix: str) -> bool:
     """Remove this user's abandoned folders, under the guard. True if nobody's is seen to be in use."""
     idle = True
-    for folder in (one for one in parent.glob(f"{prefix}*") if not one.is_symlink()):
+    for folder in (path for path in parent.glob(f"{prefix}*") if not path.is_symlink()):
         if _is_in_use(folder):
             idle = False
             continue

@@ -68,4 +68,4 @@ def describe_failed(failed: FailedCandidate) -> str:
 
 def list_failed(failed_candidates: Iterable[FailedCandidate]) -> str:
     """Probes are left out: they only repeat their autoscheduler's trouble."""
-    return "\n".join(describe_failed(one) for one in failed_candidates if not one.recipe.is_probe)
+    return "\n".join(describe_failed(failed) for failed in failed_candidates if not failed.recipe.is_probe)

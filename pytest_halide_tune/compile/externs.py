@@ -127,12 +127,12 @@ def files_among(words: tuple[str, ...]) -> list[str]:
 def _merge(pipeline: Path, files: list[Path], folder: Path) -> Path:
     """Only what the pipeline reaches is kept, so a program's main does not come along; and it is all made private."""
     merged, archive = folder / "merged.o", folder / "units.a"
-    run_tool([binary_tool("ar"), "qcsD", archive, *(one for one in files if one.suffix == ".o")])
+    run_tool([binary_tool("ar"), "qcsD", archive, *(path for path in files if path.suffix == ".o")])
     roots = [word for name in _ENTRIES for word in ("-u", name)]
     archives: list[str | Path] = [
         "--start-group",
         archive,
-        *(one for one in files if one.suffix == ".a"),
+        *(path for path in files if path.suffix == ".a"),
         "--end-group",
     ]
     trimming = ["--gc-sections", "--force-group-allocation", "--allow-multiple-definition", "-z", "noexecstack"]
@@ -144,7 +144,7 @@ def _merge(pipeline: Path, files: list[Path], folder: Path) -> Path:
 
 def _missing(file: Path, runtime: Path) -> list[str]:
     undefined = _symbols(file, "--undefined-only") - _in_runtime(runtime) - _FOUND_LATER
-    return sorted(name for name in undefined if not any(hasattr(one, name) for one in _system_libraries()))
+    return sorted(name for name in undefined if not any(hasattr(library, name) for library in _system_libraries()))
 
 
 @cache

@@ -88,7 +88,10 @@ class Pipelines:
 
     def key(self, tree: SourceTree, request: BuildRequest) -> str:
         """Stands for the pipeline, or the generator's failure, and for the Halide that compiles it."""
-        halide, variables = self.halide(tree, request.variant), [os.environ.get(one) for one in COMPILER_VARIABLES]
+        halide, variables = (
+            self.halide(tree, request.variant),
+            [os.environ.get(compiler_variable) for compiler_variable in COMPILER_VARIABLES],
+        )
         features = sorted({*tree.target_for(request.variant, request.target).split("-")} ^ {*request.target.split("-")})
         return digest.of_values(self.fingerprint(tree, request), halide.version, halide.digest, variables, *features)
 
@@ -99,7 +102,10 @@ class Pipelines:
         """Stand for what the generator computes, with and without an autoscheduler: it may define either otherwise."""
         requests = [BuildRequest(variant, target, autoscheduler) for autoscheduler in (None, NO_SCHEDULE)]
         models = (self.model(tree, request) for request in requests)
-        return [self.is_strict(tree, requests[0]), *(isinstance(one, Model) and one.definitions for one in models)]
+        return [
+            self.is_strict(tree, requests[0]),
+            *(isinstance(result, Model) and result.definitions for result in models),
+        ]
 
     def model(self, tree: SourceTree, request: BuildRequest) -> Model | Failure:
         """The pipeline as the request's autoscheduler would find it, at the request's estimates."""
@@ -153,9 +159,9 @@ class Pipelines:
 
     def _libraries(self, tree: SourceTree, path: str, only: Collection[str] | None) -> Catalog:
         """One whose generator can't be had is still listed, and says why when it is run."""
-        if not (libraries := [one for one in tree.libraries if one.path == path]):
+        if not (libraries := [library for library in tree.libraries if library.path == path]):
             raise TuneError(f"{path} has no Halide library that is known. Name its build folder with --halide-build.")
-        self.programs.make(wanted := [one for one in libraries if only is None or one.name in only])
+        self.programs.make(wanted := [library for library in libraries if only is None or library.name in only])
 
         def described(library: Library) -> Generator:
             with suppress(TuneError):

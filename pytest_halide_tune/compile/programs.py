@@ -74,7 +74,7 @@ class Programs:
     def make(self, libraries: Sequence[Library]) -> None:
         """Has their own build bring their generators up to date: together, and if that fails, each by itself."""
         with self._lock:
-            wanted = {(one.build, one.program_target) for one in libraries} - self._made.keys()
+            wanted = {(library.build, library.program_target) for library in libraries} - self._made.keys()
             for build in {build for build, _ in wanted}:
                 self._executor.progress.say(f"building generators in {build}")
                 names = [name for folder, name in wanted if folder == build]
@@ -145,7 +145,10 @@ class Programs:
             text = cpp_compiler.preprocessed(tree, path, halide)
         key = [halide.version, halide.digest, path, tree.cxx_words(path), text]
         cached = self._store.cache.entries(StoredBinary, key)
-        stored = next((one for one in cached if one.is_current_in(tree) and self._store.objects.intact(one.name)), None)
+        stored = next(
+            (binary for binary in cached if binary.is_current_in(tree) and self._store.objects.intact(binary.name)),
+            None,
+        )
         if stored is None:
             if isinstance(linked := self._executor.run(CompileJob(tree, path, halide), self._limits), Failure):
                 raise TuneError(f"{path} does not compile: {linked.message}")

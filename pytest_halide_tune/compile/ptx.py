@@ -61,7 +61,7 @@ class AssembleJob:
         asked = int(re.findall(rb"\.target sm_(\d+)", match[0])[0])
         # Each toolkit drops the oldest architectures.
         known = sorted(map(int, re.findall(r"'sm_(\d+)'", self._call("--help").stdout)))
-        architecture = next((one for one in known if one >= asked), asked)
+        architecture = next((sm for sm in known if sm >= asked), asked)
         done = self._call(f"-arch=sm_{architecture}", "-v", f"-maxrregcount={os.environ.get(*_REGISTERS)}", source.name)
         if done.returncode:
             raise JobError(FailureKind.COMPILE, f"ptxas rejects the PTX:\n{done.stdout.strip()}")

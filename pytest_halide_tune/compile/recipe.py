@@ -127,7 +127,9 @@ AUTOSCHEDULERS = (
 
 def with_cost_model(*, gpu: bool) -> Autoscheduler:
     """The one whose weights can be retrained for such a device."""
-    return next(one for one in AUTOSCHEDULERS if one.probe and one.suits(gpu=gpu))
+    return next(
+        autoscheduler for autoscheduler in AUTOSCHEDULERS if autoscheduler.probe and autoscheduler.suits(gpu=gpu)
+    )
 
 
 def autoscheduler_named(name: str) -> Autoscheduler:
@@ -146,9 +148,9 @@ def sort_params(params: Mapping[str, object]) -> dict[str, dict[str, str]]:
         if owner and owner != "autoscheduler":
             takers = [autoscheduler_named(owner)]
         else:
-            takers = [one for one in AUTOSCHEDULERS if name in one.parameters]
+            takers = [autoscheduler for autoscheduler in AUTOSCHEDULERS if name in autoscheduler.parameters]
         if not takers:
-            known = ", ".join(sorted({name for one in AUTOSCHEDULERS for name in one.parameters}))
+            known = ", ".join(sorted({name for autoscheduler in AUTOSCHEDULERS for name in autoscheduler.parameters}))
             raise TuneError(f"No autoscheduler has a parameter {name!r}. They have: {known}.")
         for taker in takers:
             grouped.setdefault(taker.name, {}).update(taker.check({name: params[key]}))

@@ -40,7 +40,7 @@ def built_in(autoscheduler: str) -> bytes:
     library = wheel.autoscheduler_library(autoscheduler).read_bytes()
     if (start := library.find(_HEADER)) < 0:
         raise TuneError(f"This Halide's {autoscheduler} holds no weights in a known format.")
-    size = len(_HEADER) + sum(4 + 4 * len(one.extents) + len(one.floats) for one in buffers(library[start:]))
+    size = len(_HEADER) + sum(4 + 4 * len(buffer.extents) + len(buffer.floats) for buffer in buffers(library[start:]))
     return library[start : start + size]
 
 
@@ -63,9 +63,9 @@ def fault_in(content: bytes, autoscheduler: str) -> str:
         if len(content) >= len(expected):
             return "is damaged: its buffers' sizes don't add up"
         return f"is truncated: it has {len(content)} bytes, and weights for {autoscheduler} have {len(expected)}"
-    if [one.extents for one in found] != [one.extents for one in buffers(expected)]:
+    if [buffer.extents for buffer in found] != [buffer.extents for buffer in buffers(expected)]:
         owners = [name for name, count in SCHEDULE_FEATURES.items() if found[2].extents[-1:] == (count,)]
         return f"holds weights for {owners[0] if owners else 'another cost model'}, not for {autoscheduler}"
-    if not all(math.isfinite(value) for one in found for (value,) in struct.iter_unpack("<f", one.floats)):
+    if not all(math.isfinite(value) for buffer in found for (value,) in struct.iter_unpack("<f", buffer.floats)):
         return "holds weights that are not finite"
     return ""

@@ -83,7 +83,7 @@ class Sensors:
         if not (handle := self._instance or self._card):
             return None
         names = ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2")
-        if (pids := _ask(*names, of=(handle,), read=lambda found: [one.pid for one in found])) is None:
+        if (pids := _ask(*names, of=(handle,), read=lambda found: [process.pid for process in found])) is None:
             return None
         if os.getpid() in pids:
             return sum(pid not in (os.getpid(), pytest.pid) for pid in pids)

@@ -35,7 +35,7 @@ class HardwareJob:
             found: list[Hardware] = importlib.import_module(f"{__package__}.{self.backend.value}").find()
         except UnavailableError as error:
             return str(error)
-        return [replace(one, environment=host.environment | one.environment) for one in found]
+        return [replace(hardware, environment=host.environment | hardware.environment) for hardware in found]
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,9 @@ def select(
     if backend is Backend.CPU and indices is not None and find is None:
         raise TuneError("--halide-devices chooses among GPUs, but the device is cpu.")
     notes = []
-    for tried in [backend] if backend else [one for one in Backend if one is not Backend.CPU or indices is None]:
+    for tried in (
+        [backend] if backend else [backend for backend in Backend if backend is not Backend.CPU or indices is None]
+    ):
         found = find(tried) if find else find_hardware(executor, tried)
         if real_gpus_only and tried is Backend.OPENCL and isinstance(found, list) and found[0].lock == CPU:
             found = f"{found[0].name} runs on the CPU, so it is used only with --halide-device=opencl"
@@ -114,11 +116,12 @@ def select(
         raise TuneError(f"The device {'; '.join(notes)}.")
     first, *others = found[:1] if indices is None else _chosen(found, indices, tried)
     cautions = [
-        f"device {one.index}, {one.name}, is left out: it is unlike device {first.index}, so it needs a run of its own"
-        for one in others
-        if not one.is_like(first)
+        f"device {hardware.index}, {hardware.name}, is left out: it is unlike device {first.index}, "
+        "so it needs a run of its own"
+        for hardware in others
+        if not hardware.is_like(first)
     ]
-    device = device_of(executor, tried, (first, *(one for one in others if one.is_like(first))), target)
+    device = device_of(executor, tried, (first, *(hardware for hardware in others if hardware.is_like(first))), target)
     return replace(device, notes=tuple(notes), cautions=tuple(cautions))
 
 
@@ -162,7 +165,7 @@ def _with_capability(target: str, hardware: Hardware) -> str:
 
 
 def _chosen(found: list[Hardware], indices: Sequence[int], backend: Backend) -> list[Hardware]:
-    by_index = {one.index: one for one in found}
+    by_index = {hardware.index: hardware for hardware in found}
     if missing := [index for index in indices if index not in by_index]:
         listed = ", ".join(f"{index} ({by_index[index].name})" for index in sorted(by_index))
         raise TuneError(f"--halide-devices: there is no {backend.value} device {missing[0]}. There are: {listed}.")

@@ -47,28 +47,28 @@ class Comparison:
 
 def compare(earlier: Outline, today: Outline) -> Comparison:
     funcs = match_funcs(earlier, today)
-    gone = [one for one in earlier.funcs if one.name not in funcs]
+    gone = [func for func in earlier.funcs if func.name not in funcs]
     # Another Func may have taken the name of one that is gone.
-    displaced = {one.name: f"earlier_{one.title}" for one in gone if one.name in today.by_name}
+    displaced = {func.name: f"earlier_{func.title}" for func in gone if func.name in today.by_name}
     names = match_arguments(earlier, today) | displaced | funcs
     pairs = [(earlier.by_name[was], today.by_name[now]) for was, now in funcs.items()]
     variables = {old.name: _zipped(old.variables, new.variables) | _zipped(old.loops, new.loops) for old, new in pairs}
     changes = [
-        one
+        change
         for old, new in pairs
-        for one in (*_of_definition(old, new, names, today), *_of_schedule(old, new, names, variables, today))
+        for change in (*_of_definition(old, new, names, today), *_of_schedule(old, new, names, variables, today))
     ]
     kept = set(funcs.values())
     changes += [
-        FuncChange(one.name, one.title, Kind.ADDED, now=_cut(today.readable(one.definition[-1]), 0))
-        for one in today.funcs
-        if one.name not in kept
+        FuncChange(func.name, func.title, Kind.ADDED, now=_cut(today.readable(func.definition[-1]), 0))
+        for func in today.funcs
+        if func.name not in kept
     ]
-    changes += [FuncChange(one.name, displaced.get(one.name, one.title), Kind.REMOVED) for one in gone]
-    constraints = [translated(one, names) for one in earlier.constraints]
+    changes += [FuncChange(func.name, displaced.get(func.name, func.title), Kind.REMOVED) for func in gone]
+    constraints = [translated(constraint, names) for constraint in earlier.constraints]
     if set(constraints) != set(today.constraints):
-        was = ", ".join(one for one in constraints if one not in today.constraints)
-        now = ", ".join(one for one in today.constraints if one not in constraints)
+        was = ", ".join(constraint for constraint in constraints if constraint not in today.constraints)
+        now = ", ".join(constraint for constraint in today.constraints if constraint not in constraints)
         changes.append(FuncChange("", "", Kind.CONSTRAINTS, today.readable(was), today.readable(now)))
     renames = [
         (old.title, new.title)
@@ -78,7 +78,7 @@ def compare(earlier: Outline, today: Outline) -> Comparison:
     loops = {
         was: now
         for old, new in pairs
-        if not any(one.name == new.name and one.kind is Kind.SCHEDULE for one in changes)
+        if not any(change.name == new.name and change.kind is Kind.SCHEDULE for change in changes)
         for was, now in variables[old.name].items()
     }
     plain = {(plain_name(was), plain_name(now)) for was, now in names.items()}
@@ -116,14 +116,16 @@ def _of_schedule(
     gone = ", ".join(shown for call, shown in was.items() if call not in new.schedule)
     added = ", ".join(call for call in new.schedule if call not in was)
     if gone or added:
-        yield FuncChange(new.name, new.title, Kind.SCHEDULE, *(_cut(today.readable(one), 0) for one in (gone, added)))
+        yield FuncChange(
+            new.name, new.title, Kind.SCHEDULE, *(_cut(today.readable(calls), 0) for calls in (gone, added))
+        )
 
 
 def excerpts(was: str, now: str) -> tuple[str, str]:
     """Two long lines, from a little before where they first differ."""
     alike = next((at for at, (a, b) in enumerate(zip(was, now, strict=False)) if a != b), min(len(was), len(now)))
     start = alike - _CONTEXT if max(len(was), len(now)) > _LONGEST else 0
-    start = max((one.start() for one in WORD.finditer(was) if one.start() <= start), default=0)
+    start = max((match.start() for match in WORD.finditer(was) if match.start() <= start), default=0)
     return _cut(was, start), _cut(now, start)
 
 

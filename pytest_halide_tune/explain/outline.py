@@ -53,7 +53,7 @@ class Outline:
 
     @cached_property
     def by_name(self) -> dict[str, FuncOutline]:
-        return {one.name: one for one in self.funcs}
+        return {func.name: func for func in self.funcs}
 
     def title(self, name: str) -> str:
         return self.by_name[name].title if name in self.by_name else plain_name(name)
@@ -91,8 +91,8 @@ def outline_of(model: Model) -> Outline:
         return name.removesuffix("_im") if node.is_input else name
 
     def part(node: Node) -> FuncOutline:
-        variables = [*(one.name for one in node.args), *(name for nest in node.nests for name in nest.work.variables)]
-        made = (name for nest in node.nests for one in nest.splits for name in (one.old, one.outer, one.inner))
+        variables = [*(loop.name for loop in node.args), *(name for nest in node.nests for name in nest.work.variables)]
+        made = (name for nest in node.nests for split in nest.splits for name in (split.old, split.outer, split.inner))
         return FuncOutline(
             node.name,
             title(node),
@@ -104,17 +104,17 @@ def outline_of(model: Model) -> Outline:
             node.is_input,
             node.is_output,
             node.wrapper is not None,
-            next((one.compute_with.func for one in node.nests if one.compute_with), ""),
+            next((nest.compute_with.func for nest in node.nests if nest.compute_with), ""),
         )
 
     constraints = (
         f"{buffer.name}.dim({index}).set_{what}({text})"
         for buffer in model.buffers
-        for index, one in enumerate(buffer.dimensions)
-        for what, text in (("min", one.min), ("extent", one.extent), ("stride", one.stride))
+        for index, rule in enumerate(buffer.dimensions)
+        for what, text in (("min", rule.min), ("extent", rule.extent), ("stride", rule.stride))
         if text
     )
-    alignments = (f"{one.name}.set_host_alignment({one.alignment})" for one in model.buffers)
+    alignments = (f"{buffer.name}.set_host_alignment({buffer.alignment})" for buffer in model.buffers)
     return Outline(tuple(map(part, tree.nodes)), constraints=(*constraints, *alignments), version=VERSION)
 
 
@@ -142,16 +142,16 @@ def _schedule(func: Func, node: Node) -> Iterator[str]:
     yield from [f"ring_buffer({own.ring_buffer})"] * bool(own.ring_buffer)
     for index, (stage, nest) in enumerate(zip(func.stages, node.nests, strict=False)):
         # The tree gives an extern stage no loops, but it may be tiled.
-        work = Work(tuple(one.name for one in func.args)) if node.is_extern else nest.work
+        work = Work(tuple(loop.name for loop in func.args)) if node.is_extern else nest.work
         yield from _loops(f"update({index - 1})." * bool(index), work, stage.schedule)
 
 
 def _loops(prefix: str, work: Work, schedule: StageSchedule) -> Iterator[str]:
     own = [prefix + _spelled(call) for call in _with_shorthands(list(nest_calls(nest_of(work, schedule))))]
     yield from own
-    for one in schedule.specializations:
-        yield (special := f"{prefix}specialize({_TYPE_NOTE.sub('', one.condition)})")
-        calls = _loops("", work, one.schedule)
+    for specialization in schedule.specializations:
+        yield (special := f"{prefix}specialize({_TYPE_NOTE.sub('', specialization.condition)})")
+        calls = _loops("", work, specialization.schedule)
         yield from (f"{special}.{call}" for call in calls if prefix + call not in own)
 
 
@@ -159,7 +159,7 @@ def _with_shorthands(calls: list[Call]) -> list[Call]:
     """vectorize(x, 8) and its like arrive as a split to a variable that nobody named."""
     for split in [call for call in calls if call[0] == "split" and re.fullmatch(r"v\d+", str(call[3]))]:
         _, old, outer, inner, factor, tail = split
-        marks = [one for one in (("vectorize", inner), ("unroll", inner), ("parallel", outer)) if one in calls]
+        marks = [mark for mark in (("vectorize", inner), ("unroll", inner), ("parallel", outer)) if mark in calls]
         if old == outer and marks:
             calls[calls.index(split)] = (marks[0][0], old, factor, *[tail] * (tail != SHIFT))
             calls.remove(marks[0])

@@ -42,7 +42,7 @@ def build_profiled(prepared: PreparedVariant, recipe: Recipe, candidate: Code) -
     arguments = prepared.context.inspector.signature(candidate).arguments
     outline = replace(
         outline_of(model),
-        arguments=tuple(one.name for one in arguments),
+        arguments=tuple(argument.name for argument in arguments),
         target=prepared.tree.target_for(prepared.variant, target),
         halide=(halide.version, halide.digest),
     )

@@ -36,7 +36,11 @@ def profile(prepared: PreparedVariant, today: Entrant, earlier: Entrant | None, 
     is_slight = earlier and earlier.code and today.seconds < _PLAIN_TO_SEE * earlier.seconds
     measured: dict[str, Measurements] = {}
     for by_kernel in (True, False):
-        codes = {label: one.code for label, one in entrants.items() if one.code and bool(one.with_kernels) == by_kernel}
+        codes = {
+            label: entrant.code
+            for label, entrant in entrants.items()
+            if entrant.code and bool(entrant.with_kernels) == by_kernel
+        }
         found = _measure(prepared, codes, by_kernel, *(_THOROUGH if is_slight else _BRIEF)) if codes else {}
         if isinstance(found, Failure):
             gaps = (*gaps, f"Profiling {' and '.join(codes)} failed: {found}")
@@ -44,9 +48,12 @@ def profile(prepared: PreparedVariant, today: Entrant, earlier: Entrant | None, 
             measured |= found
     sides = {
         label: ProfiledCode(
-            one.seconds, one.profiled.outline if one.profiled else None, measured.get(label), bool(one.with_kernels)
+            entrant.seconds,
+            entrant.profiled.outline if entrant.profiled else None,
+            measured.get(label),
+            bool(entrant.with_kernels),
         )
-        for label, one in entrants.items()
+        for label, entrant in entrants.items()
     }
     return profile_of(sides[_TODAY], sides.get(_EARLIER), gaps)
 
@@ -67,9 +74,9 @@ def _measure(
             found = Failure(FailureKind.RUN, str(error))
         if isinstance(found, Failure):
             return found
-        for label, one in found.items():
-            sums[label] = replace(sums[label], calls=sums[label].calls + one.calls)
-            for name, stage in one.stages.items():
+        for label, measurements in found.items():
+            sums[label] = replace(sums[label], calls=sums[label].calls + measurements.calls)
+            for name, stage in measurements.stages.items():
                 sums[label].stages[name].add(stage)
         if context.executor.clock() - start > _MOST_SECONDS:
             break

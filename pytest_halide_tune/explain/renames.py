@@ -31,15 +31,15 @@ def match_funcs(earlier: Outline, today: Outline) -> dict[str, str]:
     def left(*, wrappers: bool = False) -> tuple[list[FuncOutline], list[FuncOutline]]:
         taken = set(names.values())
         return (
-            [one for one in earlier.funcs if one.name not in names and one.is_wrapper == wrappers],
-            [one for one in today.funcs if one.name not in taken and one.is_wrapper == wrappers],
+            [func for func in earlier.funcs if func.name not in names and func.is_wrapper == wrappers],
+            [func for func in today.funcs if func.name not in taken and func.is_wrapper == wrappers],
         )
 
     def place(part: FuncOutline) -> Hashable:
         """Its consumers and producers in today's names, if all of them have their match."""
         is_earlier = earlier.by_name.get(part.name) is part
         outline, as_today = (earlier, names) if is_earlier else (today, {name: name for name in names.values()})
-        producers = [one.name for one in outline.funcs if part.name in one.consumers]
+        producers = [func.name for func in outline.funcs if part.name in func.consumers]
         if not part.consumers or not all(name in as_today for name in (*part.consumers, *producers)):
             return None
         return tuple(frozenset(as_today[name] for name in some) for some in (part.consumers, producers))
@@ -53,19 +53,19 @@ def match_funcs(earlier: Outline, today: Outline) -> dict[str, str]:
             if found and len(old) == len(new):
                 names.update((a.name, b.name) for a, b in zip(old, new, strict=True))
 
-    pair_by(lambda one: (given_name(one.name), shapes[id(one)]), are_namesakes=True)
-    pair_by(lambda one: shapes[id(one)], are_namesakes=False)
-    pair_by(lambda one: given_name(one.name), are_namesakes=True)
-    pair_by(lambda one: one.is_output, are_namesakes=False)
+    pair_by(lambda func: (given_name(func.name), shapes[id(func)]), are_namesakes=True)
+    pair_by(lambda func: shapes[id(func)], are_namesakes=False)
+    pair_by(lambda func: given_name(func.name), are_namesakes=True)
+    pair_by(lambda func: func.is_output, are_namesakes=False)
     pair_by(place, are_namesakes=False)
     old, new = left()
     scored = [(_likeness(a, shapes[id(a)], b, shapes[id(b)]), a.name, b.name) for a in old for b in new]
-    for likeness, was, now in sorted(scored, key=lambda one: -one[0]):
+    for likeness, was, now in sorted(scored, key=lambda scored_pair: -scored_pair[0]):
         if likeness >= _LEAST_LIKENESS and was not in names and now not in names.values():
             names[was] = now
 
     old, new = left(wrappers=True)
-    by_definition = {one.definition[0]: one.name for one in new}
+    by_definition = {func.definition[0]: func.name for func in new}
     for wrapper in old:
         if found := by_definition.pop(translated(wrapper.definition[0], names), None):
             names[wrapper.name] = found
@@ -89,8 +89,8 @@ def _age(part: FuncOutline) -> list[int]:
 
 
 def _likeness(old: FuncOutline, old_shape: str, new: FuncOutline, new_shape: str) -> float:
-    values = (one.partition(" = ")[2] for one in (old_shape, new_shape))
-    first, second = (re.findall(rf"{WORD.pattern}|[\d.]+|[^\s(),]", one)[:_MOST_WORDS] for one in values)
+    values = (shape.partition(" = ")[2] for shape in (old_shape, new_shape))
+    first, second = (re.findall(rf"{WORD.pattern}|[\d.]+|[^\s(),]", value)[:_MOST_WORDS] for value in values)
     is_namesake = given_name(old.name) == given_name(new.name) != ""
     by_name = _LEAST_LIKENESS * is_namesake + 0.01 * (old.name == new.name)
     return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio() + by_name

@@ -59,8 +59,8 @@ def estimate(prepared: PreparedVariant, recipe: Recipe) -> Roofline:
     if isinstance(model, Failure):
         raise TuneError("the pipeline can't be read")
     work = minimum_work(model)
-    read = sum(_bytes(one, work.loads.get(one.name, 0)) for one in shape.of_kind(ArgumentKind.INPUT))
-    written = sum(_bytes(one, math.inf) for one in shape.of_kind(ArgumentKind.OUTPUT))
+    read = sum(_bytes(buffer, work.loads.get(buffer.name, 0)) for buffer in shape.of_kind(ArgumentKind.INPUT))
+    written = sum(_bytes(output, math.inf) for output in shape.of_kind(ArgumentKind.OUTPUT))
     size = 2 ** min(max((read + written).bit_length() - 1, _SIZES[0]), _SIZES[1])
     # What is written beside a read goes at a copy's pace. Nothing goes faster than the better of the two.
     copying, reading = (_peak(context, name, size) for name in ("copy", "read"))
@@ -108,8 +108,8 @@ def _fastest(context: RunContext, name: str, estimates: Estimates) -> float:
     code = build.candidate.code
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
         workload = Workload(with_estimates(context.inspector.signature(code), estimates), Path(folder), "")
-        for one in workload.shape.of_kind(ArgumentKind.INPUT):
-            np.save(workload.data(one.name), np.ones(1, np.uint32))  # It is broadcast as it is loaded.
+        for buffer in workload.shape.of_kind(ArgumentKind.INPUT):
+            np.save(workload.data(buffer.name), np.ones(1, np.uint32))  # It is broadcast as it is loaded.
         timed = context.measurer.race([Group({name: code}, _SECONDS)], workload, False)
     if isinstance(timed, Failure):
         raise TuneError(f"the device's peaks can't be measured: {timed}")

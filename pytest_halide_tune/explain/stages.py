@@ -52,11 +52,11 @@ class Profile:
 
     @property
     def seconds(self) -> float:
-        return sum(one.seconds for one in self.stages)
+        return sum(stage.seconds for stage in self.stages)
 
     @property
     def blamed(self) -> list[Stage]:
-        return [one for one in self.stages if one.blame]
+        return [stage for stage in self.stages if stage.blame]
 
 
 @dataclass(frozen=True)
@@ -74,23 +74,23 @@ class ProfiledCode:
         """For one call. Profiling slows that, so they are fitted into the race's time."""
         found: dict[Key, StageMeasurement] = {}
         fit = self._kernels if self.by_kernel else self._samples
-        for key, one in fit(self.measurements) if self.measurements else ():
-            found.setdefault(key, StageMeasurement()).add(one)
+        for key, measured in fit(self.measurements) if self.measurements else ():
+            found.setdefault(key, StageMeasurement()).add(measured)
         return found
 
     def _samples(self, taken: Measurements) -> Iterator[tuple[Key, StageMeasurement]]:
-        scale = self.seconds / (sum(one.seconds for one in taken.stages.values()) or 1)
-        for name, one in taken.stages.items():
-            yield (self.outline.loops_of(name) if self.outline else name, 0), _scaled(one, scale, taken.calls)
+        scale = self.seconds / (sum(measured.seconds for measured in taken.stages.values()) or 1)
+        for name, stage in taken.stages.items():
+            yield (self.outline.loops_of(name) if self.outline else name, 0), _scaled(stage, scale, taken.calls)
 
     def _kernels(self, taken: Measurements) -> Iterator[tuple[Key, StageMeasurement]]:
         """The host gets only the time that they leave."""
-        total = sum(one.seconds for name, one in taken.stages.items() if name != ELSEWHERE)
+        total = sum(measured.seconds for name, measured in taken.stages.items() if name != ELSEWHERE)
         scale = min(self.seconds / (total or 1), 1 / taken.calls)
-        for name, one in taken.stages.items():
-            each = _scaled(one, scale, taken.calls)
+        for name, stage in taken.stages.items():
+            each = _scaled(stage, scale, taken.calls)
             if name == ELSEWHERE:
-                each.seconds = max(0, min(one.seconds / taken.calls, self.seconds - scale * total))
+                each.seconds = max(0, min(stage.seconds / taken.calls, self.seconds - scale * total))
             yield kernel_key(name, self.outline), each
 
     def title(self, key: Key) -> str:
@@ -100,8 +100,10 @@ class ProfiledCode:
         return (self.outline.title(func) if self.outline else func) + f".update({stage - 1})" * bool(stage)
 
 
-def _scaled(one: StageMeasurement, scale: float, calls: int) -> StageMeasurement:
-    return StageMeasurement(scale * one.seconds, scale * one.thread_seconds, one.allocations / calls, one.peak_bytes)
+def _scaled(measured: StageMeasurement, scale: float, calls: int) -> StageMeasurement:
+    return StageMeasurement(
+        scale * measured.seconds, scale * measured.thread_seconds, measured.allocations / calls, measured.peak_bytes
+    )
 
 
 def kernel_key(kernel: str, outline: Outline | None) -> Key:
@@ -121,11 +123,11 @@ def holders(outline: Outline, stages: Collection[str]) -> dict[str, tuple[str, .
 
     @cache
     def of(name: str) -> tuple[str, ...]:
-        if own := tuple(one for one in dict.fromkeys((name, outline.loops_of(name))) if one in stages):
+        if own := tuple(func for func in dict.fromkeys((name, outline.loops_of(name))) if func in stages):
             return own
-        return tuple(dict.fromkeys(stage for one in outline.by_name[name].consumers for stage in of(one)))
+        return tuple(dict.fromkeys(stage for consumer in outline.by_name[name].consumers for stage in of(consumer)))
 
-    return {one.name: of(one.name) for one in reversed(outline.funcs)}
+    return {func.name: of(func.name) for func in reversed(outline.funcs)}
 
 
 def profile_of(today: ProfiledCode, earlier: ProfiledCode | None = None, gaps: tuple[str, ...] = ()) -> Profile:
@@ -140,7 +142,7 @@ def profile_of(today: ProfiledCode, earlier: ProfiledCode | None = None, gaps: t
     for change in comparison.changes if comparison else ():
         for holder in held_by.get(change.name, ()) if change.kind is not Kind.REMOVED else ():
             changes[holder].append(change)
-    growth = _growth({key: one.seconds for key, one in now.items()}, then, outline, held_by)
+    growth = _growth({key: measured.seconds for key, measured in now.items()}, then, outline, held_by)
 
     def rank(key: Key) -> float:
         if not then:
@@ -149,7 +151,7 @@ def profile_of(today: ProfiledCode, earlier: ProfiledCode | None = None, gaps: t
 
     keys = sorted(now, key=rank, reverse=True)
     blame = _blame([(key, growth[key]) for key in keys]) if then else {}
-    total = sum(one.seconds for one in now.values())
+    total = sum(measured.seconds for measured in now.values())
     stages = [
         Stage(
             today.title(key),
@@ -181,9 +183,9 @@ def _in_todays_names(
         plain = {plain_name(func): func for func in own}
         names = {func: func if func in own else plain.get(plain_name(func), func) for func, _ in earlier.stages}
     seconds, titles = defaultdict[Key, float](float), dict[Key, str]()
-    for (func, stage), one in earlier.stages.items():
+    for (func, stage), measured in earlier.stages.items():
         key = (names.get(func, f"{func}.gone") if func != ELSEWHERE else func, stage)
-        seconds[key] += one.seconds
+        seconds[key] += measured.seconds
         titles |= {key: earlier.title((func, stage))} if func != ELSEWHERE else {}
     return dict(seconds), titles
 
@@ -193,13 +195,13 @@ def _growth(
 ) -> dict[Key, float]:
     """Work that only moved, into a consumer or out of one, is no slowdown."""
     growth = {key: seconds - then.get(key, 0) for key, seconds in now.items()}
-    for (func, _), seconds in (one for one in then.items() if one[0] not in now):
+    for (func, _), seconds in (item for item in then.items() if item[0] not in now):
         heirs = [key for key in now if key[0] in held_by.get(func, ())]
         for key in heirs:
-            growth[key] -= seconds * now[key] / (sum(now[one] for one in heirs) or 1)
-    for key in (one for one in now if one not in then and one[0] in outline.by_name):
+            growth[key] -= seconds * now[key] / (sum(now[heir] for heir in heirs) or 1)
+    for key in (key for key in now if key not in then and key[0] in outline.by_name):
         consumers = {stage for name in outline.by_name[key[0]].consumers for stage in held_by[name]}
-        for relieved in (one for one in now if one[0] in consumers and growth[one] < 0):
+        for relieved in (stage for stage in now if stage[0] in consumers and growth[stage] < 0):
             moved = min(growth[key], -growth[relieved])
             growth[key] -= moved
             growth[relieved] += moved

@@ -54,14 +54,14 @@ def at_other_shapes(export_plan: ExportPlan, merged: Code) -> list[str]:
 
 def has_the_algorithm_of(export_plan: ExportPlan, other: ExportPlan) -> None:
     """Two devices are tuned in separate runs, and the generator may have changed in between."""
-    export_inputs = [(one.context, one.winners[0].export_input) for one in (export_plan, other)]
+    export_inputs = [(side.context, side.winners[0].export_input) for side in (export_plan, other)]
     known = [
         export_input.algorithm
         or (algorithms.todays(context, export_input.variant) if export_input.is_todays(context) else None)
         for context, export_input in export_inputs
     ]
     if all(known):
-        is_one = len({one.portable for one in known if one}) == 1
+        is_one = len({algorithm.portable for algorithm in known if algorithm}) == 1
     else:
         is_one = len({export_input.date for _, export_input in export_inputs}) == 1 or all(
             export_input.is_todays(context) for context, export_input in export_inputs

@@ -61,7 +61,7 @@ class Routing:
     def lines(self) -> list[str]:
         last = "refused" if self.refuses else self.schedules[FALLBACK]
         rest = f"{'any other call' if self.routes else 'every call'}: {last}"
-        return [*(f"{one.serves}: {self.schedules[one.schedule]}" for one in self.routes), rest]
+        return [*(f"{route.serves}: {self.schedules[route.schedule]}" for route in self.routes), rest]
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Member:
     def routings_for_its_library(self) -> list[Routing]:
         """The callers of a CMake library copy buffers to and from only the kinds of device that it was built for."""
         function = self.configuration.function
-        return [one for one in self.routings if function and one.machine.backend in ("cpu", *function.gpus)]
+        return [routing for routing in self.routings if function and routing.machine.backend in ("cpu", *function.gpus)]
 
 
 @dataclass(frozen=True)
@@ -115,15 +115,15 @@ class Parameter:
     def test(self, value: Value | tuple[float, ...], *, single: bool) -> str:
         """`single` compares floats at single precision, so that 0.1f finds the variant for 0.1."""
 
-        def equal(variable: str, one: Value) -> str:
-            cast = "(float)" * (single and isinstance(one, float))
-            return f"{cast}{variable} == {cast}{_literal(one)}"
+        def equal(variable: str, constant: Value) -> str:
+            cast = "(float)" * (single and isinstance(constant, float))
+            return f"{cast}{variable} == {cast}{_literal(constant)}"
 
         if isinstance(value, str):
             return f"{self.c_name} && !strcmp({self.c_name}, {c_string(value)})"
         if not isinstance(value, tuple):
             return equal(self.c_name, value)
-        tests = (equal(f"{self.c_name}[{index}]", one) for index, one in enumerate(value))
+        tests = (equal(f"{self.c_name}[{index}]", item) for index, item in enumerate(value))
         return " && ".join([f"{self.c_name}_count == {len(value)}", *[self.c_name] * bool(value), *tests])
 
 
@@ -196,14 +196,17 @@ class Dispatcher:
         return [pair for pair in zip(member.arguments, self.slots_of(member), strict=True) if pair[1].type == "buffer"]
 
     def condition(self, member: Member, routing: Routing, route: Route) -> str:
-        named = {one.name: (slot, one) for one, slot in zip(member.arguments, self.slots_of(member), strict=True)}
+        named = {
+            argument.name: (slot, argument)
+            for argument, slot in zip(member.arguments, self.slots_of(member), strict=True)
+        }
         tests = [
-            slot.test(bound, one, routing.machine.backend)
+            slot.test(bound, argument, routing.machine.backend)
             for bound in route.bounds
-            for slot, one in [named[bound.argument]]
+            for slot, argument in [named[bound.argument]]
         ]
         for condition in route.unless:
-            variables = {name: named[one.argument][0].reading(one) for name, one in condition.variables}
+            variables = {name: named[bound.argument][0].reading(bound) for name, bound in condition.variables}
             tests.append(f"!{as_c(condition.text, variables)}")
         return " && ".join(tests) or "true"
 
@@ -229,7 +232,7 @@ class Dispatcher:
         single = len(set(map(_as_single, values))) == len(values)
         for value in values:
             yield f"{indent}if ({parameter.test(value, single=single)}) {{"
-            yield from self._branch([one for one in members if parameter.value_in(one) == value], depth + 1)
+            yield from self._branch([member for member in members if parameter.value_in(member) == value], depth + 1)
             yield f"{indent}}}"
         if not depth:
             yield f"{indent}return -1;"
@@ -241,11 +244,11 @@ def dispatchers(members: Sequence[Member]) -> list[Dispatcher]:
         groups.setdefault((member.path, member.configuration.generator), []).append(member)
     planned = [_dispatcher(generator, group) for (_, generator), group in groups.items()]
     owners: dict[str, Dispatcher] = {}
-    for one in planned:
-        for name in (one.function, f"{one.function}_exists", *map(one.symbol, one.members)):
-            if (other := owners.setdefault(name, one)) is not one:
+    for dispatcher in planned:
+        for name in (dispatcher.function, f"{dispatcher.function}_exists", *map(dispatcher.symbol, dispatcher.members)):
+            if (other := owners.setdefault(name, dispatcher)) is not dispatcher:
                 raise TuneError(
-                    f"{other.members[0].name} and {one.members[0].name} would both be the C function {name}. "
+                    f"{other.members[0].name} and {dispatcher.members[0].name} would both be the C function {name}. "
                     "Rename one, or export them apart."
                 )
     return planned
@@ -265,7 +268,8 @@ def _dispatcher(generator: str, members: list[Member]) -> Dispatcher:
     parameters = tuple(Parameter(name, c_name(name), _kind(name, members)) for name in names)
     # Inputs first, as in each variant, whichever variant has which.
     arguments = sorted(
-        (one for member in members for one in member.arguments), key=lambda one: one.kind is ArgumentKind.OUTPUT
+        (argument for member in members for argument in member.arguments),
+        key=lambda argument: argument.kind is ArgumentKind.OUTPUT,
     )
     slots = tuple(Slot(name, c_name(name), kind) for name, kind in dict.fromkeys(map(_slot_key, arguments)))
     return Dispatcher(generator, PREFIX + identifier(generator), parameters, slots, tuple(members))
@@ -280,10 +284,10 @@ def _kind(name: str, members: Sequence[Member]) -> str:
     values = [member.configuration.typed[name] for member in members if name in member.configuration.values]
     if not isinstance(values[0], str):
         return type(values[0]).__name__
-    words = [one.strip() for value in values if value for one in str(value).split(",")]
-    if not any("," in str(value) for value in values) or not all(re.fullmatch(_NUMBER, one) for one in words):
+    words = [word.strip() for value in values if value for word in str(value).split(",")]
+    if not any("," in str(value) for value in values) or not all(re.fullmatch(_NUMBER, word) for word in words):
         return "text"
-    return "ints" if all(re.fullmatch(r"[-+]?\d+", one) for one in words) else "floats"
+    return "ints" if all(re.fullmatch(r"[-+]?\d+", word) for word in words) else "floats"
 
 
 def _literal(value: Value) -> str:

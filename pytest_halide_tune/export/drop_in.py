@@ -37,7 +37,7 @@ class DropIn:
     @property
     def signature(self) -> str:
         """With the types that Halide declares, so that a mangled name is the same."""
-        return ", ".join("const " * (one.name == "__user_context") + one.declaration for one in self.slots)
+        return ", ".join("const " * (slot.name == "__user_context") + slot.declaration for slot in self.slots)
 
     @property
     def pattern(self) -> str:
@@ -50,16 +50,18 @@ class DropIn:
     @property
     def swaps(self) -> list[str]:
         """Each matches a declaration that has another of the buffers in an output's place."""
-        buffers = [one.name for one in self.slots if one.type == "buffer"]
+        buffers = [slot.name for slot in self.slots if slot.type == "buffer"]
         others = {output: "|".join(_bare(name) for name in buffers if name != output) for output in self.outputs}
         return [self._declaration({output: f"({names})"}) for output, names in others.items() if names]
 
     def _declaration(self, outputs: dict[str, str]) -> str:
-        def argument(one: Slot) -> str:
-            if one.type == "buffer":
-                name = outputs.get(one.name, "[A-Za-z0-9]*") if one.name in self.outputs else _bare(one.name)
+        def argument(slot: Slot) -> str:
+            if slot.type == "buffer":
+                name = outputs.get(slot.name, "[A-Za-z0-9]*") if slot.name in self.outputs else _bare(slot.name)
                 return rf"structhalidebuffert\*{name}buffer"
-            return ("[^;]*" if one.type == "handle64" or "float16" in one.type else _bare(one.c_type)) + _bare(one.name)
+            return ("[^;]*" if slot.type == "handle64" or "float16" in slot.type else _bare(slot.c_type)) + _bare(
+                slot.name
+            )
 
         return rf"int{_bare(self.name)}\({','.join(map(argument, self.slots))}\)"
 
@@ -70,22 +72,31 @@ def _bare(text: str) -> str:
 
 def drop_ins(dispatchers: Sequence[Dispatcher]) -> list[DropIn]:
     found = [
-        DropIn(one.generator, function, tuple(one.slots_of(member)), outputs, f"{one.symbol(member)}_drop_in", fallback)
-        for one in dispatchers
-        for member in one.members
-        if (function := member.configuration.function) and member.routings_for_its_library
-        for outputs in [tuple(each.name for each in member.arguments if each.kind is ArgumentKind.OUTPUT)]
-        for fallback in [one.schedule_symbol(member, member.routings_for_its_library[-1], 0)]
-    ]
-    owners = {one.function: one.generator for one in dispatchers}
-    for one in found:
-        is_plain = re.fullmatch(
-            r"[\w.+-]+ [A-Za-z_]\w*(::[A-Za-z_]\w*)*", f"{one.library} {one.function.name}", re.ASCII
+        DropIn(
+            dispatcher.generator,
+            function,
+            tuple(dispatcher.slots_of(member)),
+            outputs,
+            f"{dispatcher.symbol(member)}_drop_in",
+            fallback,
         )
-        if not is_plain or one.library in (NAME, "HalideRuntime"):
-            raise TuneError(f"The library {one.library!r} with the function {one.function.name!r} needs other names.")
-        if (other := owners.setdefault(one.function.name, one.library)) != one.library:
+        for dispatcher in dispatchers
+        for member in dispatcher.members
+        if (function := member.configuration.function) and member.routings_for_its_library
+        for outputs in [tuple(argument.name for argument in member.arguments if argument.kind is ArgumentKind.OUTPUT)]
+        for fallback in [dispatcher.schedule_symbol(member, member.routings_for_its_library[-1], 0)]
+    ]
+    owners = {dispatcher.function: dispatcher.generator for dispatcher in dispatchers}
+    for drop_in in found:
+        is_plain = re.fullmatch(
+            r"[\w.+-]+ [A-Za-z_]\w*(::[A-Za-z_]\w*)*", f"{drop_in.library} {drop_in.function.name}", re.ASCII
+        )
+        if not is_plain or drop_in.library in (NAME, "HalideRuntime"):
             raise TuneError(
-                f"{other} and {one.library} would both be the function {one.function.name}. Export them apart."
+                f"The library {drop_in.library!r} with the function {drop_in.function.name!r} needs other names."
+            )
+        if (other := owners.setdefault(drop_in.function.name, drop_in.library)) != drop_in.library:
+            raise TuneError(
+                f"{other} and {drop_in.library} would both be the function {drop_in.function.name}. Export them apart."
             )
     return found

@@ -55,7 +55,7 @@ class ExportInput:
 
     @property
     def codes(self) -> list[str]:
-        return [one.code.pipeline for one in (self.manual, self.tuned) if one]
+        return [candidate.code.pipeline for candidate in (self.manual, self.tuned) if candidate]
 
     @property
     def date(self) -> str:
@@ -127,7 +127,7 @@ def from_baseline(context: RunContext, baseline: Baseline) -> ExportInput:
 
     def offer_of(role: str, record: Record) -> ExportInput:
         origin = {"from": "baseline", "date": record.history[-1].date, "commit": record.history[-1].commit}
-        manual, tuned = (record.candidate if role == one.value else None for one in GATED)
+        manual, tuned = (record.candidate if role == gated.value else None for gated in GATED)
         transfers = first.conditions.transfers_included
         return ExportInput(
             variant, configuration, manual, tuned, shape, transfers, origin, case, tolerance, record.algorithm
@@ -143,12 +143,16 @@ def from_baseline(context: RunContext, baseline: Baseline) -> ExportInput:
             raise TuneError(
                 f"{baseline.identity} can't be exported, since {left_out['tuned']}. Run with --halide-update."
             )
-    latest = max((one for role, one in export_inputs.items() if role not in left_out), key=lambda one: one.date)
+    latest = max(
+        (export_input for role, export_input in export_inputs.items() if role not in left_out),
+        key=lambda export_input: export_input.date,
+    )
     for role in export_inputs.keys() - left_out.keys():
         if not export_inputs[role].has_the_algorithm_of(latest, context):
             left_out[role] = "what was accepted later is another algorithm"
     manual, tuned_code = (
-        export_inputs[one.value].first if one.value in export_inputs.keys() - left_out.keys() else None for one in GATED
+        export_inputs[role.value].first if role.value in export_inputs.keys() - left_out.keys() else None
+        for role in GATED
     )
     notes = tuple(f"{baseline.identity}: {role} was left out, since {why}." for role, why in left_out.items())
     return replace(latest, manual=manual, tuned=tuned_code, notes=notes)
@@ -173,7 +177,7 @@ def seeded_case(context: RunContext, code: Code, shape: Signature, folder: Path)
     """Raises `TuneError` if the code does not run there."""
     workload = seeded_workload(shape, folder)
     reference = context.verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder)))
-    return Case(workload, reference, seeded=tuple(one.name for one in shape.of_kind(ArgumentKind.INPUT)))
+    return Case(workload, reference, seeded=tuple(buffer.name for buffer in shape.of_kind(ArgumentKind.INPUT)))
 
 
 def _shape_from(workload: str, signature: Signature) -> Signature:
@@ -197,4 +201,4 @@ def _shape_from(workload: str, signature: Signature) -> Signature:
                 Span(int(low or 0), int(end) - int(low or 0)) for low, end in reversed(ranges)
             )
     arguments = with_estimates(signature, estimates).arguments
-    return Signature(tuple(replace(one, strides=strides.get(one.name)) for one in arguments))
+    return Signature(tuple(replace(argument, strides=strides.get(argument.name)) for argument in arguments))

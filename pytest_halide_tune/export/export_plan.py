@@ -73,12 +73,12 @@ class ExportPlan:
 
     @property
     def machine(self) -> Machine:
-        targets = [self.context.inspector.declared(one.candidate.code).target for one in self.schedules]
+        targets = [self.context.inspector.declared(shipped.candidate.code).target for shipped in self.schedules]
         return Machine.for_code(self.context.device_kind, targets)
 
     def number(self, shipped: Shipped) -> int:
         """Adds it, if it is new."""
-        known = [(one.candidate.code, one.declines) for one in self.schedules]
+        known = [(shipped.candidate.code, shipped.declines) for shipped in self.schedules]
         if shipped.candidate.code == self.fallback.candidate.code and not self.refuses:
             return FALLBACK
         if (key := (shipped.candidate.code, shipped.declines)) in known[1:]:
@@ -89,21 +89,27 @@ class ExportPlan:
 
 def plan(context: RunContext, export_inputs: Sequence[ExportInput]) -> ExportPlan:
     """The offers are of one variant, at any workloads. Their order does not matter."""
-    export_inputs = sorted(export_inputs, key=lambda one: (-shapes.size(one.shape), one.workload, one.codes))
-    latest = max(export_inputs, key=lambda one: one.date)
+    export_inputs = sorted(
+        export_inputs,
+        key=lambda export_input: (-shapes.size(export_input.shape), export_input.workload, export_input.codes),
+    )
+    latest = max(export_inputs, key=lambda export_input: export_input.date)
     # Only one of two tests may have been accepted since the generator changed.
-    outdated = [one for one in export_inputs if not one.has_the_algorithm_of(latest, context)]
-    export_inputs = [one for one in export_inputs if one not in outdated]
+    outdated = [
+        export_input for export_input in export_inputs if not export_input.has_the_algorithm_of(latest, context)
+    ]
+    export_inputs = [export_input for export_input in export_inputs if export_input not in outdated]
     export_plan = _with_a_fallback(context, latest, export_inputs)
     export_plan.notes += [
-        f"the baseline at {one.workload} was left out, since a later one is another algorithm" for one in outdated
+        f"the baseline at {export_input.workload} was left out, since a later one is another algorithm"
+        for export_input in outdated
     ]
     by_workload: dict[str, list[ExportInput]] = defaultdict(list)
     for export_input in export_inputs:
         by_workload[export_input.workload].append(export_input)
     export_plan.winners = [_choose(export_plan, some) for some in by_workload.values()]
     if not export_plan.refuses and all(
-        one.candidate.code == export_plan.fallback.candidate.code for one in export_plan.winners
+        winner.candidate.code == export_plan.fallback.candidate.code for winner in export_plan.winners
     ):
         return export_plan
 
@@ -123,7 +129,7 @@ def plan(context: RunContext, export_inputs: Sequence[ExportInput]) -> ExportPla
         groups, is_open=export_plan.fallback.role == "general" and not context.device.is_gpu
     )
     if export_plan.fallback.role == "manual":
-        _spare_fast_paths(export_plan, [one for group in by_layout.values() for one in group])
+        _spare_fast_paths(export_plan, [point for group in by_layout.values() for point in group])
     return export_plan
 
 
@@ -134,10 +140,11 @@ def _spare_fast_paths(export_plan: ExportPlan, tuned: Sequence[Point]) -> None:
             context.tree, export_input.variant, MANUAL, context.device.target
         )
         if isinstance(model := context.builder.pipelines.model(context.tree, request), Model):
-            won = [(number, one.shape) for one in tuned for number in (one.exact, one.near)]
+            won = [(number, point.shape) for point in tuned for number in (point.exact, point.near)]
             export_plan.routes, untestable = fast_paths.keep_specializations(model, export_plan.routes, won)
             export_plan.notes += [
-                f"manual may be faster where {one}, but the dispatcher can't test for that" for one in untestable
+                f"manual may be faster where {condition}, but the dispatcher can't test for that"
+                for condition in untestable
             ]
 
 
@@ -149,7 +156,7 @@ def _with_a_fallback(context: RunContext, latest: ExportInput, export_inputs: Se
         try:
             return ExportPlan(context, [Shipped(rebuilding.general(context, latest), "general")])
         except TuneError as error:
-            export_input, role = next(one for one in export_inputs if one.tuned), "tuned"
+            export_input, role = next(export_input for export_input in export_inputs if export_input.tuned), "tuned"
             notes.append(
                 f"it may refuse other sizes. There is no manual schedule, and a general one can't be made: {error}"
             )
@@ -169,7 +176,7 @@ def _choose(export_plan: ExportPlan, export_inputs: Sequence[ExportInput]) -> Wi
     """Two tests, or a preset and a default, may have one workload."""
     context, fallback = export_plan.context, export_plan.fallback
     manual = export_plan.manual
-    export_input = next((one for one in export_inputs if one.tuned), export_inputs[0])
+    export_input = next((export_input for export_input in export_inputs if export_input.tuned), export_inputs[0])
     best, speedup = manual or export_input.tuned or fallback.candidate, None
     for other in export_inputs:
         if other.tuned is None or other.tuned is best:
@@ -204,7 +211,7 @@ def _place(export_plan: ExportPlan, index: int) -> Point:
         checked = rebuilding.with_checks(context, winner.export_input, winner.candidate) if checks else winner.candidate
         around = sweep.around(winner.shape)
         trials = zip(around, sweep.trials(checked.code, around), strict=True)
-        tried = tuple((shape, one.failure) for shape, one in trials if one.counts)
+        tried = tuple((shape, trial.failure) for shape, trial in trials if trial.counts)
         export_plan.winners[index] = replace(winner, tried=tried)
         export_plan.swept += [shape for shape, _ in tried]
         for shape, failure in tried:
@@ -232,7 +239,9 @@ def _checks_for(context: RunContext, winner: Winner) -> tuple[Bound, ...]:
             model := context.builder.pipelines.model(context.tree, request.for_reading), Model
         ):
             alignment = model.alignment
-    return tuple(Bound(one.name, "alignment", 0, alignment, alignment) for one in shapes.buffers(winner.shape))
+    return tuple(
+        Bound(argument.name, "alignment", 0, alignment, alignment) for argument in shapes.buffers(winner.shape)
+    )
 
 
 def _reads_an_output(context: RunContext, winner: Winner) -> bool:
@@ -248,20 +257,22 @@ def _reads_an_output(context: RunContext, winner: Winner) -> bool:
 def _between(export_plan: ExportPlan, tuned: Sequence[Point]) -> list[Point]:
     """At sizes around the tuned ones, races the fallback and the nearest winner on either side."""
     context, sweep, points = export_plan.context, export_plan.sweep, []
-    winners = [one for one in tuned if one.near != FALLBACK]
+    winners = [point for point in tuned if point.near != FALLBACK]
     if sweep is None or not winners:
         return []
-    name, known = shapes.reference_buffer(tuned[0].shape), [one.shape for one in tuned]
+    name, known = shapes.reference_buffer(tuned[0].shape), [point.shape for point in tuned]
     for shape in dict.fromkeys(sweep.like(known[0], shapes.ladder(known))):
-        if (count := shapes.elements_of(shape, name)) in (shapes.elements_of(one, name) for one in known):
+        if (count := shapes.elements_of(shape, name)) in (shapes.elements_of(shape, name) for shape in known):
             continue
-        below = [one.near for one in winners if shapes.elements_of(one.shape, name) < count]
-        above = [one.near for one in winners if shapes.elements_of(one.shape, name) > count]
+        below = [point.near for point in winners if shapes.elements_of(point.shape, name) < count]
+        above = [point.near for point in winners if shapes.elements_of(point.shape, name) > count]
         rivals = dict.fromkeys([*below[-1:], *above[:1]])
         context.say(f"racing {sweep.export_input.variant} at another size")
-        trials = {one: sweep.trials(export_plan.schedules[one].candidate.code, [shape])[0] for one in rivals}
-        running = [FALLBACK] * (export_plan.fallback.role == "manual") + [one for one in rivals if trials[one].passed]
-        if all(one.counts for one in trials.values()) and running:
+        trials = {rival: sweep.trials(export_plan.schedules[rival].candidate.code, [shape])[0] for rival in rivals}
+        running = [FALLBACK] * (export_plan.fallback.role == "manual") + [
+            rival for rival in rivals if trials[rival].passed
+        ]
+        if all(trial.counts for trial in trials.values()) and running:
             best = _fastest(export_plan, sweep, running, shape)
             points.append(Point(shape, best, best, is_tuned=False))
             export_plan.swept.append(shape)
@@ -272,7 +283,7 @@ def _fastest(export_plan: ExportPlan, sweep: Sweep, running: Sequence[int], shap
     """An earlier one keeps its place unless a later one is clearly faster."""
     best, *others = running
     for other in others:
-        first, second = (export_plan.schedules[one].candidate for one in (best, other))
+        first, second = (export_plan.schedules[index].candidate for index in (best, other))
         data, transfers = partial(seeded_workload, shape), sweep.export_input.include_transfers
         raced = race_pair(export_plan.context, first, second, data, describe_shape(shape), transfers)
         best = other if raced.is_slower else best

@@ -52,8 +52,12 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
     inputs = digest.of_values(
         importlib.metadata.version("pytest-halide-tune"),
         folder.LAYOUT,
-        sorted(_inputs(context, one) for context, export_inputs in batches for one in export_inputs),
-        [max(export_inputs, key=lambda one: one.date).algorithm for some in by_variant for _, export_inputs in some],
+        sorted(_inputs(context, export_input) for context, export_inputs in batches for export_input in export_inputs),
+        [
+            max(export_inputs, key=lambda export_input: export_input.date).algorithm
+            for some in by_variant
+            for _, export_inputs in some
+        ],
     )
     if earlier and earlier.get("inputs") == inputs and folder.is_intact(destination, earlier):
         return Export(destination, earlier, True, tuple(notes))
@@ -61,7 +65,7 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
     planned = [_plan(some) for some in by_variant]
     export_plans = {member.name: some for member, some in planned}
     dispatchers = dispatch.dispatchers([member for member, _ in planned])
-    every = [one for some in export_plans.values() for one in some]
+    every = [other for some in export_plans.values() for other in some]
     context, runtime = every[0].context, _runtime(every, notes)
     drafts = schedule_files.generate_all(every)
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as staging:
@@ -69,10 +73,11 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
         context.say(f"merging {len(planned)} variants")
         library.write(context, new, dispatchers, runtime)
         generators = {
-            one.generator: manifest.of_generator(
-                one, [_finish(new, one, member, export_plans[member.name], drafts) for member in one.members]
+            dispatcher.generator: manifest.of_generator(
+                dispatcher,
+                [_finish(new, dispatcher, member, export_plans[member.name], drafts) for member in dispatcher.members],
             )
-            for one in dispatchers
+            for dispatcher in dispatchers
         }
         head = {"date": dates.now(), "commit": context.revisions.head(), "device": asdict(context.device_kind)}
         sealed = folder.seal(new, head | {"inputs": inputs, "generators": generators})
@@ -122,23 +127,25 @@ def _by_variant(batches: Sequence[Batch]) -> list[list[Batch]]:
 
 
 def _plan(batches: Sequence[Batch]) -> tuple[Member, list[ExportPlan]]:
-    export_plans = sorted((export_plan.plan(*one) for one in batches), key=lambda one: one.machine.rank)
+    export_plans = sorted((export_plan.plan(*batch) for batch in batches), key=lambda other: other.machine.rank)
     export_inputs = [export_input for _, some in batches for export_input in some]
-    latest, first = max(export_inputs, key=lambda one: one.date), export_inputs[0]
+    latest, first = max(export_inputs, key=lambda export_input: export_input.date), export_inputs[0]
     taken = [
-        one.context.inspector.declared(each.candidate.code).arguments for one in export_plans for each in one.schedules
+        other.context.inspector.declared(schedule.candidate.code).arguments
+        for other in export_plans
+        for schedule in other.schedules
     ]
     if len({tuple(map(str, arguments)) for arguments in taken}) > 1:
         raise TuneError(f"The schedules of {first.name} take different arguments. Run each with --halide-update.")
-    for one in export_plans[:-1]:
-        checking.has_the_algorithm_of(one, export_plans[-1])
-        checking.against_another_device(one, export_plans[-1])
-    routings = tuple(one.routing for one in export_plans)
+    for planned in export_plans[:-1]:
+        checking.has_the_algorithm_of(planned, export_plans[-1])
+        checking.against_another_device(planned, export_plans[-1])
+    routings = tuple(other.routing for other in export_plans)
     member = Member(first.name, first.variant.path, latest.configuration, taken[0], routings)
-    for one, routing in zip(export_plans, routings, strict=True):
+    for planned, routing in zip(export_plans, routings, strict=True):
         if (function := latest.configuration.function) and routing not in member.routings_for_its_library:
             backend = routing.machine.backend
-            one.notes.append(
+            planned.notes.append(
                 f"the code for {backend} does not serve {function.name}(), whose callers expect results on the host. "
                 f"Call the {dispatch.PREFIX} function, or add {backend} to the library's FEATURES"
             )
@@ -148,10 +155,10 @@ def _plan(batches: Sequence[Batch]) -> tuple[Member, list[ExportPlan]]:
 def _runtime(export_plans: Sequence[ExportPlan], notes: list[str]) -> str:
     """One for all their devices, and with no instruction that an old processor lacks."""
     own: dict[str, set[str]] = defaultdict(set)
-    for one in export_plans:
-        own[one.context.device.target] |= {each.candidate.code.runtime for each in one.schedules}
-    for one in export_plans:
-        context, variant = one.context, one.winners[0].export_input.variant
+    for other in export_plans:
+        own[other.context.device.target] |= {schedule.candidate.code.runtime for schedule in other.schedules}
+    for planned in export_plans:
+        context, variant = planned.context, planned.winners[0].export_input.variant
         with suppress(TuneError):
             if all(
                 names == {context.builder.runtimes.get(context.tree, variant, target)} for target, names in own.items()
@@ -179,16 +186,16 @@ def _finish(
 ) -> manifest.Entry:
     """Checks one variant in the merged library, and writes those of its schedule files that prove themselves."""
     described = []
-    for one, routing in zip(export_plans, member.routings, strict=True):
-        context, workloads = one.context, []
+    for other, routing in zip(export_plans, member.routings, strict=True):
+        context, workloads = other.context, []
         context.say(f"checking {member.name} in the merged library")
         merged = library.as_candidate(context, new, dispatcher, member, routing)
-        for winner in one.winners:
-            draft = next((each for each in drafts if each.winner is winner), None)
+        for winner in other.winners:
+            draft = next((files for files in drafts if files.winner is winner), None)
             with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work:
                 case = winner.export_input.case(Path(work), winner.candidate)
                 seconds = checking.at_its_workload(context, winner, case, merged)
                 files = schedule_files.write_verified(draft, case, new) if draft else []
             workloads.append(manifest.of_workload(winner, seconds, files, draft.withheld if draft else {}))
-        described.append(manifest.of_target(one, routing, workloads, checking.at_other_shapes(one, merged)))
+        described.append(manifest.of_target(other, routing, workloads, checking.at_other_shapes(other, merged)))
     return manifest.of_variant(dispatcher, member, described)

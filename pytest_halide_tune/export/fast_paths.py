@@ -20,8 +20,8 @@ def keep_specializations(
 
     def unreached(schedule: int) -> Iterator[Condition]:
         typed = [
-            Signature(tuple(map(default_estimates.as_typed, one.arguments)))
-            for number, one in won
+            Signature(tuple(map(default_estimates.as_typed, shape.arguments)))
+            for number, shape in won
             if number == schedule
         ]
         for text in specializations.conditions(model):
@@ -35,15 +35,17 @@ def keep_specializations(
 
     def guarded(route: Route) -> Route:
         unless = () if route.schedule == FALLBACK else tuple(unreached(route.schedule))
-        return replace(route, unless=unless, serves=route.serves + "".join(f", unless {one.text}" for one in unless))
+        return replace(
+            route, unless=unless, serves=route.serves + "".join(f", unless {condition.text}" for condition in unless)
+        )
 
     return tuple(map(guarded, routes)), list(untestable)
 
 
 def _variables(constraints: Constraints, shape: Signature) -> Iterator[tuple[str, Bound]]:
-    for one in shape.arguments:
-        if one.kind is ArgumentKind.SCALAR and "float16" not in one.type:
-            yield one.name, Bound(one.name, "value", 0, 0, 0)
-        for index in range(one.dimensions):
+    for argument in shape.arguments:
+        if argument.kind is ArgumentKind.SCALAR and "float16" not in argument.type:
+            yield argument.name, Bound(argument.name, "value", 0, 0, 0)
+        for index in range(argument.dimensions):
             for what in ("min", "extent", "stride"):
-                yield constraints.variable(one, what, index), Bound(one.name, what, index, 0, 0)
+                yield constraints.variable(argument, what, index), Bound(argument.name, what, index, 0, 0)

@@ -21,7 +21,7 @@ LAYOUT = 4
 
 def earlier_manifest(folder: Path) -> dict[str, Any] | None:
     """None if there is no export yet. A folder that holds something else is taken for a mistake."""
-    if not folder.exists() or (folder.is_dir() and all(one.name == ".git" for one in folder.iterdir())):
+    if not folder.exists() or (folder.is_dir() and all(path.name == ".git" for path in folder.iterdir())):
         return None
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -61,11 +61,11 @@ def install(new: Path, folder: Path) -> list[str]:
         # If this is killed half way, the next export still knows which files are ours, and the loader refuses them.
         (unfinished := new / "unfinished").write_text(json.dumps(_manifest({}, dict.fromkeys(ours | files))))
         shutil.move(unfinished, folder / MANIFEST)
-        for name in (one for one in present if one not in files and one not in edited):
+        for name in (name for name in present if name not in files and name not in edited):
             (folder / name).unlink()
             with suppress(OSError):
                 (folder / name).parent.rmdir()
-        for name in (one for one in files if present.get(one) != files[one]):
+        for name in (file for file in files if present.get(file) != files[file]):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).unlink(missing_ok=True)  # A running program may have it mapped.
             shutil.move(new / name, folder / name)

@@ -34,7 +34,7 @@ _SILENT = "halide_tuned_silent_"
 def write(context: RunContext, folder: Path, dispatchers: Sequence[Dispatcher], runtime: str) -> None:
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work, context.executor.claiming():
         objects, errors = [], set[str]()
-        for symbol, shipped in (pair for one in dispatchers for pair in one.objects()):
+        for symbol, shipped in (pair for dispatcher in dispatchers for pair in dispatcher.objects()):
             objects.append(Path(work, f"{symbol}.o"))
             objects[-1].write_bytes(context.store.objects.read(shipped.candidate.code.pipeline))
             errors |= _rename(objects[-1], symbol, declines=shipped.declines)
@@ -42,9 +42,9 @@ def write(context: RunContext, folder: Path, dispatchers: Sequence[Dispatcher], 
         objects += [Path(work, "dispatch.o"), Path(work, "halide_runtime.o")]
         run_tool([*c_compiler(), *_FLAGS, "-c", f"-I{folder}/include", folder / "src/dispatch.c", "-o", objects[-2]])
         objects[-1].write_bytes(context.store.objects.read(runtime))
-        for one in _write_drop_ins(folder, drop_ins(dispatchers)):
-            objects.append(Path(work, f"{one.symbol}.o"))
-            source = folder / f"src/{one.library}.cpp"
+        for drop_in in _write_drop_ins(folder, drop_ins(dispatchers)):
+            objects.append(Path(work, f"{drop_in.symbol}.o"))
+            source = folder / f"src/{drop_in.library}.cpp"
             run_tool([*cxx_compiler(), *_FLAGS, "-fno-exceptions", "-c", source, "-o", objects[-1]])
         run_tool([binary_tool("ar"), "rcsD", folder / f"lib/lib{NAME}.a", *objects])
         # Bound to its own runtime, whatever other Halide code the process has loaded.
@@ -55,9 +55,9 @@ def write(context: RunContext, folder: Path, dispatchers: Sequence[Dispatcher], 
 
 def write_sources(folder: Path, dispatchers: Sequence[Dispatcher], errors: Iterable[str]) -> None:
     """`errors` are those of Halide's functions that a winner may not call."""
-    routings = [routing for one in dispatchers for member in one.members for routing in member.routings]
-    machines = list(dict.fromkeys(one.machine for one in routings))
-    backends = sorted({one.backend for one in machines})
+    routings = [routing for dispatcher in dispatchers for member in dispatcher.members for routing in member.routings]
+    machines = list(dict.fromkeys(routing.machine for routing in routings))
+    backends = sorted({machine.backend for machine in machines})
     values = {
         "dispatchers": dispatchers,
         "machines": machines,
@@ -74,9 +74,9 @@ def write_sources(folder: Path, dispatchers: Sequence[Dispatcher], errors: Itera
 
 
 def _write_drop_ins(folder: Path, found: list[DropIn]) -> list[DropIn]:
-    for one in found:
-        (folder / f"include/{one.library}.h").write_text(templates.render("export", "drop_in.h", one=one))
-        (folder / f"src/{one.library}.cpp").write_text(templates.render("export", "drop_in.cpp", one=one))
+    for drop_in in found:
+        (folder / f"include/{drop_in.library}.h").write_text(templates.render("export", "drop_in.h", one=drop_in))
+        (folder / f"src/{drop_in.library}.cpp").write_text(templates.render("export", "drop_in.cpp", one=drop_in))
     for path in ("drop_in.cmake", "lib/cmake/HalideTuned/same_arguments.cmake") if found else ():
         (folder / path).write_text(templates.render("export", Path(path).name, drop_ins=found))
     return found
@@ -87,7 +87,9 @@ def _rename(file: Path, symbol: str, *, declines: bool) -> set[str]:
     undefined = run_tool([binary_tool("nm"), "--portability", "--undefined-only", file]) if declines else ""
     errors = set(re.findall(r"^halide_error_\w+", undefined, re.MULTILINE))
     names = {f"{FUNCTION_NAME}{suffix}": f"{symbol}{suffix}" for suffix in _SUFFIXES}
-    renames = [f"--redefine-sym={old}={new}" for old, new in (names | {one: _SILENT + one for one in errors}).items()]
+    renames = [
+        f"--redefine-sym={old}={new}" for old, new in (names | {error: _SILENT + error for error in errors}).items()
+    ]
     # The bodies of parallel loops are global too, and two variants' may have one name.
     run_tool([binary_tool("objcopy"), ALIGNED, *renames, "--wildcard", f"--localize-symbol={FUNCTION_NAME}*", file])
     return errors

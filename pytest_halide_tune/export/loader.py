@@ -123,7 +123,7 @@ class _Borrowed:
 
 def variants(generator: str) -> list[dict[str, Any]]:
     """The parameters of each variant that was exported."""
-    return [dict(one["params"]) for one in _generator(generator)["variants"]]
+    return [dict(variant["params"]) for variant in _generator(generator)["variants"]]
 
 
 def exists(generator: str, params: Mapping[str, Any] | None = None) -> bool:
@@ -138,26 +138,32 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
     """
     if (variant := _find(generator, params or {})) is None:
         raise LookupError(f"{generator} has no variant for {dict(params or {})}. It has: {variants(generator)}")
-    declared = {one["name"]: one for one in variant["arguments"]}
+    declared = {argument["name"]: argument for argument in variant["arguments"]}
     if strangers := set(arguments) - set(declared):
         raise TypeError(f"{generator} has no argument {min(strangers)!r}. It has: {', '.join(declared)}")
-    if missing := [name for name, one in declared.items() if one["kind"] != "output" and name not in arguments]:
+    if missing := [
+        name for name, argument in declared.items() if argument["kind"] != "output" and name not in arguments
+    ]:
         raise TypeError(f"{generator} needs {', '.join(missing)}")
-    for name, one in declared.items():
-        if one["kind"] == "scalar" and not _holds(one["type"], arguments[name]):
-            raise TypeError(f"{name} is a scalar of type {one['type']}, which can't hold {arguments[name]!r}")
+    for name, argument in declared.items():
+        if argument["kind"] == "scalar" and not _holds(argument["type"], arguments[name]):
+            raise TypeError(f"{name} is a scalar of type {argument['type']}, which can't hold {arguments[name]!r}")
     given = {
-        name: _array(one, arguments[name]) for name, one in declared.items() if "region" in one and name in arguments
+        name: _array(argument, arguments[name])
+        for name, argument in declared.items()
+        if "region" in argument and name in arguments
     }
     arrays = {name: array if _is_regular(array) else _dense_copy(array) for name, array in given.items()}
     workloads = [
-        {one["name"]: one for one in each["arguments"]} for on in variant["targets"] for each in on["workloads"]
+        {argument["name"]: argument for argument in workload["arguments"]}
+        for target in variant["targets"]
+        for workload in target["workloads"]
     ]
-    declared = min(workloads, key=lambda one: len(_resized(one, arrays)))
+    declared = min(workloads, key=lambda workload: len(_resized(workload, arrays)))
     resized = [name for name in _resized(declared, arrays) if declared[name]["kind"] == "input"]
     on_device = [name for name, array in arrays.items() if isinstance(array, _Borrowed)]
     _choose_cuda_device(variant, {name: arrays[name].ordinal for name in on_device})
-    outputs = [name for name, one in declared.items() if one["kind"] == "output"]
+    outputs = [name for name, argument in declared.items() if argument["kind"] == "output"]
     for name in (name for name in outputs if name not in arrays):
         if resized and declared[name]["region"]:
             raise TypeError(
@@ -171,7 +177,7 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
         arrays = {name: array if name in on_device else _dense_copy(array) for name, array in arrays.items()}
         status = _run(generator, variant, declared, arguments | arrays)
     if status == _NO_SUITABLE_DEVICE:
-        targets = ", ".join(one["device"]["target"] for one in variant["targets"])
+        targets = ", ".join(target["device"]["target"] for target in variant["targets"])
         allowed = " and HALIDE_TUNED_DEVICE allows" * bool(os.environ.get("HALIDE_TUNED_DEVICE"))
         raise HalideError(f"{generator} has no code that this machine can run{allowed}. It is built for {targets}")
     if status:
@@ -203,7 +209,7 @@ def _library() -> ctypes.CDLL:
 
 def _choose_cuda_device(variant: Mapping[str, Any], ordinals: Mapping[str, int]) -> None:
     """cupy and PyTorch work in a device's primary context. Left alone, Halide would make one of its own."""
-    if all(one["device"]["backend"] != "cuda" for one in variant["targets"]):
+    if all(target["device"]["backend"] != "cuda" for target in variant["targets"]):
         if ordinals:
             raise TypeError(f"{min(ordinals)} is on a CUDA device, and this variant was not exported for CUDA")
         return
@@ -226,14 +232,20 @@ def _generator(name: str) -> dict[str, Any]:
 
 def _find(generator: str, params: Mapping[str, Any]) -> dict[str, Any] | None:
     described = _generator(generator)
-    if strangers := set(params) - {one["name"] for one in described["parameters"]}:
+    if strangers := set(params) - {parameter["name"] for parameter in described["parameters"]}:
         raise TypeError(f"{generator} has no parameter {min(strangers)!r}")
     wanted = {
-        one["name"]: _read(one["kind"], params.get(one["name"], one["default"])) for one in described["parameters"]
+        parameter["name"]: _read(parameter["kind"], params.get(parameter["name"], parameter["default"]))
+        for parameter in described["parameters"]
     }
-    for one in described["parameters"]:
-        if isinstance(wanted[one["name"]], str) != (one["kind"] == "text") and wanted[one["name"]] is not None:
-            raise TypeError(f"{generator}'s {one['name']} takes {one['kind']}, not {wanted[one['name']]!r}")
+    for declared in described["parameters"]:
+        if (
+            isinstance(wanted[declared["name"]], str) != (declared["kind"] == "text")
+            and wanted[declared["name"]] is not None
+        ):
+            raise TypeError(
+                f"{generator}'s {declared['name']} takes {declared['kind']}, not {wanted[declared['name']]!r}"
+            )
     # Floats match at single precision, as in the dispatcher, unless two variants differ by less.
     for precision in (np.float64, np.float32):
         for variant in described["variants"]:
@@ -244,7 +256,9 @@ def _find(generator: str, params: Mapping[str, Any]) -> dict[str, Any] | None:
 
 def _read(kind: str, value: Any) -> Any:
     if kind in ("ints", "floats"):
-        return [float(one) for one in value.split(",") if one] if isinstance(value, str) else np.ravel(value).tolist()
+        return (
+            [float(word) for word in value.split(",") if word] if isinstance(value, str) else np.ravel(value).tolist()
+        )
     return ",".join(map(str, value)) if kind == "text" and isinstance(value, list | tuple) else value
 
 
@@ -337,9 +351,11 @@ def _array(declared: Mapping[str, Any], value: Any) -> Any:
 
 def _run(generator: str, variant: Mapping[str, Any], declared: Mapping[str, Any], values: Mapping[str, Any]) -> int:
     described, library = _generator(generator), _library()
-    buffers = {name: _buffer(one, values[name]) for name, one in declared.items() if "region" in one}
+    buffers = {name: _buffer(argument, values[name]) for name, argument in declared.items() if "region" in argument}
     passed = [
-        word for one in described["parameters"] for word in _parameter(one["kind"], variant["params"][one["name"]])
+        word
+        for parameter in described["parameters"]
+        for word in _parameter(parameter["kind"], variant["params"][parameter["name"]])
     ]
     for slot in described["arguments"]:
         if slot["type"] in ("buffer", "handle64"):
@@ -366,7 +382,7 @@ def _run(generator: str, variant: Mapping[str, Any], declared: Mapping[str, Any]
 
 
 def _halide(function: str, *arguments: Any) -> None:
-    given = [ctypes.byref(one) if isinstance(one, _Buffer) else one for one in arguments]
+    given = [ctypes.byref(argument) if isinstance(argument, _Buffer) else argument for argument in arguments]
     if status := getattr(_library(), f"halide_{function}")(None, *given):
         raise HalideError("\n".join(_errors.messages) or f"halide_{function} returned {status}")
 
@@ -379,9 +395,9 @@ def _interface_of(backend: str) -> ctypes.c_void_p:
 
 def _device_interface(variant: Mapping[str, Any]) -> ctypes.c_void_p | None:
     """That of the code which will run. None for the CPU."""
-    devices = (one["device"] for one in variant["targets"])
+    devices = (target["device"] for target in variant["targets"])
     backend = next(
-        (one["backend"] for one in devices if _library().halide_tuned_can_run(one["target"].encode())), "cpu"
+        (device["backend"] for device in devices if _library().halide_tuned_can_run(device["target"].encode())), "cpu"
     )
     return None if backend == "cpu" else _interface_of(backend)
 

@@ -43,7 +43,7 @@ class Machine:
     @classmethod
     def for_code(cls, kind: DeviceKind, targets: Sequence[str]) -> "Machine":
         """A library of a CMake build may be compiled for less than its device has, and a generator for more."""
-        flags = {flag for one in targets for flag in cpu.flags_used_by(one)}
+        flags = {flag for target in targets for flag in cpu.flags_used_by(target)}
         capabilities = map(int, re.findall(r"cuda_capability_(\d+)", " ".join(targets)))
         return cls(kind.backend, kind.target, tuple(sorted(flags)), max(capabilities, default=0))
 

@@ -19,9 +19,10 @@ def of_generator(dispatcher: Dispatcher, variants: Sequence[Entry]) -> Entry:
     return {
         "function": dispatcher.function,
         "parameters": [
-            {"name": one.name, "kind": one.kind, "default": defaults.get(one.name)} for one in dispatcher.parameters
+            {"name": parameter.name, "kind": parameter.kind, "default": defaults.get(parameter.name)}
+            for parameter in dispatcher.parameters
         ],
-        "arguments": [{"name": one.name, "type": one.type} for one in dispatcher.slots],
+        "arguments": [{"name": slot.name, "type": slot.type} for slot in dispatcher.slots],
         "variants": list(variants),
     }
 
@@ -31,7 +32,7 @@ def of_variant(dispatcher: Dispatcher, member: Member, targets: Sequence[Entry])
     function = member.configuration.function if member.routings_for_its_library else None
     return {
         "variant": member.name,
-        "params": {one.name: one.value_in(member) for one in dispatcher.parameters},
+        "params": {parameter.name: parameter.value_in(member) for parameter in dispatcher.parameters},
         "drop_in": function and {"function": function.name, "header": f"{dispatcher.generator}.h"},
         **targets[0]["workloads"][0],
         "targets": list(targets),
@@ -39,11 +40,11 @@ def of_variant(dispatcher: Dispatcher, member: Member, targets: Sequence[Entry])
 
 
 def of_target(export_plan: ExportPlan, routing: Routing, workloads: Sequence[Entry], swept: Sequence[str]) -> Entry:
-    schedules = [_of_schedule(one.role, one.candidate) for one in routing.schedules]
+    schedules = [_of_schedule(shipped.role, shipped.candidate) for shipped in routing.schedules]
     return {
         "device": asdict(export_plan.context.device_kind),
         "workloads": list(workloads),
-        "routes": [{"serves": one.serves, **schedules[one.schedule]} for one in routing.routes],
+        "routes": [{"serves": route.serves, **schedules[route.schedule]} for route in routing.routes],
         "fallback": schedules[0],
         "verified_at": list(swept),
         "notes": export_plan.notes,
@@ -61,9 +62,9 @@ def of_workload(winner: Winner, seconds: float, files: Sequence[str], withheld: 
         "schedule_files": list(files),
         "withheld": withheld,
         "arguments": [
-            {"name": one.name, "kind": one.kind.name.lower(), "type": one.type}
-            | ({} if one.kind is ArgumentKind.SCALAR else {"region": one.region})
-            for one in winner.export_input.shape.arguments
+            {"name": argument.name, "kind": argument.kind.name.lower(), "type": argument.type}
+            | ({} if argument.kind is ArgumentKind.SCALAR else {"region": argument.region})
+            for argument in winner.export_input.shape.arguments
         ],
     }
 

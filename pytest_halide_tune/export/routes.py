@@ -59,17 +59,19 @@ class Point:
 
 def plan(groups: Sequence[Sequence[Point]], *, is_open: bool) -> tuple[Route, ...]:
     """A group has one layout. Unless the plan `is_open`, no extent beyond those that were raced goes to a winner."""
-    tuned = [one for group in groups for one in group if one.is_tuned]
+    tuned = [point for group in groups for point in group if point.is_tuned]
     by_extents: dict[tuple[Bound, ...], int] = {}
     exact, near = [], []
-    for one in tuned:
-        bounds = (*_extents([one.shape]), *_layout(one.shape))
+    for other in tuned:
+        bounds = (*_extents([other.shape]), *_layout(other.shape))
         if bounds not in by_extents:
-            by_extents[bounds] = one.near
-            near.append(Route(bounds, one.near, _describe_extents([one.shape])))
-        if one.exact != by_extents[bounds]:
-            exact.append(Route((*_exactly(one.shape), *one.checks), one.exact, f"exactly {describe_shape(one.shape)}"))
-    routes = [*exact, *near, *(one for group in groups for one in _ranges(group, is_open))]
+            by_extents[bounds] = other.near
+            near.append(Route(bounds, other.near, _describe_extents([other.shape])))
+        if other.exact != by_extents[bounds]:
+            exact.append(
+                Route((*_exactly(other.shape), *other.checks), other.exact, f"exactly {describe_shape(other.shape)}")
+            )
+    routes = [*exact, *near, *(route for group in groups for route in _ranges(group, is_open))]
     while routes and routes[-1].schedule == FALLBACK:
         routes.pop()
     return tuple(routes)
@@ -78,12 +80,14 @@ def plan(groups: Sequence[Sequence[Point]], *, is_open: bool) -> tuple[Route, ..
 def _ranges(group: Sequence[Point], is_open: bool) -> Iterator[Route]:
     """Each point has the sizes that are nearer to it than to another, by their ratio."""
     name = shapes.reference_buffer(group[0].shape)
-    by_count = {shapes.elements_of(one.shape, name): one.near for one in sorted(group, key=lambda one: one.is_tuned)}
-    counts, raced = sorted(by_count), [one.shape for one in group]
+    by_count = {
+        shapes.elements_of(other.shape, name): other.near for other in sorted(group, key=lambda point: point.is_tuned)
+    }
+    counts, raced = sorted(by_count), [point.shape for point in group]
     if len(counts) == 1 and not is_open:
         return
     borders = [math.isqrt(small * large) for small, large in itertools.pairwise(counts)]
-    lows = [0 if is_open else counts[0], *(one + 1 for one in borders)]
+    lows = [0 if is_open else counts[0], *(border + 1 for border in borders)]
     highs = [*borders, math.inf if is_open else counts[-1]]
     box = () if is_open else _extents(raced)
     for schedule, run in itertools.groupby(range(len(counts)), lambda index: by_count[counts[index]]):
@@ -99,7 +103,7 @@ def _extents(raced: Sequence[Signature]) -> tuple[Bound, ...]:
     return tuple(
         Bound(alike[0].name, "extent", index, min(extents), max(extents))
         for alike in zip(*map(shapes.buffers, raced), strict=True)
-        for index, spans in enumerate(zip(*(one.region or () for one in alike), strict=True))
+        for index, spans in enumerate(zip(*(buffer.region or () for buffer in alike), strict=True))
         for extents in [[span.extent for span in spans]]
     )
 
@@ -110,24 +114,28 @@ def _layout(shape: Signature) -> tuple[Bound, ...]:
 
 def _exactly(shape: Signature) -> Iterator[Bound]:
     yield from _extents([shape])
-    for one in shapes.buffers(shape):
-        for index, (span, stride) in enumerate(zip(one.region or (), one.strides or (), strict=True)):
-            yield Bound(one.name, "min", index, span.min, span.min)
-            yield Bound(one.name, "stride", index, stride, stride)
-    for one in shape.of_kind(ArgumentKind.SCALAR):
-        assert one.value is not None
-        yield Bound(one.name, "value", 0, one.value, one.value)
+    for argument in shapes.buffers(shape):
+        for index, (span, stride) in enumerate(zip(argument.region or (), argument.strides or (), strict=True)):
+            yield Bound(argument.name, "min", index, span.min, span.min)
+            yield Bound(argument.name, "stride", index, stride, stride)
+    for scalar in shape.of_kind(ArgumentKind.SCALAR):
+        assert scalar.value is not None
+        yield Bound(scalar.name, "value", 0, scalar.value, scalar.value)
 
 
 def _describe_extents(raced: Sequence[Signature]) -> str:
     """In numpy's order, as every message has them."""
+
+    def extent(bound: Bound) -> str:
+        return f"{bound.low}" if bound.low == bound.high else f"{bound.low} to {bound.high}"
+
     described = [
-        f"{name} [{', '.join(f'{one.low}' + f' to {one.high}' * (one.low != one.high) for one in [*some][::-1])}]"
-        for name, some in itertools.groupby(_extents(raced), lambda one: one.argument)
+        f"{name} [{', '.join(map(extent, [*some][::-1]))}]"
+        for name, some in itertools.groupby(_extents(raced), lambda bound: bound.argument)
     ]
     return ", ".join(described) + _describe_layout(raced[0])
 
 
 def _describe_layout(shape: Signature) -> str:
-    unusual = [one for one in shapes.layout(shape) if one[1:] != (0, 1)]
+    unusual = [dimension for dimension in shapes.layout(shape) if dimension[1:] != (0, 1)]
     return "".join(f", {name} having stride {stride} in dimension {index}" for name, index, stride in unusual)

@@ -54,7 +54,7 @@ def generate_all(export_plans: Sequence[ExportPlan]) -> list[ScheduleFiles]:
     context, drafts = export_plans[0].context, dict[str, ScheduleFiles]()
     context.say("writing the schedules")
     for export_plan in export_plans:
-        for winner in (one for one in export_plan.winners if one.role == "tuned"):
+        for winner in (winner for winner in export_plan.winners if winner.role == "tuned"):
             name = re.sub(r"[^A-Za-z0-9]+", "_", str(winner.export_input.variant).replace("=-", "=m")).strip("_")[:100]
             if name in drafts:
                 name += (
@@ -66,8 +66,8 @@ def generate_all(export_plans: Sequence[ExportPlan]) -> list[ScheduleFiles]:
             drafts[name] = ScheduleFiles(export_plan.context, winner, name)
     context.executor.map(_draft, drafts.values())
     by_halide = defaultdict(list)
-    for one in (one for one in drafts.values() if "h" in one.texts):
-        by_halide[context.builder.pipelines.halide(context.tree, one.winner.export_input.variant)].append(one)
+    for schedule in (files for files in drafts.values() if "h" in files.texts):
+        by_halide[context.builder.pipelines.halide(context.tree, schedule.winner.export_input.variant)].append(schedule)
     for halide, some in by_halide.items():
         _compile(context, some, halide)
     return list(drafts.values())
@@ -121,20 +121,20 @@ def _needs(winner: Winner) -> list[str]:
 
 def _compile(context: RunContext, drafts: Sequence[ScheduleFiles], halide: Installation) -> None:
     """All in one go, since Halide.h takes seconds. If that fails, in halves, to find which is at fault."""
-    files = {f"{one.name}.h": one.texts["h"] for one in drafts}
-    names = {"names": [one.name for one in drafts], "autoscheduler": EXPORTED}
+    files = {f"{files.name}.h": files.texts["h"] for files in drafts}
+    names = {"names": [files.name for files in drafts], "autoscheduler": EXPORTED}
     files["replay.cpp"] = templates.render("export", "replay.cpp", **names)
     try:
         compiled = context.executor.run(PluginJob(files, "replay.cpp", halide), context.builder.shared_limits)
     except TuneError as error:
-        for one in drafts:
-            one.withhold("h", f"it can't be checked: {error}")
+        for schedule in drafts:
+            schedule.withhold("h", f"it can't be checked: {error}")
         return
     if isinstance(compiled, bytes):
         plugin = Path(tempfile.mkdtemp(dir=context.executor.scratch), "replay.so")
         plugin.write_bytes(compiled)
-        for one in drafts:
-            one.plugin = plugin
+        for draft in drafts:
+            draft.plugin = plugin
     elif len(drafts) == 1:
         drafts[0].withhold("h", f"it does not compile: {explain(compiled)}")
     else:
@@ -142,18 +142,18 @@ def _compile(context: RunContext, drafts: Sequence[ScheduleFiles], halide: Insta
         _compile(context, drafts[len(drafts) // 2 :], halide)
 
 
-def write_verified(one: ScheduleFiles, case: Case, folder: Path) -> list[str]:
+def write_verified(files: ScheduleFiles, case: Case, folder: Path) -> list[str]:
     """Gives the paths, within the export's folder, of the files that were kept."""
-    _try(one, case)
-    paths = {suffix: f"{FOLDER}/{one.name}.{suffix}" for suffix in one.texts}
+    _try(files, case)
+    paths = {suffix: f"{FOLDER}/{files.name}.{suffix}" for suffix in files.texts}
     for suffix, path in paths.items():
         (folder / FOLDER).mkdir(exist_ok=True)
-        (folder / path).write_text(one.texts[suffix], encoding="utf-8")
+        (folder / path).write_text(files.texts[suffix], encoding="utf-8")
     return list(paths.values())
 
 
-def _try(one: ScheduleFiles, case: Case) -> None:
-    context, export_input, winner = one.context, one.winner.export_input, one.winner.candidate
+def _try(files: ScheduleFiles, case: Case) -> None:
+    context, export_input, winner = files.context, files.winner.export_input, files.winner.candidate
     bare, estimates = (
         Recipe(winner.recipe.scheduler, knobs=winner.recipe.knobs),
         context.inspector.signature(winner.code).estimates,
@@ -165,18 +165,20 @@ def _try(one: ScheduleFiles, case: Case) -> None:
 
     def build(suffix: str) -> Candidate | Failure:
         applied = (
-            ScheduleFile(python=one.texts["py"]) if suffix == "py" else ScheduleFile(plugin=one.plugin, name=one.name)
+            ScheduleFile(python=files.texts["py"])
+            if suffix == "py"
+            else ScheduleFile(plugin=files.plugin, name=files.name)
         )
-        return context.builder.apply(context.tree, request, winner.recipe, applied, one.kept)
+        return context.builder.apply(context.tree, request, winner.recipe, applied, files.kept)
 
-    suffixes = list(one.texts)
+    suffixes = list(files.texts)
     for suffix, replayed in zip(suffixes, context.executor.map(build, suffixes), strict=True):
         if isinstance(replayed, Failure):
-            one.withhold(suffix, f"its replay fails: {explain(replayed)}")
+            files.withhold(suffix, f"its replay fails: {explain(replayed)}")
         elif replayed.code == winner.code:
             continue
         elif isinstance(checked := prepared.check(replayed.code, case), Failure):
-            one.withhold(suffix, f"its replay fails: {explain(checked)}")
+            files.withhold(suffix, f"its replay fails: {explain(checked)}")
         else:
             raced = race_pair(
                 context,
@@ -187,4 +189,4 @@ def _try(one: ScheduleFiles, case: Case) -> None:
                 export_input.include_transfers,
             )
             if raced.is_slower:
-                one.withhold(suffix, f"its replay takes {interval(raced.ratio)} as long as the winner")
+                files.withhold(suffix, f"its replay takes {interval(raced.ratio)} as long as the winner")

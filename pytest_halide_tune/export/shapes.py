@@ -36,24 +36,28 @@ def size(shape: Signature) -> int:
 def reference_buffer(shape: Signature) -> str:
     """The buffer whose elements tell how large a call is. An input may be far larger than the part that is read."""
     return max(
-        buffers(shape), key=lambda one: (_long_axes(one) and one.kind is ArgumentKind.OUTPUT, elements(one))
+        buffers(shape),
+        key=lambda argument: (_long_axes(argument) and argument.kind is ArgumentKind.OUTPUT, elements(argument)),
     ).name
 
 
 def elements_of(shape: Signature, name: str) -> int:
-    return next(elements(one) for one in shape.arguments if one.name == name)
+    return next(elements(argument) for argument in shape.arguments if argument.name == name)
 
 
 def layout(shape: Signature) -> tuple[tuple[str, int, int], ...]:
     """Each buffer's name, its innermost dimension, and the stride of that."""
     return tuple(
-        (one.name, index, one.strides[index]) for one in buffers(shape) if one.strides for index in _order(one)[:1]
+        (argument.name, index, argument.strides[index])
+        for argument in buffers(shape)
+        if argument.strides
+        for index in _order(argument)[:1]
     )
 
 
 def sweep(tuned: Signature, seed: str) -> list[Signature]:
     """One element, tiny, small and odd, nearly the tuned size, larger; and some that don't start at 0."""
-    rng, dimensions = random.Random(seed), range(max(one.dimensions for one in buffers(tuned)))
+    rng, dimensions = random.Random(seed), range(max(argument.dimensions for argument in buffers(tuned)))
     tiny, small, less, shift = (
         [rng.randrange(*limits) for _ in dimensions] for limits in ((2, 8), (17, 64, 2), (2, 8), (-37, 38, 2))
     )
@@ -85,7 +89,9 @@ def ladder(tuned: Sequence[Signature]) -> list[Signature]:
 def laid_out_like(tuned: Signature, shape: Signature, *, padded: bool = False) -> Signature:
     """The dimensions keep their order in memory, and the strides below the first whose extent differs."""
     pairs = zip(tuned.arguments, shape.arguments, strict=True)
-    return Signature(tuple(replace(one, strides=_strides(old, one.region or (), padded)) for old, one in pairs))
+    return Signature(
+        tuple(replace(argument, strides=_strides(old, argument.region or (), padded)) for old, argument in pairs)
+    )
 
 
 def _strides(tuned: Argument, region: Region, padded: bool) -> Strides | None:
@@ -122,8 +128,10 @@ def _between(small: Signature, large: Signature, share: float) -> Signature:
 
     return Signature(
         tuple(
-            replace(one, region=tuple(map(span, one.region, other.region or ()))) if one.region else one
-            for one, other in zip(small.arguments, large.arguments, strict=True)
+            replace(argument, region=tuple(map(span, argument.region, other.region or ())))
+            if argument.region
+            else argument
+            for argument, other in zip(small.arguments, large.arguments, strict=True)
         )
     )
 
@@ -139,4 +147,6 @@ def _resized(shape: Signature, change: Callable[[Span, int], Span], short: int =
     def region(spans: Region) -> Region:
         return tuple(change(span, index) if span.extent > short else span for index, span in enumerate(spans))
 
-    return Signature(tuple(replace(one, region=one.region and region(one.region)) for one in shape.arguments))
+    return Signature(
+        tuple(replace(argument, region=argument.region and region(argument.region)) for argument in shape.arguments)
+    )

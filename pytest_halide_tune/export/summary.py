@@ -18,21 +18,23 @@ _COLUMNS = ["variant", "function", "target", "tuned at", "schedule", "time", "tu
 
 def describe(export: Export) -> list[str]:
     generators = export.manifest["generators"].values()
-    variants = [(one["function"], variant) for one in generators for variant in one["variants"]]
+    variants = [(generator["function"], variant) for generator in generators for variant in generator["variants"]]
     count, notes = counted(len(variants), "variant"), [*_notes(variants), *export.notes]
     if export.was_up_to_date:
         return [f"{export.folder} is up to date, with {count}.", *notes]
-    kinds = list(dict.fromkeys(one["device"]["target"] for _, variant in variants for one in variant["targets"]))
+    kinds = list(dict.fromkeys(target["device"]["target"] for _, variant in variants for target in variant["targets"]))
     table = [_COLUMNS, *(row for function, variant in variants for row in _rows(function, variant, kinds))]
     legend = [f"target {number}: {kind}" for number, kind in enumerate(kinds, 1)]
     if len(kinds) == 1:
         table, legend = [[*row[:2], *row[3:]] for row in table], []
-    if any(one["device"]["name"].startswith(EMULATED) for _, variant in variants for one in variant["targets"]):
+    if any(target["device"]["name"].startswith(EMULATED) for _, variant in variants for target in variant["targets"]):
         legend.append("Times on an emulated card are modelled, and are not a GPU's.")
-    workloads = [each for _, variant in variants for one in variant["targets"] for each in one["workloads"]]
-    if any(one["role"] == "manual" and _speedup(one) for one in workloads):
+    workloads = [
+        workload for _, variant in variants for target in variant["targets"] for workload in target["workloads"]
+    ]
+    if any(workload["role"] == "manual" and _speedup(workload) for workload in workloads):
         legend.append(f"Manual ships unless a fresh race shows tuned to be over {DEFAULT_THRESHOLD:g}% faster.")
-    others = sum(len(one["verified_at"]) for _, variant in variants for one in variant["targets"])
+    others = sum(len(target["verified_at"]) for _, variant in variants for target in variant["targets"])
     closing = [f"Exported {count} to {export.folder}. Each was verified and timed in the merged library."]
     if others:
         closing.append(
@@ -58,12 +60,12 @@ def _rows(function: str, variant: Entry, kinds: list[str]) -> Iterator[list[str]
     head = [_name(variant), variant["drop_in"]["function"] if variant["drop_in"] else function]
     for target in variant["targets"]:
         number = str(kinds.index(target["device"]["target"]) + 1)
-        for one in target["workloads"]:
-            regions = [each["region"] for each in reversed(one["arguments"]) if each.get("region")]
+        for workload in target["workloads"]:
+            regions = [argument["region"] for argument in reversed(workload["arguments"]) if argument.get("region")]
             size = "x".join(str(extent) for _, extent in reversed(regions[0])) if regions else ""
-            speedup = interval(ratio) if (ratio := _speedup(one)) else ""
-            files = " ".join(one["schedule_files"])
-            yield [*head, number, size, one["schedule"], duration(one["seconds"]), speedup, files]
+            speedup = interval(ratio) if (ratio := _speedup(workload)) else ""
+            files = " ".join(workload["schedule_files"])
+            yield [*head, number, size, workload["schedule"], duration(workload["seconds"]), speedup, files]
             head = ["", ""]
 
 
@@ -72,7 +74,10 @@ def _notes(variants: list[tuple[str, Entry]]) -> list[str]:
     for _, variant in variants:
         for target in variant["targets"]:
             withheld = [
-                pair for one in target["workloads"] for pair in one["withheld"].items() if NO_PYTHON not in pair
+                pair
+                for workload in target["workloads"]
+                for pair in workload["withheld"].items()
+                if NO_PYTHON not in pair
             ]
             found += [
                 f"{_name(variant)}: the {_LANGUAGES[suffix]} is withheld, since {why}" for suffix, why in withheld

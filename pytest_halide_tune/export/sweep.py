@@ -39,12 +39,12 @@ class Sweep:
         found = [
             *self.like(tuned, shapes.sweep(tuned, str(self.export_input.variant))),
             shapes.laid_out_like(tuned, tuned, padded=True),
-            *(one for one in cropped if _fits_in(one, tuned)),
+            *(shape for shape in cropped if _fits_in(shape, tuned)),
         ]
-        return [one for one in dict.fromkeys(found) if one != tuned]
+        return [shape for shape in dict.fromkeys(found) if shape != tuned]
 
     def like(self, tuned: Signature, wishes: Sequence[Signature]) -> list[Signature]:
-        return [shapes.laid_out_like(tuned, one) for one in self._settled(wishes)]
+        return [shapes.laid_out_like(tuned, shape) for shape in self._settled(wishes)]
 
     def trials(self, code: Code, some: Sequence[Signature]) -> list[Trial]:
         return self.context.executor.map(lambda shape: self._trial(code, shape), some)
@@ -72,6 +72,6 @@ class Sweep:
 def _fits_in(shape: Signature, tuned: Signature) -> bool:
     return all(
         span.extent <= most.extent
-        for one, other in zip(shape.arguments, tuned.arguments, strict=True)
-        for span, most in zip(one.region or (), other.region or (), strict=True)
+        for argument, other in zip(shape.arguments, tuned.arguments, strict=True)
+        for span, most in zip(argument.region or (), other.region or (), strict=True)
     )

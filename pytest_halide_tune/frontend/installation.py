@@ -88,10 +88,10 @@ def of_wheel() -> Installation:
 
 def at(root: Path, inspect: Inspect) -> Installation:
     """`root` is a prefix, a build folder, or an unpacked wheel."""
-    root = next((one for one in (root, root / "halide") if (one / "include" / "Halide.h").is_file()), root)
+    root = next((path for path in (root, root / "halide") if (path / "include" / "Halide.h").is_file()), root)
     folders = [folder for pattern in _LIBRARY_FOLDERS for folder in sorted(root.glob(pattern))]
     libraries = (folder / f"libHalide{suffix}" for suffix in (".so", ".a") for folder in folders)
-    library = next((one for one in libraries if one.is_file()), None)
+    library = next((path for path in libraries if path.is_file()), None)
     if library is None or not (root / "include" / "Halide.h").is_file():
         raise TuneError(f"{root} is not a Halide installation: it lacks include/Halide.h or lib/libHalide.so.")
     if library.samefile(wheel.library("libHalide.so")):
@@ -118,9 +118,9 @@ def of_executable(path: Path, root: Installation | None, inspect: Inspect) -> In
     headers = [*own, *([root.headers] if root else []), of_wheel().headers]
     include = next(
         (
-            one
-            for one in headers
-            if (one / "Halide.h").is_file() and inspect(one / "Halide.h").version == binary.version
+            path
+            for path in headers
+            if (path / "Halide.h").is_file() and inspect(path / "Halide.h").version == binary.version
         ),
         None,
     )

@@ -35,17 +35,19 @@ class Catalog:
     @property
     def own(self) -> list[Generator]:
         """Those that are items when no test is written."""
-        return [one for one in self.generators if one.declared_here and not one.only_names_a_recipe]
+        return [
+            generator for generator in self.generators if generator.declared_here and not generator.only_names_a_recipe
+        ]
 
     def find(self, name: str | None) -> Generator:
         """With no name, the file must declare exactly one generator."""
         if name is None:
-            matches = [one for one in self.own if one.base is None]
+            matches = [generator for generator in self.own if generator.base is None]
         else:
-            matches = [one for one in self.generators if one.name == name]
+            matches = [generator for generator in self.generators if generator.name == name]
         if len(matches) == 1:
             return matches[0]
-        names = ", ".join(one.name for one in self.generators if not one.is_helper) or "none"
+        names = ", ".join(generator.name for generator in self.generators if not generator.is_helper) or "none"
         problem = f"has no generator {name!r}" if name else f"needs a name, as in {Path(self.path).name}::name"
         raise TuneError(f"{self.path} {problem}. Its generators: {names}.")
 

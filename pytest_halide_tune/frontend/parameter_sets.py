@@ -21,9 +21,9 @@ def expand(params: object) -> list[dict[str, Any]]:
         axes = [axis(values) for values in params.values()]
         require_few(math.prod(map(len, axes)))
         sets = [dict(zip(params, values, strict=True)) for values in itertools.product(*axes)]
-    elif isinstance(params, Sequence) and all(isinstance(one, Mapping) for one in params):
+    elif isinstance(params, Sequence) and all(isinstance(param, Mapping) for param in params):
         require_few(len(params))
-        sets = [dict(one) for one in params]
+        sets = [dict(param) for param in params]
     else:
         raise TuneError(f"params must be a dict of lists or a list of dicts, not {params!r}.")
     if not sets:

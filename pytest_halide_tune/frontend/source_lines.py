@@ -8,7 +8,7 @@ def line_of(func: str, source: str, start: int = 1, *, in_its_schedule: bool = F
     name = re.escape(re.split(r"[.$]", func)[0])
     # It may be called one thing in the source and another in Halide.
     aliases = re.findall(rf"""(\w+)\s*(?:=\s*(?:\w+(?:\.|::))?Func\s*)?[({{]\s*f?["']{name}["']""", source)
-    variable = rf"(?<![\w\"'])(?:{'|'.join(one for one in (*aliases, name) if one != 'Func')})"
+    variable = rf"(?<![\w\"'])(?:{'|'.join(alias for alias in (*aliases, name) if alias != 'Func')})"
     defined = rf"{variable}(?:\[\w+\])?\s*(?:\[[^=]*\]|\([^=]*\))\s*[-+*/]?=(?!=)"
     scheduled = rf"{variable}\s*\.(?:compute|store|split|tile|vectorize|parallel|unroll|reorder|fuse|gpu|update|hoist)"
     lines = [re.split(r"#|//", line)[0] for line in source.split("\n")]
@@ -17,5 +17,5 @@ def line_of(func: str, source: str, start: int = 1, *, in_its_schedule: bool = F
         start = next((number for number, line in enumerate(lines, 1) if re.search(declared, line)), 1)
     for pattern in (*[scheduled] * in_its_schedule, defined, rf"[\"']{name}[\"']"):
         if found := [number for number, line in enumerate(lines, 1) if re.search(pattern, line)]:
-            return next((one for one in found if one >= start), found[0])
+            return next((number for number in found if number >= start), found[0])
     return None

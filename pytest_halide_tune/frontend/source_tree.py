@@ -45,16 +45,23 @@ class SourceTree:
         return Path(os.path.normpath(self.root / name))
 
     def library(self, variant: Variant) -> Library | None:
-        return next((one for one in self.libraries if (one.path, one.name) == (variant.path, variant.generator)), None)
+        return next(
+            (
+                library
+                for library in self.libraries
+                if (library.path, library.name) == (variant.path, variant.generator)
+            ),
+            None,
+        )
 
     def file_of(self, variant: Variant) -> str:
         """What is run or compiled. A library's own path is only where it is declared."""
         return library.program if (library := self.library(variant)) else variant.path
 
     def extras_of(self, variant: Variant) -> Extras:
-        own = (one for one in self.extras if one.generator == variant.generator)
-        fitting = (one for one in own if set(one.params) <= variant.params.items())
-        return max(fitting, key=lambda one: len(one.params), default=Extras(variant.generator, (), (), ()))
+        own = (extras for extras in self.extras if extras.generator == variant.generator)
+        fitting = (extras for extras in own if set(extras.params) <= variant.params.items())
+        return max(fitting, key=lambda extras: len(extras.params), default=Extras(variant.generator, (), (), ()))
 
     def target_for(self, variant: Variant, device: str) -> str:
         """Features are not part of the device, so that a change to them is raced like any other."""

@@ -20,7 +20,7 @@ def merged(device: str, wanted: str) -> str:
 
 def first_that_runs(device: str, wanted: Sequence[str]) -> str:
     """As a library for several targets chooses."""
-    return next((one for one in wanted if not why_unrunnable(device, one)), wanted[-1])
+    return next((target for target in wanted if not why_unrunnable(device, target)), wanted[-1])
 
 
 def why_unrunnable(device: str, wanted: str) -> str:
@@ -28,9 +28,13 @@ def why_unrunnable(device: str, wanted: str) -> str:
     own, (base, features) = device.split("-"), _parts(wanted)
     if base not in (["host"], own[:3]):
         return f"it is built for {'-'.join(base)}. Configure a build for this machine, or run it on such a one"
-    if lacking := [one for one in features if _INSTRUCTIONS.match(one) and "tune_" not in one and one not in own]:
+    if lacking := [
+        feature
+        for feature in features
+        if _INSTRUCTIONS.match(feature) and "tune_" not in feature and feature not in own
+    ]:
         return f"it is built for {', '.join(lacking)}, which this CPU lacks. Run it on one that has that"
-    asked = [one for one in features if one in _OTHER_DEVICES]
+    asked = [feature for feature in features if feature in _OTHER_DEVICES]
     if asked and not set(asked) & set(own):
         cure = (
             f"Pass --halide-device={asked[0]}" if asked[0] in _OTHER_DEVICES[:2] else "Only CUDA and OpenCL can be run"
@@ -41,7 +45,7 @@ def why_unrunnable(device: str, wanted: str) -> str:
 
 def generic_target(targets: Sequence[str]) -> str:
     """For a runtime that serves them all, and that runs on any processor of their architecture."""
-    words = dict.fromkeys(word for one in targets for word in one.split("-"))
+    words = dict.fromkeys(word for target in targets for word in target.split("-"))
     return "-".join(word for word in words if not (_INSTRUCTIONS.match(word) or _DEVICE_DETAILS.match(word)))
 
 

@@ -123,7 +123,9 @@ class Generator:
 
     @property
     def without_defaults(self) -> list[str]:
-        return [name for name, one in self.parameters.items() if one.default is None and name not in self.preset]
+        return [
+            name for name, parameter in self.parameters.items() if parameter.default is None and name not in self.preset
+        ]
 
     def normalise(self, params: Mapping[str, Any]) -> dict[str, Value]:
         normalised = {}
@@ -139,7 +141,10 @@ class Generator:
 
     def configuration(self, params: Mapping[str, Value]) -> Configuration:
         # A dispatcher could never match NaN, so such a default counts as none.
-        defaults = {name: None if one.default != one.default else one.default for name, one in self.parameters.items()}
+        defaults = {
+            name: None if parameter.default != parameter.default else parameter.default
+            for name, parameter in self.parameters.items()
+        }
         values = {
             name: as_text(value) for name, value in (defaults | self.preset | dict(params)).items() if value is not None
         }

@@ -91,7 +91,7 @@ class Record:
     @property
     def steps(self) -> list[tuple[float | None, str]]:
         """For `drift`."""
-        return [(one.ratio, one.object) for one in self.history]
+        return [(acceptance.ratio, acceptance.object) for acceptance in self.history]
 
 
 @dataclass(frozen=True)

@@ -121,5 +121,5 @@ def race_compiling(
             seconds[side].append(taken)
         readings.append(LogRatio(math.log(seconds[0][-1] / seconds[1][-1]), 0.0))
         verdict = decide(readings, test, out_of_time=context.executor.clock() - start > gate.race_seconds)
-    now, earlier = (sorted(one)[len(one) // 2] for one in seconds)
+    now, earlier = (sorted(samples)[len(samples) // 2] for samples in seconds)
     return CostChange(Cost.COMPILING, now, earlier, threshold, verdict, combine(readings))

@@ -59,7 +59,11 @@ class Row:
     @property
     def device_and_launch(self) -> tuple[float, float] | None:
         """The device's own time for a call, and the host's to launch it, where events told them apart."""
-        pairs = [(one.device, one.launch) for one in self.timings if one.device is not None and one.launch is not None]
+        pairs = [
+            (timing.device, timing.launch)
+            for timing in self.timings
+            if timing.device is not None and timing.launch is not None
+        ]
         return (median_of([[a for a, _ in pairs]]), median_of([[b for _, b in pairs]])) if pairs else None
 
     @property

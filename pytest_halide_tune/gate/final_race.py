@@ -70,7 +70,9 @@ class Results:
 
     def readings(self, label: str, against: str) -> list[LogRatio]:
         timings = [process_samples.timings for process_samples in self.processes if label in process_samples.timings]
-        return [paired_log_ratio(one[label].samples, one[against].samples) for one in timings if against in one]
+        return [
+            paired_log_ratio(timing[label].samples, timing[against].samples) for timing in timings if against in timing
+        ]
 
     @property
     def sensor_readings(self) -> SensorReadings | None:
@@ -80,15 +82,16 @@ class Results:
         ]
         if not all_readings:
             return None
-        reasons = [one.throttle_reasons for one in all_readings if one.throttle_reasons is not None]
+        reasons = [reading.throttle_reasons for reading in all_readings if reading.throttle_reasons is not None]
         return replace(
             all_readings[-1],
             throttle_reasons=tuple(sorted({reason for some in reasons for reason in some})) if reasons else None,
             other_processes=max(
-                (one.other_processes for one in all_readings if one.other_processes is not None), default=None
+                (reading.other_processes for reading in all_readings if reading.other_processes is not None),
+                default=None,
             ),
-            rounds_dropped=sum(one.rounds_dropped for one in all_readings),
-            rounds_slowed=sum(one.rounds_slowed for one in all_readings),
+            rounds_dropped=sum(reading.rounds_dropped for reading in all_readings),
+            rounds_slowed=sum(reading.rounds_slowed for reading in all_readings),
         )
 
     @property
@@ -97,7 +100,8 @@ class Results:
         if not measured:
             return None
         return Transfers(
-            statistics.median(one.to_device for one in measured), statistics.median(one.to_host for one in measured)
+            statistics.median(transfers.to_device for transfers in measured),
+            statistics.median(transfers.to_host for transfers in measured),
         )
 
 
@@ -120,7 +124,12 @@ class Race:
     def _run_on(self, hardware: Hardware) -> Results | Failure:
         context, results, out_of_time = self.context, Results((), {}), False
         start = context.executor.clock()
-        watched = {one.row.label: one.verification for group in self.groups for one in group if one.verification}
+        watched = {
+            entrant.row.label: entrant.verification
+            for group in self.groups
+            for entrant in group
+            if entrant.verification
+        }
         watch = RepeatWatch(self.workload, watched)
         while candidates := self._next_groups(results, out_of_time):
             context.say(f"racing, process {len(results.processes) + 1}")
@@ -131,7 +140,7 @@ class Race:
                 return process_samples
             results = Results((*results.processes, process_samples), results.verdicts)
             out_of_time = (seconds := context.executor.clock() - start) > self.gate.race_seconds
-            for question in (one for one in self.questions if one not in results.verdicts):
+            for question in (question for question in self.questions if question not in results.verdicts):
                 readings = results.readings(question.label, question.against)
                 is_spared = seconds <= self.gate.suspect_seconds and _is_suspect(readings, question.test)
                 if verdict := decide(readings, question.test, out_of_time=out_of_time and not is_spared):
@@ -140,20 +149,25 @@ class Race:
 
     def _next_groups(self, results: Results, out_of_time: bool) -> list[Group]:
         """For the next process. Empty when there is nothing more to learn."""
-        asked = {label for one in self.questions if one not in results.verdicts for label in (one.label, one.against)}
+        asked = {
+            label
+            for question in self.questions
+            if question not in results.verdicts
+            for label in (question.label, question.against)
+        }
         is_early = len(results.processes) < MIN_PROCESSES
         if is_early or asked:
             return [
                 self._group(entrants, is_asked)
                 for entrants in self.groups
-                if (is_asked := any(one.row.label in asked for one in entrants)) or is_early
+                if (is_asked := any(entrant.row.label in asked for entrant in entrants)) or is_early
             ]
         readings = results.readings(*_PAIR)
         if self.speedups is None or out_of_time or len(readings) + len(self.speedups) >= _SPEEDUP_PROCESSES:
             return []
         if is_precise(readings) or is_precise([*self.speedups, *readings]):
             return []
-        rows = [results.timed(one.row) for group in self.groups for one in group if one.row.label in _PAIR]
+        rows = [results.timed(entrant.row) for group in self.groups for entrant in group if entrant.row.label in _PAIR]
         least, most = _SPEEDUP_SECONDS
         seconds = min(max(least, _ASKED_ROUNDS * sum(row.seconds for row in rows)), most)
         return [Group({row.label: row.candidate.code for row in rows}, seconds)]

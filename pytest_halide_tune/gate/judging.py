@@ -73,7 +73,7 @@ def judge(
     while isinstance(decision := _judge_once(prepared, gate, conditions, candidates), Failure):
         failure = replace(decision, stage="")
         earlier_roles = {earlier.value: role for role, earlier in EARLIER_OF.items()}
-        labels = [Role.TUNED.value, *(one.candidate.recipe.scheduler for one in candidates.finalists[1:])]
+        labels = [Role.TUNED.value, *(verified.candidate.recipe.scheduler for verified in candidates.finalists[1:])]
         if decision.stage in earlier_roles:
             role = earlier_roles[decision.stage]
             broken = replace(candidates.earlier[role], obstacle=f"the earlier code failed in the race: {failure}")
@@ -128,14 +128,19 @@ def _judge_once(
         else:
             groups.append([_entrant(Role.CONTENDER, contender)])
     has_both = len(matches) == len(GATED)
-    is_manuals_own = has_both and len({one.candidate.code for one in candidates.gated.values()}) == 1
+    is_manuals_own = has_both and len({verified.candidate.code for verified in candidates.gated.values()}) == 1
     floor = None
     if has_both and not is_manuals_own and gate.min_speedup is not None:
         floor = Question(Role.TUNED.value, Role.MANUAL.value, Test(1 / gate.min_speedup, family))
     questions = [question for question in (*(match.question for match in matches.values()), floor) if question]
 
     context, workload = prepared.context, prepared.raced.workload
-    key = [[one.candidate.code for one in candidates.gated.values()], workload.digest, conditions, context.device_kind]
+    key = [
+        [verified.candidate.code for verified in candidates.gated.values()],
+        workload.digest,
+        conditions,
+        context.device_kind,
+    ]
     known = (context.store.cache.get(Speedups, key) or Speedups()).readings
     results = Race(context, workload, groups, questions, gate, known if has_both and not is_manuals_own else None).run()
     if isinstance(results, Failure):

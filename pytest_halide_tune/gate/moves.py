@@ -63,39 +63,39 @@ class Move:
 def follow(today: Variant, gone: Sequence[MissingGenerator], behaviour: Callable[[Variant], Behaviour]) -> Move:
     """`behaviour` runs code, so it is asked only when names and paths don't settle it."""
 
-    def same_name(one: MissingGenerator) -> bool:
-        return one.variant.generator == today.generator
+    def same_name(missing: MissingGenerator) -> bool:
+        return missing.variant.generator == today.generator
 
-    def same_file(one: MissingGenerator) -> str:
-        if one.variant.path == today.path:
+    def same_file(missing: MissingGenerator) -> str:
+        if missing.variant.path == today.path:
             return "it was in the same file"
-        if one.new_path == today.path:
+        if missing.new_path == today.path:
             return "git shows its file as renamed"
-        is_namesake = one.new_path is None and PurePath(one.variant.path).name == PurePath(today.path).name
+        is_namesake = missing.new_path is None and PurePath(missing.variant.path).name == PurePath(today.path).name
         return "its file had the same name" * is_namesake
 
-    def reasons(one: MissingGenerator) -> list[str]:
-        return list(filter(None, ["it had the same name" * same_name(one), same_file(one)]))
+    def reasons(missing: MissingGenerator) -> list[str]:
+        return list(filter(None, ["it had the same name" * same_name(missing), same_file(missing)]))
 
-    possible = [one for one in gone if not one.has_heir or len(reasons(one)) == 2]
-    namesakes = [one.variant for one in possible if len(reasons(one)) == 2]
-    if namesakes and all(one.params != today.params for one in namesakes):
+    possible = [missing for missing in gone if not missing.has_heir or len(reasons(missing)) == 2]
+    namesakes = [missing.variant for missing in possible if len(reasons(missing)) == 2]
+    if namesakes and all(variant.params != today.params for variant in namesakes):
         return Move(nearest_parameters(today, namesakes), "it had the same name and file", is_another_pipeline=True)
-    possible = [one for one in possible if one.variant.params == today.params]
-    if len(certain := [one for one in possible if len(reasons(one)) == 2]) == 1:
+    possible = [missing for missing in possible if missing.variant.params == today.params]
+    if len(certain := [missing for missing in possible if len(reasons(missing)) == 2]) == 1:
         return Move(certain[0].variant, ", and ".join(reasons(certain[0])))
 
-    found = {repr(one): behaviour(one.variant) for one in certain or possible}
+    found = {repr(missing): behaviour(missing.variant) for missing in certain or possible}
 
-    def evidence(one: MissingGenerator) -> tuple[bool, int, bool]:
-        shown = found[repr(one)]
-        return shown is Behaviour.SAME_OUTPUTS, len(reasons(one)), shown is Behaviour.OTHER_OUTPUTS
+    def evidence(missing: MissingGenerator) -> tuple[bool, int, bool]:
+        shown = found[repr(missing)]
+        return shown is Behaviour.SAME_OUTPUTS, len(reasons(missing)), shown is Behaviour.OTHER_OUTPUTS
 
     strongest = max(map(evidence, certain or possible), default=(False, 0, False))
-    best = [one for one in certain or possible if any(strongest) and evidence(one) == strongest]
+    best = [missing for missing in certain or possible if any(strongest) and evidence(missing) == strongest]
     is_equal, _, takes_the_same = strongest
     if len(best) != 1:
-        return Move(None, "they are equally likely", tuple(one.variant for one in best))
+        return Move(None, "they are equally likely", tuple(missing.variant for missing in best))
     shown = ["its code gives the same outputs"] * is_equal + ["it takes the same arguments"] * takes_the_same
     return Move(best[0].variant, ", and ".join([*reasons(best[0]), *shown]), is_another_pipeline=not is_equal)
 

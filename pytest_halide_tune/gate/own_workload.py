@@ -18,10 +18,10 @@ def own_workload(
         return None
     shape, data = context.inspector.cover(code, shape), workload_data.load(today)
     kept = {
-        one.name: data[one.name]
-        for one in shape.of_kind(ArgumentKind.INPUT)
-        if one.name in data and getattr(data[one.name], "dtype", None) == dtypes.numpy_type(one.type)
-        if data[one.name].shape == shape_of(one.region or ())
+        buffer.name: data[buffer.name]
+        for buffer in shape.of_kind(ArgumentKind.INPUT)
+        if buffer.name in data and getattr(data[buffer.name], "dtype", None) == dtypes.numpy_type(buffer.type)
+        if data[buffer.name].shape == shape_of(buffer.region or ())
     }
     with context.executor.claiming():
         return workload_data.save(shape, workload_data.fill(shape, kept, 0), today.folder)
@@ -30,18 +30,24 @@ def own_workload(
 def at_the_extents_of(own: Signature, today: Signature, stored: Mapping[str, Region]) -> Signature | None:
     """A buffer takes the extents of today's of its name, or else of its place. With neither, it keeps its own."""
 
-    def fitted(one: Argument) -> Argument:
-        alike, place = today.of_kind(one.kind), own.of_kind(one.kind).index(one)
-        counterpart = next((other for other in alike if other.name == one.name), None)
-        if one.kind is ArgumentKind.SCALAR:
-            return replace(one, value=counterpart.value) if counterpart and counterpart.type == one.type else one
-        before = stored.get(one.name, one.region) or ()
-        spare = [other for other in alike[place : place + 1] if all(other.name != each.name for each in own.arguments)]
+    def fitted(argument: Argument) -> Argument:
+        alike, place = today.of_kind(argument.kind), own.of_kind(argument.kind).index(argument)
+        counterpart = next((other for other in alike if other.name == argument.name), None)
+        if argument.kind is ArgumentKind.SCALAR:
+            return (
+                replace(argument, value=counterpart.value)
+                if counterpart and counterpart.type == argument.type
+                else argument
+            )
+        before = stored.get(argument.name, argument.region) or ()
+        spare = [
+            other for other in alike[place : place + 1] if all(other.name != taken.name for taken in own.arguments)
+        ]
         now = next((other.region or () for other in (counterpart, *spare) if other), ())
         # There is no telling which dimension was added or taken away.
-        is_known = len(now) == one.dimensions or len(before) != one.dimensions
-        region = now[: one.dimensions] if is_known else before
-        return replace(one, region=region if len(region) == one.dimensions else None)
+        is_known = len(now) == argument.dimensions or len(before) != argument.dimensions
+        region = now[: argument.dimensions] if is_known else before
+        return replace(argument, region=region if len(region) == argument.dimensions else None)
 
     shape = Signature(tuple(map(fitted, own.arguments)))
     return shape if shape.estimated else None

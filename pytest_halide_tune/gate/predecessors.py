@@ -29,7 +29,7 @@ def stored_baseline(
         return own, Move()
 
     def likeliest_first(some: list[Baseline]) -> list[Baseline]:
-        return sorted(some, key=lambda one: _likeness(one, identity, conditions), reverse=True)
+        return sorted(some, key=lambda baseline: _likeness(baseline, identity, conditions), reverse=True)
 
     elsewhere = baselines.on_its_backend(identity)
     for other in likeliest_first(elsewhere):
@@ -38,18 +38,22 @@ def stored_baseline(
             return other, Move()
 
     def heritage(variant: Variant) -> list[Baseline]:
-        found = (baselines.load(one.identity) for one in orphans if one.identity.variant == variant)
+        found = (baselines.load(orphan.identity) for orphan in orphans if orphan.identity.variant == variant)
         return likeliest_first(list(filter(None, found)))
 
-    unclaimed = [one.identity for one in orphans if not one.has_heir]
-    if renamed := [one for one in heritage(identity.variant) if one.identity in unclaimed]:
+    unclaimed = [orphan.identity for orphan in orphans if not orphan.has_heir]
+    if renamed := [baseline for baseline in heritage(identity.variant) if baseline.identity in unclaimed]:
         return renamed[0], Move(
             identity.variant, renamed[0].identity.test or str(renamed[0].identity), is_of_the_test=True
         )
     if elsewhere:
         return _if_edited_since(prepared, max(elsewhere, key=_accepted)), Move(is_another_workload=True)
     own_generator = (identity.variant.path, identity.variant.generator)
-    if others := [one.variant for one in unclaimed if (one.variant.path, one.variant.generator) == own_generator]:
+    if others := [
+        identity.variant
+        for identity in unclaimed
+        if (identity.variant.path, identity.variant.generator) == own_generator
+    ]:
         match = nearest_parameters(identity.variant, others)
         return next(iter(heritage(match)), None), Move(match, "only its parameters differ", is_another_pipeline=True)
 
@@ -61,9 +65,9 @@ def stored_baseline(
         return Behaviour.UNKNOWN
 
     gone = {
-        repr(one.identity.variant): missing_generator(prepared, one.identity.variant, has_heir=one.has_heir)
-        for one in sorted(orphans, key=lambda one: not one.has_heir)
-        if one.lost_its_generator
+        repr(lost.identity.variant): missing_generator(prepared, lost.identity.variant, has_heir=lost.has_heir)
+        for lost in sorted(orphans, key=lambda orphan: not orphan.has_heir)
+        if lost.lost_its_generator
     }
     move = follow(identity.variant, list(gone.values()), behaviour)
     return next(iter(heritage(move.match)), None) if move.match else None, move
@@ -84,11 +88,11 @@ def _if_edited_since(prepared: PreparedVariant, baseline: Baseline) -> Baseline 
 
 
 def _accepted(baseline: Baseline) -> str:
-    return max(one.history[-1].date for one in baseline.records.values())
+    return max(record.history[-1].date for record in baseline.records.values())
 
 
 def _orphans_for(identity: Identity, gate: GateSettings) -> list[Orphan]:
-    return [one for one in gate.orphans if one.identity.device.backend == identity.device.backend]
+    return [orphan for orphan in gate.orphans if orphan.identity.device.backend == identity.device.backend]
 
 
 def missing_generator(
@@ -102,7 +106,7 @@ def missing_generator(
         with suppress(TuneError):
             generators = context.builder.pipelines.describe(context.tree, path).generators
             is_today = (path, variant.generator) == (prepared.variant.path, prepared.variant.generator)
-            has_heir |= not is_today and any(one.name == variant.generator for one in generators)
+            has_heir |= not is_today and any(generator.name == variant.generator for generator in generators)
     return MissingGenerator(variant, new_path, has_heir)
 
 
@@ -130,7 +134,7 @@ def objects_present(context: RunContext, identity: Identity, gate: GateSettings)
     objects, present, baselines = context.store.objects, set[str](), Baselines(context.store)
     possible = baselines.siblings(identity)
     if not baselines.path(identity).exists():
-        orphaned = (baselines.load(one.identity) for one in _orphans_for(identity, gate))
+        orphaned = (baselines.load(orphan.identity) for orphan in _orphans_for(identity, gate))
         possible = [*baselines.on_its_backend(identity), *filter(None, orphaned)]
     for code in {record.candidate.code for baseline in possible for record in baseline.records.values()}:
         for name in {code.pipeline, code.runtime} - present:

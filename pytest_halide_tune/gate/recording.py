@@ -99,12 +99,12 @@ class Recorder:
         # Under --halide-strict `new` fails, and must go on failing until someone accepts it.
         if self.gate.update or self.gate.strict:
             return list(judgements) if self.gate.update else []
-        roles = [role for role, one in judgements.items() if one.verdict is Verdict.NEW]
+        roles = [role for role, judgement in judgements.items() if judgement.verdict is Verdict.NEW]
         if self.compared and not self._inherited:
             # All or nothing, since a baseline of its own would end the comparison with that one.
-            passes = all(role in roles or one.verdict.is_no_slower for role, one in judgements.items())
+            passes = all(role in roles or judgement.verdict.is_no_slower for role, judgement in judgements.items())
             roles = list(judgements) if passes and not has_failed else []
-        was_raced = not self.move.is_another_pipeline and any(one.origin for one in judgements.values())
+        was_raced = not self.move.is_another_pipeline and any(judgement.origin for judgement in judgements.values())
         if roles and self.compared and was_raced and not self._is_todays(self.compared):
             self.decision.remarks.notes.append(
                 "What is new gets no baseline until --halide-update, since the algorithm has changed."
@@ -115,9 +115,15 @@ class Recorder:
     def _is_todays(self, baseline: Baseline) -> bool:
         variant, records = self.blank.identity.variant, baseline.records.values()
         if baseline.identity.device.target == self.blank.identity.device.target:
-            return any(algorithms.is_todays(self.context, variant, one.algorithm, one.candidate) for one in records)
-        has_other_outputs = any(one.same_outputs is False for one in self.decision.judgements.values())
-        known = {one.portable for one in (self._algorithm, *(record.algorithm for record in records)) if one}
+            return any(
+                algorithms.is_todays(self.context, variant, record.algorithm, record.candidate) for record in records
+            )
+        has_other_outputs = any(judgement.same_outputs is False for judgement in self.decision.judgements.values())
+        known = {
+            algorithm.portable
+            for algorithm in (self._algorithm, *(record.algorithm for record in records))
+            if algorithm
+        }
         return not has_other_outputs and len(known) <= 1
 
     def _unraced_tuned(self, stored: Baseline | None) -> Record | None:
@@ -150,9 +156,12 @@ class Recorder:
         """An export holds the algorithm that was accepted last, so going back to an earlier one needs a new date."""
         siblings = Baselines(self.context.store).siblings(self.blank.identity)
         later = (
-            one for each in siblings for one in each.records.values() if one.history[-1].date > record.history[-1].date
+            other
+            for sibling in siblings
+            for other in sibling.records.values()
+            if other.history[-1].date > record.history[-1].date
         )
-        return all(one.algorithm in (None, self._algorithm) for one in (record, *later))
+        return all(other.algorithm in (None, self._algorithm) for other in (record, *later))
 
 
 def _updated(

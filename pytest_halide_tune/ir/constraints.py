@@ -21,9 +21,9 @@ class Constraints:
 
     @classmethod
     def of(cls, model: Model, signature: Signature) -> "Constraints":
-        outputs = [one.name for one in signature.of_kind(ArgumentKind.OUTPUT)]
+        outputs = [output.name for output in signature.of_kind(ArgumentKind.OUTPUT)]
         count = len(model.buffers) - len(outputs)
-        inputs = {one.name: one for one in model.buffers[:count]}
+        inputs = {buffer.name: buffer for buffer in model.buffers[:count]}
         return cls(inputs | dict(zip(outputs, model.buffers[count:], strict=True))) if count >= 0 else cls()
 
     def on(self, argument: Argument) -> tuple[Constraint, ...]:
@@ -36,18 +36,20 @@ class Constraints:
 
     def values(self, shape: Signature) -> dict[str, Scalar]:
         """Under the names that Halide's expressions have for them."""
-        values = {one.name: one.value for one in shape.arguments if one.value is not None}
-        return values | {name: value for one in shape.arguments for name, value, _ in self._facts(one)}
+        values = {argument.name: argument.value for argument in shape.arguments if argument.value is not None}
+        return values | {name: value for argument in shape.arguments for name, value, _ in self._facts(argument)}
 
     def conform(self, shape: Signature, free: Collection[str]) -> Signature:
         """Moves the mins and extents of the `free` buffers to the nearest that are allowed."""
-        for argument in [one for one in shape.arguments if one.name in free and one.region] * _ROUNDS:
+        for argument in [
+            argument for argument in shape.arguments if argument.name in free and argument.region
+        ] * _ROUNDS:
             values, spans = self.values(shape), []
-            for index, one in enumerate(self.on(argument)):
+            for index, rule in enumerate(self.on(argument)):
                 low, size = self.variable(argument, "min", index), self.variable(argument, "extent", index)
-                start = allowed(one.min, low, values, step=-1)
-                values |= {low: start, size: values[size] + (values[low] - start) * (low in names_in(one.min))}
-                values[size] = max(1, allowed(one.extent, size, values))
+                start = allowed(rule.min, low, values, step=-1)
+                values |= {low: start, size: values[size] + (values[low] - start) * (low in names_in(rule.min))}
+                values[size] = max(1, allowed(rule.extent, size, values))
                 spans.append(Span(start, int(values[size])))
             shape = with_estimates(shape, {argument.name: tuple(spans)})
         return shape
@@ -69,12 +71,12 @@ class Constraints:
 
     def _facts(self, argument: Argument) -> Iterator[tuple[str, int, str]]:
         """Each variable that has a value, with that and with its constraint."""
-        for index, one in enumerate(self.on(argument)):
+        for index, rule in enumerate(self.on(argument)):
             if argument.region:
-                yield self.variable(argument, "min", index), argument.region[index].min, one.min
-                yield self.variable(argument, "extent", index), argument.region[index].extent, one.extent
+                yield self.variable(argument, "min", index), argument.region[index].min, rule.min
+                yield self.variable(argument, "extent", index), argument.region[index].extent, rule.extent
             if argument.strides:
-                yield self.variable(argument, "stride", index), argument.strides[index], one.stride
+                yield self.variable(argument, "stride", index), argument.strides[index], rule.stride
 
 
 def allowed(rule: str, variable: str, values: dict[str, Scalar], step: int = 1) -> int:
@@ -83,4 +85,4 @@ def allowed(rule: str, variable: str, values: dict[str, Scalar], step: int = 1) 
     if (wanted := evaluate(rule, values)) is None:
         return present
     tried = range(present, present + step * _MOST_PADDING, step) if variable in names_in(rule) else ()
-    return next((one for one in tried if evaluate(rule, values | {variable: one}) == one), int(wanted))
+    return next((value for value in tried if evaluate(rule, values | {variable: value}) == value), int(wanted))

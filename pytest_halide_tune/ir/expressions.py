@@ -108,7 +108,7 @@ def as_c(text: str, variables: Mapping[str, str]) -> str | None:
 
 
 def names_in(text: str) -> set[str]:
-    return {one["name"] for one in _TOKEN.finditer(text) if one["name"] and not one["call"]} - set(_WORDS)
+    return {match["name"] for match in _TOKEN.finditer(text) if match["name"] and not match["call"]} - set(_WORDS)
 
 
 @cache

@@ -110,7 +110,12 @@ class Func:
     @cached_property
     def calls(self) -> tuple[Access, ...]:
         """Its accesses to other Funcs."""
-        own = (one for stage in self.stages for one in stage.accesses if one.is_func and one.source != self.name)
+        own = (
+            access
+            for stage in self.stages
+            for access in stage.accesses
+            if access.is_func and access.source != self.name
+        )
         return (*own, *(Access(name, True, (None,)) for name in self.extern_inputs))
 
 
@@ -167,7 +172,7 @@ class Model:
         found = set(names)
         for func in reversed(self.funcs):
             if func.name in found:
-                found |= {one.source for stage in func.stages for one in stage.accesses} | set(func.extern_inputs)
+                found |= {access.source for stage in func.stages for access in stage.accesses} | set(func.extern_inputs)
                 found.update(*(stage.scalars for stage in func.stages))
         return found
 
@@ -185,7 +190,7 @@ class Model:
     @property
     def alignment(self) -> int:
         """The most that any buffer's address must have, beyond that of its elements."""
-        return max((one.alignment for one in self.buffers if one.alignment > _WIDEST_ELEMENT), default=1)
+        return max((buffer.alignment for buffer in self.buffers if buffer.alignment > _WIDEST_ELEMENT), default=1)
 
     @property
     def is_scheduled(self) -> bool:

@@ -75,7 +75,7 @@ class Signature:
 
     def difference(self, workload: "Signature") -> str | None:
         """How it differs from that of `workload`. Order and estimates don't matter."""
-        taken, given = ({str(one) for one in signature.arguments} for signature in (self, workload))
+        taken, given = ({str(argument) for argument in signature.arguments} for signature in (self, workload))
         if taken == given:
             return None
         return (
@@ -89,38 +89,48 @@ class Signature:
         Arguments go by name, and renamed ones by their order among those of their type. This code may do without
         an input. A scalar that only it has takes its estimate, and is left out here.
         """
-        names = {one.name: one.name for one in self.arguments if str(one) in map(str, workload.arguments)}
-        spare = [one for one in workload.arguments if one.name not in names]
-        for own in (one for one in self.arguments if one.name not in names):
-            alike = (one for one in spare if str(replace(one, name=own.name)) == str(own))
-            if any(one.name == own.name for one in workload.arguments):
+        names = {
+            argument.name: argument.name for argument in self.arguments if str(argument) in map(str, workload.arguments)
+        }
+        spare = [argument for argument in workload.arguments if argument.name not in names]
+        for own in (argument for argument in self.arguments if argument.name not in names):
+            alike = (argument for argument in spare if str(replace(argument, name=own.name)) == str(own))
+            if any(argument.name == own.name for argument in workload.arguments):
                 return None
             if found := next(alike, None):
                 names[own.name] = found.name
                 spare.remove(found)
             elif own.kind is not ArgumentKind.SCALAR or own.value is None:
                 return None
-        return None if any(one.kind is ArgumentKind.OUTPUT for one in spare) else names
+        return None if any(argument.kind is ArgumentKind.OUTPUT for argument in spare) else names
 
     def describe_counterparts(self, workload: "Signature") -> str:
         names = self.counterparts(workload) or {}
         return "; ".join(
             [
                 *(f"its {own} is today's {name}" for own, name in names.items() if own != name),
-                *(f"it does without {one.name}" for one in workload.arguments if one.name not in names.values()),
-                *(f"its {one.name} is {one.value}" for one in self.arguments if one.name not in names),
+                *(
+                    f"it does without {argument.name}"
+                    for argument in workload.arguments
+                    if argument.name not in names.values()
+                ),
+                *(
+                    f"its {argument.name} is {argument.value}"
+                    for argument in self.arguments
+                    if argument.name not in names
+                ),
             ]
         )
 
     def as_called_on(self, workload: "Signature") -> "Signature":
         """With the workload's shapes and values, under this code's names."""
-        given = {one.name: one.estimate for one in workload.arguments}
+        given = {argument.name: argument.estimate for argument in workload.arguments}
         estimates = {own: given[name] for own, name in (self.counterparts(workload) or {}).items()}
-        return with_estimates(self, {name: one for name, one in estimates.items() if one is not None})
+        return with_estimates(self, {name: estimate for name, estimate in estimates.items() if estimate is not None})
 
     @property
     def estimates(self) -> Estimates:
-        return {one.name: one.estimate for one in self.arguments if one.estimate is not None}
+        return {argument.name: argument.estimate for argument in self.arguments if argument.estimate is not None}
 
     @property
     def estimated(self) -> bool:

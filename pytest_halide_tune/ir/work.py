@@ -25,14 +25,14 @@ def minimum_work(model: Model) -> MinimumWork:
     for func in reversed(model.funcs):
         for stage in func.stages:
             extents = [func.args[position].extent for position in stage.pure]
-            points = math.prod(one or 1 for one in extents)
+            points = math.prod(extent or 1 for extent in extents)
             if not func.is_output and len(stage.pure) == len(func.args):
                 # A table over all 16-bit numbers need only be made where it is looked up.
                 points = min(points, wanted[func.name]) if all(extents) else wanted[func.name] * func.is_input
-            points *= math.prod(one.extent or 1 for one in stage.reduction) * (not stage.predicate)
+            points *= math.prod(loop.extent or 1 for loop in stage.reduction) * (not stage.predicate)
             bits += points * stage.arithmetic_bits
-            for access in dict.fromkeys(one for one in stage.accesses if one.source != func.name):
+            for access in dict.fromkeys(access for access in stage.accesses if access.source != func.name):
                 (wanted if access.is_func else loads)[access.source] += points
         for name in func.extern_inputs:
-            wanted[name] += math.prod(one.extent or 1 for one in func.args)
+            wanted[name] += math.prod(loop.extent or 1 for loop in func.args)
     return MinimumWork(bits / _BITS, dict(loads))

@@ -29,7 +29,7 @@ class Times:
 
 def noise_of(times: Iterable[Times]) -> float:
     """The standard deviation of the log ratio of two samples. It is the machine's, so all the candidates tell of it."""
-    steps = [abs(math.log(a / b)) for one in times for a, b in itertools.pairwise(one.samples)]
+    steps = [abs(math.log(a / b)) for candidate in times for a, b in itertools.pairwise(candidate.samples)]
     return max(_LEAST_NOISE, 1.6 * statistics.median(steps)) if len(steps) >= 4 else _USUAL_NOISE
 
 
@@ -49,18 +49,18 @@ class Elimination:
         self._rounds = len(anchor.samples)
         self._totals = {label: trimmed_log_ratio(times[label].samples, anchor.samples, noise) for label in others}
         self._parts = {
-            label: [one for part in running[label] if (one := _of_part(part, times[label], anchor, noise))]
+            label: [ratio for part in running[label] if (ratio := _of_part(part, times[label], anchor, noise))]
             for label in others
         }
 
     def still_in(self, reach: float, *, is_quick: bool) -> list[str]:
-        best = min([0, *(one.value + one.standard_error for one in self._totals.values())])
+        best = min([0, *(reading.value + reading.standard_error for reading in self._totals.values())])
         # In a hasty race anything that beats the anchor is wanted, since its change may add to the best one's.
         limit = reach + (0 if is_quick else best)
         hopes = {
             label: min(
-                one.value - (1.5 if self._rounds < 3 else 1.2) * one.standard_error
-                for one in (total, *self._parts[label])
+                reading.value - (1.5 if self._rounds < 3 else 1.2) * reading.standard_error
+                for reading in (total, *self._parts[label])
             )
             for label, total in self._totals.items()
         }
@@ -75,14 +75,17 @@ class Elimination:
                 readings[0].value + 4 * readings[0].standard_error < -abs(reach)
                 or readings[0].standard_error < _PRECISE
             )
-        return all(one.standard_error < _PRECISE for one in readings)
+        return all(reading.standard_error < _PRECISE for reading in readings)
 
 
 def _of_part(part: Sequence[str], own: Times, anchor: Times, noise: float) -> LogRatio | None:
     """As if the rest of the pipeline were the anchor's."""
     ours, theirs = (
-        [sum(seconds for name, seconds in each.items() if name in part or stem(name) in part) for each in one.stages]
-        for one in (own, anchor)
+        [
+            sum(seconds for name, seconds in stages.items() if name in part or stem(name) in part)
+            for stages in candidate.stages
+        ]
+        for candidate in (own, anchor)
     )
     if not all((*ours, *theirs)):
         return None

@@ -111,19 +111,21 @@ class _KernelClock:
         for _ in range(calls):
             wall, launches = self._call(call)
             self._calls[label].append(stages := defaultdict[str, StageMeasurement](StageMeasurement))
-            for one in launches:
-                measured = StageMeasurement(one.seconds, one.seconds * one.threads, one.allocations, one.bytes)
-                stages[one.name.decode(errors="replace")].add(measured)
-            stages[ELSEWHERE].seconds += max(0, wall - sum(one.seconds for one in launches))
+            for launch in launches:
+                measured = StageMeasurement(
+                    launch.seconds, launch.seconds * launch.threads, launch.allocations, launch.bytes
+                )
+                stages[launch.name.decode(errors="replace")].add(measured)
+            stages[ELSEWHERE].seconds += max(0, wall - sum(launch.seconds for launch in launches))
 
     def stages(self, label: str) -> dict[str, StageMeasurement]:
         """As if each call had taken the median, since one that was kept waiting can outweigh all the others."""
         calls, found = self._calls[label], defaultdict[str, StageMeasurement](StageMeasurement)
-        for name, one in (item for call in calls for item in call.items()):
-            found[name].add(one)
-        for name, one in found.items():
+        for name, measured in (item for call in calls for item in call.items()):
+            found[name].add(measured)
+        for name, stage in found.items():
             typical = len(calls) * statistics.median(call[name].seconds for call in calls)
-            one.seconds, one.thread_seconds = typical, one.thread_seconds * typical / (one.seconds or 1)
+            stage.seconds, stage.thread_seconds = typical, stage.thread_seconds * typical / (stage.seconds or 1)
         return dict(found)
 
     def _call(self, call: Call) -> tuple[float, list[_Launch]]:
@@ -153,7 +155,7 @@ class ProfileJob(WorkloadJob):
         batches = {label: math.ceil(_TURN_SECONDS / clock.warm_up(call)) for label, call in calls.items()}
         end, turns = time.perf_counter() + self.seconds, 0
         for _ in rounds(
-            lambda: list(calls), lambda one: clock.take(one, calls[one], batches[one]), ThrottleGuard(None)
+            lambda: list(calls), lambda label: clock.take(label, calls[label], batches[label]), ThrottleGuard(None)
         ):
             turns += 1
             if time.perf_counter() > end:

@@ -131,12 +131,12 @@ class RaceJob(DeviceJob):
         sensor_readings = throttle.sensor_readings(self.pytest)
         timings = {
             label: Timing(
-                tuple(one.seconds for one in taken),
+                tuple(sample.seconds for sample in taken),
                 batches[label],
                 first_calls[label],
-                tuple(one.wall for one in taken if self.timer_options.events),
-                _median([one.device for one in taken if one.launch]),
-                _median([one.launch for one in taken if one.launch]),
+                tuple(sample.wall for sample in taken if self.timer_options.events),
+                _median([sample.device for sample in taken if sample.launch]),
+                _median([sample.launch for sample in taken if sample.launch]),
             )
             for label, taken in samples.items()
         }

@@ -68,7 +68,10 @@ class ScreenJob(DeviceJob):
     hardware: Hardware
 
     def reads(self) -> list[Path]:
-        return [*self.workload.files, *(path for one in self.entries.values() for path in self.linker.needs(one.code))]
+        return [
+            *self.workload.files,
+            *(path for entry in self.entries.values() for path in self.linker.needs(entry.code)),
+        ]
 
     def run(self) -> Screening:
         race = _Race(self)

@@ -27,7 +27,9 @@ class StageClock:
                 self._wait_with(0, 0)
         names = (ctypes.c_char_p * self._count.value).in_dll(self._library, "stage_names")
         seconds = (ctypes.c_double * self._count.value).in_dll(self._library, "stage_seconds")
-        return sample, {name.decode(errors="replace"): one / calls for name, one in zip(names, seconds, strict=True)}
+        return sample, {
+            name.decode(errors="replace"): spent / calls for name, spent in zip(names, seconds, strict=True)
+        }
 
     def _wait_with(self, function: object, buffer: int) -> None:
         for name, value in (("device_sync", function), ("device_buffer", buffer)):

@@ -47,7 +47,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[None, list[Any], list[Any]]:
     collectors = yield
     session = parent.config.stash.get(SESSION, None)
-    if not (session or collectors) or any(file_path.match(one) for one in parent.config.getini("python_files")):
+    if not (session or collectors) or any(file_path.match(pattern) for pattern in parent.config.getini("python_files")):
         return collectors
     is_named = parent.session.isinitpath(file_path)
     if session and not session.variants.is_wanted(file_path, is_named=is_named):

@@ -72,9 +72,10 @@ class _Scale:
             power = 10.0 ** math.floor(math.log10((high - low) / _MOST_TICKS))
             steps = [digit * power for digit in (1, 2, 5, 10)]
             options = [[step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)] for step in steps]
-        within = [[one for one in values if low <= one <= high] for values in options]
+        within = [[value for value in values if low <= value <= high] for values in options]
         return [
-            (self(one), label(one)) for one in next((some for some in within if len(some) <= _MOST_TICKS), within[-1])
+            (self(tick), label(tick))
+            for tick in next((some for some in within if len(some) <= _MOST_TICKS), within[-1])
         ]
 
 
@@ -84,14 +85,16 @@ def _times(value: float) -> str:
 
 def _rows(caption: str, x_title: str, labels: Sequence[str]) -> tuple[Chart, list[float]]:
     chart = Chart(caption, _TOP + _ROW * len(labels) + _BOTTOM, 150, x_title)
-    short = (one if len(one) <= _LONGEST_LABEL else f"{one[:8]}\u2026{one[9 - _LONGEST_LABEL :]}" for one in labels)
+    short = (
+        label if len(label) <= _LONGEST_LABEL else f"{label[:8]}\u2026{label[9 - _LONGEST_LABEL :]}" for label in labels
+    )
     chart.y_ticks = [(_TOP + _ROW * (index + 0.5), label) for index, label in enumerate(short)]
     return chart, [y for y, _ in chart.y_ticks]
 
 
 def intervals(caption: str, x_title: str, ratios: Sequence[tuple[str, str, float, float, float]]) -> Chart:
     """Each is a label, a style, and a ratio with its low and high ends."""
-    chart, ys = _rows(f"{caption}, with 95% intervals", x_title, [one[0] for one in ratios])
+    chart, ys = _rows(f"{caption}, with 95% intervals", x_title, [ratio[0] for ratio in ratios])
     # An interval from a noisy race can be endless, and must not squeeze the others.
     ends = [min(max(end, value / 3), value * 3) for _, _, value, *both in ratios for end in both]
     x = _Scale([0.95, 1.05, *ends], chart.left, WIDTH - _RIGHT)
@@ -106,7 +109,9 @@ def intervals(caption: str, x_title: str, ratios: Sequence[tuple[str, str, float
 def distributions(samples: Sequence[tuple[str, str, Sequence[float]]]) -> Chart:
     """Each is a label, a style and seconds."""
     chart, ys = _rows(
-        "Samples, with their medians", "time for one call; the slowest 2% are left out", [one[0] for one in samples]
+        "Samples, with their medians",
+        "time for one call; the slowest 2% are left out",
+        [sample[0] for sample in samples],
     )
     kept = [sorted(values)[: math.ceil(0.98 * len(values))] for *_, values in samples]
     x = _Scale((end for values in kept for end in (values[0], values[-1])), chart.left, WIDTH - _RIGHT)
@@ -128,7 +133,7 @@ def distributions(samples: Sequence[tuple[str, str, Sequence[float]]]) -> Chart:
 
 def stages(caption: str, some: Sequence[tuple[str, float, float | None]], style: str) -> Chart:
     """Each is a name, and its seconds now and earlier."""
-    chart, ys = _rows(caption, "time for one call", [one[0] for one in some])
+    chart, ys = _rows(caption, "time for one call", [point[0] for point in some])
     longest = max(seconds or 0 for _, *both in some for seconds in both) or 1
     x = _Scale([0, longest], chart.left, WIDTH - _RIGHT, log=False, least_margin=0)
     chart.x_ticks = x.ticks(lambda value: duration(value) if value else "0")
@@ -211,10 +216,10 @@ def predictions(caption: str, points: Sequence[tuple[float, float, bool]]) -> Ch
     """Each is measured seconds, predicted seconds, and whether it was held out of training."""
     everything = [value for *pair, _ in points for value in pair]
     chart, x, y = _plot(
-        caption, "measured; the line is a perfect prediction", [one[0] for one in points], everything, log_x=True
+        caption, "measured; the line is a perfect prediction", [point[0] for point in points], everything, log_x=True
     )
     chart.x_ticks, chart.y_ticks = x.ticks(duration), y.ticks(duration)
-    ends = min(one[0] for one in points), max(one[0] for one in points)
+    ends = min(point[0] for point in points), max(point[0] for point in points)
     chart.marks = [Mark("rule", tuple((x(end), y(end)) for end in ends))]
     for measured, predicted, held_out in points:
         title = f"measured {duration(measured)}, predicted {duration(predicted)}"

@@ -12,13 +12,13 @@ def cells(entries: Sequence[Entry]) -> list[list[str]]:
     for entry in entries:
         if entry.compilation is None:
             lines.append([entry.name, "failed", "", "", "", ""])
-        for index, one in enumerate(entry.compilation.built if entry.compilation else ()):
-            used = one.resources
+        for index, built in enumerate(entry.compilation.built if entry.compilation else ()):
+            used = built.resources
             figures = [used.kernels, used.registers, used.spill_bytes, used.shared_bytes] if used else [""] * 4
             lines.append(
                 [
                     entry.name * (index == 0),
-                    str(one.recipe),
+                    str(built.recipe),
                     *("unknown" if figure is None else str(figure) for figure in figures),
                 ]
             )

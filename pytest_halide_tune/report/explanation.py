@@ -12,7 +12,7 @@ _MOST_CHANGES, _MOST_NAMES, _LONGEST_STAGES = 4, 6, 3
 
 def headline(profile: Profile) -> str:
     """To follow "manual regressed"."""
-    return f" in {_listed([one.name for one in profile.blamed])}" if profile.blamed else ""
+    return f" in {_listed([stage.name for stage in profile.blamed])}" if profile.blamed else ""
 
 
 def explain(profile: Profile) -> str:
@@ -25,15 +25,17 @@ def explain(profile: Profile) -> str:
         if comparison and comparison.changes and stage.is_a_func and not stage.changes:
             lines.append("  Its own definition and schedule are the same.")
     if profile.stages and not profile.blamed:
-        longest = sorted(profile.stages, key=lambda one: -one.seconds)[:_LONGEST_STAGES]
-        lines.append(f"The longest stages now: {', '.join(f'{one.name} {duration(one.seconds)}' for one in longest)}.")
+        longest = sorted(profile.stages, key=lambda stage: -stage.seconds)[:_LONGEST_STAGES]
+        lines.append(
+            f"The longest stages now: {', '.join(f'{stage.name} {duration(stage.seconds)}' for stage in longest)}."
+        )
     if comparison:
         lines += _the_rest(comparison, {change for stage in profile.blamed for change in stage.changes})
     return "\n".join([*lines, *profile.gaps])
 
 
 def _the_rest(comparison: Comparison, said: set[FuncChange]) -> Iterator[str]:
-    if others := [one for one in comparison.changes if one not in said]:
+    if others := [change for change in comparison.changes if change not in said]:
         yield "Changed elsewhere:"
         yield from _indented(_changes(others, None))
     if comparison.renames:
@@ -49,7 +51,7 @@ def _the_rest(comparison: Comparison, said: set[FuncChange]) -> Iterator[str]:
 
 
 def _changes(changes: Sequence[FuncChange], stage: Stage | None) -> Iterator[str]:
-    for change in sorted(changes, key=lambda one: list(Kind).index(one.kind))[:_MOST_CHANGES]:
+    for change in sorted(changes, key=lambda change: list(Kind).index(change.kind))[:_MOST_CHANGES]:
         func = change.title
         if stage and change.title in stage.holds:
             func += f", which is computed within {stage.name},"
@@ -80,17 +82,17 @@ def cells(profile: Profile) -> list[list[str]]:
     """The header, and then a line for each stage."""
     header = ["kernel" if profile.by_kernel else "stage", "time", "earlier", "share", "threads"]
     lines = [[*header, "allocations", "peak memory", "computed within it"]]
-    for one in sorted(profile.stages, key=lambda one: -one.seconds):
+    for other in sorted(profile.stages, key=lambda stage: -stage.seconds):
         lines.append(
             [
-                one.name,
-                duration(one.seconds) if one.seconds else "",
-                duration(one.earlier_seconds or None),
-                f"{one.seconds / (profile.seconds or 1):.1%}",
-                f"{one.threads:.{0 if profile.by_kernel else 1}f}" if one.threads else "",
-                f"{one.allocations:.0f}",
-                size(one.peak_bytes),
-                _listed(one.holds),
+                other.name,
+                duration(other.seconds) if other.seconds else "",
+                duration(other.earlier_seconds or None),
+                f"{other.seconds / (profile.seconds or 1):.1%}",
+                f"{other.threads:.{0 if profile.by_kernel else 1}f}" if other.threads else "",
+                f"{other.allocations:.0f}",
+                size(other.peak_bytes),
+                _listed(other.holds),
             ]
         )
     used = [index for index, name in enumerate(lines[0]) if any(line[index] for line in lines[1:])]

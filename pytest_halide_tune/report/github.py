@@ -17,12 +17,13 @@ _CUT = "\nSome of the variants did not fit here. The job's log has them all.\n"
 
 def markdown(device: str, entries: Sequence[Entry], footer: Sequence[str], most_bytes: int) -> str:
     """Failures come first, so they are the last to be left out."""
-    entries = sorted(entries, key=lambda one: (not one.remarks.problems, not one.remarks.warnings))
+    entries = sorted(entries, key=lambda entry: (not entry.remarks.problems, not entry.remarks.warnings))
     header = summary.cells(entries)[0] if entries else []
     head = f"### Halide schedules on {_inline(device)}\n\n"
     head += f"{_table_line(header)}|{'---|' * len(header)}\n" * bool(entries)
     rows = [
-        "".join(_table_line([line.get(one, "") for one in header]) for line in summary.lines_of(e)) for e in entries
+        "".join(_table_line([line.get(column, "") for column in header]) for line in summary.lines_of(e))
+        for e in entries
     ]
     remarks, closing = list(map(_remarks, entries)), [f"\n{_inline(text)}\n" for text in footer]
 
@@ -68,7 +69,9 @@ def annotations(entries: Sequence[Entry], from_the_top: Callable[[str], str]) ->
     commands = []
     for level, is_error in (("error", True), ("warning", False)):
         said = [
-            (one, texts) for one in entries if (texts := one.remarks.problems if is_error else one.remarks.warnings)
+            (entry, texts)
+            for entry in entries
+            if (texts := entry.remarks.problems if is_error else entry.remarks.warnings)
         ]
         alone = said if len(said) <= _MOST_ANNOTATIONS else said[: _MOST_ANNOTATIONS - 1]
         for entry, texts in alone:

@@ -97,7 +97,7 @@ def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose
 def _on_costs(outcome: Outcome, gate: GateSettings, remarks: Remarks, *, is_accepted: bool) -> bool:
     """Whether one of them fails."""
     before = len(remarks.problems)
-    for role, change in ((role, one) for role, changes in outcome.cost_changes.items() for one in changes):
+    for role, change in ((role, change) for role, changes in outcome.cost_changes.items() for change in changes):
         text, verdict = costs.describe_change(role, change), None if is_accepted else change.verdict
         if verdict is Verdict.REGRESSED or (verdict and gate.strict and not verdict.is_no_slower):
             remarks.problems.append(text + " --halide-strict fails this." * (verdict is not Verdict.REGRESSED))
@@ -173,17 +173,19 @@ def describe_failed_candidates(
     failed_candidates: Sequence[FailedCandidate], commands: Commands, *, verbose: bool
 ) -> list[str]:
     def in_full(failed: FailedCandidate) -> bool:
-        first_wrong = next((one for one in failed_candidates if one.failure.kind is FailureKind.WRONG), None)
+        first_wrong = next((failed for failed in failed_candidates if failed.failure.kind is FailureKind.WRONG), None)
         started = failed.failure.kind is not FailureKind.BUDGET or failed.failure.stage
         return verbose or failed is first_wrong or bool(started and _kind(failed.recipe) == "search")
 
     texts = [
-        f"{describe_failed(one)}\n    To repeat it: {commands.repeat(one.recipe)}"
-        for one in failed_candidates
-        if in_full(one)
+        f"{describe_failed(failed)}\n    To repeat it: {commands.repeat(failed.recipe)}"
+        for failed in failed_candidates
+        if in_full(failed)
     ]
     brief = Counter(
-        (one.recipe.origin, _kind(one.recipe), one.failure.kind.value) for one in failed_candidates if not in_full(one)
+        (failed.recipe.origin, _kind(failed.recipe), failed.failure.kind.value)
+        for failed in failed_candidates
+        if not in_full(failed)
     )
     if brief:
         parts = (

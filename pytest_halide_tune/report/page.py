@@ -21,11 +21,11 @@ from pytest_halide_tune.store.store import Store
 def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines: bool) -> None:
     errors: list[str] = []
     baselines = list(Baselines(store).read_all(errors))
-    by_identity = {repr(one.identity): one for one in baselines}
-    predictions = {one.device: one for one in load_predictions(store)}
+    by_identity = {repr(baseline.identity): baseline for baseline in baselines}
+    predictions = {predictions.device: predictions for predictions in load_predictions(store)}
     runs = list(runs)
     if with_other_baselines:
-        kinds = dict.fromkeys(one.identity.device for one in baselines)
+        kinds = dict.fromkeys(baseline.identity.device for baseline in baselines)
         runs += [Run(kind, False, "", ()) for kind in kinds if all(kind != run.device for run in runs)]
     parts = []
     for run in runs:
@@ -37,20 +37,26 @@ def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines
             for entry in run.entries
         ]
         if with_other_baselines:
-            sections += [from_baseline(one) for one in by_identity.values() if one.identity.device == run.device]
-        sections.sort(key=lambda one: VERDICTS.index(one.verdict))
+            sections += [
+                from_baseline(baseline) for baseline in by_identity.values() if baseline.identity.device == run.device
+            ]
+        sections.sort(key=lambda section: VERDICTS.index(section.verdict))
         columns = [
-            name for name in summary.COLUMNS[1:] if any(line.get(name) for one in sections for line in one.lines)
+            name
+            for name in summary.COLUMNS[1:]
+            if any(line.get(name) for section in sections for line in section.lines)
         ]
         columns.sort(key=lambda name: name != "verdict")  # A narrow screen shows only the first.
-        tally = {verdict: count for verdict in VERDICTS if (count := sum(one.verdict == verdict for one in sections))}
+        tally = {
+            verdict: count for verdict in VERDICTS if (count := sum(section.verdict == verdict for section in sections))
+        }
         parts.append(
             {
                 "run": run,
                 "sections": sections,
                 "columns": columns,
                 "tally": tally,
-                "changed": [one.name for one in sections if any(line.get("outputs") for line in one.lines)],
+                "changed": [section.name for section in sections if any(line.get("outputs") for line in section.lines)],
                 "families": _families(run.entries),
                 "training": _training(predictions.get(run.device)),
             }
@@ -62,14 +68,16 @@ def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines
 def _families(entries: Sequence[Entry]) -> Iterator[Chart]:
     """For each generator that has several variants, their times on one axis."""
     by_generator = defaultdict(list)
-    for entry, outcome in ((one, one.outcome) for one in entries if one.outcome):
+    for entry, outcome in ((entry, entry.outcome) for entry in entries if entry.outcome):
         by_generator[outcome.variant.path, outcome.variant.generator].append((entry.name, outcome))
-    for (_, generator), some in (one for one in by_generator.items() if len(one[1]) > 1):
+    for (_, generator), some in (item for item in by_generator.items() if len(item[1]) > 1):
         shared = set.intersection(*(set(outcome.params.items()) for _, outcome in some))
-        labels = [params_id(dict(one for one in outcome.params.items() if one not in shared)) for _, outcome in some]
+        labels = [
+            params_id(dict(param for param in outcome.params.items() if param not in shared)) for _, outcome in some
+        ]
         if len(set(labels)) < len(some):
             labels = [name for name, _ in some]
-        seconds = [{row.label: row.seconds for row in one.rows if row.role in GATED} for _, one in some]
+        seconds = [{row.label: row.seconds for row in outcome.rows if row.role in GATED} for _, outcome in some]
         yield from charts.variants(generator, [(a or "defaults", b) for a, b in zip(labels, seconds, strict=True)])
 
 
@@ -77,11 +85,11 @@ def _training(last: Predictions | None) -> dict[str, object] | None:
     if last is None or not last.predictions:
         return None
     drawn, by_pipeline = [], defaultdict(list)
-    for one in last.predictions:
-        by_pipeline[one.pipeline].append(one)
+    for prediction in last.predictions:
+        by_pipeline[prediction.pipeline].append(prediction)
     for pipeline, some in by_pipeline.items():
         for when in ("before", "after"):
             # The cost models predict milliseconds.
-            points = [(one.seconds, max(getattr(one, when), 1e-6) / 1000, one.held_out) for one in some]
+            points = [(point.seconds, max(getattr(point, when), 1e-6) / 1000, point.held_out) for point in some]
             drawn.append(charts.predictions(f"{pipeline}: predicted {when} retraining", points))
     return {"date": last.date, "promoted": last.promoted, "charts": drawn}

@@ -51,16 +51,18 @@ def from_entry(entry: Entry, baseline: Baseline | None) -> Section:
         section.workload = outcome.conditions.workload
         section.charts = _charts(outcome)
         section.changes = [change for row in outcome.rows if row.role is Role.TUNED for change in row.candidate.changes]
-        section.failures = [(str(one.recipe), explain(one.failure)) for one in outcome.failed_candidates]
+        section.failures = [(str(failed.recipe), explain(failed.failure)) for failed in outcome.failed_candidates]
         for role in reversed(GATED):
             if row := outcome.row(role):
                 section.schedules.append((_title(role.value, row.candidate), row.candidate.schedule))
                 if diff := schedule_diff(outcome, role):
                     section.diffs.append((f"What changed in {role.value}", diff))
         section.profiles = [
-            (f"The stages of {role.value}", explanation.cells(one)) for role, one in _profiles(outcome).items()
+            (f"The stages of {role.value}", explanation.cells(profile)) for role, profile in _profiles(outcome).items()
         ]
-        section.facts = [f"{role.value.title()}: {costs.describe(one)}." for role, one in outcome.costs.items()]
+        section.facts = [
+            f"{role.value.title()}: {costs.describe(measured)}." for role, measured in outcome.costs.items()
+        ]
         section.facts += [costs.describe_limit(outcome.limit)] if outcome.limit else []
     _add_history(section, baseline, outcome)
     return section
@@ -74,7 +76,9 @@ def _profiles(outcome: Outcome) -> dict[Role, Profile]:
     """Without tuned's, if it is manual's own."""
     manual = outcome.profiles.get(Role.MANUAL)
     return {
-        role: one for role, one in outcome.profiles.items() if one.stages and (role is Role.MANUAL or one != manual)
+        role: profile
+        for role, profile in outcome.profiles.items()
+        if profile.stages and (role is Role.MANUAL or profile != manual)
     }
 
 
@@ -83,15 +87,15 @@ def _charts(outcome: Outcome) -> list[Chart]:
     drawn = [
         charts.stages(
             f"The stages of {role.value}",
-            [(one.name, one.seconds, one.earlier_seconds) for one in profile.stages[:_MOST_STAGES]],
+            [(stage.name, stage.seconds, stage.earlier_seconds) for stage in profile.stages[:_MOST_STAGES]],
             _STYLES[role],
         )
         for role, profile in _profiles(outcome).items()
     ]
     ratios = [
-        (role.value, _STYLES[role], one.ratio.value, one.ratio.low, one.ratio.high)
-        for role, one in outcome.judgements.items()
-        if one.ratio
+        (role.value, _STYLES[role], judgement.ratio.value, judgement.ratio.low, judgement.ratio.high)
+        for role, judgement in outcome.judgements.items()
+        if judgement.ratio
     ]
     if ratios:
         drawn.append(charts.intervals("Now / earlier", "above 1x, it has become slower", ratios))
@@ -99,7 +103,7 @@ def _charts(outcome: Outcome) -> list[Chart]:
         ratio = ("manual / tuned", "tuned", speedup.value, speedup.low, speedup.high)
         drawn.append(charts.intervals("Speedup", "above 1x, tuned is faster", [ratio]))
     samples = [
-        (row.label, _STYLES.get(row.role, "earlier"), [one for some in row.samples for one in some])
+        (row.label, _STYLES.get(row.role, "earlier"), [sample for some in row.samples for sample in some])
         for row in outcome.rows
     ]
     drawn.append(charts.distributions(samples))
@@ -118,14 +122,16 @@ def _charts(outcome: Outcome) -> list[Chart]:
 def from_baseline(baseline: Baseline) -> Section:
     records = baseline.records
     lines = [
-        {"schedule": str(one.candidate.recipe), "time": duration(one.history[-1].seconds), "verdict": "not run"}
-        for one in records.values()
+        {"schedule": str(record.candidate.recipe), "time": duration(record.history[-1].seconds), "verdict": "not run"}
+        for record in records.values()
     ]
     section = Section(str(baseline.identity), "not run", lines, next(iter(records.values())).conditions.workload)
-    samples = [(role, role, [sample for some in one.samples for sample in some]) for role, one in records.items()]
+    samples = [(role, role, [sample for some in record.samples for sample in some]) for role, record in records.items()]
     section.charts.append(charts.distributions(samples))
-    section.changes = [change for one in records.values() for change in one.candidate.changes]
-    section.schedules = [(_title(role, one.candidate), one.candidate.schedule) for role, one in records.items()]
+    section.changes = [change for record in records.values() for change in record.candidate.changes]
+    section.schedules = [
+        (_title(role, record.candidate), record.candidate.schedule) for role, record in records.items()
+    ]
     _add_history(section, baseline, None)
     return section
 
@@ -135,14 +141,14 @@ def _add_history(section: Section, baseline: Baseline | None, outcome: Outcome |
     section.history = [
         [
             role,
-            one.date,
-            (one.commit or "")[:10],
-            one.recipe,
-            duration(one.seconds),
-            times(one.ratio, 3) if one.ratio else "",
+            acceptance.date,
+            (acceptance.commit or "")[:10],
+            acceptance.recipe,
+            duration(acceptance.seconds),
+            times(acceptance.ratio, 3) if acceptance.ratio else "",
         ]
         for role, history in accepted.items()
-        for one in history
+        for acceptance in history
     ]
     series = {role: _chained(history, _unaccepted(outcome, Role(role))) for role, history in accepted.items()}
     if any(len(points) > 1 for points in series.values()):
@@ -162,8 +168,8 @@ def _unaccepted(outcome: Outcome | None, role: Role) -> list[Acceptance]:
 def _chained(accepted: Sequence[Acceptance], today: Sequence[Acceptance]) -> list[tuple[str, str, float]]:
     """Times from different days can't be compared, so each is worked back from the last through the raced ratios."""
     points, later = list[tuple[str, str, float]](), None
-    for one in reversed([*accepted, *today]):
-        seconds = points[-1][2] / later.ratio if later and later.ratio else one.seconds
-        points.append((one.date, (one.commit or "")[:7] or one.date[:10], seconds))
-        later = one
+    for acceptance in reversed([*accepted, *today]):
+        seconds = points[-1][2] / later.ratio if later and later.ratio else acceptance.seconds
+        points.append((acceptance.date, (acceptance.commit or "")[:7] or acceptance.date[:10], seconds))
+        later = acceptance
     return points[::-1]

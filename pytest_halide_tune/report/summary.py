@@ -77,7 +77,9 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
                     "verdict": judgement.verdict.value,
                     "outputs": CHANGED * (judgement.same_outputs is False),
                     "regressed in": ", ".join(
-                        one.cost.value for one in outcome.cost_changes.get(role, ()) if one.verdict is Verdict.REGRESSED
+                        change.cost.value
+                        for change in outcome.cost_changes.get(role, ())
+                        if change.verdict is Verdict.REGRESSED
                     ),
                     "of limit": costs.share_of(outcome.limit, row.seconds),
                     "device, launch": ", ".join(map(duration, row.device_and_launch or ())),
@@ -132,8 +134,8 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
         cache = "flushed before each call" if outcomes[0].conditions.cold else "warm"
         lines.append(f"Times are by CUDA events, with the L2 cache {cache}. The JSON has the wall times too.")
         lines.append("A time is the longer of the device's own and the host's to launch the work.")
-    raced = (one for outcome in outcomes for one in outcome.judgements.values() if one.ratio)
-    origins = dict.fromkeys(one.origin for one in raced if one.origin)
+    raced = (judgement for outcome in outcomes for judgement in outcome.judgements.values() if judgement.ratio)
+    origins = dict.fromkeys(judgement.origin for judgement in raced if judgement.origin)
     if origins:
         lines.append(f"Earlier is {'; or '.join(describe_origin(origin, revision) for origin in origins)}.")
     return lines

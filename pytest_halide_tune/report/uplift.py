@@ -43,6 +43,7 @@ def describe(entries: Sequence[Entry], *, counts_calls: bool) -> Uplift:
     lines = [f"Time saved: {sum(savings):.1%} of {whole}."]
     if min(savings) < 0:
         lines.append(
-            f"With manual kept where it is faster, as an export keeps it: {sum(max(0, one) for one in savings):.1%}."
+            f"With manual kept where it is faster, as an export keeps it: "
+            f"{sum(max(0, saving) for saving in savings):.1%}."
         )
     return Uplift(tuple(map(tuple, table)), tuple(lines))

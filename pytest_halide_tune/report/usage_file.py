@@ -72,12 +72,12 @@ def _heading(cell: str) -> str:
 
 def _columns(headings: list[str]) -> tuple[int, int, bool] | None:
     """Those of the name and of the amount, and whether that is calls. Shares win, since they need no timing."""
-    names = [headings.index(one) for one in _NAMES if one in headings]
+    names = [headings.index(name) for name in _NAMES if name in headings]
     amounts = [
         (index, kind is _CALLS)
         for kind in (_SHARES, _CALLS)
-        for index, one in enumerate(headings)
-        if kind.fullmatch(one)
+        for index, heading in enumerate(headings)
+        if kind.fullmatch(heading)
     ]
     return (names[0], *amounts[0]) if names and amounts else None
 
@@ -119,7 +119,7 @@ def _number(line: int, text: str, column: list[str], calls: bool, delimiter: str
     digits = text if calls else text.strip("%")
     if calls and _AMBIGUOUS.fullmatch(digits):
         mark = digits[-4]
-        decimal_marks = {_decimal_mark(one) for one in column if not _AMBIGUOUS.fullmatch(one)}
+        decimal_marks = {_decimal_mark(cell) for cell in column if not _AMBIGUOUS.fullmatch(cell)}
         if mark not in decimal_marks and (mark == ".") != (delimiter == ";"):
             raise ValueError(
                 f"line {line}: {text} could be {digits.replace(mark, '')} or a fraction. Write it without the {mark!r}."

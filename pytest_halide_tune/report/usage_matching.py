@@ -40,7 +40,7 @@ def match(profile: Profile, items: Sequence[Item]) -> Matches:
         head, _, bracketed = row.name.removesuffix("]").partition("[")
         file, _, name = (part.strip() for part in head.replace("\\", "/").rpartition("::"))
         named = generators.get(name.lower(), {})
-        exact = {key: one for key, one in named.items() if one.name == name}
+        exact = {key: generator for key, generator in named.items() if generator.name == name}
         found = []
         for (path, _), generator in (exact or named).items():
             if f"/{path}".lower().endswith(f"/{file}".lower()) or not file:
@@ -65,12 +65,14 @@ def _params(generator: Generator, bracketed: str, cells: Mapping[str, str]) -> d
         *(text for heading, text in cells.items() if heading.lower() in ("params", "parameters", "args")),
     ]
     pairs = [(heading, text) for heading, text in cells.items() if heading.lower() in own]
-    for text in (one for one in listed if one.strip() not in ("", "defaults")):
+    for text in (word for word in listed if word.strip() not in ("", "defaults")):
         for assignment in re.split(r"[-;,\s]+(?=[A-Za-z_][\w.]*\s*=)", text.strip()):
             name, _, value = assignment.partition("=")
             pairs.append((name.strip(), value.strip().rstrip(";")))
     params = {own.get(name, own.get(name.lower(), name)): value for name, value in pairs}
     numeric = {
-        name for name, one in generator.parameters.items() if one.kind in (ParameterKind.FLOAT, ParameterKind.INT)
+        name
+        for name, parameter in generator.parameters.items()
+        if parameter.kind in (ParameterKind.FLOAT, ParameterKind.INT)
     }
     return {name: value.replace(",", ".") if name in numeric else value for name, value in params.items()}

@@ -27,7 +27,7 @@ class PredictJob:
     def run(self) -> list[list[float]]:
         ctypes.CDLL(str(wheel.library("libHalide.so")), ctypes.RTLD_GLOBAL)
         plugin = ctypes.CDLL(str(wheel.autoscheduler_library(self.autoscheduler)))
-        return [self._predict(plugin, [one.read(self.autoscheduler) for one in some]) for some in self.pipelines]
+        return [self._predict(plugin, [sample.read(self.autoscheduler) for sample in some]) for some in self.pipelines]
 
     def _predict(self, plugin: ctypes.CDLL, samples: Sequence[Sample]) -> list[float]:
         """The arguments are those of Halide's cost_model_generator.cpp. numpy's axes are the reverse of Halide's."""
@@ -36,10 +36,10 @@ class PredictJob:
         arguments = [
             *map(ctypes.c_int, (stages, count, self.parallelism, *[0] * is_gpu)),
             samples[0].pipeline_features.transpose(0, 2, 1),
-            np.stack([one.schedule_features for one in samples], axis=-1),
+            np.stack([sample.schedule_features for sample in samples], axis=-1),
             *(
-                np.frombuffer(one.floats, "<f4").reshape(one.extents[::-1])
-                for one in weights_file.buffers(self.weights)
+                np.frombuffer(buffer.floats, "<f4").reshape(buffer.extents[::-1])
+                for buffer in weights_file.buffers(self.weights)
             ),
             # The learning rate, the step, the fastest sample and the measured times serve only training.
             *(ctypes.c_float(), ctypes.c_int(), ctypes.c_int(), np.ones(count, np.float32)),
@@ -47,8 +47,10 @@ class PredictJob:
             *[np.zeros((stages, count), np.float32)] * is_gpu,
             np.zeros((), np.float32),
         ]
-        dense = [np.asarray(one, order="C") if isinstance(one, np.ndarray) else one for one in arguments]
-        passed = [_buffer(one) if isinstance(one, np.ndarray) else one for one in dense]
+        dense = [
+            np.asarray(argument, order="C") if isinstance(argument, np.ndarray) else argument for argument in arguments
+        ]
+        passed = [_buffer(argument) if isinstance(argument, np.ndarray) else argument for argument in dense]
         if status := plugin.cost_model_argv((ctypes.c_void_p * len(passed))(*map(ctypes.addressof, passed))):  # type: ignore[arg-type]
             raise JobError(FailureKind.RUN, f"the cost model returned error {status}")
         return costs.tolist()
@@ -65,7 +67,7 @@ def held_out_correlation(pipelines: Sequence[Sequence[SampleFile]], costs: Seque
     """Spearman's, within each pipeline, averaged. Across pipelines it would only show that large ones take longer."""
     correlations = []
     for samples, predicted in zip(pipelines, costs, strict=True):
-        pairs = [(one.seconds, cost) for one, cost in zip(samples, predicted, strict=True) if one.held_out]
+        pairs = [(sample.seconds, cost) for sample, cost in zip(samples, predicted, strict=True) if sample.held_out]
         if len(pairs) >= _LEAST_TO_RANK:
             measured, modelled = (_ranks(values) for values in zip(*pairs, strict=True))
             # A model that can't tell them apart has no correlation.

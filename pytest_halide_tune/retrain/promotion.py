@@ -51,23 +51,24 @@ def race_weights(training_variant: TrainingVariant, before: Verified, after: Ver
     timings = [process_samples.timings for process_samples in processes if isinstance(process_samples, ProcessSamples)]
     if len(timings) < len(processes):
         return WeightsRace(training_variant.name, before.verification.seconds)
-    seconds = [statistics.median(sample for one in timings for sample in one[label].samples) for label in codes]
+    seconds = [statistics.median(sample for timing in timings for sample in timing[label].samples) for label in codes]
     if after is None:
         return WeightsRace(training_variant.name, seconds[0])
     if not is_open:
         return WeightsRace(training_variant.name, seconds[0], seconds[0], (LogRatio(0, 0),) * _PROCESSES)
-    readings = tuple(paired_log_ratio(one["before"].samples, one["after"].samples) for one in timings)
+    readings = tuple(paired_log_ratio(timing["before"].samples, timing["after"].samples) for timing in timings)
     return WeightsRace(training_variant.name, seconds[0], seconds[1], readings)
 
 
 def overall(duels: Sequence[WeightsRace]) -> Ratio:
     """The geometric mean, from the first process of each race, from the second of each, and so on."""
     failed = (LogRatio(-math.log(FAILURE_PENALTY), 0),) * _PROCESSES
-    processes = zip(*(one.readings or failed for one in duels), strict=True)
+    processes = zip(*(race.readings or failed for race in duels), strict=True)
     return combine(
         [
             LogRatio(
-                statistics.fmean(one.value for one in row), math.hypot(*(one.standard_error for one in row)) / len(row)
+                statistics.fmean(reading.value for reading in row),
+                math.hypot(*(reading.standard_error for reading in row)) / len(row),
             )
             for row in processes
         ]

@@ -115,7 +115,7 @@ class _Retrainer:
         result = self._result
         self._context.say("searching with the present weights")
         attempts = self._context.executor.map(
-            lambda one: one.prepared.attempt(one.one_shot(result.before)), training_variants
+            lambda variant: variant.prepared.attempt(variant.one_shot(result.before)), training_variants
         )
         for training_variant, attempt in zip(training_variants, attempts, strict=True):
             if isinstance(attempt, Verified):
@@ -135,13 +135,16 @@ class _Retrainer:
         store, notes = Samples(self._context.store), self._result.notes
         for folder in store.pipeline_folders(self._context.device_kind):
             known = self._filed.setdefault(folder, {})
-            for one in store.read(folder, notes, skipped=known):
+            for stored in store.read(folder, notes, skipped=known):
                 try:
-                    sample = Sample.decode(one.content, self._result.autoscheduler)
+                    sample = Sample.decode(stored.content, self._result.autoscheduler)
                 except ValueError as error:
-                    notes.append(f"The sample {one.path} {error}, so it was left out.")
+                    notes.append(f"The sample {stored.path} {error}, so it was left out.")
                 else:
-                    known[one.path.stem] = sample.pipeline_digest, SampleFile(one.path, sample.seconds, sample.held_out)
+                    known[stored.path.stem] = (
+                        sample.pipeline_digest,
+                        SampleFile(stored.path, sample.seconds, sample.held_out),
+                    )
         # A generator's inputs can change a pipeline's stages, and the trainers would read past a short sample.
         pipelines: dict[object, list[SampleFile]] = defaultdict(list)
         for folder, known in sorted(self._filed.items()):
@@ -152,7 +155,7 @@ class _Retrainer:
     def _train_and_try(self) -> None:
         context, settings, result, pipelines = self._context, self._settings, self._result, self._pipelines()
         if not (training := _trainable(pipelines)):
-            most = max((sum(not one.held_out for one in samples) for samples in pipelines), default=0)
+            most = max((sum(not sample.held_out for sample in samples) for samples in pipelines), default=0)
             raise TuneError(
                 f"There are too few samples. Halide's trainer needs {trainer.LEAST_SAMPLES} different schedules of one "
                 f"pipeline, besides those held out, and the most that any has is {most}. Raise --halide-candidates or "
@@ -175,14 +178,16 @@ class _Retrainer:
         ]
         trained = context.executor.map(lambda job: context.executor.run(job, self._limits), jobs)
         failures = [
-            f"At a rate of {job.rate:g}, {one.message}."
-            for job, one in zip(jobs, trained, strict=True)
-            if isinstance(one, Failure)
+            f"At a rate of {job.rate:g}, {result.message}."
+            for job, result in zip(jobs, trained, strict=True)
+            if isinstance(result, Failure)
         ]
         result.notes += failures
         if len(failures) == len(jobs) and not self._scores:
             raise TuneError(f"No training gave new weights. {failures[0]}")
-        names = list(dict.fromkeys(context.store.weights.keep(one) for one in trained if isinstance(one, bytes)))
+        names = list(
+            dict.fromkeys(context.store.weights.keep(weights) for weights in trained if isinstance(weights, bytes))
+        )
         result.trained += len(names)
         self._try(names)
 
@@ -195,10 +200,10 @@ class _Retrainer:
             attempts = context.executor.map(
                 training_variant.prepared.attempt, [training_variant.one_shot(name) for name in names]
             )
-            verified = [before, *(one for one in attempts if isinstance(one, Verified))]
+            verified = [before, *(result for result in attempts if isinstance(result, Verified))]
             times = training_variant.time(verified, training_variant.next_batch() - 1)
-            for name, one in zip(names, attempts, strict=True):
-                seconds = times.get(one.candidate.code) if isinstance(one, Verified) else None
+            for name, attempt in zip(names, attempts, strict=True):
+                seconds = times.get(attempt.candidate.code) if isinstance(attempt, Verified) else None
                 earlier = times.get(before.candidate.code)
                 log_ratios[name].append(
                     math.log(seconds / earlier if seconds and earlier else promotion.FAILURE_PENALTY)
@@ -258,10 +263,12 @@ class _Retrainer:
 
 
 def _trainable(pipelines: list[tuple[SampleFile, ...]]) -> tuple[tuple[SampleFile, ...], ...]:
-    training = (tuple(one for one in samples if not one.held_out) for samples in pipelines)
+    training = (tuple(sample for sample in samples if not sample.held_out) for samples in pipelines)
     return tuple(samples for samples in training if len(samples) >= trainer.LEAST_SAMPLES)
 
 
 def _subset(pipelines: tuple[tuple[SampleFile, ...], ...], repeat: int) -> tuple[tuple[SampleFile, ...], ...]:
     rng, share = random.Random(repeat), _REPEAT_SHARE if repeat else 1
-    return tuple(tuple(rng.sample(one, max(trainer.LEAST_SAMPLES, round(share * len(one))))) for one in pipelines)
+    return tuple(
+        tuple(rng.sample(pipeline, max(trainer.LEAST_SAMPLES, round(share * len(pipeline))))) for pipeline in pipelines
+    )

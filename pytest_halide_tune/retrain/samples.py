@@ -64,7 +64,7 @@ class Samples:
 
     def read(self, folder: Path, errors: list[str], skipped: Container[str] = ()) -> Iterator[Stored]:
         """Those that are whole, one at a time, since all may not fit in memory. Each of the others adds an error."""
-        for path in sorted(one for one in folder.glob("*.sample") if one.stem not in skipped):
+        for path in sorted(path for path in folder.glob("*.sample") if path.stem not in skipped):
             try:
                 provenance, content = FORMAT.read(path.with_suffix(".json")), path.read_bytes()
                 if digest.of_bytes(content) != provenance.digest:
@@ -78,7 +78,7 @@ class Samples:
         """The objects of each pipeline's fastest sample, which later batches are timed against."""
         needed: set[str] = set()
         for folder in self.pipeline_folders():
-            records = (one.provenance for one in self.read(folder, []) if one.provenance.candidate)
-            if (best := min(records, key=lambda one: one.seconds, default=None)) and best.candidate:
+            records = (sample.provenance for sample in self.read(folder, []) if sample.provenance.candidate)
+            if (best := min(records, key=lambda provenance: provenance.seconds, default=None)) and best.candidate:
                 needed |= {best.candidate.code.pipeline, best.candidate.code.runtime}
         return needed

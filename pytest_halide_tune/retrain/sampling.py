@@ -56,13 +56,13 @@ class TrainingVariant:
 
     def next_batch(self) -> int:
         """From 1. A batch that was cut short has no samples, so it is taken up again, with its builds in the cache."""
-        return 1 + max((one.batch for one in self._stored().values()), default=0)
+        return 1 + max((known.batch for known in self._stored().values()), default=0)
 
     def run_batch(self, batch: int, weights: str, probes: int, *, beam: bool) -> Counter[str]:
         """Counts the candidates by what came of them."""
         prepared, context, recipe = self.prepared, self.prepared.context, self.one_shot(weights)
         # Batches may differ in size, so the seeds go on from the highest that gave a sample.
-        first = max((one.probes_so_far for one in self._stored().values()), default=0)
+        first = max((known.probes_so_far for known in self._stored().values()), default=0)
         recipes = [recipe] * beam + plan.probes(recipe, self.task.search.seed, range(first, first + probes))
         recipes, _ = prebuilt.substitute(context, prepared.variant, self.task.search, recipes)
         seen = set(self._stored())
@@ -84,19 +84,21 @@ class TrainingVariant:
             return "failed" if isinstance(result, FailedCandidate) else result
 
         results = context.executor.map(attempt, recipes)
-        verified = [one for one in results if isinstance(one, Verified)]
+        verified = [result for result in results if isinstance(result, Verified)]
         kept = len(self.time(verified, batch))
-        return Counter(one for one in results if isinstance(one, str)) + Counter(new=kept, failed=len(verified) - kept)
+        return Counter(result for result in results if isinstance(result, str)) + Counter(
+            new=kept, failed=len(verified) - kept
+        )
 
     def time(self, verified: Sequence[Verified], batch: int) -> dict[Code, float]:
         """Seconds for each that ran, interleaved, on the scale of the samples there are. New ones become samples."""
         if not verified:
             return {}
-        context, codes, stored = self.prepared.context, [one.candidate.code for one in verified], self._stored()
+        context, codes, stored = self.prepared.context, [other.candidate.code for other in verified], self._stored()
         # Machines drift between batches, so each batch is timed against a sample from an earlier one.
-        earlier = sorted(stored.values(), key=lambda one: one.seconds)
-        anchors = ((one.code, one.seconds) for one in earlier if one.code and context.builder.has(one.code))
-        fastest = min(verified, key=lambda one: one.verification.seconds)
+        earlier = sorted(stored.values(), key=lambda known: known.seconds)
+        anchors = ((known.code, known.seconds) for known in earlier if known.code and context.builder.has(known.code))
+        fastest = min(verified, key=lambda verified: verified.verification.seconds)
         for anchor, anchor_seconds in [*itertools.islice(anchors, 1), (fastest.candidate.code, 0.0)]:
             screened = screen(
                 self.prepared, list(map(Entry, (anchor, *codes))), self.task.gate.include_transfers, THOROUGH
@@ -107,11 +109,13 @@ class TrainingVariant:
         else:
             return {}
         times = {
-            code: scale * math.exp(one.log_ratio) for code, one in screened.items() if not isinstance(one, Failure)
+            code: scale * math.exp(result.log_ratio)
+            for code, result in screened.items()
+            if not isinstance(result, Failure)
         }
-        for number, one in enumerate(verified, len(stored)):
-            if one.candidate.code in times:
-                self._keep(one, times[one.candidate.code], batch, number)
+        for number, candidate in enumerate(verified, len(stored)):
+            if candidate.candidate.code in times:
+                self._keep(candidate, times[candidate.candidate.code], batch, number)
         return {code: times[code] for code in codes if code in times}
 
     def _keep(self, verified: Verified, seconds: float, batch: int, number: int) -> None:
@@ -132,10 +136,10 @@ class TrainingVariant:
             Samples(context.store).add(self._folder, sample.name, content, record)
 
     def _stored(self) -> dict[str, _Known]:
-        for one in Samples(self.prepared.context.store).read(self._folder, [], skipped=self._known):
-            record, candidate = one.provenance, one.provenance.candidate
+        for sample in Samples(self.prepared.context.store).read(self._folder, [], skipped=self._known):
+            record, candidate = sample.provenance, sample.provenance.candidate
             probes = plan.probe_number(candidate.recipe) + 1 if candidate and candidate.recipe.is_probe else 0
-            self._known[one.path.stem] = _Known(
+            self._known[sample.path.stem] = _Known(
                 record.seconds, record.batch or 0, candidate.code if candidate else None, probes
             )
         return self._known

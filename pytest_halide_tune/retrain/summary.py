@@ -18,8 +18,8 @@ def describe(result: Retraining) -> list[str]:
     before = f"the weights {result.before}" if result.before else "the built-in weights"
     table = [["variant", "before", "after", "speedup"]]
     table += [
-        [one.name, duration(one.before_seconds), duration(one.after_seconds) or "fails", interval(one.speedup)]
-        for one in result.duels
+        [race.name, duration(race.before_seconds), duration(race.after_seconds) or "fails", interval(race.speedup)]
+        for race in result.duels
     ]
     table.append(["geometric mean", "", "", interval(result.speedup)])
     correlations = "unknown, since no pipeline has three of them"
@@ -33,9 +33,9 @@ def describe(result: Retraining) -> list[str]:
         "",
         f"Rank correlation on held-out samples: {correlations}.",
     ]
-    if slower := [one.name for one in result.duels if one.got_slower]:
+    if slower := [race.name for race in result.duels if race.got_slower]:
         lines.append(f"Slower with the new weights: {', '.join(slower)}.")
-    if any(one.after_seconds is None for one in result.duels):
+    if any(race.after_seconds is None for race in result.duels):
         lines.append(f"In the mean, a variant that fails counts as {FAILURE_PENALTY:g} times slower.")
     if result.promoted_to:
         lines.append(f"Promoted the weights {result.after}. Later runs use them.")

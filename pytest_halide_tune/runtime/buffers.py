@@ -42,5 +42,5 @@ def anonymous_memory(argument: Argument, size: int) -> mmap.mmap:
 
 def view(argument: Argument, strides: Strides, memory: mmap.mmap | dtypes.Array, offset: int = 0) -> dtypes.Array:
     dtype = dtypes.storage_type(argument.type)
-    steps = [one * dtype.itemsize for one in reversed(strides)]
+    steps = [stride * dtype.itemsize for stride in reversed(strides)]
     return np.ndarray(shape_of(argument.region or ()), dtype, memory, offset, steps)

@@ -96,13 +96,13 @@ class Call:
         events: CudaEvents | None = None,
     ) -> None:
         self.runtime = pipeline.runtime
-        self.inputs = [one for one in buffers if one.argument.kind is ArgumentKind.INPUT]
-        self.outputs = [one for one in buffers if one.argument.kind is ArgumentKind.OUTPUT]
+        self.inputs = [bound for bound in buffers if bound.argument.kind is ArgumentKind.INPUT]
+        self.outputs = [bound for bound in buffers if bound.argument.kind is ArgumentKind.OUTPUT]
         on_device, library = self.runtime.interface is not None, self.runtime.library
         self._time_calls = pipeline.harness.time_calls
         self._referred_to_by_plan = (
             pipeline.entry,
-            pipeline.argv(workload.shape, {one.argument.name: one.buffer for one in buffers}),
+            pipeline.argv(workload.shape, {bound.argument.name: bound.buffer for bound in buffers}),
             _null_terminated(self.inputs),
             _null_terminated(self.outputs),
             library.halide_device_sync if on_device else None,
@@ -112,7 +112,7 @@ class Call:
             library.halide_memoization_cache_cleanup if pipeline.memoizes else None,
         )
         self.pipeline = pipeline
-        self._plan = _Plan(*(ctypes.cast(one or 0, ctypes.c_void_p) for one in self._referred_to_by_plan))
+        self._plan = _Plan(*(ctypes.cast(pointer or 0, ctypes.c_void_p) for pointer in self._referred_to_by_plan))
 
     def time(self, calls: int = 1) -> Sample:
         """Waits for the device after each call."""
@@ -151,7 +151,7 @@ class Call:
 
 
 def _null_terminated(buffers: list[BoundBuffer]) -> "ctypes.Array[ctypes.c_void_p]":
-    return (ctypes.c_void_p * (len(buffers) + 1))(*(ctypes.addressof(one.buffer) for one in buffers))
+    return (ctypes.c_void_p * (len(buffers) + 1))(*(ctypes.addressof(bound.buffer) for bound in buffers))
 
 
 class Loader:
@@ -209,7 +209,7 @@ def lay_out(pipeline: Pipeline, shape: Signature) -> list[tuple[Argument, Stride
         raise JobError(FailureKind.MISFIT, str(pipeline.signature.difference(shape)))
     pipeline.answer_to(names)
     required = pipeline.query(shape)
-    return [(one, _strides(one, required[one.name])) for one in pipeline.takes(shape)]
+    return [(argument, _strides(argument, required[argument.name])) for argument in pipeline.takes(shape)]
 
 
 def _strides(argument: Argument, demand: RequiredBounds) -> Strides:

@@ -57,7 +57,7 @@ class DevicePool:
             return news
 
     def _pick(self) -> Hardware:
-        hardware = min(self._live, key=lambda one: self._jobs[one.index])
+        hardware = min(self._live, key=lambda hardware: self._jobs[hardware.index])
         self._live.remove(hardware)
         self._live.append(hardware)
         return hardware

@@ -44,7 +44,7 @@ class Pipeline:
         get_metadata.restype = ctypes.POINTER(abi.FilterMetadata)
         metadata = get_metadata().contents
         self.target: str = metadata.target.decode()
-        self._declared = {one.name.decode(): one for one in metadata.arguments[: metadata.num_arguments]}
+        self._declared = {argument.name.decode(): argument for argument in metadata.arguments[: metadata.num_arguments]}
         self.arguments = tuple(map(_argument, self._declared.values()))
         self.signature = without_handles(self.arguments)
         # Even a bounds query has the driver load the kernels, which is most of what a first call costs.
@@ -54,18 +54,27 @@ class Pipeline:
     @property
     def ranges(self) -> dict[str, Range]:
         return {
-            name: Range(*(_scalar(at, one.type.name) for at in (one.scalar_def, one.scalar_min, one.scalar_max)))
-            for name, one in self._declared.items()
-            if one.kind == ArgumentKind.SCALAR.value
+            name: Range(
+                *(
+                    _scalar(at, argument.type.name)
+                    for at in (argument.scalar_def, argument.scalar_min, argument.scalar_max)
+                )
+            )
+            for name, argument in self._declared.items()
+            if argument.kind == ArgumentKind.SCALAR.value
         }
 
     def answer_to(self, names: Mapping[str, str]) -> None:
         """Go by a workload's names from now on, in place of its own."""
-        self._declared = {names.get(name, name): one for name, one in self._declared.items()}
+        self._declared = {names.get(name, name): argument for name, argument in self._declared.items()}
 
     def takes(self, workload: Signature) -> list[Argument]:
         """The workload's buffers, less any that this code does without."""
-        return [one for one in workload.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT) if one.name in self._declared]
+        return [
+            buffer
+            for buffer in workload.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT)
+            if buffer.name in self._declared
+        ]
 
     def describe_buffer(self, name: str, region: Region, strides: Strides) -> abi.Buffer:
         dimensions = [abi.Dimension(*span, stride) for span, stride in zip(region, strides, strict=True)]
@@ -74,7 +83,7 @@ class Pipeline:
 
     def argv(self, workload: Signature, buffers: Mapping[str, abi.Buffer]) -> "ctypes.Array[ctypes.c_void_p]":
         addresses = {name: ctypes.addressof(buffer) for name, buffer in buffers.items()}
-        own = [one for one in self.signature.of_kind(ArgumentKind.SCALAR) if one.value is not None]
+        own = [scalar for scalar in self.signature.of_kind(ArgumentKind.SCALAR) if scalar.value is not None]
         for scalar in (*own, *workload.of_kind(ArgumentKind.SCALAR)):
             value = np.array([scalar.value], dtypes.numpy_type(scalar.type))
             addresses[scalar.name] = self._keep(dtypes.to_storage(value, scalar.type))
@@ -108,12 +117,13 @@ def memoizes(binary: bytes) -> bool:
 
 
 def without_handles(arguments: tuple[Argument, ...]) -> Signature:
-    return Signature(tuple(one for one in arguments if one.type != abi.HANDLE))
+    return Signature(tuple(argument for argument in arguments if argument.type != abi.HANDLE))
 
 
 def _demand(dimensions: list[Any]) -> RequiredBounds:
     return RequiredBounds(
-        tuple(Span(one.min, one.extent) for one in dimensions), tuple(one.stride for one in dimensions)
+        tuple(Span(dimension.min, dimension.extent) for dimension in dimensions),
+        tuple(dimension.stride for dimension in dimensions),
     )
 
 

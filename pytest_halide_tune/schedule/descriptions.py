@@ -17,9 +17,9 @@ _VERBS = {VECTORIZED: "vectorize", UNROLLED: "unroll"}
 def grouped(before: Tree, after: Tree, some: Iterable[Difference]) -> dict[str, list[Difference]]:
     """By their text. The same change to several Funcs is said once."""
     wording, alike = _Wording(before, after), defaultdict(list)
-    for one in some:
-        alike[wording.change(one)].append(one)
-    return {f"{_listed([wording.subject(one) for one in same])}: {text}": same for text, same in alike.items()}
+    for difference in some:
+        alike[wording.change(difference)].append(difference)
+    return {f"{_listed([wording.subject(other) for other in same])}: {text}": same for text, same in alike.items()}
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -35,32 +35,32 @@ class _Wording:
         self._nodes = before.by_name | after.by_name
         self._namesakes = Counter(map(plain_name, self._nodes))
 
-    def subject(self, one: Difference) -> str:
-        return self._func(one.func) + (f".update({one.stage - 1})" if one.stage else "")
+    def subject(self, difference: Difference) -> str:
+        return self._func(difference.func) + (f".update({difference.stage - 1})" if difference.stage else "")
 
-    def change(self, one: Difference) -> str:
-        old, new = self._before.by_name.get(one.func), self._after.by_name.get(one.func)
+    def change(self, difference: Difference) -> str:
+        old, new = self._before.by_name.get(difference.func), self._after.by_name.get(difference.func)
         if new is None:
             return "drop it"
-        if one.aspect is Aspect.WHOLE or old is None:
+        if difference.aspect is Aspect.WHOLE or old is None:
             return self._remade(old, new)
-        if one.aspect in (Aspect.PLACE, Aspect.MEMORY, Aspect.LAYOUT):
+        if difference.aspect in (Aspect.PLACE, Aspect.MEMORY, Aspect.LAYOUT):
             methods = {Aspect.PLACE: "compute|store_(at|root)|hoist", Aspect.MEMORY: "store_in"}
-            wanted = methods.get(one.aspect, "(reorder|align|bound|fold)")
+            wanted = methods.get(difference.aspect, "(reorder|align|bound|fold)")
             was, now = ([call for call in func_calls(node) if re.match(wanted, str(call[0]))] for node in (old, new))
             return self._swap(was, now, old.nests[0], new.nests[0])
-        a, b = old.nests[one.stage], new.nests[one.stage]
-        if one.aspect in (Aspect.FACTOR, Aspect.TAIL):
-            first, second = ([split for split in nest.splits if split.key == one.split][-1] for nest in (a, b))
+        a, b = old.nests[difference.stage], new.nests[difference.stage]
+        if difference.aspect in (Aspect.FACTOR, Aspect.TAIL):
+            first, second = ([split for split in nest.splits if split.key == difference.split][-1] for nest in (a, b))
             kind = next((loop.kind for loop in b.loops if loop.name == second.inner), "")
             start = f"{_VERBS.get(kind, 'split')} {self._loop(second.old, b)}"
-            if one.aspect is Aspect.FACTOR:
+            if difference.aspect is Aspect.FACTOR:
                 return f"{start} by {second.factor}, not {first.factor}"
             return f"{start} with TailStrategy {second.tail}, not {first.tail}"
         shared = {split.key for split in a.splits} & {split.key for split in b.splits}
 
         def calls(nest: Nest) -> list[Call]:
-            own = (call for call in nest_calls(nest) if _aspect_of(call) is one.aspect)
+            own = (call for call in nest_calls(nest) if _aspect_of(call) is difference.aspect)
             return [call for call in own if call[:4] not in shared]
 
         return self._swap(calls(a), calls(b), a, b) or self._calls([("reorder", *b.names)], b)

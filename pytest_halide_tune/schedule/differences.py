@@ -52,15 +52,15 @@ def differences(before: Tree, after: Tree) -> list[Difference]:
 
 
 def _is_remade(old: Node, new: Node) -> bool:
-    if [one.work.variables for one in old.nests] != [one.work.variables for one in new.nests]:
+    if [nest.work.variables for nest in old.nests] != [nest.work.variables for nest in new.nests]:
         return True
     has_other_loops = list(map(_shape, old.nests)) != list(map(_shape, new.nests))
     return old.compute != new.compute and (has_other_loops or None in (old.compute, new.compute))
 
 
 def _shape(nest: Nest) -> object:
-    loops = [(one.name, one.kind) for one in nest.loops]
-    return [one.key for one in nest.splits], loops, nest.atomic, nest.allows_races
+    loops = [(loop.name, loop.kind) for loop in nest.loops]
+    return [split.key for split in nest.splits], loops, nest.atomic, nest.allows_races
 
 
 def _within(old: Node, new: Node) -> Iterator[Difference]:
@@ -70,13 +70,13 @@ def _within(old: Node, new: Node) -> Iterator[Difference]:
     for stage, (a, b) in enumerate(zip(old.nests, new.nests, strict=True)):
         if _shape(a) != _shape(b):
             yield Difference(old.name, Aspect.LOOPS, stage)
-        if {one.partition for one in a.loops} != {one.partition for one in b.loops}:
+        if {loop.partition for loop in a.loops} != {loop.partition for loop in b.loops}:
             yield Difference(old.name, Aspect.PARTITION, stage)
         for aspect, field in _OF_A_STAGE.items():
             if getattr(a, field) != getattr(b, field):
                 yield Difference(old.name, aspect, stage)
-        theirs = {one.key: one for one in b.splits}
-        for key, split in {one.key: one for one in a.splits if one.key in theirs}.items():
+        theirs = {split.key: split for split in b.splits}
+        for key, split in {split.key: split for split in a.splits if split.key in theirs}.items():
             for aspect, field in _OF_A_SPLIT.items():
                 if getattr(split, field) != getattr(theirs[key], field):
                     yield Difference(old.name, aspect, stage, key)
@@ -85,7 +85,7 @@ def _within(old: Node, new: Node) -> Iterator[Difference]:
 def with_differences(tree: Tree, source: Tree, some: Iterable[Difference]) -> Tree:
     """`tree`, with those aspects as `source` has them. One that no longer applies is passed over."""
     some = list(some)
-    whole = {one.func for one in some if one.aspect is Aspect.WHOLE}
+    whole = {difference.func for difference in some if difference.aspect is Aspect.WHOLE}
     # An rfactor changes the Func that it is made from, so neither goes without the other.
     for node in (*tree.nodes, *source.nodes) * 2:
         if node.factored and (node.name in tree.by_name) != (node.name in source.by_name):
@@ -95,9 +95,9 @@ def with_differences(tree: Tree, source: Tree, some: Iterable[Difference]) -> Tr
     for node in source.nodes:
         if node.name in whole and all(name in tree.by_name for name in node.made_from):
             tree = tree.with_nodes([node])
-    for one in some:
-        if one.func not in whole and one.func in tree.by_name:
-            tree = tree.with_nodes([_taking(tree[one.func], source[one.func], one)])
+    for other in some:
+        if other.func not in whole and other.func in tree.by_name:
+            tree = tree.with_nodes([_taking(tree[other.func], source[other.func], other)])
     return tree
 
 
@@ -112,15 +112,18 @@ def _taking(node: Node, source: Node, difference: Difference) -> Node:
         nest = replace(nest, **{_OF_A_STAGE[aspect]: getattr(theirs, _OF_A_STAGE[aspect])})
     elif aspect in _OF_A_SPLIT:
         field = _OF_A_SPLIT[aspect]
-        changed = {field: getattr([one for one in theirs.splits if one.key == difference.split][-1], field)}
+        changed = {field: getattr([split for split in theirs.splits if split.key == difference.split][-1], field)}
         nest = replace(
-            nest, splits=tuple(replace(one, **changed) if one.key == difference.split else one for one in nest.splits)
+            nest,
+            splits=tuple(
+                replace(split, **changed) if split.key == difference.split else split for split in nest.splits
+            ),
         )
     elif aspect is Aspect.PARTITION:
         nest = _partitioned_as(nest, theirs)
     else:
-        own = {one.key: one for one in nest.splits}
-        splits = tuple(own.get(one.key, one) for one in theirs.splits)
+        own = {split.key: split for split in nest.splits}
+        splits = tuple(own.get(split.key, split) for split in theirs.splits)
         reshaped = replace(
             nest, splits=splits, loops=theirs.loops, atomic=theirs.atomic, allows_races=theirs.allows_races
         )
@@ -129,6 +132,6 @@ def _taking(node: Node, source: Node, difference: Difference) -> Node:
 
 
 def _partitioned_as(nest: Nest, other: Nest) -> Nest:
-    policies = {one.name: one.partition for one in other.loops}
+    policies = {loop.name: loop.partition for loop in other.loops}
     usual = next(iter(policies.values())) if len(set(policies.values())) == 1 else "Auto"
-    return replace(nest, loops=tuple(replace(one, partition=policies.get(one.name, usual)) for one in nest.loops))
+    return replace(nest, loops=tuple(replace(loop, partition=policies.get(loop.name, usual)) for loop in nest.loops))

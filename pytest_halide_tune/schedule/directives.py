@@ -69,7 +69,7 @@ def wrapping(func: str, consumer: str) -> Directive:
 def to_lines(schedule: Schedule, model: Model) -> tuple[str, ...]:
     """As a recipe holds it: every Func with its variables, so that it outlives a renaming, and then the calls."""
     heads = [_join(["func", func.name, *_variables(func)]) for func in model.funcs]
-    return (*heads, *(_join([one.method, f"{one.func}.{one.stage}", *one.args]) for one in schedule))
+    return (*heads, *(_join([call.method, f"{call.func}.{call.stage}", *call.args]) for call in schedule))
 
 
 def from_lines(lines: Sequence[str], model: Model) -> Schedule:
@@ -85,19 +85,19 @@ def from_lines(lines: Sequence[str], model: Model) -> Schedule:
     renamed = {old: dict(zip(variables[old], _variables(func), strict=True)) for old, func in funcs.items()}
     stages = {old: max(1, len(func.stages)) for old, func in funcs.items()}
     schedule = []
-    for one in _parsed(words for words in worded if words[0] != "func"):
-        pairs = list(zip(one.kinds, one.args, strict=True))
+    for call in _parsed(words for words in worded if words[0] != "func"):
+        pairs = list(zip(call.kinds, call.args, strict=True))
         gone = [arg for kind, arg in pairs if kind == "f" and arg not in names]
-        if one.stage >= stages.get(one.func, 0) or (gone and (one.makes or one.method == "prefetch")):
+        if call.stage >= stages.get(call.func, 0) or (gone and (call.makes or call.method == "prefetch")):
             continue
         if gone:
-            raise UnreplayableError(f"it places {one.func} within {gone[0]}, which the pipeline no longer has")
-        if one.makes:
-            names[one.makes], renamed[one.makes] = one.makes, renamed[one.func]
-            stages[one.makes] = {"in": 1, "rfactor": 2}.get(one.method, stages[one.func])
-        meanings = {"f": names, "v": renamed[_owner_of_variables(one)]}
+            raise UnreplayableError(f"it places {call.func} within {gone[0]}, which the pipeline no longer has")
+        if call.makes:
+            names[call.makes], renamed[call.makes] = call.makes, renamed[call.func]
+            stages[call.makes] = {"in": 1, "rfactor": 2}.get(call.method, stages[call.func])
+        meanings = {"f": names, "v": renamed[_owner_of_variables(call)]}
         args = tuple(meanings.get(kind, {}).get(arg, arg) for kind, arg in pairs)
-        schedule.append(replace(one, func=names[one.func], args=args))
+        schedule.append(replace(call, func=names[call.func], args=args))
     return tuple(schedule)
 
 
@@ -114,15 +114,15 @@ def _parsed(worded: Iterable[list[str]]) -> Iterator[Directive]:
         yield Directive(name, int(stage), method, tuple(args))
 
 
-def _owner_of_variables(one: Directive) -> str:
-    return one.args[0] if one.kinds in ("fv", "fnv") else one.func
+def _owner_of_variables(call: Directive) -> str:
+    return call.args[0] if call.kinds in ("fv", "fnv") else call.func
 
 
 def _match(names: list[str], model: Model) -> dict[str, Func]:
     """By name, less the suffix that Halide adds to a repeated one; or by position if some were renamed."""
     unmatched, matched = list(model.funcs), {}
     for name in names:
-        if func := next((one for one in unmatched if plain_name(one.name) == plain_name(name)), None):
+        if func := next((func for func in unmatched if plain_name(func.name) == plain_name(name)), None):
             matched[name] = func
             unmatched.remove(func)
     if len(names) == len(model.funcs):
@@ -142,35 +142,35 @@ def _join(words: Iterable[str]) -> str:
 def with_kinds(schedule: Schedule, model: Model) -> Iterator[tuple[Directive, str]]:
     """Each call with the kinds of its arguments, where a part of a reduction variable is one too."""
     reducing = {
-        func.name: {stage: {loop.name for loop in one.reduction} for stage, one in enumerate(func.stages)}
+        func.name: {stage: {loop.name for loop in other.reduction} for stage, other in enumerate(func.stages)}
         for func in model.funcs
     }
-    for one in schedule:
-        own = reducing[one.func].setdefault(one.stage, set())
-        if one.method in ("split", "fuse", "rename") and one.args[0] in own:
-            own.update(one.args[1:3])
-        elif one.makes:
-            copied = {1: own} if one.method == "rfactor" else reducing[one.func] if one.method == "clone_in" else {}
-            reducing[one.makes] = {stage: set(names) for stage, names in copied.items()}
-    for one in schedule:
-        owner = _owner_of_variables(one)
-        rvars = reducing[owner][one.stage] if owner == one.func else set().union(*reducing[owner].values())
-        pairs = zip(one.kinds, one.args, strict=True)
-        yield one, "".join("r" if kind == "v" and arg in rvars else kind for kind, arg in pairs)
+    for call in schedule:
+        own = reducing[call.func].setdefault(call.stage, set())
+        if call.method in ("split", "fuse", "rename") and call.args[0] in own:
+            own.update(call.args[1:3])
+        elif call.makes:
+            copied = {1: own} if call.method == "rfactor" else reducing[call.func] if call.method == "clone_in" else {}
+            reducing[call.makes] = {stage: set(names) for stage, names in copied.items()}
+    for directive in schedule:
+        owner = _owner_of_variables(directive)
+        rvars = reducing[owner][directive.stage] if owner == directive.func else set().union(*reducing[owner].values())
+        pairs = zip(directive.kinds, directive.args, strict=True)
+        yield directive, "".join("r" if kind == "v" and arg in rvars else kind for kind, arg in pairs)
 
 
 def steps(schedule: Schedule, model: Model) -> tuple[Step, ...]:
-    names = [*(func.name for func in model.funcs), *(one.makes for one in schedule if one.makes)]
+    names = [*(func.name for func in model.funcs), *(call.makes for call in schedule if call.makes)]
     number = {name: str(index) for index, name in enumerate(names)}
     return tuple(
         (
-            *(number[one.func], str(one.stage), one.method),
-            *(kind + (number[arg] if kind == "f" else arg) for kind, arg in zip(kinds, one.args, strict=True)),
+            *(number[call.func], str(call.stage), call.method),
+            *(kind + (number[arg] if kind == "f" else arg) for kind, arg in zip(kinds, call.args, strict=True)),
         )
-        for one, kinds in with_kinds(schedule, model)
-        if one.method != KEEP
+        for call, kinds in with_kinds(schedule, model)
+        if call.method != KEEP
     )
 
 
 def kept(schedule: Schedule) -> tuple[str, ...]:
-    return tuple(one.func for one in schedule if one.method == KEEP)
+    return tuple(call.func for call in schedule if call.method == KEEP)

@@ -19,10 +19,12 @@ def lift(scheduled: Model, blank: Model | None = None) -> Tree:
         for consumer, name in func.schedule.wrappers:
             consumers = (*(made[name].consumers if name in made else ()), *filter(None, [consumer]))
             made[name] = Wrapper(func.name, consumers, not _only_copies(schedules[name], func))
-    order = graphlib.TopologicalSorter({name: (one.of, *one.consumers) for name, one in made.items()}).static_order()
+    order = graphlib.TopologicalSorter(
+        {name: (wrapper.of, *wrapper.consumers) for name, wrapper in made.items()}
+    ).static_order()
     for name in (name for name in order if name in made):
         wrapper, node = made[name], _node(schedules[name], schedules[name])
-        if all(one in nodes for one in (wrapper.of, *wrapper.consumers)):
+        if all(func in nodes for func in (wrapper.of, *wrapper.consumers)):
             args = tuple(
                 replace(old, name=new.name) for new, old in zip(node.args, nodes[wrapper.of].args, strict=True)
             )
@@ -31,7 +33,7 @@ def lift(scheduled: Model, blank: Model | None = None) -> Tree:
 
 
 def _only_copies(wrapper: Func, wrapped: Func) -> bool:
-    return {one.source for stage in wrapper.stages for one in stage.accesses} == {wrapped.name}
+    return {access.source for stage in wrapper.stages for access in stage.accesses} == {wrapped.name}
 
 
 def _node(func: Func, scheduled: Func | None) -> Node:
@@ -52,45 +54,63 @@ def _node(func: Func, scheduled: Func | None) -> Node:
         hoist=_level(own.hoist),
         memory=own.memory,
         storage=own.storage,
-        bounds=tuple(one for one in own.bounds if _are_numbers(one.min, one.extent, one.modulus, one.remainder)),
+        bounds=tuple(
+            bound for bound in own.bounds if _are_numbers(bound.min, bound.extent, bound.modulus, bound.remainder)
+        ),
     )
 
 
 def _work(func: Func, stage: Stage) -> Work:
     alike: dict[tuple[object, ...], list[Access]] = defaultdict(list)
-    for access in dict.fromkeys(one for one in stage.accesses if one.source != func.name):
-        alike[access.source, tuple(one and (one.terms, one.divisor) for one in access.coordinates)].append(access)
+    for access in dict.fromkeys(access for access in stage.accesses if access.source != func.name):
+        alike[
+            access.source,
+            tuple(coordinate and (coordinate.terms, coordinate.divisor) for coordinate in access.coordinates),
+        ].append(access)
     reads = tuple(
-        Read(some[0].source, tuple(map(_reach, zip(*(one.coordinates for one in some), strict=True))), len(some))
+        Read(some[0].source, tuple(map(_reach, zip(*(access.coordinates for access in some), strict=True))), len(some))
         for some in alike.values()
     )
     pure = tuple(func.args[position].name for position in stage.pure)
     cases = tuple(
-        name for name in pure if any(f"mux({name}," in one or f"({name} == 0)" in one for one in stage.values)
+        name for name in pure if any(f"mux({name}," in value or f"({name} == 0)" in value for value in stage.values)
     )
     return Work(pure, stage.reduction, reads, stage.accumulates, stage.operations, cases, stage.order)
 
 
 def _reach(coordinates: tuple[Coordinate | None, ...]) -> Footprint | None:
-    offsets = [end for one in coordinates if one for end in (one.offset, one.offset + one.spread)]
+    offsets = [
+        end
+        for coordinate in coordinates
+        if coordinate
+        for end in (coordinate.offset, coordinate.offset + coordinate.spread)
+    ]
     first = coordinates[0]
     return Footprint(first.terms, min(offsets), max(offsets), first.divisor, first.clamped) if first else None
 
 
 def nest_of(work: Work, schedule: StageSchedule) -> Nest:
     splits = tuple(
-        Split(one.kind, _short(one.old), _short(one.outer), _short(one.inner), _number(one.factor), one.tail)
-        for one in schedule.splits
+        Split(
+            split.kind, _short(split.old), _short(split.outer), _short(split.inner), _number(split.factor), split.tail
+        )
+        for split in schedule.splits
     )
-    loops = tuple(replace(one, name=_short(one.name)) for one in schedule.loops)
-    prefetches = tuple(replace(one, at=_short(one.at), along=_short(one.along)) for one in schedule.prefetches)
+    loops = tuple(replace(loop, name=_short(loop.name)) for loop in schedule.loops)
+    prefetches = tuple(
+        replace(prefetch, at=_short(prefetch.at), along=_short(prefetch.along)) for prefetch in schedule.prefetches
+    )
     return Nest(work, splits, loops, schedule.compute_with, prefetches, schedule.atomic, schedule.allows_races)
 
 
 def _can_say(schedule: FuncSchedule, func: Func) -> bool:
     """An output's bounds are never taken off, so they may be anything."""
-    bounds = [] if func.is_output else [(one.min, one.extent, one.modulus, one.remainder) for one in schedule.bounds]
-    storage = [(one.alignment, one.bound, one.fold) for one in schedule.storage]
+    bounds = (
+        []
+        if func.is_output
+        else [(bound.min, bound.extent, bound.modulus, bound.remainder) for bound in schedule.bounds]
+    )
+    storage = [(dimension.alignment, dimension.bound, dimension.fold) for dimension in schedule.storage]
     levels = filter(None, (schedule.compute, schedule.store, schedule.hoist))
     return (
         not (schedule.memoized or schedule.asynchronous or schedule.ring_buffer or schedule.has_more)
@@ -100,7 +120,7 @@ def _can_say(schedule: FuncSchedule, func: Func) -> bool:
 
 
 def _can_say_loops(schedule: StageSchedule) -> bool:
-    numbers = [*(one.factor for one in schedule.splits), *(one.offset for one in schedule.prefetches)]
+    numbers = [*(split.factor for split in schedule.splits), *(prefetch.offset for prefetch in schedule.prefetches)]
     return not (schedule.specializations or schedule.has_more) and _are_numbers(*numbers)
 
 

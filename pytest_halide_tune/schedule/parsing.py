@@ -14,9 +14,9 @@ _OUTERMOST = "__outermost"
 def parse(source: Sequence[str], model: Model) -> Schedule:
     """Raises `UnreplayableError` for some of what Li2018 and Mullapudi2016 print, mostly on a GPU."""
     schedule = tuple(_calls_in(source, model))
-    for one in schedule:
-        if one.method not in METHODS or one.method in ("rfactor", "clone_in") or len(one.kinds) != len(one.args):
-            raise UnreplayableError(f"it calls {one.method}({', '.join(one.args)})")
+    for call in schedule:
+        if call.method not in METHODS or call.method in ("rfactor", "clone_in") or len(call.kinds) != len(call.args):
+            raise UnreplayableError(f"it calls {call.method}({', '.join(call.args)})")
     return schedule
 
 
@@ -35,7 +35,9 @@ def _calls_in(source: Sequence[str], model: Model) -> Iterator[Directive]:
             takes_a_func = method == "in" or "f" in METHODS.get(method, "")
             if takes_a_func and (not words or words[0] not in funcs):
                 raise UnreplayableError(f"it calls {method}({text})")
-            args = [funcs[one] if takes_a_func and not i else variables.get(one, one) for i, one in enumerate(words)]
+            args = [
+                funcs[word] if takes_a_func and not i else variables.get(word, word) for i, word in enumerate(words)
+            ]
             if method == "update":
                 stage = 1 + int(words[0] if words else 0)
             elif method == "in":

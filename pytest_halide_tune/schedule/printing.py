@@ -82,8 +82,8 @@ def as_python(schedule: Schedule, model: Model) -> list[str]:
 
 def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
     typed = list(with_kinds(schedule, model))
-    used = {(kind, arg) for one, kinds in typed for kind, arg in zip(kinds, one.args, strict=True)}
-    used |= {("f", one.func) for one in schedule}
+    used = {(kind, arg) for call, kinds in typed for kind, arg in zip(kinds, call.args, strict=True)}
+    used |= {("f", call.func) for call in schedule}
     names: dict[tuple[str, str], str] = {}
     lines = []
 
@@ -98,7 +98,7 @@ def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
     for index, func in enumerate(model.funcs):
         declare("f", func.name, f"pipeline.get_func({index})")
     # The algorithm's own variables go by position, since an unnamed one is named by a counter.
-    for func in (one for one in model.funcs if ("f", one.name) in names):
+    for func in (func for func in model.funcs if ("f", func.name) in names):
         for index, loop in enumerate(func.args):
             declare("v", loop.name, f"{names['f', func.name]}.args()[{index}]")
         for stage, update in enumerate(func.updates):
@@ -109,7 +109,7 @@ def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
 
     for (func_name, stage, made), group in itertools.groupby(typed, key=lambda pair: (*pair[0].subject, pair[0].makes)):
         subject = names["f", func_name] + (f".update({stage - 1})" if stage else "")
-        calls = [_call(one, kinds, names, language) for one, kinds in group if one.method != KEEP]
+        calls = [_call(call, kinds, names, language) for call, kinds in group if call.method != KEEP]
         if made:
             used.add(("f", made))
             declare("f", made, subject + calls[0])
@@ -120,18 +120,18 @@ def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
     return lines
 
 
-def _call(one: Directive, kinds: str, names: Mapping[tuple[str, str], str], language: _Language) -> str:
+def _call(call: Directive, kinds: str, names: Mapping[tuple[str, str], str], language: _Language) -> str:
     scoped = {
         "t": f"{language.prefix}TailStrategy{language.scope}",
         "m": f"{language.prefix}MemoryType{language.scope}",
     }
     words = [
         arg if kind == "n" else scoped[kind] + arg if kind in scoped else names[kind, arg]
-        for kind, arg in zip(kinds, one.args, strict=True)
+        for kind, arg in zip(kinds, call.args, strict=True)
         if kind != "d"
     ]
-    method, text = one.method, ", ".join(words)
-    if one.makes and len(words) > 1 and method != "rfactor":
+    method, text = call.method, ", ".join(words)
+    if call.makes and len(words) > 1 and method != "rfactor":
         text = text.join(language.func_list)
     elif method in ("reorder", "reorder_storage"):
         text = text.join(language.list_brackets)

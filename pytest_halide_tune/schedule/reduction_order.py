@@ -42,10 +42,10 @@ def _by_loops(model: Model) -> set[tuple[str, int, str]]:
 
 def _loop_faults(variables: list[str], schedule: StageSchedule) -> Iterator[str]:
     steps = (
-        ((one.inner, one.outer), [one.old])
-        if one.kind == "fuse"
-        else ([one.old], (one.inner, one.outer) if one.kind == "split" else [one.outer])
-        for one in schedule.splits
+        ((split.inner, split.outer), [split.old])
+        if split.kind == "fuse"
+        else ([split.old], (split.inner, split.outer) if split.kind == "split" else [split.outer])
+        for split in schedule.splits
     )
     parts = _parts(variables, steps)
     loops = [loop for loop in schedule.loops if loop.name in (parts or ())]
@@ -60,7 +60,7 @@ def _by_rfactor(blank: Model, scheduled: Model, replayed: Schedule) -> Iterator[
     after, known = {func.name: func.updates for func in scheduled.funcs}, {func.name for func in blank.funcs}
     for func in blank.funcs:
         for update, (stage, now) in enumerate(zip(func.updates, after.get(func.name, ()), strict=False)):
-            is_factored = any(one.is_func and one.source not in known for one in now.accesses)
+            is_factored = any(access.is_func and access.source not in known for access in now.accesses)
             if is_factored and (variables := _ordered_variables(stage)):
                 subject = func.name, update + 1
                 if stage.order is not Order.GROUPING or not _groups_in_order(variables, subject, replayed):
@@ -69,11 +69,11 @@ def _by_rfactor(blank: Model, scheduled: Model, replayed: Schedule) -> Iterator[
 
 def _groups_in_order(variables: list[str], subject: tuple[str, int], replayed: Schedule) -> bool:
     """Whether the rfactor keeps the outermost variable, and so does any rfactor of its partial results."""
-    for call in (one for one in replayed if one.subject == subject):
+    for call in (call for call in replayed if call.subject == subject):
         if call.method == "split":
             variables = _parts(variables, [(call.args[:1], (call.args[2], call.args[1]))]) or []
         elif call.method == "rfactor":
-            again = any(one.func == call.makes and one.method == "rfactor" for one in replayed)
+            again = any(directive.func == call.makes and directive.method == "rfactor" for directive in replayed)
             is_outermost = variables[-1:] == [call.args[1]]
             return is_outermost and (not again or _groups_in_order(variables[:-1], (call.makes, 1), replayed))
         elif call.method in ("fuse", "rename", "reorder"):

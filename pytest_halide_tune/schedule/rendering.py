@@ -73,11 +73,11 @@ def func_calls(node: Node) -> Iterator[Call]:
             yield (at_root,) if level == ROOT else (within, level.func, level.loop)
     if node.memory != "Auto":
         yield "store_in", node.memory
-    if (order := [one.name for one in node.storage]) != [arg.name for arg in node.args]:
+    if (order := [dimension.name for dimension in node.storage]) != [arg.name for arg in node.args]:
         yield "reorder_storage", *order
-    for one in node.storage:
-        sizes = {"align_storage": one.alignment, "bound_storage": one.bound, "fold_storage": one.fold}
-        yield from ((method, one.name, size) for method, size in sizes.items() if size)
+    for dimension in node.storage:
+        sizes = {"align_storage": dimension.alignment, "bound_storage": dimension.bound, "fold_storage": dimension.fold}
+        yield from ((method, dimension.name, size) for method, size in sizes.items() if size)
     yield from map(_bound_call, dict.fromkeys(node.bounds))
 
 
@@ -106,7 +106,9 @@ def nest_calls(nest: Nest, *, is_reordered: bool = False) -> Iterator[Call]:
                 if (policy, names) == ("Never", nest.names)
                 else (f"{policy.lower()}_partition", *names)
             )
-    yield from (("prefetch", one.source, one.at, one.along, one.offset) for one in nest.prefetches)
+    yield from (
+        ("prefetch", prefetch.source, prefetch.at, prefetch.along, prefetch.offset) for prefetch in nest.prefetches
+    )
     if level := nest.compute_with:
         if level.stage > 0:
             yield "compute_with_update", level.func, level.stage - 1, level.loop

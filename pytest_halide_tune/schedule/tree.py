@@ -60,7 +60,10 @@ class Read:
     @property
     def variables(self) -> list[set[str]]:
         """Those that move each coordinate."""
-        return [{name for name, factor in one.terms if factor} if one else set() for one in self.coordinates]
+        return [
+            {name for name, factor in footprint.terms if factor} if footprint else set()
+            for footprint in self.coordinates
+        ]
 
 
 @dataclass(frozen=True)

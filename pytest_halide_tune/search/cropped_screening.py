@@ -29,18 +29,18 @@ class Screener:
 
     def screen(self, entries: Sequence[Entry], options: MeasureOptions = QUICK) -> dict[Code, ScreenResult | Failure]:
         found = screen(self._prepared, entries, self._transfers, options, self.part)
-        misfits = [one for one in entries if _is_a_misfit(found[one.code])] if self.part else []
+        misfits = [entry for entry in entries if _is_a_misfit(found[entry.code])] if self.part else []
         if not misfits:
             return found
         # Tiles that are larger than the part can be ranked only on the whole.
         whole = screen(self._prepared, [entries[0], *misfits], self._transfers, options)
         if entries[0] in misfits or any(
-            isinstance(one, ScreenResult) and one.log_ratio < -one.error for one in whole.values()
+            isinstance(result, ScreenResult) and result.log_ratio < -result.error for result in whole.values()
         ):
             self.part = None
         if entries[0] in misfits:
             return whole
-        return found | {one.code: _without_stages(whole[one.code]) for one in misfits}
+        return found | {entry.code: _without_stages(whole[entry.code]) for entry in misfits}
 
     def start(self, leader: Code, seconds: float) -> None:
         """`seconds` is for a call on the whole."""

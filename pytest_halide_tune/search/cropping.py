@@ -15,7 +15,7 @@ _ROWS_FOR_A_CORE = 128
 def parts_of(shape: Signature, wanted: float, cores: int) -> Iterator[tuple[Signature, float]]:
     """The outputs cut short, with the share that is left. Shorter rows come last: they would fit a smaller cache."""
     outputs = shape.of_kind(ArgumentKind.OUTPUT)
-    region, *others = {one.region or () for one in outputs}
+    region, *others = {output.region or () for output in outputs}
     steps = [_LEAST_COLUMNS, *[max(_LEAST_ROWS, _ROWS_FOR_A_CORE * cores)] * len(region)]
     axes = [axis for axis, span in enumerate(region) if span.extent >= 2 * steps[axis] and not others][::-1]
     seen = [region]
@@ -27,4 +27,4 @@ def parts_of(shape: Signature, wanted: float, cores: int) -> Iterator[tuple[Sign
                 cut[axis], share = Span(region[axis].min, extent), share * extent / region[axis].extent
         if tuple(cut) not in seen:
             seen.append(tuple(cut))
-            yield with_estimates(shape, {one.name: tuple(cut) for one in outputs}), share
+            yield with_estimates(shape, {output.name: tuple(cut) for output in outputs}), share

@@ -20,15 +20,15 @@ _POINTWISE_TO_BLOW_UP = 8
 def recipes(settings: SearchSettings, device: Device, *, inline: bool = False) -> list[Recipe]:
     """Each autoscheduler's own answer, cheapest first; then the presets' recipes; then the probes."""
     asked = {
-        one.name: one_shot(one, settings, device, inline)
-        for one in AUTOSCHEDULERS
-        if one.name in settings.autoschedulers
+        autoscheduler.name: one_shot(autoscheduler, settings, device, inline)
+        for autoscheduler in AUTOSCHEDULERS
+        if autoscheduler.name in settings.autoschedulers
     }
     planned = list(asked.values())
     planned += [
-        replace(asked[one.scheduler], params=asked[one.scheduler].params | one.params)
-        for one in settings.recipes
-        if one.scheduler in asked
+        replace(asked[recipe.scheduler], params=asked[recipe.scheduler].params | recipe.params)
+        for recipe in settings.recipes
+        if recipe.scheduler in asked
     ]
     for recipe in asked.values():
         planned += probes(recipe, settings.seed, range(settings.probes))
@@ -46,7 +46,7 @@ def probes(recipe: Recipe, seed: int, numbers: Iterable[int]) -> list[Recipe]:
     probe = autoscheduler_named(recipe.scheduler).probe
     # From 1, since Halide takes a seed of 0 to mean the clock.
     seeds = [seed * _SEEDS_PER_RUN + 1 + number for number in numbers] if probe else []
-    return [replace(recipe, params=probe | recipe.params | {"beam_size": "1", SEED: str(one)}) for one in seeds]
+    return [replace(recipe, params=probe | recipe.params | {"beam_size": "1", SEED: str(seed)}) for seed in seeds]
 
 
 def probe_number(recipe: Recipe) -> int:
@@ -59,7 +59,7 @@ def distinct(planned: Sequence[Recipe]) -> list[Recipe]:
 
 def needs_inlining(autoschedulers: Iterable[str], model_for: Callable[[str], Model | Failure]) -> bool:
     models = (model_for(name) for name in autoschedulers if autoscheduler_named(name).probe)
-    return any(isinstance(one, Model) and len(one.pointwise) >= _POINTWISE_TO_BLOW_UP for one in models)
+    return any(isinstance(result, Model) and len(result.pointwise) >= _POINTWISE_TO_BLOW_UP for result in models)
 
 
 def _for_device(autoscheduler: Autoscheduler, device: Device) -> dict[str, str]:
@@ -78,10 +78,10 @@ def machine_params(device: Device) -> dict[str, str]:
 def machine_option(device: Device) -> str:
     """Gives the autoschedulers, on any machine, what they would be told of this device."""
     params = [
-        f"{one.name}.{name}={value}"
-        for one in AUTOSCHEDULERS
-        if one.suits(gpu=device.is_gpu)
-        for name, value in _for_device(one, device).items()
+        f"{autoscheduler.name}.{name}={value}"
+        for autoscheduler in AUTOSCHEDULERS
+        if autoscheduler.suits(gpu=device.is_gpu)
+        for name, value in _for_device(autoscheduler, device).items()
         if name in machine_params(device)
     ]
     return f"--halide-autoscheduler-params='{';'.join(params)}'"

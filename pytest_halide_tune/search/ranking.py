@@ -39,24 +39,30 @@ def rank(
     """The likeliest winner should come first, since it takes every round."""
     if not verified:
         return Ranking((), (), 0.0)
-    least, (ratio, spare) = min(one.verification.seconds for one in verified), _OUT_OF_REACH
-    anchor, *_ = racing = [one for one in verified if one.verification.seconds < ratio * least + spare]
+    least, (ratio, spare) = min(other.verification.seconds for other in verified), _OUT_OF_REACH
+    anchor, *_ = racing = [other for other in verified if other.verification.seconds < ratio * least + spare]
     seconds = anchor.verification.seconds
-    times: dict[Code, ScreenResult | Failure] = {one.candidate.code: ScreenResult(0, seconds) for one in racing}
+    times: dict[Code, ScreenResult | Failure] = {
+        verified.candidate.code: ScreenResult(0, seconds) for verified in racing
+    }
     if len(times) > 1:
-        times = screen(prepared, [Entry(one.candidate.code, is_trusted=True) for one in racing], transfers, options)
+        times = screen(
+            prepared, [Entry(verified.candidate.code, is_trusted=True) for verified in racing], transfers, options
+        )
     if isinstance(first := times[anchor.candidate.code], Failure):
-        rest = rank(prepared, [one for one in verified if one is not anchor], incumbents, transfers, options)
+        rest = rank(prepared, [other for other in verified if other is not anchor], incumbents, transfers, options)
         return Ranking(
             rest.ranked, (FailedCandidate(anchor.candidate.recipe, first), *rest.failed_candidates), rest.seconds
         )
     scored, failed_candidates = [], []
-    for one in verified:
-        found = times.get(one.candidate.code) or ScreenResult(math.log(one.verification.seconds / seconds), seconds)
+    for candidate in verified:
+        found = times.get(candidate.candidate.code) or ScreenResult(
+            math.log(candidate.verification.seconds / seconds), seconds
+        )
         if isinstance(found, Failure):
-            failed_candidates.append(FailedCandidate(one.candidate.recipe, found))
+            failed_candidates.append(FailedCandidate(candidate.candidate.recipe, found))
         else:
-            scored.append((one, found.log_ratio))
+            scored.append((candidate, found.log_ratio))
 
     def handicapped(pair: tuple[Verified, float]) -> float:
         recipe = pair[0].candidate.recipe
@@ -65,7 +71,7 @@ def rank(
     scored.sort(key=handicapped)
     best = scored[0][1]
     return Ranking(
-        tuple((one, score - best) for one, score in scored),
+        tuple((verified, score - best) for verified, score in scored),
         tuple(failed_candidates),
         first.anchor_seconds * math.exp(best),
     )

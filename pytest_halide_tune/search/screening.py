@@ -44,13 +44,13 @@ def screen(
     """The first is the anchor. The work is shared among the like devices."""
     context = prepared.context
     distinct: dict[Code, Entry] = {}
-    for one in entries:
-        distinct.setdefault(one.code, one)
+    for entry in entries:
+        distinct.setdefault(entry.code, entry)
     anchor, *others = distinct.values()
     processes = max(min(len(context.device.pool), len(others)), -(-len(others) // _MOST_IN_A_HEAT), 1)
 
     def run(part: Sequence[Entry]) -> dict[Code, ScreenResult | Failure]:
-        everyone = {_ANCHOR: anchor} | {str(index): one for index, one in enumerate(part)}
+        everyone = {_ANCHOR: anchor} | {str(index): entry for index, entry in enumerate(part)}
         left, times, failures = dict(everyone), dict[str, Times](), dict[str, Failure]()
         while _ANCHOR not in times:
             result = context.measurer.screen(left, options, workload or prepared.raced.workload, transfers)
@@ -59,13 +59,13 @@ def screen(
             elif result.stage not in left:
                 raise TuneError(f"The race could not be run: {result}")
             elif result.stage == _ANCHOR:
-                return {one.code: Failure(result.kind, result.message) for one in everyone.values()}
+                return {entry.code: Failure(result.kind, result.message) for entry in everyone.values()}
             else:
                 failures[result.stage] = Failure(result.kind, result.message)
-            left = {label: one for label, one in left.items() if label not in times | failures}
+            left = {label: entry for label, entry in left.items() if label not in times | failures}
         return {
-            one.code: failures.get(label) or _against(times[label], times[_ANCHOR], noise_of(times.values()))
-            for label, one in everyone.items()
+            entry.code: failures.get(label) or _against(times[label], times[_ANCHOR], noise_of(times.values()))
+            for label, entry in everyone.items()
         }
 
     parts = context.executor.map(

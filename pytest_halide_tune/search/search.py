@@ -35,7 +35,7 @@ class CachedSearch:
     changes: tuple[Change, ...]
 
     def tried(self, recipe: Recipe) -> bool:
-        spent = [one.recipe for one in self.failed_candidates if one.failure.kind is not FailureKind.BUDGET]
+        spent = [failed.recipe for failed in self.failed_candidates if failed.failure.kind is not FailureKind.BUDGET]
         return recipe in (*self.best, *self.correct, *spent)
 
 
@@ -60,7 +60,7 @@ def search(
     if manual and settings.knobs:
         knobs = Knobs.of(prepared, settings.knobs)
         asked += map(knobs.recipe, knobs.singles[:_MOST_WATCHED])
-    pipelines = context.executor.map(prepared.key, [one for one in asked if not one.is_probe])
+    pipelines = context.executor.map(prepared.key, [recipe for recipe in asked if not recipe.is_probe])
     task = [
         [sorted(set(pipelines)), context.device_kind, manual is None, bool(settings.edits), settings.knobs],
         [case.workload.shape for case in (prepared.raced, *prepared.required)],
@@ -82,19 +82,22 @@ def search(
     incumbents = [recipe for recipe in (incumbent, record.chosen) if recipe]
     if findings and all(map(findings.tried, incumbents)):
         again = context.executor.map(
-            lambda one: manual if manual and one == MANUAL else prepared.attempt(one), findings.best
+            lambda recipe: manual if manual and recipe == MANUAL else prepared.attempt(recipe), findings.best
         )
-        if len(finalists := [one for one in again if isinstance(one, Verified)]) == len(again):
+        if len(finalists := [result for result in again if isinstance(result, Verified)]) == len(again):
             tuned = replace(finalists[0], candidate=replace(finalists[0].candidate, changes=findings.changes))
             # What the search found may have become the baseline since.
-            correct = (*findings.correct, *(one for one in incumbents if one in findings.best))
+            correct = (*findings.correct, *(recipe for recipe in incumbents if recipe in findings.best))
             return SearchResult((tuned, *finalists[1:]), correct, findings.failed_candidates, findings.progress)
 
     if record.plan != (plan_digest := digest.of_values(planned, files, settings.seed)):
         record.plan, record.seconds, record.stats = plan_digest, 0.0, SearchStats()
     result = TuningTask(prepared, settings, manual, incumbents, transfers, record, task).run()
     if result.finalists:
-        best, changes = tuple(one.candidate.recipe for one in result.finalists), result.finalists[0].candidate.changes
+        best, changes = (
+            tuple(verified.candidate.recipe for verified in result.finalists),
+            result.finalists[0].candidate.changes,
+        )
         context.store.cache.put(
             key, CachedSearch(best, result.correct, result.failed_candidates, result.progress, changes)
         )

@@ -32,7 +32,7 @@ class Store:
 
     def command(self, *words: str) -> str:
         """For a message: a `halide-tune` command that acts on this store, from where the user stands."""
-        is_nearest = next((one for one in _usual_places() if one.is_dir()), None) == self.folder
+        is_nearest = next((path for path in _usual_places() if path.is_dir()), None) == self.folder
         return f"`{command_line(['halide-tune', *words, *[f'--store={self.folder}'] * (not is_nearest)])}`"
 
     @classmethod

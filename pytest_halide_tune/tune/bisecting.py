@@ -69,7 +69,7 @@ def bisect(context: RunContext, task: Task, name: str, order: CommitRange, folde
     found = [manual.bisect(name, order.good, order.bad)]
     if task.search.searches and found[0].verdict is not Verdict.REGRESSED:
         found.append(_History(cases, today, task, Role.TUNED).bisect(name, order.good, order.bad))
-    return [one for one in found if one.verdict] or found[:1]
+    return [bisection for bisection in found if bisection.verdict] or found[:1]
 
 
 class _History:
@@ -147,7 +147,7 @@ class _History:
         raced = self._race(step.before, step.after)
         (today, earlier), (before, after) = (
             raced.rows,
-            (self._working(one)[0].source for one in (step.before, step.after)),
+            (self._working(commit)[0].source for commit in (step.before, step.after)),
         )
         assert before and after
         seconds, build = today.seconds / raced.ratio.value, partial(profiled, before, earlier.candidate)

@@ -50,13 +50,18 @@ def compile_only(
     manual, *others = results
     if isinstance(manual, FailedCandidate) and not manual.failure.lacks_manual:
         raise TuneError(f"The manual schedule fails: {explain(manual.failure)}")
-    failed_candidates = tuple(one for one in others if isinstance(one, FailedCandidate))
+    failed_candidates = tuple(result for result in others if isinstance(result, FailedCandidate))
     if others and len(failed_candidates) == len(others):
         raise TuneError(f"Every autoscheduler failed.\n{list_failed(failed_candidates)}")
     prebuilt.record(context, variant, planned)
-    return Compilation(tuple(one for one in results if isinstance(one, Built)), failed_candidates)
+    return Compilation(tuple(result for result in results if isinstance(result, Built)), failed_candidates)
 
 
 def _accepted_recipes(baselines: Sequence[Baseline], target: str) -> list[Recipe]:
-    records = (record for one in baselines if one.identity.device.target == target for record in one.records.values())
+    records = (
+        record
+        for baseline in baselines
+        if baseline.identity.device.target == target
+        for record in baseline.records.values()
+    )
     return [record.candidate.recipe for record in records]

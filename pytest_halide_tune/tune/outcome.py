@@ -42,9 +42,9 @@ class Outcome(Decision):
     def thinned(self, variants_in_run: int) -> "Outcome":
         """With no more than its share of the samples that a run keeps. Those that paired up still do."""
         timings, share = [timing for row in self.rows for timing in row.timings], _SAMPLES_IN_A_RUN // variants_in_run
-        if sum(len(one.samples) + len(one.wall) for one in timings) <= share:
+        if sum(len(timing.samples) + len(timing.wall) for timing in timings) <= share:
             return self
-        most = max(_LEAST_IN_A_PROCESS, share // sum(1 + bool(one.wall) for one in timings))
+        most = max(_LEAST_IN_A_PROCESS, share // sum(1 + bool(timing.wall) for timing in timings))
 
         def thin(timing: Timing) -> Timing:
             step = math.ceil(len(timing.samples) / most)

@@ -38,7 +38,7 @@ def remark(
     if candidates.manual and (model := prepared.algorithm):
         outcome.remarks.notes += filter(None, [specializations.describe(model, prepared.raced.workload.shape)])
     trouble = unsupported_type_advice(cases.declared, prepared.context.device)
-    trouble += "".join(f"\n{text}" for text in prepared.doubts(one.failure for one in result.failed_candidates))
+    trouble += "".join(f"\n{text}" for text in prepared.doubts(failed.failure for failed in result.failed_candidates))
     _on_the_search(outcome, task, candidates, result, trouble, prepared.context.store)
     _on_the_baseline(outcome, task, candidates, prepared.context.store)
     _on_the_outputs(outcome, cases, prepared, candidates)
@@ -73,7 +73,9 @@ def _on_the_search(
     remarks, asked = outcome.remarks, task.search.autoschedulers
     tuned, incumbent = outcome.row(Role.TUNED), candidates.earlier_recipe(Role.TUNED)
     working = {recipe.origin for recipe in result.correct} if tuned else set()
-    cut_short = {one.recipe.origin for one in result.failed_candidates if one.failure.kind is FailureKind.BUDGET}
+    cut_short = {
+        failed.recipe.origin for failed in result.failed_candidates if failed.failure.kind is FailureKind.BUDGET
+    }
     if asked and not (working | cut_short) & set(asked):
         # Edits may have given a tuned schedule all the same.
         is_fatal = task.gate.strict or tuned is None or not task.search.edits
@@ -109,7 +111,7 @@ def _on_the_search(
             f"Tuned is slower than manual, which {option} ignores. Run without that before you ship it."
         )
     elif tuned and tuned.candidate.changes:
-        changes = "".join(f"\n  {one}" for one in tuned.candidate.changes)
+        changes = "".join(f"\n  {change}" for change in tuned.candidate.changes)
         remarks.notes.append(f"Tuned is the manual schedule with these changes, each with what it gains:{changes}")
     elif (
         tuned
@@ -150,8 +152,10 @@ def _on_the_outputs(
     outcome: Outcome, cases: CaseFactory, prepared: PreparedVariant, candidates: RaceCandidates
 ) -> None:
     notes, manual, tuned = outcome.remarks.notes, outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
-    for name, slack in {k: v for one in candidates.gated.values() for k, v in one.verification.slack.items()}.items():
-        if any(one.name == name and one.type in ROUNDING_UNIT for one in cases.declared.arguments):
+    for name, slack in {
+        k: v for verified in candidates.gated.values() for k, v in verified.verification.slack.items()
+    }.items():
+        if any(argument.name == name and argument.type in ROUNDING_UNIT for argument in cases.declared.arguments):
             notes.append(f"{name} is a long sum, so it may be off by up to {slack:.3g}. Set rtol to choose.")
         else:
             notes.append(

@@ -43,7 +43,7 @@ def from_revision(
             move = Move(variant, "only its parameters differ", is_another_pipeline=True)
         if tree is None:
             gone = _gone_since(today, export, task, commit)
-            move = follow(task.variant, gone, lambda one: _behaviour(cases, today, export, task, one))
+            move = follow(task.variant, gone, lambda variant: _behaviour(cases, today, export, task, variant))
             if move.match is None or (tree := _tree_with(today, export, task, variant := move.match)) is None:
                 return {}, move
         return _tune(CaseFactory.of(context, tree, variant, cases.folder, cases.seed), today, task, incumbent), move
@@ -59,7 +59,11 @@ def inputs_needed(cases: CaseFactory, today: PreparedVariant, task: Task, revisi
         if tree := _tree_with(today, _with_its_build(today, export), task, task.variant):
             then = CaseFactory.of(context, tree, task.variant, cases.folder, cases.seed)
             if (shape := then.declared.as_called_on(today.raced.workload.shape)).estimated:
-                return {one.name: one.region for one in then.shape_inference.cover(shape).arguments if one.region}
+                return {
+                    argument.name: argument.region
+                    for argument in then.shape_inference.cover(shape).arguments
+                    if argument.region
+                }
     return {}
 
 
@@ -85,7 +89,10 @@ def _tree_with(today: PreparedVariant, export: Checkout, task: Task, variant: Va
         if tree.library(variant)
         else pipelines.describe(tree, variant.path).generators
     )
-    has_it = any(one.name == variant.generator and set(variant.params) <= set(one.parameters) for one in generators)
+    has_it = any(
+        generator.name == variant.generator and set(variant.params) <= set(generator.parameters)
+        for generator in generators
+    )
     return tree if has_it else None
 
 
@@ -94,10 +101,14 @@ def _with_its_parameters(today: PreparedVariant, export: Checkout, task: Task) -
     context, bare = today.context, replace(task.variant, params={})
     if not task.variant.params or (tree := _tree_with(today, export, task, bare)) is None:
         return None
-    then, now = (context.builder.pipelines.generator(one, bare) for one in (tree, context.tree))
+    then, now = (context.builder.pipelines.generator(source, bare) for source in (tree, context.tree))
     gone, params = [name for name in then.parameters if name not in now.parameters], {}
     for name, value in task.variant.params.items():
-        alike = (one for one in gone if then.parameters[one].kind is now.parameters[name].kind and one not in params)
+        alike = (
+            old_name
+            for old_name in gone
+            if then.parameters[old_name].kind is now.parameters[name].kind and old_name not in params
+        )
         if earlier := name if name in then.parameters else next(alike, None):
             params[earlier] = value
     return replace(bare, params=params)
@@ -107,7 +118,7 @@ def _gone_since(today: PreparedVariant, export: Checkout, task: Task, commit: st
     context = today.context
     gone = [
         missing_generator(today, then)
-        for then in (Variant(one.path, one.name, task.variant.params) for one in export.tree.libraries)
+        for then in (Variant(library.path, library.name, task.variant.params) for library in export.tree.libraries)
         if not context.tree.library(then)
     ]
     for path, now in context.revisions.changes_since(commit).items():
@@ -128,11 +139,13 @@ def _gone_since(today: PreparedVariant, export: Checkout, task: Task, commit: st
             continue
         gone += [
             missing_generator(
-                today, Variant(path, one.name, task.variant.params), new_path=None if now == path else now
+                today, Variant(path, generator.name, task.variant.params), new_path=None if now == path else now
             )
-            for one in before
-            if one.declared_here and not one.only_names_a_recipe and set(task.variant.params) <= set(one.parameters)
-            if all(other.name != one.name for other in still)
+            for generator in before
+            if generator.declared_here
+            and not generator.only_names_a_recipe
+            and set(task.variant.params) <= set(generator.parameters)
+            if all(other.name != generator.name for other in still)
         ]
     return gone
 
@@ -170,7 +183,7 @@ def _tune(then: CaseFactory, today: PreparedVariant, task: Task, incumbent: Reci
     ).finalists
     found = zip(GATED, (manual, *finalists[:1]), strict=False)
     return {
-        role: EarlierCode(Origin.REVISION, one.candidate, source=prepared, workload=own)
-        for role, one in found
-        if isinstance(one, Verified)
+        role: EarlierCode(Origin.REVISION, result.candidate, source=prepared, workload=own)
+        for role, result in found
+        if isinstance(result, Verified)
     }

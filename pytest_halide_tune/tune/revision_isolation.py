@@ -62,7 +62,7 @@ def _trace(context: RunContext, tree: SourceTree, variant: Variant, autoschedule
     requests = [BuildRequest(variant, context.device.target, name) for name in (None, *autoschedulers[:1])]
     traces = context.executor.map(lambda request: context.builder.pipelines.trace(tree, request), requests)
     return Trace(
-        [file for one in traces for file in one.files], {k: v for one in traces for k, v in one.modules.items()}
+        [file for trace in traces for file in trace.files], {k: v for trace in traces for k, v in trace.modules.items()}
     )
 
 
@@ -87,8 +87,8 @@ def _helpers_from_today(context: RunContext, export: Checkout, trace: Trace) -> 
             yield file, export.twin(folder)
         elif is_installed(file):
             ending = file.relative_to(folder).parts
-            copies = (one for one in tracked() if one.parts[-len(ending) :] == ending and one.is_file())
-            is_copied = any(one.stat().st_size and digest.of_file(one) == digest.of_file(file) for one in copies)
+            copies = (path for path in tracked() if path.parts[-len(ending) :] == ending and path.is_file())
+            is_copied = any(path.stat().st_size and digest.of_file(path) == digest.of_file(file) for path in copies)
             if is_copied or top_name in _installed_from(folder, export.top.resolve()):
                 yield file, _folder_with(top_name, export.twin_top)
 
@@ -97,17 +97,17 @@ def _helpers_from_today(context: RunContext, export: Checkout, trace: Trace) -> 
 def _installed_from(site: Path, repository: Path) -> set[str]:
     """The top-level modules of what pip installed from a folder or a wheel in the repository."""
     names: set[str] = set()
-    for one in importlib.metadata.distributions(path=[str(site)]):
-        url = urlsplit(json.loads(one.read_text("direct_url.json") or "{}").get("url", ""))
+    for distribution in importlib.metadata.distributions(path=[str(site)]):
+        url = urlsplit(json.loads(distribution.read_text("direct_url.json") or "{}").get("url", ""))
         if url.scheme == "file" and Path(unquote(url.path)).resolve().is_relative_to(repository):
-            names |= {file.parts[0].partition(".")[0] for file in one.files or ()}
+            names |= {file.parts[0].partition(".")[0] for file in distribution.files or ()}
     return names - {"pytest_halide_tune"}
 
 
 @cache
 def _folder_with(module: str, top: Path) -> Path | None:
     """The shallowest, which passes over a copy in build/lib. A package needs no __init__.py."""
-    packages = (one for one in top.rglob(module) if one.is_dir() and any(one.rglob("*.py")))
+    packages = (path for path in top.rglob(module) if path.is_dir() and any(path.rglob("*.py")))
     found = [*packages, *top.rglob(f"{module}.py")]
-    is_plain = {one: one.is_file() or (one / "__init__.py").exists() for one in found}
-    return min(found, key=lambda one: (not is_plain[one], len(one.parts), one)).parent if found else None
+    is_plain = {path: path.is_file() or (path / "__init__.py").exists() for path in found}
+    return min(found, key=lambda path: (not is_plain[path], len(path.parts), path)).parent if found else None

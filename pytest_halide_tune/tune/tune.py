@@ -64,7 +64,7 @@ def tune(
     else:
         baseline, move = predecessors.stored_baseline(prepared, identity, conditions, task.gate)
         records = baseline.records if baseline else {}
-        earlier = {Role(role): EarlierCode(Origin.STORE, one.candidate, one) for role, one in records.items()}
+        earlier = {Role(role): EarlierCode(Origin.STORE, record.candidate, record) for role, record in records.items()}
     incumbent = RaceCandidates(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.searches else None
     if incumbent and incumbent.is_manual and task.gate.update and not task.search.uses_manual:
         incumbent = None  # There is no verdict for it to protect, and the user asked for a search without it.
@@ -93,12 +93,14 @@ def tune(
     if _is_in_doubt(outcome):
         outcome.remarks.notes.append("Nothing was recorded, since the outputs are in doubt.")
         return outcome
-    rtol, atol = (None if one is None else float(one) for one in (prepared.tolerance.rtol, prepared.tolerance.atol))
+    rtol, atol = (
+        None if limit is None else float(limit) for limit in (prepared.tolerance.rtol, prepared.tolerance.atol)
+    )
     blank = Baseline(identity, {}, task.ad_hoc, task.configuration, rtol, atol)
     complete = partial(explainer.completed, outcome)
     is_right = partial(_is_right, prepared, manual)
     recorder = Recorder(context, task.gate, blank, baseline, move, outcome, outcome.halide, complete, is_right)
-    costs = (one.verdict for some in outcome.cost_changes.values() for one in some)
+    costs = (change.verdict for some in outcome.cost_changes.values() for change in some)
     return replace(
         outcome, recorded=recorder.record(has_failed=bool(outcome.remarks.problems) or Verdict.REGRESSED in costs)
     )
@@ -116,8 +118,10 @@ def _earlier_inputs(cases: CaseFactory, prepared: PreparedVariant, identity: Ide
         return inputs_needed(cases, prepared, task, task.gate.revision)
     baseline = None if task.gate.update else Baselines(prepared.context.store).load(identity)
     outputs = prepared.raced.workload.shape.of_kind(ArgumentKind.OUTPUT)
-    stored = (regions_in(one.conditions.workload) for one in (baseline.records.values() if baseline else ()))
-    return next((one for one in stored if all(one.get(output.name) == output.region for output in outputs)), {})
+    stored = (regions_in(record.conditions.workload) for record in (baseline.records.values() if baseline else ()))
+    return next(
+        (regions for regions in stored if all(regions.get(output.name) == output.region for output in outputs)), {}
+    )
 
 
 def _gates_manual(context: RunContext, identity: Identity, task: Task) -> bool:
@@ -147,9 +151,9 @@ def _race_candidates(
         raise TuneError(f"It has no manual schedule, and no autoscheduler gave a correct one.\n{tried}")
     ready = {
         role: with_a_workload(
-            prepared, from_record(prepared, baseline, one.record, present) if baseline and one.record else one
+            prepared, from_record(prepared, baseline, code.record, present) if baseline and code.record else code
         )
-        for role, one in earlier.items()
+        for role, code in earlier.items()
         if role in candidates.gated
     }
     return replace(candidates, earlier=earlier | ready)
@@ -159,8 +163,8 @@ def _with_known_gains(
     manual: Verified | None, finalists: tuple[Verified, ...], earlier: dict[Role, EarlierCode]
 ) -> tuple[Verified, ...]:
     """The baseline's account of its changes still holds while manual and tuned are both the same code."""
-    before = {role: one.candidate for role, one in earlier.items() if one.candidate}
-    codes = [one.candidate.code for one in (manual, *finalists[:1]) if one]
+    before = {role: code.candidate for role, code in earlier.items() if code.candidate}
+    codes = [verified.candidate.code for verified in (manual, *finalists[:1]) if verified]
     if len(codes) < len(GATED) or codes != [before[role].code for role in GATED if role in before]:
         return finalists
     tuned = replace(finalists[0].candidate, changes=before[Role.TUNED].changes or finalists[0].candidate.changes)
@@ -186,7 +190,7 @@ def _judge_fairly(
         rebuilt = prepared.attempt(incumbent)
         if isinstance(rebuilt, Verified) and rebuilt.candidate.code != candidates.finalists[0].candidate.code:
             taken = (incumbent.origin, MANUAL.scheduler)
-            others = (one for one in candidates.finalists if one.candidate.recipe.scheduler not in taken)
+            others = (verified for verified in candidates.finalists if verified.candidate.recipe.scheduler not in taken)
             second = judge(prepared, task.gate, conditions, replace(candidates, finalists=(rebuilt, *others)))
             outcome = second if passes(second) else outcome
     outcome = _with_the_races_gain(outcome)
@@ -207,12 +211,12 @@ def _with_the_races_gain(outcome: Decision) -> Decision:
         return outcome
     candidate = replace(tuned.candidate, changes=(replace(changes[0], gain=round(outcome.speedup.value, 3)),))
     return replace(
-        outcome, rows=tuple(replace(one, candidate=candidate) if one is tuned else one for one in outcome.rows)
+        outcome, rows=tuple(replace(row, candidate=candidate) if row is tuned else row for row in outcome.rows)
     )
 
 
 def _is_in_doubt(outcome: Outcome) -> bool:
     """When every autoscheduled build disagrees with manual, manual may well be the one that is wrong."""
     return outcome.row(Role.TUNED) is None and any(
-        one.failure.kind is FailureKind.WRONG for one in outcome.failed_candidates
+        failed.failure.kind is FailureKind.WRONG for failed in outcome.failed_candidates
     )

@@ -46,10 +46,10 @@ class WorkloadSpec:
     optional: Mapping[str, bool] = field(default_factory=dict)
 
     def fitted_to(self, signature: Signature) -> tuple["WorkloadSpec", list[str]]:
-        own = {name for one in signature.arguments for name in (one.name, one.name.partition(".")[0])}
+        own = {name for argument in signature.arguments for name in (argument.name, argument.name.partition(".")[0])}
         lacking = self.optional.keys() - own
         inputs, estimates = (
-            {k: v for k, v in one.items() if k not in lacking} for one in (self.inputs, self.estimates)
+            {k: v for k, v in values.items() if k not in lacking} for values in (self.inputs, self.estimates)
         )
         notes = [
             f"It has no argument {name}, so that was not set." for name in sorted(lacking) if not self.optional[name]
@@ -137,8 +137,8 @@ class CaseFactory:
 
     def from_given(self, given: WorkloadSpec) -> Case:
         workload, expected, oddities, notes = self.workload_from(given)
-        ours = (one for one in workload.shape.of_kind(ArgumentKind.INPUT) if one.name not in given.inputs)
-        seeded = tuple(one.name for one in ours if not layouts.overlaps(one))
+        ours = (buffer for buffer in workload.shape.of_kind(ArgumentKind.INPUT) if buffer.name not in given.inputs)
+        seeded = tuple(argument.name for argument in ours if not layouts.overlaps(argument))
         if expected is None:
             return Case(workload, self.default_reference(workload), seeded=seeded, notes=notes)
         for name, array in expected.items():
@@ -156,19 +156,27 @@ class CaseFactory:
         notes += on_files
         declared, estimates = self._as_given(given, inputs)
         shape = with_estimates(declared, estimates)
-        missing = [one for one in shape.arguments if one.estimate is None]
+        missing = [argument for argument in shape.arguments if argument.estimate is None]
         taken = arrays.outputs_taken_by(given.reference, shape)
         # What a reference returns is the shape of an output that has none.
-        is_open = given.reference is not None and not taken and all(one.kind is ArgumentKind.OUTPUT for one in missing)
+        is_open = (
+            given.reference is not None
+            and not taken
+            and all(argument.kind is ArgumentKind.OUTPUT for argument in missing)
+        )
         if missing and not is_open:
             shape = self.shape_inference.assume(declared, estimates, inputs, self.seed, self.folder)
             guessed = [
-                one for one in missing if given.reference is None or taken or one.kind is not ArgumentKind.OUTPUT
+                argument
+                for argument in missing
+                if given.reference is None or taken or argument.kind is not ArgumentKind.OUTPUT
             ]
             notes.append(
-                default_estimates.describe(self.variant.generator, shape, [one.name for one in guessed], estimates)
+                default_estimates.describe(
+                    self.variant.generator, shape, [argument.name for argument in guessed], estimates
+                )
             )
-            estimates |= _estimates_of(shape, [one.name for one in guessed])
+            estimates |= _estimates_of(shape, [argument.name for argument in guessed])
         elif not estimates and given.reference is None:
             estimates = self.shape_inference.cover(shape).estimates
         is_settled = given.reference is None or taken
@@ -270,9 +278,9 @@ def _estimates_of(shape: Signature, names: Sequence[str]) -> Estimates:
 
 def _copies(wished: Signature, shape: Signature) -> list[str]:
     return [
-        f"The generator does not take the strides of the array given for {one.name}, so that was copied."
-        for one, chosen in zip(wished.arguments, shape.arguments, strict=True)
-        if one.strides not in (None, chosen.strides)
+        f"The generator does not take the strides of the array given for {argument.name}, so that was copied."
+        for argument, chosen in zip(wished.arguments, shape.arguments, strict=True)
+        if argument.strides not in (None, chosen.strides)
     ]
 
 
@@ -290,7 +298,7 @@ def _may_estimate_later(context: RunContext, tree: SourceTree, variant: Variant,
     if context.inspector.signature(manual.candidate.code).estimated:
         return False
     requests = (BuildRequest(variant, context.device.target, name) for name in (None, NO_SCHEDULE))
-    return len({context.builder.pipelines.key(tree, one) for one in requests}) > 1
+    return len({context.builder.pipelines.key(tree, request) for request in requests}) > 1
 
 
 def _stand_ins(context: RunContext, tree: SourceTree, variant: Variant) -> Iterator[Recipe]:

@@ -38,19 +38,19 @@ class CheckedCaller:
         """`starts` is what each output holds beforehand. See `GuardedBuffer` for the alignment."""
         workload = self._workload
         given = {
-            one.name: np.load(workload.data(one.name), mmap_mode="r")
-            for one, _ in self._layout
-            if one.kind is ArgumentKind.INPUT
+            argument.name: np.load(workload.data(argument.name), mmap_mode="r")
+            for argument, _ in self._layout
+            if argument.kind is ArgumentKind.INPUT
         }
         with guard_library(self._linker) as library, ExitStack() as cleanup:
             guarded = [GuardedBuffer(library, cleanup, self._pipeline, *pair, end_alignment) for pair in self._layout]
-            call = Call(self._pipeline, workload, [one.bound for one in guarded], False)
-            for one in guarded:
-                call.fill(one.bound, {**starts, **given}[one.bound.argument.name])
+            call = Call(self._pipeline, workload, [buffer.bound for buffer in guarded], False)
+            for buffer in guarded:
+                call.fill(buffer.bound, {**starts, **given}[buffer.bound.argument.name])
             seconds = call.time().seconds
             on_host = any(not bound.buffer.flags & abi.DEVICE_DIRTY for bound in call.outputs)
             outputs = {bound.argument.name: got.copy() for bound, got in zip(call.outputs, call.results(), strict=True)}
-            violations = [one.out_of_bounds(given.get(one.bound.argument.name)) for one in guarded]
+            violations = [buffer.out_of_bounds(given.get(buffer.bound.argument.name)) for buffer in guarded]
         return CallResult(outputs, seconds, on_host, " ".join(filter(None, violations)))
 
 

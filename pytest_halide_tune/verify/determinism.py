@@ -44,7 +44,7 @@ class RepeatWatch:
             call.time()
         results = call.results()
         if label not in self._first:
-            self._first[label] = [one.copy() for one in results]
+            self._first[label] = [result.copy() for result in results]
         elif difference := self._difference(call, results, self._first[label], verification.tolerance):
             raise JobError(
                 FailureKind.WRONG,
@@ -56,7 +56,7 @@ class RepeatWatch:
     def _difference(self, call: Call, results: list[Array], first: list[Array], tolerance: Tolerance) -> str:
         for bound, *stored in zip(call.outputs, results, first, strict=True):
             output = bound.argument
-            got, earlier = (dtypes.from_storage(one, output.type) for one in stored)
+            got, earlier = (dtypes.from_storage(values, output.type) for values in stored)
             fan_in = _WIDER_FAN_IN * self.workload.fan_in(output)
             if difference := compare(output.name, output.type, got, earlier, tolerance, fan_in).difference:
                 return difference

@@ -68,7 +68,7 @@ class GuardedBuffer:
         self._fences = [
             _Fence(start, start + _FENCE_BYTES, filling=self._filling) for start in (base, base + _FENCE_BYTES + room)
         ]
-        if any(library.put_up(ctypes.byref(one)) for one in self._fences):
+        if any(library.put_up(ctypes.byref(fence)) for fence in self._fences):
             raise MemoryError(f"no room for {argument.name}")
         self.bound = BoundBuffer.over(pipeline, argument, strides, view(argument, strides, self._memory, self._start))
         self._on_device = None
@@ -101,7 +101,7 @@ class GuardedBuffer:
     def out_of_bounds(self, given: Array | None) -> str:
         """Empty if there was none. `given` is an input's data. This spoils the values, so copy an output first."""
         name, base = self.bound.argument.name, self._memory.ctypes.data
-        before, after = ((one.first - base, one.last - base) if one.last else None for one in self._fences)
+        before, after = ((fence.first - base, fence.last - base) if fence.last else None for fence in self._fences)
         low, high = before[0] if before else _FENCE_BYTES, after[1] if after else self._memory.size - _FENCE_BYTES
         if written := self._written(self._memory[low:high], self._start - low, given):
             return written

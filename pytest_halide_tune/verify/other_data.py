@@ -103,7 +103,7 @@ class OtherData:
             if output.type in ROUNDING_UNIT or output.name in verification.tolerance.noise:
                 nudged = nudged or self._nudged(data)
                 unexplained = _beyond_spread(
-                    ours[wrong], theirs[wrong], [one[output.name][wrong] for one in nudged], atol
+                    ours[wrong], theirs[wrong], [outputs[output.name][wrong] for outputs in nudged], atol
                 )
                 # Two nudges don't reach every way in which a tie of many can fall.
                 if unexplained.mean() <= 0.5:
@@ -116,8 +116,11 @@ class OtherData:
         variation, raced = self.variation, self.prepared.raced.workload
         if variation.scalars:  # They may put a threshold on a value of the user's own inputs.
             own = workload_data.load(raced)
-            others = [one for one in raced.shape.of_kind(ArgumentKind.INPUT) if one.name not in data]
-            spanned = {one: Domain(one.type, own[one.name].min().item(), own[one.name].max().item()) for one in others}
+            others = [buffer for buffer in raced.shape.of_kind(ArgumentKind.INPUT) if buffer.name not in data]
+            spanned = {
+                argument: Domain(argument.type, own[argument.name].min().item(), own[argument.name].max().item())
+                for argument in others
+            }
             variation, data = replace(variation, domains={**variation.domains, **spanned}), own | data
         return list(filter(None, map(self._expected, variation.nudged(data))))
 
@@ -134,7 +137,10 @@ class OtherData:
                 returned = oracle({**data, **self.variation.scalars})
         except Exception:
             return {}
-        fits = all(returned[one.name].shape == shape_of(one.region or ()) for one in shape.of_kind(ArgumentKind.OUTPUT))
+        fits = all(
+            returned[output.name].shape == shape_of(output.region or ())
+            for output in shape.of_kind(ArgumentKind.OUTPUT)
+        )
         return returned if fits else {}
 
     @contextmanager
@@ -174,5 +180,5 @@ def _tolerances(
 def _beyond_spread(got: Array, expected: Array, nudged: list[Array], atol: float) -> Array:
     centre = expected.astype(np.float64)
     with np.errstate(invalid="ignore"):
-        spread = np.max([np.zeros_like(centre), *(np.abs(one - centre) for one in nudged)], axis=0)
+        spread = np.max([np.zeros_like(centre), *(np.abs(values - centre) for values in nudged)], axis=0)
         return np.asarray(np.isfinite(spread) & ~(np.abs(got - centre) <= atol + _SPREAD_MARGIN * spread))

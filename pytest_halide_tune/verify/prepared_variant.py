@@ -106,7 +106,7 @@ class PreparedVariant:
     def doubts(self, failures: Iterable[Failure]) -> list[str]:
         """Data that nobody chose may be at fault, and not the schedule."""
         seeded = self.raced.seeded
-        if not seeded or all(one.kind not in (FailureKind.WRONG, FailureKind.CRASH) for one in failures):
+        if not seeded or all(failure.kind not in (FailureKind.WRONG, FailureKind.CRASH) for failure in failures):
             return []
         cure = option_for("input", self.variant.generator, seeded[-1], "FILE")
         return [
@@ -157,8 +157,8 @@ class PreparedVariant:
     ) -> Verification | Failure:
         """Rounding takes builds to measure, so that is done only when it may excuse a difference, or `explains` one."""
         model, outputs = self.algorithm, case.workload.shape.of_kind(ArgumentKind.OUTPUT)
-        rounded = [one for one in outputs if model is None or model.rounds(one.name)]
-        noise = {one.name: Noise() for one in rounded if one.type not in ROUNDING_UNIT}
+        rounded = [output for output in outputs if model is None or model.rounds(output.name)]
+        noise = {argument.name: Noise() for argument in rounded if argument.type not in ROUNDING_UNIT}
 
         def verify() -> Verification | Failure:
             tolerance = replace(self.tolerance, noise=dict(noise))
@@ -170,7 +170,7 @@ class PreparedVariant:
                 break
             with case.lock:
                 measured = self._rounding(case.workload).noise(recipe)
-            for name in measured.keys() & {one.name for one in rounded}:
+            for name in measured.keys() & {argument.name for argument in rounded}:
                 noise[name] = rounding.larger_noise(measured[name], noise.get(name, measured[name]))
             result, is_measured = verify(), bool(measured)
         for seed in rounding.SEEDS if rounded else ():
@@ -178,7 +178,7 @@ class PreparedVariant:
                 break
             with case.lock:
                 ties = self._ties(case.workload, seed)
-            if not (tied := ties.keys() & {one.name for one in rounded}):
+            if not (tied := ties.keys() & {argument.name for argument in rounded}):
                 break
             for name in tied:
                 known = noise.get(name, Noise(slack=0))
@@ -207,7 +207,7 @@ class PreparedVariant:
 _HOPELESS = ((20, 0.25), (4, 1.0))
 
 
-def is_too_slow_to_race(one: Verified, among: Sequence[Verified]) -> bool:
+def is_too_slow_to_race(verified: Verified, among: Sequence[Verified]) -> bool:
     """So slow that racing it would cost seconds and tell nothing."""
     best = min(other.verification.seconds for other in among)
-    return any(one.verification.seconds > max(ratio * best, seconds) for ratio, seconds in _HOPELESS)
+    return any(verified.verification.seconds > max(ratio * best, seconds) for ratio, seconds in _HOPELESS)

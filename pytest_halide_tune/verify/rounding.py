@@ -123,8 +123,10 @@ def ties_between(a: Array, b: Array, halide_type: str, fan_in: float) -> Ties:
 
 
 def _widened(shape: Signature) -> Signature:
-    floats = [one for one in shape.of_kind(ArgumentKind.OUTPUT) if one.type in ROUNDING_UNIT]
-    return Signature(tuple(replace(one, type="float64") if one in floats else one for one in shape.arguments))
+    floats = [output for output in shape.of_kind(ArgumentKind.OUTPUT) if output.type in ROUNDING_UNIT]
+    return Signature(
+        tuple(replace(argument, type="float64") if argument in floats else argument for argument in shape.arguments)
+    )
 
 
 def noise_between(runs: list[Array], halide_type: str, fan_in: float, has_float64: bool) -> Noise:

@@ -23,7 +23,7 @@ def fault_of_manual(
 ) -> Failure | None:
     """It takes two against one, since no two builds agree where a pipeline amplifies rounding."""
     context, case = prepared.context, prepared.raced
-    accused = [one.recipe for one in failed_candidates if one.failure.kind is FailureKind.WRONG]
+    accused = [failed.recipe for failed in failed_candidates if failed.failure.kind is FailureKind.WRONG]
     if not (accused and isinstance(case.reference.oracle, Code) and (plain := plain_code(prepared, of_manual=True))):
         return None
     context.say("asking a plain build which schedule is right")

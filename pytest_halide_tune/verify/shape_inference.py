@@ -47,14 +47,16 @@ class ShapeInference:
     def _model(self) -> Model | None:
         """Manual's, whose constraints may be stricter than those that it sets under an autoscheduler."""
         requests = (BuildRequest(self.variant, self.context.device.target, name) for name in (None, NO_SCHEDULE))
-        models = (self.context.builder.pipelines.model(self.tree, one) for one in requests)
-        return next((one for one in models if isinstance(one, Model)), None)
+        models = (self.context.builder.pipelines.model(self.tree, request) for request in requests)
+        return next((result for result in models if isinstance(result, Model)), None)
 
     @property
     def about_pointers(self) -> list[str]:
         """For a pipeline that can't be run."""
         arguments = self.context.inspector.declared(self.code).arguments
-        names = [one.name for one in arguments if one.type == abi.HANDLE and one.name != "__user_context"]
+        names = [
+            argument.name for argument in arguments if argument.type == abi.HANDLE and argument.name != "__user_context"
+        ]
         cure = "If it needs what they point to, pass that as a buffer or a scalar."
         return [f"These pointers are null in every call: {', '.join(names)}. {cure}"] if names else []
 
@@ -84,7 +86,7 @@ class ShapeInference:
 
     def with_strides(self, shape: Signature) -> Signature:
         # A bounds query is passed on to extern stages, and gives no strides if one of them refuses it.
-        has_externs = self._model is not None and any(one.extern_function for one in self._model.funcs)
+        has_externs = self._model is not None and any(func.extern_function for func in self._model.funcs)
         can_be_asked = "no_bounds_query" not in self._target and not has_externs
         return layouts.choose(shape, self.constraints, can_be_asked=can_be_asked)
 
@@ -94,8 +96,8 @@ class ShapeInference:
         """Fills in what has no estimate, with the first values that the pipeline runs on."""
         following = sizing.following_outputs(before, estimates)
         shape = with_estimates(before, estimates | following)
-        missing = [one.name for one in shape.arguments if one.estimate is None]
-        given = (replace(one, strides=None) for one in shape.of_kind(ArgumentKind.INPUT) if one.name in inputs)
+        missing = [argument.name for argument in shape.arguments if argument.estimate is None]
+        given = (replace(buffer, strides=None) for buffer in shape.of_kind(ArgumentKind.INPUT) if buffer.name in inputs)
         self._require_allowed(Signature(tuple(given)))
         self.context.say("choosing a workload")
         refused: list[tuple[Signature, str]] = []
@@ -103,7 +105,7 @@ class ShapeInference:
         for chosen in default_estimates.candidate_estimates(
             shape, self.context.inspector.declared(self.code).ranges, self.constraints
         ):
-            if (regions := [one for one in chosen.values() if isinstance(one, tuple)]) in too_slow:
+            if (regions := [estimate for estimate in chosen.values() if isinstance(estimate, tuple)]) in too_slow:
                 continue
             tried = self._as_demanded(with_estimates(shape, chosen), [*missing, *following])
             failure = self._trial(tried, inputs, seed, folder)
@@ -120,7 +122,7 @@ class ShapeInference:
             f"There is no estimate for {', '.join(missing)}, and nothing that was tried will do. With "
             f"{describe_shape(first)}: {why}",
             default_estimates.how_to_set(
-                self.variant.generator, next(one for one in first.arguments if one.name in missing)
+                self.variant.generator, next(argument for argument in first.arguments if argument.name in missing)
             ),
         ]
         if short := [name for name in inputs if f"it needs {name} to cover" in why]:
@@ -129,10 +131,14 @@ class ShapeInference:
 
     def _as_demanded(self, shape: Signature, missing: Collection[str]) -> Signature:
         inspector, buffers = self.context.inspector, shape.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT)
-        free = [one.name for one in buffers if one.name in missing]
+        free = [buffer.name for buffer in buffers if buffer.name in missing]
         shape = self.constraints.conform(shape, free)
-        outputs = [one.name for one in buffers if one.name in free and one.kind is ArgumentKind.OUTPUT and one.region]
-        if outputs and any(one.name not in free for one in shape.of_kind(ArgumentKind.INPUT)):
+        outputs = [
+            buffer.name
+            for buffer in buffers
+            if buffer.name in free and buffer.kind is ArgumentKind.OUTPUT and buffer.region
+        ]
+        if outputs and any(buffer.name not in free for buffer in shape.of_kind(ArgumentKind.INPUT)):
             shape = inspector.fit(self._answering, shape, outputs)
         for _ in range(_MOST_QUERIES if free else 0):
             before, shape = shape, self.constraints.conform(inspector.infer(self._answering, shape, free), free)
@@ -170,4 +176,4 @@ class ShapeInference:
         if builder.pipelines.is_unscheduled(tree, self.variant, target):
             recipes.reverse()
         builds = (builder.build(tree, self.variant, recipe, target) for recipe in recipes)
-        return next((one.candidate.code for one in builds if isinstance(one, Build)), None)
+        return next((result.candidate.code for result in builds if isinstance(result, Build)), None)

@@ -70,21 +70,27 @@ class _Inputs:
         case, shape = prepared.raced, prepared.raced.workload.shape
         self._case, self._model = case, prepared.algorithm
         self._declared = prepared.context.inspector.declared(code)
-        buffers = [one for one in shape.of_kind(ArgumentKind.INPUT) if not layouts.overlaps(one)]
-        self._domains = {one: Domain.of(one.type, is_confined=self._is_confined(one)) for one in buffers}
-        self._seeded = {one: domain for one, domain in self._domains.items() if one.name in case.seeded}
+        buffers = [buffer for buffer in shape.of_kind(ArgumentKind.INPUT) if not layouts.overlaps(buffer)]
+        self._domains = {buffer: Domain.of(buffer.type, is_confined=self._is_confined(buffer)) for buffer in buffers}
+        self._seeded = {argument: domain for argument, domain in self._domains.items() if argument.name in case.seeded}
         # Another radius could take code without checks outside its buffers.
         is_checked = "no_asserts" not in self._declared.target
-        self._scalars = [one for one in shape.of_kind(ArgumentKind.SCALAR) if is_checked or "float" in one.type]
+        self._scalars = [
+            scalar for scalar in shape.of_kind(ArgumentKind.SCALAR) if is_checked or "float" in scalar.type
+        ]
 
     def ours(self) -> Iterator[Variation]:
-        is_wider = any(domain != Domain.of(one.type, is_confined=True) for one, domain in self._seeded.items())
+        is_wider = any(
+            domain != Domain.of(argument.type, is_confined=True) for argument, domain in self._seeded.items()
+        )
         kinds = [DataKind.SIGNS] * is_wider + [DataKind.EXTREMES, DataKind.FLAT]
         kinds += [DataKind.HIGHEST, DataKind.ZEROS] * any(
             extent >= _LONG_REDUCTION for extent in _reductions(self._model)
         )
         yield from (Variation(kind, self._seeded) for kind in kinds if self._seeded)
-        free = [one for one in self._scalars if one.name not in self._case.chosen and not self._is_confined(one)]
+        free = [
+            scalar for scalar in self._scalars if scalar.name not in self._case.chosen and not self._is_confined(scalar)
+        ]
         if scalars := self._other_scalars(free, 1):
             yield Variation(DataKind.OTHER, self._seeded, scalars)
 
@@ -93,23 +99,24 @@ class _Inputs:
         for scalars in ways or [{}] * (self._seeded != self._domains):
             yield Variation(DataKind.OTHER, self._domains, scalars)
         yield from self.ties()
-        floats = {one: domain for one, domain in self._domains.items() if one.type in ROUNDING_UNIT}
+        floats = {argument: domain for argument, domain in self._domains.items() if argument.type in ROUNDING_UNIT}
         if floats and "strict_float" in self._declared.target:
             yield Variation(DataKind.NANS, floats)
 
     def ties(self) -> Iterator[Variation]:
         """In one input at a time: a tie among keys goes unseen if the labels are all alike too."""
         if self._model is None or _reductions(self._model):
-            yield from (Variation(DataKind.TIES, {one: domain}) for one, domain in self._domains.items())
+            yield from (Variation(DataKind.TIES, {argument: domain}) for argument, domain in self._domains.items())
 
     def _is_confined(self, argument: Argument) -> bool:
         return self._model is None or self._model.is_confined(argument.name)
 
     def _other_scalars(self, scalars: list[Argument], way: int) -> dict[str, Scalar]:
         values = {
-            one: other_value(one, self._declared.ranges.get(one.name), way, place) for place, one in enumerate(scalars)
+            argument: other_value(argument, self._declared.ranges.get(argument.name), way, place)
+            for place, argument in enumerate(scalars)
         }
-        return {one.name: value for one, value in values.items() if value != one.value}
+        return {argument.name: value for argument, value in values.items() if value != argument.value}
 
 
 def _reductions(model: Model | None) -> list[int]:

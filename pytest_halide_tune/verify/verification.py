@@ -72,25 +72,30 @@ class ReferenceJob(WorkloadJob):
         caller = CheckedCaller(self.linker, self._pipeline(), self.workload)
         outputs = in_place = self.workload.shape.of_kind(ArgumentKind.OUTPUT)
         if self.is_poisoned:
-            first, got = (caller.call({one.name: poison(one, byte) for one in outputs}).outputs for byte in _POISONS)
-            for one in outputs:
-                if _unwritten(one, first[one.name], got[one.name]).all() and not self._writes_anything(caller, one):
-                    size = got[one.name].size
+            first, got = (
+                caller.call({output.name: poison(output, byte) for output in outputs}).outputs for byte in _POISONS
+            )
+            for argument in outputs:
+                if _unwritten(argument, first[argument.name], got[argument.name]).all() and not self._writes_anything(
+                    caller, argument
+                ):
+                    size = got[argument.name].size
                     raise JobError(
-                        FailureKind.WRONG, f"it never writes {one.name}: all {size} values kept their poison"
+                        FailureKind.WRONG, f"it never writes {argument.name}: all {size} values kept their poison"
                     )
-            in_place = [one for one in outputs if not _same_bits(first[one.name], got[one.name])]
+            in_place = [output for output in outputs if not _same_bits(first[output.name], got[output.name])]
         if in_place:
-            got = caller.call({one.name: starting_data(self.workload, one) for one in outputs}).outputs
-        for one in outputs:
-            np.save(expected_file(self.writes, one.name), dtypes.from_storage(got[one.name], one.type))
-            if one in in_place:
-                _in_place_mark(self.writes, one.name).touch()
+            got = caller.call({output.name: starting_data(self.workload, output) for output in outputs}).outputs
+        for arg in outputs:
+            np.save(expected_file(self.writes, arg.name), dtypes.from_storage(got[arg.name], arg.type))
+            if arg in in_place:
+                _in_place_mark(self.writes, arg.name).touch()
 
     def _writes_anything(self, caller: CheckedCaller, output: Argument) -> bool:
         """Adding to a NaN, or to a huge number, changes neither."""
         starts = {
-            one.name: starting_data(self.workload, one) for one in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+            output.name: starting_data(self.workload, output)
+            for output in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
         }
         return not _same_bits(caller.call(starts).outputs[output.name], starts[output.name])
 
@@ -104,7 +109,7 @@ class VerifyJob(WorkloadJob):
 
     def reads(self) -> list[Path]:
         outputs = self.workload.shape.of_kind(ArgumentKind.OUTPUT)
-        expected = [file(self.expected, one.name) for one in outputs for file in (expected_file, _in_place_mark)]
+        expected = [file(self.expected, output.name) for output in outputs for file in (expected_file, _in_place_mark)]
         return [*super().reads(), *expected]
 
     def run(self) -> Verification:
@@ -112,11 +117,11 @@ class VerifyJob(WorkloadJob):
         pipeline, outputs = self._pipeline(), self.workload.shape.of_kind(ArgumentKind.OUTPUT)
         caller = CheckedCaller(self.linker, pipeline, self.workload)
         in_place = {
-            one.name: starting_data(self.workload, one)
-            for one in outputs
-            if self.workload.has_data(one) or _in_place_mark(self.expected, one.name).exists()
+            output.name: starting_data(self.workload, output)
+            for output in outputs
+            if self.workload.has_data(output) or _in_place_mark(self.expected, output.name).exists()
         }
-        starts = [{one.name: poison(one, byte) for one in outputs} | in_place for byte in _POISONS]
+        starts = [{output.name: poison(output, byte) for output in outputs} | in_place for byte in _POISONS]
         first = caller.call(starts[0])
         try:
             second = caller.call(starts[1], self.alignment)
@@ -124,22 +129,30 @@ class VerifyJob(WorkloadJob):
             if "CUDA_ERROR_ILLEGAL_ADDRESS" not in str(error):
                 raise
             # Only this call had the buffers' ends at guard pages. A write there would have shown in the first.
-            names = " or ".join(one.name for one in pipeline.takes(self.workload.shape))
+            names = " or ".join(argument.name for argument in pipeline.takes(self.workload.shape))
             raise JobError(FailureKind.WRONG, first.out_of_bounds or f"It reads past the end of {names}.") from None
         placement = Placement.CPU
         if f"halide_{self.backend.value}_run\0".encode() in self.linker.objects.read(self.code.pipeline):
             placement = Placement.MIXED if second.wrote_on_host else Placement.DEVICE
-        found = {one.name: self._compare(one, first.outputs[one.name], second.outputs[one.name]) for one in outputs}
-        differences = "\n".join(f"{one.difference} {one.advice}".strip() for one in found.values() if one.difference)
+        found = {
+            output.name: self._compare(output, first.outputs[output.name], second.outputs[output.name])
+            for output in outputs
+        }
+        differences = "\n".join(
+            f"{comparison.difference} {comparison.advice}".strip()
+            for comparison in found.values()
+            if comparison.difference
+        )
         return Verification(
             placement,
             second.seconds,
             Failure(FailureKind.WRONG, differences) if differences else None,
-            is_gross=any(one.is_gross for one in found.values()),
-            is_sparse=bool(differences) and all(one.is_sparse for one in found.values() if one.difference),
+            is_gross=any(comparison.is_gross for comparison in found.values()),
+            is_sparse=bool(differences)
+            and all(comparison.is_sparse for comparison in found.values() if comparison.difference),
             out_of_bounds=second.out_of_bounds or first.out_of_bounds,
             tolerance=self.tolerance,
-            slack={name: one.slack for name, one in found.items() if one.slack},
+            slack={name: comparison.slack for name, comparison in found.items() if comparison.slack},
             in_place=tuple(in_place),
             adapted=pipeline.signature.describe_counterparts(self.workload.shape),
         )

@@ -102,7 +102,7 @@ class Verifier:
         backend = self._runner.backend_of(code)
         with tempfile.TemporaryDirectory(dir=workload.folder) as folder:
             job = ReferenceJob(self._runner.linker, backend, code, workload, Path(folder), is_poisoned=False)
-            names = [one.name for one in workload.shape.of_kind(ArgumentKind.OUTPUT)]
+            names = [output.name for output in workload.shape.of_kind(ArgumentKind.OUTPUT)]
             failure = self._runner.run(job, self.limits)
             return failure or {name: np.load(expected_file(Path(folder), name), mmap_mode="r") for name in names}
 

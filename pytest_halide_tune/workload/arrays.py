@@ -19,7 +19,7 @@ def read_inputs(generator: str, signature: Signature, given: Mapping[str, Any]) 
     """Arrays for buffers and numbers for scalars, each of the type that the generator declares; and notes on files."""
     inputs, notes = {}, list[str]()
     for name, value in given.items():
-        is_output = any(one.name == name for one in signature.of_kind(ArgumentKind.OUTPUT))
+        is_output = any(output.name == name for output in signature.of_kind(ArgumentKind.OUTPUT))
         kinds = (ArgumentKind.OUTPUT,) if is_output else (ArgumentKind.SCALAR, ArgumentKind.INPUT)
         argument = sizing.named(signature, name, *kinds)[0]
         if isinstance(value, Path) and argument.kind is ArgumentKind.SCALAR:
@@ -85,9 +85,9 @@ def outputs_taken_by(reference: Callable[..., Any] | None, signature: Signature)
     """Those whose starting data it asks for by name, beside an input's."""
     with suppress(TypeError, ValueError):
         parameters = inspect.signature(reference).parameters  # type: ignore[arg-type]
-        needed = {name for name, one in parameters.items() if one.default is one.empty}
+        needed = {name for name, parameter in parameters.items() if parameter.default is parameter.empty}
         if len(needed) > 1 or not signature.of_kind(ArgumentKind.SCALAR, ArgumentKind.INPUT):
-            return [one.name for one in signature.of_kind(ArgumentKind.OUTPUT) if one.name in needed]
+            return [output.name for output in signature.of_kind(ArgumentKind.OUTPUT) if output.name in needed]
     return []
 
 
@@ -96,20 +96,28 @@ def _arguments_for(reference: Callable[..., Any], inputs: Mapping[str, Any]) -> 
         parameters = list(inspect.signature(reference).parameters.values())
     except ValueError:  # A builtin that does not say what it takes.
         return list(inputs.values()), {}
-    if any(one.kind is one.VAR_KEYWORD for one in parameters) and all(
-        one.name in inputs or one.default is not one.empty or one.kind in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
-        for one in parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters) and all(
+        parameter.name in inputs
+        or parameter.default is not parameter.empty
+        or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        for parameter in parameters
     ):
         return [], dict(inputs)
-    named = [one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
-    strangers = [one.name for one in named if one.name not in inputs and one.default is one.empty]
-    known = [one for one in named if one.name in inputs]
+    named = [
+        parameter for parameter in parameters if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    ]
+    strangers = [
+        parameter.name for parameter in named if parameter.name not in inputs and parameter.default is parameter.empty
+    ]
+    known = [parameter for parameter in named if parameter.name in inputs]
     if not known and len(inputs) == 1 >= len(strangers) and parameters:
         return list(inputs.values()), {}  # With one input there is nothing to confuse: np.sqrt will do.
     if strangers:
         raise TuneError(f"The reference takes {', '.join(strangers)}, but the inputs are {', '.join(inputs)}.")
-    by_position = [inputs[one.name] for one in known if one.kind is one.POSITIONAL_ONLY]
-    return by_position, {one.name: inputs[one.name] for one in known if one.kind is not one.POSITIONAL_ONLY}
+    by_position = [inputs[parameter.name] for parameter in known if parameter.kind is parameter.POSITIONAL_ONLY]
+    return by_position, {
+        parameter.name: inputs[parameter.name] for parameter in known if parameter.kind is not parameter.POSITIONAL_ONLY
+    }
 
 
 def _expected_array(output: Argument, value: Any) -> Array:

@@ -66,7 +66,7 @@ def load(file: Path, argument: Argument) -> LoadedInput:
         notes.append(f"its {before} became {argument.type} of {_span(array := converted)}")
     elif white and white != _white(dtype):
         notes.append(f"its white is {white}, and its values were kept")
-    return LoadedInput(array.copy(order="C"), tuple(f"{argument.name} is from {file.name}: {one}." for one in notes))
+    return LoadedInput(array.copy(order="C"), tuple(f"{argument.name} is from {file.name}: {note}." for note in notes))
 
 
 def _cast(array: Array, dtype: np.dtype[np.generic]) -> Array | None:

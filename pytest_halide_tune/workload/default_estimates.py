@@ -26,12 +26,20 @@ _PAST_A_BOUND = re.compile(r"\(from (-?\d+) to (-?\d+)\) do not cover required r
 
 def candidate_estimates(shape: Signature, ranges: Mapping[str, Range], constraints: Constraints) -> Iterator[Estimates]:
     """Values for all that `shape` lacks, the likeliest first."""
-    missing = [one for one in shape.arguments if one.estimate is None]
-    values = {one.name: _values(one, ranges.get(one.name)) for one in missing if one.kind is ArgumentKind.SCALAR}
+    missing = [argument for argument in shape.arguments if argument.estimate is None]
+    values = {
+        argument.name: _values(argument, ranges.get(argument.name))
+        for argument in missing
+        if argument.kind is ArgumentKind.SCALAR
+    }
     seen: list[Estimates] = []
     for share, turn in itertools.product(_SHARES, range(max(map(len, values.values()), default=1))):
         chosen: Estimates = {name: some[min(turn, len(some) - 1)] for name, some in values.items()}
-        chosen |= {one.name: _region(one, shape, constraints, share) for one in missing if one.name not in values}
+        chosen |= {
+            argument.name: _region(argument, shape, constraints, share)
+            for argument in missing
+            if argument.name not in values
+        }
         if chosen not in seen:
             seen.append(chosen)
             yield chosen
@@ -43,7 +51,7 @@ def within_the_bound(shape: Signature, free: Collection[str], complaint: str) ->
         return {}
     low, high, first, last = map(int, match.groups())
     cut: Estimates = {}
-    for output in (one for one in shape.of_kind(ArgumentKind.OUTPUT) if one.name in free):
+    for output in (output for output in shape.of_kind(ArgumentKind.OUTPUT) if output.name in free):
         spans = list(output.region or ())
         if axes := [index for index, span in enumerate(spans) if span == Span(first, last - first + 1)]:
             spans[axes[-1]] = Span(low, high - low + 1)
@@ -52,13 +60,13 @@ def within_the_bound(shape: Signature, free: Collection[str], complaint: str) ->
 
 
 def describe(generator: str, shape: Signature, assumed: Sequence[str], given: Collection[str]) -> str:
-    some = [as_typed(one) for one in shape.arguments if one.name in assumed]
+    some = [as_typed(argument) for argument in shape.arguments if argument.name in assumed]
     listed = ", ".join(map(describe_argument, some))
-    is_sized = any(one.name in given for one in shape.of_kind(ArgumentKind.INPUT))
-    to_choose = [one for one in some if not (is_sized and one.kind is ArgumentKind.OUTPUT)]
+    is_sized = any(buffer.name in given for buffer in shape.of_kind(ArgumentKind.INPUT))
+    to_choose = [argument for argument in some if not (is_sized and argument.kind is ArgumentKind.OUTPUT)]
     if not to_choose:
         return f"To suit the inputs that were given, it was run on {listed}."
-    example = min(to_choose, key=lambda one: one.kind is ArgumentKind.SCALAR)
+    example = min(to_choose, key=lambda argument: argument.kind is ArgumentKind.SCALAR)
     return f"With no estimates to go by, it was run on {listed}. {how_to_set(generator, example)}"
 
 
@@ -81,20 +89,26 @@ def _values(scalar: Argument, declared: Range | None) -> list[Scalar]:
     default, low, high = declared or (None, None, None)
     kind = bool if scalar.type == "bool" else float if "float" in scalar.type else int
     middle = None if low is None or high is None else (low + high) / 2
-    values = (one for one in (default, middle, *_SCALARS) if one is not None and math.isfinite(one))
-    clamped = (min(max(one, one if low is None else low), math.inf if high is None else high) for one in values)
+    values = (value for value in (default, middle, *_SCALARS) if value is not None and math.isfinite(value))
+    clamped = (min(max(value, value if low is None else low), math.inf if high is None else high) for value in values)
     return list(dict.fromkeys(map(kind, clamped)))
 
 
 def _region(buffer: Argument, shape: Signature, constraints: Constraints, share: float) -> Region:
     """Only a start: constraints and a bounds query have the last word."""
     rules, inputs = constraints.on(buffer), shape.of_kind(ArgumentKind.INPUT)
-    rank = max(one.dimensions for one in shape.arguments)
+    rank = max(argument.dimensions for argument in shape.arguments)
     start = _like_a_known_buffer(buffer, shape) or _default(rank, share)[: buffer.dimensions]
-    widest_output = max(one.dimensions for one in shape.of_kind(ArgumentKind.OUTPUT))
+    widest_output = max(output.dimensions for output in shape.of_kind(ArgumentKind.OUTPUT))
     # A later input that is summed over for every output value is a filter, not an image.
-    is_filter = buffer in inputs[1:] and (sum(one.is_reduced for one in rules) > 1 or buffer.dimensions < widest_output)
-    if [one.extent_estimate is not None and one.extent_estimate <= _CHANNELS for one in rules] == [True, False, False]:
+    is_filter = buffer in inputs[1:] and (
+        sum(rule.is_reduced for rule in rules) > 1 or buffer.dimensions < widest_output
+    )
+    if [rule.extent_estimate is not None and rule.extent_estimate <= _CHANNELS for rule in rules] == [
+        True,
+        False,
+        False,
+    ]:
         start = (start[2], start[0], start[1]) if start[2].extent <= _CHANNELS else start
     return tuple(
         Span(
@@ -108,7 +122,9 @@ def _region(buffer: Argument, shape: Signature, constraints: Constraints, share:
 def _like_a_known_buffer(buffer: Argument, shape: Signature) -> Region | None:
     if buffer.kind is ArgumentKind.OUTPUT and (guess := sizing.guess_output(buffer, shape, shape)):
         return guess
-    known = (one.region for one in shape.arguments if one.region and one.dimensions == buffer.dimensions)
+    known = (
+        argument.region for argument in shape.arguments if argument.region and argument.dimensions == buffer.dimensions
+    )
     return next(known, None)
 
 

@@ -23,10 +23,10 @@ def strides_for(region: Region, asked_region: Region, asked: Strides) -> Strides
     for index in [*sorted(constrained, key=asked.__getitem__), *free]:
         stride = max(used, asked[index]) if index in constrained else used
         # A fixed outer stride can leave room below it for a free dimension, as in a padded planar image.
-        inner = [one for one in free if one < index and not strides[one]]
-        if index in constrained and stride >= used * math.prod(region[one].extent for one in inner) > used:
-            for one in inner:
-                strides[one], used = used, used * region[one].extent
+        inner = [axis for axis in free if axis < index and not strides[axis]]
+        if index in constrained and stride >= used * math.prod(region[axis].extent for axis in inner) > used:
+            for axis in inner:
+                strides[axis], used = used, used * region[axis].extent
         if not strides[index]:
             strides[index], used = stride, stride * region[index].extent
     return tuple(strides)

@@ -30,10 +30,10 @@ _INT32 = 2**31 - 1
 def named(signature: Signature, name: str, *kinds: ArgumentKind) -> list[Argument]:
     """`out` also names the buffers of a Tuple or an array, out.0 and out.1."""
     candidates = signature.of_kind(*kinds)
-    matches = [one for one in candidates if name in (one.name, one.name.partition(".")[0])]
+    matches = [argument for argument in candidates if name in (argument.name, argument.name.partition(".")[0])]
     if not matches:
         what = "argument" if len(kinds) == len(ArgumentKind) else kinds[-1].name.lower()
-        listed = ", ".join(one.name for one in candidates) or "none"
+        listed = ", ".join(argument.name for argument in candidates) or "none"
         raise TuneError(f"The generator has no {what} {name!r}. Its {what}s: {listed}.")
     return matches
 
@@ -56,7 +56,7 @@ def region(argument: Argument, axes: Any) -> Region:
     spans = []
     for default_min, axis in zip(mins, reversed(axes), strict=True):
         pair = axis if isinstance(axis, Sequence) else (default_min, axis)
-        if len(pair) != 2 or not all(isinstance(one, numbers.Integral) for one in pair) or pair[1] < 1:
+        if len(pair) != 2 or not all(isinstance(number, numbers.Integral) for number in pair) or pair[1] < 1:
             raise TuneError(f"Each axis of {argument.name} takes a positive extent or (min, extent), not {axis!r}.")
         if pair[1] > _INT32 or not -_INT32 <= int(pair[0]) <= _INT32 - int(pair[1]):
             raise TuneError(f"An axis of {argument.name} goes past Halide's 32-bit coordinates.")
@@ -80,7 +80,7 @@ def changed_estimates(declared: Signature, shape: Signature) -> Estimates:
 
 
 def inputs_differ(before: Signature, after: Signature) -> bool:
-    regions = [[one.region for one in signature.of_kind(ArgumentKind.INPUT)] for signature in (before, after)]
+    regions = [[buffer.region for buffer in signature.of_kind(ArgumentKind.INPUT)] for signature in (before, after)]
     return regions[0] != regions[1]
 
 
@@ -102,9 +102,10 @@ def with_expected(declared: Signature, estimates: Estimates, expected: Mapping[s
 
 def require_room(arguments: list[Argument], memory_bytes: int) -> None:
     sizes = {
-        one.name: max(math.prod(shape_of(one.region)), _reach(one)) * dtypes.storage_type(one.type).itemsize
-        for one in arguments
-        if one.region is not None
+        argument.name: max(math.prod(shape_of(argument.region)), _reach(argument))
+        * dtypes.storage_type(argument.type).itemsize
+        for argument in arguments
+        if argument.region is not None
     }
     if empty := [name for name, size in sizes.items() if size <= 0]:
         raise TuneError(f"The estimates of {', '.join(empty)} hold no values. Every extent must be 1 or more.")

@@ -40,12 +40,12 @@ def _states(
     schedule: StageSchedule, values: Mapping[str, Scalar], is_open: bool | None
 ) -> Iterator[tuple[str, bool | None]]:
     """The first whose condition holds is taken. None is not known."""
-    for one in schedule.specializations:
-        if one.failure:
+    for specialization in schedule.specializations:
+        if specialization.failure:
             continue
-        holds = None if (value := evaluate(one.condition, values)) is None else bool(value)
+        holds = None if (value := evaluate(specialization.condition, values)) is None else bool(value)
         state = False if False in (is_open, holds) else is_open and holds
-        yield one.condition, state
+        yield specialization.condition, state
         if state is not False:
-            yield from _states(one.schedule, values, state)
+            yield from _states(specialization.schedule, values, state)
         is_open = False if holds or is_open is False else None if holds is None else is_open

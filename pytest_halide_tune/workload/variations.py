@@ -106,25 +106,27 @@ class Variation:
     scalars: Mapping[str, Scalar] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        data = [f"{self.kind.value} in {', '.join(one.name for one in self.domains)}"] * bool(self.domains)
+        data = [f"{self.kind.value} in {', '.join(argument.name for argument in self.domains)}"] * bool(self.domains)
         return " and ".join([*(f"{name}={value}" for name, value in self.scalars.items()), *data])
 
     def draw(self) -> dict[str, Array]:
         return {
-            one.name: domain.draw(self.kind, shape_of(one.region or ()), np.random.default_rng([*one.name.encode()]))
-            for one, domain in self.domains.items()
+            argument.name: domain.draw(
+                self.kind, shape_of(argument.region or ()), np.random.default_rng([*argument.name.encode()])
+            )
+            for argument, domain in self.domains.items()
         }
 
     def nudged(self, data: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
         """Where ties are the point, equal values stay equal."""
         rng, up, down = np.random.default_rng(0), {}, {}
-        for one, domain in self.domains.items():
+        for argument, domain in self.domains.items():
             if self.kind is DataKind.TIES:
-                values, places = np.unique(data[one.name], return_inverse=True)
-                pair = [way[places].reshape(data[one.name].shape) for way in domain.nudged(values, rng)]
+                values, places = np.unique(data[argument.name], return_inverse=True)
+                pair = [way[places].reshape(data[argument.name].shape) for way in domain.nudged(values, rng)]
             else:
-                pair = list(domain.nudged(data[one.name], rng))
-            up[one.name], down[one.name] = pair
+                pair = list(domain.nudged(data[argument.name], rng))
+            up[argument.name], down[argument.name] = pair
         return up, down
 
     def parts(self) -> Iterator["Variation"]:

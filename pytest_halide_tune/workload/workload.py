@@ -26,11 +26,11 @@ class Workload:
 
     @property
     def files(self) -> list[Path]:
-        return [self.data(one.name) for one in self.shape.arguments if self.has_data(one)]
+        return [self.data(argument.name) for argument in self.shape.arguments if self.has_data(argument)]
 
     def fan_in(self, output: Argument) -> float:
         """Input values for each of the output's: how long a sum the pipeline may be doing."""
-        sizes = [math.prod(shape_of(one.region or ())) for one in self.shape.of_kind(ArgumentKind.INPUT)]
+        sizes = [math.prod(shape_of(buffer.region or ())) for buffer in self.shape.of_kind(ArgumentKind.INPUT)]
         return max(sizes, default=0) / math.prod(shape_of(output.region or ()))
 
     def __str__(self) -> str:
@@ -42,11 +42,11 @@ def describe_shape(shape: Signature) -> str:
     return ", ".join(map(describe_argument, shape.arguments))
 
 
-def describe_argument(one: Argument) -> str:
-    if one.kind is ArgumentKind.SCALAR:
-        return f"{one.name}={one.value}"
-    strides = f" with strides ({', '.join(map(str, reversed(one.strides)))})" if one.strides else ""
-    return f"{one.name} {one.type}{describe_region(one.region or ())}{strides}"
+def describe_argument(argument: Argument) -> str:
+    if argument.kind is ArgumentKind.SCALAR:
+        return f"{argument.name}={argument.value}"
+    strides = f" with strides ({', '.join(map(str, reversed(argument.strides)))})" if argument.strides else ""
+    return f"{argument.name} {argument.type}{describe_region(argument.region or ())}{strides}"
 
 
 def regions_in(description: str) -> dict[str, Region]:

@@ -40,9 +40,9 @@ def fill(shape: Signature, given: Mapping[str, Any], seed: int, outputs: Collect
 
 def save(shape: Signature, values: Mapping[str, Any], within: Path) -> Workload:
     sizing.require_room(list(shape.arguments), usable_memory())
-    buffers = [one for one in shape.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT) if one.name in values]
-    stored = {one.name: dtypes.to_storage(values[one.name], one.type) for one in buffers}
-    filled = tuple(one.name for one in buffers if one.kind is ArgumentKind.OUTPUT)
+    buffers = [buffer for buffer in shape.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT) if buffer.name in values]
+    stored = {buffer.name: dtypes.to_storage(values[buffer.name], buffer.type) for buffer in buffers}
+    filled = tuple(buffer.name for buffer in buffers if buffer.kind is ArgumentKind.OUTPUT)
     workload = Workload(shape, Path(tempfile.mkdtemp(dir=within)), digest.of_values(shape, digest_of(stored)), filled)
     for name, array in stored.items():
         np.save(workload.data(name), array)
@@ -52,13 +52,13 @@ def save(shape: Signature, values: Mapping[str, Any], within: Path) -> Workload:
 def load(workload: Workload) -> dict[str, Any]:
     """The values that it was saved from."""
     return {
-        one.name: one.value
-        if one.kind is ArgumentKind.SCALAR
-        else dtypes.from_storage(np.load(workload.data(one.name)), one.type).astype(
-            dtypes.numpy_type(one.type), copy=False
+        argument.name: argument.value
+        if argument.kind is ArgumentKind.SCALAR
+        else dtypes.from_storage(np.load(workload.data(argument.name)), argument.type).astype(
+            dtypes.numpy_type(argument.type), copy=False
         )
-        for one in workload.shape.arguments
-        if one.kind is ArgumentKind.SCALAR or workload.has_data(one)
+        for argument in workload.shape.arguments
+        if argument.kind is ArgumentKind.SCALAR or workload.has_data(argument)
     }
 
 

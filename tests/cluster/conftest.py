@@ -1,5 +1,6 @@
 """A real Ray cluster on loopback, whose nodes can't see the tests' projects."""
 
+import importlib.util
 import os
 import secrets
 import shutil
@@ -67,6 +68,11 @@ class Cluster:
                 process.kill()
         node.wait()
         node.stdout.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ray(need):
+    need("Ray (the extra ray)", importlib.util.find_spec("ray"))
 
 
 @pytest.fixture(scope="session")

@@ -59,7 +59,7 @@ def write_chain(project, log, extra=""):
 def built(project):
     """Each recipe, with the hash of its object."""
     entries = (json.loads(path.read_bytes().partition(b"\n")[2])["candidate"] for path in project.candidates())
-    return {json.dumps(one["recipe"]): one["code"]["pipeline"] for one in entries}
+    return {json.dumps(entry["recipe"]): entry["code"]["pipeline"] for entry in entries}
 
 
 def wait_until_it_builds(node, run, log):
@@ -87,7 +87,7 @@ def test_a_cluster_gives_the_candidates_and_samples_of_a_local_run_and_each_resu
     assert set(log.read_text().splitlines()) == {"pytest True", "head False", "second False"}
     assert built(remote) == built(here)
     assert len(built(remote)) == 6
-    samples = [{path.name for path in one.store.glob("samples/*/*/*.sample")} for one in (remote, here)]
+    samples = [{path.name for path in user.store.glob("samples/*/*/*.sample")} for user in (remote, here)]
     assert samples[0] == samples[1] != set()
 
     for project, option in ((here, [cluster.option]), (remote, [])):

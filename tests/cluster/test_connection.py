@@ -68,7 +68,7 @@ def test_what_is_no_address_is_refused(text):
 
 
 def test_addresses():
-    assert [read_address(one) for one in (" Local", "head:6379 ", "[::1]:1")] == ["local", "head:6379", "[::1]:1"]
+    assert [read_address(text) for text in (" Local", "head:6379 ", "[::1]:1")] == ["local", "head:6379", "[::1]:1"]
 
 
 def test_a_private_instance_ends_with_a_killed_pytest(project, tmp_path):
@@ -100,7 +100,7 @@ def test_a_label_holds_while_its_node_is_down():
         return names | {"Alive": alive, "Resources": {}, "Labels": labels}
 
     head, down = node("head", True), node("racer", False, **{"halide-tune": "race"})
-    assert [any_labelled(one) for one in ([head], [head, down], [head, down, node("racer", True)])] == [
+    assert [any_labelled(nodes) for nodes in ([head], [head, down], [head, down, node("racer", True)])] == [
         False,
         True,
         False,

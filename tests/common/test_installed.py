@@ -24,7 +24,7 @@ def test_doctor_gives_the_version_of_what_an_import_would_load(tmp_path, monkeyp
     ):
         install(tmp_path / str(index), "cupy", *distribution)
         monkeypatch.syspath_prepend(tmp_path / str(index))
-        (found,) = (one for one in doctor._libraries() if one.what == "cupy")
+        (found,) = (library for library in doctor._libraries() if library.what == "cupy")
         assert found.detail == f"{shown} in {tmp_path / str(index) / 'cupy'}"
 
 

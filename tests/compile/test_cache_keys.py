@@ -115,6 +115,9 @@ def test_equal_keys_mean_equal_objects(context, parts, change):
 def test_every_change_that_matters_has_a_key_of_its_own(context):
     base = PLAIN | {"first": CHOICES["first"][3], "update": CHOICES["update"][1]}
     variants = {
-        str(base | {part: one}): base | {part: one} for part in CHOICES if part not in HARMLESS for one in CHOICES[part]
+        str(base | {part: choice}): base | {part: choice}
+        for part in CHOICES
+        if part not in HARMLESS
+        for choice in CHOICES[part]
     }
     assert len({key(context, parts) for parts in variants.values()}) == len(variants)

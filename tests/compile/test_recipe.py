@@ -15,7 +15,7 @@ def test_a_bare_name_goes_to_all_that_have_it_and_a_qualified_one_wins():
     }
 
 
-@pytest.mark.parametrize("autoscheduler", AUTOSCHEDULERS, ids=lambda one: one.name)
+@pytest.mark.parametrize("autoscheduler", AUTOSCHEDULERS, ids=lambda autoscheduler: autoscheduler.name)
 def test_halide_accepts_every_parameter_that_we_list(autoscheduler):
     def apply(params):
         script = f"""

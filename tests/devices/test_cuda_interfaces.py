@@ -46,7 +46,10 @@ def test_nvml_is_only_read_and_has_every_name():
     names = set(re.findall(r'"(nvml\w+)"', source))
     assert all(re.fullmatch("nvmlInit|nvml(Device|System)Get.*", name) for name in names)
     required = {
-        name: sum(one.default is one.empty for one in inspect.signature(getattr(pynvml, name)).parameters.values())
+        name: sum(
+            parameter.default is parameter.empty
+            for parameter in inspect.signature(getattr(pynvml, name)).parameters.values()
+        )
         for name in names
     }
     two = {"nvmlDeviceGetClockInfo", "nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV"}
@@ -115,4 +118,4 @@ def test_the_emulators_statuses_and_attributes_are_the_headers(header, repositor
 )
 def test_driver_calls_take_what_they_are_given(header, name, types):
     parameters = re.search(rf"CUresult CUDAAPI {name}\((.*?)\);", header.read_text())[1]
-    assert ", ".join(re.sub(r" ?\w+$", "", one.strip()) for one in parameters.split(",")) == types
+    assert ", ".join(re.sub(r" ?\w+$", "", parameter.strip()) for parameter in parameters.split(",")) == types

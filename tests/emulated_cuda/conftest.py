@@ -49,7 +49,7 @@ class Card:
 
     def __getattr__(self, name):
         def call(*arguments):
-            given = (ctypes.c_uint64(one) if isinstance(one, int) else one for one in arguments)
+            given = (ctypes.c_uint64(argument) if isinstance(argument, int) else argument for argument in arguments)
             if status := getattr(self.library, name)(*given):
                 self.library.cuGetErrorName(status, ctypes.byref(text := ctypes.c_char_p()))
                 raise DriverError(text.value.decode())

@@ -85,7 +85,7 @@ def test_events_report_the_modelled_time_which_follows_the_memory_traffic(card):
         card.cuEventSynchronize(stop)
         card.cuEventElapsedTime(ctypes.byref(milliseconds), start, stop)
         assert milliseconds.value / 1e3 == pytest.approx(card.counters[-1]["seconds"], rel=1e-3)
-    dense, sparse = (one["seconds"] for one in card.counters)
+    dense, sparse = (counter["seconds"] for counter in card.counters)
     assert dense < sparse == pytest.approx(2e-6 + (32 << 20) / 3.35e12)
 
 

@@ -96,8 +96,8 @@ def test_limits_refuse_a_launch(card):
     ):
         with card.fails("INVALID_VALUE"):
             card.launch(kernel, **wrong)
-    steps = [f"ld.volatile.global.u32 %r{one}, [%in];" for one in range(2, 100)]
-    steps += [f"st.volatile.global.u32 [%out], %r{one};" for one in range(2, 100)]
+    steps = [f"ld.volatile.global.u32 %r{number}, [%in];" for number in range(2, 100)]
+    steps += [f"st.volatile.global.u32 [%out], %r{number};" for number in range(2, 100)]
     with card.fails("LAUNCH_OUT_OF_RESOURCES"):
         card.launch(card.kernel("".join(steps)), threads=(1024, 1, 1))
 
@@ -139,4 +139,4 @@ def test_a_replay_restores_the_outputs_and_follows_a_change_of_input(card):
         card.cuMemsetD32_v2(target, 0, 32)
         card.launch(kernel, source, target)
         assert set(card.download(target, 32)) == {value}
-    assert len(card.counters) == 40 and all(one == card.counters[0] for one in card.counters)
+    assert len(card.counters) == 40 and all(counter == card.counters[0] for counter in card.counters)

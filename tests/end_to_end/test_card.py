@@ -157,4 +157,6 @@ def test_the_benchmark_for_a_card_saves_every_result(project, repository):
     results = json.loads((project.folder / "results" / "results.json").read_text())
     assert {step["outcome"] for step in results["steps"].values()} == {"ok"} and len(results["steps"]) == 7
     assert results["emulated"] != IS_REAL
-    assert len(results["kernels"]) == 5 and all(one["measured"] > 0 < one["modelled"] for one in results["kernels"])
+    assert len(results["kernels"]) == 5 and all(
+        kernel["measured"] > 0 < kernel["modelled"] for kernel in results["kernels"]
+    )

@@ -220,7 +220,7 @@ def test_events_that_miss_the_work_fail_the_self_check(machine):
 def test_throttled_rounds_are_taken_again_within_a_limit(machine):
     run = machine.tune(THROTTLED="6", OTHERS="1")
     run.expect(0, "slowed down (SwThermalSlowdown), so", "rounds were dropped", "Another process was using GPU 0")
-    assert sum(one > 4 * KERNELS_SECONDS for one in run.benchmarks[0]["stats"]["data"]) < 3
+    assert sum(sample > 4 * KERNELS_SECONDS for sample in run.benchmarks[0]["stats"]["data"]) < 3
     assert (
         machine.tune(CAPPED="1").expect(0).row("manual")["gpu"].items()
         >= {"throttle_reasons": ["SwPowerCap"], "rounds_dropped": 0, "rounds_slowed": 0}.items()
@@ -284,8 +284,8 @@ CROWDED_RACE = """
     with plain_executor(store := Store(Path(".halide-tune").resolve())) as executor:
         context = plain_context(store, executor, SourceTree(Path.cwd()), select(executor, Backend.CUDA, None))
         variants = [Variant("zeros_generator.py", "zeros", {"threads": threads}) for threads in (32, 64, 128)]
-        builds = [context.builder.build(context.tree, one, MANUAL, context.device.target) for one in variants]
-        codes = [one.candidate.code for one in builds]
+        builds = [context.builder.build(context.tree, variant, MANUAL, context.device.target) for variant in variants]
+        codes = [build.candidate.code for build in builds]
         workload = Workload(context.inspector.signature(codes[0]), executor.scratch, "")
         heat = context.measurer.race([Group({str(i): codes[i % 3] for i in range(24)}, 0, rounds=4)], workload, False)
         assert {len(timing.samples) for timing in heat.timings.values()} == {4}, heat
@@ -417,7 +417,7 @@ def test_doctor_runs_each_device_and_says_what_is_wrong(machine, opencl):
 
 def test_each_kernel_is_profiled_by_events(machine):
     row = machine.tune("--halide-profile", LAUNCH_US="1000").expect(0, "The profile of manual").row("manual")
-    seconds, details = ({one["name"]: one for one in row[key]} for key in ("stages", "profile"))
+    seconds, details = ({stage["name"]: stage for stage in row[key]} for key in ("stages", "profile"))
     assert [seconds[name]["seconds"] for name in ("nothing", "out")] == pytest.approx([KERNELS_SECONDS / 2] * 2)
     # Each kernel's events are queued behind a hold, so that its launch is not between them.
     calls = (" ".join(call for call, _ in calls) for _, calls in machine.calls())

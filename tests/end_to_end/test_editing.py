@@ -91,7 +91,7 @@ def test_manual_is_edited_though_every_autoscheduler_fails_and_the_user_learns_w
     options = [LI, "--halide-edits=10", "--halide-budget=600", "--halide-report=report.html", "--halide-export=shipped"]
     run = project.tune(*options).expect(0, "tuned: manual edited", "Every autoscheduler failed", "with these changes")
     tuned = run.row("tuned")
-    (change,) = (one for one in tuned["changes"] if one["text"].startswith("wide: compute"))
+    (change,) = (change for change in tuned["changes"] if change["text"].startswith("wide: compute"))
     assert tuned["schedule"] == "manual" and tuned["edited"] and change["gain"] > 2
     start = change["text"][:13]
     assert start in run.text and start in (project.folder / "report.html").read_text()
@@ -185,6 +185,6 @@ def test_rules_answer_before_any_autoscheduler_and_leave_a_lesson(project):
     by_hand(project)
     options = ["--halide-autoschedulers=Adams2019", "--halide-from-scratch", "--halide-edits=1", "--halide-budget=0"]
     run = project.tune(*options, "--halide-jobs=1", "--halide-args=gain=1 gain=2").expect(0, "2 passed", "tuned: rules")
-    tuned = [one for one in run.rows if one["role"] == "tuned"]
-    assert [(one["by_rules"], one["schedule"]) for one in tuned] == [(True, "Adams2019")] * 2
+    tuned = [row for row in run.rows if row["role"] == "tuned"]
+    assert [(recipe["by_rules"], recipe["schedule"]) for recipe in tuned] == [(True, "Adams2019")] * 2
     assert list(project.store.glob("cache/v*/lesson/*/*.entry"))

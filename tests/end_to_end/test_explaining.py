@@ -50,7 +50,7 @@ def test_the_stage_is_named_first_and_a_rename_is_a_rename(project, device):
     assert "+++ this schedule" not in run.text
     stages = run.row("manual")["stages"]
     assert (stages[0]["name"], list(stages[0])) == ("strong", ["name", "seconds", "earlier_seconds"])
-    assert {one["name"] for one in stages if one["earlier_seconds"]} >= {"smooth", "strong", "out"}
+    assert {stage["name"] for stage in stages if stage["earlier_seconds"]} >= {"smooth", "strong", "out"}
     assert run.row("earlier-manual")["stages"] is None
     (row,) = json.loads((project.folder / "tracked.json").read_text())["benchmarks"]
     assert (row["fullname"], row["stats"]["ops"] > 0) == ("edges_generator.py::edges:manual", True)

@@ -135,7 +135,7 @@ def test_the_winners_ship_and_give_the_references_results(smooth, device, progra
     options = [device, f"--halide-autoschedulers={searching}", "--halide-autoscheduler-params=beam_size=1"]
     run = smooth.tune(*options, "--halide-export=first place").expect(0, "Exported 2 variants")
     shipped = shutil.move(smooth.folder / "first place", smooth.folder / "moved here")
-    tuned, manual = sorted(variants(shipped), key=lambda one: one["params"]["gain"])
+    tuned, manual = sorted(variants(shipped), key=lambda variant: variant["params"]["gain"])
     assert (manual["role"], manual["params"], manual["schedule_files"]) == (
         "manual",
         {"gain": 8.0, "slow": "tuned"},
@@ -188,7 +188,7 @@ def test_the_store_exports_and_a_failure_leaves_the_last_export(smooth):
         "has changed since it was accepted",
         "Python file is withheld, since it can't be replayed: today's generator does not define the accepted",
     )
-    assert {one["origin"]["from"] for one in variants(shipped)} == {"baseline"}
+    assert {variant["origin"]["from"] for variant in variants(shipped)} == {"baseline"}
     smooth.run(sys.executable, smooth.write("use.py", LOADER), shipped).expect(0)
     smooth.write("shipped/notes.txt", "Mine")
     before = contents(shipped)

@@ -73,14 +73,14 @@ def test_both_sizes_ship_by_either_command_and_manual_stands_behind_them(tiled):
     (target,) = targets(tiled)
     large, small = target["workloads"]
     assert (large["role"], small["role"], target["fallback"]["role"]) == ("tuned", "tuned", "manual")
-    assert {large["object"], small["object"]} == {one["object"] for one in target["routes"]}
-    assert any("elements" in one["serves"] for one in target["routes"])
+    assert {large["object"], small["object"]} == {route["object"] for route in target["routes"]}
+    assert any("elements" in route["serves"] for route in target["routes"])
     assert "image float32[1, 2] with strides (2, 1), out float32[1, 1] with strides (1, 1)" in target["verified_at"]
     header = (tiled.folder / "shipped/include/halide_tuned.h").read_text()
     assert "image [192, 257], out [192, 256], unless (image.extent.1 == 200): tuned (Adams2019" in header
     assert "any other call: manual" in header
     tops = [(tiled.folder / "shipped" / path).read_text() for path in large["schedule_files"]]
-    assert len(tops) == 2 and all("does not run at every size" in one and "out float32[1, 1]" in one for one in tops)
+    assert len(tops) == 2 and all("does not run at every size" in top and "out float32[1, 1]" in top for top in tops)
     tiled.run(sys.executable, "any_size.py", "shipped").expect(0)
     assert "out [32, 64]" in header and len({*large["schedule_files"], *small["schedule_files"]}) == 4
 
@@ -103,7 +103,7 @@ def test_with_no_manual_schedule_or_no_checks_it_still_runs_at_any_size(tiled, o
 def test_a_winner_that_is_wrong_elsewhere_serves_only_its_own_call(tiled):
     run = tiled.tune("tiled.py", *SEARCH, "--halide-args=sly=true", "--halide-export=shipped")
     run.expect(0, "serves only that very call", "wrong output")
-    assert [one["serves"].split()[0] for one in targets(tiled)[0]["routes"]] == ["exactly"]
+    assert [route["serves"].split()[0] for route in targets(tiled)[0]["routes"]] == ["exactly"]
 
 
 def test_a_library_whose_winner_does_not_decline_is_refused(tiled):

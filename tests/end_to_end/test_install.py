@@ -16,7 +16,7 @@ CONFIGURED = {"os", "fcntl", "socket", "signal", "select", "resource", "mmap", "
 def names_in_use(package):
     nodes = (node for path in package.rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes())))
     attributes = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name))
-    return {f"{one.value.id}.{one.attr}" for one in attributes if one.value.id in CONFIGURED}
+    return {f"{attribute.value.id}.{attribute.attr}" for attribute in attributes if attribute.value.id in CONFIGURED}
 
 
 def test_ci_tries_the_oldest_and_the_newest_python_that_we_claim(repository):

@@ -32,8 +32,8 @@ def test_the_smallest_cache_still_holds_the_baselines_code(project):
     (baseline,) = map(json.loads, before.values())
     needed = {
         name
-        for one in baseline["records"].values()
-        for name in (*one["candidate"]["code"].values(), *one["profiled"].values(), one["outline"])
+        for record in baseline["records"].values()
+        for name in (*record["candidate"]["code"].values(), *record["profiled"].values(), record["outline"])
     }
     assert {path.stem for path in project.store.glob("objects/*")} == needed
     assert project.builds() == {}
@@ -53,7 +53,7 @@ def test_a_large_run_thins_its_rows_and_they_still_pair_up(project):
     counts = run.row("manual")["samples_per_process"]
     assert counts == run.row("earlier-manual")["samples_per_process"]
     assert (len(counts), max(counts) <= 10) == (len(baseline["records"]["manual"]["samples"]), True)
-    assert [len(one["stats"]["data"]) for one in run.benchmarks] == [sum(counts)] * 2
+    assert [len(benchmark["stats"]["data"]) for benchmark in run.benchmarks] == [sum(counts)] * 2
 
 
 def test_no_variable_reaches_the_disk(project):

@@ -19,7 +19,7 @@ def source(project, repository):
 
 
 def records(project):
-    return [record for one in project.baselines().values() for record in json.loads(one)["records"].values()]
+    return [record for text in project.baselines().values() for record in json.loads(text)["records"].values()]
 
 
 def test_an_executable_keeps_the_halide_that_it_was_linked_to(project, program, source, halide_19):

@@ -54,8 +54,8 @@ CHECK = """
         return [whole[: shape[0], : shape[1]].copy(), whole[2 : shape[0] + 2, 3 : shape[1] + 3]][layout]
 
     def exported(name, a, b, gain, out, mins):
-        region = lambda one, start: {"type": "int32", "region": [(low, 0) for low in start]}
-        buffers = [tuned._buffer(region(one, start), one) for one, start in zip((a, b, out), mins)]
+        region = lambda values, start: {"type": "int32", "region": [(low, 0) for low in start]}
+        buffers = [tuned._buffer(region(values, start), values) for values, start in zip((a, b, out), mins)]
         first, second, third = map(ctypes.byref, buffers)
         assert not getattr(tuned._library(), f"tuned_{name}")(first, second, gain, third)
 
@@ -68,7 +68,7 @@ CHECK = """
             arrays = [array(shape, rng.integers(2) * (trial > 4)) for _ in range(3)]
             mins = [tuple(map(int, rng.integers(-9, 9, 2) * (trial % 3 == 0))) for _ in range(3)]
             value = int(rng.integers(-3, 4))
-            buffers = [hl.Buffer(one.copy()) for one in arrays]
+            buffers = [hl.Buffer(values.copy()) for values in arrays]
             for buffer, start in zip(buffers, mins):
                 buffer.set_min(list(start))
             a.set(buffers[0]), b.set(buffers[1]), gain.set(value)

@@ -160,9 +160,9 @@ def test_manual_ships_if_tuned_would_lose_its_memoization(project):
 def test_a_baseline_that_names_no_algorithm_is_held_to_its_bytes(project):
     def as_before_version_5():
         for baseline in Baselines(Store(project.store)).read_all([]):
-            records = {role: replace(one, algorithm=None) for role, one in baseline.records.items()}
+            records = {role: replace(record, algorithm=None) for role, record in baseline.records.items()}
             Baselines(Store(project.store)).change(
-                baseline.identity, lambda one, records=records: replace(one, records=records)
+                baseline.identity, lambda stored, records=records: replace(stored, records=records)
             )
 
     project.awkward("tone")

@@ -61,7 +61,12 @@ def replayed(context, variant, target):
 def test_every_example_replays_as_the_same_loop_nest(context, repository, features):
     files = sorted(str(path.relative_to(repository)) for path in repository.glob("example_pipelines/*_generator.*"))
     catalogs = [context.builder.pipelines.describe(context.tree, file) for file in files]
-    variants = [Variant(catalog.path, one.name) for catalog in catalogs for one in catalog.own if one.base is None]
+    variants = [
+        Variant(catalog.path, generator.name)
+        for catalog in catalogs
+        for generator in catalog.own
+        if generator.base is None
+    ]
     assert len(variants) == 12
     for variant in variants:
         # The plainest target compiles soonest.
@@ -74,7 +79,7 @@ def test_every_example_replays_as_the_same_loop_nest(context, repository, featur
 def test_each_technique_replays_and_a_specialization_is_kept(context):
     tree, build = replayed(context, TECHNIQUES, context.device.target)
     assert [node.name for node in tree.nodes if node.is_kept] == ["tint"]
-    assert {one.method for one in render(tree)} >= {
+    assert {call.method for call in render(tree)} >= {
         *("fold_storage", "hoist_storage", "store_in", "store_at", "reorder_storage", "align_storage", "bound", "in"),
         *("clone_in", "atomic", "compute_with", "never_partition", "prefetch", "keep"),
     }
@@ -124,7 +129,7 @@ def test_a_long_sum_is_factored_twice_and_stays_right(context, tmp_path):
     prepared = CaseFactory.of(context, context.tree, variant, tmp_path, 0).prepared(WorkloadSpec())
     editor, start = Editor(prepared), Recipe("Li2018")
     tree = Tree(tuple(node.inlined() for node in editor.as_generated(start).nodes if not node.wrapper))
-    for node in (one for one in tree.consumers_first if not one.is_input):
+    for node in (node for node in tree.consumers_first if not node.is_input):
         tree = tree.with_nodes([layouts.placed(Estimate(tree, editor.machine), node, ROOT)])
     for name, kind in (
         ("total", "rfactor into tasks"),
@@ -132,7 +137,7 @@ def test_a_long_sum_is_factored_twice_and_stays_right(context, tmp_path):
         ("counts", "rfactor into tasks"),
     ):
         estimate = Estimate(tree, editor.machine)
-        (option,) = (one for one in mutations_of(estimate, tree[name]) if one.kind == kind)
+        (option,) = (mutation for mutation in mutations_of(estimate, tree[name]) if mutation.kind == kind)
         tree = repaired(tree.with_nodes(option.edit()), estimate).tree
     result = prepared.attempt(editor.recipe(start, tree))
     assert isinstance(result, Verified), result

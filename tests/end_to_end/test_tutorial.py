@@ -25,6 +25,6 @@ def test_every_command_does_what_the_page_shows(project, repository, program, pa
             continue
         for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
             seen += (landmarks := re.findall(LANDMARKS, shown, re.MULTILINE))
-            status = int(any("failed" in one for one in landmarks))
+            status = int(any("failed" in landmark for landmark in landmarks))
             project.run("bash", "-c", command, **environment).expect(status, *landmarks)
-    assert all(any(word in one for one in seen) for word in ("passed", "failed", "regressed in", "Exported"))
+    assert all(any(word in landmark for landmark in seen) for word in ("passed", "failed", "regressed in", "Exported"))

@@ -194,7 +194,8 @@ def test_the_configuration_speaks_of_generators_and_variants(project):
     }
     changed = project.tune("-ohalide_features=blur[gain=2] = no_asserts", "--halide-threshold=10000").expect(0)
     objects = [
-        {row["params"]["gain"]: row["object"] for row in one.rows if row["role"] == "manual"} for one in (run, changed)
+        {row["params"]["gain"]: row["object"] for row in result.rows if row["role"] == "manual"}
+        for result in (run, changed)
     ]
     assert objects[0][2] != objects[1][2] and objects[0][3] == objects[1][3]
 

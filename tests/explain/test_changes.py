@@ -32,10 +32,10 @@ def rewritten(before, words=None, old="", new=""):
 
     funcs = [
         FuncOutline(
-            *each([one.name, one.title]),
-            *map(each, (one.variables, one.loops, one.definition, one.schedule, one.consumers)),
+            *each([func.name, func.title]),
+            *map(each, (func.variables, func.loops, func.definition, func.schedule, func.consumers)),
         )
-        for one in before.funcs
+        for func in before.funcs
     ]
     return outline(*funcs[:-1], replace(funcs[-1], is_output=True), arguments=each(before.arguments))
 
@@ -71,12 +71,12 @@ def test_one_level_of_a_pyramid_is_told_from_its_namesakes_when_their_numbers_sh
         )
 
     found = compare(pyramid(7, None), pyramid(8, 2))
-    assert ([one.name for one in found.changes], found.renames) == (["level$10"], ())
+    assert ([change.name for change in found.changes], found.renames) == (["level$10"], ())
 
 
 def test_funcs_come_and_go():
     today = outline(BLUR.funcs[0], func("table", "float32(x) < 3"), *rewritten(BLUR, {"root": "table"}).funcs[2:])
-    assert {(one.title, one.kind) for one in compare(BLUR, today).changes} >= {
+    assert {(change.title, change.kind) for change in compare(BLUR, today).changes} >= {
         ("table", Kind.ADDED),
         ("root", Kind.REMOVED),
     }
@@ -104,13 +104,13 @@ def chain(**values):
         func("source", "image(x)"),
         *(func(b, values[b].replace("_", a)) for a, b in zip(names, values, strict=False)),
     ]
-    linked = [replace(one, consumers=(after,)) for one, after in zip(funcs, names[1:], strict=False)]
+    linked = [replace(func, consumers=(after,)) for func, after in zip(funcs, names[1:], strict=False)]
     return outline(*linked, replace(funcs[-1], is_output=True))
 
 
 def test_a_func_that_is_renamed_and_rewritten_is_known_by_its_neighbours():
     found = compare(chain(mag="sqrt(_(x))", out="_(x) + 1"), chain(magn="pow(abs(_(x)) + 1.5, 0.37)*9", out="_(x) + 1"))
-    assert [(one.title, one.kind, one.was) for one in found.changes] == [
+    assert [(change.title, change.kind, change.was) for change in found.changes] == [
         ("magn", Kind.DEFINITION, "magn(x) = sqrt(source(x))")
     ]
     assert found.renames == (("mag", "magn"),)
@@ -126,7 +126,7 @@ def test_an_edit_among_namesakes_is_not_taken_for_a_new_func_that_is_more_like_i
 
 def test_a_func_that_is_gone_is_not_confused_with_one_that_took_its_name():
     found = compare(chain(f1="_(x)*2", f2="sqrt(_(x))", out="_(x) + 1"), chain(f2="_(x)*2", out="_(x) + 1"))
-    assert [(one.title, one.kind, one.was) for one in found.changes] == [
+    assert [(change.title, change.kind, change.was) for change in found.changes] == [
         ("out", Kind.DEFINITION, "out(x) = earlier_f2(x) + 1"),
         ("earlier_f2", Kind.REMOVED, ""),
     ]

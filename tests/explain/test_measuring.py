@@ -22,7 +22,7 @@ def test_a_func_within_anothers_tasks_keeps_its_own_time(context, tmp_path, fork
     prepared = subject_of(context, tmp_path, "strips", forked=forked)
     build = build_profiled(prepared, MANUAL, prepared.build(MANUAL).candidate.code)
     profile = profiling.profile(prepared, profiling.Entrant(1.0, None, build), None, ())
-    stages = {one.name: one for one in profile.stages}
+    stages = {stage.name: stage for stage in profile.stages}
     assert (profile.stages[0].name, profile.gaps) == ("heavy", ())
     assert stages["out"].seconds < stages["heavy"].seconds / 5
     assert (stages["heavy"].holds, stages["heavy"].allocations, stages["light"].allocations) == (("inlined",), 4, 1)

@@ -15,12 +15,12 @@ def side(seconds, values=None, names=("first", "middle", "last")):
         FuncOutline(name, name, ("x",), (), (f"{name}(x) = {(values or {}).get(name, n)}",), (), names[n + 1 : n + 2])
         for n, name in enumerate(names)
     ]
-    measured = Measurements(1, {name: StageMeasurement(one) for name, one in seconds.items()})
+    measured = Measurements(1, {name: StageMeasurement(spent) for name, spent in seconds.items()})
     return ProfiledCode(sum(seconds.values()), Outline(tuple(funcs)), measured)
 
 
 def blamed(today, earlier):
-    return [one.name for one in profile_of(today, earlier).blamed]
+    return [stage.name for stage in profile_of(today, earlier).blamed]
 
 
 def test_the_stage_that_grew_is_blamed_and_not_the_longest():
@@ -38,7 +38,7 @@ def test_an_edit_that_costs_nothing_is_not_blamed():
 
 def test_an_inlined_func_goes_with_its_stage():
     (stage,) = profile_of(side({"first": 1, "last": 3}, {"middle": "x"}), side({"first": 1, "last": 1})).blamed
-    assert (stage.name, stage.holds, [one.title for one in stage.changes]) == ("last", ("middle",), ["middle"])
+    assert (stage.name, stage.holds, [change.title for change in stage.changes]) == ("last", ("middle",), ["middle"])
 
 
 def test_work_that_only_moved_is_no_slowdown():
@@ -49,12 +49,12 @@ def test_work_that_only_moved_is_no_slowdown():
 def test_a_renamed_stage_keeps_its_earlier_time():
     today = side({"start": 4, "last": 2}, names=("start", "middle", "last"))
     stages = profile_of(today, side({"first": 4, "last": 1})).stages
-    assert [(one.name, one.earlier_seconds) for one in stages] == [("last", 1), ("start", 4)]
+    assert [(stage.name, stage.earlier_seconds) for stage in stages] == [("last", 1), ("start", 4)]
 
 
 def test_nothing_is_blamed_without_the_earlier_times():
     profile = profile_of(side({"first": 1, "last": 2}), ProfiledCode(1.0))
-    assert (profile.blamed, [one.name for one in profile.stages]) == ([], ["last", "first"])
+    assert (profile.blamed, [stage.name for stage in profile.stages]) == ([], ["last", "first"])
 
 
 @pytest.mark.parametrize(
@@ -84,4 +84,4 @@ def test_funcs_that_share_their_loops_are_one_stage():
 
     today = fused({"first": 0.001, "middle": 3, "last": 1}, {"first": "more"})
     (stage,) = profile_of(today, fused({"first": 0.001, "middle": 1, "last": 1})).blamed
-    assert (stage.name, stage.holds, [one.name for one in stage.changes]) == ("middle", ("first",), ["first"])
+    assert (stage.name, stage.holds, [change.name for change in stage.changes]) == ("middle", ("first",), ["first"])

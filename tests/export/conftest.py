@@ -14,7 +14,8 @@ def compiled(tmp_path, program):
         library.write_sources(tmp_path, [planned], ["halide_error_access_out_of_bounds"])
         stubs = [
             f"int {planned.schedule_symbol(member, routing, number)}"
-            f"({', '.join(one.declaration for one in planned.slots_of(member))}) {{ return {body(member, number)}; }}\n"
+            f"({', '.join(slot.declaration for slot in planned.slots_of(member))}) "
+            f"{{ return {body(member, number)}; }}\n"
             for member in planned.members
             for routing in member.routings
             for number in range(len(routing.schedules))

@@ -34,8 +34,8 @@ def member(path="a.py", **params):
 
 def test_each_kind_of_value_selects_its_variant(compiled):
     sets = [{}, {"int": 3}, {"gain": 0.5}, {"flip": True}, {"src.type": NASTY}, {"taps": "1,2,0.5"}, {"taps": ""}]
-    (planned,) = dispatch.dispatchers([member(**one) for one in sets])
-    library = compiled(planned, lambda one, _: planned.members.index(one))
+    (planned,) = dispatch.dispatchers([member(**params) for params in sets])
+    library = compiled(planned, lambda chosen, _: planned.members.index(chosen))
     library.tuned_odd_name_exists.restype = ctypes.c_bool
 
     def call(whole=-(2**40), gain=0.1, flip=False, text=b"uint8", taps=(1, 2)):
@@ -77,9 +77,11 @@ def test_two_generators_of_one_name_are_refused():
 
 @pytest.mark.parametrize(("gpus", "backends"), [((), ["cpu"]), (("opencl",), ["opencl", "cpu"])])
 def test_a_cmake_library_runs_on_a_gpu_only_if_its_callers_expect_that(gpus, backends):
-    routings = tuple(dispatch.Routing(Machine(one, one, (), 0), (), ()) for one in ("cuda", "opencl", "cpu"))
+    routings = tuple(
+        dispatch.Routing(Machine(backend, backend, (), 0), (), ()) for backend in ("cuda", "opencl", "cpu")
+    )
     configuration = replace(Generator("a", {}).configuration({}), function=Function("a", False, gpus))
     everywhere = dispatch.Member("", "CMakeLists.txt", configuration, (), routings)
-    assert [one.machine.backend for one in everywhere.routings_for_its_library] == backends
+    assert [routing.machine.backend for routing in everywhere.routings_for_its_library] == backends
     assert len(drop_ins(dispatch.dispatchers([everywhere]))) == 1
     assert not drop_ins(dispatch.dispatchers([replace(everywhere, routings=routings[:1])]))

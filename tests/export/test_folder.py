@@ -23,9 +23,9 @@ def install(tmp_path_factory):
 
 def contents(top):
     return {
-        str(one.relative_to(top)): one.is_file() and one.read_text()
-        for one in top.rglob("*")
-        if one.name != folder.MANIFEST
+        str(path.relative_to(top)): path.is_file() and path.read_text()
+        for path in top.rglob("*")
+        if path.name != folder.MANIFEST
     }
 
 

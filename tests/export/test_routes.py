@@ -33,7 +33,7 @@ def router(compiled):
         planned = routes.plan(groups, is_open=is_open)
         if model:
             planned, _ = fast_paths.keep_specializations(
-                model, planned, [(one.near, one.shape) for some in groups for one in some]
+                model, planned, [(point.near, point.shape) for some in groups for point in some]
             )
         shipped = tuple(dispatch.Shipped(None, "manual") for _ in range(4))
         routing = dispatch.Routing(Machine("cpu", "host", (), 0), shipped, planned)
@@ -55,7 +55,9 @@ def router(compiled):
 
 
 def specialized(*conditions):
-    schedule = StageSchedule(specializations=tuple(Specialization(one, "", StageSchedule()) for one in conditions))
+    schedule = StageSchedule(
+        specializations=tuple(Specialization(condition, "", StageSchedule()) for condition in conditions)
+    )
     return Model((Func("out", (), (Stage((), schedule=schedule),)),))
 
 
@@ -63,8 +65,8 @@ def test_manual_keeps_the_fast_paths_that_no_winner_was_raced_against(router):
     reached, unreached = "((float32)gain == 2.200000f)", "((float32)gain == 0.100000f)"
     model = specialized(reached, unreached, "(((out.min.0 % 8) == 3) && !(max(out.extent.0, 2) < 9))")
     call = router([Point(shape(64, 64, gain=2.200000047683716), 1, 1)], model=model)
-    assert [call(64, 64, gain=one) for one in (2.2, 7, 0.1)] == [1, 1, 0]
-    assert [call(64, 64, start=one) for one in (4, 3, -5)] == [1, 0, 0]
+    assert [call(64, 64, gain=gain) for gain in (2.2, 7, 0.1)] == [1, 1, 0]
+    assert [call(64, 64, start=start) for start in (4, 3, -5)] == [1, 0, 0]
 
 
 def test_a_fast_path_that_can_not_be_tested_for_is_named():
@@ -90,7 +92,7 @@ def test_each_size_goes_to_what_won_nearest_to_it(router):
 
 def test_layouts_have_their_own_winners(router):
     call = router([Point(shape(64, 64), 1, 1)], [Point(shape(64, 64, strides=(64, 1)), 3, 3)])
-    assert [call(64, 64, strides=one) for one in [(1, 64), (64, 1), (2, 128)]] == [1, 3, 0]
+    assert [call(64, 64, strides=strides) for strides in [(1, 64), (64, 1), (2, 128)]] == [1, 3, 0]
 
 
 def test_code_that_would_not_refuse_a_call_gets_only_the_one_that_it_was_tuned_for(router):
@@ -101,7 +103,7 @@ def test_code_that_would_not_refuse_a_call_gets_only_the_one_that_it_was_tuned_f
 
 def test_two_workloads_of_one_size_are_told_apart_by_their_scalars(router):
     call = router([Point(shape(64, 64), 1, 1), Point(shape(64, 64, gain=9), 0, 0), Point(shape(64, 64, gain=7), 3, 3)])
-    assert [call(64, 64, gain=one) for one in (2.5, 9, 7, 0)] == [1, 0, 3, 1]
+    assert [call(64, 64, gain=gain) for gain in (2.5, 9, 7, 0)] == [1, 0, 3, 1]
 
 
 def test_with_no_manual_schedule_a_winner_takes_all_that_it_can(router):
@@ -111,11 +113,13 @@ def test_with_no_manual_schedule_a_winner_takes_all_that_it_can(router):
 
 def test_the_sweep_has_every_kind_of_shape_and_is_seeded():
     swept = shapes.sweep(shape(2000, 1500), "blur")
-    extents = [[span.extent for span in one.arguments[1].region] for one in swept]
+    extents = [[span.extent for span in shape.arguments[1].region] for shape in swept]
     assert swept == shapes.sweep(shape(2000, 1500), "blur") != shapes.sweep(shape(2000, 1500), "other")
-    assert [1, 1] in extents and any(1 < max(one) < 8 for one in extents)
-    assert any(one[0] > 2000 and one[0] % 2 for one in extents) and any(1900 < one[0] < 2000 for one in extents)
-    assert any(all(span.min for span in one.arguments[1].region) for one in swept)
+    assert [1, 1] in extents and any(1 < max(extent) < 8 for extent in extents)
+    assert any(extent[0] > 2000 and extent[0] % 2 for extent in extents) and any(
+        1900 < extent[0] < 2000 for extent in extents
+    )
+    assert any(all(span.min for span in shape.arguments[1].region) for shape in swept)
     assert shapes.laid_out_like(shape(2000, 1500), shape(2000, 1500), padded=True).arguments[1].strides == (1, 2064)
 
 
@@ -124,7 +128,7 @@ def test_other_shapes_keep_the_layout_and_never_overlap(order, extents, padded):
     strides, step = [0] * 3, 1
     for index in order:
         strides[index], step = step, step * extents[index]
-    region = tuple(Span(0, one) for one in extents)
+    region = tuple(Span(0, extent) for extent in extents)
     tuned = Signature((Argument("out", ArgumentKind.OUTPUT, "uint8", 3, region, strides=tuple(strides)),))
     ((_, innermost, _),) = shapes.layout(tuned)
     for wish in [*shapes.sweep(tuned, ""), *shapes.ladder([tuned])]:

@@ -100,7 +100,7 @@ def model(context, tree, variant):
 
 
 def test_funcs_accesses_and_extents(model):
-    assert [(one.name, one.is_input, one.is_output) for one in model.funcs[::4]] == [
+    assert [(func.name, func.is_input, func.is_output) for func in model.funcs[::4]] == [
         ("src_im", True, False),
         ("out", False, True),
     ]
@@ -116,7 +116,7 @@ def test_funcs_accesses_and_extents(model):
         Coordinate((("y", 1),), divisor=2),
     )
     assert (model.pointwise, model.callers(model.named("total")), model.inlined_copies) == (("edge",), ("out",), 2)
-    assert {one.name: one.dimensions[1] for one in model.buffers}["src"] == Constraint("", "", "128", -1, 40)
+    assert {buffer.name: buffer.dimensions[1] for buffer in model.buffers}["src"] == Constraint("", "", "128", -1, 40)
 
 
 def test_coordinates_with_quotients_and_remainders_and_the_cost_of_a_stage(context, tmp_path):
@@ -150,7 +150,10 @@ def test_the_manual_schedule_is_data(model):
     assert total.updates[0].schedule.rearranged and not total.stages[0].schedule.rearranged
     (wrapper,) = model.wrappers
     assert model.named("wide").schedule.wrappers == (("total", wrapper.name),)
-    assert (wrapper.schedule.compute.func, [one.name for one in wrapper.schedule.storage]) == ("", ["y", "x"])
+    assert (wrapper.schedule.compute.func, [dimension.name for dimension in wrapper.schedule.storage]) == (
+        "",
+        ["y", "x"],
+    )
     assert model.is_scheduled
 
 
@@ -159,7 +162,7 @@ def test_a_removed_schedule_leaves_no_trace(context, tree, variant, recipe, tmp_
     plain = replace(variant, params={"scheduled": False})
     assert context.builder.pipelines.is_unscheduled(tree, plain, context.device.target)
     all_prepared = [
-        CaseFactory.of(context, tree, one, tmp_path, 0).prepared(WorkloadSpec()) for one in (variant, plain)
+        CaseFactory.of(context, tree, chosen, tmp_path, 0).prepared(WorkloadSpec()) for chosen in (variant, plain)
     ]
     stripped, never_scheduled = (prepared.attempt(recipe) for prepared in all_prepared)
     assert isinstance(stripped, Verified)

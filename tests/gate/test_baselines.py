@@ -108,7 +108,7 @@ def test_version_1_still_opens_whole():
     assert baseline.identity.variant == Variant("blur_generator.py", "blur", {"gain": 2.0})
     assert baseline.records["tuned"].candidate.recipe.scheduler == "Li2018"
     assert baseline.records["manual"].candidate.schedule[0] == "produce out:"
-    assert [one.ratio is None for one in baseline.records["manual"].history] == [True, False]
+    assert [acceptance.ratio is None for acceptance in baseline.records["manual"].history] == [True, False]
 
 
 def test_version_2_still_opens_whole():
@@ -128,7 +128,7 @@ def test_version_3_still_opens_whole():
     """These files were written by a release. Never regenerate them."""
     (baseline,) = Baselines(Store(RELEASED / "version_3")).read_all(errors := [])
     tuned = baseline.records["tuned"]
-    first, last = (one.object for one in tuned.history)
+    first, last = (acceptance.object for acceptance in tuned.history)
     assert (errors, len(first), last) == ([], 64, tuned.candidate.code.pipeline)
     assert first != last
 

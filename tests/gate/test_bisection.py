@@ -14,14 +14,16 @@ def search(times):
         races.append((before, after))
         return times[int(after)] > 1.03 * times[int(before)]
 
-    return list(find_steps([str(n) for n in range(len(times))], lambda one: bool(times[int(one)]), is_slower)), races
+    return list(
+        find_steps([str(n) for n in range(len(times))], lambda commit: bool(times[int(commit)]), is_slower)
+    ), races
 
 
 @given(st.integers(2, 300), st.sets(st.integers(1, 299), min_size=1, max_size=4))
 def test_every_step_is_found_in_few_races(count, slow):
-    slow = sorted({1 + one % (count - 1) for one in slow})
-    steps, races = search([1.1 ** sum(one <= n for one in slow) for n in range(count)])
-    assert steps == [Step(str(one - 1), str(one)) for one in slow]
+    slow = sorted({1 + step % (count - 1) for step in slow})
+    steps, races = search([1.1 ** sum(step <= n for step in slow) for n in range(count)])
+    assert steps == [Step(str(step - 1), str(step)) for step in slow]
     assert len(races) <= 2 * len(slow) * math.ceil(math.log2(count))
 
 

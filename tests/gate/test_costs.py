@@ -9,7 +9,7 @@ BEFORE = Costs(100_000, 50_000, 2.0, "a")
 
 def verdicts(today, earlier=BEFORE, **thresholds):
     found = compare(today, earlier, GateSettings(**thresholds), lambda _: None)
-    return {one.cost: one.verdict and one.verdict.value for one in found}
+    return {change.cost: change.verdict and change.verdict.value for change in found}
 
 
 def test_with_no_threshold_only_what_moved_is_shown_and_nothing_is_judged():

@@ -19,7 +19,8 @@ def race(scatter, known=()):
     def heat(groups, *_):
         seconds = {"manual": 0.2 * next(shifts), "tuned": 0.1}
         return ProcessSamples(
-            {label: Timing((seconds[label],) * one.rounds, 1, 0) for one in groups for label in one.entrants}, None
+            {label: Timing((seconds[label],) * group.rounds, 1, 0) for group in groups for label in group.entrants},
+            None,
         )
 
     runner = SimpleNamespace(pool=SimpleNamespace(pick=lambda: None))
@@ -59,7 +60,7 @@ def test_only_a_likely_slowdown_gets_more_time(ratio, pace, gate, verdict, secon
 
     def heat(*_):
         times = {"manual": ratio * next(shifts), "earlier-manual": 1}
-        heats.append(ProcessSamples({label: Timing((one,) * 5, 1, 0) for label, one in times.items()}, None))
+        heats.append(ProcessSamples({label: Timing((seconds,) * 5, 1, 0) for label, seconds in times.items()}, None))
         return heats[-1]
 
     runner = SimpleNamespace(pool=SimpleNamespace(pick=lambda: None))

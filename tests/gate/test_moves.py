@@ -12,9 +12,9 @@ def gone(path, name, **facts):
 
 
 def outcome(*candidates):
-    behaviours = {one.variant.path: behaviour for one, behaviour in candidates}
-    move = follow(TODAY, [one for one, _ in candidates], lambda variant: behaviours[variant.path])
-    return move.match.path if move.match else [one.path for one in move.candidates]
+    behaviours = {missing.variant.path: behaviour for missing, behaviour in candidates}
+    move = follow(TODAY, [missing for missing, _ in candidates], lambda variant: behaviours[variant.path])
+    return move.match.path if move.match else [candidate.path for candidate in move.candidates]
 
 
 @pytest.mark.parametrize(
@@ -57,5 +57,5 @@ def test_only_the_same_pipeline_passes_its_baseline_on():
 )
 def test_the_nearest_parameters_are_matched(today, expected):
     sets = [{"sigma": 2, "fast": False}, {"sigma": 8, "fast": False}, {"sigma": 2, "fast": True}]
-    others = [Variant("a.py", "blur", one) for one in sets]
+    others = [Variant("a.py", "blur", params) for params in sets]
     assert nearest_parameters(Variant("a.py", "blur", today), others) == others[expected]

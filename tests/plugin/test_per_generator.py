@@ -46,6 +46,6 @@ def test_the_most_particular_line_comes_last():
     lines = per_generator.estimates(["blur[sigma=2].a=3", "wide.a=2", "blur.a=1", "other.a=9", "blur[sigma=1].a=4"])
 
     def chosen(generator, **params):
-        return [one.value for one in per_generator.select(lines, generator, params)]
+        return [line.value for line in per_generator.select(lines, generator, params)]
 
     assert (chosen(BLUR), chosen(BLUR, sigma=2.0), chosen(WIDE)) == ([1, 4], [1, 3], [1, 2, 3])

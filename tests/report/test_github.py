@@ -22,7 +22,7 @@ def entries(count, **remarks):
 @pytest.mark.parametrize("count", [10, 11, 300])
 def test_ten_annotations_of_a_kind_name_every_variant(count):
     commands = github.annotations(entries(count, problems=["slow"]) + entries(count, warnings=["noisy"]), str)
-    assert [one.split()[0] for one in commands] == ["::error"] * 10 + ["::warning"] * 10
+    assert [command.split()[0] for command in commands] == ["::error"] * 10 + ["::warning"] * 10
     assert f"problems{count - 1}" in commands[9]
 
 
@@ -71,5 +71,5 @@ def test_each_job_keeps_one_comment_up_to_date(repository, tmp_path):
         comment("second")
         assert "pull-requests: write" in comment("third", token="reader")
         server.shutdown()
-    assert [one["body"].splitlines()[1] for one in server.comments[150:]] == ["second", "other"]
+    assert [comment["body"].splitlines()[1] for comment in server.comments[150:]] == ["second", "other"]
     assert server.comments[0]["body"] == quoted

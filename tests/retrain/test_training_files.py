@@ -84,7 +84,9 @@ def test_bad_samples_are_named():
 @pytest.mark.parametrize("autoscheduler", MODELS)
 def test_a_trainer_that_did_nothing_useful_is_a_failure(executor, autoscheduler, tmp_path):
     weights = weights_file.built_in(autoscheduler)
-    kept = tuple(one for one in filed(autoscheduler, 30, tmp_path) if not one.held_out)[: trainer.LEAST_SAMPLES]
+    kept = tuple(sample for sample in filed(autoscheduler, 30, tmp_path) if not sample.held_out)[
+        : trainer.LEAST_SAMPLES
+    ]
     job = trainer.TrainJob(trainer.program(autoscheduler, None), autoscheduler, weights, (kept,), 2, 20, 0.01)
     trained = executor.run(job, LIMITS)
     assert weights_file.fault_in(trained, autoscheduler) == "" and trained != weights
@@ -120,7 +122,7 @@ def test_predictions_are_the_cost_models_own(executor, tmp_path):
 
 def test_only_a_measurable_gain_over_all_variants_is_promoted():
     def duel(*speedups):
-        return WeightsRace("", 1, 1, tuple(LogRatio(math.log(one), 0.001) for one in speedups))
+        return WeightsRace("", 1, 1, tuple(LogRatio(math.log(speedup), 0.001) for speedup in speedups))
 
     def earns(*duels):
         return promotion.should_promote(promotion.overall(duels))
@@ -132,4 +134,4 @@ def test_only_a_measurable_gain_over_all_variants_is_promoted():
     assert not earns(duel(0.7, 0.8, 1.2, 1.5, 1.6))
     assert not earns(steady, slower)
     assert not earns(steady, WeightsRace("fails", 1))
-    assert [one.got_slower for one in (steady, same, slower, WeightsRace("fails", 1))] == [False, False, True, True]
+    assert [race.got_slower for race in (steady, same, slower, WeightsRace("fails", 1))] == [False, False, True, True]

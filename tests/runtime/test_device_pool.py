@@ -14,7 +14,7 @@ def test_a_job_goes_to_the_least_busy():
 
 def test_the_last_device_is_never_retired():
     pool = DevicePool(GPUS)
-    assert [pool.retire(one, "it smokes") for one in GPUS] == [True, False]
+    assert [pool.retire(gpu, "it smokes") for gpu in GPUS] == [True, False]
     assert (pool.pick(), len(pool.news()), pool.news()) == (GPUS[1], 1, [])
     with pytest.raises(DeviceLostError), pool.take(GPUS[0]):
         pass

@@ -22,8 +22,8 @@ def register(name, define, dimensions=2, output=(WIDTH, HEIGHT)):
             define(self.src, self.out, func)
             self.src.set_estimates([(0, extent) for extent in (WIDTH, HEIGHT, 3)[:dimensions]])
             self.out.set_estimates([(0, extent) for extent in output])
-            for one in made if not self.using_autoscheduler() else ():
-                one.compute_root()
+            for buffer in made if not self.using_autoscheduler() else ():
+                buffer.compute_root()
 
 
 def chain(src, out, func):

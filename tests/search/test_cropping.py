@@ -4,10 +4,12 @@ from pytest_halide_tune.search.cropping import parts_of
 
 def parts(wanted, *shapes):
     outputs = (
-        Argument(f"out{index}", ArgumentKind.OUTPUT, "uint8", len(shape), tuple(Span(3, one) for one in shape))
+        Argument(f"out{index}", ArgumentKind.OUTPUT, "uint8", len(shape), tuple(Span(3, extent) for extent in shape))
         for index, shape in enumerate(shapes)
     )
-    return [(shape_of(one.arguments[0].region), share) for one, share in parts_of(Signature(tuple(outputs)), wanted, 2)]
+    return [
+        (shape_of(part.arguments[0].region), share) for part, share in parts_of(Signature(tuple(outputs)), wanted, 2)
+    ]
 
 
 def test_rows_keep_their_length_if_they_can_and_channels_stay():

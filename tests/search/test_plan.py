@@ -19,7 +19,7 @@ def test_cheap_answers_come_first_then_presets_and_then_probes():
         "Adams2019 probe 100001",
         "Adams2019 probe 100002",
     ]
-    assert [one.params["parallelism"] for one in planned] == ["6", "6", "3", "6", "6"]
+    assert [recipe.params["parallelism"] for recipe in planned] == ["6", "6", "3", "6", "6"]
     assert plan.probe_number(planned[-1]) == 1
 
 

@@ -55,7 +55,7 @@ def test_a_chain_of_stencils_slides_and_a_long_one_is_broken(first):
 
 def test_what_upsamples_has_even_bounds(first):
     estimate = first("pyramid")
-    assert [(one.name, one.modulus) for one in estimate.tree["step2"].bounds] == [("x", "2")]
+    assert [(bound.name, bound.modulus) for bound in estimate.tree["step2"].bounds] == [("x", "2")]
     # A remainder in a coordinate does not hide that a task needs only part of the smaller level.
     assert estimate.region("step1", estimate.tree["step2"].compute)["y"] < 768 / 8
 
@@ -112,7 +112,7 @@ def test_a_pyramids_levels_are_stored_and_its_smallest_get_plain_code(first):
     tree = estimate.tree
     assert all(tree[f"{name}_{level}"].compute for name in ("guide", "detail") for level in range(1, 6))
     assert tree["guide_1"].nests[0].of_kind(VECTORIZED) and not tree["change_6"].nests[0].of_kind(VECTORIZED)
-    assert {one.partition for one in tree["guide_5"].nests[0].loops} == {"Never"}
+    assert {loop.partition for loop in tree["guide_5"].nests[0].loops} == {"Never"}
     # The layers that are made from one image share a task.
     assert variables_of(estimate, "detail_1", 0, PARALLEL) == {"y"}
 
@@ -128,7 +128,7 @@ def test_accumulators_are_kept_in_a_task_or_a_thread(first):
 def test_siblings_share_loops_and_a_channel_that_chooses_is_bounded(first):
     tree = first("slopes").tree
     assert sorted(bool(tree[name].nests[0].compute_with) for name in ("step1", "step2")) == [False, True]
-    assert [(one.name, one.min, one.extent) for one in tree["out"].bounds] == [("c", "0", "3")]
+    assert [(bound.name, bound.min, bound.extent) for bound in tree["out"].bounds] == [("c", "0", "3")]
     assert not first("colours").tree["out"].bounds and not with_safe_tails(tree)[-1]["out"].bounds
     assert example(first, "max_pool").tree["indices"].nests[0].compute_with.func == "values"
 
@@ -173,7 +173,7 @@ def test_outputs_that_share_loops_may_differ_in_their_bounds(context, tmp_path):
     cases = CaseFactory.of(context, context.tree, Variant(FILE, "pair"), tmp_path / "uneven", 0)
     code = prepared.build(editor.recipe(recipe, tree)).candidate.code
     other = cases.prepared(
-        WorkloadSpec(estimates={name: tuple(Span(*one) for one in spans) for name, spans in uneven.items()})
+        WorkloadSpec(estimates={name: tuple(Span(*span) for span in spans) for name, spans in uneven.items()})
     )
     assert not isinstance(result := other.check(code, other.raced), Failure), result
 
@@ -182,8 +182,8 @@ def test_on_a_gpu_nothing_is_stored_for_one_value_of_a_func_in_shared_memory(con
     request = BuildRequest(Variant(FILE, "there_and_back"), context.device.target, "Li2018")
     for tree in starts(lift(context.builder.pipelines.model(context.tree, request)), GPU):
         depth = Estimate(tree, GPU).placement.gpu_depth
-        shared = {one.name for one in tree.nodes if one.compute and depth(one.name, one.compute) == BLOCK}
-        assert [one.name for one in tree.nodes if one.compute and one.compute.func in shared] == []
+        shared = {node.name for node in tree.nodes if node.compute and depth(node.name, node.compute) == BLOCK}
+        assert [node.name for node in tree.nodes if node.compute and node.compute.func in shared] == []
 
 
 def test_on_a_gpu_stencils_are_fused_through_shared_memory(first):

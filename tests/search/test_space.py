@@ -18,7 +18,7 @@ from pytest_halide_tune.search.strategy.proposals import Neighbourhood, time_sha
 
 def after(estimate, *changes):
     for name, kind in changes:
-        (option,) = (one for one in mutations_of(estimate, estimate.tree[name]) if one.kind == kind)
+        (option,) = (mutation for mutation in mutations_of(estimate, estimate.tree[name]) if mutation.kind == kind)
         estimate = repair.repaired(estimate.tree.with_nodes(option.edit()), estimate)
     return estimate
 
@@ -39,7 +39,11 @@ def test_a_func_moves_out_when_its_host_is_inlined():
 
 def test_nothing_is_computed_for_all_the_values_that_are_dealt_to_one_thread():
     estimate = two_blurs(GPU)
-    loops = [one.loop for one in repair.legal_locations(estimate.placement, "first") if one.func == "wide"]
+    loops = [
+        legal_location.loop
+        for legal_location in repair.legal_locations(estimate.placement, "first")
+        if legal_location.func == "wide"
+    ]
     assert estimate.tree["wide"].nests[0].names[:4] == ["x", "y", "xt", "yt"]
     assert loops == ["x"]
 
@@ -82,7 +86,7 @@ def test_the_profile_decides_what_is_edited(slow):
     assert sum(time_shares(estimate, profile)[0].values()) == pytest.approx(1)
     proposals = list(Neighbourhood(estimate).propose(profile, MutatorPriors([], ""), random.Random(0)))
     assert len(proposals) > 20
-    assert all(slow in move.roots for one in proposals for move in one.moves)
+    assert all(slow in move.roots for proposal in proposals for move in proposal.moves)
 
 
 def test_what_paid_is_likelier_elsewhere_and_what_failed_is_not_tried_again():
@@ -94,7 +98,7 @@ def test_what_paid_is_likelier_elsewhere_and_what_failed_is_not_tried_again():
 def test_only_new_splits_are_guarded_when_an_edit_does_not_fit():
     before = two_blurs()
     (cure, *_) = repair.with_safe_tails(after(before, ("wide", "unroll y by 2")).tree, before.tree)
-    assert [one.tail for one in cure["wide"].nests[0].splits] == ["ShiftInwards", "GuardWithIf"]
+    assert [split.tail for split in cure["wide"].nests[0].splits] == ["ShiftInwards", "GuardWithIf"]
     assert cure["first"] == before.tree["first"]
 
 

@@ -27,7 +27,9 @@ RULES = Recipe("Li2018", by_rules=True)
 @pytest.fixture
 def subject_of(context, tmp_path_factory):
     def make(variant, **estimates):
-        given = WorkloadSpec(estimates={name: tuple(Span(0, one) for one in size) for name, size in estimates.items()})
+        given = WorkloadSpec(
+            estimates={name: tuple(Span(0, extent) for extent in size) for name, size in estimates.items()}
+        )
         return CaseFactory.of(context, context.tree, variant, tmp_path_factory.mktemp("cases"), 0).prepared(given)
 
     return make
@@ -39,9 +41,9 @@ def test_a_schedule_grafted_on_its_own_pipeline_is_itself(subject_of, name, mach
     blank = Editor(subject_of(Variant(SHAPES, name))).as_generated(RULES)
     old, base = compose(blank, machine, SKETCH_PARAMS[0]), compose(blank, machine, SKETCH_PARAMS[-1])
     adapted = transferred(old, base, blank, machine).tree
-    assert {one.name: one.compute for one in adapted.nodes} == {one.name: one.compute for one in old.nodes}
-    assert [(adapted[one.name].nests, adapted[one.name].bounds) for one in old.nodes] == [
-        (one.nests, one.bounds) for one in old.nodes
+    assert {node.name: node.compute for node in adapted.nodes} == {node.name: node.compute for node in old.nodes}
+    assert [(adapted[node.name].nests, adapted[node.name].bounds) for node in old.nodes] == [
+        (node.nests, node.bounds) for node in old.nodes
     ]
 
 
@@ -58,9 +60,9 @@ def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subje
     initial = InitialSchedules(editor, transfer_records, "Li2018", sees_manual=True)
     (transferred_starts,) = initial.transferred_starts()
     sizes = {
-        one.old: one.factor
-        for one in transferred_starts.tree["result"].nests[0].splits
-        if one.old in ("x", "y") and one.factor
+        split.old: split.factor
+        for split in transferred_starts.tree["result"].nests[0].splits
+        if split.old in ("x", "y") and split.factor
     }
     assert sizes == {"x": 256, "y": 8} and transferred_starts.tree["result"].nests[0].of_kind(PARALLEL)
     assert isinstance(later.attempt(editor.recipe(transferred_starts.origin, transferred_starts.tree)), Verified)
@@ -78,7 +80,7 @@ def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subje
 
 def edits_until_it_ends(gains_at=(), stake=1.0, inherited=0):
     early_stopping = EarlyStopping(stake)
-    scores = ((tried, -0.05 * sum(tried >= one for one in gains_at) - 1e-5 * tried) for tried in range(10_000))
+    scores = ((tried, -0.05 * sum(tried >= edit for edit in gains_at) - 1e-5 * tried) for tried in range(10_000))
     return next(
         tried for tried, score in scores if not early_stopping.should_continue(tried, score, inherited=inherited)
     )
@@ -87,7 +89,7 @@ def edits_until_it_ends(gains_at=(), stake=1.0, inherited=0):
 def test_a_search_ends_once_it_has_stopped_gaining_and_sooner_where_little_is_at_stake():
     assert edits_until_it_ends() == 150
     assert edits_until_it_ends(gains_at=[100, 240]) == 480
-    assert [edits_until_it_ends(inherited=one) for one in (20, 500)] == [130, 30]
+    assert [edits_until_it_ends(inherited=edits) for edits in (20, 500)] == [130, 30]
     assert edits_until_it_ends(stake=0.25) == 75
     assert edits_until_it_ends(stake=1e-6) == 38
 

@@ -39,7 +39,7 @@ def test_a_candidate_that_cannot_launch_is_dropped_before_any_card_is_asked(cont
     prepared = CaseFactory.of(context, context.tree, variant, tmp_path, 0).prepared(WorkloadSpec())
     card = context.on(build_only_device(context.executor, Backend.CUDA, "host-cuda-cuda_capability_86"))
     prepared = replace(prepared, context=card)
-    calls = [f"split {one} {one} {one}t 48 GuardWithIf" for one in "xy"]
+    calls = [f"split {var} {var} {var}t 48 GuardWithIf" for var in "xy"]
     calls += ["reorder xt yt x y", "gpu_threads xt", "gpu_threads yt", "gpu_blocks x", "gpu_blocks y"]
     schedule = tuple(Directive("out", 0, method, tuple(args)) for method, *args in map(str.split, calls))
     recipe = Recipe("Li2018", edited=directives.to_lines(schedule, prepared.model("Li2018")))

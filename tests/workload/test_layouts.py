@@ -11,12 +11,12 @@ from pytest_halide_tune.workload.workload import describe_shape, regions_in
 
 
 def buffer(name, *extents, kind=ArgumentKind.INPUT, strides=None):
-    return Argument(name, kind, "uint8", len(extents), tuple(Span(0, one) for one in extents), strides=strides)
+    return Argument(name, kind, "uint8", len(extents), tuple(Span(0, extent) for extent in extents), strides=strides)
 
 
 def strided(**rules):
     return Constraints(
-        {name: Buffer(name, 1, tuple(Constraint("", "", one) for one in own)) for name, own in rules.items()}
+        {name: Buffer(name, 1, tuple(Constraint("", "", stride) for stride in own)) for name, own in rules.items()}
     )
 
 
@@ -55,7 +55,7 @@ def test_an_output_that_takes_any_strides_is_packed_as_the_input_is():
 
 def test_what_a_bounds_query_finds_is_left_to_it():
     shape, constraints = Signature((buffer("a", 100, 9),)), strided(a=("1", "4096"))
-    chosen = (layouts.choose(shape, constraints, can_be_asked=one).arguments[0].strides for one in (True, False))
+    chosen = (layouts.choose(shape, constraints, can_be_asked=asked).arguments[0].strides for asked in (True, False))
     assert list(chosen) == [None, (1, 4096)]
 
 
@@ -68,9 +68,12 @@ def test_overlapping_windows_hold_one_signal():
 
 def test_free_buffers_conform_and_others_are_reported():
     rules = {"a": Constraint("0", "((a.extent.0/8)*8)", "1"), "b": Constraint("", "(a.extent.0 - 2)", "1")}
-    constraints = Constraints({name: Buffer(name, 1, (one,)) for name, one in rules.items()})
+    constraints = Constraints({name: Buffer(name, 1, (rule,)) for name, rule in rules.items()})
     shape = Signature((buffer("b", 50), buffer("a", 1026)))
-    assert [one.region for one in constraints.conform(shape, ["a", "b"]).arguments] == [((0, 1030),), ((0, 1032),)]
+    assert [argument.region for argument in constraints.conform(shape, ["a", "b"]).arguments] == [
+        ((0, 1030),),
+        ((0, 1032),),
+    ]
     assert constraints.breaches(constraints.conform(shape, ["a"])) == [
         "b.extent.0 is 50, and must be 1030, which is (a.extent.0 - 2)"
     ]
@@ -79,7 +82,7 @@ def test_free_buffers_conform_and_others_are_reported():
 def test_scalars_start_at_their_default_and_stay_in_their_range():
     shape = Signature((Argument("n", ArgumentKind.SCALAR, "int32"), buffer("out", 4, kind=ArgumentKind.OUTPUT)))
     tried = default_estimates.candidate_estimates(shape, {"n": Range(5, 3, 9)}, Constraints())
-    assert [one["n"] for one in tried] == [5, 6, 3, 8]
+    assert [estimates["n"] for estimates in tried] == [5, 6, 3, 8]
 
 
 def test_a_filter_is_not_assumed_to_be_as_large_as_the_image():
@@ -94,4 +97,6 @@ def test_a_filter_is_not_assumed_to_be_as_large_as_the_image():
 def test_a_workloads_regions_are_read_back_from_its_text():
     moved = replace(buffer("out.0", 4, 5, strides=(1, 32)), region=(Span(-3, 4), Span(2, 5)))
     shape = Signature((buffer("a", 7, 9), Argument("k", ArgumentKind.SCALAR, "int32", 0, value=2), buffer("b"), moved))
-    assert regions_in(describe_shape(shape)) == {one.name: one.region for one in shape.arguments if one.name != "k"}
+    assert regions_in(describe_shape(shape)) == {
+        argument.name: argument.region for argument in shape.arguments if argument.name != "k"
+    }

@@ -31,7 +31,9 @@ def main(file: Path) -> None:
     for page in itertools.count(1):
         comments = call("GET", f"{number}/comments?per_page={PAGE}&page={page}")
         # Anyone can write the mark, but not as a bot.
-        if own := [one for one in comments if one["body"].startswith(mark) and one["user"]["type"] == "Bot"]:
+        if own := [
+            comment for comment in comments if comment["body"].startswith(mark) and comment["user"]["type"] == "Bot"
+        ]:
             call("PATCH", f"comments/{own[0]['id']}", {"body": mark + text})
             return
         if len(comments) < PAGE:

@@ -45,8 +45,8 @@ def main(_scratch: str, descriptor: str, preload: str) -> None:
         if not os.fork():
             requests.close()
             _supervise(os.fsdecode(folder), bool(preload), *descriptors)
-        for one in descriptors:
-            os.close(one)
+        for received in descriptors:
+            os.close(received)
     os._exit(0)
 
 

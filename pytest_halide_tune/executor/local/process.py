@@ -211,4 +211,4 @@ def describe_exit(status: int) -> str:
 
 def was_killed(failure: Failure) -> bool:
     """From outside, which says nothing of its candidate."""
-    return failure.message.startswith(tuple(describe_exit(-one) for one in (signal.SIGKILL, signal.SIGTERM)))
+    return failure.message.startswith(tuple(describe_exit(-number) for number in (signal.SIGKILL, signal.SIGTERM)))

@@ -29,7 +29,7 @@ def select(
             backend,
             target,
             indices,
-            lambda one: found.setdefault(one, _present(executor, one)),
+            lambda backend: found.setdefault(backend, _present(executor, backend)),
             real_gpus_only=real_gpus_only,
         )
     except ActorLostError as error:
@@ -45,13 +45,13 @@ def select(
         return "" if hardware is device.hardware else _obstacle_to_the_target(executor, device, hardware)
 
     obstacles = list(zip(everything, executor.map(obstacle, everything), strict=True))
-    pool = (device.hardware, *(one for one, why in obstacles if not why and one is not device.hardware))
+    pool = (device.hardware, *(hardware for hardware, why in obstacles if not why and hardware is not device.hardware))
     executor.actors.release(executor.actors.held.keys() - {hardware.actor for hardware in pool})
     notes = [
-        f"device {one.index}, {one.name} on {one.node}, does not race: {why}"
+        f"device {hardware.index}, {hardware.name} on {hardware.node}, does not race: {why}"
         if why
-        else f"device {one.index} is on the node {one.node}"
-        for one, why in obstacles
+        else f"device {hardware.index} is on the node {hardware.node}"
+        for hardware, why in obstacles
     ]
     return replace(device, pool=pool, notes=(*device.notes, *notes))
 
@@ -92,12 +92,16 @@ def _present(executor: RayExecutor, backend: Backend) -> list[Hardware] | str:
     looks = executor.map(look, held, workers=len(held) or 1)
     names = [node.name for node in nodes]
     hardware = sorted(
-        (one for one in looks if isinstance(one, Hardware)),
-        key=lambda one: (one.lock == CPU, names.index(one.node), one.card.bus_id if one.card else ""),
+        (result for result in looks if isinstance(result, Hardware)),
+        key=lambda hardware: (
+            hardware.lock == CPU,
+            names.index(hardware.node),
+            hardware.card.bus_id if hardware.card else "",
+        ),
     )
     if not hardware:
         return str(looks[0]) if looks else "every node has left the cluster"
-    return [replace(one, index=index) for index, one in enumerate(hardware)]
+    return [replace(gpu, index=index) for index, gpu in enumerate(hardware)]
 
 
 def _obstacle_to_the_target(executor: RayExecutor, device: Device, hardware: Hardware) -> str:

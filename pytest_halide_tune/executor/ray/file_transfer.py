@@ -69,7 +69,7 @@ class Sender:
         with self._lock:
             if path not in self._large or self._large[path][0] != stamp:
                 # Ray frees an object once nothing refers to it, and a workload's files go with its test.
-                self._large = {one: kept for one, kept in self._large.items() if one.exists()}
+                self._large = {path: kept for path, kept in self._large.items() if path.exists()}
                 self._large[path] = stamp, content_of(path, by_reference=True)
             return self._large[path][1]
 

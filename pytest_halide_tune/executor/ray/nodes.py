@@ -109,7 +109,7 @@ class Nodes:
             return
         self._silent_since = 0.0
         entries = ray.nodes()
-        alive = {one["NodeID"]: one for one in entries if one["Alive"]}
+        alive = {entry["NodeID"]: entry for entry in entries if entry["Alive"]}
         self.any_labelled = any_labelled(entries)
         self._refreshed = time.monotonic()
         if self.own not in alive:
@@ -141,9 +141,11 @@ class Nodes:
 
 def any_labelled(entries: list[dict[str, Any]]) -> bool:
     """A dead node counts until it comes back without the label, or its races would move to another kind of device."""
-    alive = {(one["NodeName"], one["NodeManagerHostname"]) for one in entries if one["Alive"]}
-    current = (one for one in entries if one["Alive"] or (one["NodeName"], one["NodeManagerHostname"]) not in alive)
-    return any(_read(one).labelled for one in current)
+    alive = {(entry["NodeName"], entry["NodeManagerHostname"]) for entry in entries if entry["Alive"]}
+    current = (
+        entry for entry in entries if entry["Alive"] or (entry["NodeName"], entry["NodeManagerHostname"]) not in alive
+    )
+    return any(_read(node).labelled for node in current)
 
 
 def _read(entry: dict[str, Any]) -> Node:

@@ -40,8 +40,12 @@ class CompileGroup(msgspec.Struct, rename="camel"):
 
     @property
     def flags(self) -> list[str]:
-        own = [word for one in self.compile_command_fragments for word in shlex.split(one.fragment)]
-        return [*own, *(f"-I{one.path}" for one in self.includes), *(f"-D{one.define}" for one in self.defines)]
+        own = [word for fragment in self.compile_command_fragments for word in shlex.split(fragment.fragment)]
+        return [
+            *own,
+            *(f"-I{include.path}" for include in self.includes),
+            *(f"-D{define.define}" for define in self.defines),
+        ]
 
 
 class _Node(msgspec.Struct):
@@ -66,7 +70,7 @@ class Target(msgspec.Struct, rename="camel"):
 
     def line_in(self, file: Path) -> int:
         graph = self.backtrace_graph
-        return next((one.line for one in graph.nodes if one.line and Path(graph.files[one.file]) == file), 1)
+        return next((node.line for node in graph.nodes if node.line and Path(graph.files[node.file]) == file), 1)
 
 
 class CodeModel(msgspec.Struct):
@@ -87,7 +91,8 @@ def read(build: Path) -> CodeModel:
     model = msgspec.json.decode((replies / index["reply"][_CLIENT]["codemodel-v2"]["jsonFile"]).read_bytes())
     if len(model["configurations"]) > 1:
         raise TuneError(f"{build} holds several configurations. Make one with -G Ninja or -G 'Unix Makefiles'.")
-    files = (replies / one["jsonFile"] for one in model["configurations"][0]["targets"])
+    files = (replies / target["jsonFile"] for target in model["configurations"][0]["targets"])
     return CodeModel(
-        msgspec.convert(model["paths"], Folders), [msgspec.json.decode(one.read_bytes(), type=Target) for one in files]
+        msgspec.convert(model["paths"], Folders),
+        [msgspec.json.decode(file.read_bytes(), type=Target) for file in files],
     )

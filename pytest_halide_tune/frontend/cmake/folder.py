@@ -69,22 +69,28 @@ class BuildFolder:
     def _read(self, root: Path) -> tuple[Library, ...]:
         model = codemodel.read(self.path)
         top = Path(model.paths.build)
-        updates = {one.name.removesuffix(".update"): one for one in model.targets if one.name.endswith(".update")}
-        makers = {os.path.normpath(top / file.path): one for one in model.targets for file in one.artifacts}
-        files = [top / one.paths.build / "CMakeFiles" / f"{one.name}.dir" / "build.make" for one in updates.values()]
+        updates = {
+            target.name.removesuffix(".update"): target for target in model.targets if target.name.endswith(".update")
+        }
+        makers = {os.path.normpath(top / file.path): target for target in model.targets for file in target.artifacts}
+        files = [
+            top / target.paths.build / "CMakeFiles" / f"{target.name}.dir" / "build.make" for target in updates.values()
+        ]
         if self._setting("CMAKE_GENERATOR") == "Ninja":
             files = [top / "build.ninja"]
         found = []
-        for one in (one for file in files for one in library.in_build_file(os.fsdecode(file.read_bytes()), top)):
-            if target := updates.get(one.name):
+        for declared in (
+            other for file in files for other in library.in_build_file(os.fsdecode(file.read_bytes()), top)
+        ):
+            if target := updates.get(declared.name):
                 lists = Path(target.paths.source, LISTS)
                 where = os.path.relpath(Path(model.paths.source, lists).resolve(), root.resolve())
-                one = replace(one, path=where, line=target.line_in(lists), build=str(self.path))
-                if maker := makers.get(one.program):
+                declared = replace(declared, path=where, line=target.line_in(lists), build=str(self.path))
+                if maker := makers.get(declared.program):
                     sources = tuple(str(Path(model.paths.source, file.path)) for file in maker.sources)
-                    one = replace(one, program_target=maker.name, sources=sources)
-                found.append(one)
-        return tuple(sorted(found, key=lambda one: (one.path, one.line, one.name)))
+                    declared = replace(declared, program_target=maker.name, sources=sources)
+                found.append(declared)
+        return tuple(sorted(found, key=lambda other: (other.path, other.line, other.name)))
 
     def _cache(self) -> dict[str, tuple[str, str]]:
         if not (file := self.path / "CMakeCache.txt").is_file():

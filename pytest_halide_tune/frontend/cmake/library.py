@@ -45,8 +45,8 @@ def in_build_file(text: str, top: Path) -> list[Library]:
 
 def _from_command(words: list[str], top: Path) -> Library:
     commands = [list(some) for is_joint, some in itertools.groupby(words, "&&".__eq__) if not is_joint]
-    folder = top / next((one[1] for one in commands if one[0] == "cd"), ".")
-    command = next(one for one in commands if "-n" in one)
+    folder = top / next((command[1] for command in commands if command[0] == "cd"), ".")
+    command = next(command for command in commands if "-n" in command)
     start = command.index("-n")
     end = next(index for index in range(start, len(command), 2) if not command[index].startswith("-"))
     flags = dict(zip(command[start:end:2], command[start + 1 : end : 2], strict=True))

@@ -17,26 +17,31 @@ Unit = tuple[Path, tuple[str, ...]]
 def of(names: Collection[str], library: Library, libraries: Sequence[Library]) -> list[Unit]:
     """Other Halide libraries by their functions, and sources that mention a name. The linker takes what it needs."""
     folder, model = BuildFolder(Path(library.build)), codemodel.read(Path(library.build))
-    by_id, generators = {one.id: one for one in model.targets}, {one.program_target for one in libraries}
-    needs = {one.name: {by_id[other.id].name for other in one.dependencies} for one in model.targets}
+    by_id, generators = (
+        {target.id: target for target in model.targets},
+        {library.program_target for library in libraries},
+    )
+    needs = {target.name: {by_id[other.id].name for other in target.dependencies} for target in model.targets}
     users = {name for name, needed in needs.items() if library.name in needed}
     related = users.union(*(needs[name] for name in users)) or set(needs)
-    related -= generators | {one.name for one in libraries}
-    pipelines = [one for one in libraries if one.function.rpartition("::")[2] in names and not one.obstacle]
+    related -= generators | {library.name for library in libraries}
+    pipelines = [
+        library for library in libraries if library.function.rpartition("::")[2] in names and not library.obstacle
+    ]
     units: list[Unit] = []
     included: set[str] = set()
     mention = re.compile(rb"\b(%b)\s*\(" % b"|".join(re.escape(name.encode()) for name in names))
-    for target in (one for one in model.targets if one.name in related):
-        for group in (one for one in target.compile_groups if one.language in ("C", "CXX")):
+    for target in (target for target in model.targets if target.name in related):
+        for group in (group for group in target.compile_groups if group.language in ("C", "CXX")):
             for file in (Path(model.paths.source, target.sources[index].path) for index in group.source_indexes):
-                if file.is_file() and mention.search(file.read_bytes()) and all(file != one for one, _ in units):
+                if file.is_file() and mention.search(file.read_bytes()) and all(file != path for path, _ in units):
                     units.append((file, tuple(group.flags)))
-                    included |= needs[target.name] & {one.name for one in libraries}
-    folder.build(f"{one.name}.update" for one in pipelines)
+                    included |= needs[target.name] & {library.name for library in libraries}
+    folder.build(f"{library.name}.update" for library in pipelines)
     # A source may include their headers. If it needs one that can't be made, its compiler will say so.
     with suppress(TuneError):
         folder.build(f"{name}.update" for name in included)
-    return [*((file, ()) for one in pipelines for file in _objects(one)), *units]
+    return [*((file, ()) for library in pipelines for file in _objects(library)), *units]
 
 
 def _objects(library: Library) -> list[Path]:

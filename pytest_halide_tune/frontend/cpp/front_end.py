@@ -66,7 +66,7 @@ def _with_source_details(generators: dict[str, Generator], source: str) -> dict[
         return source.count("\n", 0, match.start()) + 1
 
     named_here = {name for name in generators if re.search(rf"\b{name}\b", source)} or set(generators)
-    detailed = {name: replace(one, declared_here=name in named_here) for name, one in generators.items()}
+    detailed = {name: replace(generator, declared_here=name in named_here) for name, generator in generators.items()}
     for match in _REGISTRATION.finditer(source):
         if match[1] in detailed:
             detailed[match[1]] = replace(detailed[match[1]], line=line(match))
@@ -164,7 +164,7 @@ def _generate(
         *commands,
     ]
     for argument, estimate in request.estimates.items():
-        numbers = [one for span in estimate for one in span] if isinstance(estimate, tuple) else [float(estimate)]
+        numbers = [number for span in estimate for number in span] if isinstance(estimate, tuple) else [float(estimate)]
         commands.append(["estimate", argument, *numbers])
     try:
         return _fingerprint(driver.program, drive(driver, commands, plugins, before_compiling))

@@ -77,7 +77,7 @@ def build(tree: SourceTree, request: BuildRequest, plugin: Path) -> Compiled | A
 
     enter_stage(interface.COMPILING)
     output = Path(tempfile.gettempdir(), "pipeline.o")
-    arguments = [one._to_argument() for one in inputs]
+    arguments = [parameter._to_argument() for parameter in inputs]
     target, start = target.with_feature(hl.TargetFeature.Profile) if request.profiled else target, time.process_time()
     try:
         pipeline.compile_to_object(str(output), arguments, FUNCTION_NAME, target)
@@ -102,7 +102,9 @@ def _generate(tree: SourceTree, request: BuildRequest) -> _Generated:
     variant, library = request.variant, tree.library(request.variant)
     spelled = tree.target_for(variant, request.target).replace("-c_plus_plus_name_mangling", "")
     if not hl.Target.validate_target_string(spelled):
-        unknown = [one for one in spelled.split("-")[3:] if not hl.Target.validate_target_string(f"host-{one}")]
+        unknown = [
+            feature for feature in spelled.split("-")[3:] if not hl.Target.validate_target_string(f"host-{feature}")
+        ]
         raise JobError(FailureKind.GENERATOR, f"Did not understand Halide target features: {', '.join(unknown)}")
     target = hl.Target(spelled).with_feature(hl.TargetFeature.NoRuntime)
     # Halide drops autoscheduler parameters that arrive as generator parameters, without a word.
@@ -133,16 +135,22 @@ def _fingerprint(generated: _Generated) -> str:
     The reader does the same for C++. It can't here, since a pipeline does not show it the inputs that are never read.
     """
     with_inputs = hl.Pipeline(generated.pipeline.outputs())
-    for one in generated.inputs:
-        if one.is_buffer():
-            facts = [hl.Expr(one.host_alignment()), hl.Expr(int(one.memory_type()))]
-            for index in range(one.dimensions()):
-                facts += [one.min_constraint(index), one.extent_constraint(index), one.stride_constraint(index)]
-                facts += [one.min_constraint_estimate(index), one.extent_constraint_estimate(index)]
+    for parameter in generated.inputs:
+        if parameter.is_buffer():
+            facts = [hl.Expr(parameter.host_alignment()), hl.Expr(int(parameter.memory_type()))]
+            for index in range(parameter.dimensions()):
+                facts += [
+                    parameter.min_constraint(index),
+                    parameter.extent_constraint(index),
+                    parameter.stride_constraint(index),
+                ]
+                facts += [parameter.min_constraint_estimate(index), parameter.extent_constraint_estimate(index)]
         else:
-            facts = [one.min_value(), one.max_value(), one.estimate(), one.default_value()]
+            facts = [parameter.min_value(), parameter.max_value(), parameter.estimate(), parameter.default_value()]
         words = [fact if fact.defined() else "none" for fact in facts]
-        with_inputs.add_requirement(hl.Expr(True), f"{one.name()} {one.type()} {one.dimensions()}", *words)
+        with_inputs.add_requirement(
+            hl.Expr(True), f"{parameter.name()} {parameter.type()} {parameter.dimensions()}", *words
+        )
     try:
         return digest.of_bytes(hl.serialize_pipeline(generated.pipeline) + hl.serialize_pipeline(with_inputs))
     except _CPP_ERRORS as error:
@@ -194,11 +202,11 @@ def _set_estimates(generated: _Generated, estimates: Estimates) -> None:
         # A Tuple's buffers are called out.0 and out.1, and share their estimates.
         if isinstance(region := estimates.get(func.name(), estimates.get(f"{func.name()}.0")), tuple):
             func.set_estimates([hl.Range(*span) for span in region])
-    for one in generated.inputs:
-        if isinstance(estimate := estimates.get(one.name()), tuple):
+    for parameter in generated.inputs:
+        if isinstance(estimate := estimates.get(parameter.name()), tuple):
             for index, span in enumerate(estimate):
-                one.set_min_constraint_estimate(index, span.min)
-                one.set_extent_constraint_estimate(index, span.extent)
+                parameter.set_min_constraint_estimate(index, span.min)
+                parameter.set_extent_constraint_estimate(index, span.extent)
         elif estimate is not None:
             number = hl.f64(estimate) if isinstance(estimate, float) else hl.i64(int(estimate))
-            one.set_estimate(hl.cast(one.type(), number))
+            parameter.set_estimate(hl.cast(parameter.type(), number))

@@ -38,7 +38,7 @@ def watch_inputs() -> None:
 
 def in_module(module: ModuleType, file: Path, *, has_classes: bool) -> list[tuple[Generator, Callable[..., Any]]]:
     """Beside a generator class, a function is taken for its helper."""
-    nodes = {one.name: one for one in ast.parse(file.read_bytes()).body if isinstance(one, ast.FunctionDef)}
+    nodes = {node.name: node for node in ast.parse(file.read_bytes()).body if isinstance(node, ast.FunctionDef)}
     images = {name for name, value in vars(module).items() if isinstance(value, hl.ImageParam)} | {"ImageParam"}
     functions = {name: found for name in nodes if callable(found := getattr(module, name, None))}
     likely = {name for name, function in functions.items() if _is_likely(nodes[name], function, images)}
@@ -57,45 +57,48 @@ def run(
     """Gives the pipeline, and its inputs in the order in which they were made."""
     keywords = dict[str, Any](zip(_CONTEXT, (target, autoscheduled), strict=True)) | dict(params)
     own = inspect.signature(function).parameters
-    for name in (name for name, one in own.items() if _is_an_open_image(one)):
+    for name in (name for name, parameter in own.items() if _is_an_open_image(parameter)):
         if not (f"{name}.type" in params and f"{name}.dim" in params):
             raise TuneError(f"The input {name} needs the parameters {name}.type and {name}.dim.")
         keywords[name] = hl.ImageParam(_type(str(params[f"{name}.type"])), params[f"{name}.dim"], name)
     returned = function(**{name: value for name, value in keywords.items() if name in own})
     parts = returned if isinstance(returned, list | tuple) else [returned]
-    funcs = [one for one in parts if isinstance(one, hl.Func)]
-    pipeline = next((one for one in parts if isinstance(one, hl.Pipeline)), None)
+    funcs = [part for part in parts if isinstance(part, hl.Func)]
+    pipeline = next((part for part in parts if isinstance(part, hl.Pipeline)), None)
     if pipeline is None and not funcs:
         raise TuneError(f"{function.__name__} returns {type(returned).__name__}, not an hl.Func or an hl.Pipeline.")
     pipeline = hl.Pipeline(funcs) if pipeline is None else pipeline
-    read = {one.name for one in pipeline.infer_arguments()}
-    return pipeline, list({one.name(): one.parameter() for one in _made if one.name() in read}.values())
+    read = {argument.name for argument in pipeline.infer_arguments()}
+    return pipeline, list({param.name(): param.parameter() for param in _made if param.name() in read}.values())
 
 
 def _is_likely(node: ast.FunctionDef, function: Callable[..., Any], images: set[str]) -> bool:
-    own = [one for one in inspect.signature(function).parameters.values() if one.name not in _CONTEXT]
-    is_callable = all(one.default is not one.empty or _kind(one) or _is_an_open_image(one) for one in own)
+    own = [parameter for parameter in inspect.signature(function).parameters.values() if parameter.name not in _CONTEXT]
+    is_callable = all(
+        parameter.default is not parameter.empty or _kind(parameter) or _is_an_open_image(parameter)
+        for parameter in own
+    )
     if node.name.startswith(("_", "test")) or node.name == "main" or not is_callable:
         return False
     if node.returns:
         return bool(re.search(r"\b(Func|Pipeline)\b", ast.unparse(node.returns)))
-    returns = any(isinstance(one, ast.Return) and one.value for one in ast.walk(node))
+    returns = any(isinstance(child, ast.Return) and child.value for child in ast.walk(node))
     words = _words(node)
     return returns and bool(words & images) and not words & {"realize", "compile_to_callable"}
 
 
 def _words(node: ast.AST) -> set[str]:
-    return {getattr(one, "id", None) or getattr(one, "attr", "") for one in ast.walk(node)}
+    return {getattr(child, "id", None) or getattr(child, "attr", "") for child in ast.walk(node)}
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, Parameter]:
     found = {}
-    for name, one in inspect.signature(function).parameters.items():
-        if _is_an_open_image(one):
+    for name, parameter in inspect.signature(function).parameters.items():
+        if _is_an_open_image(parameter):
             found[f"{name}.type"] = Parameter(ParameterKind.TEXT, None)
             found[f"{name}.dim"] = Parameter(ParameterKind.INT, None)
-        elif name not in _CONTEXT and (kind := _kind(one)):
-            found[name] = Parameter(kind, one.default if type(one.default) in _PLAIN else None)
+        elif name not in _CONTEXT and (kind := _kind(parameter)):
+            found[name] = Parameter(kind, parameter.default if type(parameter.default) in _PLAIN else None)
     return found
 
 

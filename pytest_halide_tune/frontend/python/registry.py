@@ -58,7 +58,7 @@ def load(tree: SourceTree, path: str) -> dict[str, Registered]:
         module = _import(file, tree)
         classes = [_read(cls, *registry.origins[name], file) for name, cls in registry.items()]
         functions = python_functions.in_module(module, file, has_classes=bool(classes))
-        entries = [*(Registered(*one) for one in functions), *classes]
+        entries = [*(Registered(*function) for function in functions), *classes]
     except (Exception, SystemExit) as error:
         raise JobError(FailureKind.GENERATOR, explain(error)) from None
     return {entry.generator.name: entry for entry in entries}

@@ -20,9 +20,9 @@ def find(config: pytest.Config, build: Path) -> tuple[Library, ...]:
             raise TuneError(f"{build} has no add_halide_library.")
     # Paths that the user gives narrow the choice. Otherwise every library is collected, wherever it is declared.
     if config.args_source is not pytest.Config.ArgsSource.ARGS:
-        walked = [(config.invocation_params.dir / one).resolve() for one in config.args]
-        files = dict.fromkeys(SourceTree(rootdir(config)).locate(one.path) for one in libraries)
-        config.args += [str(one) for one in files if not any(_is_walked_to(one, top, config) for top in walked)]
+        walked = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
+        files = dict.fromkeys(SourceTree(rootdir(config)).locate(library.path) for library in libraries)
+        config.args += [str(path) for path in files if not any(_is_walked_to(path, top, config) for top in walked)]
     return libraries
 
 
@@ -35,7 +35,9 @@ def _is_walked_to(file: Path, top: Path, config: pytest.Config) -> bool:
 
 def is_the_builds(file: Path, tree: SourceTree) -> bool:
     """A C++ file that the build leaves out would lack its flags here too."""
-    return bool(tree.libraries) and (file.suffix in SUFFIXES or any(one.program == str(file) for one in tree.libraries))
+    return bool(tree.libraries) and (
+        file.suffix in SUFFIXES or any(library.program == str(file) for library in tree.libraries)
+    )
 
 
 def is_another_test(file: Path, config: pytest.Config) -> bool:

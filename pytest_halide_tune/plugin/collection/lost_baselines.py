@@ -23,19 +23,19 @@ def is_covered(config: pytest.Config, path: str) -> bool:
     if config.getoption("keyword") or config.getoption("lf", False):
         return False
     here, file = config.invocation_params.dir, Path(os.path.normpath(rootdir(config) / path))
-    named = (os.path.normpath(here / one) for one in config.args if "::" not in one)
-    ignored = (os.path.normpath(here / one) for one in config.getoption("ignore") or ())
+    named = (os.path.normpath(here / argument) for argument in config.args if "::" not in argument)
+    ignored = (os.path.normpath(here / argument) for argument in config.getoption("ignore") or ())
     return any(map(file.is_relative_to, named)) and not any(map(file.is_relative_to, ignored))
 
 
 def in_the_store(config: pytest.Config, orphans: Iterable[Orphan]) -> list[Identity]:
     """An executable that is not there may only be unbuilt."""
     return [
-        one.identity
-        for one in orphans
-        if not one.has_heir and not is_prebuilt(one.identity.variant.path)
-        if one.is_obsolete or detection.is_named_as_one(Path(owner_of(one.identity)))
-        if is_covered(config, owner_of(one.identity))
+        orphan.identity
+        for orphan in orphans
+        if not orphan.has_heir and not is_prebuilt(orphan.identity.variant.path)
+        if orphan.is_obsolete or detection.is_named_as_one(Path(owner_of(orphan.identity)))
+        if is_covered(config, owner_of(orphan.identity))
     ]
 
 

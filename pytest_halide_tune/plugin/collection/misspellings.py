@@ -27,7 +27,8 @@ def find(
     return [
         f"{setting} names {name}, and there is no such generator."
         + "".join(
-            f" Is that meant to be {by_case[one]}?" for one in difflib.get_close_matches(name.lower(), by_case, 1, 0)
+            f" Is that meant to be {by_case[close]}?"
+            for close in difflib.get_close_matches(name.lower(), by_case, 1, 0)
         )
         for setting, names in configured.items()
         for name in names
@@ -47,5 +48,5 @@ def _is_foreign(folder: Path) -> bool:
     return (
         folder.name.startswith(".")
         or folder.name == "node_modules"
-        or any(os.path.lexists(folder / one) for one in marks)
+        or any(os.path.lexists(folder / mark) for mark in marks)
     )

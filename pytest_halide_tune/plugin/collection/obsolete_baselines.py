@@ -57,7 +57,9 @@ class ObsoleteBaselineFinder:
             except (TuneError, OSError):
                 self._partial.add(item.path)
             else:
-                defaults = {name: one.default for name, one in of.generator.parameters.items()} | of.generator.preset
+                defaults = {
+                    name: parameter.default for name, parameter in of.generator.parameters.items()
+                } | of.generator.preset
                 self._collected_variants.defaults[of.variant.path, of.variant.generator] = defaults
                 self._collected_variants.add(of.variant, of.test)
                 self._collected.append(of.variant)
@@ -87,6 +89,6 @@ class ObsoleteBaselineFinder:
                 yield baseline
 
         orphaned = orphans(noting(), root, collected)
-        alike = ((one, stored[meaning(one)]) for one in self._collected)
-        spellings = {repr(one): others[0] for one, others in alike if others and one not in others}
+        alike = ((variant, stored[meaning(variant)]) for variant in self._collected)
+        spellings = {repr(variant): others[0] for variant, others in alike if others and variant not in others}
         return ObsoleteBaselines(orphaned, obsolete, living, errors, spellings)

@@ -28,7 +28,7 @@ def parametrize(metafunc: pytest.Metafunc, with_args: WithArgs | None) -> None:
         sets = file.sets[metafunc.definition.name]
     elif with_args:
         sets = with_args(marked, sets)
-    if any(one.values for one in sets):
+    if any(parameters.values for parameters in sets):
         if FIXTURE not in metafunc.fixturenames:
             metafunc.fixturenames.append(FIXTURE)
-        metafunc.parametrize(FIXTURE, sets, ids=[one.id or "defaults" for one in sets], indirect=True)
+        metafunc.parametrize(FIXTURE, sets, ids=[parameters.id or "defaults" for parameters in sets], indirect=True)

@@ -25,7 +25,7 @@ class Usage:
 
 def weigh(profile: Profile, items: list[pytest.Item], variants: Variants, context: RunContext) -> Usage:
     known: dict[str, ItemVariant] = {}
-    for item in (one for one in items if one.get_closest_marker("halide")):
+    for item in (item for item in items if item.get_closest_marker("halide")):
         with suppress(TuneError, OSError):  # The test fails with this error when it runs.
             known[item.nodeid] = variants.of_item(item)
     matches = usage_matching.match(
@@ -40,7 +40,7 @@ def weigh(profile: Profile, items: list[pytest.Item], variants: Variants, contex
         # Calls become shares through a time. Until each variant has a baseline, the calls alone must do.
         seconds = {key: _accepted_seconds(context, known[key]) for key in matches.amounts}
         if all(seconds.values()):
-            weights |= {key: weights[key] * one for key, one in seconds.items()}
+            weights |= {key: weights[key] * call_seconds for key, call_seconds in seconds.items()}
     remarks = []
     for row in matches.unmatched:
         written = " ".join([row.name, *(f"{heading}={text}" for heading, text in row.cells.items())])

@@ -48,12 +48,12 @@ class ItemVariant:
     def preset_recipes(self) -> tuple[Recipe, ...]:
         """Its own, if it is a preset that names an autoscheduler, and those of presets that do nothing else."""
         recipes = []
-        for one in self.catalog.generators:
-            if one.autoscheduler and (
-                one is self.generator or (one.only_names_a_recipe and one.base == self.generator.name)
+        for generator in self.catalog.generators:
+            if generator.autoscheduler and (
+                generator is self.generator or (generator.only_names_a_recipe and generator.base == self.generator.name)
             ):
-                autoscheduler = autoscheduler_named(one.autoscheduler)
-                recipes.append(Recipe(autoscheduler.name, autoscheduler.check(one.autoscheduler_params)))
+                autoscheduler = autoscheduler_named(generator.autoscheduler)
+                recipes.append(Recipe(autoscheduler.name, autoscheduler.check(generator.autoscheduler_params)))
         return tuple(recipes)
 
 
@@ -79,19 +79,19 @@ class Variants:
 
     def put_off_building(self) -> None:
         """Until it is known which libraries are selected, but for those that collection needs the parameters of."""
-        lines = [one for some in vars(self._lines).values() for one in some]
-        named = {one.generator for one in lines if one.params or one in self._lines.params or not one.generator}
+        lines = [line for some in vars(self._lines).values() for line in some]
+        named = {line.generator for line in lines if line.params or line in self._lines.params or not line.generator}
         named |= {name.rpartition(".")[0] for name in self._configured_knobs}
         if not (self._args or self._knobs or "" in named):
-            self._built = {one.name for one in self._libraries if named & {one.name, one.generator}}
+            self._built = {library.name for library in self._libraries if named & {library.name, library.generator}}
 
     def build_for(self, items: list[pytest.Item]) -> None:
         if self._built is not None:
-            for item in (one for one in items if one.get_closest_marker("halide")):
+            for item in (item for item in items if item.get_closest_marker("halide")):
                 with suppress(TuneError):
                     marked = marker.read(item)
-                    self._built |= {marked.name} if marked.name else {one.name for one in self._libraries}
-            for file in [one for one in self._catalogs if is_a_build(one)]:
+                    self._built |= {marked.name} if marked.name else {library.name for library in self._libraries}
+            for file in [path for path in self._catalogs if is_a_build(path)]:
                 del self._catalogs[file]
                 with suppress(TuneError):
                     self._catalog(file)
@@ -112,7 +112,7 @@ class Variants:
         """Whether to look for generators in it."""
         tree = SourceTree(self._root, libraries=self._libraries)
         if is_a_build(file):
-            return is_named or any(tree.locate(one.path) == file for one in self._libraries)
+            return is_named or any(tree.locate(library.path) == file for library in self._libraries)
         if is_named or cmake_builds.is_the_builds(file, tree):
             return is_named
         if not detection.is_named_as_one(file) and file.suffix in (".py", *SUFFIXES):
@@ -122,14 +122,14 @@ class Variants:
     def optional(self, lines: list[Line]) -> dict[str, bool]:
         """The bare names that may be meant for another generator, each with whether one is known to have it."""
         known = list(self._offered.values())
-        bare = (one for one in lines if not one.generator and len(known) > 1)
-        return {one.argument: any(map(one.is_declared_by, known)) for one in bare}
+        bare = (line for line in lines if not line.generator and len(known) > 1)
+        return {line.argument: any(map(line.is_declared_by, known)) for line in bare}
 
     def in_file(self, file: Path) -> list[tuple[Generator, ParameterSet]]:
         listed: dict[str, tuple[Generator, ParameterSet]] = {}
         for generator in self._catalog(file).own:
-            own = (one for one in self._lines.params if one.generator == generator.name)
-            configured = [ParameterSet(values) for one in own for values in one.value]
+            own = (line for line in self._lines.params if line.generator == generator.name)
+            configured = [ParameterSet(values) for line in own for values in line.value]
             parameter_sets.require_few(len(configured))
             for parameters in self._apply_args(generator, configured or [ParameterSet({})]):
                 # --halide-args can override all that tells a preset from its generator.
@@ -140,20 +140,23 @@ class Variants:
                     else f"{generator.name}[{parameters.id}]",
                     (generator, parameters),
                 )
-        if all(one.is_helper for one in self._catalog(file).generators):
+        if all(generator.is_helper for generator in self._catalog(file).generators):
             self._empty_files.append(self._catalog(file).path)
         return list(listed.values())
 
     def oversights(self) -> list[str]:
         """What looks as if it was meant to be gated, and was not."""
         known = [
-            one for catalog in self._catalogs.values() if isinstance(catalog, Catalog) for one in catalog.generators
+            generator
+            for catalog in self._catalogs.values()
+            if isinstance(catalog, Catalog)
+            for generator in catalog.generators
         ]
         # A line for another generator, or for any that has the name, may be meant for one that this run leaves out.
         named = {
             key: some
             for key, some in self._configured_knobs.items()
-            if any(key.startswith(f"{one.name}.") for one in known)
+            if any(key.startswith(f"{generator.name}.") for generator in known)
         }
         return (
             [f"halide_knobs names {key}, and there is no such parameter." for key in knobs.unclaimed(named, known)]
@@ -166,11 +169,11 @@ class Variants:
 
     def _unseen(self) -> list[str]:
         linked = {SourceTree(self._root).locate(word) for _, words in self._cxx for word in words}
-        left = (one for one in self._passed_over if one not in self._catalogs and one not in linked)
+        left = (path for path in self._passed_over if path not in self._catalogs and path not in linked)
         names = [
-            os.path.relpath(one, self._root)
-            for one in left
-            if os.access(one, os.R_OK) and detection.registers_a_generator(one)
+            os.path.relpath(path, self._root)
+            for path in left
+            if os.access(path, os.R_OK) and detection.registers_a_generator(path)
         ]
         more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
         return [
@@ -180,18 +183,18 @@ class Variants:
 
     def generators_by_file(self) -> dict[str, set[str]]:
         catalogs = (catalog for catalog in self._catalogs.values() if isinstance(catalog, Catalog))
-        return {catalog.path: {one.name for one in catalog.generators} for catalog in catalogs}
+        return {catalog.path: {generator.name for generator in catalog.generators} for catalog in catalogs}
 
     def misspellings(self, with_baselines: set[str]) -> list[str]:
         """A generator that has a baseline exists, even if only an executable that was not named holds it."""
 
         def load(file: Path) -> set[str] | None:
             with suppress(TuneError):
-                return {one.name for one in self._catalog(file).generators}
+                return {generator.name for generator in self._catalog(file).generators}
             return None
 
         known = with_baselines.union(*self.generators_by_file().values())
-        known |= {name for one in self._libraries for name in (one.name, one.generator)}
+        known |= {name for library in self._libraries for name in (library.name, library.generator)}
         return misspellings.find(self._configured, known, self._root, load)
 
     def with_args(self, marked: Marked, sets: list[ParameterSet]) -> list[ParameterSet]:
@@ -211,8 +214,8 @@ class Variants:
         if len(taken) * len(sets) > parameter_sets.MOST_VARIANTS:
             self._most_asked = max(self._most_asked, len(taken) * len(sets))
             return sets
-        merged = (ParameterSet(one.values | args, ad_hoc=True) for args in taken for one in sets)
-        return list({one.id: one for one in merged}.values()) or sets
+        merged = (ParameterSet(parameters.values | args, ad_hoc=True) for args in taken for parameters in sets)
+        return list({parameters.id: parameters for parameters in merged}.values()) or sets
 
     def check_args(self) -> None:
         """Once everything is collected: a set that no generator takes is a mistake, not an empty selection."""
@@ -221,7 +224,9 @@ class Variants:
         with error_context("--halide-args"):
             parameter_sets.require_few(self._most_asked)
         generators = list(self._offered.values())
-        listed = "\n".join(f"  {one.name}: {', '.join(one.parameters) or 'none'}" for one in generators)
+        listed = "\n".join(
+            f"  {generator.name}: {', '.join(generator.parameters) or 'none'}" for generator in generators
+        )
         for args in self._args if generators else ():
             takers = [generator for generator in generators if set(args) <= set(generator.parameters)]
             if not takers:
@@ -247,9 +252,9 @@ class Variants:
     def _note_extras(self, variant: Variant, generator: Generator) -> None:
         """Also for a variant that gets none, so that it does not take those of one with fewer parameters."""
         lines = (self._lines.features, self._lines.externs)
-        if any(one.generator in (generator.base, generator.name) for some in lines for one in some):
+        if any(line.generator in (generator.base, generator.name) for some in lines for line in some):
             features, externs = (
-                tuple(word for one in per_generator.select(some, generator, variant.params) for word in one.value)
+                tuple(word for line in per_generator.select(some, generator, variant.params) for word in line.value)
                 for some in lines
             )
             self._extras[Extras(variant.generator, tuple(variant.params.items()), features, externs)] = None

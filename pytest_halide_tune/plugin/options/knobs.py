@@ -18,10 +18,10 @@ def read(texts: Iterable[str]) -> Given:
     pairs = (
         pair
         for text in texts
-        for one in parameter_sets.parse(re.sub(r"\s*[][()]\s*", "", text))
-        for pair in one.items()
+        for assignments in parameter_sets.parse(re.sub(r"\s*[][()]\s*", "", text))
+        for pair in assignments.items()
     )
-    return {name: _values(name, [one for one in values.split(",") if one]) for name, values in pairs}
+    return {name: _values(name, [value for value in values.split(",") if value]) for name, values in pairs}
 
 
 def _values(name: str, values: list[Any]) -> tuple[Any, ...]:
@@ -40,7 +40,7 @@ def own(given: Given, generator: Generator) -> Given:
 
 def unclaimed(given: Given, generators: Iterable[Generator]) -> list[str]:
     some = list(generators)
-    return [name for name, values in given.items() if not any(own({name: values}, one) for one in some)]
+    return [name for name, values in given.items() if not any(own({name: values}, generator) for generator in some)]
 
 
 def fitted(given: Given, marked: Any, generator: Generator) -> dict[str, tuple[Value, ...]]:
@@ -52,7 +52,7 @@ def fitted(given: Given, marked: Any, generator: Generator) -> dict[str, tuple[V
             name: _values(name, parameter_sets.axis(some)) for name, some in marked.items()
         }
         knobs = {
-            name: tuple(dict.fromkeys(generator.normalise({name: one})[name] for one in some))
+            name: tuple(dict.fromkeys(generator.normalise({name: value})[name] for value in some))
             for name, some in listed.items()
         }
         if (count := math.prod(map(len, knobs.values()))) > parameter_sets.MOST_VARIANTS:

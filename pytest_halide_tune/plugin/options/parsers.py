@@ -83,7 +83,12 @@ def autoschedulers(text: str) -> tuple[str, ...]:
 
 def params(texts: list[str]) -> dict[str, dict[str, str]]:
     return sort_params(
-        {name: value for text in texts for one in parameter_sets.parse(text) for name, value in one.items()}
+        {
+            name: value
+            for text in texts
+            for assignments in parameter_sets.parse(text)
+            for name, value in assignments.items()
+        }
     )
 
 
@@ -94,7 +99,9 @@ def marker_params(given: Any) -> dict[str, dict[str, str]]:
     flat: dict[str, Any] = {}
     for name, value in given.items():
         flat |= (
-            {f"{name}.{inner}": one for inner, one in value.items()} if isinstance(value, Mapping) else {name: value}
+            {f"{name}.{inner}": setting for inner, setting in value.items()}
+            if isinstance(value, Mapping)
+            else {name: value}
         )
     return sort_params(flat)
 
@@ -136,7 +143,7 @@ def training(text: str, base: Path) -> TrainingSettings:
         "programs": ("programs", lambda given: base / Path(given).expanduser()),
     }
     values = {}
-    for name, given in (pair for one in parameter_sets.parse(text) for pair in one.items()):
+    for name, given in (pair for assignments in parameter_sets.parse(text) for pair in assignments.items()):
         if name.lower() not in known:
             raise TuneError(f"there is no setting {name!r}. There are: {', '.join(known)}.")
         field, parse = known[name.lower()]
@@ -149,6 +156,8 @@ def output_file(path: Path) -> Path:
     """Checked before the run, so that an hour's search does not end in a file that can't be written."""
     if path.is_dir():
         raise TuneError(f"{path} is a folder.")
-    if not (existing := next(one for one in path.parents if one.exists())).is_dir() or not os.access(existing, os.W_OK):
+    if not (existing := next(file for file in path.parents if file.exists())).is_dir() or not os.access(
+        existing, os.W_OK
+    ):
         raise TuneError(f"{existing} is not a folder that can be written to.")
     return path

@@ -30,7 +30,11 @@ class Line:
         """What is said of a generator also holds for its presets and libraries."""
         if self.generator not in ("", generator.base, generator.name):
             return False
-        values = {name: one.default for name, one in generator.parameters.items()} | generator.preset | dict(params)
+        values = (
+            {name: parameter.default for name, parameter in generator.parameters.items()}
+            | generator.preset
+            | dict(params)
+        )
         return generator.normalise(self.params).items() <= values.items()
 
     def is_declared_by(self, generator: Generator) -> bool:
@@ -52,14 +56,16 @@ class PerGenerator:
     @property
     def names(self) -> dict[str, list[str]]:
         """The generators that each setting names."""
-        lines = {f"halide_{one.name}": getattr(self, one.name) for one in fields(self)}
-        return {key: list(dict.fromkeys(one.generator for one in some if one.generator)) for key, some in lines.items()}
+        lines = {f"halide_{setting.name}": getattr(self, setting.name) for setting in fields(self)}
+        return {
+            key: list(dict.fromkeys(line.generator for line in some if line.generator)) for key, some in lines.items()
+        }
 
 
 def select(lines: Iterable[Line], generator: Generator, params: Mapping[str, Value]) -> list[Line]:
     """The most particular last, and after those a bare name from the command line."""
-    chosen = (one for one in lines if one.is_for(generator, params))
-    return sorted(chosen, key=lambda one: (not one.generator, len(one.params), one.generator == generator.name))
+    chosen = (line for line in lines if line.is_for(generator, params))
+    return sorted(chosen, key=lambda line: (not line.generator, len(line.params), line.generator == generator.name))
 
 
 def estimates(texts: Iterable[str], *, needs_a_generator: bool = True) -> list[Line]:
@@ -80,7 +86,7 @@ def inputs(texts: Iterable[str], base: Path, *, needs_a_generator: bool = True) 
 def sizes(texts: Iterable[str]) -> list[Line]:
     example = "blur = {'image': (33, 47)}"
     lines = list(_read(texts, _FOR_A_GENERATOR, example, ast.literal_eval))
-    if wrong := [one for one in lines if not isinstance(one.value, dict)]:
+    if wrong := [line for line in lines if not isinstance(line.value, dict)]:
         raise TuneError(f"the line for {wrong[0].generator} needs a dict of shapes, like: {example}")
     return lines
 
@@ -129,5 +135,5 @@ def _read(
         sets = (
             parameter_sets.parse(re.sub(r"[-,]\s*(?=[^\W\d][\w.]*=)", ";", match["params"])) if match["params"] else []
         )
-        chosen = {name: one for some in sets for name, one in some.items()}
+        chosen = {name: value for some in sets for name, value in some.items()}
         yield Line(match["name"] or "", chosen, match.groupdict().get("argument", ""), value)

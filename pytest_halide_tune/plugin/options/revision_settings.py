@@ -33,7 +33,7 @@ def configure(config: pytest.Config, export: Checkout) -> SourceTree:
     with error_context("the revision's configuration"):
         if (then := next((found for file in files if (found := _read(file)) is not None), None)) is None:
             return tree
-        overridden = {one.partition("=")[0] for one in config.getoption("override_ini") or ()}
+        overridden = {override.partition("=")[0] for override in config.getoption("override_ini") or ()}
         if "halide_cxx" not in overridden:
             lines = then.get("halide_cxx", [])
             lines = lines.splitlines() if isinstance(lines, str) else lines
@@ -44,8 +44,8 @@ def configure(config: pytest.Config, export: Checkout) -> SourceTree:
         tree = replace(tree, halide_root=os.path.normpath(rootdir(config) / Path(root).expanduser()) if root else "")
     paths = then.get("pythonpath", [])
     added = (
-        export.twin(Path(os.path.normpath(folder / one)))
-        for one in (shlex.split(paths) if isinstance(paths, str) else paths)
+        export.twin(Path(os.path.normpath(folder / path)))
+        for path in (shlex.split(paths) if isinstance(paths, str) else paths)
     )
     return replace(tree, import_paths=tuple(dict.fromkeys([*added, *tree.import_paths])))
 

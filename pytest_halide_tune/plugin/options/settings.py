@@ -98,13 +98,21 @@ class Settings:
     @property
     def needs_the_cpu(self) -> bool:
         """Only autoschedulers that can't schedule for a GPU are named."""
-        named = [one for one in AUTOSCHEDULERS if one.name in (self.autoschedulers or ())]
-        return bool(named) and not any(one.for_gpu for one in named)
+        named = [autoscheduler for autoscheduler in AUTOSCHEDULERS if autoscheduler.name in (self.autoschedulers or ())]
+        return bool(named) and not any(autoscheduler.for_gpu for autoscheduler in named)
 
     def suited_to(self, backend: Backend) -> "Settings":
         """Settles the autoschedulers. A list may name some for each kind of device, but not none for this one."""
-        suitable = [one.name for one in AUTOSCHEDULERS if one.suits(gpu=backend is not Backend.CPU)]
-        asked = suitable if self.autoschedulers is None else [one for one in self.autoschedulers if one in suitable]
+        suitable = [
+            autoscheduler.name
+            for autoscheduler in AUTOSCHEDULERS
+            if autoscheduler.suits(gpu=backend is not Backend.CPU)
+        ]
+        asked = (
+            suitable
+            if self.autoschedulers is None
+            else [autoscheduler for autoscheduler in self.autoschedulers if autoscheduler in suitable]
+        )
         if self.autoschedulers and not asked:
             raise TuneError(
                 f"{', '.join(self.autoschedulers)} can't schedule for the {backend.value} device. "
@@ -202,9 +210,9 @@ def read(config: pytest.Config) -> Settings:
         target=target,
         autoschedulers=value("autoschedulers", parsers.autoschedulers, None),
         args=[
-            one
+            assignments
             for text in config.getoption(key("args")) or []
-            for one in _checked("--halide-args", parameter_sets.parse, text)
+            for assignments in _checked("--halide-args", parameter_sets.parse, text)
         ],
         knobs=_checked("--halide-knobs", knobs.read, config.getoption(key("knobs")) or []),
         configured_knobs=listed("knobs", knobs.read),

@@ -18,8 +18,11 @@ def pointed_at_the_func(entry: Entry, tree: SourceTree) -> Entry:
     files = [library.program, *library.sources] if library else [entry.path, *tree.cxx_words(entry.path)]
     sources = [tree.locate(name) for name in files if name.endswith((".py", ".h", *SUFFIXES))]
     for stage in (stage for profile in entry.outcome.profiles.values() for stage in profile.blamed[:1]):
-        edits = sorted(stage.changes, key=lambda one: one.kind is Kind.SCHEDULE)
-        for func, is_schedule in [*((one.title, one.kind is Kind.SCHEDULE) for one in edits), (stage.name, False)]:
+        edits = sorted(stage.changes, key=lambda change: change.kind is Kind.SCHEDULE)
+        for func, is_schedule in [
+            *((change.title, change.kind is Kind.SCHEDULE) for change in edits),
+            (stage.name, False),
+        ]:
             for path in filter(os.path.isfile, sources):
                 start = entry.line if path == tree.locate(entry.path) else 1
                 text = path.read_text(encoding="utf-8", errors="replace")

@@ -49,7 +49,7 @@ class BenchmarkRows:
 
     def as_dicts(self) -> list[dict[str, Any]]:
         """Without their samples."""
-        return [one.as_dict(include_data=False) for one in self._own]
+        return [benchmark.as_dict(include_data=False) for benchmark in self._own]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
@@ -67,7 +67,9 @@ class BenchmarkRows:
     @pytest.hookimpl(optionalhook=True)
     def pytest_benchmark_update_json(self, benchmarks: list[Any], output_json: dict[str, Any]) -> None:
         """--benchmark-save drops samples unless asked twice, and ours are no use without them."""
-        samples = {one.fullname: one.stats.data for one in benchmarks if "halide" in one.extra_info}
+        samples = {
+            benchmark.fullname: benchmark.stats.data for benchmark in benchmarks if "halide" in benchmark.extra_info
+        }
         for saved in output_json["benchmarks"]:
             if saved["fullname"] in samples:
                 saved["stats"]["data"] = samples[saved["fullname"]]

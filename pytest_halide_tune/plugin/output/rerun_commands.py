@@ -21,9 +21,9 @@ def for_item(item: pytest.Item) -> Commands:
     if config.getoption("rootdir") or (config.inipath is None and not item.path.is_relative_to(here)):
         start.append(f"--rootdir={rootdir(config)}")
     start += [
-        f"--override-ini={one}"
-        for one in config.getoption("override_ini") or ()
-        if one.startswith(("halide", "python"))
+        f"--override-ini={override}"
+        for override in config.getoption("override_ini") or ()
+        if override.startswith(("halide", "python"))
     ]
 
     spelled = []

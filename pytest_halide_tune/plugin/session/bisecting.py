@@ -15,4 +15,4 @@ def bisect_into(file: Path, context: RunContext, task: Task, name: str) -> None:
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
         found = bisect(context, task, name, order, Path(folder))
     with file.open("ab", buffering=0) as findings:  # One write, since xdist's workers share the file.
-        findings.write(b"".join(msgspec.json.encode(one) + b"\n" for one in found))
+        findings.write(b"".join(msgspec.json.encode(bisection) + b"\n" for bisection in found))

@@ -103,13 +103,15 @@ class Reporting:
         found, gate, store = self.collection, self._settings.gate, self._context.store
         outcomes = [entry.outcome for entry in self._entries if entry.outcome]
         raced = [variant for outcome in outcomes for variant in outcome.predecessors]
-        lost = [one for one in found.lost if one.variant not in raced]
+        lost = [identity for identity in found.lost if identity.variant not in raced]
         if not gate.update and (problems := [*found.renamed, *lost_baselines.describe(self._config, store, lost)]):
             found.remarks += problems
             terminal.fail_the_run(session)
         elif session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             succeeded = [variant for outcome in outcomes if outcome.recorded for variant in outcome.predecessors]
-            lost_baselines.retire(store, [*lost, *(one for one in found.orphans if one.variant in succeeded)])
+            lost_baselines.retire(
+                store, [*lost, *(identity for identity in found.orphans if identity.variant in succeeded)]
+            )
 
     def _write_report(self) -> bool:
         """The run is kept in the cache too, for `halide-tune report`. False if a report was asked for in vain."""

@@ -82,7 +82,11 @@ class TuneSession:
                     executor, device = executors.find(self._settings, self._store, executor, self._cleanup)
             builder = Builder(self._store, executor, self._settings.build_limits)
             self.variants = Variants(rootdir(config), builder, self._settings, libraries)
-            if config.getoption("keyword") or config.getoption("deselect") or any("::" in one for one in config.args):
+            if (
+                config.getoption("keyword")
+                or config.getoption("deselect")
+                or any("::" in argument for argument in config.args)
+            ):
                 self.variants.put_off_building()
             self._collected_variants = ObsoleteBaselineFinder(config, self.variants)
             config.pluginmanager.register(self._collected_variants)
@@ -168,8 +172,10 @@ class TuneSession:
                     self._config, self._context.revisions, gate.revision, self._collected_variants.files
                 )
             else:
-                own = [one for one in orphans if one.identity.device.backend == self._context.device.backend.value]
-                found.orphans = [one.identity for one in own]
+                own = [
+                    orphan for orphan in orphans if orphan.identity.device.backend == self._context.device.backend.value
+                ]
+                found.orphans = [orphan.identity for orphan in own]
                 found.lost = lost_baselines.in_the_store(self._config, own)
         if self._reporting:
             self._reporting.collection = found

@@ -150,23 +150,25 @@ class Tuner:
         estimates, sizes = keywords.get("estimates", {}), keywords.get("sizes")
         if not isinstance(estimates, Mapping):
             raise TuneError(f"estimates takes a dict from arguments' names to shapes or values, not {estimates!r}.")
-        if sizes is not None and not (isinstance(sizes, Sequence) and all(isinstance(one, Mapping) for one in sizes)):
+        if sizes is not None and not (isinstance(sizes, Sequence) and all(isinstance(size, Mapping) for size in sizes)):
             raise TuneError(f"sizes takes a list of dicts from arguments' names to shapes, not {sizes!r}.")
         if not isinstance(inputs := {} if inputs is None else inputs, Mapping):
             raise TuneError(f"inputs takes a dict from the inputs' names to their values, not {type(inputs).__name__}.")
         lines = settings.per_generator
 
         def configured(some: list[Line]) -> dict[str, Any]:
-            return {one.argument: one.value for one in select(some, of.generator, of.variant.params)}
+            return {line.argument: line.value for line in select(some, of.generator, of.variant.params)}
 
         files = {
-            name: self._item.path.parent / one for name, one in inputs.items() if isinstance(one, str | os.PathLike)
+            name: self._item.path.parent / value
+            for name, value in inputs.items()
+            if isinstance(value, str | os.PathLike)
         }
         given = WorkloadSpec(
             inputs={**configured(lines.input), **inputs, **files},
             reference=reference,
             estimates={**configured(lines.estimates), **estimates},
-            sizes=[one.value for one in select(lines.sizes, of.generator, of.variant.params)]
+            sizes=[line.value for line in select(lines.sizes, of.generator, of.variant.params)]
             if sizes is None
             else sizes,
             tolerance=settings.tolerance,

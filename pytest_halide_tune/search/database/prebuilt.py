@@ -33,7 +33,9 @@ def substitute(
 ) -> tuple[list[Recipe], list[str]]:
     """Each recipe gives way to a built one that differs only in the device's limits. Also gives notes for the user."""
     stored = context.store.cache.entries(Prebuilt, [variant, context.device.backend])
-    entries = [one for one in stored if one.pipeline == _pipeline(context, variant, one.recipes[0], one.target)]
+    entries = [
+        entry for entry in stored if entry.pipeline == _pipeline(context, variant, entry.recipes[0], entry.target)
+    ]
     built = [recipe for entry in entries if entry.target == context.device.target for recipe in entry.recipes]
     if entries and not built:
         return list(planned), [f"What --halide-compile-only built was not used: it is for {entries[0].target}."]
@@ -43,7 +45,7 @@ def substitute(
         given = settings.params.get(recipe.scheduler, {})
         return replace(recipe, params={k: v for k, v in recipe.params.items() if k not in machine or k in given})
 
-    used = [next((one for one in built if essence(one) == essence(recipe)), recipe) for recipe in planned]
+    used = [next((other for other in built if essence(other) == essence(recipe)), recipe) for recipe in planned]
     if used == list(planned):
         return used, []
     return used, [

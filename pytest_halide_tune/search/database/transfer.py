@@ -40,7 +40,9 @@ class TransferRecords:
         context = prepared.context
         self._cache, self._key = context.store.cache, [prepared.variant.generator, context.device.backend]
         self._task, self._device, self._sees_manual = digest.of_values(task), context.device.name, sees_manual
-        self._others = [one for one in self._cache.entries(TransferRecord, self._key) if one.task != self._task]
+        self._others = [
+            record for record in self._cache.entries(TransferRecord, self._key) if record.task != self._task
+        ]
 
     def leave(
         self, origin: Recipe, tree: Tree, seconds: float, record: SearchRecord, *, autoschedulers_paid: bool
@@ -53,34 +55,41 @@ class TransferRecords:
 
     def edits(self, blank: Tree) -> int:
         """How many have gone into the nearest."""
-        return sum(one.edits for one in self.nearest(blank)[:1])
+        return sum(record.edits for record in self.nearest(blank)[:1])
 
     def nearest(self, blank: Tree) -> list[TransferRecord]:
         """Those that share the most Funcs come first, then those of this device, and then those of about its size."""
 
-        def share(one: TransferRecord) -> float:
-            own = [sum(not node.made_from for node in tree.nodes) for tree in (one.tree, blank)]
-            return len(shared_funcs(one.tree, blank)) / max(own)
+        def share(record: TransferRecord) -> float:
+            own = [sum(not node.made_from for node in tree.nodes) for tree in (record.tree, blank)]
+            return len(shared_funcs(record.tree, blank)) / max(own)
 
-        def distance(one: TransferRecord) -> tuple[float, bool, float]:
-            return -round(share(one), 1), one.device != self._device, abs(math.log(_size(one.tree) / _size(blank)))
+        def distance(record: TransferRecord) -> tuple[float, bool, float]:
+            return (
+                -round(share(record), 1),
+                record.device != self._device,
+                abs(math.log(_size(record.tree) / _size(blank))),
+            )
 
-        usable = (one for one in self._others if self._sees_manual or not one.origin.is_manual)
-        return sorted((one for one in usable if share(one) >= _LEAST_SHARED), key=distance)
+        usable = (record for record in self._others if self._sees_manual or not record.origin.is_manual)
+        return sorted((record for record in usable if share(record) >= _LEAST_SHARED), key=distance)
 
     def trials(self, blank: Tree) -> list[Trial]:
         return [
-            trial for one in self.nearest(blank)[:2] if self._sees_manual or not one.saw_manual for trial in one.trials
+            trial
+            for record in self.nearest(blank)[:2]
+            if self._sees_manual or not record.saw_manual
+            for trial in record.trials
         ]
 
     @property
     def doubt_autoschedulers(self) -> bool:
-        paid = [one.autoschedulers_paid for one in self._others if self._sees_manual or not one.saw_manual]
+        paid = [record.autoschedulers_paid for record in self._others if self._sees_manual or not record.saw_manual]
         return len(paid) >= _LOSSES_TO_DOUBT and not any(paid)
 
     @property
     def slowest_call(self) -> float:
-        return max((one.seconds for one in self._others if one.device == self._device), default=0.0)
+        return max((record.seconds for record in self._others if record.device == self._device), default=0.0)
 
 
 def _size(tree: Tree) -> int:

@@ -22,8 +22,8 @@ def options(estimate: Estimate, node: Node) -> Iterator[Mutation]:
         yield Mutation("inline", 3 if is_read_once or node.wrapper else 1.5, becoming(node.inlined()))
     sites = _distinct(estimate, node, list(repair.legal_locations(placement, node.name)))
     here = placement.paths[node.name]
-    for level in (one for one in sites if one != node.compute):
-        distance = abs(sum(one in here for one in sites) - 1 - sites.index(level))
+    for level in (level for level in sites if level != node.compute):
+        distance = abs(sum(level in here for level in sites) - 1 - sites.index(level))
         prior = (1.5 if node.compute else 3 / len(sites)) / (max(1, distance) if node.compute else 1)
         # A Func that leaves the root saves a trip through memory, and the allocation of all of it.
         prior *= 2 if node.compute == ROOT and estimate.size_in_bytes(node.name) > _LARGE_BYTES else 1
@@ -45,14 +45,16 @@ def options(estimate: Estimate, node: Node) -> Iterator[Mutation]:
 
 def _distinct(estimate: Estimate, node: Node, sites: list[Level]) -> list[Level]:
     """A loop of one iteration is no other place than the one around it."""
-    by_trips = {(estimate.trips(one), estimate.placement.gpu_depth(node.name, one)): one for one in reversed(sites)}
-    return [one for one in sites if one in by_trips.values() or one == node.compute]
+    by_trips = {
+        (estimate.trips(level), estimate.placement.gpu_depth(node.name, level)): level for level in reversed(sites)
+    }
+    return [level for level in sites if level in by_trips.values() or level == node.compute]
 
 
 def _at(estimate: Estimate, node: Node, level: Level, slides: bool) -> tuple[Node, ...]:
     moved, placement = repair.moved(estimate, node, level), estimate.placement
     path = placement.locations[node.name][: placement.locations[node.name].index(level) + 1]
-    task = next((one for one in reversed(path) if placement.kind(one) == PARALLEL), ROOT)
+    task = next((level for level in reversed(path) if placement.kind(level) == PARALLEL), ROOT)
     if estimate.machine.gpu or level == task or repair.has_whole_loops(moved):
         return (replace(moved, store=None, hoist=None),)
     return (replace(moved, store=task, hoist=None) if slides else replace(moved, store=None, hoist=task),)

@@ -21,7 +21,7 @@ def options(_: Estimate, node: Node) -> Iterator[Mutation]:
                 yield (
                     f"partition {policy}",
                     prior,
-                    replace(nest, loops=tuple(replace(one, partition=policy) for one in nest.loops)),
+                    replace(nest, loops=tuple(replace(loop, partition=policy) for loop in nest.loops)),
                 )
 
     return in_all_stages(node, offers)

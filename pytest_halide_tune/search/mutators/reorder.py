@@ -34,8 +34,8 @@ def _order(nest: Nest, spans: dict[str, loops.Span]) -> tuple[str, ...]:
 def _is_sensible(changed: Nest, nest: Nest, spans: dict[str, loops.Span]) -> bool:
     """The parts of a variable keep their order, as do those of a scan or an argmin, and tasks don't go inwards."""
 
-    def among(one: Nest, names: set[str]) -> list[str]:
-        return [name for name in one.names if name in names]
+    def among(nest: Nest, names: set[str]) -> list[str]:
+        return [name for name in nest.names if name in names]
 
     groups = [{name for name in spans if variable in spans[name].variables} for variable in nest.work.variables]
     groups += [] if nest.work.order is Order.ANY else [{name for name, span in spans.items() if span.is_reduction}]

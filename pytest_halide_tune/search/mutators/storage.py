@@ -25,7 +25,7 @@ def options(estimate: Estimate, node: Node) -> Iterator[Mutation]:
     for position, dimension in enumerate(others, 1):
         if region[dimension.name] > 1 and (position > 1 or region[dimension.name] <= SHORT_LOOP):
             for target in {0, 1} - {position}:
-                order = [one for one in node.storage if one != dimension]
+                order = [other for other in node.storage if other != dimension]
                 order.insert(target, dimension)
                 yield Mutation(f"layout {position} to {target}", 0.4, becoming(replace(node, storage=tuple(order))))
     if others and not estimate.machine.gpu and region[first.name] > 4 * estimate.machine.lanes(node):
@@ -34,8 +34,8 @@ def options(estimate: Estimate, node: Node) -> Iterator[Mutation]:
 
 
 def _levels(estimate: Estimate, node: Node) -> Iterator[Mutation]:
-    placement, unfolded = estimate.placement, tuple(replace(one, fold="") for one in node.storage)
-    outer = [one for one in placement.paths[node.name][:-1] if repair.can_store_at(placement, node, one)]
+    placement, unfolded = estimate.placement, tuple(replace(dimension, fold="") for dimension in node.storage)
+    outer = [level for level in placement.paths[node.name][:-1] if repair.can_store_at(placement, node, level)]
     if node.store not in (None, node.compute) or node.hoist:
         yield Mutation("stored where computed", 0.5, becoming(replace(node, store=None, hoist=None, storage=unfolded)))
     for level in dict.fromkeys([*outer[:1], *outer[-1:]]):
@@ -46,9 +46,9 @@ def _levels(estimate: Estimate, node: Node) -> Iterator[Mutation]:
             yield Mutation(f"hoisted to {label}", 1, becoming(replace(node, store=None, hoist=level, storage=unfolded)))
     if node.store in outer:
         now, stored = estimate.region(node.name), estimate.region(node.name, node.store)
-        slid = [one for one in node.storage if stored[one.name] > now[one.name]]
+        slid = [dimension for dimension in node.storage if stored[dimension.name] > now[dimension.name]]
         if len(slid) == 1:
             # Halide folds to a power of two by itself. The exact size takes less of a cache, and a division.
             folded = replace(slid[0], fold="" if slid[0].fold else str(now[slid[0].name]))
-            storage = tuple(folded if one == slid[0] else one for one in node.storage)
+            storage = tuple(folded if dimension == slid[0] else dimension for dimension in node.storage)
             yield Mutation(f"folded {bool(folded.fold)}", 0.3, becoming(replace(node, storage=storage)))

@@ -23,7 +23,7 @@ _GROUPS = {2: 2.0, 4: 1.5, 8: 0.3}
 
 
 def options(estimate: Estimate, node: Node) -> Iterator[Mutation]:
-    bounded = {one.name for one in node.bounds if one.min and one.extent}
+    bounded = {bound.name for bound in node.bounds if bound.min and bound.extent}
 
     def offers(stage: int, nest: Nest) -> Iterator[tuple[str, float, Nest]]:
         spans, seen = estimate.spans(node.name, stage), set()

@@ -15,25 +15,26 @@ _MAIN_SHARE = 0.1
 
 
 def shape(sketch: Sketch, structure: LoopStructure) -> None:
-    stored = [one.name for one in structure.node.storage]
+    stored = [dimension.name for dimension in structure.node.storage]
     for name in structure.order:
         if name == structure.across or not 1 < structure.region[name] <= SHORT_LOOP:
             continue
         is_interleaved = stored.index(name) < stored.index(structure.across)
         is_shared = any(
-            structure.across in one.variables and name not in one.variables for one in sketch.feeds(structure.node)
+            structure.across in producer.variables and name not in producer.variables
+            for producer in sketch.feeds(structure.node)
         )
         chooses = any(
-            name in one.moved_by.get(case, ())
-            for one in sketch.feeds(structure.node)
-            for case in one.node.nests[0].work.cases
+            name in producer.moved_by.get(case, ())
+            for producer in sketch.feeds(structure.node)
+            for case in producer.node.nests[0].work.cases
         )
         if chooses and structure.node.is_output:
             # Only then does the compiler know which expression each channel takes.
             structure.node = replace(structure.node, bounds=(Bound(name, "0", str(structure.region[name]), "", ""),))
         # Unrolling is slow to compile, so for this it is kept to a Func whose tasks hold the others.
         mixes = structure.is_outermost and sketch.load[structure.node.name] > _MAIN_SHARE * sketch.whole_load
-        mixes = mixes and any(_mixes(one, name) for one in sketch.feeds(structure.node))
+        mixes = mixes and any(_mixes(producer, name) for producer in sketch.feeds(structure.node))
         if is_interleaved or is_shared or chooses or mixes:
             structure.cell[name] = structure.region[name]
         elif sketch.estimate.size_in_bytes(structure.node.name, ROOT) > _LARGE_BYTES:
@@ -43,6 +44,12 @@ def shape(sketch: Sketch, structure: LoopStructure) -> None:
 def _mixes(feed: Producer, channel: str) -> bool:
     """It reads one Func at its own channel and at a fixed one, such as alpha. A plane would need all between them."""
     reads = [read for nest in feed.node.nests for read in nest.work.reads]
-    places = [(read.source, at, one) for read in reads for at, one in enumerate(read.coordinates) if one]
-    own = {(source, at) for source, at, one in places if any(channel in feed.moved_by.get(v, ()) for v, _ in one.terms)}
-    return any((source, at) in own for source, at, one in places if not one.terms)
+    places = [
+        (read.source, at, footprint) for read in reads for at, footprint in enumerate(read.coordinates) if footprint
+    ]
+    own = {
+        (source, at)
+        for source, at, footprint in places
+        if any(channel in feed.moved_by.get(v, ()) for v, _ in footprint.terms)
+    }
+    return any((source, at) in own for source, at, footprint in places if not footprint.terms)

@@ -58,8 +58,12 @@ def starts(blank: Tree, machine: Machine) -> Iterator[Tree]:
     """Distinct whole schedules, likeliest first. They owe nothing to a schedule that `blank` has."""
     seen = set()
     # Where much is done for each pixel, a tile's working set matters more than its edges do.
-    is_heavy = any(len(one.work.pure) > 1 and steps(one.work) >= _HEAVY for node in blank.nodes for one in node.nests)
-    for params in sorted(SKETCH_PARAMS, key=lambda one: not (is_heavy and one is SKETCH_PARAMS[1] and not machine.gpu)):
+    is_heavy = any(
+        len(nest.work.pure) > 1 and steps(nest.work) >= _HEAVY for node in blank.nodes for nest in node.nests
+    )
+    for params in sorted(
+        SKETCH_PARAMS, key=lambda params: not (is_heavy and params is SKETCH_PARAMS[1] and not machine.gpu)
+    ):
         if (tree := compose(blank, machine, params)) not in seen and not validity.faults(Estimate(tree, machine)):
             seen.add(tree)
             yield tree
@@ -86,8 +90,8 @@ def _site(sketch: Sketch, node: Node, within: str = "") -> compute_location.Comp
     for narrowing in _SITING if levels[1:] or node.needs_storage else ():
         levels = narrowing.locations(sketch, node, levels)
     if within:
-        inside = [one for one in compute_location.open_levels(sketch, node) if one != ROOT]
-        levels = [one for one in levels if one != ROOT] or inside
+        inside = [level for level in compute_location.open_levels(sketch, node) if level != ROOT]
+        levels = [level for level in levels if level != ROOT] or inside
     return compute_location.best_location(sketch, node, levels)
 
 
@@ -123,15 +127,17 @@ def _aligned(sketch: Sketch, node: Node, level: Level) -> tuple[StorageDimension
     """Each long row starts on a whole vector."""
     lanes, region = sketch.machine.lanes(node), sketch.estimate.region(node.name, level)
     return tuple(
-        replace(one, alignment=str(lanes)) if not at and node.storage[1:] and region[one.name] > 4 * lanes else one
-        for at, one in enumerate(node.storage)
+        replace(dimension, alignment=str(lanes))
+        if not at and node.storage[1:] and region[dimension.name] > 4 * lanes
+        else dimension
+        for at, dimension in enumerate(node.storage)
     )
 
 
 def _frame(
     sketch: Sketch, node: Node, stage: int, location: compute_location.ComputeLocation, task: Level
 ) -> LoopStructure:
-    order = [one.name for one in node.storage if one.name in node.nests[stage].work.pure]
+    order = [dimension.name for dimension in node.storage if dimension.name in node.nests[stage].work.pure]
     outline = LoopStructure(node, stage, sketch.estimate.region(node.name, location.compute), task == ROOT, order)
     outline.is_in_registers = compute_location.is_in_registers(sketch, node, location.compute or ROOT)
     if location.store:

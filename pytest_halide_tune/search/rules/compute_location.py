@@ -45,13 +45,17 @@ def open_levels(sketch: Sketch, node: Node) -> list[Level | None]:
     if node.is_input or _is_trivial(sketch, node) or not sketch.tree.uses[node.name]:
         return [None]
     estimate = sketch.estimate
-    levels = [one for one in repair.legal_locations(estimate.placement, node.name) if _can_hold(sketch, node, one)]
+    levels = [
+        level for level in repair.legal_locations(estimate.placement, node.name) if _can_hold(sketch, node, level)
+    ]
     # A loop of one iteration is no other place than the one around it.
-    distinct = {(estimate.trips(one), estimate.placement.gpu_depth(node.name, one)): one for one in reversed(levels)}
+    distinct = {
+        (estimate.trips(level), estimate.placement.gpu_depth(node.name, level)): level for level in reversed(levels)
+    }
     stored = (
         [ROOT]
         if sketch.params.is_unfused and len(node.nests) == 1
-        else [one for one in levels if one in distinct.values()]
+        else [level for level in levels if level in distinct.values()]
     )
     return [*stored, *[None] * (not node.needs_storage)]
 
@@ -66,7 +70,7 @@ def _is_trivial(sketch: Sketch, node: Node) -> bool:
     source = sketch.tree[work.reads[0].source]
     if work.loads == 1 and source.nests[1:] and not work.operations:
         return False  # A copy of a sum lets that stay in registers.
-    if any(one and one.is_clamped for read in work.reads for one in read.coordinates):
+    if any(footprint and footprint.is_clamped for read in work.reads for footprint in read.coordinates):
         return (
             work.loads == 1
             and work.operations <= _AN_EDGE
@@ -82,15 +86,15 @@ def _can_hold(sketch: Sketch, node: Node, level: Level) -> bool:
         return False
     if depth == SERIAL:
         return True
-    if any(one is None for use in sketch.tree.uses[node.name] for one in use.read.coordinates):
+    if any(footprint is None for use in sketch.tree.uses[node.name] for footprint in use.read.coordinates):
         return False
     if depth == THREAD:
         # A Func in shared memory has no tile for its producers to share, and PoCL can crash on storage inside it.
         host = estimate.placement.gpu_depth(level.func, sketch.tree[level.func].compute or ROOT)
         is_of_use = node.needs_storage or host != BLOCK
         return is_of_use and estimate.volume(node.name, level) <= REGISTER_TILE and not node.swept
-    others = (one for one in sketch.tree.nodes if one.compute == level)
-    taken = sum(estimate.size_in_bytes(one.name) for one in others)
+    others = (node for node in sketch.tree.nodes if node.compute == level)
+    taken = sum(estimate.size_in_bytes(node.name) for node in others)
     return estimate.size_in_bytes(node.name, level) <= min(_SHARED_BYTES, 3 * _SHARED_BYTES - taken)
 
 
@@ -111,7 +115,9 @@ def best_location(sketch: Sketch, node: Node, levels: list[Level | None]) -> Com
 def task_of(sketch: Sketch, node: Node, level: Level | None = None) -> Level:
     locations = sketch.estimate.placement.locations[node.name]
     outer = locations[: locations.index(level) + 1] if level else locations
-    return next((one for one in reversed(outer) if sketch.estimate.placement.kind(one) in (PARALLEL, BLOCK)), ROOT)
+    return next(
+        (level for level in reversed(outer) if sketch.estimate.placement.kind(level) in (PARALLEL, BLOCK)), ROOT
+    )
 
 
 def _sites(sketch: Sketch, node: Node, level: Level | None) -> Iterator[ComputeLocation]:
@@ -120,8 +126,8 @@ def _sites(sketch: Sketch, node: Node, level: Level | None) -> Iterator[ComputeL
         locations, task = sketch.estimate.placement.locations[node.name], task_of(sketch, node, level)
         if task != ROOT and level.func == task.func and locations.index(level) == locations.index(task) + 1:
             # A window that moves only every few rows is stored in a ring all the same, which slows each read.
-            feeds = (one for one in sketch.feeds(sketch.tree[task.func]) if one.node.name == node.name)
-            if all(divisor <= 2 for one in feeds for divisor in one.divisors.values()):
+            feeds = (producer for producer in sketch.feeds(sketch.tree[task.func]) if producer.node.name == node.name)
+            if all(divisor <= 2 for producer in feeds for divisor in producer.divisors.values()):
                 yield ComputeLocation(level, task)
 
 
@@ -182,7 +188,9 @@ def _idleness(sketch: Sketch, node: Node, location: ComputeLocation) -> float:
 def _threads_of(sketch: Sketch, name: str) -> float:
     """Of the kernel that a stored Func is in, had it no register tile."""
     estimate = sketch.estimate
-    kernel = next((one.func for one in estimate.placement.paths[name] if estimate.placement.kind(one) == BLOCK), name)
+    kernel = next(
+        (level.func for level in estimate.placement.paths[name] if estimate.placement.kind(level) == BLOCK), name
+    )
     return max(
         estimate.extent_of(kernel, stage, BLOCK, THREAD, UNROLLED) for stage in range(len(sketch.tree[kernel].nests))
     )
@@ -208,7 +216,7 @@ def _dragged(sketch: Sketch, node: Node, level: Level | None) -> float:
 def _chain(sketch: Sketch, node: Node) -> int:
     """How many windows slide in its task already."""
     task = task_of(sketch, node)
-    return sum(one.store == task for one in sketch.tree.nodes)
+    return sum(node.store == task for node in sketch.tree.nodes)
 
 
 def _lanes(sketch: Sketch) -> int:
@@ -230,7 +238,7 @@ def _calls(sketch: Sketch, node: Node) -> float:
 def _width(sketch: Sketch, node: Node, level: Level) -> int:
     region = sketch.estimate.region(node.name, level)
     whole = sketch.estimate.whole(node)
-    return next((region[one.name] for one in node.storage if whole[one.name] > SHORT_LOOP), 1)
+    return next((region[dimension.name] for dimension in node.storage if whole[dimension.name] > SHORT_LOOP), 1)
 
 
 def _vectors(sketch: Sketch, node: Node, level: Level) -> float:

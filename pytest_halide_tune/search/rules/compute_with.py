@@ -10,7 +10,7 @@ from pytest_halide_tune.search.space import loops
 
 def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Level | None]:
     """Halide takes far too large a region for a Func that is within shared loops."""
-    return [one for one in levels if not (one and one.func in sketch.fused)]
+    return [level for level in levels if not (level and level.func in sketch.fused)]
 
 
 def finish(sketch: Sketch, node: Node) -> None:
@@ -41,13 +41,13 @@ def _sources(sketch: Sketch, node: Node) -> list[str]:
 
 
 def _are_alike(sketch: Sketch, node: Node, other: Node) -> bool:
-    def form(one: Node) -> object:
-        nest = one.nests[0]
-        return one.compute, one.store, one.args, one.is_output, len(one.nests), nest.splits, nest.loops
+    def form(node: Node) -> object:
+        nest = node.nests[0]
+        return node.compute, node.store, node.args, node.is_output, len(node.nests), nest.splits, nest.loops
 
     # One that reads nothing else can't be downstream of the other.
-    reads = [{read.source for read in one.nests[0].work.reads} for one in (node, other)]
+    reads = [{read.source for read in func.nests[0].work.reads} for func in (node, other)]
     if form(node) != form(other) or other.made_from or reads[0] != reads[1]:
         return False
-    is_a_host = any(one.compute and one.compute.func == other.name for one in sketch.tree.nodes)
+    is_a_host = any(node.compute and node.compute.func == other.name for node in sketch.tree.nodes)
     return not is_a_host and sketch.estimate.region(node.name) == sketch.estimate.region(other.name)

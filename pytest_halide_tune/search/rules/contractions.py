@@ -41,7 +41,7 @@ def _reused_along(structure: LoopStructure, feed: Producer, work: Work) -> list[
         for read in work.reads
     ]
     free = [name for name in structure.order if name != structure.across and structure.steps(name) > 1]
-    return [name for name in free if any(structure.across in one and name not in one for one in operands)]
+    return [name for name in free if any(structure.across in operand and name not in operand for operand in operands)]
 
 
 def _block(sketch: Sketch, structure: LoopStructure, reused: list[str]) -> None:

@@ -40,7 +40,11 @@ def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Le
         return levels
     placement = sketch.estimate.placement
     copies = [copy.name for copy, _ in sketch.tree.wrappers_of(node.name)]
-    own = (one for one in placement.locations[node.name][::-1] if one.func in copies and placement.kind(one) == BLOCK)
+    own = (
+        level
+        for level in placement.locations[node.name][::-1]
+        if level.func in copies and placement.kind(level) == BLOCK
+    )
     return [next(own, ROOT)]
 
 

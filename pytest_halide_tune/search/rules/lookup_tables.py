@@ -12,8 +12,8 @@ _COSTLY = 8
 def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Level | None]:
     if node.is_input or any(nest.work.reads for nest in node.nests):
         return levels
-    reaches = [one for use in sketch.tree.uses[node.name] for one in use.read.coordinates]
-    if len(node.nests) == 1 and all(one and not one.terms for one in reaches):
+    reaches = [footprint for use in sketch.tree.uses[node.name] for footprint in use.read.coordinates]
+    if len(node.nests) == 1 and all(footprint and not footprint.terms for footprint in reaches):
         return [None]
     is_bounded = all(arg.extent for arg in node.args) and sketch.volume(node) <= _MOST_ENTRIES
     if not is_bounded and None in reaches and None in levels:

@@ -74,7 +74,7 @@ def on_a_cpu(structure: LoopStructure) -> Nest:
     outside = [parts[name] for name in parts if name not in structure.inside]
     shared = [name for name in tasks if name not in structure.planes]
     planes = [name for name in tasks if name in structure.planes]
-    for name in (*cell, *inside, *(one.name for one in structure.work.reduction), *outside, *shared, *planes):
+    for name in (*cell, *inside, *(loop.name for loop in structure.work.reduction), *outside, *shared, *planes):
         nest = loops.move(nest, name, len(nest.loops))
     for name in shared[1:]:
         nest = loops.fuse(nest, shared[0], name)
@@ -108,7 +108,7 @@ def _with_a_cell(structure: LoopStructure, nest: Nest, parts: dict[str, str]) ->
         nest = layouts.with_a_short_reduction_unrolled(nest)
     cell, tail = list[str](), GUARD if structure.stage else SHIFT
     for name in sorted(
-        (one for one in structure.order if structure.step(one) > 1), key=lambda one: one != structure.across
+        (name for name in structure.order if structure.step(name) > 1), key=lambda name: name != structure.across
     ):
         is_vectorized = name == structure.across and structure.lanes > 1
         loop, own = parts.get(name, name), list[str]()

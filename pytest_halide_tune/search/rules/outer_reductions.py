@@ -23,7 +23,9 @@ def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Le
         return levels
     task, work = task_of(sketch, node), node.nests[-1].work
     cuts_rows = sketch.estimate.region(node.name, task)[work.pure[0]] < _LONG_ROW
-    return [ROOT] if cuts_rows and _streams(sketch, node, work) else [one for one in levels if one in (ROOT, task)]
+    return (
+        [ROOT] if cuts_rows and _streams(sketch, node, work) else [level for level in levels if level in (ROOT, task)]
+    )
 
 
 def _sweeps(sketch: Sketch, node: Node) -> bool:
@@ -42,7 +44,7 @@ def _streams(sketch: Sketch, node: Node, work: Work) -> bool:
 
 
 def _is_read_once(read: Read, work: Work) -> bool:
-    reducing = {one.name for one in work.reduction}
+    reducing = {loop.name for loop in work.reduction}
     # A step of the reduction goes to a row of its own, or a long way along one.
     is_apart = all(
         names <= reducing or all(abs(factor) >= _LEAST_STEPS for name, factor in reach.terms if name in reducing)
@@ -54,7 +56,7 @@ def _is_read_once(read: Read, work: Work) -> bool:
 
 def _repeats_a_stencil(sketch: Sketch, node: Node, work: Work) -> bool:
     """Whether each step needs an image of its own, made from neighbouring values of another such image."""
-    reducing = {one.name for one in work.reduction}
+    reducing = {loop.name for loop in work.reduction}
     return any(
         not feed.is_private
         and feed.variables >= set(work.pure[:2])

@@ -21,7 +21,7 @@ def finish(sketch: Sketch, node: Node) -> None:
         return
     across = _across(sketch, node)
     for read in work.reads:
-        is_alone = sum(one.source == read.source for one in work.reads) == 1 and read.count == 1
+        is_alone = sum(other.source == read.source for other in work.reads) == 1 and read.count == 1
         moving = set().union(*read.variables)
         is_reused = across in moving and not moving >= set(work.pure) and moving - set(work.pure)
         if is_alone and is_reused and read.source in sketch.tree.by_name and None not in read.coordinates:
@@ -37,11 +37,11 @@ def _pack(sketch: Sketch, node: Node, read: Read, across: str) -> None:
     source = sketch.tree[read.source]
     along = next(arg.name for arg, names in zip(source.args, read.variables, strict=True) if across in names)
     copy = copy_for(source, node.name)
-    copy = replace(copy, storage=tuple(sorted(copy.storage, key=lambda one: one.name != along)))
+    copy = replace(copy, storage=tuple(sorted(copy.storage, key=lambda dimension: dimension.name != along)))
     trial = sketch.trying(copy)
     task = ROOT if sketch.machine.gpu else task_of(sketch, node, node.compute)
-    panels = [one for one in repair.legal_locations(trial.placement, copy.name) if one == task != ROOT]
-    level: Level = next((one for one in panels if trial.size_in_bytes(copy.name, one) <= _PANEL_BYTES), ROOT)
+    panels = [level for level in repair.legal_locations(trial.placement, copy.name) if level == task != ROOT]
+    level: Level = next((level for level in panels if trial.size_in_bytes(copy.name, level) <= _PANEL_BYTES), ROOT)
     row_bytes = trial.whole(source)[along] * source.bits // 8
     is_reread = level != ROOT and sketch.estimate.trips(node.compute or ROOT) >= _LEAST_REUSE * trial.trips(level)
     is_narrower = 2 * trial.region(copy.name, level)[along] <= trial.whole(source)[along]

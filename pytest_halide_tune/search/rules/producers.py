@@ -44,13 +44,18 @@ def _through(feed: Producer, work: Work, read: Read, source: Node) -> Producer:
 
     moved_by = {arg.name: origins(names) for arg, names in zip(source.args, read.variables, strict=False)}
     divided = zip(read.coordinates, read.variables, strict=True)
-    divisors = {name: one.divisor for one, names in divided if one and one.divisor > 1 for name in origins(names)}
+    divisors = {
+        name: footprint.divisor
+        for footprint, names in divided
+        if footprint and footprint.divisor > 1
+        for name in origins(names)
+    }
     return Producer(source, moved_by, feed.is_private and is_one_to_one(work, read), divisors | feed.divisors)
 
 
 def is_one_to_one(work: Work, read: Read) -> bool:
     """Whether no two steps of the stage read the same value, going by each coordinate alone."""
-    is_plain = all(one and one.divisor == 1 for one in read.coordinates)
+    is_plain = all(footprint and footprint.divisor == 1 for footprint in read.coordinates)
     own = [names.intersection(work.variables) for names in read.variables]
     return (
         is_plain

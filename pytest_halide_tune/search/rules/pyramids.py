@@ -13,15 +13,22 @@ _LARGEST_DIVISOR = 4
 def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Level | None]:
     """Inline, a smaller level would have the larger one read again, and its code would multiply with each level."""
     work = node.nests[0].work
-    terms = (term for read in work.reads if read.count > 1 for one in read.coordinates if one for term in one.terms)
+    terms = (
+        term
+        for read in work.reads
+        if read.count > 1
+        for footprint in read.coordinates
+        if footprint
+        for term in footprint.terms
+    )
     is_smaller = any(name in work.pure and abs(factor) > 1 for name, factor in terms)
     is_reread = sum(sketch.estimate.copies(node.name).values()) > 1
-    return [one for one in levels if one] if is_smaller and is_reread else levels
+    return [level for level in levels if level] if is_smaller and is_reread else levels
 
 
 def shape(sketch: Sketch, structure: LoopStructure) -> None:
     node = structure.node
-    divisors = {name: one for feed in sketch.feeds(node)[:6] for name, one in feed.divisors.items()}
+    divisors = {name: divisor for feed in sketch.feeds(node)[:6] for name, divisor in feed.divisors.items()}
     divisor = divisors.get(structure.across, 1)
     if _LARGEST_DIVISOR < divisor < structure.lanes and not structure.lanes % divisor and not sketch.machine.gpu:
         # A whole vector then lies in one cell of the grid.

@@ -51,7 +51,7 @@ def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Le
     if sketch.machine.gpu and node.factored and not _is_for_tasks(node):
         # A warp for each value, if the block has room for their sums. A thread would read along a row by itself.
         blocks: list[Level | None] = [
-            one for one in levels if one and sketch.estimate.placement.gpu_depth(node.name, one) == BLOCK
+            level for level in levels if level and sketch.estimate.placement.gpu_depth(node.name, level) == BLOCK
         ]
         return blocks[:1] if blocks and node.args[-1].extent == _WARP else [ROOT]
     return [ROOT] if _is_for_tasks(node) else levels
@@ -59,7 +59,7 @@ def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Le
 
 def shape(sketch: Sketch, structure: LoopStructure) -> None:
     if sketch.machine.gpu and any(
-        _will_take_warps(sketch, one.node) for one in sketch.feeds(structure.node)[:2] if one.is_private
+        _will_take_warps(sketch, producer.node) for producer in sketch.feeds(structure.node)[:2] if producer.is_private
     ):
         structure.threads, structure.cell = (_THREADS // _WARP, 1), {}
     if _is_for_tasks(structure.node) and not sketch.machine.gpu:

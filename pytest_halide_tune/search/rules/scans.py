@@ -20,11 +20,11 @@ def prepare(sketch: Sketch, node: Node) -> None:
     """The lines lie side by side in memory."""
     lines = _lines(sketch, node)
     if lines and not node.is_output and node.storage[0].name != lines:
-        sketch.put(replace(node, storage=tuple(sorted(node.storage, key=lambda one: one.name != lines))))
+        sketch.put(replace(node, storage=tuple(sorted(node.storage, key=lambda dimension: dimension.name != lines))))
 
 
 def shape(sketch: Sketch, structure: LoopStructure) -> None:
-    feed = next((one for one in sketch.feeds(structure.node) if _lines(sketch, one.node)), None)
+    feed = next((producer for producer in sketch.feeds(structure.node) if _lines(sketch, producer.node)), None)
     if feed is None or sketch.machine.gpu or 4 * sketch.volume(feed.node) < sketch.volume(structure.node):
         return
     lines = [name for name in structure.order if name in feed.moved_by.get(_lines(sketch, feed.node), ())]
@@ -41,7 +41,7 @@ def _overlaps(sketch: Sketch, structure: LoopStructure, name: str) -> bool:
     """Whether neighbouring values of the variable read some of the same things."""
     return any(
         (len(names) > 1 or (reach and reach.high > reach.low))
-        and any(name in feed.moved_by.get(one, ()) for one in names)
+        and any(name in feed.moved_by.get(variable, ()) for variable in names)
         for feed in sketch.feeds(structure.node)
         for nest in feed.node.nests
         for read in nest.work.reads
@@ -52,5 +52,5 @@ def _overlaps(sketch: Sketch, structure: LoopStructure, name: str) -> bool:
 def _lines(sketch: Sketch, node: Node) -> str:
     """The argument that tells a scan's lines apart. Empty if it has none, or is no scan."""
     region = sketch.estimate.whole(node)
-    long = (one.name for one in node.args if one.name not in node.swept and region[one.name] > SHORT_LOOP)
+    long = (loop.name for loop in node.args if loop.name not in node.swept and region[loop.name] > SHORT_LOOP)
     return next(long, "") if is_scan(node) else ""

@@ -49,7 +49,7 @@ class Sketch:
 
     def put(self, *nodes: Node) -> None:
         """Producers first. A new one that has no place gets the next turn."""
-        self._waiting += [one.name for one in nodes if not (one.compute or one.name in self.tree.by_name)]
+        self._waiting += [node.name for node in nodes if not (node.compute or node.name in self.tree.by_name)]
         self.estimate.add(nodes)
         self._feeds.clear()
         for node in nodes:

@@ -58,7 +58,7 @@ def _share_out(sketch: Sketch, structure: LoopStructure, long: list[str]) -> Non
         structure.tile = {long[0]: math.ceil(region[long[0]] / wanted)}
         return
     (columns, most), least = sketch.params.tile, _LEAST_ROWS
-    if sum(_is_a_stencil(one.node) for one in sketch.feeds(structure.node)) > _LONG_CHAIN:
+    if sum(_is_a_stencil(producer.node) for producer in sketch.feeds(structure.node)) > _LONG_CHAIN:
         columns, most = min(columns, _COLUMNS_FOR_A_CHAIN), 2 * most
     across = math.ceil(region[long[0]] / columns)
     down = math.ceil(wanted / across / math.prod(region[name] for name in long[2:]))
@@ -69,7 +69,10 @@ def _share_out(sketch: Sketch, structure: LoopStructure, long: list[str]) -> Non
 
 def _shares_an_image(sketch: Sketch, structure: LoopStructure, name: str) -> bool:
     layer = sketch.volume(structure.node) / structure.region[name]
-    return any(name not in one.variables and sketch.volume(one.node) >= layer for one in sketch.feeds(structure.node))
+    return any(
+        name not in producer.variables and sketch.volume(producer.node) >= layer
+        for producer in sketch.feeds(structure.node)
+    )
 
 
 def _is_a_stencil(node: Node) -> bool:

@@ -27,7 +27,9 @@ def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Le
     # A scan is best computed in strips, by the tasks of its own consumer.
     is_apart = scans.is_scan(found[0])
     return [
-        one for one in levels if one and not (is_apart and PARALLEL in sketch.estimate.placement.within(node.name, one))
+        level
+        for level in levels
+        if level and not (is_apart and PARALLEL in sketch.estimate.placement.within(node.name, level))
     ]
 
 
@@ -57,7 +59,7 @@ def finish(sketch: Sketch, node: Node) -> None:
     ):
         return
     level = Level(node.name, nest.names[loops.innermost_after(nest, VECTORIZED, UNROLLED)])
-    (read,) = (one for one in nest.work.reads if one.source == found[0].name)
+    (read,) = (read for read in nest.work.reads if read.source == found[0].name)
     along = [arg.name for arg, names in zip(found[0].args, read.variables, strict=True) if node.args[0].name in names]
     source = found[0]
     for is_turned in (False, True):
@@ -67,7 +69,7 @@ def finish(sketch: Sketch, node: Node) -> None:
             block, 0, dict.fromkeys(names, 1) | dict.fromkeys((names[0], along[0]), _SIDE), False, names
         )
         structure.across, structure.lanes, structure.cell = names[0], _SIDE, {along[0]: _SIDE}
-        storage = sorted(block.storage, key=lambda one: is_turned and one.name != along[0])
+        storage = sorted(block.storage, key=lambda dimension: is_turned and dimension.name != along[0])
         sketch.put(source := replace(block, compute=level, nests=(on_a_cpu(structure),), storage=tuple(storage)))
 
 
@@ -84,9 +86,9 @@ def _transposed(sketch: Sketch, node: Node) -> tuple[Node, str] | None:
     if len(node.nests) > 1 or len(node.args) < 2 or node.wrapper:
         return None
     reads, first = node.nests[0].work.reads, node.args[0].name
-    for read in (one for one in reads if one.source in sketch.tree.by_name and one.count == 1):
+    for read in (read for read in reads if read.source in sketch.tree.by_name and read.count == 1):
         row, *others = read.variables or [set()]
-        is_alone = sum(one.source == read.source for one in reads) == 1
+        is_alone = sum(other.source == read.source for other in reads) == 1
         if (
             is_alone
             and len(row) == 1

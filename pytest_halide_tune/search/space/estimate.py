@@ -79,10 +79,12 @@ class Estimate:
             whole, found = self.whole(node), []
             for use in self.tree.uses[name] if level != ROOT else ():
                 if (inside := self._inside(self.tree[use.consumer], use.stage, level)) is not None:
-                    found.append([_extent(one, inside) for one in use.read.coordinates] or [math.inf] * len(whole))
+                    found.append(
+                        [_extent(footprint, inside) for footprint in use.read.coordinates] or [math.inf] * len(whole)
+                    )
             needed = [max(extents) for extents in zip(*found, strict=False)]
             region = {arg: int(min(whole[arg], extent)) for arg, extent in zip(whole, needed, strict=False)}
-            fixed = {one.name: int(one.extent) for one in node.bounds if one.min and one.extent}
+            fixed = {bound.name: int(bound.extent) for bound in node.bounds if bound.min and bound.extent}
             # Reads of different forms need not overlap, and a few channels are all wanted.
             is_scattered = len({use.read.coordinates for use in self.tree.uses[name]}) > 1
             entire = {
@@ -108,7 +110,9 @@ class Estimate:
         pure = self._region(consumer.name, level)
         if pure and level == consumer.compute and consumer.store:
             pure = self._fresh(consumer)
-        return None if pure is None else pure | {one.name: one.extent or UNKNOWN_EXTENT for one in nest.work.reduction}
+        return (
+            None if pure is None else pure | {loop.name: loop.extent or UNKNOWN_EXTENT for loop in nest.work.reduction}
+        )
 
     def _fresh(self, node: Node) -> Region:
         """What a sliding window adds in a step."""
@@ -187,7 +191,7 @@ class Estimate:
         """Of a Func's own work."""
         nests = self.tree[name].nests
         each = [
-            (1 + nest.work.loads) * math.prod(one.extent for one in self.spans(name, stage).values())
+            (1 + nest.work.loads) * math.prod(span.extent for span in self.spans(name, stage).values())
             for stage, nest in enumerate(nests)
         ]
         return sum(each[stage] for stage in stages) / sum(each)
@@ -197,7 +201,7 @@ class Estimate:
         """For each Func, in vector loads."""
         vectors: dict[tuple[str, int], float] = {}
         work = dict.fromkeys(self.tree.by_name, 0.0)
-        for node in (one for one in self.tree.nodes if one.compute is not None):
+        for node in (node for node in self.tree.nodes if node.compute is not None):
             is_far = not node.is_output and self.size_in_bytes(node.name) > _CACHE_BYTES
             for stage, nest in enumerate(node.nests):
                 points = self.points(node.name, stage)
@@ -217,8 +221,8 @@ class Estimate:
     def code_size(self) -> float:
         """In vector loads, once everything is unrolled. The time to compile grows with it."""
         size, bodies = 0.0, {}
-        for node in (one for one in self.tree.consumers_first if one.compute is not None):
-            path = [one for one in self.placement.paths[node.name] if self.placement.kind(one) == UNROLLED]
+        for node in (node for node in self.tree.consumers_first if node.compute is not None):
+            path = [level for level in self.placement.paths[node.name] if self.placement.kind(level) == UNROLLED]
             outside = math.prod(self._extent_at(level) for level in path)
             for stage, nest in enumerate(node.nests):
                 lanes = 2 if self.machine.gpu else self.machine.lanes(node)
@@ -255,4 +259,4 @@ def cost(work: Work) -> float:
 
 
 def steps(work: Work) -> int:
-    return math.prod(one.extent or UNKNOWN_EXTENT for one in work.reduction)
+    return math.prod(loop.extent or UNKNOWN_EXTENT for loop in work.reduction)

@@ -47,14 +47,14 @@ def placed(estimate: Estimate, node: Node, level: Level, block: list[int] | None
         elif is_fixed and math.prod(region.values()) <= REGISTER_TILE:
             nest = _in_registers(nest, pure)
         nests.append(nest)
-    storage = tuple(replace(one, fold="", bound="") for one in node.storage)
-    bounds = tuple(one for one in node.bounds if one.min or node.is_output)
+    storage = tuple(replace(dimension, fold="", bound="") for dimension in node.storage)
+    bounds = tuple(bound for bound in node.bounds if bound.min or node.is_output)
     return replace(node.inlined(), compute=level, nests=tuple(nests), storage=storage, bounds=bounds)
 
 
 def _ordered(node: Node, nest: Nest, region: Region) -> tuple[Nest, list[str]]:
     """The pure loops go as the storage does, but channels are too few to vectorise or to share out."""
-    pure = [one.name for one in node.storage if one.name in nest.work.pure]
+    pure = [dimension.name for dimension in node.storage if dimension.name in nest.work.pure]
     pure.sort(key=lambda name: region[name] <= SHORT_LOOP and max(region.values()) > SHORT_LOOP)
     for name in pure:
         nest = loops.move(nest, name, len(nest.loops))
@@ -62,9 +62,9 @@ def _ordered(node: Node, nest: Nest, region: Region) -> tuple[Nest, list[str]]:
 
 
 def with_a_short_reduction_unrolled(nest: Nest) -> Nest:
-    if all((one.fixed_extent or math.inf) <= SHORT_LOOP for one in nest.work.reduction):
-        for one in nest.work.reduction:
-            nest = loops.mark(nest, one.name, UNROLLED)
+    if all((loop.fixed_extent or math.inf) <= SHORT_LOOP for loop in nest.work.reduction):
+        for other in nest.work.reduction:
+            nest = loops.mark(nest, other.name, UNROLLED)
     return nest
 
 
@@ -140,6 +140,6 @@ def _on_threads(nest: Nest, pure: list[str], region: Region, shape: list[int]) -
 
 def _threads_around(estimate: Estimate, node: Node) -> list[int]:
     sites = estimate.placement.locations[node.name]
-    kernel = next(one.func for one in sites if estimate.placement.kind(one) == BLOCK)
+    kernel = next(level.func for level in sites if estimate.placement.kind(level) == BLOCK)
     shapes = [estimate.threads(kernel, stage) for stage in range(len(estimate.tree[kernel].nests))]
     return max(shapes, key=math.prod) or list(_BLOCK_SHAPE)

@@ -27,19 +27,20 @@ def spans(nest: Nest, region: Mapping[str, int]) -> dict[str, Span]:
     """For each loop, given how much of each pure variable is computed at a time."""
     live = {name: Span((name,), region.get(name, 1), False, False) for name in (*nest.work.pure, OUTERMOST)}
     live |= {
-        one.name: Span((one.name,), one.extent or UNKNOWN_EXTENT, one.is_fixed, True) for one in nest.work.reduction
+        loop.name: Span((loop.name,), loop.extent or UNKNOWN_EXTENT, loop.is_fixed, True)
+        for loop in nest.work.reduction
     }
-    for one in nest.splits:
-        if one.kind == "fuse":
-            inner, outer = live.pop(one.inner), live.pop(one.outer)
+    for split in nest.splits:
+        if split.kind == "fuse":
+            inner, outer = live.pop(split.inner), live.pop(split.outer)
             variables, extent = (*inner.variables, *outer.variables), inner.extent * outer.extent
-            live[one.old] = Span(variables, extent, inner.is_fixed and outer.is_fixed, inner.is_reduction)
-        elif one.kind == "rename":
-            live[one.outer] = live.pop(one.old)
+            live[split.old] = Span(variables, extent, inner.is_fixed and outer.is_fixed, inner.is_reduction)
+        elif split.kind == "rename":
+            live[split.outer] = live.pop(split.old)
         else:
-            old = live.pop(one.old)
-            live[one.outer] = replace(old, extent=math.ceil(old.extent / one.factor))
-            live[one.inner] = replace(old, extent=one.factor, is_fixed=True)
+            old = live.pop(split.old)
+            live[split.outer] = replace(old, extent=math.ceil(old.extent / split.factor))
+            live[split.inner] = replace(old, extent=split.factor, is_fixed=True)
     return {name: live[name] for name in nest.names}
 
 
@@ -50,7 +51,7 @@ def span_before(nest: Nest, index: int, region: Mapping[str, int]) -> Span:
 
 
 def fresh(nest: Nest, loop: str, suffix: str) -> str:
-    taken = {*nest.work.variables, *(name for one in nest.splits for name in (one.old, one.outer, one.inner))}
+    taken = {*nest.work.variables, *(name for split in nest.splits for name in (split.old, split.outer, split.inner))}
     name = loop.replace("$", "") + suffix
     while name in taken:
         name += suffix
@@ -66,18 +67,20 @@ def split(nest: Nest, loop: str, factor: int, tail: str, suffix: str, kind: str 
 
 def fuse(nest: Nest, inner: str, outer: str) -> Nest:
     """The result has the inner loop's name, place and kind."""
-    loops = tuple(one for one in nest.loops if one.name != outer)
+    loops = tuple(loop for loop in nest.loops if loop.name != outer)
     return replace(nest, splits=(*nest.splits, Split("fuse", inner, outer, inner)), loops=loops)
 
 
 def move(nest: Nest, loop: str, position: int) -> Nest:
-    others = [one for one in nest.loops if one.name != loop]
+    others = [other for other in nest.loops if other.name != loop]
     others.insert(position, nest.loops[nest.names.index(loop)])
     return replace(nest, loops=tuple(others))
 
 
 def mark(nest: Nest, loop: str, kind: str) -> Nest:
-    return replace(nest, loops=tuple(replace(one, kind=kind) if one.name == loop else one for one in nest.loops))
+    return replace(
+        nest, loops=tuple(replace(other, kind=kind) if other.name == loop else other for other in nest.loops)
+    )
 
 
 def with_split(nest: Nest, index: int, changed: Split) -> Nest:
@@ -92,21 +95,25 @@ def inner_loop(nest: Nest, index: int) -> ScheduledLoop | None:
 
 def unsplit(nest: Nest, index: int) -> Nest | None:
     """The whole loop takes the outer part's place. None if its inner part was split or fused again."""
-    one, later = nest.splits[index], nest.splits[index + 1 :]
-    if inner_loop(nest, index) is None or (one.old != one.outer and {one.old, one.outer} & {*_mentioned(later)}):
+    undone, later = nest.splits[index], nest.splits[index + 1 :]
+    if inner_loop(nest, index) is None or (
+        undone.old != undone.outer and {undone.old, undone.outer} & {*_mentioned(later)}
+    ):
         return None
     loops = (
-        replace(loop, name=one.old) if loop.name == one.outer else loop for loop in nest.loops if loop.name != one.inner
+        replace(loop, name=undone.old) if loop.name == undone.outer else loop
+        for loop in nest.loops
+        if loop.name != undone.inner
     )
     return replace(nest, splits=(*nest.splits[:index], *later), loops=tuple(loops))
 
 
 def _consumed(splits: tuple[Split, ...]) -> set[str]:
-    return {name for one in splits for name in ((one.inner, one.outer) if one.kind == "fuse" else (one.old,))}
+    return {name for split in splits for name in ((split.inner, split.outer) if split.kind == "fuse" else (split.old,))}
 
 
 def _mentioned(splits: tuple[Split, ...]) -> Iterator[str]:
-    return (name for one in splits for name in (one.old, one.outer, one.inner))
+    return (name for split in splits for name in (split.old, split.outer, split.inner))
 
 
 def innermost_after(nest: Nest, *kinds: str) -> int:
@@ -118,13 +125,21 @@ def resized(nest: Nest, index: int, factor: int) -> Nest:
     """The tiles around it grow to hold it, and those within it shrink to fit."""
     old = nest.splits[index]
     nest = with_split(nest, index, replace(old, factor=factor))
-    for earlier, one in reversed(list(enumerate(nest.splits[:index]))):
-        if one.kind == "split" and one.inner == old.old and old.old not in _consumed(nest.splits[earlier + 1 : index]):
-            fitted = factor if one.factor == old.factor else math.ceil(one.factor / factor) * factor
-            nest = resized(nest, earlier, fitted) if fitted != one.factor else nest
-    for later, one in list(enumerate(nest.splits))[index + 1 :]:
-        if one.kind == "split" and one.old == old.inner and old.inner not in _consumed(nest.splits[index + 1 : later]):
-            nest = resized(nest, later, factor) if one.factor > factor else nest
+    for earlier, split in reversed(list(enumerate(nest.splits[:index]))):
+        if (
+            split.kind == "split"
+            and split.inner == old.old
+            and old.old not in _consumed(nest.splits[earlier + 1 : index])
+        ):
+            fitted = factor if split.factor == old.factor else math.ceil(split.factor / factor) * factor
+            nest = resized(nest, earlier, fitted) if fitted != split.factor else nest
+    for later, other in list(enumerate(nest.splits))[index + 1 :]:
+        if (
+            other.kind == "split"
+            and other.old == old.inner
+            and old.inner not in _consumed(nest.splits[index + 1 : later])
+        ):
+            nest = resized(nest, later, factor) if other.factor > factor else nest
     return nest
 
 
@@ -133,19 +148,21 @@ def with_inner(nest: Nest, loop: str, factor: int, tail: str, kind: str) -> Nest
     if loop in nest.of_kind(THREAD):
         made_by = [
             index
-            for index, one in enumerate(nest.splits)
-            if one.kind == "split" and inner_loop(nest, index) and one.inner == loop
+            for index, split in enumerate(nest.splits)
+            if split.kind == "split" and inner_loop(nest, index) and split.inner == loop
         ]
         for index in made_by:
             nest = resized(nest, index, nest.splits[index].factor * factor)
     nest, inner = split(nest, loop, factor, tail, "v" if kind == VECTORIZED else "u", kind)
     # A tile that it does not divide would have a tail in each row, and a window could not slide along that.
     nest = resized(nest, len(nest.splits) - 1, factor)
-    others = replace(nest, loops=tuple(one for one in nest.loops if one.name != inner))
+    others = replace(nest, loops=tuple(loop for loop in nest.loops if loop.name != inner))
     return move(nest, inner, 0 if kind == VECTORIZED else innermost_after(others, VECTORIZED))
 
 
 def partitioned_along(nest: Nest, variable: str) -> Nest:
     """A boundary condition costs little along the others, and each partitioned loop can triple the code within it."""
     own = [name for name, span in spans(nest, {}).items() if span.variables == (variable,)]
-    return replace(nest, loops=tuple(one if one.name in own else replace(one, partition="Never") for one in nest.loops))
+    return replace(
+        nest, loops=tuple(loop if loop.name in own else replace(loop, partition="Never") for loop in nest.loops)
+    )

@@ -25,7 +25,7 @@ class Placement:
         uses = dict.fromkeys((use.consumer, use.stage) for use in tree.uses[node.name])
         first, *others = [self._around(tree[name], stage) for name, stage in uses] or [[ROOT]]
         for other in map(set, others):
-            first = [one for one in first if one in other]
+            first = [level for level in first if level in other]
         sites = self.locations[node.name] = [ROOT] if node.is_output else first
         self.paths[node.name] = sites[: sites.index(node.compute) + 1] if node.compute in sites else sites
         if node.compute == ROOT:
@@ -54,7 +54,7 @@ class Placement:
     def within(self, name: str, level: Level) -> set[str]:
         """The kinds of loop that the Func would be inside there."""
         sites = self.locations[name]
-        return {self.kind(one) for one in sites[: sites.index(level) + 1]}
+        return {self.kind(other) for other in sites[: sites.index(level) + 1]}
 
     def gpu_depth(self, name: str, level: Level) -> str:
         """THREAD, BLOCK, or SERIAL on the host."""

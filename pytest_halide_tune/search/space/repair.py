@@ -64,11 +64,16 @@ def _without_stale_sizes(estimate: Estimate, node: Node, before: Estimate) -> No
     old = before.tree.by_name.get(node.name)
     if old is None or node.is_output or (node.bounds, node.storage) != (old.bounds, old.storage):
         return node
-    if not (node.bounds or any(one.fold or one.bound for one in node.storage)):
+    if not (node.bounds or any(dimension.fold or dimension.bound for dimension in node.storage)):
         return node
     now, was = estimate.region(node.name), before.region(node.name)
-    storage = tuple(one if now[one.name] == was[one.name] else replace(one, fold="", bound="") for one in node.storage)
-    bounds = tuple(one for one in node.bounds if one.min or not one.extent or now[one.name] == was[one.name])
+    storage = tuple(
+        dimension if now[dimension.name] == was[dimension.name] else replace(dimension, fold="", bound="")
+        for dimension in node.storage
+    )
+    bounds = tuple(
+        bound for bound in node.bounds if bound.min or not bound.extent or now[bound.name] == was[bound.name]
+    )
     return replace(node, storage=storage, bounds=bounds)
 
 
@@ -93,10 +98,13 @@ def _is_scattered(placement: Placement, level: Level) -> bool:
     """Whether a thread takes every n-th value within it. A producer would be computed for all those between, too."""
     nests = placement.tree[level.func].nests if level != ROOT else ()
     return any(
-        one.kind == "split" and one.inner in nest.of_kind(THREAD) and one.outer in within and one.inner not in within
+        split.kind == "split"
+        and split.inner in nest.of_kind(THREAD)
+        and split.outer in within
+        and split.inner not in within
         for nest in nests
         if level.loop in nest.names and (within := nest.names[: nest.names.index(level.loop)])
-        for one in nest.splits
+        for split in nest.splits
     )
 
 
@@ -126,7 +134,7 @@ def _mended(estimate: Estimate, node: Node, before: Placement) -> Node:
         if can_store_at(placement, node, node.hoist) and sites.index(node.hoist or ROOT) <= outermost
         else None
     )
-    storage = node.storage if store == node.store else tuple(replace(one, fold="") for one in node.storage)
+    storage = node.storage if store == node.store else tuple(replace(dimension, fold="") for dimension in node.storage)
     return _with_sound_loops(placement, replace(node, store=store, hoist=hoist, storage=storage))
 
 
@@ -138,7 +146,7 @@ def can_store_at(placement: Placement, node: Node, level: Level | None) -> bool:
     """Threads can't share storage that each of them fills."""
     path = placement.paths[node.name]
     return level in path and not any(
-        placement.kind(one) in _CONCURRENT for one in path[path.index(level or ROOT) + 1 :]
+        placement.kind(other) in _CONCURRENT for other in path[path.index(level or ROOT) + 1 :]
     )
 
 
@@ -153,21 +161,21 @@ def moved(estimate: Estimate, node: Node, level: Level) -> Node:
         return layouts.placed(estimate, node, level)
     region = estimate.region(node.name, level)
     overshoots = any(
-        one.kind == "split" and one.factor > loops.span_before(nest, index, region).extent
+        split.kind == "split" and split.factor > loops.span_before(nest, index, region).extent
         for nest in node.nests
-        for index, one in enumerate(nest.splits)
+        for index, split in enumerate(nest.splits)
     )
     if overshoots or (level == ROOT != node.compute):
         return layouts.placed(estimate, node, level)
     nests = node.nests
     if PARALLEL in estimate.placement.within(node.name, level) and estimate.trips(level) >= 8 * estimate.machine.cores:
         nests = tuple(
-            functools.reduce(lambda nest, loop: loops.mark(nest, loop, SERIAL), one.of_kind(PARALLEL), one)
-            for one in nests
+            functools.reduce(lambda nest, loop: loops.mark(nest, loop, SERIAL), other.of_kind(PARALLEL), other)
+            for other in nests
         )
-    storage = tuple(replace(one, fold="", bound="") for one in node.storage)
+    storage = tuple(replace(dimension, fold="", bound="") for dimension in node.storage)
     return replace(
-        node, compute=level, nests=nests, storage=storage, bounds=tuple(one for one in node.bounds if one.min)
+        node, compute=level, nests=nests, storage=storage, bounds=tuple(bound for bound in node.bounds if bound.min)
     )
 
 
@@ -177,7 +185,7 @@ def _is_register_tile(estimate: Estimate, node: Node, level: Level) -> bool:
 
 def has_whole_loops(node: Node) -> bool:
     """Whether it unrolls or vectorises over all that is needed of a variable, which must then be a small constant."""
-    bounded = {one.name for one in node.bounds if one.min and one.extent}
+    bounded = {bound.name for bound in node.bounds if bound.min and bound.extent}
     return any(
         not span.is_fixed and not bounded.issuperset(span.variables)
         for nest in node.nests
@@ -201,7 +209,9 @@ def _with_sound_loops(placement: Placement, node: Node) -> Node:
             compute_with=nest.compute_with
             if nest.compute_with and can_fuse(placement.tree, node, nest, nest.compute_with)
             else None,
-            prefetches=tuple(one for one in nest.prefetches if _can_prefetch(placement, node, nest, one)),
+            prefetches=tuple(
+                prefetch for prefetch in nest.prefetches if _can_prefetch(placement, node, nest, prefetch)
+            ),
         )
         for nest in node.nests
     )
@@ -225,7 +235,9 @@ def can_fuse(tree: Tree, node: Node, nest: Nest, level: Level) -> bool:
 
 def _outer_loops(nest: Nest, level: Level) -> list[tuple[str, str]]:
     return (
-        [(one.name, one.kind) for one in nest.loops[nest.names.index(level.loop) :]] if level.loop in nest.names else []
+        [(loop.name, loop.kind) for loop in nest.loops[nest.names.index(level.loop) :]]
+        if level.loop in nest.names
+        else []
     )
 
 
@@ -235,19 +247,19 @@ def with_safe_tails(tree: Tree, fitting: Tree | None = None) -> list[Tree]:
     Splits that it shares with a tree that does fit are left alone.
     """
     sound = {
-        (node.name, node.compute, one)
+        (node.name, node.compute, split)
         for node in (fitting.nodes if fitting else ())
         for nest in node.nests
-        for one in nest.splits
+        for split in nest.splits
     }
 
     def guarded(is_wanted: Callable[[Node, Split], bool]) -> Tree:
         def nest_of(node: Node, nest: Nest) -> Nest:
             splits = (
-                replace(one, tail=GUARD)
-                if one.tail and is_wanted(node, one) and (node.name, node.compute, one) not in sound
-                else one
-                for one in nest.splits
+                replace(split, tail=GUARD)
+                if split.tail and is_wanted(node, split) and (node.name, node.compute, split) not in sound
+                else split
+                for split in nest.splits
             )
             return replace(nest, splits=tuple(splits))
 
@@ -263,6 +275,6 @@ def with_safe_tails(tree: Tree, fitting: Tree | None = None) -> list[Tree]:
     ]
     # The generator's own bounds on an output stay whatever the tree says, so this only takes off the rules'.
     cures.append(
-        cures[-1].with_nodes(replace(one, bounds=()) for one in cures[-1].nodes if one.is_output and not fitting)
+        cures[-1].with_nodes(replace(node, bounds=()) for node in cures[-1].nodes if node.is_output and not fitting)
     )
-    return [one for one in dict.fromkeys(cures) if one != tree]
+    return [other for other in dict.fromkeys(cures) if other != tree]

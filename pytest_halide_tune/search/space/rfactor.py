@@ -24,13 +24,13 @@ _LONG = 512
 
 def is_open(tree: Tree, node: Node) -> bool:
     """Whether it has one update, a long accumulation that is not factored yet. Halide checks that it is associative."""
-    if node.wrapper or len(node.nests) != 2 or any(node.name in one.made_from for one in tree.nodes):
+    if node.wrapper or len(node.nests) != 2 or any(node.name in other.made_from for other in tree.nodes):
         return False
     work = node.nests[1].work
     return (
         work.accumulates
         and work.order is not Order.FIXED
-        and math.prod(one.extent or 1 for one in work.reduction) >= _LONG
+        and math.prod(loop.extent or 1 for loop in work.reduction) >= _LONG
     )
 
 
@@ -44,7 +44,7 @@ def factored(node: Node, loop: Loop, factor: int, *, keeps_inner: bool) -> tuple
     args, names = (*node.args, Loop(var, kept.extent)), tuple(arg.name for arg in node.args)
     partial_work = Work(
         (*nest.work.pure, var),
-        tuple(left if one == loop else one for one in nest.work.reduction),
+        tuple(left if other == loop else other for other in nest.work.reduction),
         tuple(_substituted(read, loop.name, meaning) for read in nest.work.reads),
         accumulates=True,
         operations=nest.work.operations,
@@ -54,7 +54,7 @@ def factored(node: Node, loop: Loop, factor: int, *, keeps_inner: bool) -> tuple
     storage = plain_storage((args[-1], *node.args) if keeps_inner else args)
     nests = Nest.plain(Work((*names, var))), Nest.plain(partial_work)
     partials = Node(name, args, nests, node.bits, factored=made, storage=storage, types=node.types)
-    read = Read(name, tuple(Footprint(((one, 1),)) for one in (*names, kept.name)))
+    read = Read(name, tuple(Footprint(((name, 1),)) for name in (*names, kept.name)))
     total = node.with_nest(
         1, Nest.plain(Work(names, (kept,), (read,), accumulates=True, operations=1, order=nest.work.order))
     )
@@ -66,4 +66,9 @@ def _substituted(read: Read, variable: str, meaning: tuple[tuple[str, int], ...]
         for name, factor in reach.terms:
             yield from ((part, factor * scale) for part, scale in meaning) if name == variable else [(name, factor)]
 
-    return replace(read, coordinates=tuple(one and replace(one, terms=tuple(terms(one))) for one in read.coordinates))
+    return replace(
+        read,
+        coordinates=tuple(
+            footprint and replace(footprint, terms=tuple(terms(footprint))) for footprint in read.coordinates
+        ),
+    )

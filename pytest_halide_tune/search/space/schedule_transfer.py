@@ -31,7 +31,7 @@ def transferred(old: Tree, base: Tree, blank: Tree, machine: Machine) -> Estimat
     """`base` is a schedule of the pipeline `blank`. It stays for the Funcs that `old` lacks. None if they clash."""
     taken = shared_funcs(old, blank)
     tree = base.without(node.name for node in base.nodes if taken.intersection(node.made_from) and not node.is_kept)
-    tree = tree.with_nodes(replace(blank[one.name], bounds=one.bounds) for one in tree.nodes if one.name in taken)
+    tree = tree.with_nodes(replace(blank[node.name], bounds=node.bounds) for node in tree.nodes if node.name in taken)
     for node in old.nodes:
         if node.made_from and taken.issuperset(node.made_from) and node.name not in tree.by_name:
             tree = tree.with_nodes(_remade(node, tree))
@@ -47,7 +47,7 @@ def _remade(node: Node, tree: Tree) -> tuple[Node, ...]:
         return (replace(node, args=args, nests=source.nests if wrapper.is_clone else node.nests),)
     assert node.factored
     split, total = node.factored.split, tree[node.factored.of]
-    loop = next((one for one in total.nests[-1].work.reduction if one.name == split.old), None)
+    loop = next((loop for loop in total.nests[-1].work.reduction if loop.name == split.old), None)
     if loop is None or not rfactor.is_open(tree, total):
         return ()
     return rfactor.factored(total, loop, split.factor, keeps_inner=node.factored.kept == split.inner)
@@ -61,7 +61,7 @@ def _scheduled_as(node: Node, old: Node) -> Node:
     nests = tuple(replace(was, work=new.work) for new, was in pairs)
     if old.compute == ROOT:
         nests = tuple(_shrunk(nest, node, old) for nest in nests)
-    bounds = (*(one for one in node.bounds if one.min), *(one for one in old.bounds if not one.min))
+    bounds = (*(bound for bound in node.bounds if bound.min), *(bound for bound in old.bounds if not bound.min))
     return replace(
         old, args=node.args, nests=nests, bits=node.bits, types=node.types, bounds=bounds, factored=node.factored
     )
@@ -70,12 +70,16 @@ def _scheduled_as(node: Node, old: Node) -> Node:
 def _shrunk(nest: Nest, node: Node, old: Node) -> Nest:
     """Along a variable that is shorter now, tiles shrink if too few would be left."""
     for new, was in zip(node.args, old.args, strict=True):
-        index = next((at for at, one in enumerate(nest.splits) if (one.kind, one.old) == ("split", new.name)), None)
+        index = next(
+            (at for at, split in enumerate(nest.splits) if (split.kind, split.old) == ("split", new.name)), None
+        )
         if index is None or not (new.extent and was.extent) or new.extent >= was.extent:
             continue
         split, inner = nest.splits[index], loops.inner_loop(nest, index)
         if inner is None or inner.kind == SERIAL:
-            step = next((one.factor for one in nest.splits[index + 1 :] if one.old == split.inner and one.factor), 1)
+            step = next(
+                (other.factor for other in nest.splits[index + 1 :] if other.old == split.inner and other.factor), 1
+            )
             tiles = min(math.ceil(was.extent / split.factor), _ENOUGH_TILES)
             factor = min(split.factor, max(new.extent // tiles // step, 1) * step)
             nest = loops.with_split(nest, index, replace(split, factor=factor))

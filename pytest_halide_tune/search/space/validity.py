@@ -19,15 +19,15 @@ def faults(estimate: Estimate) -> set[tuple[str, str]]:
     found, shared = set(), Counter[str]()
     shapes: dict[str, list[list[int]]] = defaultdict(list)
     placement, is_gpu = estimate.placement, estimate.machine.gpu
-    for node in (one for one in estimate.tree.nodes if one.compute is not None):
+    for node in (node for node in estimate.tree.nodes if node.compute is not None):
         path = placement.paths[node.name]
         depth, size = placement.gpu_depth(node.name, path[-1]), estimate.size_in_bytes(node.name)
-        kernel = next((one.func for one in path if placement.kind(one) == BLOCK), node.name)
+        kernel = next((level.func for level in path if placement.kind(level) == BLOCK), node.name)
         shared[kernel] += size if depth == BLOCK else 0
         if size > (_PRIVATE_BYTES if depth == THREAD else _STACK_BYTES if node.memory == "Stack" else _HEAP_BYTES):
             found.add((node.name, "too much memory"))
         if depth == THREAD and any(
-            one is None for use in estimate.tree.uses[node.name] for one in use.read.coordinates
+            footprint is None for use in estimate.tree.uses[node.name] for footprint in use.read.coordinates
         ):
             found.add((node.name, "a size that depends on data"))
         if node.memory == "Stack" and node.compute == ROOT:

@@ -25,13 +25,14 @@ class Part:
 
 def parts(before: Placement, after: Placement) -> list[Part]:
     found: list[Part] = []
-    for one in differences(before.tree, after.tree):
-        roots = frozenset(root for placement in (before, after) for root in _touched(placement, one))
+    for difference in differences(before.tree, after.tree):
+        roots = frozenset(root for placement in (before, after) for root in _touched(placement, difference))
         joined = [part for part in found if part.roots & roots]
         found = [part for part in found if part not in joined]
         found.append(
             Part(
-                roots.union(*(part.roots for part in joined)), (*(d for part in joined for d in part.differences), one)
+                roots.union(*(part.roots for part in joined)),
+                (*(d for part in joined for d in part.differences), difference),
             )
         )
     return found
@@ -49,16 +50,17 @@ def by_root(placement: Placement, stages: Profile) -> Profile:
     roots = {node.name: next(iter(placement.roots[node.name])) for node in placement.tree.nodes if node.compute == ROOT}
     roots = {stem(name): root for name, root in roots.items()} | roots
     rounds = []
-    for each in stages:
+    for stage_seconds in stages:
         rounds.append(seconds := defaultdict[str, float](float))
-        for name, spent in each.items():
+        for name, spent in stage_seconds.items():
             seconds[roots.get(name) or roots.get(stem(name), name)] += spent
     return rounds
 
 
 def shares(profile: Profile) -> dict[str, float]:
     medians = {
-        root: statistics.median(each.get(root, 0) for each in profile) for root in (profile[0] if profile else ())
+        root: statistics.median(stage_seconds.get(root, 0) for stage_seconds in profile)
+        for root in (profile[0] if profile else ())
     }
     return {root: seconds / sum(medians.values()) for root, seconds in medians.items() if seconds}
 
@@ -66,9 +68,9 @@ def shares(profile: Profile) -> dict[str, float]:
 def gain(roots: frozenset[str], before: Profile, after: Profile) -> tuple[float, float]:
     """The log of their time before over their time after; and the share of the whole time before that this saves."""
 
-    def spent(each: Mapping[str, float]) -> float:
-        return sum(each.get(root, 0) for root in roots) + 1e-9
+    def spent(stage_seconds: Mapping[str, float]) -> float:
+        return sum(stage_seconds.get(root, 0) for root in roots) + 1e-9
 
     logged = statistics.median(math.log(spent(a) / spent(b)) for a, b in zip(before, after, strict=False))
-    share = statistics.median(spent(each) / (sum(each.values()) + 1e-9) for each in before)
+    share = statistics.median(spent(stage_seconds) / (sum(stage_seconds.values()) + 1e-9) for stage_seconds in before)
     return logged, share * (1 - math.exp(-logged))

@@ -44,7 +44,7 @@ class FinalSelection:
     failed_candidates: list[FailedCandidate]
 
     def rank(self, verified: Sequence[Verified], options: MeasureOptions) -> Ranking:
-        distinct = {digest.of_values(one.candidate.recipe): one for one in verified}
+        distinct = {digest.of_values(other.candidate.recipe): other for other in verified}
         ranking = rank(self.prepared, list(distinct.values()), self.incumbents, self.transfers, options)
         self.failed_candidates.extend(ranking.failed_candidates)
         return ranking
@@ -66,15 +66,15 @@ class FinalSelection:
     def choose(self, starts: Ranking, members: Sequence[ScoredSchedule]) -> Verified | None:
         self.prepared.context.say("choosing among the best")
         rivals = [
-            one
-            for index, (one, score) in enumerate(starts.ranked)
+            verified
+            for index, (verified, score) in enumerate(starts.ranked)
             if not index
-            or (index < 3 and score < _PLAYOFF_REACH + min([0, *(one.score for one in members)]))
-            or one.candidate.recipe in (MANUAL, *self.incumbents)
+            or (index < 3 and score < _PLAYOFF_REACH + min([0, *(member.score for member in members)]))
+            or verified.candidate.recipe in (MANUAL, *self.incumbents)
         ]
         edited = next(filter(None, map(self._finished, members)), None)
         ranking = self.rank([*filter(None, [edited]), *rivals], FINAL)
-        scores = {one.candidate.code: score for one, score in ranking.ranked}
+        scores = {verified.candidate.code: score for verified, score in ranking.ranked}
         return self._explained(ranking.ranked[0][0], scores) if ranking.ranked else None
 
     def _finished(self, member: ScoredSchedule) -> Verified | None:
@@ -90,9 +90,9 @@ class FinalSelection:
             )
             pruned = pruner.prune(recipe, member.tree, builds, may_drop=recipe not in self.incumbents)
             recipe, changes = pruned.recipe, pruned.changes
-        for one in plan.distinct([recipe, member.recipe]):
-            if isinstance(result := self.prepared.attempt(one), Verified):
-                return replace(result, candidate=replace(result.candidate, changes=changes if one == recipe else ()))
+        for other in plan.distinct([recipe, member.recipe]):
+            if isinstance(result := self.prepared.attempt(other), Verified):
+                return replace(result, candidate=replace(result.candidate, changes=changes if other == recipe else ()))
             if result.failure.kind is FailureKind.WRONG:
                 self.failed_candidates.append(result)
         return None

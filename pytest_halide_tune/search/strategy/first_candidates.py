@@ -68,7 +68,7 @@ class FirstCandidates:
 
     @property
     def _best_call(self) -> float:
-        return min(one for some in list(self._calls.values()) for one in some)
+        return min(seconds for some in list(self._calls.values()) for seconds in some)
 
     def _lags(self, recipe: Recipe) -> bool:
         own = self._calls[recipe.origin]

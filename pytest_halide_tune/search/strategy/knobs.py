@@ -32,7 +32,11 @@ class Knobs:
         """An earlier revision may lack some."""
         variant = prepared.variant
         generator = prepared.context.builder.pipelines.generator(prepared.tree, variant)
-        own = {name: one.default for name, one in generator.parameters.items()} | generator.preset | variant.params
+        own = (
+            {name: parameter.default for name, parameter in generator.parameters.items()}
+            | generator.preset
+            | variant.params
+        )
         return cls({name: tuple(some) for name, some in values.items() if name in own}, own)
 
     def recipe(self, setting: Setting) -> Recipe:
@@ -57,7 +61,8 @@ class Knobs:
             for values in itertools.product(*axes)
         )
         return sorted(
-            (one for one in grid if len(one) > 1), key=lambda one: sum(scores.get(pair, 1.0) for pair in one.items())
+            (setting for setting in grid if len(setting) > 1),
+            key=lambda setting: sum(scores.get(pair, 1.0) for pair in setting.items()),
         )
 
     def describe(self, setting: Mapping[str, Value]) -> str:
@@ -88,16 +93,18 @@ def search_knobs(
                 return
             some = settings[at : at + _IN_A_ROUND]
             prepared.context.say(f"trying knobs, {len(scored) + len(failed_candidates)} settings done")
-            results = prepared.context.executor.map(lambda one: _attempt(prepared, manual, knobs, one), some)
-            correct = [(setting, one) for setting, one in zip(some, results, strict=True) if isinstance(one, Verified)]
-            failed_candidates.extend(one for one in results if isinstance(one, FailedCandidate))
-            entries = [Entry(manual.candidate.code), *(Entry(one.candidate.code) for _, one in correct)]
+            results = prepared.context.executor.map(lambda setting: _attempt(prepared, manual, knobs, setting), some)
+            correct = [
+                (setting, result) for setting, result in zip(some, results, strict=True) if isinstance(result, Verified)
+            ]
+            failed_candidates.extend(result for result in results if isinstance(result, FailedCandidate))
+            entries = [Entry(manual.candidate.code), *(Entry(verified.candidate.code) for _, verified in correct)]
             times = screen(prepared, entries, transfers, THOROUGH) if correct else {}
-            for setting, one in correct:
-                if isinstance(found := times[one.candidate.code], ScreenResult):
-                    scored.append((found.log_ratio, setting, one))
+            for setting, other in correct:
+                if isinstance(found := times[other.candidate.code], ScreenResult):
+                    scored.append((found.log_ratio, setting, other))
                 else:
-                    failed_candidates.append(FailedCandidate(one.candidate.recipe, found))
+                    failed_candidates.append(FailedCandidate(other.candidate.recipe, found))
 
     try_all(knobs.singles)
     others = knobs.others({pair: score for score, setting, _ in scored for pair in setting.items()})
@@ -105,7 +112,9 @@ def search_knobs(
     tried, whole = len(scored) + len(failed_candidates), len(knobs.singles) + len(others)
     note = f"The budget allowed only {tried} of the knobs' {whole} other settings." * (tried < whole)
     best = (
-        one for *_, one in sorted(scored, key=lambda triple: triple[0]) if one.candidate.code != manual.candidate.code
+        verified
+        for *_, verified in sorted(scored, key=lambda triple: triple[0])
+        if verified.candidate.code != manual.candidate.code
     )
     return KnobResults(tuple(itertools.islice(best, _FINALISTS)), tuple(failed_candidates), note)
 

@@ -46,18 +46,19 @@ class LocalSearch:
     def start_from(self, starts: Sequence[tuple[Verified, float]]) -> None:
         """Each comes with its log time over the first's. They join those of earlier runs."""
         population, members = self._population, self._population.record.members
-        known = {key for one in members for key in (one.family, key_of(one.recipe))}
-        scores = {key_of(one.recipe): one.score for one in members}
+        known = {key for member in members for key in (member.family, key_of(member.recipe))}
+        scores = {key_of(member.recipe): member.score for member in members}
         offset = next(
-            (scores[key] - score for one, score in starts if (key := key_of(one.candidate.recipe)) in scores), 0.0
+            (scores[key] - score for verified, score in starts if (key := key_of(verified.candidate.recipe)) in scores),
+            0.0,
         )
-        for one, score in starts:
-            recipe = one.candidate.recipe
+        for other, score in starts:
+            recipe = other.candidate.recipe
             if isinstance(build := self._prepared.build(recipe), Build):
                 population.note_build(recipe, build)
                 if recipe.edited and population.is_new(recipe):
                     population.note_tried(recipe)
-                population.verified.add(one.candidate.code)
+                population.verified.add(other.candidate.code)
                 if key_of(recipe) not in known:
                     members.append(
                         ScoredSchedule(
@@ -74,17 +75,17 @@ class LocalSearch:
     def offer_leaner_code(self) -> None:
         """Halide copies loops to keep boundary conditions out of them, and most of a slow build is those copies."""
         population = self._population
-        for one in population.heads[:1]:
-            if one.tree and one.build_seconds > _SLOW_BUILD_SECONDS and not one.recipe.by_rules:
-                lean = partitioning.lean(population.estimate(one.tree))
-                population.queue += [Mutant(one, population.estimate(lean))] * (lean != one.tree)
+        for member in population.heads[:1]:
+            if member.tree and member.build_seconds > _SLOW_BUILD_SECONDS and not member.recipe.by_rules:
+                lean = partitioning.lean(population.estimate(member.tree))
+                population.queue += [Mutant(member, population.estimate(lean))] * (lean != member.tree)
 
     @property
     def build_seconds(self) -> float:
         """Of an edit of the leader. An autoscheduler's own build took its search too."""
         members = self._population.heads
-        is_plain = any(one.recipe.edited or one.recipe.is_manual for one in members[:1])
-        return min((one.build_seconds for one in (members[:1] if is_plain else members)), default=0.0)
+        is_plain = any(member.recipe.edited or member.recipe.is_manual for member in members[:1])
+        return min((member.build_seconds for member in (members[:1] if is_plain else members)), default=0.0)
 
     def step(self, most: int, seconds_left: float) -> bool:
         """One round of up to `most` edits. False when there is nothing left to try, or no time to build it."""
@@ -98,7 +99,7 @@ class LocalSearch:
         for_each = min(self._length * _MOST_FOR_A_WORKER, math.ceil(window / max(build_seconds, 0.1)) + 1)
         if not (children := self._propose(min(most, for_each * executor.workers), temperature)):
             return False
-        start, best = executor.clock(), min((one.score for one in record.members), default=0.0)
+        start, best = executor.clock(), min((member.score for member in record.members), default=0.0)
         record.stats.spend("proposing", start - before)
         seconds_left = (seconds_left - (start - before)) / (1 + self._timing_ratio)
         last_start, deadline = min(seconds_left - 0.7 * build_seconds, window), seconds_left + 0.5 * build_seconds
@@ -110,26 +111,27 @@ class LocalSearch:
             score_round(self._population, self._screener, built, _TIMING_SHARE * (middle - start))
             self._follow()
         self._timing_ratio = (executor.clock() - middle) / max(middle - start, 1)
-        has_gained = any(one.score < best - LEAST_GAIN for one in record.members)
+        has_gained = any(member.score < best - LEAST_GAIN for member in record.members)
         self._length = max(1, self._length // 2) if has_gained else min(2 * self._length, _LONGEST_ROUND)
         record.stats.spend("timing", executor.clock() - middle)
         return True
 
     def _follow(self) -> None:
-        for leader in [one for one in self._population.built if not one.is_predicted][:1]:
+        for leader in [member for member in self._population.built if not member.is_predicted][:1]:
             self._screener.follow(self._population.code_of(leader), leader.score)
 
     def _propose(self, count: int, temperature: float) -> list[Mutant]:
         population, children = self._population, dict[str, Mutant]()
-        heads = [one for one in population.heads if one.tree]
-        sources = {one.family: self._proposals(one) for one in heads}
+        heads = [member for member in population.heads if member.tree]
+        sources = {member.family: self._proposals(member) for member in heads}
         while len(children) < count and (population.queue or heads):
             if population.queue:
                 child = population.queue.pop(0)
             else:
                 # Equally fast families get equal time, not equally many builds.
                 weights = [
-                    math.exp((heads[0].score - one.score) / temperature) / max(one.build_seconds, 0.1) for one in heads
+                    math.exp((heads[0].score - member.score) / temperature) / max(member.build_seconds, 0.1)
+                    for member in heads
                 ]
                 (parent,) = self._rng.choices(heads, weights)
                 if (proposed := next(sources[parent.family], None)) is None:
@@ -142,5 +144,5 @@ class LocalSearch:
 
     def _proposals(self, parent: ScoredSchedule) -> Iterator[Mutant]:
         priors = MutatorPriors([*self._population.transferred_trials, *self._population.record.trials], parent.family)
-        for one in self._population.neighbourhood(parent).propose(parent.shares, priors, self._rng):
-            yield Mutant(parent, one.estimate, one.moves)
+        for proposal in self._population.neighbourhood(parent).propose(parent.shares, priors, self._rng):
+            yield Mutant(parent, proposal.estimate, proposal.moves)

@@ -54,14 +54,16 @@ class Population:
     def heads(self) -> list[ScoredSchedule]:
         """The best of each family to build on, best first."""
 
-        def worth(one: ScoredSchedule) -> float:
-            return one.score + _QUICKNESS * math.log(max(one.build_seconds, _QUICK_SECONDS))
+        def worth(member: ScoredSchedule) -> float:
+            return member.score + _QUICKNESS * math.log(max(member.build_seconds, _QUICK_SECONDS))
 
-        return sorted({one.family: one for one in sorted(self.record.members, key=worth)[::-1]}.values(), key=worth)
+        return sorted(
+            {member.family: member for member in sorted(self.record.members, key=worth)[::-1]}.values(), key=worth
+        )
 
     @property
     def built(self) -> list[ScoredSchedule]:
-        return [one for one in self.record.members if self.build_of(one)]
+        return [member for member in self.record.members if self.build_of(member)]
 
     def build_of(self, member: ScoredSchedule) -> Build | None:
         return self._builds.get(key_of(member.recipe))
@@ -93,14 +95,20 @@ class Population:
 
     def keep_best(self, members: list[ScoredSchedule]) -> None:
         """The runner-up and the last leader stay too, since the leader may only have been lucky, or may be wrong."""
-        ranked = self.record.members = sorted(members, key=lambda one: one.score)
-        kept = [*ranked[:2], *self.heads[:_FAMILIES], *(one for one in ranked if one.recipe == self.last_anchor)]
-        self.record.members = [one for one in ranked if any(one is other for other in kept)]
-        alive = {key_of(one.recipe) for one in kept}
-        self._neighbourhoods = {key: one for key, one in self._neighbourhoods.items() if key in alive}
+        ranked = self.record.members = sorted(members, key=lambda member: member.score)
+        kept = [
+            *ranked[:2],
+            *self.heads[:_FAMILIES],
+            *(member for member in ranked if member.recipe == self.last_anchor),
+        ]
+        self.record.members = [member for member in ranked if any(member is other for other in kept)]
+        alive = {key_of(member.recipe) for member in kept}
+        self._neighbourhoods = {
+            key: neighbourhood for key, neighbourhood in self._neighbourhoods.items() if key in alive
+        }
 
     def drop(self, member: ScoredSchedule) -> None:
-        self.record.members = [one for one in self.record.members if one is not member]
+        self.record.members = [other for other in self.record.members if other is not member]
 
     def fail(self, child: Mutant, failure: Failure) -> None:
         record, is_stopped = self.record, failure.kind is FailureKind.TIMEOUT
@@ -112,7 +120,7 @@ class Population:
         if failure.kind is FailureKind.MISFIT:
             fitting = child.parent.tree if child.parent.tree != child.estimate.tree else None
             cures = repair.with_safe_tails(child.estimate.tree, fitting)[:1]
-            self.queue += [replace(child, estimate=self.estimate(one)) for one in cures]
+            self.queue += [replace(child, estimate=self.estimate(tree)) for tree in cures]
 
 
 def key_of(value: object) -> str:

@@ -55,7 +55,9 @@ class Neighbourhood:
         own, within = time_shares(self.parent, profile)
         idle = {root for root in profile if profile[root] < _NEGLIGIBLE_SHARE}
         self._left = [move for move in self._left if not move.roots <= idle]
-        weights = {one: _promise(self.parent, one, own, within) * priors.of(one.kind, one.funcs) for one in self._left}
+        weights = {
+            move: _promise(self.parent, move, own, within) * priors.of(move.kind, move.funcs) for move in self._left
+        }
         likeliest = sorted(self._left, key=lambda move: -weights[move])
         for move in likeliest[: max(10, _FUNCS_TO_ESTIMATE // len(self.parent.tree.nodes))]:
             self._outlook(move)
@@ -66,7 +68,7 @@ class Neighbourhood:
                 spare = sum(share for root, share in within.items() if root not in taken and self._is_root(root))
                 if not free or len(proposal.moves) == _MOST_CHANGES or spare < _NEGLIGIBLE_SHARE:
                     break
-                (move,) = rng.choices(free, [weights[one] * self._outlooks.get(one, 1) + 1e-12 for one in free])
+                (move,) = rng.choices(free, [weights[move] * self._outlooks.get(move, 1) + 1e-12 for move in free])
                 if move not in self._outlooks and 0 < self._outlook(move) < rng.random():
                     continue
                 self._left.remove(move)
@@ -74,7 +76,7 @@ class Neighbourhood:
                     proposal = Proposal(child, (*proposal.moves, move))
                     taken = taken.union(
                         move.roots,
-                        *(one.roots for one in credit_assignment.parts(self.parent.placement, child.placement)),
+                        *(part.roots for part in credit_assignment.parts(self.parent.placement, child.placement)),
                     )
             if proposal.moves:
                 yield proposal
@@ -131,7 +133,7 @@ def _promise(estimate: Estimate, move: Move, own: Mapping[str, float], within: M
         * (estimate.share_of(name, option.stages) if option.stages else 1)
         for name, option in zip(move.funcs, move.options, strict=True)
     )
-    return min(1, reach) * math.fsum(one.prior for one in move.options) / len(move.options)
+    return min(1, reach) * math.fsum(mutation.prior for mutation in move.options) / len(move.options)
 
 
 def _moves(estimate: Estimate) -> Iterator[Move]:

@@ -52,7 +52,7 @@ class Pruner:
         changes = list(descriptions.grouped(self.manual, tuned, differences(self.manual, tuned)).items())
         size = math.ceil(len(changes) / max(most_builds, 1)) or 1
         groups = [changes[at : at + size] for at in range(0, len(changes), size)]
-        undone = [[one for _, some in group for one in some] for group in groups]
+        undone = [[difference for _, some in group for difference in some] for group in groups]
         gains = self._costs_of_undoing(recipe, tuned, undone)
         texts = ["; and ".join(text for text, _ in group) for group in groups]
         found = [
@@ -61,7 +61,7 @@ class Pruner:
         idle = [index for index, gain in enumerate(gains) if gain is not None and gain.log_ratio < _PAYS]
         if idle:
             # Each may gain next to nothing, and all of them something.
-            together = [one for index in idle for one in undone[index]]
+            together = [difference for index in idle for difference in undone[index]]
             (cost,) = [gains[idle[0]]] if len(idle) == 1 else self._costs_of_undoing(recipe, tuned, [together])
             pays = cost is not None and cost.log_ratio - cost.error > _PAYS
             if may_drop and not pays and (without := self._without(tuned, together)):
@@ -87,15 +87,15 @@ class Pruner:
     ) -> list[ScreenResult | None]:
         """Each is timed without them, against the whole."""
 
-        def build(one: Recipe | None) -> Build | Failure | None:
-            if one is None or (one != recipe and self.give_up()):
+        def build(other: Recipe | None) -> Build | Failure | None:
+            if other is None or (other != recipe and self.give_up()):
                 return None
-            return self.prepared.build(one) if one == recipe else self.prepared.build(one, self.give_up)
+            return self.prepared.build(other) if other == recipe else self.prepared.build(other, self.give_up)
 
         whole, *others = self.prepared.context.executor.map(
             build, [recipe, *(self._without(tuned, some) for some in undone)]
         )
-        codes = [one.candidate.code if isinstance(one, Build) else None for one in others]
+        codes = [build.candidate.code if isinstance(build, Build) else None for build in others]
         if not isinstance(whole, Build) or not any(codes):
             return [None] * len(undone)
         entries = [Entry(code, is_trusted=True) for code in (whole.candidate.code, *codes) if code]

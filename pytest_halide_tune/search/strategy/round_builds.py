@@ -31,17 +31,19 @@ class RoundBuilds:
         self._executor = prepared.context.executor
         self._population = population
         self._profiles = profiles
-        self._last_start, self._deadline = (self._executor.clock() + one for one in (last_start, deadline))
+        self._last_start, self._deadline = (self._executor.clock() + seconds for seconds in (last_start, deadline))
 
     def run(self, children: list[Mutant]) -> list[tuple[Mutant, Build]]:
         population = self._population
         parents = [child.parent for child in children]
-        needed = [one for one in population.record.members if self._needs_build(one, is_parent=one in parents)]
-        tasks: list[Callable[[], Build | Failure | None]] = [partial(self._build_member, one) for one in needed]
+        needed = [
+            member for member in population.record.members if self._needs_build(member, is_parent=member in parents)
+        ]
+        tasks: list[Callable[[], Build | Failure | None]] = [partial(self._build_member, member) for member in needed]
         tasks.append(self._verify_leader)
-        tasks += [partial(self._build_child, one, is_first=one is children[0]) for one in children]
+        tasks += [partial(self._build_child, mutant, is_first=mutant is children[0]) for mutant in children]
         results = self._executor.map(lambda task: task(), tasks)[-len(children) :]
-        for member in (one for one in needed if not population.build_of(one)):
+        for member in (member for member in needed if not population.build_of(member)):
             population.drop(member)
         built = []
         for child, result in zip(children, results, strict=True):
@@ -60,7 +62,7 @@ class RoundBuilds:
         return built
 
     def _is_profiled(self, tree: Tree | None) -> bool:
-        return self._profiles and tree is not None and sum(one.compute == ROOT for one in tree.nodes) > 1
+        return self._profiles and tree is not None and sum(node.compute == ROOT for node in tree.nodes) > 1
 
     def _needs_build(self, member: ScoredSchedule, *, is_parent: bool) -> bool:
         if (build := self._population.build_of(member)) is None:

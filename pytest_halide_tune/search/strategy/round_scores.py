@@ -38,19 +38,23 @@ def score_round(population: Population, screener: Screener, built: list[tuple[Mu
     ready, parents = population.built, [child.parent for child, _ in built]
     # Scores from a part of the output that has been given up are not to be believed.
     is_stale, population.is_scored_on_a_part = population.is_scored_on_a_part and not screener.part, bool(screener.part)
-    rivals = [one for one in ready if is_stale or one in (*ready[:2], *parents) or one.recipe == population.last_anchor]
-    anchor = next((one for one in rivals if not one.is_predicted), next(iter(rivals), None))
-    rivals.sort(key=lambda one: one is not anchor)
-    entries = [Entry(population.code_of(one), is_trusted=True) for one in rivals]
+    rivals = [
+        member
+        for member in ready
+        if is_stale or member in (*ready[:2], *parents) or member.recipe == population.last_anchor
+    ]
+    anchor = next((member for member in rivals if not member.is_predicted), next(iter(rivals), None))
+    rivals.sort(key=lambda member: member is not anchor)
+    entries = [Entry(population.code_of(member), is_trusted=True) for member in rivals]
     for child, build in built:
         parts = _parts(population, child) if child.parent is anchor else []
-        entries.append(Entry(build.candidate.code, tuple(tuple(one.roots) for one in parts if parts[1:])))
+        entries.append(Entry(build.candidate.code, tuple(tuple(part.roots) for part in parts if parts[1:])))
     times = screener.screen(entries, replace(QUICK, seconds_each=seconds / len(entries)))
     if anchor and isinstance(times[entries[0].code], Failure):
         population.drop(anchor)
         return
     base, population.last_anchor = (anchor.score, anchor.recipe) if anchor else (0.0, None)
-    members, gains = [one for one in population.record.members if one not in rivals], list[_Gain]()
+    members, gains = [member for member in population.record.members if member not in rivals], list[_Gain]()
     for member in rivals:
         if isinstance(own := times[population.code_of(member)], ScreenResult):
             weight, latest = (
@@ -68,7 +72,7 @@ def score_round(population: Population, screener: Screener, built: list[tuple[Mu
             gains += _credit(
                 population, replace(child, parent=replace(child.parent, score=base + before.log_ratio)), before, own
             )
-        if all(build.candidate.code != population.code_of(one) for one in rivals):
+        if all(build.candidate.code != population.code_of(member) for member in rivals):
             recipe, tree, score = (
                 population.recipe_of(child),
                 child.estimate.tree,
@@ -108,8 +112,8 @@ def _credit(population: Population, child: Mutant, before: ScreenResult, after: 
     else:
         whole = before.log_ratio - after.log_ratio
         roots, differences = (
-            frozenset().union(*(one.roots for one in parts)),
-            (d for one in parts for d in one.differences),
+            frozenset().union(*(part.roots for part in parts)),
+            (d for part in parts for d in part.differences),
         )
         found = {Part(roots, tuple(differences)): (whole, 1 - math.exp(-whole))}
     # The time of a tiny stage is mostly noise.
@@ -126,20 +130,20 @@ def _credit(population: Population, child: Mutant, before: ScreenResult, after: 
 
 def _combinations(population: Population, gains: list[_Gain]) -> Iterator[ScoredSchedule]:
     """Gains in separate stages add up, so their sum can be built on at once. Others may not, and are only tried."""
-    for key in dict.fromkeys(key_of(one.parent.recipe) for one in gains):
-        own = sorted((one for one in gains if key_of(one.parent.recipe) == key), key=lambda one: -one.saving)
+    for key in dict.fromkeys(key_of(gain.parent.recipe) for gain in gains):
+        own = sorted((gain for gain in gains if key_of(gain.parent.recipe) == key), key=lambda gain: -gain.saving)
         parent, separate, overlapping = own[0].parent, list[_Gain](), list[_Gain]()
-        for one in own:
-            if not any(one.part.roots & other.part.roots for other in separate):
-                separate.append(one)
-            elif not any({*one.part.differences} & {*other.part.differences} for other in (*separate, *overlapping)):
-                overlapping.append(one)
+        for gain in own:
+            if not any(gain.part.roots & other.part.roots for other in separate):
+                separate.append(gain)
+            elif not any({*gain.part.differences} & {*other.part.differences} for other in (*separate, *overlapping)):
+                overlapping.append(gain)
         before = population.neighbourhood(parent).parent
         if (summed := _joined(before, separate)) and population.is_new(
             recipe := population.recipe_of(Mutant(parent, summed))
         ):
             population.note_tried(recipe)
-            score = parent.score + _BELIEVED * math.log(max(0.05, 1 - sum(one.saving for one in separate)))
+            score = parent.score + _BELIEVED * math.log(max(0.05, 1 - sum(gain.saving for gain in separate)))
             yield replace(parent, recipe=recipe, tree=summed.tree, score=score, is_predicted=True)
         for count in dict.fromkeys((len(overlapping), 1)) if overlapping else ():
             if joined := _joined(before, [*separate, *overlapping[:count]]):
@@ -148,7 +152,7 @@ def _combinations(population: Population, gains: list[_Gain]) -> Iterator[Scored
 
 def _joined(before: Estimate, gains: list[_Gain]) -> Estimate | None:
     tree = before.tree
-    for one in gains:
-        tree = with_differences(tree, one.child, one.part.differences)
+    for gain in gains:
+        tree = with_differences(tree, gain.child, gain.part.differences)
     joined = repair.repaired(tree, before)
     return joined if joined and validity.faults(joined) <= validity.faults(before) else None

@@ -83,8 +83,8 @@ class TuningTask:
             initial = self._initial_schedules()
             answers = self._first_answers(initial)
         # When every autoscheduled build disagrees with manual, manual may well be the one that is wrong.
-        if all(one.candidate.recipe.is_manual for one in answers) and any(
-            one.failure.kind is FailureKind.WRONG for one in self._failed_candidates
+        if all(verified.candidate.recipe.is_manual for verified in answers) and any(
+            failed.failure.kind is FailureKind.WRONG for failed in self._failed_candidates
         ):
             return SearchResult(failed_candidates=tuple(self._failed_candidates))
         self._context.say("racing the schedules to start from")
@@ -101,9 +101,11 @@ class TuningTask:
             tried = f"{record.stats.tried} edits in {self._spent():.0f} s"
             self._notes.append(f"The search went on from an earlier one. It has now tried {tried}.")
         contenders: dict[str, Verified] = {tuned.candidate.recipe.origin: tuned} if tuned else {}
-        for one in (one for one, _ in starts.ranked if tuned and _is_autoscheduled(one.candidate.recipe)):
-            contenders.setdefault(one.candidate.recipe.origin, one)
-        correct = tuple(one.candidate.recipe for one in answers)
+        for other in (
+            verified for verified, _ in starts.ranked if tuned and _is_autoscheduled(verified.candidate.recipe)
+        ):
+            contenders.setdefault(other.candidate.recipe.origin, other)
+        correct = tuple(verified.candidate.recipe for verified in answers)
         return SearchResult(
             tuple(contenders.values()),
             correct,
@@ -180,12 +182,12 @@ class TuningTask:
         if self._spent() >= settings.budget or not (initial.blank or initial.manual):
             return []
         # The best from each origin, and the incumbents. From scratch, none that began as manual.
-        firsts = {one.candidate.recipe.origin: one for one, _ in reversed(starts.ranked)}
+        firsts = {verified.candidate.recipe.origin: verified for verified, _ in reversed(starts.ranked)}
         parents = [
-            (one, score)
-            for one, score in starts.ranked
-            if one in firsts.values() or one.candidate.recipe in self._incumbents
-            if self._manual or not one.candidate.recipe.is_manual
+            (verified, score)
+            for verified, score in starts.ranked
+            if verified in firsts.values() or verified.candidate.recipe in self._incumbents
+            if self._manual or not verified.candidate.recipe.is_manual
         ]
         population = Population(self._editor, record, initial.trials)
         local_search = LocalSearch(self._prepared, population, self._screener, settings.seed, starts.seconds)
@@ -239,16 +241,20 @@ class TuningTask:
             else max(most, 2) + 1
         )
         ruled = list(itertools.islice(initial.by_rules(), most))
-        for one in (*transferred_starts, *ruled[:1]):
-            local_search.offer_start(one.origin, one.tree)
+        for start in (*transferred_starts, *ruled[:1]):
+            local_search.offer_start(start.origin, start.tree)
         local_search.offer_leaner_code()
-        for one in ruled[1:]:
-            local_search.offer_start(one.origin, one.tree)
-        return {key_of(one.tree) for one in transferred_starts}
+        for start in ruled[1:]:
+            local_search.offer_start(start.origin, start.tree)
+        return {key_of(transferred_start.tree) for transferred_start in transferred_starts}
 
     def _save_transfer_record(self, winner: Recipe, starts: Ranking) -> None:
         if tree := self._editor.tree_of(winner):
-            near = [one.candidate.recipe for one, score in starts.ranked if score < _NEAR + _best_score(self._record)]
+            near = [
+                verified.candidate.recipe
+                for verified, score in starts.ranked
+                if score < _NEAR + _best_score(self._record)
+            ]
             origin, paid = (
                 Recipe(winner.scheduler, by_rules=winner.by_rules),
                 any(map(_is_autoscheduled, (winner, *near))),
@@ -261,4 +267,4 @@ def _is_autoscheduled(recipe: Recipe) -> bool:
 
 
 def _best_score(record: SearchRecord) -> float:
-    return min((one.score for one in record.members), default=0.0)
+    return min((member.score for member in record.members), default=0.0)

@@ -17,7 +17,9 @@ def _call(ordinal, function, *arguments):
     context = ctypes.c_void_p()
     assert not _driver.cuInit(0) and not _driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), ordinal)
     _driver.cuCtxPushCurrent_v2(context)
-    status = getattr(_driver, function)(*(ctypes.c_uint64(one) if isinstance(one, int) else one for one in arguments))
+    status = getattr(_driver, function)(
+        *(ctypes.c_uint64(argument) if isinstance(argument, int) else argument for argument in arguments)
+    )
     _driver.cuCtxPopCurrent_v2(None)
     assert not status, f"{function} gave {status}"
 
