@@ -69,7 +69,7 @@ def take():
     from pytest_halide_tune.runtime import call
 
     race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.
-    final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.1, 0.5), 0.02
+    final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.03, 0.1), 0.005
     final_race._SPEEDUP_PROCESSES = 0
     profiling._BRIEF = profiling._THOROUGH = (1, 0.1)
     roofline.estimate = lambda *_: None  # Each store would measure the device again.

@@ -33,7 +33,9 @@ from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.context import RunContext, plain_context, plain_executor
 from pytest_halide_tune.verify.prepared_variant import Verified
 
-_OK, _ABSENT, _BROKEN = "ok", "absent", "BROKEN"
+_OK = "ok"
+_ABSENT = "absent"
+_BROKEN = "BROKEN"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from rich.text import Text
 from pytest_halide_tune.common.text import one_line
 
 _RIGHT_ALIGNED = {"time", "earlier", "first call"}
-_NAMES, _LONGEST_NAME = "variant", 28
+_NAMES = "variant"
+_LONGEST_NAME = 28
 
 
 def as_text(table_cells: Sequence[Sequence[str]]) -> list[str]:

@@ -24,7 +24,8 @@ from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 
 _ENTRIES = [f"{FUNCTION_NAME}{suffix}" for suffix in ("", "_argv", "_metadata")]
-_SOURCES, _BUILT = (".c", *SUFFIXES), (".o", ".a")
+_SOURCES = (".c", *SUFFIXES)
+_BUILT = (".o", ".a")
 # A function that is found may call another.
 _ROUNDS = 6
 # By the linker, and by measure/profiler.c.

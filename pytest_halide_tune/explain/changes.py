@@ -10,8 +10,10 @@ from pytest_halide_tune.explain.outline import WORD, FuncOutline, Outline, trans
 from pytest_halide_tune.explain.renames import given_name, match_arguments, match_funcs
 from pytest_halide_tune.ir.model import plain_name
 
-# In characters: what is shown on each side of a difference, and of a whole line.
-_CONTEXT, _LONGEST = 30, 150
+# Characters that are shown before the first difference in a long line.
+_CONTEXT = 30
+# Characters that are shown of a whole line.
+_LONGEST = 150
 _AT_A_LOOP = re.compile(r"(?:compute_at|store_at|hoist_storage|compute_with\w*)\(([^,]+),")
 
 

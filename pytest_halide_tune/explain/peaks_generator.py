@@ -3,7 +3,9 @@
 import halide as hl
 
 # explain/roofline.py counts on these.
-LANES, SUMS, STEPS = 256, 12, 1024
+LANES = 256
+SUMS = 12
+STEPS = 1024
 
 
 @hl.generator(name="copy")

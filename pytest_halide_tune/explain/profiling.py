@@ -11,11 +11,15 @@ from pytest_halide_tune.measure.profiler import Measurements, ProfileJob, StageM
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
-# Processes, and seconds in each. A slight slowdown takes more to place than one of this ratio.
-_BRIEF, _THOROUGH, _PLAIN_TO_SEE = (1, 0.5), (3, 0.8), 1.5
+# How long to profile: (processes, seconds in each).
+_BRIEF = (1, 0.5)
+_THOROUGH = (3, 0.8)
+# A slowdown under this ratio needs the thorough profile to be placed.
+_PLAIN_TO_SEE = 1.5
 # No further process is started once calls, which may be long, have taken this.
 _MOST_SECONDS = 3.0
-_TODAY, _EARLIER = "today's code", "the earlier code"
+_TODAY = "today's code"
+_EARLIER = "the earlier code"
 
 
 @dataclass(frozen=True)

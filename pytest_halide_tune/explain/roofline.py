@@ -21,7 +21,9 @@ from pytest_halide_tune.workload.workload import Workload
 
 _TREE = SourceTree(Path(__file__).parent)
 # As in peaks_generator.py, which only a child may import.
-_LANES, _SUMS, _STEPS = 256, 12, 1024
+_LANES = 256
+_SUMS = 12
+_STEPS = 1024
 _WORD_BYTES = 4
 # As powers of two. Bandwidth is measured on about as many bytes as the workload has, since they may fit in a cache.
 _SIZES = (15, 28)

@@ -16,8 +16,11 @@ Key = tuple[str, int]
 
 # Of two stages that slowed about as much, the one that was edited is the likelier cause.
 _WEIGHT_OF_AN_EDIT = 2
-# Stages are blamed until they cover so much of the slowdown, if each has this share of it.
-_ENOUGH, _LEAST_BLAME, _MOST_BLAMED = 0.8, 0.1, 4
+# Stages are blamed until they cover this share of the slowdown.
+_ENOUGH = 0.8
+# After the first, a stage needs this share to be blamed.
+_LEAST_BLAME = 0.1
+_MOST_BLAMED = 4
 _NEGLIGIBLE = 0.005
 
 

@@ -1,4 +1,4 @@
-"""Verifies and times an edition through the merged library. Each check raises `TuneError`."""
+"""Verifies and times an export plan through the merged library. Each check raises `TuneError`."""
 
 import statistics
 import tempfile

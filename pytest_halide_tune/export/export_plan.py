@@ -88,7 +88,7 @@ class ExportPlan:
 
 
 def plan(context: RunContext, export_inputs: Sequence[ExportInput]) -> ExportPlan:
-    """The offers are of one variant, at any workloads. Their order does not matter."""
+    """The inputs are of one variant, at any workloads. Their order does not matter."""
     export_inputs = sorted(
         export_inputs,
         key=lambda export_input: (-shapes.size(export_input.shape), export_input.workload, export_input.codes),

@@ -29,7 +29,7 @@ from pytest_halide_tune.export.schedule_files import ScheduleFiles
 from pytest_halide_tune.frontend import targets
 from pytest_halide_tune.verify.context import RunContext
 
-# The offers that were tuned on one kind of device, which the context runs.
+# The inputs that were tuned on one kind of device, which the context runs.
 Batch = tuple[RunContext, Sequence[ExportInput]]
 
 

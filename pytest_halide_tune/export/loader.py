@@ -26,8 +26,11 @@ __all__ = ["HalideError", "call", "exists", "variants"]
 _HERE = Path(__file__).resolve().parent
 _TYPE_CODES = {"int": 0, "uint": 1, "bool": 1, "float": 2, "bfloat": 4}
 _STORED_AS = {"bfloat16": "uint16"}
-_HOST_DIRTY, _DEVICE_DIRTY = 1, 2
-_CONSTRAINT_VIOLATED, _UNALIGNED_HOST_POINTER, _NO_SUITABLE_DEVICE = -8, -24, -1001
+_HOST_DIRTY = 1
+_DEVICE_DIRTY = 2
+_CONSTRAINT_VIOLATED = -8
+_UNALIGNED_HOST_POINTER = -24
+_NO_SUITABLE_DEVICE = -1001
 # Halide's kernels load this many bytes at once, and never check the address. A fault would ruin the caller's context.
 _DEVICE_ALIGNMENT = 16
 # For the arrays that are made here, whatever set_host_alignment asks.
@@ -35,7 +38,9 @@ _HOST_ALIGNMENT = 4096
 # Copying this many bytes to a GPU takes about as long as a call of its driver.
 _BYTES_WORTH_A_CALL = 1 << 16
 # DLPack's numbers. Pinned memory is the host's, and managed memory the device's.
-_HOST_MEMORY, _CUDA_MEMORY, _DEFAULT_STREAM = (1, 3), (2, 13), 1
+_HOST_MEMORY = (1, 3)
+_CUDA_MEMORY = (2, 13)
+_DEFAULT_STREAM = 1
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 4: "u", 5: "c", 6: "b"}
 _errors = threading.local()
 # The CUDA device of this process, once it has one.

@@ -13,8 +13,10 @@ from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Sign
 
 # Shorter axes are channels or taps, and stay as they are.
 _SHORT = 7
-# The elements of the smallest and of the largest shape that is timed, over those of the tuned one beside it.
-BELOW, ABOVE = 1 / 16, 4
+# The smallest shape that is timed has this share of the elements of the tuned shape beside it.
+BELOW = 1 / 16
+# The largest has this many times as many.
+ABOVE = 4
 _MOST_BETWEEN = 3
 # A timed shape keeps so much of a tuned extent's alignment, on which a winner may insist.
 _ALIGNMENT = 32

@@ -15,8 +15,11 @@ from pytest_halide_tune.gate.verdict import STORED_SAMPLES_THRESHOLD, Test, Verd
 from pytest_halide_tune.measure.log_ratios import LogRatio
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
-# With no threshold, a cost is shown once it has moved by this ratio and by this much. Compiling was timed only once.
-_NOTABLE_MEMORY, _NOTABLE_SIZE, _NOTABLE_COMPILING = (1.05, 4096), (1.1, 4096), (1.5, 0.5)
+# With no threshold, a cost is shown once it has moved by both of a pair: (ratio, bytes or seconds).
+_NOTABLE_MEMORY = (1.05, 4096)
+_NOTABLE_SIZE = (1.1, 4096)
+# Wider, since compiling is timed only once.
+_NOTABLE_COMPILING = (1.5, 0.5)
 
 
 class Cost(Enum):

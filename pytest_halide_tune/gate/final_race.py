@@ -30,8 +30,10 @@ _SPEEDUP_PRECISION = 1.05
 _SPEEDUP_PROCESSES = 24
 _PAIR = (Role.MANUAL.value, Role.TUNED.value)
 _SPEEDUP_SECONDS = (0.15, 2.5)
-# In each process, for calls up to this long. It leaves room for a rough time that was taken on a busy machine.
-_SPEEDUP_ROUNDS, _SPEEDUP_CALL_SECONDS = 5, 1.0
+# Manual and tuned take at least this many rounds in each process.
+_SPEEDUP_ROUNDS = 5
+# That holds for calls up to this long, which leaves room for a rough time that was taken on a busy machine.
+_SPEEDUP_CALL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)

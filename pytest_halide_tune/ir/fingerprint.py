@@ -4,7 +4,8 @@ import re
 
 # What depends on how many Funcs, variables and temporaries the process had made before; and white space.
 COUNTERS = r"\$[0-9]+|\b[frtvp][0-9]+\b|\s"
-_OFFSET, _PRIME = 0xCBF29CE484222325, 0x100000001B3
+_OFFSET = 0xCBF29CE484222325
+_PRIME = 0x100000001B3
 
 
 def of(text: str) -> str:

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from pytest_halide_tune.ir.model import stem
 from pytest_halide_tune.measure.log_ratios import LogRatio
 
-# As log ratios: the least noise that is believed of two samples, and what is assumed before any is seen.
-_LEAST_NOISE, _USUAL_NOISE = 0.01, 0.12
+# As a log ratio: the least noise that is believed of two samples.
+_LEAST_NOISE = 0.01
+# What is assumed before there are enough samples to tell.
+_USUAL_NOISE = 0.12
 # A standard error that is small enough for any choice.
 _PRECISE = 0.006
 # In a hasty race: from so many rounds on, how many may be left beside the anchor.

@@ -19,10 +19,15 @@ from pytest_halide_tune.runtime.call import Call, DeviceJob, Loader, Sample
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.workload.workload import Workload
 
-# A first call is cut off at this many times the best call, and these seconds. A GPU's driver may compile in it.
-_CUT_OFF, _SPARE_SECONDS, _SPARE_SECONDS_ON_A_GPU = 3, 0.4, 5.0
-# A call this long is as good as warm, so one that is so much slower than the best gets no second.
-_LONG_SECONDS, _CLEAR_LOSER = 0.01, 1.45
+# A first call is cut off at this many times the best call, plus the seconds below.
+_CUT_OFF = 3
+_SPARE_SECONDS = 0.4
+# A GPU's driver may compile in the first call.
+_SPARE_SECONDS_ON_A_GPU = 5.0
+# A first call of this length is as good as a warm one.
+_LONG_SECONDS = 0.01
+# A candidate whose long first call takes this many times the best gets no second.
+_CLEAR_LOSER = 1.45
 _MOST_ROUNDS = 60
 _LOOK_SECONDS = 0.05
 

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from pytest_halide_tune.common.units import duration, times
 
 WIDTH = 520
-_ROW, _TOP, _BOTTOM, _RIGHT = 26, 8, 36, 24
+_ROW = 26
+_TOP = 8
+_BOTTOM = 36
+_RIGHT = 24
 _PLOT_HEIGHT = 190
 _BINS = 48
 _MOST_TICKS = 6
-_LONGEST_LABEL, _MOST_ROWS = 20, 20
+_LONGEST_LABEL = 20
+_MOST_ROWS = 20
 
 
 @dataclass(frozen=True)

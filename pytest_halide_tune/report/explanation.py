@@ -7,7 +7,9 @@ from pytest_halide_tune.common.units import duration, size
 from pytest_halide_tune.explain.changes import Comparison, FuncChange, Kind
 from pytest_halide_tune.explain.stages import Profile, Stage
 
-_MOST_CHANGES, _MOST_NAMES, _LONGEST_STAGES = 4, 6, 3
+_MOST_CHANGES = 4
+_MOST_NAMES = 6
+_LONGEST_STAGES = 3
 
 
 def headline(profile: Profile) -> str:

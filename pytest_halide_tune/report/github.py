@@ -7,8 +7,10 @@ from pytest_halide_tune.common.text import escape_lines
 from pytest_halide_tune.report import summary
 from pytest_halide_tune.report.summary import Entry
 
-# GitHub refuses a longer summary for a step, and a longer comment. The action adds a line to the latter.
-SUMMARY_BYTES, COMMENT_BYTES = 1 << 20, 65_000
+# GitHub refuses a longer summary for a step.
+SUMMARY_BYTES = 1 << 20
+# GitHub refuses a longer comment, and the action adds a line to it.
+COMMENT_BYTES = 65_000
 # It drops the annotations of one kind that come after these, in a step.
 _MOST_ANNOTATIONS = 10
 _LONGEST_REMARKS = 6000

@@ -59,7 +59,7 @@ def describe_origin(origin: Origin, revision: str | None) -> str:
 def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose: bool) -> Remarks:
     own = outcome.remarks
     remarks = Remarks(list(own.problems), list(own.warnings), list(own.notes))
-    # Setbacks explain a failed search, and are otherwise an aside.
+    # Failed candidates explain a failed search, and are otherwise an aside.
     (remarks.problems if own.problems else remarks.notes).extend(
         describe_failed_candidates(outcome.failed_candidates, commands, verbose=verbose)
     )

@@ -14,9 +14,16 @@ from pytest_halide_tune.ir.schedule import Bound, Level, Prefetch, ScheduledLoop
 
 ROOT = Level("", "")
 OUTERMOST = "__outermost"
-GUARD, SHIFT, ROUND_UP = "GuardWithIf", "ShiftInwards", "RoundUp"
-SERIAL, PARALLEL, VECTORIZED, UNROLLED = "for", "parallel", "vectorized", "unrolled"
-BLOCK, THREAD, LANE = "gpu_block", "gpu_thread", "gpu_lane"
+GUARD = "GuardWithIf"
+SHIFT = "ShiftInwards"
+ROUND_UP = "RoundUp"
+SERIAL = "for"
+PARALLEL = "parallel"
+VECTORIZED = "vectorized"
+UNROLLED = "unrolled"
+BLOCK = "gpu_block"
+THREAD = "gpu_thread"
+LANE = "gpu_lane"
 # CUDA's limit on each block loop but the innermost. Halide does not check it.
 MOST_BLOCKS_IN_Y_OR_Z = 65535
 

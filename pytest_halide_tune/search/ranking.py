@@ -14,9 +14,10 @@ from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 # By their verified calls: one that is this many times the best, and these seconds more, is not raced.
 _OUT_OF_REACH = (3, 0.05)
-# As log ratios. Swapping the baseline's recipe for its equal would only make the gate race unlike code, and a tie
-# with manual is no reason to leave it.
-_INCUMBENT_ADVANTAGE, _MANUAL_ADVANTAGE = 0.03, 0.015
+# As a log ratio. Swapping the baseline's recipe for its equal would only make the gate race unlike code.
+_INCUMBENT_ADVANTAGE = 0.03
+# A tie with manual is no reason to leave it.
+_MANUAL_ADVANTAGE = 0.015
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def tune(
 ) -> Outcome:
     """Raises `TuneError` when there is nothing correct to race. Anything less is in the outcome.
 
-    The workload goes in `folder`, which the caller clears once it has no more use for the subject.
+    The workload goes in `folder`, which the caller clears once it has no more use for the prepared variant.
     """
     identity = Identity(task.stored_as or task.variant, context.device_kind, task.test)
     present = set() if task.gate.revision else predecessors.objects_present(context, identity, task.gate)

@@ -13,8 +13,10 @@ _DEFAULT_RTOL = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 1e-4, "float64": 
 ROUNDING_UNIT = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24, "float64": 2.0**-53}
 LOOSEST_RTOL = 3e-2
 _CHUNK = 1 << 18
-# The share of integers that rounding may tip, and of those that it may tip one way, when none was seen to.
-_RARE, _RARE_ONE_WAY = 1e-2, 5e-4
+# Rounding may change this share of an integer output, even if no build showed it doing so.
+_RARE = 1e-2
+# This share may all be off in the same direction.
+_RARE_ONE_WAY = 5e-4
 _TIES = 2e-2
 _AMPLIFIED = (
     "The pipeline amplifies rounding: computed more precisely on the CPU, {count} of its own values move, by up to "

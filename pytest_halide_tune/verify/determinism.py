@@ -18,8 +18,11 @@ from pytest_halide_tune.workload import dtypes
 from pytest_halide_tune.workload.dtypes import Array
 from pytest_halide_tune.workload.workload import Workload
 
-# For each number of threads: calls are made for the first time, and for up to the second until there are so many.
-_SECONDS, _LONGEST_SECONDS, _CALLS = 0.02, 0.15, 12
+# With each number of threads, calls are repeated for at least this long.
+_SECONDS = 0.02
+# They go on for up to this long, until there have been _CALLS of them.
+_LONGEST_SECONDS = 0.15
+_CALLS = 12
 # No number of threads is tried whose one call would take longer.
 _SLOWEST_CALL_SECONDS = 3.0
 # Atomic sums of floats differ from call to call, and there are thousands of chances to see the largest difference.

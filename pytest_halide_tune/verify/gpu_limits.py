@@ -16,7 +16,9 @@ from pytest_halide_tune.workload.workload import Workload
 # Its host code only launches kernels, unless a stage was left on the CPU.
 _DRY_RUN_SECONDS = 10
 # For a block, on every card. Halide never asks for more shared memory.
-_THREADS, _REGISTERS, _SHARED_BYTES = 1024, 64 << 10, 48 << 10
+_THREADS = 1024
+_REGISTERS = 64 << 10
+_SHARED_BYTES = 48 << 10
 # For a thread: twice what its registers hold.
 _HEAVY_SPILL_BYTES = 512
 

@@ -19,7 +19,8 @@ _EXTENTS = {1: (1 << 20,), 2: (1024, 1024), 3: (1024, 1024, 3), 4: (32, 64, 64, 
 _LARGER_TENSOR = (32, 32, 32, 4, 4, 4, 2)
 # Each try after the first has about this share of the elements.
 _SHARES = (1, 1 / 64, 1 / 4096)
-_CHANNELS, _TAPS = 4, 3
+_CHANNELS = 4
+_TAPS = 3
 _SCALARS = (1, 2, 8, 0)
 _PAST_A_BOUND = re.compile(r"\(from (-?\d+) to (-?\d+)\) do not cover required region \(from (-?\d+) to (-?\d+)\)")
 

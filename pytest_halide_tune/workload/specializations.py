@@ -10,7 +10,8 @@ from pytest_halide_tune.ir.signature import Scalar, Signature
 from pytest_halide_tune.workload import layouts
 
 _HEADINGS = {True: "reached", False: "not reached, so neither timed nor verified", None: "can't be told"}
-_MOST_LISTED, _LONGEST = 6, 160
+_MOST_LISTED = 6
+_LONGEST = 160
 
 
 def describe(model: Model, shape: Signature) -> str:

@@ -17,7 +17,8 @@ _LARGE_FLOAT = 4.0
 _HIGHEST_INDEX = 15
 _PATCHES_ALONG_AN_AXIS = 6
 _LONGEST_CHANNEL_AXIS = 4
-_TIED_VALUES, _SHARE_OF_NANS = 3, 1 / 16
+_TIED_VALUES = 3
+_SHARE_OF_NANS = 1 / 16
 # Far more than rounding, and far less than a mistake.
 _FLOAT_NUDGE = {"float64": 2.0**-24, "float32": 2.0**-14, "float16": 2.0**-8, "bfloat16": 2.0**-6}
 

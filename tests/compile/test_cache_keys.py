@@ -96,7 +96,9 @@ def key(context, parts):
 
 
 def uncached_object(context, parts):
-    compiled = context.executor.run(BuildJob(*place(context, parts), None), context.builder.limits)
+    tree, request = place(context, parts)
+    job = BuildJob(tree, request, None, context.builder.pipelines.reader(tree, request.variant), "")
+    compiled = context.executor.run(job, context.builder.limits)
     assert isinstance(compiled, Compiled), compiled
     return compiled.object_code
 

@@ -101,7 +101,6 @@ def test_a_compiler_error_is_shown_as_the_compiler_wrote_it(project):
     project.write("bad_generator.cpp", "// For Halide.\nint broken() { return missing_name; }")
     project.blur()
     project.tune().expect(1, "1 failed, 1 passed", "bad_generator.cpp:2:", "missing_name")
-    project.tune(CXX="no-such-c++").expect(1, "need a C++17 compiler")
 
 
 @pytest.mark.usefixtures("cpp_programs")

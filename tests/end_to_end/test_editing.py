@@ -181,10 +181,10 @@ def test_an_answer_that_does_not_fit_a_required_size_has_its_tails_repaired(proj
     assert tuned["schedule"] == "Adams2019" and tuned["edited"]
 
 
-def test_rules_answer_before_any_autoscheduler_and_leave_a_lesson(project):
+def test_rules_answer_before_any_autoscheduler_and_leave_a_record_to_transfer(project):
     by_hand(project)
     options = ["--halide-autoschedulers=Adams2019", "--halide-from-scratch", "--halide-edits=1", "--halide-budget=0"]
     run = project.tune(*options, "--halide-jobs=1", "--halide-args=gain=1 gain=2").expect(0, "2 passed", "tuned: rules")
     tuned = [row for row in run.rows if row["role"] == "tuned"]
     assert [(recipe["by_rules"], recipe["schedule"]) for recipe in tuned] == [(True, "Adams2019")] * 2
-    assert list(project.store.glob("cache/v*/lesson/*/*.entry"))
+    assert list(project.store.glob("cache/v*/transferrecord/*/*.entry"))

@@ -1,6 +1,7 @@
 """A slowdown fails however it reaches the pipeline, from the store and from a git revision."""
 
 import os
+import platform
 import shutil
 
 import pytest
@@ -308,6 +309,16 @@ def test_with_a_baseline_for_another_target_but_not_another_backend(project, ope
     project.blur(work=200)
     assert project.tune().expect(1, "manual regressed").row("manual")["earlier_from"] == "rebuilt"
     assert project.tune(opencl).expect(0).verdicts == {"manual": "new"}
+
+
+def test_with_a_baseline_whose_instructions_this_cpu_lacks(project):
+    plainer = f"--halide-target={'x86' if platform.machine() == 'x86_64' else 'arm'}-64-linux"
+    project.blur()
+    accepted(project)
+    project.blur(work=200)
+    assert project.tune(plainer).expect(1, "manual regressed").row("manual")["earlier_from"] == "rebuilt"
+    shutil.rmtree(project.folder / ".git")
+    assert project.tune(plainer).expect(1, "its objects are for").verdicts == {"manual": "incomparable"}
 
 
 def test_in_a_memoized_func(project):

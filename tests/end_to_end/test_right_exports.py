@@ -173,3 +173,28 @@ def test_a_baseline_that_names_no_algorithm_is_held_to_its_bytes(project):
     assert "left out" not in project.cli("export", "shipped").expect(0).text
     replace_in(project.folder / "tone_generator.py", "- self.offset", "+ self.offset")
     project.tune("--halide-update").expect(0, "was dropped")
+
+
+KILLED_WHILE_INSTALLING = """
+    import os, shutil, signal
+
+    def move(source, destination, move=shutil.move):
+        if "KILL" in os.environ and destination.suffix == ".a":
+            os.kill(os.getpid(), signal.SIGKILL)
+        move(source, destination)
+
+    shutil.move = move
+"""
+
+
+def test_a_killed_export_leaves_no_litter_and_the_next_one_is_whole(project):
+    project.blur()
+    project.write("conftest.py", KILLED_WHILE_INSTALLING)
+    project.tune("--halide-export=out/shipped", KILL="1").expect(-9)
+    shipped = project.folder / "out" / "shipped"
+    assert list(shipped.parent.iterdir()) == [shipped]
+
+    project.tune("--halide-export=out/shipped").expect(0, "Exported 1 variant")
+    present = {str(path.relative_to(shipped)) for path in shipped.rglob("*") if path.is_file()}
+    assert present == {"manifest.json", *json.loads((shipped / "manifest.json").read_text())["files"]}
+    assert not list(project.store.glob("cache/scratch/*"))

@@ -32,7 +32,7 @@ def race(scatter, known=()):
 
 
 def test_a_tight_speedup_gets_fifteen_samples_and_no_more():
-    assert [len(heat.timings["manual"].samples) for heat in race(0.001).heats] == [5, 5, 5]
+    assert [len(heat.timings["manual"].samples) for heat in race(0.001).processes] == [5, 5, 5]
 
 
 def test_a_loose_speedup_is_measured_until_it_is_within_five_percent():
@@ -42,7 +42,7 @@ def test_a_loose_speedup_is_measured_until_it_is_within_five_percent():
 
 @pytest.mark.parametrize(("known", "processes"), [((), 24), ([LogRatio(0.7, 0.01)] * 24, 3)])
 def test_a_hopeless_speedup_is_given_up_and_not_tried_again(known, processes):
-    assert len(race(0.5, known).heats) == processes
+    assert len(race(0.5, known).processes) == processes
 
 
 @pytest.mark.parametrize(

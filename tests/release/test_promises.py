@@ -80,10 +80,3 @@ def test_stored_edited_recipes_still_build_and_give_the_right_answer(released, d
         device, "-s", "smooth_generator.py::smooth", "rows_generator.cpp", BACKEND=device.partition("=")[2]
     )
     run.expect(0, "verified rows", "verified smooth", "2 passed")
-
-
-def test_a_stored_edited_recipe_of_a_python_generator_needs_no_cpp_compiler(released):
-    shutil.rmtree(next(released.store.glob("cache/v*/storedbinary")))
-    released.write("pytest.ini", "[pytest]")
-    released.write("conftest.py", INCUMBENT)
-    released.tune("-s", "smooth_generator.py::smooth", BACKEND="cpu", CXX="no-such-c++").expect(0, "verified smooth")

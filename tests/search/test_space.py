@@ -109,7 +109,7 @@ def test_any_walk_gives_sound_trees_that_can_be_told_apart_and_undone(machine, s
     for _ in range(4):
         estimate = next(Neighbourhood(estimate).propose({}, MutatorPriors([], ""), random.Random(seed))).estimate
         assert render(estimate.tree) and not validity.faults(estimate)
-        assert all(node.compute in (None, *estimate.placement.sites[node.name]) for node in estimate.tree.nodes)
+        assert all(node.compute in (None, *estimate.placement.locations[node.name]) for node in estimate.tree.nodes)
     found = differences(start.tree, estimate.tree)
     assert with_differences(start.tree, estimate.tree, found).by_name == estimate.tree.by_name
     assert with_differences(estimate.tree, start.tree, found).by_name == start.tree.by_name

@@ -28,7 +28,8 @@ Result = TypeVar("Result")
 Variables = Mapping[str, str | None]
 
 GIVEN_UP = Failure(FailureKind.BUDGET, "stopped when the search's budget was spent")
-_LIBC, _MFD_CLOEXEC = ctypes.CDLL(None, use_errno=True), 1
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_MFD_CLOEXEC = 1
 _WATCH_SECONDS = 0.25
 _LOG_TAIL_BYTES = 3000
 # A process reads these as it starts, so a fork can't be given others.

@@ -89,7 +89,8 @@ class _Worker:
         return replace(failure, message=failure.message.replace(str(self._mirror.folder), ""))
 
 
-_worker, _starting = cache(_Worker), threading.Lock()
+_worker = cache(_Worker)
+_starting = threading.Lock()
 
 
 def perform(remote: RemoteJob) -> Reply:

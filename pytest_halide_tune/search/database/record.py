@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.schedule.tree import Tree
 
-# As log ratios of the time of the stages that a change touched.
-LEAST_GAIN, _COSTS = 0.02, -0.05
+# A change has paid if its stages gain this much, as a log ratio of their time.
+LEAST_GAIN = 0.02
+# It has done harm if they gain less than this.
+_COSTS = -0.05
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,10 @@ from pytest_halide_tune.search.database.record import SearchRecord, Trial
 from pytest_halide_tune.search.space.schedule_transfer import shared_funcs
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
-# For each generator and backend, so that a large grid reads no more than a small one.
-_SLOTS, _TRIALS = 16, 150
+# Records kept for each generator and backend, so that a large grid reads no more than a small one.
+_SLOTS = 16
+# A record keeps this many of its search's latest trials.
+_TRIALS = 150
 # Of the pipeline's Funcs.
 _LEAST_SHARED = 0.3
 _LOSSES_TO_DOUBT = 2

@@ -1,7 +1,7 @@
 """Applies the rules to each Func in turn, from the outputs back.
 
-A rule may rewrite a Func before it is placed (`prepare`), narrow where it may go (`sites`), amend the frame of each of
-its stages (`shape`), and add Funcs around it afterwards (`finish`).
+A rule may rewrite a Func before it is placed (`prepare`), narrow where it may go (`locations`), amend the loops of each
+of its stages (`shape`), and add Funcs around it afterwards (`finish`).
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ from pytest_halide_tune.search.space.estimate import Estimate, steps
 from pytest_halide_tune.search.space.machine import Machine
 
 _PREPARING = (rfactor, scans)
-_SITING = (lookup_tables, compute_with, pyramids, outer_reductions, rfactor, histograms, transposes)
+_LOCATING = (lookup_tables, compute_with, pyramids, outer_reductions, rfactor, histograms, transposes)
 _SHAPING = (
     stencils,
     channels,
@@ -87,7 +87,7 @@ def compose(blank: Tree, machine: Machine, params: SketchParams) -> Tree:
 
 def _site(sketch: Sketch, node: Node, within: str = "") -> compute_location.ComputeLocation:
     levels = compute_location.open_levels(sketch, node)
-    for narrowing in _SITING if levels[1:] or node.needs_storage else ():
+    for narrowing in _LOCATING if levels[1:] or node.needs_storage else ():
         levels = narrowing.locations(sketch, node, levels)
     if within:
         inside = [level for level in compute_location.open_levels(sketch, node) if level != ROOT]

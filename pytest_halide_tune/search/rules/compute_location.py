@@ -15,17 +15,23 @@ from pytest_halide_tune.search.space.layouts import REGISTER_TILE
 
 # In loads: what storing a vector costs, by the bytes that are alive. The largest are mapped afresh in each call.
 _STORES = ((16 << 10, 1.5), (256 << 10, 2.5), (1 << 20, 4.5), (3 << 20, 16.0), (24 << 20, 24.0), (32 << 20, 60.0))
-_SLIDING_STORE, _SHARED_STORE, _GLOBAL_STORE = 2.4, 3.0, 16.0
+_SLIDING_STORE = 2.4
+_SHARED_STORE = 3.0
+_GLOBAL_STORE = 16.0
 # Also in loads: starting on a region, and starting threads or a kernel.
-_A_REGION, _A_LAUNCH, _A_KERNEL = 20, 20_000, 2_000_000
+_A_REGION = 20
+_A_LAUNCH = 20_000
+_A_KERNEL = 2_000_000
 # A card of middling size is busy with so many threads. It is no device's figure, so that PoCL gets a card's schedules.
-_BUSY_THREADS, _THREADS_IN_A_BLOCK = 1 << 15, 256
+_BUSY_THREADS = 1 << 15
+_THREADS_IN_A_BLOCK = 256
 # Past so many windows in a chain, Halide takes very long to compile it.
 _LONGEST_CHAIN = 10
 # So many steps wait for each other, unless several sums go on at once.
 _LONG_SUM = 12
 # In operations.
-_TRIVIAL, _AN_EDGE = 2, 8
+_TRIVIAL = 2
+_AN_EDGE = 8
 # Of a kernel's shared memory, so that several Funcs fit and several blocks run at once.
 _SHARED_BYTES = 12 << 10
 # How much of the work upstream is taken to be repeated along with a Func's own.

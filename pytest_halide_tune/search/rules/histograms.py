@@ -16,10 +16,12 @@ from pytest_halide_tune.search.space.estimate import SHORT_LOOP, steps
 from pytest_halide_tune.search.space.wrappers import copy_for
 
 # Neighbouring pixels often share a bin, and then each update waits for the last.
-_ROWS_AT_ONCE, _LONG = 4, 256
+_ROWS_AT_ONCE = 4
+_LONG = 256
 # In loads: what is worth a pass of its own.
 _COSTLY = 4
-_THREADS, _SHARED_BYTES = 256, 16 << 10
+_THREADS = 256
+_SHARED_BYTES = 16 << 10
 
 
 def scatters(node: Node, work: Work) -> bool:

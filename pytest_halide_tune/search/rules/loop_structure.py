@@ -8,7 +8,8 @@ from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.estimate import Region
 
 # Eight warps: NVIDIA advises blocks of 128 to 256 threads, and most of Halide's apps have 32 by 8.
-_WARP, _BLOCK = 32, 256
+_WARP = 32
+_BLOCK = 256
 
 
 @dataclass

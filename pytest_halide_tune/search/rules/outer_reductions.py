@@ -7,7 +7,8 @@ from pytest_halide_tune.search.rules.loop_structure import LoopStructure
 from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.space.estimate import steps
 
-_LEAST_STEPS, _LONG_ROW = 16, 128
+_LEAST_STEPS = 16
+_LONG_ROW = 128
 # In loads, for each step.
 _LIGHT = 24
 

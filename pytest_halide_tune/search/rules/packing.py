@@ -11,8 +11,10 @@ from pytest_halide_tune.search.space.estimate import steps
 from pytest_halide_tune.search.space.wrappers import copy_for
 
 # Rows this far apart each take a page, and fall in few of a cache's sets.
-_FAR_BYTES, _PANEL_BYTES = 2048, 512 << 10
-_LEAST_STEPS, _LEAST_REUSE = 32, 8
+_FAR_BYTES = 2048
+_PANEL_BYTES = 512 << 10
+_LEAST_STEPS = 32
+_LEAST_REUSE = 8
 
 
 def finish(sketch: Sketch, node: Node) -> None:

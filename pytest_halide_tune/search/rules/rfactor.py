@@ -12,13 +12,17 @@ from pytest_halide_tune.search.rules.stencils import TASKS_FOR_A_CORE
 from pytest_halide_tune.search.space import layouts, rfactor
 from pytest_halide_tune.search.space.estimate import steps
 
-# With so many values, a reduction has enough to share out as it is.
-_MANY_VALUES, _MANY_ON_A_GPU = 1024, 4096
-# The first is in loads.
-_WORK_FOR_A_TASK, _STEPS_FOR_A_THREAD = 1 << 18, 16
+# A reduction with this many output values has enough parallelism without rfactor.
+_MANY_VALUES = 1024
+_MANY_ON_A_GPU = 4096
+# In loads.
+_WORK_FOR_A_TASK = 1 << 18
+_STEPS_FOR_A_THREAD = 16
 _VECTORS_OF_SUMS = 4
-# A block's threads, and the most partial results that one thread adds up.
-_THREADS, _WARP = 256, 32
+# In a block.
+_THREADS = 256
+# The most partial results that one thread adds up.
+_WARP = 32
 
 
 def prepare(sketch: Sketch, node: Node) -> None:

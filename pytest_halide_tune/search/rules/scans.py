@@ -8,8 +8,10 @@ from pytest_halide_tune.search.rules.loop_structure import LoopStructure
 from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP
 
-# Of a strip, in vectors: enough to hide the latency of a step; and enough for strips that overlap.
-_NARROW, _WIDE = 4, 16
+# A strip of this many vectors hides the latency of a step.
+_NARROW = 4
+# Strips that overlap need this many.
+_WIDE = 16
 
 
 def is_scan(node: Node) -> bool:

@@ -16,7 +16,7 @@ class SketchParams:
     least_saving: float = 1.15
     # What is stored at all is stored whole.
     is_unfused: bool = False
-    # Halide refuses to reorder a reduction that it can't prove associative, so one style never asks.
+    # Halide refuses to reorder a reduction that it can't prove associative, so one set of parameters never asks.
     reassociates: bool = True
 
 

@@ -3,8 +3,10 @@
 from pytest_halide_tune.search.rules.loop_structure import LoopStructure
 from pytest_halide_tune.search.rules.sketch import Sketch
 
-# Shares of the whole work: below the first it is not worth copies of its loops, and below the second not vectors.
-_SMALL, _TINY = 0.01, 0.0005
+# A stage with less than this share of the work is not worth partitioning its loops.
+_SMALL = 0.01
+# With less than this, it is not worth vectorizing.
+_TINY = 0.0005
 
 
 def shape(sketch: Sketch, structure: LoopStructure) -> None:

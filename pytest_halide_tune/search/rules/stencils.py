@@ -1,4 +1,4 @@
-"""The frame that the other rules amend: vectors along rows, and tasks that are strips or tiles."""
+"""The loop structure that the other rules amend: vectors along rows, and tasks that are strips or tiles."""
 
 import math
 
@@ -8,9 +8,11 @@ from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, cost
 
 TASKS_FOR_A_CORE = 8
-_LEAST_ROWS, _MOST_LAYERS = 8, 32
+_LEAST_ROWS = 8
+_MOST_LAYERS = 32
 # A longer chain of stencils compiles and runs well only in tiles, whose sizes are constants.
-_LONG_CHAIN, _COLUMNS_FOR_A_CHAIN = 7, 512
+_LONG_CHAIN = 7
+_COLUMNS_FOR_A_CHAIN = 512
 # In loads. Less is not worth waking threads for.
 _LITTLE_WORK = 1 << 20
 _COSTLY = 32

@@ -16,7 +16,8 @@ from pytest_halide_tune.search.space.wrappers import copy_for
 # Larger blocks compile to worse shuffles.
 _SIDE = 8
 # On a GPU. Its rows are stored one longer, so that a column lies in different banks.
-_WARP, _ROWS_FOR_A_THREAD = 32, 4
+_WARP = 32
+_ROWS_FOR_A_THREAD = 4
 
 
 def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Level | None]:

@@ -16,8 +16,11 @@ from pytest_halide_tune.search.space.placement import Placement
 Region = dict[str, int]
 SHORT_LOOP = 4
 
-# In loads: what it takes to store a value, and to store one where the caches won't keep it.
-_STORE, _FAR_STORE, _CACHE_BYTES = 1, 6, 1 << 20
+# In loads: what it takes to store a value.
+_STORE = 1
+# The same where the caches won't keep it.
+_FAR_STORE = 6
+_CACHE_BYTES = 1 << 20
 
 
 class Estimate:

@@ -24,9 +24,11 @@ from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate, Regio
 
 # In vectors, or on a GPU in values: a region this small is unrolled whole, so that it lives in registers.
 REGISTER_TILE = 24
-_ROWS_IN_A_TASK, _VECTORS_IN_A_TASK = 32, 256
+_ROWS_IN_A_TASK = 32
+_VECTORS_IN_A_TASK = 256
 _LITTLE_WORK = 1 << 15
-_BLOCK_SHAPE, _THREADS_IN_A_ROW = (32, 8), 128
+_BLOCK_SHAPE = (32, 8)
+_THREADS_IN_A_ROW = 128
 
 
 def placed(estimate: Estimate, node: Node, level: Level, block: list[int] | None = None) -> Node:

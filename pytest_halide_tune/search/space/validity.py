@@ -8,10 +8,17 @@ from pytest_halide_tune.schedule.tree import BLOCK, MOST_BLOCKS_IN_Y_OR_Z, ROOT,
 from pytest_halide_tune.search.space.estimate import Estimate
 
 # What every card takes. Halide never asks for more shared memory.
-_THREADS, _THREADS_IN_Z, _SHARED_BYTES = 1024, 64, 48 * 1024
-_PRIVATE_BYTES, _STACK_BYTES, _HEAP_BYTES = 1024, 256 * 1024, 2**30
-_MOST_UNROLLED, _MOST_LANES, _MOST_GPU_LANES = 64, 256, 16
-_CODE_GROWTH, _SMALL_CODE = 2.6, 1200
+_THREADS = 1024
+_THREADS_IN_Z = 64
+_SHARED_BYTES = 48 * 1024
+_PRIVATE_BYTES = 1024
+_STACK_BYTES = 256 * 1024
+_HEAP_BYTES = 2**30
+_MOST_UNROLLED = 64
+_MOST_LANES = 256
+_MOST_GPU_LANES = 16
+_CODE_GROWTH = 2.6
+_SMALL_CODE = 1200
 
 
 def faults(estimate: Estimate) -> set[tuple[str, str]]:

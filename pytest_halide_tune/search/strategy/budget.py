@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from pytest_halide_tune.search.settings import SearchSettings
 
-# Of the budget, for the autoschedulers and within that for their probes: when a few edits are to follow, and when the
-# edits could use it all. Edits find more in a second than a beam search does.
-_SHARES_WITH_FEW_EDITS, _SHARES_WITH_MANY = (0.5, 0.5), (0.1, 0.02)
+# Shares of the budget for (the autoschedulers, their probes), when a few edits are to follow.
+_SHARES_WITH_FEW_EDITS = (0.5, 0.5)
+# The same when edits could use it all. They find more in a second than a beam search does.
+_SHARES_WITH_MANY = (0.1, 0.02)
 # What is left of the first once they have lost on other variants.
 _SHARE_IN_DOUBT = 0.4
 # A search that goes on must still fetch what the autoschedulers found, however little is left.

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from pytest_halide_tune.search.database.record import LEAST_GAIN
 
-# In edits without a gain. Those that went into a leader in other searches count, but some must be tried here.
-_PATIENCE, _LEAST_PATIENCE = 150, 30
+# The search ends after this many edits without a gain. Edits that other searches made to the leader count.
+_PATIENCE = 150
+# At least this many must be tried in this search.
+_LEAST_PATIENCE = 30
 _LEAST_STAKE = 0.25
 
 

@@ -23,8 +23,10 @@ from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 # About so many calls go into the last race.
 _CALLS_TO_CHOOSE = 20
-# The most that is set aside for pruning, and how far past the budget it may run.
-_PRUNING_SHARE, _OVERRUN = 0.2, 0.08
+# The largest share of the budget that is set aside for pruning.
+_PRUNING_SHARE = 0.2
+# Pruning may run past the budget by this share of it.
+_OVERRUN = 0.08
 # As a log ratio. A start that is further behind is not in the last race.
 _PLAYOFF_REACH = 0.25
 

@@ -21,10 +21,14 @@ _BEAM_SHARE_OF_BUDGET = 0.75
 # Even with the manual schedule to fall back on, the first answer gets so long.
 _SECONDS_FOR_AN_ANSWER = 10.0
 
-# For verifying an answer: so many calls of the best so far, and so many seconds on the CPU or on a GPU.
-_PATIENT_CALLS, _PATIENT_SECONDS, _PATIENT_SECONDS_ON_A_GPU = 8, 4.0, 12.0
-# So many answers must each have failed, or have taken so many times as long as the best.
-_FAIR_TRIAL, _FAR_BEHIND = 3, 1.5
+# Verifying an answer may take as long as this many calls of the best so far, plus the seconds below.
+_PATIENT_CALLS = 8
+_PATIENT_SECONDS = 4.0
+_PATIENT_SECONDS_ON_A_GPU = 12.0
+# An autoscheduler gets no more probes once this many of its answers have failed or are far behind.
+_FAIR_TRIAL = 3
+# Far behind is this many times the best call.
+_FAR_BEHIND = 1.5
 
 
 class FirstCandidates:

@@ -15,12 +15,18 @@ from pytest_halide_tune.search.strategy.round_builds import RoundBuilds
 from pytest_halide_tune.search.strategy.round_scores import score_round
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
-# A round ends with the builds that start within so many seconds, or so many of its parent's build times.
-_MOST_FOR_A_WORKER, _ROUND_SECONDS, _ROUND_BUILDS = 4, 2.5, 1.5
+# Edits for each worker in the shortest round.
+_MOST_FOR_A_WORKER = 4
+# A round takes the builds that start within this many seconds.
+_ROUND_SECONDS = 2.5
+# If it is longer, the window is this many times the parent's build time.
+_ROUND_BUILDS = 1.5
 # Workers idle at a round's end, and each race has a fixed cost. So rounds grow while the leader stays, up to this much.
 _LONGEST_ROUND = 4
-# As a log ratio: a family this much slower than the leader is edited 1/e times as often. It falls as builds run out.
-_TEMPERATURE, _PLENTY_OF_BUILDS = 0.2, 150
+# As a log ratio: a family this much slower than the leader is edited 1/e times as often.
+_TEMPERATURE = 0.2
+# The temperature falls once fewer builds than this are left.
+_PLENTY_OF_BUILDS = 150
 # Of the time that a round took to build: how long it may be timed, past the rounds that every race has.
 _TIMING_SHARE = 0.2
 _SLOW_BUILD_SECONDS = 1.5

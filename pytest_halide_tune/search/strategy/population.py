@@ -18,8 +18,10 @@ from pytest_halide_tune.search.strategy.proposals import Move, Neighbourhood
 from pytest_halide_tune.store.objects import Code
 
 _FAMILIES = 5
-# One that builds in half the time has twice the edits tried on it. That is worth about 2%, down to so many seconds.
-_QUICKNESS, _QUICK_SECONDS = 0.03, 0.7
+# A schedule that builds in half the time gets twice the edits. This weight makes that worth about 2% of its score.
+_QUICKNESS = 0.03
+# Builds that are quicker than this earn no more.
+_QUICK_SECONDS = 0.7
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,11 @@ _NEGLIGIBLE_SHARE = 0.01
 _DRAWS = 30
 # The likeliest moves are weighed by the estimate too, which takes a while for each Func: so many Funcs' worth.
 _FUNCS_TO_ESTIMATE = 500
-# A move is likelier by this power of the work that the estimate says it saves, within these limits.
-_TRUST, _LEAST_OUTLOOK, _BEST_OUTLOOK = 5, 0.01, 8
+# A move's weight grows with this power of the work that the estimate says it saves.
+_TRUST = 5
+# The estimate scales a weight by no less than this, and by no more than the next.
+_LEAST_OUTLOOK = 0.01
+_BEST_OUTLOOK = 8
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,9 +16,11 @@ from pytest_halide_tune.search.strategy.population import Mutant, Population
 from pytest_halide_tune.verify.gpu_limits import exceeded_limit, resources_of
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
-# An edit may take this many times as long to build as its parent did, and at least so many seconds. On a GPU that
-# includes its first calls.
-_PATIENCE, _LEAST_SECONDS, _LEAST_SECONDS_ON_A_GPU = 3, 6.0, 20.0
+# An edit may take this many times as long to build as its parent did, and at least the seconds below.
+_PATIENCE = 3
+_LEAST_SECONDS = 6.0
+# On a GPU, a build includes its first calls.
+_LEAST_SECONDS_ON_A_GPU = 20.0
 
 
 class RoundBuilds:

@@ -21,8 +21,10 @@ from pytest_halide_tune.search.strategy.population import Mutant, Population, ke
 
 # As a log ratio. The best of many noisy times is too low, so a schedule must gain this much to lead, and its error.
 _DOUBT = 0.008
-# How much of a member's score comes from the latest race, and how much of a predicted gain is believed.
-_LATEST, _BELIEVED = 0.7, 0.8
+# The latest race's share of a schedule's score.
+_LATEST = 0.7
+# The share of a predicted gain that is believed.
+_BELIEVED = 0.8
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,10 @@ from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 # As a log ratio: an autoscheduler has paid if its own answer came this near the winner.
 _NEAR = 0.15
-# Beside a manual schedule, the rules' starts get at most this share of the builds, and so many.
-_STARTS_SHARE, _STARTS_BESIDE_MANUAL = 0.2, 4
+# The rules' initial schedules get at most this share of the builds.
+_STARTS_SHARE = 0.2
+# Beside a manual schedule, they get at most this many.
+_STARTS_BESIDE_MANUAL = 4
 _QUICK_BUILD_SECONDS = 0.6
 _KNOBS_SHARE = 0.5
 
@@ -232,7 +234,7 @@ class TuningTask:
         left = settings.budget - self._spent()
         builds = min(settings.edits, self._context.executor.workers * left / max(local_search.build_seconds, 0.1))
         most = max(round(_STARTS_SHARE * builds), 0)
-        # A lesson is the outcome of the other styles.
+        # A transferred schedule has already beaten the rules' other sketches.
         most = (
             min(most, 1)
             if transferred_starts
