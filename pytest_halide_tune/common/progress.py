@@ -11,4 +11,4 @@ class Progress:
         """Called a few times a second while waiting."""
 
     def queue(self, seconds: float) -> None:
-        """A job has waited so long for its turn at the cores or a device."""
+        """A job has waited `seconds` for its turn at the cores or a device."""

@@ -18,7 +18,7 @@ BELOW = 1 / 16
 # The largest has this many times as many.
 ABOVE = 4
 _MOST_BETWEEN = 3
-# A timed shape keeps so much of a tuned extent's alignment, on which a winner may insist.
+# A timed shape keeps a tuned extent's alignment up to this, on which a winner may insist.
 _ALIGNMENT = 32
 _PADDING = 64
 

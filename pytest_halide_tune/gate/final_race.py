@@ -25,7 +25,7 @@ _ASKED_SECONDS = (0.3, 2.0)
 _ASKED_ROUNDS = 10
 _REPORTED_SECONDS = 0.06
 _CONTENDER_SECONDS = 0.02
-# The speedup is a headline. It is measured until its interval is within this ratio of it, in so many processes at most.
+# The speedup is a headline. It is measured until its interval is within this ratio of it.
 _SPEEDUP_PRECISION = 1.05
 _SPEEDUP_PROCESSES = 24
 _PAIR = (Role.MANUAL.value, Role.TUNED.value)

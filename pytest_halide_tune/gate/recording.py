@@ -104,13 +104,19 @@ class Recorder:
             # All or nothing, since a baseline of its own would end the comparison with that one.
             passes = all(role in roles or judgement.verdict.is_no_slower for role, judgement in judgements.items())
             roles = list(judgements) if passes and not has_failed else []
-        was_raced = not self.move.is_another_pipeline and any(judgement.origin for judgement in judgements.values())
-        if roles and self.compared and was_raced and not self._is_todays(self.compared):
+        was_raced = any(judgement.origin for judgement in judgements.values())
+        if roles and self.compared and was_raced and self._keeps_its_name and not self._is_todays(self.compared):
             self.decision.remarks.notes.append(
                 "What is new gets no baseline until --halide-update, since the algorithm has changed."
             )
             return []
         return roles
+
+    @property
+    def _keeps_its_name(self) -> bool:
+        """Whether it would take the place of the compared code in an export."""
+        match, variant = self.move.match, self.blank.identity.variant
+        return not self.move.is_another_pipeline or (match is not None and replace(match, path=variant.path) == variant)
 
     def _is_todays(self, baseline: Baseline) -> bool:
         variant, records = self.blank.identity.variant, baseline.records.values()

@@ -15,7 +15,7 @@ _LEAST_NOISE = 0.01
 _USUAL_NOISE = 0.12
 # A standard error that is small enough for any choice.
 _PRECISE = 0.006
-# In a hasty race: from so many rounds on, how many may be left beside the anchor.
+# In a quick screening: by the number of rounds taken, how many candidates may be left beside the anchor.
 _MOST_LEFT = {2: 6, 3: 4, 5: 3, 9: 2}
 _ROUNDS_FOR_A_CLEAR_WIN = 4
 
@@ -57,7 +57,7 @@ class Elimination:
 
     def still_in(self, reach: float, *, is_quick: bool) -> list[str]:
         best = min([0, *(reading.value + reading.standard_error for reading in self._totals.values())])
-        # In a hasty race anything that beats the anchor is wanted, since its change may add to the best one's.
+        # In a quick screening anything that beats the anchor is wanted, since its change may add to the best one's.
         limit = reach + (0 if is_quick else best)
         hopes = {
             label: min(

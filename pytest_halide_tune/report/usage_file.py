@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -10,7 +11,6 @@ from pathlib import Path
 
 from pytest_halide_tune.common.failure import TuneError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _NAMES = ("variant", "generator", "pipeline", "name")
 _SHARES = re.compile(r"(time )?(share|percent|percentage|fraction|pct|%)( of)?( the)?( total)?( time)?( %)?|time %")
 _CALLS = re.compile(r"(n|num |number of )?calls|(call )?counts?")
@@ -39,12 +39,11 @@ class Profile:
 
 
 def read(path: Path) -> Profile:
-    from charset_normalizer import from_bytes  # Slow to import, and most runs have no usage file.
-
     try:
-        text = str(from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf).best())
+        data = path.read_bytes()
     except OSError as error:
         raise TuneError(f"{path} can't be read: {error.strerror}.") from None
+    text = data.decode(json.detect_encoding(data), errors="replace")
     try:
         for delimiter in ",;\t|":
             records = _records(text, delimiter)
@@ -97,12 +96,15 @@ def _profile(
         if cells[: len(header)] != header and not first.startswith("#") and first.lower().rstrip(":") not in _TOTALS:
             if not cells[name]:
                 raise ValueError(f"line {line}: it has no {header[name]}.")
+            if "\ufffd" in cells[name]:
+                raise ValueError(f"line {line}: {cells[name]} is not in UTF-8 or UTF-16. Save the file as CSV UTF-8.")
             if cells[name].count("[") != cells[name].count("]"):
                 raise ValueError(f"line {line}: the brackets of {cells[name]} don't match. Put quotes around it.")
             body.append((line, cells))
     if not body:
         raise ValueError("after the header: there are no rows.")
-    texts = {line: re.sub(r"[\s'\u2019_]", "", cells[amount]) for line, cells in body}
+    # Excel's no-break space between groups of digits is not valid UTF-8, and arrives as U+FFFD.
+    texts = {line: re.sub(r"[\s'\u2019_]|\ufffd(?=\d{3}|%)", "", cells[amount]) for line, cells in body}
     numbers = {line: _number(line, text, list(texts.values()), calls, delimiter) for line, text in texts.items()}
     if not calls:
         numbers = _as_fractions(numbers, texts, header[amount])

@@ -24,7 +24,7 @@ from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.tune.task import Task
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
-# A probe gets this many times as long to verify as the typical one, and at least so many seconds.
+# A probe gets this many times as long to verify as the typical one, and at least the seconds below.
 _PATIENCE = (8, 10.0)
 
 

@@ -18,7 +18,7 @@ from pytest_halide_tune.search.strategy.knobs import Knobs
 from pytest_halide_tune.search.strategy.tuning_task import TuningTask
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
-# Of the knobs' settings: the generator is run for so many on every run, to see whether it has changed.
+# Every run calls the generator with this many of the knobs' settings, to see whether it has changed.
 _MOST_WATCHED = 32
 
 

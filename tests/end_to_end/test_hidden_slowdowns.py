@@ -202,6 +202,17 @@ def test_with_a_rename_and_other_outputs(project, path):
     assert "tuned_other" in project.cli("export", "shipped").expect(0, "Exported 1 variant").text
 
 
+def test_an_edited_algorithm_is_not_accepted_by_renaming_its_file(project):
+    project.blur()
+    project.tune().expect(0)
+    recorded = project.baselines()
+    (project.folder / "blur_generator.py").unlink()
+    project.blur("moved_generator.py", result="3 * value")
+    project.tune(LENIENT).expect(0, "gets no baseline until --halide-update")
+    assert project.baselines() == recorded
+    project.tune(LENIENT, "--halide-update").expect(0, "Recorded the baseline")
+
+
 def test_with_a_new_test_at_another_size_or_a_test_that_no_longer_tunes(project):
     test = (
         "import pytest\n@pytest.mark.halide('blur.py', estimates={{'image': ({}, 129)}})\ndef test_it(halide_tune): {}"

@@ -17,7 +17,11 @@ def test_every_command_does_what_the_page_shows(project, repository, program, pa
     page = (repository / "docs" / "tutorial.md").read_text()
     (part,) = re.findall(rf"^## {path}\n(.*?)(?=^## |\Z)", page, re.MULTILINE | re.DOTALL)
     (project.folder / "pytest.ini").unlink()
-    environment = {"CLONE": str(repository), "PYTEST_ADDOPTS": project.environment["PYTEST_ADDOPTS"] + SHORT}
+    environment = {
+        "CLONE": str(repository),
+        "NO_SHORTCUTS": "1",
+        "PYTEST_ADDOPTS": project.environment["PYTEST_ADDOPTS"] + SHORT,
+    }
     seen = []
     for name, kind, text in re.findall(r"(?:as `(\S+)`:\n\n)?```(\w+)\n(.*?)```", part, re.DOTALL):
         if kind != "console":

@@ -117,7 +117,17 @@ def test_every_encoding_gives_the_same_rows(read, encoding):
     thousand = "1000" if note == "plain" else "1\xa0000"
     text = "\ufeff" * encoding.endswith("mark") + f"variant;calls;note\r\nblur;{thousand};{note}\r\n"
     (row,) = read(text, encoding.split()[0]).rows
-    assert (row.name, row.amount, row.cells) == ("blur", 1000, {"note": note})
+    assert (row.name, row.amount, row.cells) == (
+        "blur",
+        1000,
+        {"note": "caf\ufffd \ufffd" if "cp" in encoding else note},
+    )
+
+
+def test_a_name_in_a_windows_code_page_is_refused_and_the_same_in_utf_8_is_not(read):
+    assert read("variant,calls\ncaf\xe9.py::blur,12").rows[0].name == "caf\xe9.py::blur"
+    with pytest.raises(TuneError, match=r"line 2: .* Save the file as CSV UTF-8"):
+        read("variant,calls\ncaf\xe9.py::blur,12", "cp1252")
 
 
 def test_bytes_that_no_windows_code_page_has_do_not_spoil_the_numbers(read):

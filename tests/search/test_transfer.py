@@ -35,6 +35,13 @@ def subject_of(context, tmp_path_factory):
     return make
 
 
+def records_of(prepared, task, *, sees_manual):
+    context = prepared.context
+    return TransferRecords(
+        context.store.cache, prepared.variant.generator, context.device, task, sees_manual=sees_manual
+    )
+
+
 @pytest.mark.parametrize("machine", [CPU, GPU])
 @pytest.mark.parametrize("name", ["total", "tally", "turned_product", "scan", "slopes"])
 def test_a_schedule_grafted_on_its_own_pipeline_is_itself(subject_of, name, machine):
@@ -53,10 +60,10 @@ def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subje
     winner = compose(editor.as_generated(RULES), editor.machine, replace(SKETCH_PARAMS[1], tile=(256, 96)))
     trial = Trial("", "vectors times 2", ("result",), 0.2)
     record = SearchRecord(trials=[trial], stats=SearchStats(tried=40))
-    TransferRecords(earlier, "first", sees_manual=True).leave(RULES, winner, 1.0, record, autoschedulers_paid=False)
+    records_of(earlier, "first", sees_manual=True).leave(RULES, winner, 1.0, record, autoschedulers_paid=False)
 
     later = subject_of(Variant(LONG, "long", {"funcs": 9}), image=(64, 1024), result=(64, 1024))
-    transfer_records, editor = TransferRecords(later, "second", sees_manual=True), Editor(later)
+    transfer_records, editor = records_of(later, "second", sees_manual=True), Editor(later)
     initial = InitialSchedules(editor, transfer_records, "Li2018", sees_manual=True)
     (transferred_starts,) = initial.transferred_starts()
     sizes = {
@@ -69,13 +76,13 @@ def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subje
     assert initial.trials == [trial] and initial.inherited_edits == 40 and not transfer_records.doubt_autoschedulers
 
     # From scratch, neither a schedule that began as manual nor a search that saw one is learnt from.
-    TransferRecords(earlier, "first", sees_manual=True).leave(
+    records_of(earlier, "first", sees_manual=True).leave(
         Recipe("manual"), winner, 1.0, record, autoschedulers_paid=False
     )
-    blind = InitialSchedules(editor, TransferRecords(later, "second", sees_manual=False), "Li2018", sees_manual=False)
+    blind = InitialSchedules(editor, records_of(later, "second", sees_manual=False), "Li2018", sees_manual=False)
     assert blind.transferred_starts() == [] and blind.trials == []
     transfer_records.leave(RULES, winner, 1.0, SearchRecord(), autoschedulers_paid=False)
-    assert TransferRecords(later, "third", sees_manual=True).doubt_autoschedulers
+    assert records_of(later, "third", sees_manual=True).doubt_autoschedulers
 
 
 def edits_until_it_ends(gains_at=(), stake=1.0, inherited=0):

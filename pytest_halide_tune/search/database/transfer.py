@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.schedule.tree import Tree
 from pytest_halide_tune.search.database.record import SearchRecord, Trial
 from pytest_halide_tune.search.space.schedule_transfer import shared_funcs
-from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+from pytest_halide_tune.store.cache import Cache
 
 # Records kept for each generator and backend, so that a large grid reads no more than a small one.
 _SLOTS = 16
@@ -38,10 +39,9 @@ class TransferRecord:
 
 
 class TransferRecords:
-    def __init__(self, prepared: PreparedVariant, task: object, *, sees_manual: bool) -> None:
-        context = prepared.context
-        self._cache, self._key = context.store.cache, [prepared.variant.generator, context.device.backend]
-        self._task, self._device, self._sees_manual = digest.of_values(task), context.device.name, sees_manual
+    def __init__(self, cache: Cache, generator: str, device: Device, task: object, *, sees_manual: bool) -> None:
+        self._cache, self._key = cache, [generator, device.backend]
+        self._task, self._device, self._sees_manual = digest.of_values(task), device.name, sees_manual
         self._others = [
             record for record in self._cache.entries(TransferRecord, self._key) if record.task != self._task
         ]

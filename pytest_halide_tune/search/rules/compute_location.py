@@ -22,12 +22,12 @@ _GLOBAL_STORE = 16.0
 _A_REGION = 20
 _A_LAUNCH = 20_000
 _A_KERNEL = 2_000_000
-# A card of middling size is busy with so many threads. It is no device's figure, so that PoCL gets a card's schedules.
+# A card of middling size is busy with this many threads. It is no real device's, so PoCL gets a card's schedules.
 _BUSY_THREADS = 1 << 15
 _THREADS_IN_A_BLOCK = 256
-# Past so many windows in a chain, Halide takes very long to compile it.
+# Halide takes very long to compile a chain of more sliding windows than this.
 _LONGEST_CHAIN = 10
-# So many steps wait for each other, unless several sums go on at once.
+# A reduction of this many steps is bound by latency, unless several sums go on at once.
 _LONG_SUM = 12
 # In operations.
 _TRIVIAL = 2

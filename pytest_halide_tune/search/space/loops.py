@@ -144,7 +144,7 @@ def resized(nest: Nest, index: int, factor: int) -> Nest:
 
 
 def with_inner(nest: Nest, loop: str, factor: int, tail: str, kind: str) -> Nest:
-    """Each iteration of the loop does so many, in a vector or unrolled. A block keeps its number of threads."""
+    """Each iteration of the loop does several values, in a vector or unrolled. A block keeps its number of threads."""
     if loop in nest.of_kind(THREAD):
         made_by = [
             index

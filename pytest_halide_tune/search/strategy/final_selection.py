@@ -21,7 +21,7 @@ from pytest_halide_tune.search.strategy.knobs import Knobs
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
-# About so many calls go into the last race.
+# About this many calls go into the last race.
 _CALLS_TO_CHOOSE = 20
 # The largest share of the budget that is set aside for pruning.
 _PRUNING_SHARE = 0.2

@@ -18,7 +18,7 @@ from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 _EXHAUSTED = (FailureKind.TIMEOUT, FailureKind.MEMORY, FailureKind.BUDGET)
 # A beam search is stopped early enough for a cheaper one to take its place.
 _BEAM_SHARE_OF_BUDGET = 0.75
-# Even with the manual schedule to fall back on, the first answer gets so long.
+# Even with the manual schedule to fall back on, the first answer gets this long.
 _SECONDS_FOR_AN_ANSWER = 10.0
 
 # Verifying an answer may take as long as this many calls of the best so far, plus the seconds below.

@@ -20,7 +20,7 @@ _EVEN = 0.25
 _MOST_CHANGES = 4
 _NEGLIGIBLE_SHARE = 0.01
 _DRAWS = 30
-# The likeliest moves are weighed by the estimate too, which takes a while for each Func: so many Funcs' worth.
+# The likeliest moves are weighed by the estimate too, until it has been made for this many Funcs in all.
 _FUNCS_TO_ESTIMATE = 500
 # A move's weight grows with this power of the work that the estimate says it saves.
 _TRUST = 5

@@ -60,7 +60,9 @@ class TuningTask:
         self._key = key
         self._editor = Editor(prepared)
         self._screener = Screener(prepared, transfers)
-        self._transfer_records = TransferRecords(prepared, key, sees_manual=bool(manual))
+        self._transfer_records = TransferRecords(
+            self._context.store.cache, prepared.variant.generator, self._context.device, key, sees_manual=bool(manual)
+        )
         self._spent_before = record.seconds
         self._start = self._context.executor.clock()
         self._failed_candidates: list[FailedCandidate] = []
