@@ -78,7 +78,8 @@ class _Sampler:
         self._tables: dict[str, _Table] = defaultdict(_Table)
 
     def warm_up(self, call: Call) -> float:
-        return call.time().wall
+        """The first call of a short pipeline takes many times as long, and would make its turns too short to sample."""
+        return min(call.time().wall for _ in range(2))
 
     def take(self, label: str, call: Call, calls: int) -> None:
         self._library.sample_into(ctypes.byref(self._tables[label]))
