@@ -36,13 +36,14 @@ class StoredBinary:
         return all(digest.of_file(tree.root / name) == seen for name, seen in self.inputs.items())
 
 
-def _load(store: Store, key: object) -> bytes | None:
+def _find(store: Store, key: object) -> str | None:
     stored = store.cache.get(StoredBinary, key)
-    return store.objects.read(stored.name) if stored and store.objects.intact(stored.name) else None
+    return stored.name if stored and store.objects.intact(stored.name) else None
 
 
-def _save(store: Store, key: object, code: bytes) -> None:
-    store.cache.put(key, StoredBinary(store.objects.add(code)))
+def _save(store: Store, key: object, code: bytes) -> str:
+    store.cache.put(key, stored := StoredBinary(store.objects.add(code)))
+    return stored.name
 
 
 def is_prebuilt(path: str) -> bool:
@@ -115,19 +116,17 @@ class Programs:
         """Compiled once for each user and Halide. The store has a copy, since CI seldom keeps the user's cache."""
         system = [platform.machine(), platform.libc_ver()]
         key = [halide.version, halide.digest, system, [digest.of_file(source) for source in reader.SOURCES]]
-        if (code := _load(self._store, key)) is None:
-            users_cache = Store(platformdirs.user_cache_path("pytest-halide-tune") / "readers")
-            if (code := _load(users_cache, key)) is None:
-                code = self._compile_reader(halide)
-                with suppress(OSError):
-                    _save(users_cache, key, code)
-            _save(self._store, key, code)
-        return self._copy(digest.of_bytes(code))
+        return self._copy(_find(self._store, key) or _save(self._store, key, self._users_reader(halide, key)))
 
-    def _compile_reader(self, halide: Installation) -> bytes:
+    def _users_reader(self, halide: Installation, key: object) -> bytes:
+        users_cache = Store(platformdirs.user_cache_path("pytest-halide-tune") / "readers")
+        if name := _find(users_cache, key):
+            return users_cache.objects.read(name)
         self._executor.progress.say(f"compiling the pipeline reader, once for Halide {halide.version}")
         if isinstance(code := self._executor.run(ReaderJob(halide), self._limits), Failure):
             raise TuneError(f"The pipeline reader does not compile for Halide {halide.version}: {code.message}")
+        with suppress(OSError):
+            _save(users_cache, key, code)
         return code
 
     def _prebuilt(self, tree: SourceTree, path: str) -> Program:
