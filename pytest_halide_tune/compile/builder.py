@@ -13,7 +13,7 @@ from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.compile.runtimes import Runtimes
 from pytest_halide_tune.executor.local.executor import Executor, never, usable_memory
 from pytest_halide_tune.executor.local.process import Limits
-from pytest_halide_tune.frontend.interface import AutoschedulerFailure, BuildRequest, Compiled, ScheduleFile
+from pytest_halide_tune.frontend.interface import BuildRequest, CachedFailure, Compiled, ScheduleFile
 from pytest_halide_tune.frontend.jobs import BuildJob
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
@@ -124,7 +124,7 @@ class Builder:
         cached = self._store.cache.get(Build, key)
         if cached and self.has(cached.candidate.code) and self._store.objects.intact(*filter(None, [cached.features])):
             return cached
-        if not patient and (refusal := self._store.cache.get(AutoschedulerFailure, key)):
+        if not patient and (refusal := self._store.cache.get(CachedFailure, key)):
             return refusal.failure
         if isinstance(completed := self._complete(tree, request, recipe), Failure):
             return completed
@@ -138,15 +138,15 @@ class Builder:
         if isinstance(compiled, Failure):
             return compiled
         seconds = self._executor.own_clock() - start
-        made: Build | AutoschedulerFailure = (
+        made: Build | CachedFailure = (
             compiled
-            if isinstance(compiled, AutoschedulerFailure)
+            if isinstance(compiled, CachedFailure)
             else replace(self._keep(tree, job.request, recipe, compiled, completed[1]), seconds=seconds)
         )
         # Otherwise the generator gives another pipeline each time, or was edited just now.
         if compiled.fingerprint == fingerprint:
             self._store.cache.put(key, made)
-        return made.failure if isinstance(made, AutoschedulerFailure) else made
+        return made.failure if isinstance(made, CachedFailure) else made
 
     def apply(
         self, tree: SourceTree, request: BuildRequest, recipe: Recipe, applied: ScheduleFile, kept: tuple[str, ...]
@@ -167,7 +167,7 @@ class Builder:
         if isinstance(fingerprint := self.pipelines.fingerprint(tree, request), Failure):
             return fingerprint
         compiled = self._executor.run(self._job(tree, request, fingerprint), self.limits, environment=environment)
-        return compiled.failure if isinstance(compiled, AutoschedulerFailure) else compiled
+        return compiled.failure if isinstance(compiled, CachedFailure) else compiled
 
     def has(self, code: Code) -> bool:
         return self._store.objects.intact(code.pipeline, code.runtime)
@@ -178,7 +178,7 @@ class Builder:
 
     def _build_unscheduled(
         self, job: BuildJob, give_up: Callable[[], bool], *, patient: bool
-    ) -> Compiled | AutoschedulerFailure | Failure:
+    ) -> Compiled | CachedFailure | Failure:
         model = self.pipelines.model(job.tree, job.request)
         if isinstance(model, Model) and model.inlined_copies > _MOST_INLINED_COPIES:
             why = f"would hold {model.inlined_copies:.1e} copies of one Func"
@@ -192,7 +192,7 @@ class Builder:
             why = f"does not compile soon enough ({compiled.message})"
             if limits.seconds < _UNSCHEDULED_SECONDS:  # The user's own limit, which the next run may not have.
                 return Failure(FailureKind.UNSCHEDULED, f"fully inlined, it {why}")
-        return AutoschedulerFailure(Failure(FailureKind.UNSCHEDULED, f"fully inlined, it {why}"), job.fingerprint)
+        return CachedFailure(Failure(FailureKind.UNSCHEDULED, f"fully inlined, it {why}"), job.fingerprint)
 
     def _keep(
         self, tree: SourceTree, request: BuildRequest, recipe: Recipe, compiled: Compiled, edited: list[str]

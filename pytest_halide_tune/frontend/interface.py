@@ -140,8 +140,8 @@ class Compiled:
 
 
 @dataclass(frozen=True)
-class AutoschedulerFailure:
-    """An autoscheduler's failure. The same pipeline would give it again, so it is cached like a success."""
+class CachedFailure:
+    """One that the same pipeline would give again: an autoscheduler's, or that of a build with everything inlined."""
 
     failure: Failure
     fingerprint: str

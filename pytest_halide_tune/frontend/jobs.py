@@ -12,7 +12,7 @@ from pytest_halide_tune.frontend.cpp import compiler as cpp_compiler
 from pytest_halide_tune.frontend.cpp import front_end as cpp
 from pytest_halide_tune.frontend.cpp.program import Driver, Program
 from pytest_halide_tune.frontend.installation import Installation
-from pytest_halide_tune.frontend.interface import AutoschedulerFailure, BuildRequest, Catalog, Compiled, Trace
+from pytest_halide_tune.frontend.interface import BuildRequest, CachedFailure, Catalog, Compiled, Trace
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Generator
 from pytest_halide_tune.ir.model import Model
@@ -73,7 +73,7 @@ class BuildJob(GeneratorJob):
     # What the generator gave when it was read. Another machine must get the same before it builds.
     fingerprint: str
 
-    def run(self) -> Compiled | AutoschedulerFailure:
+    def run(self) -> Compiled | CachedFailure:
         if self.cpp_generator:
             return cpp.build(self.cpp_generator[0], self.request, self.cpp_generator[1])
         return _python().build(self.tree, self.request, self.reader)

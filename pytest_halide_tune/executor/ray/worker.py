@@ -15,7 +15,7 @@ from pytest_halide_tune.executor.local.locks import LockRequest, holding
 from pytest_halide_tune.executor.local.process import ChildProcesses, Limits, Variables
 from pytest_halide_tune.executor.ray import node_folders
 from pytest_halide_tune.executor.ray.file_transfer import Files, Mirror
-from pytest_halide_tune.frontend.interface import AutoschedulerFailure
+from pytest_halide_tune.frontend.interface import CachedFailure
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class _Worker:
 
     def _run(self, job: Any, remote: RemoteJob) -> Any:
         result = self._children.run(job, remote.limits, remote.environment, _stop_if_cancelled)
-        if isinstance(result, AutoschedulerFailure):
+        if isinstance(result, CachedFailure):
             return replace(result, failure=self._with_users_paths(result.failure))
         return self._with_users_paths(result) if isinstance(result, Failure) else result
 

@@ -14,7 +14,7 @@ from pytest_halide_tune.frontend import interface, reader
 from pytest_halide_tune.frontend.cpp.compiler import SUFFIXES
 from pytest_halide_tune.frontend.cpp.program import Driver, Program, drive, run
 from pytest_halide_tune.frontend.installation import Installation, libraries_of
-from pytest_halide_tune.frontend.interface import AutoschedulerFailure, BuildRequest, Catalog, Compiled, Trace
+from pytest_halide_tune.frontend.interface import BuildRequest, CachedFailure, Catalog, Compiled, Trace
 from pytest_halide_tune.frontend.reader import Command
 from pytest_halide_tune.frontend.variant import Generator, Parameter, ParameterKind, as_text, with_preset
 from pytest_halide_tune.ir.model import Model
@@ -95,7 +95,7 @@ def model(driver: Driver, request: BuildRequest, generator: Generator) -> Model:
     return reader.read_model(file)
 
 
-def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compiled | AutoschedulerFailure:
+def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compiled | CachedFailure:
     code, seconds, schedule, features, scheduled = (
         Path(tempfile.gettempdir(), name) for name in ("pipeline.o", "seconds", "schedule", "features", "model.json")
     )
@@ -119,7 +119,7 @@ def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compil
     except JobError as error:
         if error.kind is not FailureKind.AUTOSCHEDULER:
             raise
-        return AutoschedulerFailure(
+        return CachedFailure(
             Failure(error.kind, str(error), interface.AUTOSCHEDULING), _fingerprint(driver.program, str(error))
         )
     lifted = reader.read_model(scheduled) if request.is_rescheduled else None

@@ -14,7 +14,7 @@ from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.executor.local.child import enter_stage
 from pytest_halide_tune.frontend import interface, reader, wheel
-from pytest_halide_tune.frontend.interface import AutoschedulerFailure, BuildRequest, Catalog, Compiled, Trace
+from pytest_halide_tune.frontend.interface import BuildRequest, CachedFailure, Catalog, Compiled, Trace
 from pytest_halide_tune.frontend.python import functions as python_functions
 from pytest_halide_tune.frontend.python import registry as python_registry
 from pytest_halide_tune.frontend.python.tracing import Tracer
@@ -59,7 +59,7 @@ def model(tree: SourceTree, request: BuildRequest, plugin: Path) -> Model:
         raise JobError(FailureKind.AUTOSCHEDULER, _text(error)) from None
 
 
-def build(tree: SourceTree, request: BuildRequest, plugin: Path) -> Compiled | AutoschedulerFailure:
+def build(tree: SourceTree, request: BuildRequest, plugin: Path) -> Compiled | CachedFailure:
     inputs, pipeline, target, _ = generated = _generate(tree, request)
     made, schedule, featurization = _fingerprint(generated), "", b""
     _run_reader(generated, plugin, [["settle"]])
@@ -68,9 +68,7 @@ def build(tree: SourceTree, request: BuildRequest, plugin: Path) -> Compiled | A
         try:
             schedule, featurization = _schedule(generated, request, plugin)
         except _CPP_ERRORS as error:
-            return AutoschedulerFailure(
-                Failure(FailureKind.AUTOSCHEDULER, _text(error), interface.AUTOSCHEDULING), made
-            )
+            return CachedFailure(Failure(FailureKind.AUTOSCHEDULER, _text(error), interface.AUTOSCHEDULING), made)
     elif request.preparation:
         _run_reader(generated, plugin, request.preparation)
     request.stop_if_known(featurization)
