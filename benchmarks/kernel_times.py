@@ -12,7 +12,8 @@ from workbench import add_generator_options, manual, temporary_context, variants
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.frontend.variant import Variant
-from pytest_halide_tune.measure.profiler import ELSEWHERE, ProfileJob
+from pytest_halide_tune.measure.profiler import ProfileJob, typical
+from pytest_halide_tune.measure.stage_timer import ELSEWHERE
 from pytest_halide_tune.verify.cases import WorkloadSpec
 from pytest_halide_tune.verify.context import RunContext
 
@@ -36,9 +37,9 @@ def measure(context: RunContext, variant: Variant, given: WorkloadSpec) -> None:
     job = ProfileJob(runner.linker, Backend.CUDA, code, prepared.raced.workload, {"manual": code}, True, _SECONDS)
     if isinstance(found := runner.run(job, runner.limits), Failure):
         raise SystemExit(f"{variant}: {found}")
-    for kernel, stage in found["manual"].stages.items():
+    for kernel, stage in typical([turn["manual"] for turn in found], by_kernel=True).items():
         if kernel != ELSEWHERE:
-            row = {"pipeline": str(variant), "kernel": kernel, "seconds": stage.seconds / found["manual"].calls}
+            row = {"pipeline": str(variant), "kernel": kernel, "seconds": stage.seconds}
             print(json.dumps(row | {"device": context.device.name, "emulated": context.device.emulated}), flush=True)
 
 

@@ -15,7 +15,7 @@ import pytest
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.frontend.source_tree import SourceTree
-from pytest_halide_tune.store.files import locked, write_atomically
+from pytest_halide_tune.store.files import write_atomically
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import plain_context, plain_executor
 
@@ -60,6 +60,7 @@ SHORTCUTS = """
 import gc, os, pytest
 
 gc.disable()
+gc.collect = lambda *_: 0
 
 def take():
     from pytest_halide_tune.export import checking, choice
@@ -202,12 +203,6 @@ class Project:
             return self.run(sys.executable, "-c", main, *arguments)
         return self.run(str(Path(sys.executable).with_name("halide-tune")), *arguments)
 
-    def other_store(self, name):
-        """The option for another store, which starts as this one did."""
-        if not (self.folder / name).exists():
-            shutil.copytree(self.first_store, self.folder / name)
-        return f"--halide-store={name}"
-
     def git(self, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
         return self.run("git", *identity, *arguments).expect(0).text
@@ -277,35 +272,14 @@ def _children_keep_bytecode(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="session")
-def runtimes(tmp_path_factory, environment):
-    """A store that holds only Halide's runtimes and the reader, which take longer to build than most tests to run."""
-    folder = _for_all_workers(tmp_path_factory) / "runtimes" / "project"
-    with locked(folder.parent / "lock"):
-        project = Project(folder, environment)
-        if not (folder / "done").exists():
-            project.blur()
-            project.tune("--halide-export=shipped").expect(0)
-            project.tune("--halide-device=opencl", "--halide-export=shipped")
-            shutil.rmtree(project.store / "baselines")
-            for kind in project.store.glob("cache/v*/*"):
-                if kind.name not in ("runtime", "storedbinary"):
-                    shutil.rmtree(kind)
-            (folder / "done").touch()
-    return project.store
-
-
 def _for_all_workers(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
 @pytest.fixture
-def project(tmp_path, environment, runtimes):
-    made = Project(tmp_path / "project", environment)
-    made.first_store = runtimes
-    shutil.copytree(runtimes, made.store)
-    return made
+def project(tmp_path, environment):
+    return Project(tmp_path / "project", environment)
 
 
 @pytest.fixture
@@ -383,10 +357,9 @@ def halide_19(repository):
 
 
 @pytest.fixture(scope="session")
-def context(tmp_path_factory, repository, runtimes):
+def context(tmp_path_factory, repository):
     """The product's machinery on the CPU, with the repository as its tree, for tests that start no pytest."""
-    folder = shutil.copytree(runtimes, tmp_path_factory.mktemp("context") / "store")
-    with plain_executor(store := Store(folder)) as executor:
+    with plain_executor(store := Store(tmp_path_factory.mktemp("context"))) as executor:
         yield plain_context(store, executor, SourceTree(repository), select(executor, Backend.CPU, None))
 
 

@@ -10,13 +10,20 @@ import sys
 import tempfile
 from pathlib import Path
 
+import _pytest.config
+
 from pytest_halide_tune.executor.local import process as jobs
 from pytest_halide_tune.executor.local.child import WithHalide
 from pytest_halide_tune.runtime.call import PipelineJob
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["pytest", "pytest_benchmark.plugin", "xdist.plugin", "pytest_halide_tune.plugin.session.tune_session"]
+    [
+        *(f"_pytest.{name}" for name in _pytest.config.default_plugins),
+        *("pytest", "pytest_benchmark.plugin", "xdist.plugin", "xdist.looponfail", "pdb", "unittest"),
+        *(f"pytest_halide_tune.plugin.{name}" for name in ("session.tune_session", "session.exporting")),
+        *(f"pytest_halide_tune.plugin.collection.{name}" for name in ("generator_files", "parametrization")),
+    ]
 )
 
 

@@ -30,13 +30,7 @@ def location(module: str) -> Path | None:
 
 def distribution(module: str, names: str) -> importlib.metadata.Distribution | None:
     """The one, with a name that matches the pattern, that lies beside the module. Others are shadowed."""
-    found = location(module)
-    beside = importlib.metadata.distributions(path=[str(found.parent)]) if found else ()
-    return next(
-        (
-            distribution
-            for distribution in beside
-            if re.fullmatch(names, (distribution.name or "").lower().replace("_", "-"))
-        ),
-        None,
-    )
+    beside = found.parent.glob("*.dist-info") if (found := location(module)) else ()
+    # By its folder's name, since reading each one's metadata takes a tenth of a second.
+    named = (path for path in beside if re.fullmatch(names, path.name.partition("-")[0].lower().replace("_", "-")))
+    return next(map(importlib.metadata.Distribution.at, named), None)

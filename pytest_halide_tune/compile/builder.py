@@ -10,10 +10,9 @@ from pytest_halide_tune.compile.candidate import Algorithm, Candidate
 from pytest_halide_tune.compile.externs import Externs
 from pytest_halide_tune.compile.pipelines import Pipelines
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
-from pytest_halide_tune.compile.runtimes import Runtimes
 from pytest_halide_tune.executor.local.executor import Executor, never, usable_memory
 from pytest_halide_tune.executor.local.process import Limits
-from pytest_halide_tune.frontend.interface import BuildRequest, CachedFailure, Compiled, ScheduleFile
+from pytest_halide_tune.frontend.interface import BuildRequest, CachedFailure, Compiled, Profiled, ScheduleFile
 from pytest_halide_tune.frontend.jobs import BuildJob
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
@@ -47,6 +46,7 @@ class Build:
     model: Model | None = None
     # How its schedule changes the order of a reduction that must keep it. Then it is never to be chosen.
     reordering: str = ""
+    profiled: Profiled = ""
 
 
 class Builder:
@@ -56,7 +56,6 @@ class Builder:
         self._executor = executor
         self.shared_limits = Limits(max(_SHARED_JOB_SECONDS, limits.seconds), usable_memory())
         self.pipelines = Pipelines(store, executor, limits, self.shared_limits)
-        self.runtimes = Runtimes(store, executor, self.pipelines, self.shared_limits)
         self._externs = Externs(store, executor)
 
     def forget(self) -> None:
@@ -77,7 +76,7 @@ class Builder:
         patient: bool = False,
         wide: bool = False,
         perturbation: int = 0,
-        profiled: bool = False,
+        profiled: Profiled = "",
     ) -> Build | Failure:
         """A schedule whose featurization is among the `known` need not be compiled.
 
@@ -120,7 +119,7 @@ class Builder:
         if isinstance(fingerprint := self.pipelines.fingerprint(tree, request, give_up), Failure):
             return fingerprint
         key = [self.pipelines.key(tree, request), target, request.estimates, recipe, files_named_by(recipe, tree)]
-        key += ["wide", request.perturbation] * request.wide + ["profiled"] * request.profiled
+        key += ["wide", request.perturbation] * request.wide + [request.profiled]
         cached = self._store.cache.get(Build, key)
         if cached and self.has(cached.candidate.code) and self._store.objects.intact(*filter(None, [cached.features])):
             return cached
@@ -198,7 +197,7 @@ class Builder:
         self, tree: SourceTree, request: BuildRequest, recipe: Recipe, compiled: Compiled, edited: list[str]
     ) -> Build:
         objects = self._store.objects
-        code = Code(objects.add(compiled.object_code), self.runtimes.get(tree, request.variant, request.target))
+        code = Code(objects.add(compiled.object_code), self.pipelines.runtime(tree, request.variant, request.target))
         candidate = Candidate(recipe, code, tuple(edited or compiled.schedule.strip().splitlines()))
         lifted, reordering = None, ""
         if compiled.model:
@@ -211,8 +210,16 @@ class Builder:
                     blank, compiled.model, directives.from_lines(recipe.edited, blank)
                 )
         features = objects.add(compiled.featurization) if compiled.featurization else ""
-        model = compiled.model if request.profiled else None
-        return Build(candidate, features, lifted, compile_seconds=compiled.seconds, model=model, reordering=reordering)
+        model = compiled.model if request.profiled == "funcs" else None
+        return Build(
+            candidate,
+            features,
+            lifted,
+            compile_seconds=compiled.seconds,
+            model=model,
+            reordering=reordering,
+            profiled=request.profiled,
+        )
 
     def _is_scheduled(self, tree: SourceTree, request: BuildRequest) -> bool:
         model = self.pipelines.model(tree, request.for_reading)

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from pytest_halide_tune.frontend.cpp.compiler import SUFFIXES
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.ir.signature import FUNCTION_NAME
+from pytest_halide_tune.runtime.call import PROFILER_HOOKS
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 
@@ -28,13 +29,8 @@ _SOURCES = (".c", *SUFFIXES)
 _BUILT = (".o", ".a")
 # A function that is found may call another.
 _ROUNDS = 6
-# By the linker, and by measure/profiler.c.
-_FOUND_LATER = {"_GLOBAL_OFFSET_TABLE_", "__dso_handle", "halide_profiler_thread_state"}
-
-
-@dataclass(frozen=True)
-class CompiledUnit:
-    name: str
+# By the linker, and by runtime/profiler.c.
+_FOUND_LATER = {"_GLOBAL_OFFSET_TABLE_", "__dso_handle", *PROFILER_HOOKS}
 
 
 class Externs:
@@ -110,15 +106,15 @@ class Externs:
             f"-ffile-prefix-map={file.parent}=.",
         ]
         command = [*compiler, *flags, *own, str(file)]
+
+        def compile_unit() -> bytes:
+            with tempfile.TemporaryDirectory(dir=self._executor.scratch) as work:
+                run_tool([*command, "-c", "-o", output := Path(work, "unit.o")], folder)
+                return output.read_bytes()
+
         with self._executor.claiming():
             text = subprocess.run([*command, "-E", "-P"], cwd=folder, capture_output=True).stdout
-            key = [command, digest.of_bytes(text)]
-            stored = self._store.cache.get(CompiledUnit, key)
-            if stored is None or not self._store.objects.intact(stored.name):
-                with tempfile.TemporaryDirectory(dir=self._executor.scratch) as work:
-                    run_tool([*command, "-c", "-o", output := Path(work, "unit.o")], folder)
-                    self._store.cache.put(key, stored := CompiledUnit(self._store.objects.add(output.read_bytes())))
-        return self._store.objects.path(stored.name)
+            return self._store.objects.path(self._store.cached_object([command, digest.of_bytes(text)], compile_unit))
 
 
 def files_among(words: tuple[str, ...]) -> list[str]:

@@ -20,7 +20,7 @@ from pytest_halide_tune.frontend.cmake.library import Library, is_a_build
 from pytest_halide_tune.frontend.cpp.program import Driver, Program
 from pytest_halide_tune.frontend.installation import Installation
 from pytest_halide_tune.frontend.interface import COMPILER_VARIABLES, NO_SCHEDULE, BuildRequest, Catalog, Trace
-from pytest_halide_tune.frontend.jobs import DescribeJob, FingerprintJob, ModelJob, TraceJob
+from pytest_halide_tune.frontend.jobs import DescribeJob, FingerprintJob, ModelJob, RuntimeJob, TraceJob
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Function, Generator, Variant, as_library
 from pytest_halide_tune.ir.model import Model
@@ -30,12 +30,14 @@ from pytest_halide_tune.schedule.directives import Directive
 from pytest_halide_tune.store.store import Store
 
 Answer = TypeVar("Answer")
+# These say nothing about the runtime, which does not even compile under strict_float.
+_PIPELINE_FEATURES = ("strict_float", "no_asserts", "no_bounds_query", "no_runtime", "user_context")
 
 
 class Pipelines:
     def __init__(self, store: Store, executor: Executor, limits: Limits, shared_limits: Limits) -> None:
         self.programs = Programs(store, executor, shared_limits)
-        self._cache = store.cache
+        self._store = store
         self._executor = executor
         self._limits = limits
         self._shared_limits = shared_limits
@@ -88,10 +90,7 @@ class Pipelines:
 
     def key(self, tree: SourceTree, request: BuildRequest) -> str:
         """Stands for the pipeline, or the generator's failure, and for the Halide that compiles it."""
-        halide, variables = (
-            self.halide(tree, request.variant),
-            [os.environ.get(compiler_variable) for compiler_variable in COMPILER_VARIABLES],
-        )
+        halide, variables = self.halide(tree, request.variant), [*map(os.environ.get, COMPILER_VARIABLES)]
         features = sorted({*tree.target_for(request.variant, request.target).split("-")} ^ {*request.target.split("-")})
         return digest.of_values(self.fingerprint(tree, request), halide.version, halide.digest, variables, *features)
 
@@ -115,12 +114,12 @@ class Pipelines:
         key = [self.key(tree, request), request.estimates, reader.name, self.is_strict(tree, request)]
 
         def read() -> Model | Failure:
-            if cached := self._cache.get(Model, key):
+            if cached := self._store.cache.get(Model, key):
                 return cached
             reading = replace(request.for_reading, estimates=request.estimates)
             job = ModelJob(tree, reading, self.cpp_generator(tree, request.variant), reader)
             if isinstance(model := self._executor.run(job, self._limits), Model):
-                self._cache.put(key, model)
+                self._store.cache.put(key, model)
             return model
 
         return self._once(key, read)
@@ -151,6 +150,20 @@ class Pipelines:
             return None
         calls = tuple(Directive(func.name, 0, "compute_root") for func in model.funcs if not func.is_input)
         return Recipe(scheduler, edited=directives.to_lines(calls, model))
+
+    def runtime(self, tree: SourceTree, variant: Variant, target: str) -> str:
+        """The name of the object that all of a target's candidates share, from the variant's Halide."""
+        target = "-".join(feature for feature in target.split("-") if feature not in _PIPELINE_FEATURES)
+        halide = self.halide(tree, variant)
+
+        def compile_runtime() -> bytes:
+            job = RuntimeJob(target, None if halide.is_wheel else self.program(tree, variant))
+            if isinstance(code := self._executor.run(job, self._shared_limits), Failure):
+                raise TuneError(f"Halide's runtime does not build for {target}: {code}")
+            return code
+
+        key = ["runtime", halide.version, halide.digest, target, *map(os.environ.get, COMPILER_VARIABLES)]
+        return self._once(key, lambda: self._store.cached_object(key, compile_runtime, per_user=True))
 
     def trace(self, tree: SourceTree, request: BuildRequest) -> Trace:
         driver = self.programs.driver_of(tree, request.variant)

@@ -4,11 +4,8 @@ import os
 import platform
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-
-import platformdirs
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, TuneError, error_context
@@ -30,20 +27,10 @@ from pytest_halide_tune.store.store import Store
 class StoredBinary:
     name: str
     # As in `Linked`.
-    inputs: dict[str, str | None] = field(default_factory=dict)
+    inputs: dict[str, str | None]
 
     def is_current_in(self, tree: SourceTree) -> bool:
         return all(digest.of_file(tree.root / name) == seen for name, seen in self.inputs.items())
-
-
-def _find(store: Store, key: object) -> str | None:
-    stored = store.cache.get(StoredBinary, key)
-    return stored.name if stored and store.objects.intact(stored.name) else None
-
-
-def _save(store: Store, key: object, code: bytes) -> str:
-    store.cache.put(key, stored := StoredBinary(store.objects.add(code)))
-    return stored.name
 
 
 def is_prebuilt(path: str) -> bool:
@@ -113,21 +100,15 @@ class Programs:
             return installation.at(Path(tree.halide_root), self._inspect) if tree.halide_root else None
 
     def _reader(self, halide: Installation) -> Path:
-        """Compiled once for each user and Halide. The store has a copy, since CI seldom keeps the user's cache."""
+        def compile_reader() -> bytes:
+            self._executor.progress.say(f"compiling the pipeline reader, once for Halide {halide.version}")
+            if isinstance(code := self._executor.run(ReaderJob(halide), self._limits), Failure):
+                raise TuneError(f"The pipeline reader does not compile for Halide {halide.version}: {code.message}")
+            return code
+
         system = [platform.machine(), platform.libc_ver()]
         key = [halide.version, halide.digest, system, [digest.of_file(source) for source in reader.SOURCES]]
-        return self._copy(_find(self._store, key) or _save(self._store, key, self._users_reader(halide, key)))
-
-    def _users_reader(self, halide: Installation, key: object) -> bytes:
-        users_cache = Store(platformdirs.user_cache_path("pytest-halide-tune") / "readers")
-        if name := _find(users_cache, key):
-            return users_cache.objects.read(name)
-        self._executor.progress.say(f"compiling the pipeline reader, once for Halide {halide.version}")
-        if isinstance(code := self._executor.run(ReaderJob(halide), self._limits), Failure):
-            raise TuneError(f"The pipeline reader does not compile for Halide {halide.version}: {code.message}")
-        with suppress(OSError):
-            _save(users_cache, key, code)
-        return code
+        return self._copy(self._store.cached_object(key, compile_reader, per_user=True))
 
     def _prebuilt(self, tree: SourceTree, path: str) -> Program:
         if not os.access(file := tree.locate(path), os.X_OK):

@@ -33,7 +33,7 @@ def build_profiled(prepared: PreparedVariant, recipe: Recipe, candidate: Code) -
     builder, target = prepared.context.builder, prepared.context.device.target
     halide = builder.pipelines.halide(prepared.tree, prepared.variant)
     build = builder.build(
-        prepared.tree, prepared.variant, recipe, target, prepared.estimates, patient=True, profiled=True
+        prepared.tree, prepared.variant, recipe, target, prepared.estimates, patient=True, profiled="funcs"
     )
     if isinstance(build, Failure):
         raise TuneError(f"it does not build with Halide's profiler: {build}")

@@ -1,13 +1,13 @@
 """Profiles today's candidate, and the earlier one in the same processes."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.explain.profiled_build import ProfiledBuild
 from pytest_halide_tune.explain.stages import Profile, ProfiledCode, profile_of
-from pytest_halide_tune.measure.profiler import Measurements, ProfileJob, StageMeasurement
+from pytest_halide_tune.measure.profiler import ProfileJob, typical
+from pytest_halide_tune.measure.stage_timer import Stages
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
@@ -38,7 +38,7 @@ class Entrant:
 def profile(prepared: PreparedVariant, today: Entrant, earlier: Entrant | None, gaps: tuple[str, ...]) -> Profile:
     entrants = {_TODAY: today} | ({_EARLIER: earlier} if earlier else {})
     is_slight = earlier and earlier.code and today.seconds < _PLAIN_TO_SEE * earlier.seconds
-    measured: dict[str, Measurements] = {}
+    measured: dict[str, Stages] = {}
     for by_kernel in (True, False):
         codes = {
             label: entrant.code
@@ -64,13 +64,12 @@ def profile(prepared: PreparedVariant, today: Entrant, earlier: Entrant | None, 
 
 def _measure(
     prepared: PreparedVariant, codes: Mapping[str, Code], by_kernel: bool, processes: int, seconds: float
-) -> dict[str, Measurements] | Failure:
+) -> dict[str, Stages] | Failure:
     context, runner = prepared.context, prepared.context.runner
     first, workload = next(iter(codes.values())), prepared.raced.workload
     job = ProfileJob(runner.linker, context.device.backend, first, workload, codes, by_kernel, seconds)
     limits = replace(runner.limits, seconds=seconds + 2 * len(codes) * runner.limits.seconds)
-    sums = {label: Measurements(0, defaultdict(StageMeasurement)) for label in codes}
-    start = context.executor.clock()
+    start, turns = context.executor.clock(), list[dict[str, Stages]]()
     for _ in range(processes):
         try:
             found = runner.run(job, limits)
@@ -78,10 +77,7 @@ def _measure(
             found = Failure(FailureKind.RUN, str(error))
         if isinstance(found, Failure):
             return found
-        for label, measurements in found.items():
-            sums[label] = replace(sums[label], calls=sums[label].calls + measurements.calls)
-            for name, stage in measurements.stages.items():
-                sums[label].stages[name].add(stage)
+        turns += found
         if context.executor.clock() - start > _MOST_SECONDS:
             break
-    return sums
+    return {label: typical([turn[label] for turn in turns], by_kernel=by_kernel) for label in codes}

@@ -1,6 +1,5 @@
 """From measurements to a profile in the user's names, with the stages that account for a slowdown first."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from functools import cache, cached_property
 from pytest_halide_tune.explain.changes import Comparison, FuncChange, Kind, compare
 from pytest_halide_tune.explain.outline import Outline
 from pytest_halide_tune.ir.model import plain_name
-from pytest_halide_tune.measure.profiler import ELSEWHERE, Measurements, StageMeasurement
+from pytest_halide_tune.measure.stage_timer import ELSEWHERE, StageMeasurement, Stages, stage_of_kernel
 
 # A Func, and which of its definitions. Sampling does not tell those apart, so there it is always 0.
 Key = tuple[str, int]
@@ -69,7 +68,7 @@ class ProfiledCode:
     # From the race.
     seconds: float
     outline: Outline | None = None
-    measurements: Measurements | None = None
+    measurements: Stages | None = None
     by_kernel: bool = False
 
     @cached_property
@@ -81,44 +80,26 @@ class ProfiledCode:
             found.setdefault(key, StageMeasurement()).add(measured)
         return found
 
-    def _samples(self, taken: Measurements) -> Iterator[tuple[Key, StageMeasurement]]:
-        scale = self.seconds / (sum(measured.seconds for measured in taken.stages.values()) or 1)
-        for name, stage in taken.stages.items():
-            yield (self.outline.loops_of(name) if self.outline else name, 0), _scaled(stage, scale, taken.calls)
+    def _samples(self, taken: Stages) -> Iterator[tuple[Key, StageMeasurement]]:
+        scale = self.seconds / (sum(stage.seconds for stage in taken.values()) or 1)
+        for name, stage in taken.items():
+            yield (self.outline.loops_of(name) if self.outline else name, 0), stage.scaled(scale)
 
-    def _kernels(self, taken: Measurements) -> Iterator[tuple[Key, StageMeasurement]]:
+    def _kernels(self, taken: Stages) -> Iterator[tuple[Key, StageMeasurement]]:
         """The host gets only the time that they leave."""
-        total = sum(measured.seconds for name, measured in taken.stages.items() if name != ELSEWHERE)
-        scale = min(self.seconds / (total or 1), 1 / taken.calls)
-        for name, stage in taken.stages.items():
-            each = _scaled(stage, scale, taken.calls)
+        total = sum(stage.seconds for name, stage in taken.items() if name != ELSEWHERE)
+        scale = min(self.seconds / (total or 1), 1)
+        for name, stage in taken.items():
             if name == ELSEWHERE:
-                each.seconds = max(0, min(stage.seconds / taken.calls, self.seconds - scale * total))
-            yield kernel_key(name, self.outline), each
+                yield (name, 0), StageMeasurement(max(0, min(stage.seconds, self.seconds - scale * total)))
+            else:
+                yield stage_of_kernel(name, self.outline.by_name if self.outline else ()), stage.scaled(scale)
 
     def title(self, key: Key) -> str:
         func, stage = key
         if func == ELSEWHERE:
             return "(launching, and work on the host)" if self.by_kernel else "(outside any Func)"
         return (self.outline.title(func) if self.outline else func) + f".update({stage - 1})" * bool(stage)
-
-
-def _scaled(measured: StageMeasurement, scale: float, calls: int) -> StageMeasurement:
-    return StageMeasurement(
-        scale * measured.seconds, scale * measured.thread_seconds, measured.allocations / calls, measured.peak_bytes
-    )
-
-
-def kernel_key(kernel: str, outline: Outline | None) -> Key:
-    """Halide names a kernel after its outermost loop, as a C identifier."""
-    funcs = {
-        re.sub(r"\W", "___", name.replace("$", "__"), flags=re.ASCII): name
-        for name in (outline.by_name if outline else ())
-    }
-    known = "".join(f"{name}|" for name in sorted(funcs, key=len, reverse=True))
-    if found := re.match(rf"_?kernel_({known}.+?)_s(\d+)_", kernel):
-        return funcs.get(found[1], re.sub(r"__(?=\d+$)", "$", found[1])), int(found[2])
-    return kernel, 0
 
 
 def holders(outline: Outline, stages: Collection[str]) -> dict[str, tuple[str, ...]]:

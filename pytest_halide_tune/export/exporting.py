@@ -161,9 +161,10 @@ def _runtime(export_plans: Sequence[ExportPlan], notes: list[str]) -> str:
         context, variant = planned.context, planned.winners[0].export_input.variant
         with suppress(TuneError):
             if all(
-                names == {context.builder.runtimes.get(context.tree, variant, target)} for target, names in own.items()
+                names == {context.builder.pipelines.runtime(context.tree, variant, target)}
+                for target, names in own.items()
             ):
-                return context.builder.runtimes.get(context.tree, variant, targets.generic_target(sorted(own)))
+                return context.builder.pipelines.runtime(context.tree, variant, targets.generic_target(sorted(own)))
     (first, *others) = sorted(name for names in own.values() for name in names)
     if others:
         raise TuneError(

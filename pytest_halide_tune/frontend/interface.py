@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError, TuneError
@@ -23,6 +24,8 @@ SEED = "random_dropout_seed"
 GENERATING = "running the generator"
 AUTOSCHEDULING = "autoscheduling"
 COMPILING = "compiling"
+# What a build tells runtime/profiler.c: nothing, when each root stage starts, or which Func each thread is in.
+Profiled = Literal["", "roots", "funcs"]
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,7 @@ class BuildRequest:
     wide: bool = False
     # With that, the seed of errors that stand for float32's rounding. Its negative gives the opposite ones; 0 none.
     perturbation: int = 0
-    # Have it tell measure/profiler.c which Func each thread is in.
-    profiled: bool = False
+    profiled: Profiled = ""
     # A schedule to apply in place of running the autoscheduler.
     replay: tuple[Step, ...] | None = None
     applied: ScheduleFile = ScheduleFile()
@@ -110,7 +112,11 @@ class BuildRequest:
     def preparation(self) -> list[Command]:
         asked = [["remove_schedule", *self.kept]] * self.remove_schedule + [["widen"]] * self.wide
         asked += [["perturb", str(self.perturbation)]] * bool(self.perturbation)
-        return [*asked, *[["profile"]] * self.profiled, *(["inline", name] for name in self.inline)]
+        return [
+            *asked,
+            *[["profile", self.profiled]] * bool(self.profiled),
+            *(["inline", name] for name in self.inline),
+        ]
 
     def stop_if_known(self, featurization: bytes) -> None:
         if featurization and digest.short(digest.of_bytes(featurization)) in self.known:

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from pytest_halide_tune.executor.local.child import WITH_NUMPY, enter_stage, fin
 from pytest_halide_tune.measure.elimination import Elimination, Times
 from pytest_halide_tune.measure.race import MIN_SAMPLE_SECONDS
 from pytest_halide_tune.measure.rounds import rounds
-from pytest_halide_tune.measure.stage_clock import StageClock
+from pytest_halide_tune.measure.stage_timer import FuncTimer, KernelTimer, stage_of_kernel
 from pytest_halide_tune.measure.throttle import ThrottleGuard
 from pytest_halide_tune.runtime.call import Call, DeviceJob, Loader, Sample
 from pytest_halide_tune.store.objects import Code
@@ -49,6 +50,8 @@ class Entry:
     parts: tuple[tuple[str, ...], ...] = ()
     # It is known to run, and is never cut off.
     is_trusted: bool = False
+    # Its root Funcs, if each is to be timed. On the CPU that takes a profiled build.
+    roots: tuple[str, ...] = ()
 
 
 @dataclass
@@ -92,7 +95,7 @@ class _Race:
         # The label of the first call that is running, its start, and how long it may take.
         self._watched = ("", 0.0, math.inf)
         self._job = job
-        self._clock = StageClock(job.linker)
+        self._timer = FuncTimer(job.linker, sampling=False) if job.backend is Backend.CPU else KernelTimer(job.linker)
         self._calls: dict[str, Call] = {}
         self._times: dict[str, Times] = {}
         # A warm call of each, roughly.
@@ -136,9 +139,9 @@ class _Race:
         if is_quick:
             spare = _SPARE_SECONDS if is_on_cpu else _SPARE_SECONDS_ON_A_GPU
             self._watched = (label, time.perf_counter(), _CUT_OFF * best.wall + spare)
-        sample, _ = self._clock.time(call, 1)
+        sample = call.time()
         if sample.wall < _LONG_SECONDS or not is_on_cpu or not self._calls:
-            sample, _ = self._clock.time(call, 1)
+            sample = call.time()
         self._warm[label], seconds = sample, sample.seconds
         if is_quick and seconds > max(_LONG_SECONDS, _CLEAR_LOSER * best.seconds) and not entry.parts:
             self.result.times[label] = Times(seconds)
@@ -149,7 +152,13 @@ class _Race:
         options, running, spent = self._job.options, list(self._calls), 0.0
 
         def time_stages(label: str) -> tuple[Sample, dict[str, float]]:
-            return self._clock.time(self._calls[label], batches[label])
+            if not (funcs := self._job.entries[label].roots):
+                return self._calls[label].time(batches[label]), {}
+            sample, stages = self._timer.time(self._calls[label], batches[label])
+            seconds = defaultdict[str, float](float)
+            for name, stage in stages.items():
+                seconds[stage_of_kernel(name, funcs)[0]] += stage.seconds
+            return sample, {name: spent for name, spent in seconds.items() if name and spent}
 
         for count, taken in enumerate(rounds(running.copy, time_stages, ThrottleGuard(self._job.hardware.card)), 1):
             for label, (sample, stages) in taken.items():

@@ -24,6 +24,8 @@ from pytest_halide_tune.workload.workload import Workload
 
 _HARNESS = Path(__file__).with_name("harness.c")
 _CALLS_TO_FILL_A_POOL = 2
+# A profiled build calls one of these.
+PROFILER_HOOKS = ("halide_profiler_thread_state", "halide_profiler_enter_stage")
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,10 @@ def _null_terminated(buffers: list[BoundBuffer]) -> "ctypes.Array[ctypes.c_void_
     return (ctypes.c_void_p * (len(buffers) + 1))(*(ctypes.addressof(bound.buffer) for bound in buffers))
 
 
+def load_profiler(linker: Linker) -> ctypes.CDLL:
+    return ctypes.CDLL(str(linker.compile_c(_HARNESS.with_name("profiler.c"))), ctypes.RTLD_GLOBAL)
+
+
 class Loader:
     """Gives all candidates the same buffers where it can, so that none is luckier with its memory."""
 
@@ -179,6 +185,8 @@ class Loader:
 
     def pipeline(self, code: Code) -> Pipeline:
         library = self._linker.pipeline(code)
+        if any(hook.encode() in library.read_bytes() for hook in PROFILER_HOOKS):
+            load_profiler(self._linker)
         try:
             return Pipeline(library, self.runtime(code.runtime), self._harness)
         except OSError as error:

@@ -24,7 +24,7 @@ METHODS = {
     **dict.fromkeys(("bound_extent", "align_extent", "bound_storage", "align_storage", "fold_storage"), "vn"),
     **dict.fromkeys(("unroll", "vectorize", "parallel", "gpu_blocks", "gpu_threads", "gpu_lanes"), "v"),
     **dict.fromkeys(("compute_root", "store_root", "hoist_storage_root", "gpu_single_thread"), ""),
-    **dict.fromkeys(("never_partition_all", "atomic", "allow_race_conditions", "trace_realizations", KEEP), ""),
+    **dict.fromkeys(("never_partition_all", "atomic", "allow_race_conditions", KEEP), ""),
     **dict.fromkeys(("compute_at", "store_at", "hoist_storage", "compute_with"), "fv"),
 }
 

@@ -8,10 +8,9 @@ from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.ir.model import Model
 from pytest_halide_tune.schedule import directives
-from pytest_halide_tune.schedule.directives import Directive
 from pytest_halide_tune.schedule.lifting import lift
 from pytest_halide_tune.schedule.rendering import render
-from pytest_halide_tune.schedule.tree import ROOT, Tree
+from pytest_halide_tune.schedule.tree import Tree
 from pytest_halide_tune.search.space.machine import Machine
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
@@ -41,17 +40,11 @@ class Editor:
         model = self._model(recipe, with_estimates=True)
         return lift(model) if isinstance(model, Model) else None
 
-    def recipe(self, start: Recipe, tree: Tree, *, is_profiled: bool = False) -> Recipe:
-        """A profiled build reports the time of each root Func. It is never gated or shipped."""
+    def recipe(self, start: Recipe, tree: Tree) -> Recipe:
         bare = Recipe(start.scheduler, knobs=start.knobs)
         model = self._model(bare, with_estimates=False)
         assert isinstance(model, Model)
-        traces = (
-            Directive(node.name, 0, "trace_realizations") for node in tree.nodes if is_profiled and node.compute == ROOT
-        )
-        return structs.replace(
-            bare, edited=directives.to_lines((*render(tree), *traces), model), by_rules=start.by_rules
-        )
+        return structs.replace(bare, edited=directives.to_lines(render(tree), model), by_rules=start.by_rules)
 
     def _model(self, recipe: Recipe, *, with_estimates: bool) -> Model | Failure:
         """A generator may set its estimates only under an autoscheduler, so the workload's are given."""

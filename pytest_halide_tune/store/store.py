@@ -1,10 +1,14 @@
 """The store's layout. What people commit is in baselines/ and weights/; git ignores the rest."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from pytest_halide_tune.common import scratch
+import platformdirs
+
+from pytest_halide_tune.common import digest, scratch
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.text import command_line
 from pytest_halide_tune.store.cache import Cache
@@ -15,6 +19,11 @@ from pytest_halide_tune.store.weights import Weights
 
 DEFAULT_FOLDER = ".halide-tune"
 _GITIGNORE = f"/objects/\n/cache/\n*{PARTIAL_SUFFIX}\n"
+
+
+@dataclass(frozen=True)
+class CachedObject:
+    name: str
 
 
 class Store:
@@ -43,6 +52,17 @@ class Store:
         where = f"at {given}" if given else f"called {DEFAULT_FOLDER} here or above"
         raise TuneError(f"There is no store {where}. Run pytest --halide-tune first, or name one with --store.")
 
+    def cached_object(self, key: object, make: Callable[[], bytes], *, per_user: bool = False) -> str:
+        """The name of an object, which is made only if the cache lacks it.
+
+        What depends on nothing of the project's is made once `per_user`. The store still gets a copy, since CI seldom
+        keeps the user's cache.
+        """
+        if (cached := self.cache.get(CachedObject, key)) is None or not self.objects.intact(cached.name):
+            cached = CachedObject(self.objects.add(_from_the_users_cache(key, make) if per_user else make()))
+            self.cache.put(key, cached)
+        return cached.name
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """Create the store if need be, and lend a folder for one run's temporary files.
@@ -69,6 +89,13 @@ class Store:
         with locked(self.lock):
             if scratch.remove_abandoned(self._scratch, ""):
                 evict([self.objects.folder, *self.cache.folder.glob("v*")], limit, needed)
+
+
+def _from_the_users_cache(key: object, make: Callable[[], bytes]) -> bytes:
+    users, made = Store(platformdirs.user_cache_path("pytest-halide-tune")), cache(make)
+    with suppress(OSError), locked(users.lock.with_name(f"{digest.of_values(key)}.lock")):
+        return users.objects.read(users.cached_object(key, made))
+    return made()
 
 
 def _usual_places() -> list[Path]:

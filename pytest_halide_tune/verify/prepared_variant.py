@@ -12,7 +12,7 @@ from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.candidate import Candidate, FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.executor.local.executor import never
-from pytest_halide_tune.frontend.interface import NO_SCHEDULE, BuildRequest
+from pytest_halide_tune.frontend.interface import NO_SCHEDULE, BuildRequest, Profiled
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.ir.model import Model
@@ -77,9 +77,9 @@ class PreparedVariant:
         build = self.build(recipe, give_up)
         return FailedCandidate(recipe, build) if isinstance(build, Failure) else self.verified(build, give_up)
 
-    def build(self, recipe: Recipe, give_up: Callable[[], bool] = never) -> Build | Failure:
-        target = self.context.device.target
-        return self.context.builder.build(self.tree, self.variant, recipe, target, self.estimates, give_up)
+    def build(self, recipe: Recipe, give_up: Callable[[], bool] = never, profiled: Profiled = "") -> Build | Failure:
+        builder, target = self.context.builder, self.context.device.target
+        return builder.build(self.tree, self.variant, recipe, target, self.estimates, give_up, profiled=profiled)
 
     def verified(self, build: Build, give_up: Callable[[], bool] = never) -> Verified | FailedCandidate:
         recipe = build.candidate.recipe

@@ -76,7 +76,7 @@ def test_a_winner_that_needs_the_estimated_size_is_flagged_and_can_be_ruled_out(
     odd(project, "out[x] = src[x]", requirement)
     project.tune(LI).expect(0, "fails at a size where manual runs: src float32[127], out float32[127]")
     sizes = "halide_sizes=odd = {'src': (150,)}"
-    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "-o", sizes, project.other_store("other"))
+    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "-o", sizes, "--halide-store=other")
     run.expect(0, "Li2018: does not fit the workload: at src float32[150]")
     assert run.row("tuned")["schedule"] == "Mullapudi2016"
 

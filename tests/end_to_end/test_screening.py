@@ -59,10 +59,11 @@ def test_a_profile_charges_each_root_func_for_its_own_time(context, device, tmp_
     prepared = subject_of(context, tmp_path, 2000)
     editor = Editor(prepared)
     tree = editor.tree_of(MANUAL)
-    code = prepared.build(editor.recipe(MANUAL, tree, is_profiled=True)).candidate.code
+    code = prepared.build(MANUAL, profiled="" if context.device.is_gpu else "roots").candidate.code
     shares = credit_assignment.shares(
         credit_assignment.by_root(
-            Placement(tree), screen(prepared, [Entry(code)], False, MeasureOptions(0, 7))[code].stages
+            Placement(tree),
+            screen(prepared, [Entry(code, roots=("slow", "out"))], False, MeasureOptions(0, 7))[code].stages,
         )
     )
     assert shares.keys() == {"slow", "out"} and shares["slow"] > shares["out"]

@@ -30,7 +30,7 @@ def test_every_autoscheduler_that_suits_the_device_races(project, device):
 def test_autoscheduler_parameters_take_effect(project):
     def schedule(parallelism):
         option = f"--halide-autoscheduler-params=Mullapudi2016.parallelism={parallelism}"
-        store = project.other_store(f"store{parallelism}")
+        store = f"--halide-store=store{parallelism}"
         run = project.tune("--halide-autoschedulers=Mullapudi2016", option, store).expect(0)
         assert run.row("tuned")["autoscheduler_params"] == {"parallelism": str(parallelism)}
         return project.cli("show", "--schedules", store).text.partition("tuned:")[2]
@@ -48,7 +48,7 @@ def test_probes_follow_the_seed(project):
             "--halide-edits=0",
             f"--halide-seed={seed}",
         ]
-        project.tune(*options, project.other_store(store)).expect(0)
+        project.tune(*options, f"--halide-store={store}").expect(0)
         entries = (path.read_text() for path in (project.folder / store).glob("cache/*/build/*/*.entry"))
         return {re.search(r'seed":"(\d+)".*?"pipeline":"(\w+)"', text).groups() for text in entries if "seed" in text}
 
@@ -66,7 +66,7 @@ def test_a_wrong_candidate_is_reported_and_never_timed(project):
     assert schedules(run) == {"manual", "Mullapudi2016"}
 
     repeat = shlex.split(re.search("To repeat it: (.*)", run.text)[1])
-    project.run(*repeat, project.other_store("other")).expect(1, "Li2018: wrong output")
+    project.run(*repeat, "--halide-store=other").expect(1, "Li2018: wrong output")
 
 
 def test_limits_stop_a_build_and_the_rest_go_on(project):

@@ -48,14 +48,14 @@ def test_the_first_sample_is_not_billed_the_time_since_the_machine_started(tmp_p
             const double start = now();
             *halide_profiler_thread_state() = (struct thread){.func = ALLOCATING, .is_active = 1, .allocated = 4};
             is_running = 1;
-            sample_into(&given);
+            record_into(&given), start_sampling();
             while (!*(volatile double *)&given.funcs[4].seconds) continue;
-            sample_into(0);
+            record_into(0);
             return given.funcs[4].seconds > now() - start;
         }
         """
     )
-    subprocess.run(["cc", f"-I{repository}/pytest_halide_tune/measure", "main.c"], cwd=tmp_path, check=True)
+    subprocess.run(["cc", f"-I{repository}/pytest_halide_tune/runtime", "main.c"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "a.out"], timeout=60).returncode == 0
 
 

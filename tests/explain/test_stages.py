@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from pytest_halide_tune.explain.outline import FuncOutline, Outline
-from pytest_halide_tune.explain.stages import ProfiledCode, kernel_key, profile_of
-from pytest_halide_tune.measure.profiler import Measurements, StageMeasurement
+from pytest_halide_tune.explain.stages import ProfiledCode, profile_of
+from pytest_halide_tune.measure.stage_timer import StageMeasurement, stage_of_kernel
 
 
 def side(seconds, values=None, names=("first", "middle", "last")):
@@ -15,7 +15,7 @@ def side(seconds, values=None, names=("first", "middle", "last")):
         FuncOutline(name, name, ("x",), (), (f"{name}(x) = {(values or {}).get(name, n)}",), (), names[n + 1 : n + 2])
         for n, name in enumerate(names)
     ]
-    measured = Measurements(1, {name: StageMeasurement(spent) for name, spent in seconds.items()})
+    measured = {name: StageMeasurement(spent) for name, spent in seconds.items()}
     return ProfiledCode(sum(seconds.values()), Outline(tuple(funcs)), measured)
 
 
@@ -66,12 +66,12 @@ def test_nothing_is_blamed_without_the_earlier_times():
     ],
 )
 def test_a_kernel_is_known_by_its_func(kernel, known, key):
-    assert kernel_key(kernel, side({}, names=known).outline) == key
+    assert stage_of_kernel(kernel, side({}, names=known).outline.by_name) == key
 
 
 @pytest.mark.parametrize(("raced", "kernel", "host"), [(9, 4, 3), (5, 4, 1), (2, 2, 0)])
 def test_kernels_and_the_host_never_add_up_to_more_than_the_race(raced, kernel, host):
-    measured = Measurements(10, {"kernel_last_s0_x": StageMeasurement(40), "": StageMeasurement(30)})
+    measured = {"kernel_last_s0_x": StageMeasurement(4), "": StageMeasurement(3)}
     stages = ProfiledCode(raced, None, measured, by_kernel=True).stages
     assert (stages["last", 0].seconds, stages["", 0].seconds) == pytest.approx((kernel, host))
 

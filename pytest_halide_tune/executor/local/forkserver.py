@@ -5,6 +5,7 @@ process that has done nothing else is as good as a fresh one, except that its me
 """
 
 import fcntl
+import gc
 import importlib
 import json
 import os
@@ -14,6 +15,7 @@ import signal
 import socket
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -33,40 +35,53 @@ def command(module: str, *arguments: object) -> list[str]:
 def main(_scratch: str, descriptor: str, preload: str) -> None:
     """With nothing to preload, each child starts Python afresh. The scratch folder only shows in `ps` whose this is."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     try:
         for module in preload.split():
             importlib.import_module(module)
     except Exception:
         preload = ""  # Each job then meets the same error, and reports it.
+    gc.freeze()  # A collection in a child would otherwise copy every page.
     requests = socket.socket(fileno=int(descriptor))
+    # By child: a pipe that gets two lines, its id and how it ended, and is closed once it is gone.
+    news: dict[int, int] = {}
+    signal.signal(signal.SIGCHLD, lambda *_: _reap(news))
     while (request := socket.recv_fds(requests, 1 << 16, 5))[0]:
-        folder, descriptors, *_ = request
-        if not os.fork():
-            requests.close()
-            _supervise(os.fsdecode(folder), bool(preload), *descriptors)
+        folder, (pipe, *descriptors), *_ = request
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        if not (pid := os.fork()):
+            try:
+                for unwanted in (requests.detach(), pipe, *news.values()):
+                    os.close(unwanted)
+                _become_child(os.fsdecode(folder), bool(preload), *descriptors)
+            finally:
+                os._exit(1)
+        news[pid] = pipe
+        _tell(pipe, pid)
         for received in descriptors:
             os.close(received)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
     os._exit(0)
 
 
-def _supervise(folder: str, is_warm: bool, lifeline: int, news: int, *for_child: int) -> NoReturn:
-    """Writes two lines of news: the child's id, and how it ended. The pipe closes once both processes are gone."""
-    try:
-        os.setsid()
-        _die_with_parent(lifeline)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        if not (pid := os.fork()):
-            os.close(lifeline)
-            _become_child(folder, is_warm, *for_child)
-        os.write(news, b"%d\n" % pid)
-        os.write(news, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-        os.killpg(0, signal.SIGKILL)  # Whatever the job started and left.
-    finally:
-        os._exit(1)
+def _reap(news: dict[int, int]) -> None:
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            with suppress(OSError):
+                os.killpg(ended[0], signal.SIGKILL)  # Whatever the job started and left.
+            _tell(pipe := news.pop(ended[0]), os.waitstatus_to_exitcode(ended[1]))
+            os.close(pipe)
 
 
-def _become_child(folder: str, is_warm: bool, stage: int, log: int, variables: int) -> NoReturn:
+def _tell(pipe: int, number: int) -> None:
+    with suppress(BrokenPipeError):
+        os.write(pipe, b"%d\n" % number)
+
+
+def _become_child(folder: str, is_warm: bool, lifeline: int, stage: int, log: int, variables: int) -> NoReturn:
+    os.setsid()
+    _die_with_parent(lifeline)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
     for stream in (1, 2):
         os.dup2(log, stream)
     os.chdir(folder)

@@ -106,7 +106,7 @@ class ChildProcesses:
                 cleanup.callback(os.close, descriptor)
             try:
                 try:
-                    descriptors = [lifeline, reporting_end, stage, log, variables.fileno()]
+                    descriptors = [reporting_end, lifeline, stage, log, variables.fileno()]
                     requests = self._requests(getattr(job, "PRELOAD", ""), environment)
                     socket.send_fds(requests, [os.fsencode(folder)], descriptors)
                 finally:

@@ -23,7 +23,10 @@ void prepare(const Pipeline &pipeline, const Target &target) {
     inline_everywhere(pipeline, commands("inline"));
     if (!commands("widen").empty()) widen(pipeline);
     for (const Words &seed : commands("perturb")) perturb(pipeline, std::stoi(seed[0]));
-    if (!commands("profile").empty()) Pipeline(pipeline).add_custom_lowering_pass(new StatePerThread);
+    for (const Words &depth : commands("profile")) {
+        if (depth[0] == "funcs") Pipeline(pipeline).add_custom_lowering_pass(new StatePerThread);
+        else Pipeline(pipeline).add_custom_lowering_pass(new RootStagesOnly);
+    }
     for (const Words &words : commands("model")) std::ofstream(words[0]) << write_model(pipeline, target);
 }
 

@@ -1,6 +1,6 @@
 // Halide's profiler keeps one current Func for all threads, which each overwrites as it starts a task. So a Func that is
 // computed within another's tasks loses up to half its time to that one. This gives each thread a state of its own,
-// which measure/profiler.c lends and samples.
+// which runtime/profiler.c lends and samples.
 #pragma once
 #include "commands.h"
 
@@ -37,6 +37,28 @@ class StatePerThread : public IRMutator {
 public:
     using IRMutator::mutate;
     Stmt mutate(const Stmt &body) override { return state.defined() ? IRMutator::mutate(body) : on_its_own_thread(body); }
+};
+
+// Leaves the loops as they would be without the profiler, and reports only the start of each root stage.
+class RootStagesOnly : public IRMutator {
+    bool in_a_loop = false;
+
+    template <typename Loop> Stmt visit_loop(const Loop *op) {
+        ScopedValue<bool> within(in_a_loop, true);
+        return IRMutator::visit(op);
+    }
+
+    using IRMutator::visit;
+    Stmt visit(const For *op) override { return visit_loop(op); }
+    Stmt visit(const Fork *op) override { return visit_loop(op); }
+
+    Expr visit(const Call *op) override {
+        if (!starts_with(op->name, "halide_profiler_") || op->name == "halide_profiler_instance_start") return IRMutator::visit(op);
+        if (in_a_loop || op->name != "halide_profiler_set_current_func") return make_zero(op->type);
+        // Numbers 1 to 3 are for waiting, allocating and freeing, which count towards the stage.
+        if (can_prove(op->args[1] > 0 && op->args[1] < 4)) return make_zero(op->type);
+        return Call::make(op->type, "halide_profiler_enter_stage", {op->args[1]}, Call::Extern);
+    }
 };
 
 }  // namespace halide_tune

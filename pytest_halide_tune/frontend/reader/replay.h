@@ -71,7 +71,6 @@ inline void replay(std::vector<Func> &funcs, const Words &step) {
     else if (method == "bound_extent") func.bound_extent(pure[0], numbers[0]);
     else if (method == "align_bounds") func.align_bounds(pure[0], numbers[0], numbers[1]);
     else if (method == "align_extent") func.align_extent(pure[0], numbers[0]);
-    else if (method == "trace_realizations") func.trace_realizations();
     else throw std::invalid_argument("there is no scheduling call " + method);
 }
 

@@ -69,13 +69,11 @@ class RoundBuilds:
     def _needs_build(self, member: ScoredSchedule, *, is_parent: bool) -> bool:
         if (build := self._population.build_of(member)) is None:
             return is_parent or member is self._population.record.members[0]
-        return is_parent and self._is_profiled(member.tree) and build.candidate.recipe == member.recipe
+        is_plain = not (self._population.editor.machine.gpu or build.profiled)
+        return is_parent and self._is_profiled(member.tree) and is_plain
 
     def _build_member(self, member: ScoredSchedule) -> None:
-        recipe = member.recipe
-        if member.tree and self._is_profiled(member.tree):
-            recipe = self._population.editor.recipe(recipe, member.tree, is_profiled=True)
-        if isinstance(build := self._build(recipe, math.inf), Build):
+        if isinstance(build := self._build(member.recipe, member.tree, math.inf), Build):
             self._population.note_build(member.recipe, build)
 
     def _build_child(self, child: Mutant, *, is_first: bool) -> Build | Failure | None:
@@ -85,21 +83,28 @@ class RoundBuilds:
         patience = max(
             _PATIENCE * child.parent.build_seconds, _LEAST_SECONDS_ON_A_GPU if editor.machine.gpu else _LEAST_SECONDS
         )
-        return self._build(editor.recipe(child.parent.recipe, tree, is_profiled=self._is_profiled(tree)), patience)
+        return self._build(editor.recipe(child.parent.recipe, tree), tree, patience)
 
-    def _build(self, recipe: Recipe, patience: float) -> Build | Failure:
+    def _build(self, recipe: Recipe, tree: Tree | None, patience: float) -> Build | Failure:
         executor, start = self._executor, self._executor.own_clock()
         build = self._loadable(
-            recipe, lambda: executor.clock() > self._deadline or executor.own_clock() - start > patience
+            recipe, tree, lambda: executor.clock() > self._deadline or executor.own_clock() - start > patience
         )
         if isinstance(build, Failure) and build.kind is FailureKind.BUDGET and executor.clock() <= self._deadline:
             return Failure(FailureKind.TIMEOUT, f"stopped after {patience:.3g} s, far longer than its parent took")
         return build
 
-    def _loadable(self, recipe: Recipe, give_up: Callable[[], bool]) -> Build | Failure:
+    def _loadable(self, recipe: Recipe, tree: Tree | None, give_up: Callable[[], bool]) -> Build | Failure:
         """On a GPU it is verified too: the driver compiles it in its first call, which need not hold up a race."""
         with self._spending("compiling"):
-            if isinstance(build := self._prepared.build(recipe, give_up), Failure):
+            if isinstance(
+                build := self._prepared.build(
+                    recipe,
+                    give_up,
+                    "roots" if self._is_profiled(tree) and not self._population.editor.machine.gpu else "",
+                ),
+                Failure,
+            ):
                 return build
         if build.reordering:
             return Failure(FailureKind.REORDERED, build.reordering)

@@ -8,7 +8,7 @@ from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.measure.screen import Entry
 from pytest_halide_tune.schedule.differences import with_differences
-from pytest_halide_tune.schedule.tree import Tree
+from pytest_halide_tune.schedule.tree import ROOT, Tree
 from pytest_halide_tune.search.cropped_screening import Screener
 from pytest_halide_tune.search.database.record import LEAST_GAIN, ScoredSchedule, Trial
 from pytest_halide_tune.search.screening import QUICK, ScreenResult
@@ -47,10 +47,16 @@ def score_round(population: Population, screener: Screener, built: list[tuple[Mu
     ]
     anchor = next((member for member in rivals if not member.is_predicted), next(iter(rivals), None))
     rivals.sort(key=lambda member: member is not anchor)
-    entries = [Entry(population.code_of(member), is_trusted=True) for member in rivals]
+    entries = [Entry(population.code_of(member), is_trusted=True, roots=_roots(member.tree)) for member in rivals]
     for child, build in built:
         parts = _parts(population, child) if child.parent is anchor else []
-        entries.append(Entry(build.candidate.code, tuple(tuple(part.roots) for part in parts if parts[1:])))
+        entries.append(
+            Entry(
+                build.candidate.code,
+                tuple(tuple(part.roots) for part in parts if parts[1:]),
+                roots=_roots(child.estimate.tree),
+            )
+        )
     times = screener.screen(entries, replace(QUICK, seconds_each=seconds / len(entries)))
     if anchor and isinstance(times[entries[0].code], Failure):
         population.drop(anchor)
@@ -87,6 +93,10 @@ def score_round(population: Population, screener: Screener, built: list[tuple[Mu
             )
             population.note_build(recipe, build)
     population.keep_best([*members, *_combinations(population, gains)])
+
+
+def _roots(tree: Tree | None) -> tuple[str, ...]:
+    return tuple(node.name for node in tree.nodes if node.compute == ROOT) if tree else ()
 
 
 def _shares(tree: Tree | None, screened: ScreenResult) -> dict[str, float]:

@@ -1,5 +1,5 @@
 /* Takes the place of Halide's profiler for a pipeline that was built with frontend/reader/profiling.h.
-   It samples from a timer's signal. Halide's own sampling thread must wait for a core, and so sees idle moments most. */
+   Root stages are timed exactly. Funcs within their loops are sampled from a timer's signal: Halide's own sampling thread must wait for a core, and so sees idle moments most. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -9,7 +9,7 @@
 /* Halide gives the first four numbers to what is not a Func. */
 enum { OVERHEAD, WAITING, ALLOCATING, FREEING, MOST_FUNCS = 4096, MOST_THREADS = 1024, PERIOD_MICROSECONDS = 137 };
 
-/* Mirrored by _Func and _Table in profiler.py. */
+/* Mirrored by _Func and _Table in measure/stage_timer.py. */
 struct func {
     const char *name;
     double seconds, thread_seconds;
@@ -29,7 +29,7 @@ static struct thread {
 static atomic_int thread_count;
 
 static struct table *volatile table;
-static volatile int is_running;
+static volatile int is_running, root_stage;
 static double last;
 
 struct thread *halide_profiler_thread_state(void) {
@@ -62,24 +62,37 @@ static void sample(int signal) {
     }
 }
 
-/* Null stops it. */
-void sample_into(struct table *given) {
-    static int has_started;
-    table = given;
-    if (has_started++) return;
+void start_sampling(void) {
     last = now();
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = sample, .sa_flags = SA_RESTART}, 0);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, PERIOD_MICROSECONDS}, {0, PERIOD_MICROSECONDS}}, 0);
+}
+
+/* It is emptied first. Null stops it. */
+void record_into(struct table *given) {
+    for (; given && given->count; given->count--) given->funcs[given->count - 1] = (struct func){0};
+    table = given;
+}
+
+/* Called only by a build that reports its root stages alone. */
+int halide_profiler_enter_stage(int func) {
+    const double start = last;
+    last = now();
+    if (table && root_stage >= 0) table->funcs[root_stage].seconds += last - start;
+    return root_stage = func, 0;
 }
 
 int halide_profiler_instance_start(void *user_context, const char *pipeline, int count, const char **names, void *instance) {
     if (count > MOST_FUNCS) return -1;
     if (table && !table->count)
         for (; table->count < count; table->count++) table->funcs[table->count].name = names[table->count];
-    return is_running = 1, 0;
+    return is_running = 1, root_stage = -1, 0;
 }
 
-int halide_profiler_instance_end(void *user_context, void *instance) { return is_running = 0; }
+int halide_profiler_instance_end(void *user_context, void *instance) {
+    if (root_stage >= 0) halide_profiler_enter_stage(-1);
+    return is_running = 0;
+}
 
 void halide_profiler_stack_peak_update(void *user_context, void *instance, const int64_t *bytes) {
     for (int i = 0; table && i < table->count; i++) table->funcs[i].stack = bytes[i];

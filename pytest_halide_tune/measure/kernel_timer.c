@@ -9,14 +9,14 @@
 #define FROM(library, name) ({ static void *found; found ? found : (found = dlsym(dlopen(library, RTLD_NOW), #name)); })
 enum { CL_QUEUE_PROFILING_ENABLE = 2, CL_PROFILING_COMMAND_START = 0x1282, CL_PROFILING_COMMAND_END };
 
-/* Mirrored by _Launch in profiler.py. The allocations are those since the launch before. */
+/* Mirrored by _Launch in stage_timer.py. The allocations are those since the launch before. */
 struct launch {
     const char *name;
     double seconds;
     int64_t threads, allocations, bytes;
     void *start, *stop, *context;
 } *launches;
-static int count, room;
+static int count, room, is_recording;
 static const char *next_name;
 /* Two counters of memory_meter.c. */
 int64_t *device_allocations_at, *device_bytes_at;
@@ -46,7 +46,7 @@ void *clCreateKernel(void *program, const char *name, int *status) {
 int clEnqueueNDRangeKernel(void *queue, void *kernel, unsigned dimensions, size_t *offset, size_t *all, size_t *group,
                            unsigned waits, void *awaited, void *event) {
     int (*enqueue)(void *, void *, unsigned, size_t *, size_t *, size_t *, unsigned, void *, void **) = FROM("libOpenCL.so.1", clEnqueueNDRangeKernel);
-    return enqueue(queue, kernel, dimensions, offset, all, group, waits, awaited, &add_launch(all[0] * all[1] * all[2])->stop);
+    return enqueue(queue, kernel, dimensions, offset, all, group, waits, awaited, is_recording ? &add_launch(all[0] * all[1] * all[2])->stop : event);
 }
 
 int cuModuleGetFunction(void **function, void *module, const char *name) {
@@ -57,6 +57,7 @@ int cuModuleGetFunction(void **function, void *module, const char *name) {
 int cuLaunchKernel(void *kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
                    void *stream, void **arguments, void **extra) {
     __typeof__(cuLaunchKernel) *run = FROM("libcuda.so.1", cuLaunchKernel);
+    if (!is_recording) return run(kernel, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra);
     int (*create)(void **, unsigned) = FROM("libcuda.so.1", cuEventCreate), (*record)(void *, void *) = FROM("libcuda.so.1", cuEventRecord);
     int (*current)(void **) = FROM("libcuda.so.1", cuCtxGetCurrent);
     struct launch *launch = add_launch((int64_t)gx * gy * gz * bx * by * bz);
@@ -88,9 +89,11 @@ static int read_opencl(struct launch *launch) {
     return release(launch->stop), launch->seconds = 1e-9 * (end - start), status;
 }
 
-/* Once the device is idle: fills in the launches since this was last called, and gives their number and the driver's status. */
+void record_launches(void) { count = *device_allocations_at = *device_bytes_at = 0, is_recording = 1; }
+
+/* Once the device is idle: stops recording, fills in the launches, and gives their number and the driver's status. */
 int read_launches(int *found) {
     int status = 0;
     for (int i = 0; i < count && !status; i++) status = (launches[i].start ? read_cuda : read_opencl)(&launches[i]);
-    return *found = count, count = 0, status;
+    return *found = count, is_recording = 0, status;
 }
