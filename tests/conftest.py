@@ -11,6 +11,7 @@ from pathlib import Path
 
 import forked
 import pytest
+from direct import Direct
 
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
@@ -57,10 +58,14 @@ class Blur:
 
 # These halve the time of most tests, and change nothing that one looks at. With NO_SHORTCUTS a race is as users get it.
 SHORTCUTS = """
-import gc, os, pytest
+import dataclasses, gc, os, pytest
 
 gc.disable()
 gc.collect = lambda *_: 0
+
+def hurried(race):
+    gate = dataclasses.replace(race.gate, race_seconds=min(race.gate.race_seconds, 2), suspect_seconds=2)
+    return dataclasses.replace(race, gate=gate)
 
 def take():
     from pytest_halide_tune.export import checking, choice
@@ -70,11 +75,14 @@ def take():
     from pytest_halide_tune.runtime import call
 
     race.RaceJob.PRELOAD = call.PipelineJob.PRELOAD  # Forks, in place of new processes.
-    final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.03, 0.1), 0.005
+    final_race._ASKED_SECONDS, final_race._REPORTED_SECONDS = (0.01, 0.04), 0.002
+    final_race._CONTENDER_SECONDS = race._WARM_UP_SECONDS = 0.002
+    # Code that is nearly as fast as the earlier would otherwise be raced for up to 90 s.
+    final_race.Race.run = lambda self, run=final_race.Race.run: run(hurried(self))
     final_race._SPEEDUP_PROCESSES = 0
     profiling._BRIEF = profiling._THOROUGH = (1, 0.1)
     roofline.estimate = lambda *_: None  # Each store would measure the device again.
-    choice._RACE_SECONDS, checking._TIMING_SECONDS = 1, 0.03
+    choice._RACE_SECONDS, checking._TIMING_SECONDS = 0.3, 0.01
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_benchmark_generate_machine_info():
@@ -175,33 +183,35 @@ class Project:
         return Run(done, json_file)
 
     def pytest(self, *arguments, **environment):
-        return self.run(sys.executable, "-m", "pytest", *arguments, **environment)
+        return self._python("pytest", arguments, environment) or self.run(
+            sys.executable, "-m", "pytest", *arguments, **environment
+        )
+
+    def cli(self, *arguments):
+        return self._python("halide-tune", arguments, {}) or self.run(
+            Path(sys.executable).with_name("halide-tune"), *arguments
+        )
+
+    def _python(self, program, arguments, environment):
+        """Runs it in a fork. None if the run depends on how its process starts or ends."""
+        is_special = any(name.startswith(("LD_", "PYTHON", "NO_SHORTCUTS")) for name in environment)
+        is_special |= "NO_SHORTCUTS" in self.environment or self.environment is not self._usual_environment
+        if is_special or any(str(argument).startswith(("--halide-ray", "-n", "-W")) for argument in arguments):
+            return None
+        (json_file := self.folder.parent / "rows.json").unlink(missing_ok=True)
+        status, text = forked.run(program, arguments, self.folder, self.environment | environment, 600)
+        return Run(subprocess.CompletedProcess(arguments, status, text), json_file)
 
     def tune_arguments(self, *arguments):
         return ["--halide-tune", f"--benchmark-json={self.folder.parent / 'rows.json'}", *QUICK, *arguments]
 
     def tune(self, *arguments, **environment):
-        """As `pytest`, but from a fork, unless the run depends on how its process starts or ends."""
-        arguments, json_file = self.tune_arguments(*arguments), self.folder.parent / "rows.json"
-        is_special = any(name.startswith(("LD_", "PYTHON", "NO_SHORTCUTS")) for name in environment)
-        is_special |= "NO_SHORTCUTS" in self.environment
-        is_special |= any(str(argument).startswith(("--halide-ray", "-n", "-W")) for argument in arguments)
-        if is_special or self.environment is not self._usual_environment:
-            return self.pytest(*arguments, **environment)
-        json_file.unlink(missing_ok=True)
-        status, text = forked.run_pytest(arguments, self.folder, self.environment | environment, 600)
-        return Run(subprocess.CompletedProcess(arguments, status, text), json_file)
+        return self.pytest(*self.tune_arguments(*arguments), **environment)
 
     def start(self, *arguments):
         command = [sys.executable, "-m", "pytest", "--halide-tune", *QUICK, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes)
-
-    def cli(self, *arguments):
-        if arguments[:1] == ("export",) and self.environment is self._usual_environment:
-            main = "import shortcuts, pytest_halide_tune.cli as cli; shortcuts.take(); exit(cli.main())"
-            return self.run(sys.executable, "-c", main, *arguments)
-        return self.run(str(Path(sys.executable).with_name("halide-tune")), *arguments)
 
     def git(self, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
@@ -361,6 +371,11 @@ def context(tmp_path_factory, repository):
     """The product's machinery on the CPU, with the repository as its tree, for tests that start no pytest."""
     with plain_executor(store := Store(tmp_path_factory.mktemp("context"))) as executor:
         yield plain_context(store, executor, SourceTree(repository), select(executor, Backend.CPU, None))
+
+
+@pytest.fixture
+def direct(context, tmp_path):
+    return Direct(context, tmp_path)
 
 
 @pytest.fixture(params=["cpu", "opencl"])

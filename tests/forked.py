@@ -1,4 +1,4 @@
-"""Runs pytest in a fork of a process that has imported it and the plugin, and lends it forkservers that are running.
+"""Runs pytest or halide-tune in a fork of a process that has imported them, and lends it forkservers that are running.
 
 Starting those processes is most of what a short run costs.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import _pytest.config
 
+from pytest_halide_tune import cli
 from pytest_halide_tune.executor.local import process as jobs
 from pytest_halide_tune.executor.local.child import WithHalide
 from pytest_halide_tune.runtime.call import PipelineJob
@@ -21,6 +22,7 @@ _FORKS.set_forkserver_preload(
     [
         *(f"_pytest.{name}" for name in _pytest.config.default_plugins),
         *("pytest", "pytest_benchmark.plugin", "xdist.plugin", "xdist.looponfail", "pdb", "unittest"),
+        "pytest_halide_tune.cli.commands",
         *(f"pytest_halide_tune.plugin.{name}" for name in ("session.tune_session", "session.exporting")),
         *(f"pytest_halide_tune.plugin.collection.{name}" for name in ("generator_files", "parametrization")),
     ]
@@ -61,10 +63,10 @@ def lending_forkservers(environment):
         yield
 
 
-def run_pytest(arguments, folder, environment, seconds):
+def run(program, arguments, folder, environment, seconds):
     """Gives the exit status and the output."""
     with tempfile.NamedTemporaryFile("r", errors="replace") as output:
-        given = ([*map(str, arguments)], str(folder), environment, output.name, _lent)
+        given = (program, [*map(str, arguments)], str(folder), environment, output.name, _lent)
         process = _FORKS.Process(target=_main, args=given)
         process.start()
         process.join(seconds)
@@ -73,7 +75,7 @@ def run_pytest(arguments, folder, environment, seconds):
         return process.exitcode, output.read()
 
 
-def _main(arguments, folder, environment, output, lent):
+def _main(program, arguments, folder, environment, output, lent):
     import pytest
 
     def requests(children, *asked, own=jobs.ChildProcesses._requests):
@@ -93,4 +95,10 @@ def _main(arguments, folder, environment, output, lent):
         *(path for path in sys.path if path.startswith((sys.prefix, sys.base_prefix))),
     ]
     sys.dont_write_bytecode, sys.pycache_prefix = False, environment["PYTHONPYCACHEPREFIX"]
+    if program == "halide-tune":
+        import shortcuts
+
+        shortcuts.take()
+        sys.argv[0] = program
+        sys.exit(cli.main())
     sys.exit(pytest.main(["-W", "ignore:Module already imported", *arguments]))

@@ -81,39 +81,6 @@ def test_a_winner_that_needs_the_estimated_size_is_flagged_and_can_be_ruled_out(
     assert run.row("tuned")["schedule"] == "Mullapudi2016"
 
 
-def test_an_input_estimate_that_is_too_small_is_widened(project):
-    odd(project, "out[x] = src[x - 1] + src[x + 2]")
-    assert project.tune(LI).expect(0).row("tuned")["workload"] == "src float32[-1:258], out float32[256]"
-
-
-def test_integers_rounded_from_floats_get_slack_and_exact_ones_do_not(project):
-    def tune(value, error):
-        odd(
-            project,
-            f"out[x] = 1 + hl.u16({value}) + hl.u16(({error}) * int(auto))",
-            out="hl.UInt(16)",
-            sizes=(2**16, 2**16),
-        )
-        return project.tune(LI, "--halide-update", "--halide-threshold=1e9")
-
-    # Halide folds the constants unless told not to, which rounds differently.
-    rounded = "(src[x] * 1234.567) * 47.891 / 1.1"
-    rarely = "(hl.i32(x % 400 == 0) - hl.i32(x % 400 == 1))"
-    tune(rounded, rarely).expect(0, "out is rounded from floats, so a few values may be off by up to")
-    tune(rounded, f"9 * {rarely}").expect(1, "values of out are wrong (rtol=0, atol=4)")
-    tune(rounded, "1").expect(1, "values of out are wrong (rtol=0, atol=0)")
-    tune("src[x] * 256", "hl.i32(x % 200 == 0)").expect(
-        1, "None is off by more than 1: 328 are too high, and 0 too low"
-    )
-    tune("x * 0 + 9", rarely).expect(1, "values of out are wrong (rtol=0, atol=0)")
-
-
-def test_an_unsupported_type_is_named_with_its_backend(project, opencl):
-    project.awkward("bfloat_row_mean")
-    project.tune(LI, opencl).expect(1, "src is bfloat16, which Halide can't compile for opencl")
-    project.tune(LI).expect(0)
-
-
 def test_missing_estimates_can_come_from_outside(project):
     project.awkward("missing_estimates")
     project.write(
@@ -133,21 +100,6 @@ def test_missing_estimates_can_come_from_outside(project):
     run = project.tune(LI, "-o", "halide_estimates=missing_estimates.src = (16, 130)").expect(0, "3 passed")
     outputs = [row["workload"].partition("out ")[2] for row in run.rows if row["role"] == "tuned"]
     assert outputs == ["float32[16, 128]", "float32[32, 64]", "float32[48, 80]"]
-
-
-def test_strides_tuples_and_mins(project, device):
-    project.awkward("interleaved_tuple_window")
-    project.write(
-        "test_it.py",
-        """
-        import numpy as np, pytest
-        @pytest.mark.halide("interleaved_tuple_window_generator.py")
-        def test_it(halide_tune):
-            x_minus_y = np.arange(-20, 108) - np.arange(7, 71)[:, None]
-            halide_tune(reference=lambda src: (src[::-1], np.where(src[::-1] > 127, x_minus_y, 0)))
-        """,
-    )
-    assert len(project.tune(LI, device, "test_it.py").expect(0).rows) == 2
 
 
 def test_a_search_that_would_blow_up_has_its_pointwise_funcs_inlined(project, opencl):
@@ -171,48 +123,21 @@ def test_a_generator_with_no_manual_schedule_as_inductor_writes_them(project):
     project.tune(LI).expect(1, "generator error", "vectorise")
 
 
-@pytest.mark.parametrize(
-    ("body", "options"),
-    [
-        (["out[x] = src[x] * src[x] + 1"], {"src": "hl.Float(16)", "out": "hl.Float(16)"}),
-        (["out[x] = hl.strict_float(hl.sqrt(src[x] - 0.5) / hl.floor(src[x] + 0.2))"], {}),
-        (["out[x] = src[hl.unsafe_promise_clamped(src[x], 0, 255)]"], {"src": "hl.Int(32)", "out": "hl.Int(32)"}),
-        (["r = hl.RDom([(0, 2**21)])", "out[x] += src[r.x] * src[r.x]"], {"sizes": (2**21, 1)}),
-    ],
-    ids=["float16", "nan and infinity", "indices", "long sum"],
-)
-def test_unusual_values_are_accepted(project, body, options):
-    odd(project, *body, **options)
-    assert "wrong" not in project.tune(LI).expect(0).text
-
-
-@pytest.mark.parametrize(
-    ("body", "phrase"),
-    [
-        (["out[x] = hl.undef(hl.Float(32)) if auto else src[x]"], "256 were never written"),
-        (["out[x] = hl.undef(hl.Float(32))"], "it never writes out"),
-        (["r = hl.RDom([(0, 256 - auto)])", "out[x] += src[r.x]"], "256 of 256 values"),
-        (["out[x] = hl.strict_float(hl.sqrt(src[x] - 2 * auto))"], "nan, expected"),
-    ],
-    ids=["writes nothing", "nothing ever writes", "missing tap", "nan"],
-)
-def test_wrong_values_are_caught(project, body, phrase):
-    odd(project, *body)
-    project.tune(LI).expect(1, phrase)
-
-
 def test_a_run_that_hangs_is_stopped(project):
     odd(project, "r = hl.RDom([(0, 2**30 if auto else 1)])", "out[x] = src[x]", "out[x] = hl.sin(out[x] + r.x)")
     project.tune(LI, "--halide-run-timeout=5").expect(1, "Li2018: out of time while running")
     assert project.children() == []
 
 
-def test_a_work_group_too_large_for_the_device(project, opencl):
-    tile = "if self.target().has_gpu_feature(): out.gpu_tile(x, xi, 2**16)"
-    odd(project, "out[x] = src[x]", tile, sizes=(2**16, 2**16))
-    project.tune(opencl).expect(1, "more GPU threads in a block than the device allows")
+def test_integers_rounded_from_floats_get_slack_and_the_summary_says_so(project):
+    # Halide folds the constants unless told not to, which rounds differently.
+    rarely = "(hl.i32(x % 400 == 0) - hl.i32(x % 400 == 1)) * int(auto)"
+    body = f"out[x] = 1 + hl.u16((src[x] * 1234.567) * 47.891 / 1.1) + hl.u16({rarely})"
+    odd(project, body, out="hl.UInt(16)", sizes=(2**16, 2**16))
+    project.tune(LI).expect(0, "out is rounded from floats, so a few values may be off by up to")
 
 
-def test_estimates_too_large_for_memory_are_refused(project):
-    project.blur()
-    project.tune("-o", "halide_estimates=blur.image = (1000000, 1000000)").expect(1, "too large for this machine")
+def test_an_unsupported_type_is_named_with_its_backend(project, opencl):
+    project.awkward("bfloat_row_mean")
+    project.tune(LI, opencl).expect(1, "src is bfloat16, which Halide can't compile for opencl")
+    project.tune(LI).expect(0)

@@ -73,7 +73,7 @@ def test_without_the_flag_ids_stay_and_tests_skip_and_halide_is_not_imported(pro
         "test_blur.py::test_sets[gain=1]",
         "test_blur.py::test_sets[gain=3-flip=true]",
     ]
-    project.pytest("-rs").expect(0, "1 passed, 6 skipped", "needs --halide-tune")
+    project.run("pytest", "-rs").expect(0, "1 passed, 6 skipped", "needs --halide-tune")
 
 
 def test_an_unused_plugin_loads_nothing_heavy(project):
@@ -88,7 +88,7 @@ def test_an_unused_plugin_loads_nothing_heavy(project):
             assert not {"numpy", "halide", "scipy", "rich"} & set(sys.modules)
         """,
     )
-    project.pytest("test_it.py").expect(0)
+    project.run("pytest", "test_it.py").expect(0)
 
 
 def test_halide_args(project):

@@ -73,10 +73,10 @@ def machine(project, emulated_cuda, built):
     project.write("zeros_generator.py", ZEROS)
     for folder in built[-1:]:
         shutil.copytree(folder / "objects", project.store / "objects", dirs_exist_ok=True)
-        for kind in [*folder.glob("cache/v*/build"), *folder.glob("cache/v*/runtime")]:
+        for kind in folder.glob("cache/v*/build"):
             shutil.copytree(kind, project.store / kind.relative_to(folder), dirs_exist_ok=True)
     yield Machine(project, emulated_cuda)
-    built.append(project.store)
+    built += [project.store] * (project.store / "objects").exists()
 
 
 def describe(machine, cards):

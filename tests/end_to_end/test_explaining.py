@@ -150,13 +150,14 @@ def test_bisect_finds_two_steps_one_within_a_merge_and_leaves_the_work_tree_alon
     project.git("merge", "-q", "--no-ff", "-m", "Merge", "side")
     second = commit(heavy=4, soft="other", smoothing=sines("self.image[x, y]", 150))
     project.write("notes.txt", "Not committed.")
-    before = project.git("status", "--short", "--ignored"), project.git("reflog")
+    before = project.git("status", "--short"), project.git("reflog")
 
     run = bisect(renamed, "HEAD").expect(
         0, "magnitude, which is computed within strong", "other has another definition"
     )
     assert run.text.splitlines()[-1] == f"The commits are {first}, {second}"
-    assert (project.git("status", "--short", "--ignored"), project.git("reflog")) == before
+    assert (project.git("status", "--short"), project.git("reflog")) == before
+    assert project.git("status", "--short", "--ignored").endswith("notes.txt\n!! .halide-tune/\n")
     bisect(good, renamed).expect(1, "No commit was found")
     bisect(good, broken).expect(2, f"can't be bisected: at {broken[:10]}")
     bisect("HEAD", good).expect(2, "The fast one goes first")

@@ -4,7 +4,7 @@ import shlex
 import shutil
 
 LI = "--halide-autoschedulers=Li2018"
-SLOW = 200
+SLOW = 100
 # For code that differs only in bytes, so that a busy machine can't make the verdict inconclusive.
 LENIENT = "--halide-threshold=500"
 

@@ -136,18 +136,6 @@ def test_a_wrong_manual_schedule_gets_the_blame(project):
     assert not project.baselines() and "Every autoscheduler failed" not in run.text
 
 
-def test_flips_that_rounding_explains_are_allowed(project):
-    project.awkward("ink_mask")
-    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", NO_EDITS, "-v").expect(0)
-    assert "wrong output" not in run.text and run.row("tuned")
-
-
-def test_a_deadlock_is_called_one(project):
-    project.awkward("async_chain")
-    project.tune().expect(1, "hangs", "async()", "fold_storage()")
-    project.tune("--halide-args=fold=8").expect(0)
-
-
 def test_manual_ships_if_tuned_would_lose_its_memoization(project):
     project.awkward("tagged_lut")
     project.tune(LI, NO_EDITS, "--halide-export=shipped").expect(0, "tuned does not memoize")

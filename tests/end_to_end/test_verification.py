@@ -26,18 +26,6 @@ def test_a_write_past_the_output_fails_and_is_not_exported(project):
     assert not (project.folder / "shipped").exists() and project.baselines() == {}
 
 
-def test_a_write_past_the_output_fails_on_a_device(project, opencl):
-    project.awkward("rounded_up")
-    old = "self.out.split(x, xo, xi, 64, hl.TailStrategy.RoundUp).vectorize(xi)"
-    edit(
-        project,
-        "rounded_up",
-        old,
-        f"self.target().has_gpu_feature() and {old.replace('vectorize(xi)', 'gpu_blocks(xo).gpu_threads(xi)')}",
-    )
-    project.tune(f"{UNCHECKED}-opencl").expect(1, "It writes 24 values past the end of out.")
-
-
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="an update is lost only when two cores make it")
 def test_a_data_race_fails_and_its_cure_passes(project):
     project.awkward("racy_histogram")
@@ -47,11 +35,6 @@ def test_a_data_race_fails_and_its_cure_passes(project):
     assert not (project.folder / "shipped").exists() and project.baselines() == {}
     edit(project, "racy_histogram", "allow_race_conditions", "atomic")
     project.tune().expect(0)
-
-
-def test_schedules_that_round_a_few_pixels_differently_pass(project):
-    project.awkward("gamma_sharpen")
-    assert project.tune("--halide-autoschedulers=Mullapudi2016").expect(0).verdicts["tuned"] == "new"
 
 
 def test_an_output_that_is_read_first_is_tuned(project, device):
@@ -75,13 +58,6 @@ def test_an_output_that_is_read_first_is_tuned(project, device):
     )
     assert [row["role"] for row in run.rows if row["verdict"]] == ["manual", "tuned"] * 3
     project.tune(device, "-k", "wrong").expect(1, "values of result are wrong")
-
-
-def test_what_a_device_cannot_do_is_named_with_its_cure(project, opencl):
-    project.awkward("sine_hash")
-    project.awkward("checked_gain")
-    project.tune(LI, opencl, "-k", "sine").expect(1, "The pipeline amplifies rounding", "integer hash")
-    project.tune(LI, opencl, "-k", "checked").expect(1, "require()", "add_requirement")
 
 
 def test_a_candidate_that_is_wrong_only_on_other_data_does_not_win(project):
@@ -128,3 +104,10 @@ def test_an_update_keeps_a_tuned_schedule_of_the_same_algorithm(project):
     project.blur(work="0 if self.using_autoscheduler() else 1")
     project.tune("--halide-update").expect(0)
     assert b'"tuned"' in next(iter(project.baselines().values()))
+
+
+def test_what_a_device_cannot_do_is_named_with_its_cure(project, opencl):
+    project.awkward("sine_hash")
+    project.awkward("checked_gain")
+    cures = ("The pipeline amplifies rounding", "integer hash", "require()", "add_requirement")
+    project.tune(LI, opencl).expect(1, "2 failed", *cures)

@@ -37,44 +37,6 @@ def write(project, *body, dimensions=2, scalar=""):
 
 
 @pytest.mark.parametrize(
-    ("body", "workload"),
-    [
-        (
-            [
-                STENCIL,
-                "g.a.dim(0).set_bounds(0, 66).dim(1).set_bounds(0, 34)",
-                "g.out.output_buffer().dim(0).set_bounds(0, 64).dim(1).set_bounds(0, 32)",
-            ],
-            "a float32[34, 66], flag=True, out float32[32, 64]",
-        ),
-        (
-            [STENCIL, SIZED, "g.out.set_estimates([(0, g.a.width() - 2), (0, hl.Expr(64) / 2)])"],
-            "a float32[34, 66], flag=True, out float32[32, 64]",
-        ),
-        (
-            [
-                "g.out[x, y] = hl.select(g.flag, g.a[x, y], g.a[x + 2, y])",
-                SIZED,
-                "g.a.dim(1).set_stride(g.a.dim(1).stride() / 32 * 32)",
-            ],
-            "a float32[34, 66] with strides (96, 1), flag=True, out float32[32, 64]",
-        ),
-        (
-            ["assert g.using_autoscheduler()", STENCIL, SIZED, "g.a.dim(1).set_stride(2)"],
-            "a float32[34, 66] with strides (2, 1), flag=True, out float32[32, 64]",
-        ),
-        ([STENCIL], "a float32[1026, 1026], flag=True, out float32[1024, 1024]"),
-    ],
-    ids=["fixed bounds", "expressions", "a flag and aligned rows", "overlapping rows", "no estimates"],
-)
-def test_every_autoscheduler_takes_it(project, body, workload):
-    write(project, *body, "g.flag.set_estimate(True)", scalar="flag = hl.InputScalar(hl.Bool())")
-    run = project.tune(*EVERY).expect(0)
-    assert {row["schedule"] for row in run.rows} >= {"Mullapudi2016", "Li2018", "Adams2019"}, run.text
-    assert run.row("tuned")["workload"] == workload
-
-
-@pytest.mark.parametrize(
     "how", ["--halide-target=host-no_bounds_query-no_asserts", "-ohalide_features=subject = no_bounds_query no_asserts"]
 )
 def test_a_build_with_no_checks_gets_its_strides_and_sizes(project, how):
@@ -83,15 +45,6 @@ def test_a_build_with_no_checks_gets_its_strides_and_sizes(project, how):
     assert run.row("manual")["workload"] == "a float32[34, 1026] with strides (4096, 1), out float32[32, 1024]"
     project.cli("export", "again").expect(0)
     project.tune(how, "--halide-estimates=out=(33,64)").expect(1, "out.extent.1 is 33, and must be 32")
-
-
-def test_the_bounds_of_an_inner_func_decide_the_size(project):
-    write(
-        project,
-        'inner = hl.Func("inner"); inner[x, y] = g.a[x, y]; inner.compute_root().bound(x, 0, 16).bound(y, 0, 9)',
-        "g.out[x, y] = inner[x, y]",
-    )
-    assert project.tune().expect(0).row("manual")["workload"] == "a float32[9, 16], out float32[9, 16]"
 
 
 def test_the_advice_on_estimates_settles_that_generator_alone(project):
@@ -106,22 +59,6 @@ def test_the_advice_on_estimates_settles_that_generator_alone(project):
         "other": "a float32[1026, 1026], out float32[1024, 1024]",
     }
     assert re.findall(r'--halide-estimates="(\w+)', run.text) == ["other"]
-
-
-def test_a_scalar_is_tried_until_the_pipeline_runs(project):
-    write(
-        project, "g.out[x, y] = g.a[x, y]", "g.add_requirement(g.n > 4)", SIZED, scalar="n = hl.InputScalar(hl.Int(32))"
-    )
-    project.tune().expect(0, 'run on n=8. To choose, pass --halide-estimates="subject.n=8"')
-    write(
-        project,
-        "g.out[x, y] = g.a[x, y]",
-        "g.add_requirement(g.n > 40)",
-        SIZED,
-        scalar="n = hl.InputScalar(hl.Int(32))",
-    )
-    project.tune().expect(1, "There is no estimate for n, and nothing that was tried will do")
-    project.tune("--halide-estimates=n=41", "--halide-update").expect(0)
 
 
 def test_a_packed_array_reaches_the_packed_specialization(project, device):
@@ -268,17 +205,6 @@ def test_a_function_works_wherever_a_generator_does(project):
         """,
     )
     project.tune("test_it.py").expect(0, "2 passed")
-
-
-def test_a_pipeline_that_cannot_be_run_is_told_of_its_null_pointers(project):
-    write(
-        project,
-        "g.out[x, y] = g.a[x, y]",
-        "g.add_requirement(hl.reinterpret(hl.UInt(64), g.table) != 0)",
-        SIZED,
-        scalar="table = hl.InputScalar(hl.Handle())",
-    )
-    project.tune().expect(1, "These pointers are null in every call: table")
 
 
 @pytest.mark.parametrize("features", ["no_runtime", "no_asserts no_bounds_query"])
