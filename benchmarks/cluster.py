@@ -20,7 +20,7 @@ from pytest_halide_tune.executor.ray import connection
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.measure.screen import Entry
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.screening import THOROUGH, screen
+from pytest_halide_tune.search.engine.screening import THOROUGH, screen
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import plain_executor
 

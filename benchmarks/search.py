@@ -24,9 +24,9 @@ from pytest_halide_tune.compile.recipe import AUTOSCHEDULERS
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate.statistics import interval
+from pytest_halide_tune.measure.screen import Entry, ScreenResult
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.ranking import rank
-from pytest_halide_tune.search.screening import THOROUGH
+from pytest_halide_tune.search.engine.screening import THOROUGH, screen
 from pytest_halide_tune.search.search import search
 from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.verify.cases import WorkloadSpec
@@ -78,9 +78,10 @@ def measure(
     one_shots: dict[str, tuple[str, ...]],
     patience: float,
 ) -> dict[str, float]:
+    context.builder.pipelines.reader(context.tree, variant)
+    start, by_the_clock = time.monotonic(), context.executor.clock()
     prepared, by_hand = manual(context, variant, given)
-    start = time.monotonic()
-    result = search(prepared, settings, by_hand, None, False)
+    result = search(prepared, settings, by_hand, None, False, by_the_clock)
     seconds, tuned, stats = time.monotonic() - start, result.finalists[0], result.stats
     figures: dict[str, float] = {"tried": stats.tried, "timed": stats.timed, "failed": stats.failed}
     rivals = {"manual": by_hand}
@@ -116,9 +117,10 @@ def best_one_shot(prepared: PreparedVariant, settings: SearchSettings, patience:
             answers.append(result)
         else:
             print(f"  {result.recipe} gives no answer: {explain(result.failure).splitlines()[0]}")
-    if len(answers) == 1:
-        return answers[0]
-    return next((verified for verified, _ in rank(prepared, answers, (), False, THOROUGH).ranked), None)
+    entries = [Entry(answer.candidate.code, is_trusted=True) for answer in answers]
+    times = screen(prepared, entries, False, THOROUGH) if answers else {}
+    ran = {index: found for index, entry in enumerate(entries) if isinstance(found := times[entry.code], ScreenResult)}
+    return answers[min(ran, key=lambda index: ran[index].log_ratio)] if ran else None
 
 
 if __name__ == "__main__":

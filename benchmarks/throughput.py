@@ -21,9 +21,9 @@ from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.recipe import Recipe, with_cost_model
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.frontend import wheel
-from pytest_halide_tune.measure.screen import Entry
+from pytest_halide_tune.measure.screen import Entry, ScreenResult
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.screening import THOROUGH, ScreenResult, screen
+from pytest_halide_tune.search.engine.screening import THOROUGH, screen
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.prepared_variant import Verified
 

@@ -98,7 +98,7 @@ def autoschedulers_for(context: RunContext) -> tuple[str, ...]:
 def settings_for(context: RunContext, budget: float | None, *, from_scratch: bool, seed: int = 0) -> SearchSettings:
     """As the plugin's, with `--halide-budget` or without."""
     settings = SearchSettings(autoschedulers_for(context), seed=seed, from_scratch=from_scratch)
-    return settings if budget is None else replace(settings, edits=10**9, budget=budget)
+    return settings if budget is None else replace(settings, budget=budget)
 
 
 def example(name: str) -> Variant:

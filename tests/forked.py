@@ -13,7 +13,7 @@ from pathlib import Path
 import _pytest.config
 
 from pytest_halide_tune import cli
-from pytest_halide_tune.executor.local import process as jobs
+from pytest_halide_tune.executor.local import children as jobs
 from pytest_halide_tune.executor.local.child import WithHalide
 from pytest_halide_tune.runtime.call import PipelineJob
 

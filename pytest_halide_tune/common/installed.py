@@ -18,6 +18,11 @@ def require_a_fit_python() -> None:
             f"{sys.executable} was built without ctypes, which calls the compiled pipelines. Install libffi's headers "
             "(on Debian or Ubuntu: apt install libffi-dev) and build it again, or use another Python."
         )
+    if importlib.util.find_spec("_sqlite3") is None:
+        raise TuneError(
+            f"{sys.executable} was built without sqlite3, which holds the search's measurements. Install SQLite's "
+            "headers (on Debian or Ubuntu: apt install libsqlite3-dev) and build it again, or use another Python."
+        )
 
 
 def location(module: str) -> Path | None:

@@ -42,7 +42,8 @@ class Externs:
         self._files: dict[tuple[str, str], list[Path]] = {}
 
     def forget(self) -> None:
-        self._files.clear()
+        with self._lock:
+            self._files.clear()
 
     def link(self, tree: SourceTree, variant: Variant, code: Code, headers: Path) -> Code:
         """What can't be found is left for the loader to name."""
@@ -55,13 +56,14 @@ class Externs:
             if (key := (repr([tree.root, variant]), repr(missing))) not in self._files:
                 self._executor.progress.say("compiling extern functions")
                 self._files[key] = self._gather(tree, variant, pipeline, runtime, headers)
+            files = self._files[key]
         with tempfile.TemporaryDirectory(dir=self._executor.scratch) as folder:
-            merged = _merge(pipeline, self._files[key], Path(folder))
+            merged = _merge(pipeline, files, Path(folder))
             return replace(code, pipeline=self._store.objects.add(merged.read_bytes()))
 
     def linked(self, tree: SourceTree, variant: Variant) -> list[str | None]:
         """The digests of the files that the variant's builds have been linked with."""
-        own = (files for (owner, _), files in self._files.items() if owner == repr([tree.root, variant]))
+        own = (files for (owner, _), files in [*self._files.items()] if owner == repr([tree.root, variant]))
         return list(dict.fromkeys(digest.of_file(file) for files in own for file in files))
 
     def _gather(self, tree: SourceTree, variant: Variant, pipeline: Path, runtime: Path, headers: Path) -> list[Path]:

@@ -186,7 +186,7 @@ class Pipelines:
 
     def _once(self, question: object, answer: Callable[[], Answer]) -> Answer:
         with self._locks[key := repr(question)]:
-            found: Answer = self._answers[key] if key in self._answers else answer()
+            found: Answer = self._answers.get(key) or answer()
             if not (isinstance(found, Failure) and found.kind is FailureKind.BUDGET):
                 self._answers[key] = found
             return found

@@ -57,7 +57,8 @@ class Programs:
         self._made: dict[tuple[str, str], TuneError | None] = {}
 
     def forget(self) -> None:
-        self._programs.clear()
+        with self._lock:
+            self._programs.clear()
 
     def make(self, libraries: Sequence[Library]) -> None:
         """Has their own build bring their generators up to date: together, and if that fails, each by itself."""

@@ -6,7 +6,7 @@ from enum import Enum
 from pytest_halide_tune.executor.local.locks import CPU, LockRequest
 from pytest_halide_tune.ir.signature import Signature
 
-# Each takes hundreds of megabytes of the card's memory.
+# Each takes hundreds of megabytes of the card's memory. One is for the search's worker.
 _CONTEXTS = 4
 
 
@@ -71,9 +71,14 @@ class Hardware:
             getattr(self, name) == getattr(other, name) for name in ("name", "parallelism", "features", "limits")
         )
 
+    @property
+    def admits_a_worker(self) -> bool:
+        """Whether a process may keep it open while others use it."""
+        return self.lock == CPU or (self.card is not None and not self.card.is_exclusive)
+
     def running(self, turn: int) -> LockRequest:
         """Jobs take turns at a few places on a card. OpenCL does not tell whether it admits more than one process."""
-        places = _CONTEXTS if self.card and not self.card.is_exclusive else 1
+        places = _CONTEXTS - 1 if self.card and not self.card.is_exclusive else 1
         return LockRequest((CPU, self.lock), () if self.lock == CPU else (f"{self.lock}.context{turn % places}",))
 
     @property

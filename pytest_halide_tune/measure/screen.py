@@ -31,6 +31,9 @@ _LONG_SECONDS = 0.01
 _CLEAR_LOSER = 1.45
 _MOST_ROUNDS = 60
 _LOOK_SECONDS = 0.05
+# Loaded code can't be unloaded, so a worker is replaced after this many candidates, or past this many workloads.
+_MOST_LOADED = 256
+_MOST_WORKLOADS = 4
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,31 @@ class Screening:
 
 
 @dataclass(frozen=True)
+class ScreenResult:
+    # The log of its time over the anchor's, in the rounds that they shared. For a clear loser, at least that.
+    log_ratio: float
+    # The anchor's median in that process.
+    anchor_seconds: float
+    # For each round, seconds by root Func. Empty unless it was built to report them.
+    stages: tuple[dict[str, float], ...] = ()
+    # The standard error of the log ratio.
+    error: float = 0.0
+
+
+class _Worker:
+    """What a process keeps from one screening to the next: its context, its buffers, and the code that it has run."""
+
+    def __init__(self, job: "ScreenJob") -> None:
+        self.timer = FuncTimer(job.linker, sampling=False) if job.backend is Backend.CPU else KernelTimer(job.linker)
+        self.loader = Loader(job.linker, job.backend)
+        # A warm call of each, roughly, by the workload that it was made on.
+        self.warm: dict[tuple[Code, str, str], Sample] = {}
+
+
+_workers: dict[Backend, _Worker] = {}
+
+
+@dataclass(frozen=True)
 class ScreenJob(DeviceJob):
     """The first entry is the anchor, and takes every round. If the job fails, the stage is the label at fault."""
 
@@ -81,7 +109,15 @@ class ScreenJob(DeviceJob):
             *(path for entry in self.entries.values() for path in self.linker.needs(entry.code)),
         ]
 
+    @property
+    def keeps_its_worker(self) -> bool:
+        loaded = [key for worker in _workers.values() for key in worker.warm]
+        has_room = len(loaded) < _MOST_LOADED and len({workload for _, workload, _ in loaded}) <= _MOST_WORKLOADS
+        return has_room and self.hardware.admits_a_worker
+
     def run(self) -> Screening:
+        if self.backend not in _workers:
+            _workers[self.backend] = _Worker(self)
         race = _Race(self)
         threading.Thread(target=race.watch, daemon=True).start()
         race.run()
@@ -95,7 +131,7 @@ class _Race:
         # The label of the first call that is running, its start, and how long it may take.
         self._watched = ("", 0.0, math.inf)
         self._job = job
-        self._timer = FuncTimer(job.linker, sampling=False) if job.backend is Backend.CPU else KernelTimer(job.linker)
+        self._worker = _workers[job.backend]
         self._calls: dict[str, Call] = {}
         self._times: dict[str, Times] = {}
         # A warm call of each, roughly.
@@ -109,9 +145,9 @@ class _Race:
                 finish(Screening(self.result.times | {label: Times(seconds)}, dict(self.result.failures)))
 
     def run(self) -> None:
-        job = self._job
-        loader = Loader(job.linker, job.backend)
+        job, loader = self._job, self._worker.loader
         loader.time_by(job.timer_options, job.hardware)
+        loader.release_allocations()
         for label, entry in job.entries.items():
             enter_stage(label)
             try:
@@ -139,10 +175,15 @@ class _Race:
         if is_quick:
             spare = _SPARE_SECONDS if is_on_cpu else _SPARE_SECONDS_ON_A_GPU
             self._watched = (label, time.perf_counter(), _CUT_OFF * best.wall + spare)
-        sample = call.time()
-        if sample.wall < _LONG_SECONDS or not is_on_cpu or not self._calls:
+        known = self._worker.warm.get(
+            key := (entry.code, job.workload.digest, repr([job.workload.shape, job.include_transfers]))
+        )
+        # The anchor's call wakes the cores. On a GPU, each candidate's fills its pool of allocations.
+        sample = known if known and is_on_cpu and self._calls else call.time()
+        if not known and (sample.wall < _LONG_SECONDS or not is_on_cpu or not self._calls):
             sample = call.time()
-        self._warm[label], seconds = sample, sample.seconds
+        self._warm[label] = self._worker.warm[key] = sample
+        seconds = sample.seconds
         if is_quick and seconds > max(_LONG_SECONDS, _CLEAR_LOSER * best.seconds) and not entry.parts:
             self.result.times[label] = Times(seconds)
         else:
@@ -154,7 +195,7 @@ class _Race:
         def time_stages(label: str) -> tuple[Sample, dict[str, float]]:
             if not (funcs := self._job.entries[label].roots):
                 return self._calls[label].time(batches[label]), {}
-            sample, stages = self._timer.time(self._calls[label], batches[label])
+            sample, stages = self._worker.timer.time(self._calls[label], batches[label])
             seconds = defaultdict[str, float](float)
             for name, stage in stages.items():
                 seconds[stage_of_kernel(name, funcs)[0]] += stage.seconds

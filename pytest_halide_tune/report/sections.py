@@ -109,7 +109,7 @@ def _charts(outcome: Outcome) -> list[Chart]:
     drawn.append(charts.distributions(samples))
     manual, tuned = outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
     if tuned and outcome.progress:
-        # The search knows only ratios. Its end is pinned to the tuned candidate's time in the race.
+        # The search knows ratios best, so its end is pinned to the tuned candidate's time in the race.
         scale = tuned.seconds / outcome.progress[-1][1]
         drawn.append(
             charts.search_progress(

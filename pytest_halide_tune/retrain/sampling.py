@@ -14,12 +14,12 @@ from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.compile.recipe import Autoscheduler, Recipe
-from pytest_halide_tune.measure.screen import Entry
+from pytest_halide_tune.measure.screen import Entry, ScreenResult
 from pytest_halide_tune.retrain.sample_file import Sample
 from pytest_halide_tune.retrain.samples import Provenance, Samples
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.database import prebuilt
-from pytest_halide_tune.search.screening import THOROUGH, ScreenResult, screen
+from pytest_halide_tune.search.engine.screening import THOROUGH, screen
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.tune.task import Task
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified

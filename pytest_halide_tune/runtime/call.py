@@ -171,12 +171,18 @@ class Loader:
         self._flushed_bytes: int | None = None
         self._events: CudaEvents | None = None
         self._runtimes: dict[str, Runtime] = {}
-        self._buffers: dict[tuple[Runtime, str, str, Strides], BoundBuffer] = {}
+        self._buffers: dict[tuple[Runtime, str, Argument, Strides], BoundBuffer] = {}
 
     def time_by(self, timer_options: TimerOptions, hardware: Hardware) -> None:
         if timer_options.events and hardware.card:
             # Twice the cache, since its replacement is not strictly by age.
             self._flushed_bytes = 2 * hardware.card.l2_bytes if timer_options.cold else 0
+
+    def release_allocations(self) -> None:
+        """Those that calls have kept for their next time."""
+        for runtime in self._runtimes.values():
+            runtime.pools.give_to(None)
+            runtime.pools.empty_the_others()
 
     def runtime(self, name: str) -> Runtime:
         if name not in self._runtimes:
@@ -201,7 +207,7 @@ class Loader:
         return Call(pipeline, workload, buffers, transfers, self._events)
 
     def _bind(self, pipeline: Pipeline, workload: Workload, argument: Argument, strides: Strides) -> BoundBuffer:
-        key = (pipeline.runtime, workload.digest, argument.name, strides)
+        key = (pipeline.runtime, workload.digest, argument, strides)
         if key not in self._buffers:
             memory = anonymous_memory(argument, size_in_bytes(argument, strides) + mmap.PAGESIZE)
             bound = self._buffers[key] = BoundBuffer.over(pipeline, argument, strides, view(argument, strides, memory))

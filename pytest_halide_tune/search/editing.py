@@ -5,6 +5,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.ir.model import Model
 from pytest_halide_tune.schedule import directives
@@ -25,9 +26,9 @@ class Editor:
         )
         self._prepared = prepared
 
-    def tree_of(self, recipe: Recipe) -> Tree | None:
+    def tree_of(self, recipe: Recipe, known: Build | None = None) -> Tree | None:
         """None if it does not build, or can't be lifted."""
-        if isinstance(build := self._prepared.build(recipe), Failure):
+        if isinstance(build := known or self._prepared.build(recipe), Failure):
             return None
         if not recipe.is_manual:
             return build.tree

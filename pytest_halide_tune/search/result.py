@@ -15,7 +15,7 @@ class SearchResult:
     # The autoschedulers' own answers and the incumbents, as far as they were correct.
     correct: tuple[Recipe, ...] = ()
     failed_candidates: tuple[FailedCandidate, ...] = ()
-    # Seconds of search, each with the best time by then over that of the best start.
+    # Seconds of search, each with the best call's seconds by then.
     progress: tuple[tuple[float, float], ...] = ()
     notes: tuple[str, ...] = ()
     stats: SearchStats = field(default_factory=SearchStats)

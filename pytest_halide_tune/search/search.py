@@ -11,11 +11,12 @@ from pytest_halide_tune.compile.builder import files_named_by
 from pytest_halide_tune.compile.candidate import Change, FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.search import plan
-from pytest_halide_tune.search.database.record import SearchRecord, SearchStats
+from pytest_halide_tune.search.database.database import Database
+from pytest_halide_tune.search.database.record import SearchStats
+from pytest_halide_tune.search.engine.tuning_task import TuningTask
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.search.strategy.knobs import Knobs
-from pytest_halide_tune.search.strategy.tuning_task import TuningTask
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 # Every run calls the generator with this many of the knobs' settings, to see whether it has changed.
@@ -45,9 +46,14 @@ def search(
     manual: Verified | None,
     incumbent: Recipe | None,
     transfers: bool,
+    start: float | None = None,
 ) -> SearchResult:
-    """`incumbent` is the baseline's recipe. Without it, an unlucky search would look like a regression."""
-    context = prepared.context
+    """`incumbent` is the baseline's recipe. Without it, an unlucky search would look like a regression.
+
+    The budget counts from `start`, by the executor's clock.
+    """
+    context, clock = prepared.context, prepared.context.executor.clock
+    began = clock() if start is None else start
     if not settings.searches:
         return SearchResult()
     manual = manual if settings.uses_manual else None
@@ -73,7 +79,8 @@ def search(
     if missing := [name for named in files for name, content in named.items() if content is None]:
         raise TuneError(f"There is no file {missing[0]}.")
     key = [task, settings, files, context.device.hardware.parallelism, context.builder.limits, context.runner.limits]
-    record = context.store.cache.get(SearchRecord, task) or SearchRecord()
+    database, task_key = Database(context.store.search_database), digest.of_values(task)
+    record = database.record(task_key)
     findings = context.store.cache.get(CachedSearch, key)
     if not (settings.uses_manual or (incumbent and incumbent.is_manual)):
         # From scratch, one that began as manual won only because it was the baseline's, which it no longer is.
@@ -91,8 +98,10 @@ def search(
             return SearchResult((tuned, *finalists[1:]), correct, findings.failed_candidates, findings.progress)
 
     if record.plan != (plan_digest := digest.of_values(planned, files, settings.seed)):
-        record.plan, record.seconds, record.stats = plan_digest, 0.0, SearchStats()
-    result = TuningTask(prepared, settings, manual, incumbents, transfers, record, task).run()
+        record.plan, record.seconds, record.stats, record.progress = plan_digest, 0.0, SearchStats(), []
+    result = TuningTask(
+        prepared, settings, manual, incumbents, transfers, lambda: clock() - began, database, task_key, record
+    ).run()
     if result.finalists:
         best, changes = (
             tuple(verified.candidate.recipe for verified in result.finalists),

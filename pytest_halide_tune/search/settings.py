@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.frontend.variant import Value
 
+NO_LIMIT = 10**9
 _MANY_EDITS = 1000
 
 
@@ -20,7 +21,7 @@ class SearchSettings:
     probes: int = 8
     # The user named their number, so all are tried, whatever the first ones come to.
     tries_all_probes: bool = False
-    edits: int = 16
+    edits: int = NO_LIMIT
     budget: float = 40.0
     # The budget has been scaled by how much the variant is used.
     is_weighed: bool = False
@@ -37,6 +38,11 @@ class SearchSettings:
     def fills_the_budget(self) -> bool:
         """Whether the edits could use it all."""
         return self.edits > _MANY_EDITS
+
+    @property
+    def drops_probes(self) -> bool:
+        """Whether autoschedulers that do badly get fewer."""
+        return bool(self.edits) and not self.tries_all_probes
 
     @property
     def uses_manual(self) -> bool:

@@ -37,6 +37,7 @@ class Store:
         self.cache = Cache(folder / "cache")
         self.weights = Weights(folder / "weights", self.samples_folder / "weights")
         self.lock = self.cache.folder / "store.lock"
+        self.search_database = self.cache.folder / "searches.sqlite"
         self._scratch = self.cache.folder / "scratch"
 
     def command(self, *words: str) -> str:

@@ -27,7 +27,7 @@ class Outcome(Decision):
     device: DeviceKind
     # The version that built today's candidates.
     halide: str
-    # Seconds of search, each with the best time by then over the autoschedulers' best.
+    # Seconds of search, each with the best call's seconds by then.
     progress: tuple[tuple[float, float], ...] = ()
     # The roles whose baseline this run wrote.
     recorded: tuple[Role, ...] = ()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import FailureKind, TuneError
@@ -15,6 +16,7 @@ from pytest_halide_tune.gate.baselines import Baseline, Baselines, Conditions, I
 from pytest_halide_tune.gate.decision import GATED, Decision, Origin, Role
 from pytest_halide_tune.gate.earlier import EarlierCode, from_record, with_a_workload
 from pytest_halide_tune.gate.judging import RaceCandidates, judge
+from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.gate.recording import Recorder
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.ir.signature import ArgumentKind, Region
@@ -34,15 +36,25 @@ from pytest_halide_tune.verify.thorough_checks import verify_thoroughly
 from pytest_halide_tune.workload.workload import regions_in
 
 
-def tune(
-    context: RunContext, task: Task, folder: Path, on_prepared: Callable[[PreparedVariant], None] = lambda _: None
-) -> Outcome:
-    """Raises `TuneError` when there is nothing correct to race. Anything less is in the outcome.
+class Searched(NamedTuple):
+    cases: CaseFactory
+    prepared: PreparedVariant
+    # Of manual.
+    attempt: Verified | FailedCandidate
+    baseline: Baseline | None
+    move: Move
+    earlier: dict[Role, EarlierCode]
+    incumbent: Recipe | None
+    result: SearchResult
 
-    The workload goes in `folder`, which the caller clears once it has no more use for the prepared variant.
-    """
+
+def searched(
+    context: RunContext, task: Task, folder: Path, on_prepared: Callable[[PreparedVariant], None] = lambda _: None
+) -> Searched:
+    """The part of `tune` that the budget is for. It records nothing, so it may be done ahead."""
     identity = Identity(task.stored_as or task.variant, context.device_kind, task.test)
-    present = set() if task.gate.revision else predecessors.objects_present(context, identity, task.gate)
+    context.builder.pipelines.reader(context.tree, task.variant)  # Compiling that is no part of a variant's budget.
+    start = context.executor.clock()
     context.say("building and verifying the manual schedule")
     patient = _gates_manual(context, identity, task)
     cases = CaseFactory.of(context, context.tree, task.variant, folder, task.search.seed, patient=patient)
@@ -57,18 +69,31 @@ def tune(
     if manual and (failure := verify_thoroughly(prepared, manual.candidate.code, manual.verification)):
         raise prepared.blame("manual", failure)
     on_prepared(prepared)
-    conditions = _conditions(prepared, task)
 
     if task.gate.revision:
         baseline, (earlier, move) = None, from_revision(cases, prepared, task, task.gate.revision)
     else:
-        baseline, move = predecessors.stored_baseline(prepared, identity, conditions, task.gate)
+        baseline, move = predecessors.stored_baseline(prepared, identity, _conditions(prepared, task), task.gate)
         records = baseline.records if baseline else {}
         earlier = {Role(role): EarlierCode(Origin.STORE, record.candidate, record) for role, record in records.items()}
     incumbent = RaceCandidates(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.searches else None
     if incumbent and incumbent.is_manual and task.gate.update and not task.search.uses_manual:
         incumbent = None  # There is no verdict for it to protect, and the user asked for a search without it.
-    result = search(prepared, task.search, manual, incumbent, task.gate.include_transfers)
+    result = search(prepared, task.search, manual, incumbent, task.gate.include_transfers, start)
+    return Searched(cases, prepared, attempt, baseline, move, earlier, incumbent, result)
+
+
+def tune(
+    context: RunContext, task: Task, folder: Path, on_prepared: Callable[[PreparedVariant], None] = lambda _: None
+) -> Outcome:
+    """Raises `TuneError` when there is nothing correct to race. Anything less is in the outcome.
+
+    The workload goes in `folder`, which the caller clears once it has no more use for the prepared variant.
+    """
+    identity = Identity(task.stored_as or task.variant, context.device_kind, task.test)
+    present = set() if task.gate.revision else predecessors.objects_present(context, identity, task.gate)
+    cases, prepared, attempt, baseline, move, earlier, incumbent, result = searched(context, task, folder, on_prepared)
+    manual, conditions = attempt if isinstance(attempt, Verified) else None, _conditions(prepared, task)
     if manual and (failure := fault_of_manual(prepared, manual.candidate.code, result.failed_candidates)):
         raise TuneError(f"The manual schedule fails: {explain(failure)}")
 

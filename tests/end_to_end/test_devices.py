@@ -21,7 +21,7 @@ def test_like_devices_share_the_work_and_a_race_stays_on_one(project, opencl):
     project.blur()
     spy = """
         import os
-        from pytest_halide_tune.executor.local.process import ChildProcesses
+        from pytest_halide_tune.executor.local.children import ChildProcesses
 
         run = ChildProcesses.run
         def noting(self, job, limits, environment, give_up):

@@ -1,9 +1,13 @@
 """The local search. The autoscheduler's own schedule is made hopeless, so that an edit wins on any machine."""
 
+import contextlib
 import json
-import shutil
+import sqlite3
 
 import pytest
+
+from pytest_halide_tune.search.database.database import Database
+from pytest_halide_tune.store.store import Store
 
 # Li2018 computes each Func whole, and `wide` is needed at only 384 of its four million points.
 SPARSE = """
@@ -25,9 +29,11 @@ SPARSE = """
 LI = "--halide-autoschedulers=Li2018"
 
 
-def edits_tried(project):
-    (entry,) = project.store.glob("cache/v*/searchrecord/*/*.entry")
-    return json.loads(entry.read_bytes().partition(b"\n")[2])
+def searched(project):
+    """The edits that count, and every recipe that was measured."""
+    with contextlib.closing(sqlite3.connect(project.store / "cache" / "searches.sqlite")) as database:
+        ((tried,),) = database.execute("SELECT json_extract(record, '$.stats.tried') FROM tasks")
+        return tried, {recipe for (recipe,) in database.execute("SELECT recipe FROM measurements")}
 
 
 def test_an_edit_wins_is_kept_and_is_gated(project):
@@ -35,20 +41,19 @@ def test_an_edit_wins_is_kept_and_is_gated(project):
     options = [LI, "--halide-budget=600", "--halide-threshold=1000", "--halide-from-scratch"]
     tuned = project.tune(*options, "--halide-edits=4").expect(0, "Li2018").row("tuned")
     assert tuned["edited"] and tuned["schedule"] == "Li2018"
-    first = edits_tried(project)
-    assert first["stats"]["tried"] == 4
+    tried, first = searched(project)
+    assert tried == 4 and len(first) > 4
 
     builds = project.builds()
     assert project.tune(*options, "--halide-edits=4").expect(0).row("tuned")["object"] == tuned["object"]
     assert project.builds() == builds
 
     assert project.tune(*options, "--halide-edits=6").expect(0).row("tuned")["edited"]
-    seen = edits_tried(project)["seen"]
-    assert seen[: len(first["seen"])] == first["seen"] and len(set(seen)) == len(seen)
-    assert edits_tried(project)["stats"]["tried"] == 6
+    tried, both = searched(project)
+    assert tried == 6 and first < both and len(both) >= len(first) + 2
 
     # Only the baseline is left, no edit may be tried, and every name has changed.
-    shutil.rmtree(next(project.store.glob("cache/v*/searchrecord")))
+    (project.store / "cache" / "searches.sqlite").unlink()
     project.write("sparse_generator.py", SPARSE.format(x="column", wide="broad"))
     run = project.tune(*options).expect(0)
     assert run.row("tuned")["edited"] and run.verdicts["tuned"] == "unchanged"
@@ -103,7 +108,7 @@ def test_manual_is_edited_though_every_autoscheduler_fails_and_the_user_learns_w
     assert again.row("tuned")["changes"] == tuned["changes"]
 
     # The stored recipe is whole, so neither a lost cache nor another manual schedule takes its gain away.
-    shutil.rmtree(next(project.store.glob("cache/v*/searchrecord")))
+    (project.store / "cache" / "searches.sqlite").unlink()
     path = project.folder / "sparse_generator.py"
     path.write_text(path.read_text().replace("GeneratorParam(4)", "GeneratorParam(8)"))
     later = project.tune(LI, "--halide-edits=1", "--halide-budget=0", "--halide-threshold=1000").expect(0)
@@ -187,4 +192,4 @@ def test_rules_answer_before_any_autoscheduler_and_leave_a_record_to_transfer(pr
     run = project.tune(*options, "--halide-jobs=1", "--halide-args=gain=1 gain=2").expect(0, "2 passed", "tuned: rules")
     tuned = [row for row in run.rows if row["role"] == "tuned"]
     assert [(recipe["by_rules"], recipe["schedule"]) for recipe in tuned] == [(True, "Adams2019")] * 2
-    assert list(project.store.glob("cache/v*/transferrecord/*/*.entry"))
+    assert len(Database(Store(project.store).search_database).transfers("sparse on cpu", 9)) == 2

@@ -9,7 +9,7 @@ from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.measure.screen import Entry, MeasureOptions
 from pytest_halide_tune.search.editing import Editor
-from pytest_halide_tune.search.screening import QUICK, screen
+from pytest_halide_tune.search.engine.screening import QUICK, screen
 from pytest_halide_tune.search.space.placement import Placement
 from pytest_halide_tune.search.strategy import credit_assignment
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec

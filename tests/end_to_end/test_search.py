@@ -110,3 +110,25 @@ def test_a_log_shows_progress(project):
     project.blur(prelude="import time", result="time.sleep(0.3) or value")
     project.write("conftest.py", "from pytest_halide_tune.plugin.output import progress; progress._LOG_SECONDS = 0.1")
     project.tune().expect(0, "halide-tune: blur: building and verifying the manual schedule (0 s)")
+
+
+# Each variant's build for an autoscheduler waits until the other's has begun.
+MEETING = """
+import pathlib, time
+def meet(own, other):
+    (pathlib.Path(__file__).parent / own).touch()
+    while not (pathlib.Path(__file__).parent / other).exists():
+        time.sleep(0.02)
+    return 0
+"""
+
+
+def test_variants_are_searched_at_once_and_one_that_fails_stops_no_other(project):
+    for own, other in ("ab", "ba"):
+        meeting = f"value + (self.autoscheduler().name == 'Li2018' and meet('{own}', '{other}'))"
+        project.blur(f"{own}_generator.py", prelude=MEETING, result=meeting)
+    project.blur("ab_generator.py", result="1 / 0")
+    run = project.tune("--halide-autoschedulers=Li2018", "--halide-edits=2", "--halide-jobs=12")
+    run.expect(1, "1 failed, 2 passed", "ZeroDivisionError")
+    assert [row["path"] for row in run.rows if row["role"] == "tuned"] == ["a_generator.py", "b_generator.py"]
+    assert "went on from an earlier one" not in run.text and project.children() == []

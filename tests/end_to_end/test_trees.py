@@ -16,14 +16,14 @@ from pytest_halide_tune.schedule import directives
 from pytest_halide_tune.schedule.lifting import lift
 from pytest_halide_tune.schedule.rendering import render
 from pytest_halide_tune.schedule.tree import ROOT, Tree
-from pytest_halide_tune.search.database.record import MutatorPriors
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.mutators import mutations_of
 from pytest_halide_tune.search.rules.composing import starts
 from pytest_halide_tune.search.space import layouts
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.repair import repaired
-from pytest_halide_tune.search.strategy.proposals import Neighbourhood
+from pytest_halide_tune.search.strategy.neighbourhood import Neighbourhood
+from pytest_halide_tune.search.strategy.priors import MutatorPriors
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.prepared_variant import Verified
 

@@ -47,7 +47,7 @@ def test_the_marker_wins_over_the_command_line_and_that_over_the_configuration(r
 @pytest.mark.parametrize(
     ("arguments", "edits"),
     [
-        ([], 16),
+        ([], 10**9),
         (["--halide-candidates=3"], 6),
         (["--halide-budget=9"], 10**9),
         (["--halide-budget=9", "--halide-edits=1"], 1),

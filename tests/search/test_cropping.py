@@ -1,5 +1,5 @@
 from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Signature, Span, shape_of
-from pytest_halide_tune.search.cropping import parts_of
+from pytest_halide_tune.search.engine.cropping import parts_of
 
 
 def parts(wanted, *shapes):

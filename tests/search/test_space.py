@@ -9,11 +9,12 @@ from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.schedule import descriptions
 from pytest_halide_tune.schedule.differences import differences, with_differences
 from pytest_halide_tune.schedule.rendering import render
-from pytest_halide_tune.search.database.record import MutatorPriors, Trial
+from pytest_halide_tune.search.database.record import Trial
 from pytest_halide_tune.search.mutators import mutations_of
 from pytest_halide_tune.search.space import repair, validity
 from pytest_halide_tune.search.strategy import credit_assignment
-from pytest_halide_tune.search.strategy.proposals import Neighbourhood, time_shares
+from pytest_halide_tune.search.strategy.neighbourhood import Neighbourhood, time_shares
+from pytest_halide_tune.search.strategy.priors import MutatorPriors
 
 
 def after(estimate, *changes):

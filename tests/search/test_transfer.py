@@ -7,14 +7,15 @@ from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.ir.signature import Span
 from pytest_halide_tune.schedule.tree import PARALLEL
-from pytest_halide_tune.search.database.record import SearchRecord, SearchStats, Trial
+from pytest_halide_tune.search.database.database import Database
+from pytest_halide_tune.search.database.record import Measurement, SearchRecord, TransferRecord, Trial
 from pytest_halide_tune.search.database.transfer import TransferRecords
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.rules.composing import compose
 from pytest_halide_tune.search.rules.sketch_params import SKETCH_PARAMS
 from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.search.space.schedule_transfer import transferred
-from pytest_halide_tune.search.strategy.budget import autoscheduler_budget
+from pytest_halide_tune.search.strategy.autoschedulers import allowances
 from pytest_halide_tune.search.strategy.early_stopping import EarlyStopping
 from pytest_halide_tune.search.strategy.initial_schedules import InitialSchedules
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
@@ -35,13 +36,6 @@ def subject_of(context, tmp_path_factory):
     return make
 
 
-def records_of(prepared, task, *, sees_manual):
-    context = prepared.context
-    return TransferRecords(
-        context.store.cache, prepared.variant.generator, context.device, task, sees_manual=sees_manual
-    )
-
-
 @pytest.mark.parametrize("machine", [CPU, GPU])
 @pytest.mark.parametrize("name", ["total", "tally", "turned_product", "scan", "slopes"])
 def test_a_schedule_grafted_on_its_own_pipeline_is_itself(subject_of, name, machine):
@@ -54,35 +48,36 @@ def test_a_schedule_grafted_on_its_own_pipeline_is_itself(subject_of, name, mach
     ]
 
 
-def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subject_of):
-    earlier = subject_of(Variant(LONG, "long", {"funcs": 7}))
-    editor = Editor(earlier)
+def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subject_of, tmp_path):
+    database, trial = Database(tmp_path / "searches"), Trial("", "vectors times 2", ("result",), 0.2)
+
+    def leave(task, origin):
+        database.save(task, "long", SearchRecord(), [Measurement(origin, "", 1.0, trials=(trial,))])
+        database.save_transfer(task, TransferRecord(origin, winner, "A CPU", 1.0, False, True, 40))
+
+    def records(task, *, sees_manual):
+        return TransferRecords(database, "long", "A CPU", task, sees_manual=sees_manual)
+
+    editor = Editor(subject_of(Variant(LONG, "long", {"funcs": 7})))
     winner = compose(editor.as_generated(RULES), editor.machine, replace(SKETCH_PARAMS[1], tile=(256, 96)))
-    trial = Trial("", "vectors times 2", ("result",), 0.2)
-    record = SearchRecord(trials=[trial], stats=SearchStats(tried=40))
-    records_of(earlier, "first", sees_manual=True).leave(RULES, winner, 1.0, record, autoschedulers_paid=False)
+    leave("first", RULES)
 
     later = subject_of(Variant(LONG, "long", {"funcs": 9}), image=(64, 1024), result=(64, 1024))
-    transfer_records, editor = records_of(later, "second", sees_manual=True), Editor(later)
+    transfer_records, editor = records("second", sees_manual=True), Editor(later)
     initial = InitialSchedules(editor, transfer_records, "Li2018", sees_manual=True)
-    (transferred_starts,) = initial.transferred_starts()
-    sizes = {
-        split.old: split.factor
-        for split in transferred_starts.tree["result"].nests[0].splits
-        if split.old in ("x", "y") and split.factor
-    }
-    assert sizes == {"x": 256, "y": 8} and transferred_starts.tree["result"].nests[0].of_kind(PARALLEL)
-    assert isinstance(later.attempt(editor.recipe(transferred_starts.origin, transferred_starts.tree)), Verified)
+    (start,) = initial.transferred_starts()
+    nest = start.tree["result"].nests[0]
+    sizes = {split.old: split.factor for split in nest.splits if split.old in ("x", "y") and split.factor}
+    assert sizes == {"x": 256, "y": 8} and nest.of_kind(PARALLEL)
+    assert isinstance(later.attempt(editor.recipe(start.origin, start.tree)), Verified)
     assert initial.trials == [trial] and initial.inherited_edits == 40 and not transfer_records.doubt_autoschedulers
 
     # From scratch, neither a schedule that began as manual nor a search that saw one is learnt from.
-    records_of(earlier, "first", sees_manual=True).leave(
-        Recipe("manual"), winner, 1.0, record, autoschedulers_paid=False
-    )
-    blind = InitialSchedules(editor, records_of(later, "second", sees_manual=False), "Li2018", sees_manual=False)
+    leave("first", Recipe("manual"))
+    blind = InitialSchedules(editor, records("second", sees_manual=False), "Li2018", sees_manual=False)
     assert blind.transferred_starts() == [] and blind.trials == []
-    transfer_records.leave(RULES, winner, 1.0, SearchRecord(), autoschedulers_paid=False)
-    assert records_of(later, "third", sees_manual=True).doubt_autoschedulers
+    leave("second", RULES)
+    assert records("third", sees_manual=True).doubt_autoschedulers
 
 
 def edits_until_it_ends(gains_at=(), stake=1.0, inherited=0):
@@ -103,8 +98,7 @@ def test_a_search_ends_once_it_has_stopped_gaining_and_sooner_where_little_is_at
 
 def test_autoschedulers_that_lost_elsewhere_get_less_unless_their_probes_were_asked_for():
     def shares(in_doubt, **fields):
-        allowed = autoscheduler_budget(SearchSettings(budget=100, **fields), 0, None, goes_on=False, in_doubt=in_doubt)
-        return allowed.seconds, allowed.probe_seconds
+        return allowances(SearchSettings(budget=100, **{"edits": 16} | fields), 0, goes_on=False, in_doubt=in_doubt)
 
     assert (shares(False), shares(True)) == ((50, 50), (20, 0))
     assert shares(True, tries_all_probes=True) == (50, 50) and shares(True, edits=0) == (100, 100)

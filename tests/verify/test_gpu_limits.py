@@ -11,8 +11,10 @@ from pytest_halide_tune.devices.selection import build_only_device
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.schedule import directives
 from pytest_halide_tune.schedule.directives import Directive
-from pytest_halide_tune.search.strategy.budget import Budget
-from pytest_halide_tune.search.strategy.first_candidates import FirstCandidates
+from pytest_halide_tune.search.database.record import SearchStats
+from pytest_halide_tune.search.engine.evaluator import Evaluator
+from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.search.strategy.proposal import Kind, Proposal
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.gpu_limits import exceeded_limit, resources_of
 
@@ -45,5 +47,6 @@ def test_a_candidate_that_cannot_launch_is_dropped_before_any_card_is_asked(cont
     recipe = Recipe("Li2018", edited=directives.to_lines(schedule, prepared.model("Li2018")))
     used = resources_of(card, prepared.build(recipe).candidate.code, prepared.raced.workload)
     assert (used.launches, used.threads) == (1, 48 * 48) and used.blocks_in_y_or_z > 1
-    (failed,) = FirstCandidates(prepared, Budget(600, 600, skips_sure_losers=True), ()).run([recipe])
-    assert failed.failure.kind is FailureKind.COMPILE and "2304 threads" in failed.failure.message
+    evaluator = Evaluator(prepared, None, None, SearchSettings(), None, [], SearchStats())
+    failure = evaluator.build(Proposal(Kind.AUTOSCHEDULER, recipe, ""), lambda: False)
+    assert failure.kind is FailureKind.COMPILE and "2304 threads" in failure.message

@@ -28,7 +28,7 @@ class Job(Protocol[Result_co]):
     """A picklable description of work. `run` raises `JobError` when the work can't be done.
 
     A class may name modules in `PRELOAD`. Its jobs then run in forks of a process that has imported them. It
-    may give environment variables in `DEFAULTS`.
+    may give environment variables in `DEFAULTS`. If one `keeps_its_worker`, its process waits for the next of its kind.
 
     One that may go to another machine has a method `reads`, which lists its files and folders, and may have a folder
     `writes`. Every `Path` in it is then changed to lead to that machine's copy.
@@ -53,12 +53,18 @@ def enter_stage(stage: str) -> None:
         os.pwrite(_stage_descriptor, stage.encode().ljust(STAGE_BYTES)[:STAGE_BYTES], 0)
 
 
-def main(folder: str, stage: str) -> NoReturn:
+def main(folder: str, stage: str, channel: str) -> NoReturn:
     global _stage_descriptor, _folder
     _stage_descriptor, _folder = int(stage), folder
     result: object
     try:
-        result = pickle.loads(Path(folder, JOB_FILE).read_bytes()).run()
+        while True:
+            result = (job := pickle.loads(Path(folder, JOB_FILE).read_bytes())).run()
+            if not getattr(job, "keeps_its_worker", False):
+                break
+            Path(folder, RESULT_FILE).write_bytes(pickle.dumps(result))
+            os.write(int(channel), b"!")
+            os.read(int(channel), 1)
     except JobError as error:
         result = Failure(error.kind, str(error))
     except MemoryError as error:

@@ -3,25 +3,31 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.common.progress import Progress
-from pytest_halide_tune.executor.local.child import Job
-from pytest_halide_tune.executor.local.locks import LockRequest, holding
-from pytest_halide_tune.executor.local.process import ChildProcesses, Limits, Variables
+from pytest_halide_tune.executor.local.child import Job, WithHalide
+from pytest_halide_tune.executor.local.children import ChildProcesses, Variables
+from pytest_halide_tune.executor.local.clock import Clock
+from pytest_halide_tune.executor.local.locks import CPU, LockRequest, holding, holding_a_core
+from pytest_halide_tune.executor.local.process import Limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.25
 CPU_WORK = LockRequest()
+# For each pool that this thread's work is part of: whether its owner has left it.
+_pools_left: ContextVar[tuple[threading.Event, ...]] = ContextVar("pools_left", default=())
 
 
 def usable_cores() -> int:
@@ -48,15 +54,36 @@ class _Thread(threading.local):
     queued_seconds = 0.0
 
 
+class Pool(ThreadPoolExecutor):
+    """Its tasks share the budget of whoever submits them. Leaving it ends their children, and nobody else's."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        self._left = threading.Event()
+
+    def start(self, task: Callable[[], Result]) -> Future[Result]:
+        context = copy_context()
+        context.run(_pools_left.set, (*_pools_left.get(), self._left))
+        return self.submit(context.run, task)
+
+    def cancel(self) -> None:
+        self._left.set()
+        self.shutdown(cancel_futures=True)
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+
 class Executor:
     def __init__(self, scratch: Path, workers: int, progress: Progress) -> None:
         self.scratch = scratch
         self.workers = workers
         self.progress = progress
-        self._cancelled = threading.Event()
-        self._queued_seconds = 0.0
+        self.clock = Clock()
         self._thread = _Thread()
         self._children = ChildProcesses(scratch)
+        # Held for a race on the cores. Our other threads sleep on it, where polling would disturb the race.
+        self._racing = threading.Lock()
 
     def close(self) -> None:
         self._children.close()
@@ -64,10 +91,6 @@ class Executor:
     def news(self) -> list[str]:
         """What has happened to the machines since this was last asked."""
         return []
-
-    def clock(self) -> float:
-        """Seconds that stand still while another run has the device, so that its races cost us no budget."""
-        return time.monotonic() - self._queued_seconds
 
     def own_clock(self) -> float:
         """Seconds that stand still whenever this thread's job waits for its turn."""
@@ -90,45 +113,63 @@ class Executor:
             self._tick()
             return give_up()
 
-        with self.claiming(claim):
-            return self._children.run(job, limits, environment or {}, watch)
+        with ExitStack() as core, ExitStack() as held:
+            if compiles := isinstance(job, WithHalide):
+                with self._waiting() as wait:
+                    core.enter_context(holding_a_core(self.workers, wait))
+            held.enter_context(self.claiming(claim))
+
+            def give_way() -> None:
+                held.close()
+                held.enter_context(self.claiming(claim))
+
+            return self._children.run(job, limits, environment or {}, watch, give_way if compiles else None)
 
     @contextmanager
     def claiming(self, claim: LockRequest = CPU_WORK) -> Iterator[None]:
         """For heavy work in this process. No job may be run inside."""
+        with ExitStack() as held:
+            with self._waiting() as wait:
+                while not self._racing.acquire(timeout=_TICK_SECONDS):
+                    self._tick()
+                if CPU in claim.exclusive:
+                    held.callback(self._racing.release)
+                else:
+                    self._racing.release()
+                held.enter_context(holding(claim, wait))
+            with self.clock.job():
+                yield
+
+    @contextmanager
+    def _waiting(self) -> Iterator[Callable[[], None]]:
         asked = time.monotonic()
 
         def wait() -> None:
             self.progress.queue(time.monotonic() - asked)
             self._tick()
 
-        with holding(claim, wait):
-            self._discount(time.monotonic() - asked)
-            yield
-
-    def _discount(self, seconds: float) -> None:
-        pooled = threading.current_thread().name.startswith(__name__)
-        self._queued_seconds += seconds / (self.workers if pooled else 1)
-        self._thread.queued_seconds += seconds
+        with self.clock.job(is_waiting=True):
+            yield wait
+        self._thread.queued_seconds += time.monotonic() - asked
 
     def map(self, task: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None) -> list[Result]:
         """Start the tasks in order. An exception in one, or Ctrl-C, ends the children of all."""
-        pool = ThreadPoolExecutor(workers or self.workers, thread_name_prefix=__name__)
-        try:
-            futures = [pool.submit(task, item) for item in items]
+        with Pool(workers or self.workers) as pool:
+            futures = [pool.start(partial(task, item)) for item in items]
             pending = set(futures)
             while pending:
-                done, pending = wait(pending, _TICK_SECONDS, FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-                self.progress.tick()
+                pending -= self.finished(pending)
             return [future.result() for future in futures]
-        finally:
-            self._cancelled.set()
-            pool.shutdown(cancel_futures=True)
-            self._cancelled.clear()
+
+    def finished(self, futures: Collection[Future[Any]]) -> set[Future[Any]]:
+        """Waits a moment for some. Raises what any of them raised."""
+        done = wait(futures, _TICK_SECONDS, FIRST_COMPLETED).done
+        for future in done:
+            future.result()
+        self._tick()
+        return done
 
     def _tick(self) -> None:
-        if self._cancelled.is_set():
+        if any(left.is_set() for left in _pools_left.get()):
             raise CancelledError
         self.progress.tick()

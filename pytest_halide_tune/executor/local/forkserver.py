@@ -45,7 +45,7 @@ def main(_scratch: str, descriptor: str, preload: str) -> None:
     # By child: a pipe that gets two lines, its id and how it ended, and is closed once it is gone.
     news: dict[int, int] = {}
     signal.signal(signal.SIGCHLD, lambda *_: _reap(news))
-    while (request := socket.recv_fds(requests, 1 << 16, 5))[0]:
+    while (request := socket.recv_fds(requests, 1 << 16, 6))[0]:
         folder, (pipe, *descriptors), *_ = request
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         if not (pid := os.fork()):
@@ -77,7 +77,9 @@ def _tell(pipe: int, number: int) -> None:
         os.write(pipe, b"%d\n" % number)
 
 
-def _become_child(folder: str, is_warm: bool, lifeline: int, stage: int, log: int, variables: int) -> NoReturn:
+def _become_child(
+    folder: str, is_warm: bool, lifeline: int, stage: int, channel: int, log: int, variables: int
+) -> NoReturn:
     os.setsid()
     _die_with_parent(lifeline)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -90,8 +92,8 @@ def _become_child(folder: str, is_warm: bool, lifeline: int, stage: int, log: in
     os.close(variables)
     tempfile.tempdir = None
     if is_warm:
-        child.main(folder, str(stage))
-    os.execv(sys.executable, command("child", folder, stage))
+        child.main(folder, str(stage), str(channel))
+    os.execv(sys.executable, command("child", folder, stage, channel))
 
 
 def _die_with_parent(lifeline: int) -> None:

@@ -4,8 +4,8 @@ import fcntl
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,31 +28,53 @@ def holding(claim: LockRequest, while_waiting: Callable[[], None]) -> Iterator[N
         for name in sorted({*claim.shared, *claim.exclusive}, key=lambda name: (name == CPU, name)):
             mode = fcntl.LOCK_EX if name in claim.exclusive else fcntl.LOCK_SH
             # flock is not fair: without the queue, overlapping builds would keep a race waiting for ever.
-            with _locked(f"{name}.queue", fcntl.LOCK_EX, while_waiting):
-                held.enter_context(_locked(f"{name}.lock", mode, while_waiting))
+            with _locked([f"{name}.queue"], fcntl.LOCK_EX, while_waiting):
+                held.enter_context(_locked([f"{name}.lock"], mode, while_waiting))
         yield
 
 
 @contextmanager
-def _locked(name: str, mode: int, while_waiting: Callable[[], None]) -> Iterator[None]:
-    descriptor = _open(Path(tempfile.gettempdir(), f"halide-tune-{name}"))
-    try:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-                break
-            while_waiting()
-            time.sleep(_POLL_SECONDS)
+def holding_a_core(cores: int, while_waiting: Callable[[], None]) -> Iterator[None]:
+    """So that runs side by side, such as xdist's workers, compile no more at once than one would. Take it first."""
+    with ExitStack() as held:
+        with _locked(["cores.queue"], fcntl.LOCK_EX, while_waiting):
+            held.enter_context(_locked([f"core{core}.lock" for core in range(cores)], fcntl.LOCK_EX, while_waiting))
         yield
+
+
+def is_awaited(name: str) -> bool:
+    try:
+        with _opened(f"{name}.queue") as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
+
+
+@contextmanager
+def _locked(any_of: Sequence[str], mode: int, while_waiting: Callable[[], None]) -> Iterator[None]:
+    while True:
+        for name in any_of:
+            with _opened(name) as descriptor:
+                try:
+                    fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    continue
+                yield
+                return
+        while_waiting()
+        time.sleep(_POLL_SECONDS)
+
+
+@contextmanager
+def _opened(name: str) -> Iterator[int]:
+    """Another user may own the file: in a sticky folder, O_CREAT on such a file is refused."""
+    path = Path(tempfile.gettempdir(), f"halide-tune-{name}")
+    try:
+        os.fchmod(descriptor := os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL), 0o444)
+    except FileExistsError:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
     finally:
         os.close(descriptor)
-
-
-def _open(path: Path) -> int:
-    """Open a lock file that another user may own: in a sticky folder, O_CREAT on such a file is refused."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
-    except FileExistsError:
-        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
-    os.fchmod(descriptor, 0o444)
-    return descriptor

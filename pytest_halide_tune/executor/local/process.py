@@ -1,4 +1,4 @@
-"""The parent's side of a job: one fresh child, watched until it ends or passes a limit."""
+"""The parent's side of one child process: starts it, and watches it until its job ends or passes a limit."""
 
 import ctypes
 import errno
@@ -8,38 +8,28 @@ import pickle
 import select
 import signal
 import socket
-import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar, cast
 
 import psutil
 
 from pytest_halide_tune.common.failure import Failure, FailureKind
-from pytest_halide_tune.executor.local import child, forkserver
-
-Result = TypeVar("Result")
-# Changes to the environment. None removes a variable.
-Variables = Mapping[str, str | None]
+from pytest_halide_tune.executor.local import child
+from pytest_halide_tune.executor.local.locks import CPU, is_awaited
 
 GIVEN_UP = Failure(FailureKind.BUDGET, "stopped when the search's budget was spent")
+
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _MFD_CLOEXEC = 1
 _WATCH_SECONDS = 0.25
+# How long a race may have to wait for a job that gives way.
+_PAUSE_SECONDS = 0.02
 _LOG_TAIL_BYTES = 3000
-# A process reads these as it starts, so a fork can't be given others.
-_READ_AT_START = ("LD_", "PYTHON", "GLIBC_")
 _SECONDS_TO_DIE = 10
-_ENVIRONMENT = {
-    "PYTHONHASHSEED": "0",  # A generator that iterates over a set must still give the same bytes.
-    "PYTHONUNBUFFERED": "1",  # What Halide prints just before it aborts is the only explanation there is.
-    "OPENBLAS_NUM_THREADS": "1",  # numpy's workers spin for a while after import, which would fall in a race.
-}
 
 
 @dataclass(frozen=True)
@@ -50,89 +40,102 @@ class Limits:
     idle_seconds: float | None = None
 
 
-class Forkserver:
-    """The parent's end of one."""
-
-    def __init__(self, scratch: Path, preload: str, environment: Mapping[str, str]) -> None:
-        self.requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            self.process = subprocess.Popen(
-                forkserver.command("forkserver", scratch, theirs.fileno(), preload),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd=scratch,
-                env=environment,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-
-    def close(self) -> None:
-        self.requests.close()
-        self.process.kill()
-        self.process.wait()
-
-
-def environment_of(job: object, inherited: Mapping[str, str]) -> dict[str, str]:
-    return {**getattr(job, "DEFAULTS", {}), **inherited, **_ENVIRONMENT}
-
-
-def forkserver_key(preload: str, environment: Mapping[str, str]) -> str:
-    """Jobs with the same key can be forks of one process."""
-    return repr([preload, [item for item in sorted(environment.items()) if item[0].startswith(_READ_AT_START)]])
-
-
-class ChildProcesses:
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-        self._forkservers: dict[str, Forkserver] = {}
-        self._lock = threading.Lock()
-
-    def run(
-        self, job: child.Job[Result], limits: Limits, changes: Variables, give_up: Callable[[], bool]
-    ) -> Result | Failure:
-        """`give_up` is asked a few times a second. However this returns or raises, the child is gone."""
-        with ExitStack() as cleanup:
-            folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._scratch)))
-            changed = {**environment_of(job, os.environ), **changes, "TMPDIR": str(folder)}
-            environment = {name: value for name, value in changed.items() if value is not None}
-            (folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
+class Child:
+    def __init__(self, job: object, scratch: Path, environment: Mapping[str, str], forkserver: socket.socket) -> None:
+        # Whether it has done its job, and waits for another.
+        self.is_idle = False
+        # The forkserver's two lines: its id, and how it ended.
+        self._heard = b""
+        with ExitStack() as cleanup, ExitStack() as sent:
+            self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
+            (self._folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
             # Never on a disk, since it may hold secrets and a killed run leaves its folders.
-            variables = cleanup.enter_context(os.fdopen(_memory_file("environment"), "w"))
-            print(json.dumps(environment), file=variables, flush=True)
-            stage, log = _memory_file("stage"), os.open(folder / "log", os.O_RDWR | os.O_CREAT)
-            (lifeline, held_end), (news, reporting_end) = os.pipe(), os.pipe()
-            for descriptor in (stage, log, news):
+            variables = sent.enter_context(os.fdopen(_memory_file("environment"), "w"))
+            print(json.dumps({**environment, "TMPDIR": str(self._folder)}), file=variables, flush=True)
+            self._stage, self._log = _memory_file("stage"), os.open(self._folder / "log", os.O_RDWR | os.O_CREAT)
+            (lifeline, held_end), (self._news, reporting_end) = os.pipe(), os.pipe()
+            self._channel, channel = (end.detach() for end in socket.socketpair())
+            for descriptor in (self._stage, self._log, self._news, self._channel):
                 cleanup.callback(os.close, descriptor)
-            try:
-                try:
-                    descriptors = [reporting_end, lifeline, stage, log, variables.fileno()]
-                    requests = self._requests(getattr(job, "PRELOAD", ""), environment)
-                    socket.send_fds(requests, [os.fsencode(folder)], descriptors)
-                finally:
-                    os.close(lifeline)
-                    os.close(reporting_end)
-                ending = _watch(news, limits, give_up)
-            finally:
-                os.close(held_end)
-                while _read(news, _SECONDS_TO_DIE):
-                    pass
-            result = ending if isinstance(ending, Failure) else _collect(ending, folder, log)
-            if isinstance(result, Failure):
-                return replace(result, stage=os.pread(stage, child.STAGE_BYTES, 0).decode(errors="replace").strip())
-            return cast(Result, result)
+            for descriptor in (lifeline, reporting_end, channel):
+                sent.callback(os.close, descriptor)
+            cleanup.callback(self._await_death)
+            cleanup.callback(os.close, held_end)
+            descriptors = [reporting_end, lifeline, self._stage, channel, self._log, variables.fileno()]
+            socket.send_fds(forkserver, [os.fsencode(self._folder)], descriptors)
+            self._cleanup = cleanup.pop_all()
+
+    def resume(self, job: object) -> bool:
+        """Gives an idle one its next job. False if it has died meanwhile."""
+        self.is_idle = False
+        with suppress(OSError):
+            (self._folder / child.RESULT_FILE).unlink()
+            (self._folder / child.JOB_FILE).write_bytes(pickle.dumps(job))
+            return bool(os.write(self._channel, b"!"))
+        return False
+
+    def wait(self, limits: Limits, give_up: Callable[[], bool], give_way: Callable[[], None] | None) -> object:
+        ending = self._watch(limits, give_up, give_way)
+        result = ending if isinstance(ending, Failure) else _collect(ending, self._folder, self._log)
+        if isinstance(result, Failure):
+            return replace(result, stage=os.pread(self._stage, child.STAGE_BYTES, 0).decode(errors="replace").strip())
+        return result
 
     def close(self) -> None:
-        for server in self._forkservers.values():
-            server.close()
-        self._forkservers.clear()
+        self._cleanup.close()
 
-    def _requests(self, preload: str, environment: Mapping[str, str]) -> socket.socket:
-        key = forkserver_key(preload, environment)
-        with self._lock:
-            if key not in self._forkservers or self._forkservers[key].process.poll() is not None:
-                self._forkservers[key] = Forkserver(self._scratch, preload, environment)
-            return self._forkservers[key].requests
+    def _await_death(self) -> None:
+        waiting = select.poll()
+        waiting.register(self._news, select.POLLIN)
+        while waiting.poll(_SECONDS_TO_DIE * 1000) and os.read(self._news, 64):
+            pass
+
+    def _watch(self, limits: Limits, give_up: Callable[[], bool], give_way: Callable[[], None] | None) -> int | Failure:
+        """The child's exit status, or the limit that it passed."""
+        last_look = last_active = time.monotonic()
+        deadline, activity, waiting = last_look + limits.seconds, None, select.poll()
+        for descriptor in (self._news, self._channel):
+            waiting.register(descriptor, select.POLLIN)
+        while True:
+            ready = dict(waiting.poll(1000 * (_PAUSE_SECONDS if give_way else _WATCH_SECONDS)))
+            if self._channel in ready:
+                with suppress(OSError):
+                    self.is_idle = bool(os.read(self._channel, 1))
+                if self.is_idle:
+                    return 0
+                waiting.unregister(self._channel)
+            if self._news in ready:
+                self._heard += os.read(self._news, 64) or b" 0" * (not self._heard) + b" %d" % -signal.SIGKILL
+            pid, *status = [*map(int, self._heard.split())] or [0]
+            if status:
+                return status[0]
+            if pid and give_way and is_awaited(CPU):
+                deadline += _paused(pid, give_way)
+            if (now := time.monotonic()) < last_look + _WATCH_SECONDS / 2:
+                continue
+            last_look = now
+            if give_up():
+                return GIVEN_UP
+            if pid and limits.idle_seconds:
+                if (current := _activity(pid)) is None or current != activity:
+                    last_active, activity = now, current
+                elif now - last_active > min(limits.idle_seconds, limits.seconds / 2):
+                    return Failure(FailureKind.HANG, "all its threads are waiting for each other")
+            if now > deadline:
+                return Failure(FailureKind.TIMEOUT, f"stopped after {limits.seconds:.3g} s")
+            # An address-space limit would be simpler, but GPU drivers reserve terabytes that they never touch.
+            if pid and _resident_bytes(pid) > limits.memory_bytes:
+                return Failure(FailureKind.MEMORY, f"stopped at {limits.memory_bytes / 2**30:.3g} GiB")
+
+
+def _paused(group: int, meanwhile: Callable[[], None]) -> float:
+    """Gives the seconds that it stood still."""
+    start = time.monotonic()
+    with suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGSTOP)
+        meanwhile()
+        os.killpg(group, signal.SIGCONT)
+    return time.monotonic() - start
 
 
 def _memory_file(name: str) -> int:
@@ -141,36 +144,6 @@ def _memory_file(name: str) -> int:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
-
-
-def _read(news: int, seconds: float) -> bytes | None:
-    """None if nothing came in time, and empty at the end."""
-    waiting = select.poll()
-    waiting.register(news, select.POLLIN)
-    return os.read(news, 64) if waiting.poll(seconds * 1000) else None
-
-
-def _watch(news: int, limits: Limits, give_up: Callable[[], bool]) -> int | Failure:
-    """The child's exit status, or the limit that it passed."""
-    deadline, heard = time.monotonic() + limits.seconds, b""
-    last_active, activity = time.monotonic(), None
-    while (more := _read(news, _WATCH_SECONDS)) != b"":
-        heard += more or b""
-        if len(lines := heard.split()) == 2:
-            return int(lines[1])
-        if give_up():
-            return GIVEN_UP
-        if limits.idle_seconds and lines:
-            if (now := _activity(int(lines[0]))) is None or now != activity:
-                last_active, activity = time.monotonic(), now
-            elif time.monotonic() - last_active > min(limits.idle_seconds, limits.seconds / 2):
-                return Failure(FailureKind.HANG, "all its threads are waiting for each other")
-        if time.monotonic() > deadline:
-            return Failure(FailureKind.TIMEOUT, f"stopped after {limits.seconds:.3g} s")
-        # An address-space limit would be simpler, but GPU drivers reserve terabytes that they never touch.
-        if lines and _resident_bytes(int(lines[0])) > limits.memory_bytes:
-            return Failure(FailureKind.MEMORY, f"stopped at {limits.memory_bytes / 2**30:.3g} GiB")
-    return -signal.SIGKILL
 
 
 def _activity(pid: int) -> list[int] | None:

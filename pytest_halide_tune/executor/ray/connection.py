@@ -18,9 +18,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError, TuneError
+from pytest_halide_tune.executor.local.children import Variables
 from pytest_halide_tune.executor.local.executor import Executor, usable_memory
 from pytest_halide_tune.executor.local.locks import LockRequest
-from pytest_halide_tune.executor.local.process import Limits, Variables
+from pytest_halide_tune.executor.local.process import Limits
 from pytest_halide_tune.executor.ray import node_folders
 
 LOCAL = "local"

@@ -8,7 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pytest_halide_tune.executor.local.process import Limits, Variables
+from pytest_halide_tune.executor.local.children import Variables
+from pytest_halide_tune.executor.local.process import Limits
 from pytest_halide_tune.frontend.interface import COMPILER_VARIABLES, Trace
 from pytest_halide_tune.frontend.jobs import BuildJob, TraceJob
 from pytest_halide_tune.frontend.source_tree import is_installed

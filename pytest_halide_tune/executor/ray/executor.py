@@ -13,9 +13,10 @@ from ray.exceptions import ActorUnschedulableError, RayActorError, RayError, Tas
 from pytest_halide_tune.common.failure import Failure, TuneError, explain_error
 from pytest_halide_tune.common.progress import Progress
 from pytest_halide_tune.executor.local.child import Job
+from pytest_halide_tune.executor.local.children import Variables
 from pytest_halide_tune.executor.local.executor import CPU_WORK, ActorLostError, Executor, never, usable_cores
 from pytest_halide_tune.executor.local.locks import LockRequest
-from pytest_halide_tune.executor.local.process import GIVEN_UP, Limits, Variables, was_killed
+from pytest_halide_tune.executor.local.process import GIVEN_UP, Limits, was_killed
 from pytest_halide_tune.executor.ray import worker
 from pytest_halide_tune.executor.ray.dependencies import Dependencies
 from pytest_halide_tune.executor.ray.device_actors import DeviceActors
@@ -134,12 +135,13 @@ class RayExecutor(Executor):
         """Raises `ActorLostError` once all of the nodes are gone, where Ray might wait for ever."""
         sent, is_done = time.monotonic(), False
         try:
-            while not (is_done := bool(ray.wait([call], timeout=_WATCH_SECONDS)[0])):
-                self._tick()
-                if give_up():
-                    return Reply(node="", result=GIVEN_UP)
-                if self.nodes.admitted().keys().isdisjoint(nodes):
-                    raise ActorLostError
+            with self.clock.job():
+                while not (is_done := bool(ray.wait([call], timeout=_WATCH_SECONDS)[0])):
+                    self._tick()
+                    if give_up():
+                        return Reply(node="", result=GIVEN_UP)
+                    if self.nodes.admitted().keys().isdisjoint(nodes):
+                        raise ActorLostError
         finally:
             if not is_done:
                 with suppress(RayError):
@@ -147,7 +149,8 @@ class RayExecutor(Executor):
         reply: Reply = ray.get(call)
         if isinstance(reply.result, TuneError | OSError):
             raise TuneError(f"On the node {self.nodes.name_of(reply.node)}: {explain_error(reply.result)}")
-        self._discount(max(0, time.monotonic() - sent - reply.seconds))
+        self._thread.queued_seconds += (queued := max(0, time.monotonic() - sent - reply.seconds))
+        self.clock.refund(queued)
         return reply
 
     @contextmanager

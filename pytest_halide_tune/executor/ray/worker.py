@@ -11,8 +11,9 @@ from typing import Any
 import ray
 
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.executor.local.children import ChildProcesses, Variables
 from pytest_halide_tune.executor.local.locks import LockRequest, holding
-from pytest_halide_tune.executor.local.process import ChildProcesses, Limits, Variables
+from pytest_halide_tune.executor.local.process import Limits
 from pytest_halide_tune.executor.ray import node_folders
 from pytest_halide_tune.executor.ray.file_transfer import Files, Mirror
 from pytest_halide_tune.frontend.interface import CachedFailure

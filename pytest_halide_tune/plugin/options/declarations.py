@@ -38,7 +38,11 @@ GROUPS = {
         ("autoschedulers", "A,B", "Those to try. Default: all that suit the device. 'none' gates manual alone."),
         ("autoscheduler-params", "PARAMS", "Their parameters: 'Adams2019.beam_size=8;parallelism=4'."),
         ("candidates", "N", "Probes for each variant. Default: 8, and 32 in a batch of retraining."),
-        ("edits", "N", "Edited schedules for each variant. Default: twice the probes, or all that a budget allows."),
+        (
+            "edits",
+            "N",
+            "Edited schedules for each variant. Default: all that the budget allows, or twice --halide-candidates.",
+        ),
         ("from-scratch", "", "Learn nothing from the manual schedule. It is still raced and gated."),
         ("knobs", "VALUES", "Generator parameters that only choose a schedule, to search: 'tile=16,32;vec=4,8'."),
     ),

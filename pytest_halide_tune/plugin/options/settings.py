@@ -41,7 +41,6 @@ Parsed = TypeVar("Parsed")
 
 _GIB = 2**30
 _CACHE_GIB = 5.0
-_NO_LIMIT = 10**9
 
 
 @dataclass(frozen=True)
@@ -183,7 +182,7 @@ def read(config: pytest.Config) -> Settings:
     params = [*_ini(config, "autoscheduler-params"), *(config.getoption(key("autoscheduler-params")) or [])]
     indices = value("devices", parsers.indices, None)
     probes, budget = value("candidates", parsers.whole, None), value("budget", parsers.not_negative, None)
-    usual_edits = 2 * probes if probes is not None else SearchSettings.edits if budget is None else _NO_LIMIT
+    usual_edits = 2 * probes if probes is not None else SearchSettings.edits
 
     def base(name: str) -> Path:
         """A path on the command line is from where the user stands; one in the ini file is from that file."""

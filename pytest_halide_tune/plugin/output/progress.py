@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 
 import pytest
 
@@ -18,6 +19,7 @@ _LONG_QUEUE_SECONDS = 5.0
 # The status goes on the line below pytest's own, and the cursor returns to where pytest left it. Index and
 # reverse index come first so that any scrolling is over before the position is saved.
 _BELOW = "\x1bD\x1bM\x1b7\x1bD\r\x1b[2K{}\x1b8"
+_subject = ContextVar("subject", default="")
 
 
 class TerminalProgress(Progress):
@@ -25,24 +27,37 @@ class TerminalProgress(Progress):
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
         self._on_terminal = sys.stdout.isatty() and not self._is_worker
-        self._name = self._activity = ""
+        self._name = ""
+        # By name, since the next variants may be searched in the background.
+        self._activities: dict[str, str] = {}
         self._started = self._shown = self._queued = 0.0
         self._thread = threading.current_thread()
 
     @contextmanager
+    def naming(self, name: str) -> Iterator[None]:
+        """What this thread and its helpers say is about `name`."""
+        token = _subject.set(name)
+        try:
+            yield
+        finally:
+            _subject.reset(token)
+            self._activities.pop(name, None)
+
+    @contextmanager
     def following(self, name: str) -> Iterator[None]:
-        self._name, self._activity = name, "starting"
+        self._name = name
         self._started = self._shown = time.monotonic()
         self._thread = threading.current_thread()
         try:
-            yield
+            with self.naming(name):
+                yield
         finally:
             if self._on_terminal and self._shown > self._started:
                 self._write("")
             self._name = ""
 
     def say(self, activity: str) -> None:
-        self._activity = activity
+        self._activities[_subject.get()] = activity
 
     def queue(self, seconds: float) -> None:
         if seconds > _LONG_QUEUE_SECONDS:
@@ -54,7 +69,8 @@ class TerminalProgress(Progress):
         # Lifting pytest's capture is not safe from other threads.
         if self._name and due and threading.current_thread() is self._thread:
             self._shown = now
-            activity = self._activity + ", waiting for another run to finish its turn" * (now - self._queued < 1)
+            activity = self._activities.get(self._name, "starting")
+            activity += ", waiting for another run to finish its turn" * (now - self._queued < 1)
             self._write(one_line(f"halide-tune: {self._name}: {activity} ({now - self._started:.0f} s)"))
 
     def _write(self, text: str) -> None:

@@ -1,7 +1,7 @@
 """The plugin that --halide-tune registers: sets the run up, and sees each test through."""
 
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -35,6 +35,7 @@ from pytest_halide_tune.plugin.output import terminal
 from pytest_halide_tune.plugin.output.benchmark_rows import BenchmarkRows
 from pytest_halide_tune.plugin.output.progress import TerminalProgress
 from pytest_halide_tune.plugin.session import executors, reporting
+from pytest_halide_tune.plugin.session.lookahead import Lookahead, searches_at_once
 from pytest_halide_tune.plugin.session.tuner import NoResult, Shared, Tuner
 from pytest_halide_tune.retrain.ledger import Ledgers
 from pytest_halide_tune.retrain.samples import Samples
@@ -58,6 +59,7 @@ class TuneSession:
         self._store = Store(self._settings.store)
         self._reporting: reporting.Reporting | None = None
         self._shared: Shared | None = None
+        self._lookahead: Lookahead | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -159,6 +161,7 @@ class TuneSession:
             if self._settings.usage:
                 self._shared.usage = weigh(self._settings.usage, session.items, self.variants, self._context)
                 remarks += self._shared.usage.remarks
+            self._look_ahead(session.items)
         if listing := self._config.getoption("halide_list_obsolete"):
             Path(listing).write_text(json.dumps(obsolete))
         if obsolete:
@@ -207,13 +210,32 @@ class TuneSession:
         return public.HalideVariant(path, of.variant.generator, public._Params(of.params, defaults))
 
     def tuner(self, item: pytest.Item) -> Tuner:
-        context = replace(self._context, tree=self.variants.tree)
-        assert self._shared
-        item.stash[_TUNER] = Tuner(item, self.variants.of_item(item), context, self._shared)
+        item.stash[_TUNER] = self._tuner_of(item)
         return item.stash[_TUNER]
+
+    def _tuner_of(self, item: pytest.Item) -> Tuner:
+        assert self._shared
+        return Tuner(item, self.variants.of_item(item), replace(self._context, tree=self.variants.tree), self._shared)
+
+    def _look_ahead(self, items: Sequence[pytest.Item]) -> None:
+        """An xdist worker does not know which items it will get, and the other workers overlap it anyway."""
+        given, at_once = self._settings, searches_at_once(self._context)
+        has_other_work = (
+            given.compile_only or given.bisect or given.gate.revision or hasattr(self._config, "workerinput")
+        )
+        if at_once > 1 and given.search.searches and not has_other_work:
+            self._lookahead = Lookahead(items, self._tuner_of, self._context.executor, self._progress, at_once)
+            self._cleanup.enter_context(self._lookahead.pool)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        if self._lookahead:
+            self._lookahead.pool.cancel()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        if self._lookahead and _TUNER in item.stash:
+            item.stash[_TUNER].search_notes = self._lookahead.reach(item)
         try:
             yield
         except NoResult:

@@ -37,7 +37,7 @@ from pytest_halide_tune.retrain.sampling import TrainingVariant
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 from pytest_halide_tune.tune.compile_only import compile_only
 from pytest_halide_tune.tune.task import Task
-from pytest_halide_tune.tune.tune import tune
+from pytest_halide_tune.tune.tune import searched, tune
 from pytest_halide_tune.verify.cases import WorkloadSpec
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
@@ -67,6 +67,9 @@ class Shared:
 class Tuner:
     def __init__(self, item: pytest.Item, of: ItemVariant, context: RunContext, shared: Shared) -> None:
         self.entries: list[Entry] = []
+        # Of a search that ran ahead of the item.
+        self.search_notes: Sequence[str] = ()
+        self.generator = (of.variant.path, of.generator.base or of.variant.generator)
         self._item = item
         self._of = of
         self._context = context
@@ -110,6 +113,11 @@ class Tuner:
         self.entries.append(replace(entry, outcome=entry.outcome.thinned(task.gate.variants_in_run)))
         return TuneResult(entry.outcome)
 
+    def search_ahead(self) -> Sequence[str]:
+        """As a call with no arguments would search. Gives the notes."""
+        with tempfile.TemporaryDirectory(dir=self._context.executor.scratch) as folder:
+            return searched(self._context, self._task(self._of.keywords, None, None, ""), Path(folder)).result.notes
+
     def _compile(self, entry: Entry, task: Task, host: Device) -> Entry:
         training = self._shared.settings.training
         probes = training.batches * training.probes if training else 0
@@ -138,6 +146,7 @@ class Tuner:
         if shared.export_inputs is not None:
             shared.export_inputs.append(export_input.from_run(all_prepared[0], task, outcome))
         remarks = messages.compose(outcome, task.gate, again, verbose=self._verbose)
+        remarks.notes += self.search_notes
         remarks.notes += messages.profiles(outcome) if task.profile else []
         return pointed_at_the_func(replace(entry, outcome=outcome, remarks=remarks), self._context.tree)
 

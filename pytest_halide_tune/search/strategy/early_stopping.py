@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from pytest_halide_tune.search.database.record import LEAST_GAIN
+from pytest_halide_tune.search.strategy.priors import LEAST_GAIN
 
 # The search ends after this many edits without a gain. Edits that other searches made to the leader count.
 _PATIENCE = 150
@@ -21,7 +21,7 @@ class EarlyStopping:
     _gained_at: int = 0
 
     def should_continue(self, tried: int, score: float, *, inherited: int = 0) -> bool:
-        """To be asked after each round. It goes on for at least as long again as it took to make its last gain."""
+        """To be asked after each result. It goes on for at least as long again as it took to make its last gain."""
         if math.isinf(self._best):
             self._start = tried
         if score < self._best - LEAST_GAIN:

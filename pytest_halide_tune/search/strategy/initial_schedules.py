@@ -7,7 +7,6 @@ from functools import cached_property
 
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.schedule.tree import Tree
-from pytest_halide_tune.search.database.record import Trial
 from pytest_halide_tune.search.database.transfer import TransferRecords
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.rules import composing
@@ -15,7 +14,7 @@ from pytest_halide_tune.search.space import validity
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.schedule_transfer import transferred
 
-_MOST_TAUGHT = 2
+_MOST_TRANSFERRED = 2
 
 
 @dataclass(frozen=True)
@@ -31,10 +30,13 @@ class InitialSchedules:
         self, editor: Editor, transfer_records: TransferRecords, autoscheduler: str, *, sees_manual: bool
     ) -> None:
         self._editor = editor
-        self._transfer_records = transfer_records
         self._origin = Recipe(autoscheduler, by_rules=True)
         self.blank = editor.as_generated(self._origin)
         self.manual = editor.as_generated(MANUAL) if sees_manual else None
+        self._nearest = transfer_records.nearest(tree) if (tree := self.blank or self.manual) else {}
+        self.trials = transfer_records.trials(self._nearest)
+        # How many have gone into the nearest.
+        self.inherited_edits = next((record.edits for record in self._nearest.values()), 0)
         self._rest = composing.starts(self.blank, editor.machine) if self.blank else iter(())
 
     @cached_property
@@ -48,19 +50,11 @@ class InitialSchedules:
         yield from (InitialSchedule(self._origin, tree) for tree in self._rest)
 
     def transferred_starts(self) -> list[InitialSchedule]:
-        return list(itertools.islice(self._transferred(), _MOST_TAUGHT))
-
-    @property
-    def trials(self) -> list[Trial]:
-        return self._transfer_records.trials(tree) if (tree := self.blank or self.manual) else []
-
-    @property
-    def inherited_edits(self) -> int:
-        return self._transfer_records.edits(tree) if (tree := self.blank or self.manual) else 0
+        return list(itertools.islice(self._transferred(), _MOST_TRANSFERRED))
 
     def _transferred(self) -> Iterator[InitialSchedule]:
         machine, seen = self._editor.machine, set[Tree]()
-        for record in self._transfer_records.nearest(tree) if (tree := self.blank or self.manual) else ():
+        for record in self._nearest.values():
             if record.origin.is_manual:
                 origin, base, blank = MANUAL, self.manual, self.manual
             else:

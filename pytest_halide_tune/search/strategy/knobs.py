@@ -1,24 +1,21 @@
 """Searches generator parameters that only choose a schedule."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.frontend.variant import Value, as_text
-from pytest_halide_tune.ir.model import Model
-from pytest_halide_tune.measure.screen import Entry
-from pytest_halide_tune.search.screening import THOROUGH, ScreenResult, screen
-from pytest_halide_tune.verify.prepared_variant import OTHER_ARGUMENTS, PreparedVariant, Verified
-from pytest_halide_tune.verify.thorough_checks import fault_on_other_data
+from pytest_halide_tune.search.strategy.population import Population, key_of
+from pytest_halide_tune.search.strategy.proposal import Built, Kind, Proposal
+from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 Setting = dict[str, Value]
 
-_IN_A_ROUND = 16
-# These go on to be raced with the generator's own setting.
-_FINALISTS = 3
+# However small the budget.
+_ALWAYS_TRIED = 2
 
 
 @dataclass(frozen=True)
@@ -72,67 +69,38 @@ class Knobs:
         return f"{now}, not {', '.join(was)}" if was and len(was) == len(turned) else now
 
 
-@dataclass(frozen=True)
-class KnobResults:
-    # Fastest first.
-    best: tuple[Verified, ...]
-    failed_candidates: tuple[FailedCandidate, ...]
-    note: str
+class KnobSettings:
+    """Proposes each knob's values alone, and then their combinations, until the time `end`."""
 
+    def __init__(self, knobs: Knobs, population: Population, end: float) -> None:
+        self.failed_candidates: list[FailedCandidate] = []
+        self._knobs, self._population, self._end = knobs, population, end
+        self._queue, self._has_combined = knobs.singles, False
+        self._asked = self._told = 0
 
-def search_knobs(
-    prepared: PreparedVariant, manual: Verified, knobs: Knobs, transfers: bool, out_of_time: Callable[[], bool]
-) -> KnobResults:
-    """Raises `TuneError` if one changes the outputs."""
-    scored: list[tuple[float, Setting, Verified]] = []
-    failed_candidates: list[FailedCandidate] = []
+    @property
+    def notes(self) -> list[str]:
+        whole = len(self._knobs.singles) + len(self._knobs.others({}))
+        return [f"The budget allowed only {self._told} of the knobs' {whole} other settings."] * (self._told < whole)
 
-    def try_all(settings: list[Setting]) -> None:
-        for at in range(0, len(settings), _IN_A_ROUND):
-            if (scored or failed_candidates) and out_of_time():
-                return
-            some = settings[at : at + _IN_A_ROUND]
-            prepared.context.say(f"trying knobs, {len(scored) + len(failed_candidates)} settings done")
-            results = prepared.context.executor.map(lambda setting: _attempt(prepared, manual, knobs, setting), some)
-            correct = [
-                (setting, result) for setting, result in zip(some, results, strict=True) if isinstance(result, Verified)
-            ]
-            failed_candidates.extend(result for result in results if isinstance(result, FailedCandidate))
-            entries = [Entry(manual.candidate.code), *(Entry(verified.candidate.code) for _, verified in correct)]
-            times = screen(prepared, entries, transfers, THOROUGH) if correct else {}
-            for setting, other in correct:
-                if isinstance(found := times[other.candidate.code], ScreenResult):
-                    scored.append((found.log_ratio, setting, other))
-                else:
-                    failed_candidates.append(FailedCandidate(other.candidate.recipe, found))
+    def ask(self, now: float) -> Proposal | None:
+        if now > self._end and self._asked >= _ALWAYS_TRIED:
+            return None
+        if not (self._queue or self._has_combined or self._told < self._asked):
+            scores = {key_of(start.recipe): start.score for start in self._population.starts}
+            singles = ((setting, key_of(self._knobs.recipe(setting))) for setting in self._knobs.singles)
+            own = scores.get(key_of(MANUAL), 0.0)
+            gains = {pair: scores[key] - own for setting, key in singles if key in scores for pair in setting.items()}
+            self._queue, self._has_combined = self._knobs.others(gains), True
+        if not self._queue:
+            return None
+        self._asked += 1
+        return Proposal(Kind.KNOBS, self._knobs.recipe(self._queue.pop(0)), MANUAL.origin)
 
-    try_all(knobs.singles)
-    others = knobs.others({pair: score for score, setting, _ in scored for pair in setting.items()})
-    try_all(others)
-    tried, whole = len(scored) + len(failed_candidates), len(knobs.singles) + len(others)
-    note = f"The budget allowed only {tried} of the knobs' {whole} other settings." * (tried < whole)
-    best = (
-        verified
-        for *_, verified in sorted(scored, key=lambda triple: triple[0])
-        if verified.candidate.code != manual.candidate.code
-    )
-    return KnobResults(tuple(itertools.islice(best, _FINALISTS)), tuple(failed_candidates), note)
+    def tell(self, proposal: Proposal, result: Built | Failure, now: float) -> None:
+        self._told += 1
+        if isinstance(result, Failure):
+            self.failed_candidates.append(FailedCandidate(proposal.recipe, result))
 
-
-def _attempt(prepared: PreparedVariant, manual: Verified, knobs: Knobs, setting: Setting) -> Verified | FailedCandidate:
-    result = prepared.attempt(recipe := knobs.recipe(setting))
-    failure = result.failure if isinstance(result, FailedCandidate) else None
-    if isinstance(result, Verified) and _algorithm(prepared, recipe) != _algorithm(prepared, MANUAL):
-        failure = fault_on_other_data(prepared, result.candidate.code, result.verification, manual.candidate.code)
-    if failure and (failure.kind is FailureKind.WRONG or OTHER_ARGUMENTS in failure.message):
-        raise TuneError(
-            f"A knob may only choose a schedule, and this changes the outputs: {knobs.describe(setting)}. Take it out "
-            "of the knobs. To gate each value by itself, use params= or --halide-args.\n"
-            f"Against the generator as it is: {failure.message}"
-        )
-    return result
-
-
-def _algorithm(prepared: PreparedVariant, recipe: Recipe) -> str | Failure:
-    model = prepared.context.builder.pipelines.model(prepared.tree, prepared.request(recipe))
-    return model.definitions if isinstance(model, Model) else model
+    def is_overdue(self, proposal: Proposal, now: float) -> bool:
+        return False

@@ -1,21 +1,12 @@
-"""The schedules that a search holds between rounds, and those that wait to be tried."""
+"""The best schedules so far, and what has been learnt from the rest."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
 
 from pytest_halide_tune.common import digest
-from pytest_halide_tune.common.failure import Failure, FailureKind
-from pytest_halide_tune.compile.builder import Build
-from pytest_halide_tune.compile.candidate import FailedCandidate
-from pytest_halide_tune.compile.recipe import Recipe
-from pytest_halide_tune.schedule.tree import Tree
-from pytest_halide_tune.search.database.record import ScoredSchedule, SearchRecord, Trial
-from pytest_halide_tune.search.editing import Editor
-from pytest_halide_tune.search.space import repair
-from pytest_halide_tune.search.space.estimate import Estimate
-from pytest_halide_tune.search.strategy.proposals import Move, Neighbourhood
-from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.common.failure import Failure
+from pytest_halide_tune.search.database.record import Measurement, Trial
+from pytest_halide_tune.search.strategy.proposal import Member
 
 _FAMILIES = 5
 # A schedule that builds in half the time gets twice the edits. This weight makes that worth about 2% of its score.
@@ -24,105 +15,56 @@ _QUICKNESS = 0.03
 _QUICK_SECONDS = 0.7
 
 
-@dataclass(frozen=True)
-class Mutant:
-    parent: ScoredSchedule
-    estimate: Estimate
-    # None for one that joins earlier changes.
-    moves: tuple[Move, ...] = ()
-    # Set for a whole new start.
-    family: str = ""
-
-
 class Population:
-    def __init__(self, editor: Editor, record: SearchRecord, transferred_trials: Sequence[Trial] = ()) -> None:
-        self.editor = editor
-        # From other searches.
-        self.transferred_trials = transferred_trials
-        self.record = record
-        self.queue: list[Mutant] = []
-        # Wrong outputs, and builds that were stopped. Other failures are to be expected of edits.
-        self.failed_candidates: list[FailedCandidate] = []
-        self.verified: set[Code] = set()
-        # What the last round was timed against.
-        self.last_anchor: Recipe | None = None
-        self.is_scored_on_a_part = False
-        self._seen = set(record.seen)
-        # By a member's key: what stands for it in a race, and what is left to try on it.
-        self._builds: dict[str, Build] = {}
-        self._neighbourhoods: dict[str, Neighbourhood] = {}
+    def __init__(self, earlier: Iterable[Measurement] = (), transferred: Iterable[Trial] = ()) -> None:
+        """`earlier` are those of this task's earlier runs."""
+        # Fastest first.
+        self.members: list[Member] = []
+        # Every start that was correct, however slow.
+        self.starts: list[Member] = []
+        self.trials = list(transferred)
+        # The keys of the recipes that have been proposed.
+        self.seen: set[str] = set()
+        # For the database.
+        self.unsaved: list[Measurement] = []
+        # What the last batch was timed against.
+        self.last_anchor: Member | None = None
+        for measured in earlier:
+            self.seen.add(key_of(measured.recipe))
+            self.trials += measured.trials
+            if measured.seconds and measured.recipe.edited:
+                member = Member(measured.recipe, measured.family, math.log(measured.seconds), trials=measured.trials)
+                member.build_seconds = measured.build_seconds
+                self.members.append(member)
+        self.keep_best()
 
     @property
-    def heads(self) -> list[ScoredSchedule]:
+    def heads(self) -> list[Member]:
         """The best of each family to build on, best first."""
 
-        def worth(member: ScoredSchedule) -> float:
+        def worth(member: Member) -> float:
             return member.score + _QUICKNESS * math.log(max(member.build_seconds, _QUICK_SECONDS))
 
-        return sorted(
-            {member.family: member for member in sorted(self.record.members, key=worth)[::-1]}.values(), key=worth
+        return sorted({member.family: member for member in sorted(self.members, key=worth)[::-1]}.values(), key=worth)
+
+    def keep_best(self, *new: Member) -> None:
+        """The runner-up and the last anchor stay too, since the leader may only have been lucky, or may be wrong."""
+        ranked = self.members = sorted([*self.members, *new], key=lambda member: member.score)
+        verified = [member for member in ranked if member.is_verified]
+        waiting = (member for member in verified if not member.is_measured)
+        kept = {*ranked[:2], *self.heads[:_FAMILIES], *verified[:1], *waiting, self.last_anchor}
+        self.members = [member for member in ranked if member in kept]
+
+    def note(self, member: Member, failure: Failure | None = None) -> None:
+        """One that has failed is dropped."""
+        seconds = None if failure else math.exp(member.score)
+        self.unsaved.append(
+            Measurement(
+                member.recipe, member.family, seconds, failure, member.build_seconds, member.shares, member.trials
+            )
         )
-
-    @property
-    def built(self) -> list[ScoredSchedule]:
-        return [member for member in self.record.members if self.build_of(member)]
-
-    def build_of(self, member: ScoredSchedule) -> Build | None:
-        return self._builds.get(key_of(member.recipe))
-
-    def code_of(self, member: ScoredSchedule) -> Code:
-        return self._builds[key_of(member.recipe)].candidate.code
-
-    def note_build(self, recipe: Recipe, build: Build) -> None:
-        self._builds[key_of(recipe)] = build
-
-    def neighbourhood(self, member: ScoredSchedule) -> Neighbourhood:
-        if (key := key_of(member.recipe)) not in self._neighbourhoods:
-            assert member.tree
-            self._neighbourhoods[key] = Neighbourhood(self.estimate(member.tree))
-        return self._neighbourhoods[key]
-
-    def estimate(self, tree: Tree) -> Estimate:
-        return Estimate(tree, self.editor.machine)
-
-    def recipe_of(self, child: Mutant) -> Recipe:
-        return self.editor.recipe(child.parent.recipe, child.estimate.tree)
-
-    def is_new(self, recipe: Recipe) -> bool:
-        return key_of(recipe) not in self._seen
-
-    def note_tried(self, recipe: Recipe) -> None:
-        self._seen.add(key_of(recipe))
-        self.record.seen.append(key_of(recipe))
-
-    def keep_best(self, members: list[ScoredSchedule]) -> None:
-        """The runner-up and the last leader stay too, since the leader may only have been lucky, or may be wrong."""
-        ranked = self.record.members = sorted(members, key=lambda member: member.score)
-        kept = [
-            *ranked[:2],
-            *self.heads[:_FAMILIES],
-            *(member for member in ranked if member.recipe == self.last_anchor),
-        ]
-        self.record.members = [member for member in ranked if any(member is other for other in kept)]
-        alive = {key_of(member.recipe) for member in kept}
-        self._neighbourhoods = {
-            key: neighbourhood for key, neighbourhood in self._neighbourhoods.items() if key in alive
-        }
-
-    def drop(self, member: ScoredSchedule) -> None:
-        self.record.members = [other for other in self.record.members if other is not member]
-
-    def fail(self, child: Mutant, failure: Failure) -> None:
-        record, is_stopped = self.record, failure.kind is FailureKind.TIMEOUT
-        record.trials += [Trial(child.parent.family, move.kind, move.funcs, None) for move in child.moves]
-        record.stats.stopped += is_stopped
-        record.stats.failed += not is_stopped
-        if is_stopped or failure.kind is FailureKind.WRONG:
-            self.failed_candidates.append(FailedCandidate(self.recipe_of(child), failure))
-        if failure.kind is FailureKind.MISFIT:
-            fitting = child.parent.tree if child.parent.tree != child.estimate.tree else None
-            cures = repair.with_safe_tails(child.estimate.tree, fitting)[:1]
-            self.queue += [replace(child, estimate=self.estimate(tree)) for tree in cures]
+        for some in (self.members, self.starts) if failure else ():
+            some[:] = [other for other in some if other is not member]
 
 
 def key_of(value: object) -> str:

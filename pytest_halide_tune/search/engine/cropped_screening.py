@@ -1,12 +1,13 @@
 """Lets a slow pipeline be screened on part of its output, for as long as that ranks schedules as the whole does."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_halide_tune.common.failure import Failure, FailureKind
-from pytest_halide_tune.measure.screen import Entry, MeasureOptions
-from pytest_halide_tune.search.cropping import parts_of
-from pytest_halide_tune.search.screening import QUICK, ScreenResult, screen
+from pytest_halide_tune.measure.screen import Entry, MeasureOptions, ScreenResult
+from pytest_halide_tune.search.engine.cropping import parts_of
+from pytest_halide_tune.search.engine.screening import QUICK, screen
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 from pytest_halide_tune.workload.workload import Workload
@@ -42,13 +43,11 @@ class Screener:
             return whole
         return found | {entry.code: _without_stages(whole[entry.code]) for entry in misfits}
 
-    def start(self, leader: Code, seconds: float) -> None:
-        """`seconds` is for a call on the whole."""
-        self.part = self._find_part(leader, seconds)
-
     def follow(self, leader: Code, score: float) -> None:
+        """`score` is the log of a call's seconds on the whole, as far as the search believes."""
         if self._confirmed is None:
             self._confirmed = (leader, score)
+            self.part = self._find_part(leader, math.exp(score))
         elif self.part and (claimed := self._confirmed[1] - score) > _WORTH_CONFIRMING:
             whole = screen(self._prepared, [Entry(leader), Entry(self._confirmed[0])], self._transfers, _GLANCE)
             earlier = whole[self._confirmed[0]]

@@ -8,13 +8,13 @@ from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.candidate import Change
 from pytest_halide_tune.compile.recipe import Recipe
-from pytest_halide_tune.measure.screen import Entry
+from pytest_halide_tune.measure.screen import Entry, ScreenResult
 from pytest_halide_tune.schedule import descriptions
 from pytest_halide_tune.schedule.differences import Difference, differences, with_differences
 from pytest_halide_tune.schedule.tree import Tree
-from pytest_halide_tune.search.cropped_screening import Screener
 from pytest_halide_tune.search.editing import Editor
-from pytest_halide_tune.search.screening import PRECISE, ScreenResult
+from pytest_halide_tune.search.engine.cropped_screening import Screener
+from pytest_halide_tune.search.engine.screening import PRECISE
 from pytest_halide_tune.search.space import repair
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant

@@ -3,11 +3,10 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.measure.elimination import Times, noise_of, trimmed_log_ratio
-from pytest_halide_tune.measure.screen import Entry, MeasureOptions
+from pytest_halide_tune.measure.screen import Entry, MeasureOptions, ScreenResult
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 from pytest_halide_tune.workload.workload import Workload
@@ -18,20 +17,8 @@ THOROUGH = MeasureOptions(0.07, 3, 0.34)
 FINAL = MeasureOptions(0.6, 5, 0.04)
 PRECISE = MeasureOptions(0.5, 6)
 # The more share a process, the colder each one's code is when its turn comes.
-_MOST_IN_A_HEAT = 24
+_MOST_IN_A_PROCESS = 24
 _ANCHOR = "anchor"
-
-
-@dataclass(frozen=True)
-class ScreenResult:
-    # The log of its time over the anchor's, in the rounds that they shared. For a clear loser, at least that.
-    log_ratio: float
-    # The anchor's median in that process.
-    anchor_seconds: float
-    # For each round, seconds by root Func. Empty unless it was built to report them.
-    stages: tuple[dict[str, float], ...] = ()
-    # The standard error of the log ratio.
-    error: float = 0.0
 
 
 def screen(
@@ -47,7 +34,7 @@ def screen(
     for entry in entries:
         distinct.setdefault(entry.code, entry)
     anchor, *others = distinct.values()
-    processes = max(min(len(context.device.pool), len(others)), -(-len(others) // _MOST_IN_A_HEAT), 1)
+    processes = max(min(len(context.device.pool), len(others)), -(-len(others) // _MOST_IN_A_PROCESS), 1)
 
     def run(part: Sequence[Entry]) -> dict[Code, ScreenResult | Failure]:
         everyone = {_ANCHOR: anchor} | {str(index): entry for index, entry in enumerate(part)}

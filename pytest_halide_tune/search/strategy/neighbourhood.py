@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from random import Random
 
 from pytest_halide_tune.schedule.tree import ROOT, Node, Tree
-from pytest_halide_tune.search.database.record import MutatorPriors
 from pytest_halide_tune.search.mutators import mutations_of
 from pytest_halide_tune.search.mutators.mutation import Mutation
 from pytest_halide_tune.search.space import repair, validity
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.strategy import credit_assignment
+from pytest_halide_tune.search.strategy.priors import MutatorPriors
 
 # Of a root Func's share of the time: what is dealt out evenly among the Funcs within it, not by estimated work.
 _EVEN = 0.25
@@ -40,7 +40,7 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class Edit:
     estimate: Estimate
     moves: tuple[Move, ...]
 
@@ -53,7 +53,7 @@ class Neighbourhood:
         self._left = list(_moves(parent))
         self._outlooks: dict[Move, float] = {}
 
-    def propose(self, profile: Mapping[str, float], priors: MutatorPriors, rng: Random) -> Iterator[Proposal]:
+    def propose(self, profile: Mapping[str, float], priors: MutatorPriors, rng: Random) -> Iterator[Edit]:
         """`profile` is each root Func's share of the time, if that is known."""
         own, within = time_shares(self.parent, profile)
         idle = {root for root in profile if profile[root] < _NEGLIGIBLE_SHARE}
@@ -65,28 +65,24 @@ class Neighbourhood:
         for move in likeliest[: max(10, _FUNCS_TO_ESTIMATE // len(self.parent.tree.nodes))]:
             self._outlook(move)
         while self._left:
-            proposal, taken = Proposal(self.parent, ()), frozenset[str]()
+            edit, taken = Edit(self.parent, ()), frozenset[str]()
             for _ in range(_DRAWS):
                 free = [move for move in self._left if not move.roots & taken]
                 spare = sum(share for root, share in within.items() if root not in taken and self._is_root(root))
-                if not free or len(proposal.moves) == _MOST_CHANGES or spare < _NEGLIGIBLE_SHARE:
+                if not free or len(edit.moves) == _MOST_CHANGES or spare < _NEGLIGIBLE_SHARE:
                     break
                 (move,) = rng.choices(free, [weights[move] * self._outlooks.get(move, 1) + 1e-12 for move in free])
                 if move not in self._outlooks and 0 < self._outlook(move) < rng.random():
                     continue
                 self._left.remove(move)
-                if self._outlook(move) and (child := self._after(proposal.estimate, move)):
-                    proposal = Proposal(child, (*proposal.moves, move))
+                if self._outlook(move) and (child := self._after(edit.estimate, move)):
+                    edit = Edit(child, (*edit.moves, move))
                     taken = taken.union(
                         move.roots,
                         *(part.roots for part in credit_assignment.parts(self.parent.placement, child.placement)),
                     )
-            if proposal.moves:
-                yield proposal
-
-    def put_back(self, moves: tuple[Move, ...]) -> None:
-        """Those of a proposal that there was no time to build."""
-        self._left += moves
+            if edit.moves:
+                yield edit
 
     def _is_root(self, name: str) -> bool:
         return self.parent.placement.roots[name] == {name}

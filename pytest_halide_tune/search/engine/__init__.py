@@ -1,0 +1,1 @@
+"""Runs a search: builds, verifies and times what its strategy proposes, and chooses the winner."""
