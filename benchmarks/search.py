@@ -2,13 +2,18 @@
 
 import argparse
 import math
+import os
+import re
 import statistics
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from workbench import (
+    REPOSITORY,
     add_generator_options,
     manual,
     race_each,
@@ -49,6 +54,7 @@ def main() -> None:
     parser.add_argument("--patience", type=float, default=math.inf, help="seconds that each one-shot may take")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--store", type=Path, help="keep it, so that a larger budget goes on from here")
+    parser.add_argument("--against", type=Path, help="a checkout of another version, whose search follows each of ours")
     options = parser.parse_args()
     with temporary_context(options.device, options.store) as context:
         context = with_flags(context, options.cxx)
@@ -58,16 +64,37 @@ def main() -> None:
         one_shots = {"one-shot": settings.autoschedulers} if options.one_shot else {}
         one_shots |= {options.rival: (options.rival,)} if options.rival else {}
         figures = [
-            measure(context, variant, given, settings, one_shots, options.patience)
+            measure(context, variant, given, settings, one_shots, options.patience) | other_version(variant, options)
             for variant in variants(context, options.generators)
         ]
-    for name in ("manual", *one_shots, "timed"):
+    for name in ("manual", *one_shots, "timed", "the other's manual", "the other's timed"):
         if values := [figure[name] for figure in figures if figure.get(name)]:
             print(f"{name}: geometric mean {statistics.geometric_mean(values):.2f}, least {min(values):.2f}")
     print(
         f"{sum(figure['failed'] for figure in figures):g} of "
         f"{sum(figure['tried'] for figure in figures):g} edits failed"
     )
+
+
+def other_version(variant: Variant, options: argparse.Namespace) -> dict[str, float]:
+    """Runs that checkout's own copy of this script."""
+    if not (checkout := options.against and options.against.resolve()):
+        return {}
+    command = [
+        sys.executable,
+        checkout / "benchmarks" / "search.py",
+        f"{REPOSITORY / variant.path}::{variant.generator}",
+    ]
+    command += [f"--device={options.device.value}", f"--seed={options.seed}", f"--estimates={options.estimates}"]
+    command += [*(f"--cxx={flag}" for flag in options.cxx), *["--from-scratch"] * options.from_scratch]
+    command += [f"--budget={options.budget}"] * bool(options.budget) + [f"--store={options.store}-other"] * bool(
+        options.store
+    )
+    text = subprocess.check_output(command, text=True, env=os.environ | {"PYTHONPATH": str(checkout)})
+    print("".join(f"  the other: {line}\n" for line in re.findall(r"^  (\S.*)", text, re.M)), end="", flush=True)
+    return {
+        f"the other's {name}": float(value) for name, value in re.findall(r"^(\w+): geometric mean (\S+),", text, re.M)
+    }
 
 
 def measure(

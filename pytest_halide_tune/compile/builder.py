@@ -206,6 +206,9 @@ class Builder:
                 # An autoscheduler's rfactor makes Funcs that a tree has no place for.
                 if {func.name for func in compiled.model.funcs} <= {func.name for func in blank.funcs}:
                     lifted = lift(compiled.model, blank)
+                    # Replaying leaves a kept Func as the generator made it, which would lose its new schedule.
+                    kept = [{node.name for node in tree.nodes if node.is_kept} for tree in (lifted, lift(blank))]
+                    lifted = lifted if kept[0] <= kept[1] else None
                 reordering = reduction_order.reordering(
                     blank, compiled.model, directives.from_lines(recipe.edited, blank)
                 )

@@ -30,6 +30,8 @@ from pytest_halide_tune.schedule.directives import Directive
 from pytest_halide_tune.store.store import Store
 
 Answer = TypeVar("Answer")
+# Lowering takes time as the square of the root Funcs. Past this many, a plain build inlines what that costs nothing.
+_MOST_ROOTS = 64
 # These say nothing about the runtime, which does not even compile under strict_float.
 _PIPELINE_FEATURES = ("strict_float", "no_asserts", "no_bounds_query", "no_runtime", "user_context")
 
@@ -148,7 +150,10 @@ class Pipelines:
         model = self.model(tree, self.request_for(tree, variant, Recipe(scheduler), target))
         if isinstance(model, Failure):
             return None
-        calls = tuple(Directive(func.name, 0, "compute_root") for func in model.funcs if not func.is_input)
+        stored = [func for func in model.funcs if not func.is_input]
+        if len(stored) > _MOST_ROOTS:
+            stored = [func for func in stored if not model.is_pointwise(func) or model.consumers(func)[1:]]
+        calls = tuple(Directive(func.name, 0, "compute_root") for func in stored)
         return Recipe(scheduler, edited=directives.to_lines(calls, model))
 
     def runtime(self, tree: SourceTree, variant: Variant, target: str) -> str:

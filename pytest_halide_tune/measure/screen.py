@@ -62,6 +62,8 @@ class Screening:
     # Only those whose turn is over: all, unless one was cut off.
     times: dict[str, Times] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
+    # In the candidates' calls, and in the driver as it loaded them.
+    busy_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -175,6 +177,7 @@ class _Race:
         if is_quick:
             spare = _SPARE_SECONDS if is_on_cpu else _SPARE_SECONDS_ON_A_GPU
             self._watched = (label, time.perf_counter(), _CUT_OFF * best.wall + spare)
+        start = time.perf_counter() - call.pipeline.query_seconds
         known = self._worker.warm.get(
             key := (entry.code, job.workload.digest, repr([job.workload.shape, job.include_transfers]))
         )
@@ -183,6 +186,7 @@ class _Race:
         if not known and (sample.wall < _LONG_SECONDS or not is_on_cpu or not self._calls):
             sample = call.time()
         self._warm[label] = self._worker.warm[key] = sample
+        self.result.busy_seconds += time.perf_counter() - start
         seconds = sample.seconds
         if is_quick and seconds > max(_LONG_SECONDS, _CLEAR_LOSER * best.seconds) and not entry.parts:
             self.result.times[label] = Times(seconds)
@@ -206,6 +210,8 @@ class _Race:
                 self._times[label].samples.append(sample.seconds)
                 self._times[label].stages.append(stages)
                 spent += sample.wall * batches[label]
+                # On a GPU, its kernels are timed in one more call.
+                self.result.busy_seconds += sample.wall * (batches[label] + bool(stages and self._job.hardware.card))
             elimination = Elimination(self._times, {label: self._job.entries[label].parts for label in running})
             running[:] = elimination.still_in(options.reach, is_quick=options.is_quick)
             has_enough = count >= options.least_rounds

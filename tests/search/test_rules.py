@@ -1,4 +1,5 @@
 import pytest
+from direct import Direct
 from trees import CPU, GPU
 
 from pytest_halide_tune.common.failure import Failure
@@ -211,3 +212,12 @@ def test_a_tall_image_keeps_within_the_limit_on_blocks_along_y(context):
         request = BuildRequest(Variant(FILE, "slopes"), context.device.target, "Li2018", {}, estimates)
         estimate = Estimate(next(starts(lift(context.builder.pipelines.model(context.tree, request)), GPU)), GPU)
         assert (len(estimate.tree["out"].nests[0].of_kind(BLOCK)) > 1) == has_more_than_x
+
+
+def test_a_schedule_with_aligned_bounds_is_read_back_whole(direct, repository):
+    """Otherwise each edit of it would lose the schedules of those Funcs."""
+    editor, origin = Editor(Direct(direct.context, direct.folder, repository).file(FILE, "pyramid")), Recipe("Li2018")
+    tree = next(starts(editor.as_generated(origin), editor.machine))
+    assert any(bound.modulus for node in tree.nodes for bound in node.bounds)
+    recipe = editor.recipe(origin, tree)
+    assert set(editor.recipe(origin, editor.tree_of(recipe)).edited) == set(recipe.edited)

@@ -32,6 +32,9 @@ inline bool has_more(const FuncSchedule &schedule) {
     return std::any_of(dims.begin(), dims.end(), [](const StorageDim &one) { return one.fold_factor.defined() && !one.fold_forward; });
 }
 
+// As a number if it is one: Halide keeps the remainder of align_bounds(x, 2) as 0 % 2.
+inline Json write_size(const Expr &size) { return text(size.defined() && is_const(simplify(size)) ? simplify(size) : size); }
+
 inline Json write_stage_schedule(const Function &func, const Definition &stage) {
     const StageSchedule &schedule = stage.schedule();
     auto names = [](const std::vector<Dim> &dims) { return list(dims, [](const Dim &dim) { return text(dim.var); }); };
@@ -39,14 +42,14 @@ inline Json write_stage_schedule(const Function &func, const Definition &stage) 
         {"splits", list(schedule.splits(), [](const Split &one) {
              const char *kind = one.split_type == Split::SplitVar ? "split" : one.split_type == Split::FuseVars ? "fuse" : "rename";
              return object({{"kind", text(kind)}, {"old", text(one.old_var)}, {"outer", text(one.outer)}, {"inner", text(one.inner)},
-                            {"factor", text(one.factor)}, {"tail", one.split_type == Split::SplitVar ? text(one.tail) : text("")}});
+                            {"factor", write_size(one.factor)}, {"tail", one.split_type == Split::SplitVar ? text(one.tail) : text("")}});
          })},
         {"loops", list(std::vector(schedule.dims().begin(), schedule.dims().end() - 1), [](const Dim &one) {
              return object({{"name", text(one.var)}, {"kind", text(one.for_type)}, {"partition", text(one.partition_policy)}});
          })},
         {"rearranged", truth(names(schedule.dims()) != names(plain_loops(func, stage)))},
         {"prefetches", list(schedule.prefetches(), [](const PrefetchDirective &one) {
-             return object({{"source", text(one.name)}, {"at", text(one.at)}, {"along", text(one.from)}, {"offset", text(one.offset)}});
+             return object({{"source", text(one.name)}, {"at", text(one.at)}, {"along", text(one.from)}, {"offset", write_size(one.offset)}});
          })},
         {"compute_with", write_level(schedule.fuse_level().level)},
         {"has_more", truth(has_more(schedule))},
@@ -67,11 +70,11 @@ inline Json write_func_schedule(const Function &func) {
         {"hoist", write_level(schedule.hoist_storage_level())},
         {"memory", text(schedule.memory_type())},
         {"storage", list(schedule.storage_dims(), [](const StorageDim &one) {
-             return object({{"name", text(one.var)}, {"alignment", text(one.alignment)}, {"bound", text(one.bound)}, {"fold", text(one.fold_factor)}});
+             return object({{"name", text(one.var)}, {"alignment", write_size(one.alignment)}, {"bound", write_size(one.bound)}, {"fold", write_size(one.fold_factor)}});
          })},
         {"bounds", list(schedule.bounds(), [](const Bound &one) {
-             return object({{"name", text(one.var)}, {"min", text(one.min)}, {"extent", text(one.extent)},
-                            {"modulus", text(one.modulus)}, {"remainder", text(one.remainder)}});
+             return object({{"name", text(one.var)}, {"min", write_size(one.min)}, {"extent", write_size(one.extent)},
+                            {"modulus", write_size(one.modulus)}, {"remainder", write_size(one.remainder)}});
          })},
         {"wrappers", list(schedule.wrappers(), [](const auto &one) { return list({text(one.first), text(Function(one.second).name())}); })},
         {"has_more", truth(has_more(schedule))},
