@@ -152,7 +152,7 @@ class Pipelines:
             return None
         stored = [func for func in model.funcs if not func.is_input]
         if len(stored) > _MOST_ROOTS:
-            stored = [func for func in stored if not model.is_pointwise(func) or model.consumers(func)[1:]]
+            stored = [func for func in stored if not model.is_pointwise(func) or model.callers(func)[1:]]
         calls = tuple(Directive(func.name, 0, "compute_root") for func in stored)
         return Recipe(scheduler, edited=directives.to_lines(calls, model))
 
