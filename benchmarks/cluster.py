@@ -13,6 +13,7 @@ from workbench import CUDA, REPOSITORY, SIX, example, manual, temporary_context
 
 from pytest_halide_tune.compile.builder import Build, Builder
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.executor.local.executor import usable_cores, usable_memory
 from pytest_halide_tune.executor.local.process import Limits
@@ -59,7 +60,7 @@ def build_all(name: str, count: int, on_ray: bool) -> tuple[list[str], float, fl
     with ExitStack() as cleanup:
         store = Store(Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
         executor = cleanup.enter_context(plain_executor(store))
-        Builder(store, executor, limits).build(tree, variant, MANUAL, TARGET)
+        VariantBuilder(Builder(store, executor, limits), tree, variant, TARGET).build(MANUAL)
         start = time.monotonic()
         if on_ray:
             cleanup.enter_context(connection.private(usable_cores(), 0))
@@ -68,7 +69,8 @@ def build_all(name: str, count: int, on_ray: bool) -> tuple[list[str], float, fl
             executor = cleanup.enter_context(closing(RayExecutor(executor.scratch, None, executor.progress)))
         builder, started = Builder(store, executor, limits), time.monotonic()
         builds = executor.map(
-            lambda recipe: builder.build(tree, variant, recipe, TARGET), plan.probes(ANDERSON, 0, range(count))
+            lambda recipe: VariantBuilder(builder, tree, variant, TARGET).build(recipe),
+            plan.probes(ANDERSON, 0, range(count)),
         )
         ended = time.monotonic()
         if news := executor.news():
@@ -86,16 +88,16 @@ def sizing(count: int) -> None:
     with temporary_context(Backend.CPU) as context:
         for name in SIX:
             prepared, anchor = manual(context, variant := example(name))
-            context.builder.build(context.tree, variant, MANUAL, TARGET)
+            VariantBuilder(context.builder, context.tree, variant, TARGET).build(MANUAL)
             start = time.monotonic()
             builds = [
-                context.builder.build(context.tree, variant, recipe, TARGET)
+                VariantBuilder(context.builder, context.tree, variant, TARGET).build(recipe)
                 for recipe in plan.probes(ANDERSON, 0, range(count))
             ]
             building = (time.monotonic() - start) / sum(isinstance(result, Build) for result in builds)
 
             probes = plan.probes(Recipe("Adams2019", ANDERSON.params), 0, range(count))
-            builds = [context.builder.build(context.tree, variant, recipe, context.device.target) for recipe in probes]
+            builds = [context.builder_of(variant).build(recipe) for recipe in probes]
             codes = list({result.candidate.code for result in builds if isinstance(result, Build)})
             start = time.monotonic()
             for code in codes:

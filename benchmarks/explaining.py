@@ -93,7 +93,7 @@ def trial(prepared: PreparedVariant, before: Verified, earlier: ProfiledBuild, p
     steps = 2
     while True:
         plant(prepared.context, f"{part.name} {steps}")
-        if isinstance(build := prepared.build(MANUAL, after_seconds(BUILD_SECONDS)), Failure):
+        if isinstance(build := prepared.builder.build(MANUAL, after_seconds(BUILD_SECONDS)), Failure):
             return "left out", f"it does not build with {steps} steps"
         if build.candidate.code == before.candidate.code:
             return "left out", "Halide defines it, or it is a Tuple"

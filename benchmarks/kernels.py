@@ -58,12 +58,12 @@ def by_rules(prepared: PreparedVariant) -> list[Recipe]:
 def compared(prepared: PreparedVariant) -> list[str]:
     """The rules' is the likeliest that the search would let a card run."""
     context, anderson = prepared.context, with_cost_model(gpu=True)
-    inline = plan.needs_inlining([anderson.name], prepared.model)
+    inline = plan.needs_inlining([anderson.name], prepared.builder)
     one_shot = plan.one_shot(anderson, SearchSettings(), context.device, inline)
 
     def measure(recipe: Recipe) -> Resources | Failure | None:
         deadline = time.monotonic() + (_SECONDS_FOR_ANDERSON if recipe == one_shot else math.inf)
-        build = prepared.build(recipe, lambda: time.monotonic() > deadline)
+        build = prepared.builder.build(recipe, lambda: time.monotonic() > deadline)
         return (
             build
             if isinstance(build, Failure)

@@ -69,7 +69,7 @@ def failures(context: RunContext, name: str, probes: int) -> list[Failure | None
     )
     with tempfile.TemporaryDirectory() as folder:
         prepared = subject_of(context, name, folder)
-        inline = plan.needs_inlining(suited, prepared.model)
+        inline = plan.needs_inlining(suited, prepared.builder)
         planned = plan.recipes(SearchSettings(suited, probes=probes), context.device, inline=inline)
         recipes = [MANUAL, *(plan.cheaper(recipe) or recipe for recipe in planned)]
         found = context.executor.map(lambda recipe: verdict(prepared, recipe), recipes)

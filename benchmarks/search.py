@@ -135,7 +135,7 @@ def measure(
 
 
 def best_one_shot(prepared: PreparedVariant, settings: SearchSettings, patience: float) -> Verified | None:
-    inline = plan.needs_inlining(settings.autoschedulers, prepared.model)
+    inline = plan.needs_inlining(settings.autoschedulers, prepared.builder)
     recipes = plan.recipes(replace(settings, probes=0), prepared.context.device, inline=inline)
     answers, deadline = [], time.monotonic() + patience
     attempt = partial(prepared.attempt, give_up=lambda: time.monotonic() > deadline)

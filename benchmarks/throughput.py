@@ -19,6 +19,7 @@ from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.compilers import cxx_compiler
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.recipe import Recipe, with_cost_model
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.frontend import wheel
 from pytest_halide_tune.measure.screen import Entry, ScreenResult
@@ -48,7 +49,7 @@ def main() -> None:
         def ours() -> int:
             if not runs:
                 builds = context.executor.map(
-                    lambda recipe: context.builder.build(context.tree, VARIANT, recipe, target), recipes
+                    lambda recipe: VariantBuilder(context.builder, context.tree, VARIANT, target).build(recipe), recipes
                 )
                 return sum(isinstance(result, Build) for result in builds)
             attempts = context.executor.map(prepared.attempt, recipes)
@@ -72,7 +73,8 @@ def distinct_probes(context: RunContext, target: str, backend: Backend, count: i
 
         def build(recipe: Recipe) -> None:
             if len(found) < count and isinstance(
-                made := other.builder.build(context.tree, VARIANT, recipe, target, known=set(found)), Build
+                made := VariantBuilder(other.builder, context.tree, VARIANT, target).build(recipe, known=set(found)),
+                Build,
             ):
                 found[digest.short(made.features)] = recipe
 

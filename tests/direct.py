@@ -49,7 +49,7 @@ def fault(prepared, autoscheduler=None):
     recipe = plan.recipes(SearchSettings((autoscheduler,)), prepared.context.device)[0] if autoscheduler else MANUAL
     if isinstance(result := prepared.attempt(recipe), FailedCandidate):
         return explain(result.failure)
-    manual = prepared.build(MANUAL) if autoscheduler else None
+    manual = prepared.builder.build(MANUAL) if autoscheduler else None
     standard = manual.candidate.code if hasattr(manual, "candidate") else None
     failure = verify_thoroughly(prepared, result.candidate.code, result.verification, standard)
     return explain(failure) if failure else ""

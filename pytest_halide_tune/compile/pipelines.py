@@ -12,26 +12,20 @@ from typing import Any, TypeVar
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.compile.programs import Programs
-from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.executor.local.executor import Executor, never
 from pytest_halide_tune.executor.local.process import Limits
 from pytest_halide_tune.frontend import installation
 from pytest_halide_tune.frontend.cmake.library import Library, is_a_build
 from pytest_halide_tune.frontend.cpp.program import Driver, Program
 from pytest_halide_tune.frontend.installation import Installation
-from pytest_halide_tune.frontend.interface import COMPILER_VARIABLES, NO_SCHEDULE, BuildRequest, Catalog, Trace
+from pytest_halide_tune.frontend.interface import COMPILER_VARIABLES, BuildRequest, Catalog, Trace
 from pytest_halide_tune.frontend.jobs import DescribeJob, FingerprintJob, ModelJob, RuntimeJob, TraceJob
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Function, Generator, Variant, as_library
 from pytest_halide_tune.ir.model import Model
-from pytest_halide_tune.ir.signature import Estimates
-from pytest_halide_tune.schedule import directives
-from pytest_halide_tune.schedule.directives import Directive
 from pytest_halide_tune.store.store import Store
 
 Answer = TypeVar("Answer")
-# Lowering takes time as the square of the root Funcs. Past this many, a plain build inlines what that costs nothing.
-_MOST_ROOTS = 64
 # These say nothing about the runtime, which does not even compile under strict_float.
 _PIPELINE_FEATURES = ("strict_float", "no_asserts", "no_bounds_query", "no_runtime", "user_context")
 
@@ -99,15 +93,6 @@ class Pipelines:
     def is_strict(self, tree: SourceTree, request: BuildRequest) -> bool:
         return "strict_float" in tree.target_for(request.variant, request.target).split("-")
 
-    def definitions(self, tree: SourceTree, variant: Variant, target: str) -> list[object]:
-        """Stand for what the generator computes, with and without an autoscheduler: it may define either otherwise."""
-        requests = [BuildRequest(variant, target, autoscheduler) for autoscheduler in (None, NO_SCHEDULE)]
-        models = (self.model(tree, request) for request in requests)
-        return [
-            self.is_strict(tree, requests[0]),
-            *(isinstance(result, Model) and result.definitions for result in models),
-        ]
-
     def model(self, tree: SourceTree, request: BuildRequest) -> Model | Failure:
         """The pipeline as the request's autoscheduler would find it, at the request's estimates."""
         if isinstance(failure := self.fingerprint(tree, request), Failure):
@@ -125,36 +110,6 @@ class Pipelines:
             return model
 
         return self._once(key, read)
-
-    def request_for(
-        self, tree: SourceTree, variant: Variant, recipe: Recipe, target: str, estimates: Estimates | None = None
-    ) -> BuildRequest:
-        if not recipe.is_manual:
-            return BuildRequest(variant, target, recipe.scheduler, recipe.params, estimates or {})
-        if recipe.knobs:
-            offered = self.generator(tree, variant).parameters
-            knobs = {name: value for name, value in recipe.knobs.items() if name in offered}
-            variant = replace(variant, params=variant.params | knobs)
-        return BuildRequest(variant, target)
-
-    def is_unscheduled(self, tree: SourceTree, variant: Variant, target: str) -> bool:
-        """Whether the generator leaves everything inline, for this target."""
-        model = self.model(tree, BuildRequest(variant, target))
-        return isinstance(model, Model) and not model.is_scheduled
-
-    def breadth_first(
-        self, tree: SourceTree, variant: Variant, target: str, *, of_manual: bool = False
-    ) -> Recipe | None:
-        """Every Func at the root, in plain loops: quick to build, and as easy to trust as no schedule at all."""
-        scheduler = MANUAL.scheduler if of_manual else NO_SCHEDULE
-        model = self.model(tree, self.request_for(tree, variant, Recipe(scheduler), target))
-        if isinstance(model, Failure):
-            return None
-        stored = [func for func in model.funcs if not func.is_input]
-        if len(stored) > _MOST_ROOTS:
-            stored = [func for func in stored if not model.is_pointwise(func) or model.callers(func)[1:]]
-        calls = tuple(Directive(func.name, 0, "compute_root") for func in stored)
-        return Recipe(scheduler, edited=directives.to_lines(calls, model))
 
     def runtime(self, tree: SourceTree, variant: Variant, target: str) -> str:
         """The name of the object that all of a target's candidates share, from the variant's Halide."""

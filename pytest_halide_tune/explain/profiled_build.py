@@ -30,20 +30,17 @@ class ProfiledBuild:
 
 def build_profiled(prepared: PreparedVariant, recipe: Recipe, candidate: Code) -> ProfiledBuild:
     """`candidate` is what the recipe gives when it is not profiled."""
-    builder, target = prepared.context.builder, prepared.context.device.target
-    halide = builder.pipelines.halide(prepared.tree, prepared.variant)
-    build = builder.build(
-        prepared.tree, prepared.variant, recipe, target, prepared.estimates, patient=True, profiled="funcs"
-    )
+    builder = prepared.builder
+    build = builder.build(recipe, patient=True, profiled="funcs")
     if isinstance(build, Failure):
         raise TuneError(f"it does not build with Halide's profiler: {build}")
-    if isinstance(model := build.model or builder.pipelines.model(prepared.tree, prepared.request(recipe)), Failure):
+    if isinstance(model := build.model or builder.model(recipe), Failure):
         raise TuneError(f"it can't be read: {model}")
     arguments = prepared.context.inspector.signature(candidate).arguments
     outline = replace(
         outline_of(model),
         arguments=tuple(argument.name for argument in arguments),
-        target=prepared.tree.target_for(prepared.variant, target),
-        halide=(halide.version, halide.digest),
+        target=prepared.tree.target_for(prepared.variant, builder.target),
+        halide=(builder.halide.version, builder.halide.digest),
     )
     return ProfiledBuild(build.candidate.code, outline)

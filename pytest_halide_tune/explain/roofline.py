@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -56,8 +56,7 @@ class Peak:
 
 def estimate(prepared: PreparedVariant, recipe: Recipe) -> Roofline:
     context, shape = prepared.context, prepared.raced.workload.shape
-    request = replace(prepared.request(Recipe(recipe.scheduler)).for_reading, estimates=shape.estimates)
-    model = context.builder.pipelines.model(prepared.tree, request)
+    model = prepared.builder.model(Recipe(recipe.scheduler), shape.estimates)
     if isinstance(model, Failure):
         raise TuneError("the pipeline can't be read")
     work = minimum_work(model)
@@ -104,7 +103,7 @@ def _laid_out(words: int, height: int) -> Estimates:
 
 
 def _fastest(context: RunContext, name: str, estimates: Estimates) -> float:
-    build = context.builder.build(_TREE, Variant("peaks_generator.py", name), MANUAL, context.device.target)
+    build = context.builder_of(Variant("peaks_generator.py", name), _TREE).build(MANUAL)
     if isinstance(build, Failure):
         raise TuneError(f"the device's peaks can't be measured: {build}")
     code = build.candidate.code

@@ -10,6 +10,7 @@ from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.export.export_input import seeded_case
 from pytest_halide_tune.export.export_plan import ExportPlan, Winner
 from pytest_halide_tune.gate import algorithms
+from pytest_halide_tune.measure.measurer import Measurer
 from pytest_halide_tune.measure.race import Group
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
@@ -35,7 +36,7 @@ def at_its_workload(context: RunContext, winner: Winner, case: Case, merged: Cod
     )
     if failure:
         raise TuneError(f"{export_input.name} fails in the merged library: {explain(failure)}")
-    return _time(context, winner, workload, merged)
+    return _time(context.measurer, winner, workload, merged)
 
 
 def at_other_shapes(export_plan: ExportPlan, merged: Code) -> list[str]:
@@ -80,7 +81,7 @@ def against_another_device(export_plan: ExportPlan, other: ExportPlan) -> None:
     export_input = winner.export_input
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
         try:
-            case = seeded_case(other.context, other.fallback.candidate.code, winner.shape, Path(folder))
+            case = seeded_case(other.context.verifier, other.fallback.candidate.code, winner.shape, Path(folder))
         except TuneError:
             return  # Its schedule there does not take this workload.
         prepared = PreparedVariant(context, context.tree, export_input.variant, {}, export_input.tolerance, case)
@@ -93,13 +94,11 @@ def against_another_device(export_plan: ExportPlan, other: ExportPlan) -> None:
         )
 
 
-def _time(context: RunContext, winner: Winner, workload: Workload, merged: Code) -> float:
+def _time(measurer: Measurer, winner: Winner, workload: Workload, merged: Code) -> float:
     export_input = winner.export_input
     for _ in range(_SUSPECT[1]):
         group = Group({"merged": merged, "alone": winner.candidate.code}, _TIMING_SECONDS)
-        if isinstance(
-            process_samples := context.measurer.race([group], workload, export_input.include_transfers), Failure
-        ):
+        if isinstance(process_samples := measurer.race([group], workload, export_input.include_transfers), Failure):
             raise TuneError(f"{export_input.name} fails in the merged library: {explain(process_samples)}")
         ours, theirs = (process_samples.timings[label].samples for label in group.entrants)
         # Our best, since on a busy machine any one sample may be long.

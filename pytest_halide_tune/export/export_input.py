@@ -9,7 +9,8 @@ from pathlib import Path
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.compile.candidate import Algorithm, Candidate
-from pytest_halide_tune.frontend.interface import NO_SCHEDULE, BuildRequest
+from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.frontend.interface import NO_SCHEDULE
 from pytest_halide_tune.frontend.variant import Configuration, Variant
 from pytest_halide_tune.gate import algorithms
 from pytest_halide_tune.gate.baselines import Baseline, Record
@@ -24,6 +25,7 @@ from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.prepared_variant import Case, PreparedVariant
+from pytest_halide_tune.verify.verifier import Verifier
 from pytest_halide_tune.workload import workload_data
 from pytest_halide_tune.workload.workload import Workload, describe_shape
 
@@ -134,7 +136,7 @@ def from_baseline(context: RunContext, baseline: Baseline) -> ExportInput:
         )
 
     def case(folder: Path, candidate: Candidate) -> Case:
-        return seeded_case(context, candidate.code, shape, folder)
+        return seeded_case(context.verifier, candidate.code, shape, folder)
 
     export_inputs, left_out = {role: offer_of(role, record) for role, record in records.items()}, {}
     if (tuned := export_inputs.get("tuned")) and not tuned.algorithm and _may_reorder(context, variant, tuned.first):
@@ -164,7 +166,7 @@ def _may_reorder(context: RunContext, variant: Variant, tuned: Candidate) -> boo
         return False
     is_suspect = any(re.search(r"\b(atomic|rfactor)\(", line) for line in tuned.schedule)
     with suppress(TuneError):
-        model = context.builder.pipelines.model(context.tree, BuildRequest(variant, context.device.target, NO_SCHEDULE))
+        model = context.builder_of(variant).model(Recipe(NO_SCHEDULE))
         is_suspect |= isinstance(model, Model) and reduction_order.has_ordered(model)
     return is_suspect and not ((build := algorithms.rebuilt(context, variant, tuned)) and not build.reordering)
 
@@ -173,10 +175,10 @@ def seeded_workload(shape: Signature, folder: Path) -> Workload:
     return workload_data.save(shape, workload_data.fill(shape, {}, 0), folder)
 
 
-def seeded_case(context: RunContext, code: Code, shape: Signature, folder: Path) -> Case:
+def seeded_case(verifier: Verifier, code: Code, shape: Signature, folder: Path) -> Case:
     """Raises `TuneError` if the code does not run there."""
     workload = seeded_workload(shape, folder)
-    reference = context.verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder)))
+    reference = verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder)))
     return Case(workload, reference, seeded=tuple(buffer.name for buffer in shape.of_kind(ArgumentKind.INPUT)))
 
 

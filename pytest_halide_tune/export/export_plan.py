@@ -22,6 +22,7 @@ from pytest_halide_tune.gate.statistics import Ratio
 from pytest_halide_tune.ir.model import Model
 from pytest_halide_tune.ir.signature import Signature
 from pytest_halide_tune.runtime.pipeline import memoizes
+from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.prepared_variant import ANY_ALIGNMENT, PreparedVariant
 from pytest_halide_tune.workload.workload import describe_shape
@@ -136,10 +137,7 @@ def plan(context: RunContext, export_inputs: Sequence[ExportInput]) -> ExportPla
 def _spare_fast_paths(export_plan: ExportPlan, tuned: Sequence[Point]) -> None:
     context, export_input = export_plan.context, export_plan.winners[0].export_input
     with suppress(TuneError):
-        request = context.builder.pipelines.request_for(
-            context.tree, export_input.variant, MANUAL, context.device.target
-        )
-        if isinstance(model := context.builder.pipelines.model(context.tree, request), Model):
+        if isinstance(model := context.builder_of(export_input.variant).model(MANUAL), Model):
             won = [(number, point.shape) for point in tuned for number in (point.exact, point.near)]
             export_plan.routes, untestable = fast_paths.keep_specializations(model, export_plan.routes, won)
             export_plan.notes += [
@@ -163,7 +161,7 @@ def _with_a_fallback(context: RunContext, latest: ExportInput, export_inputs: Se
     accepted = latest.manual or export_input.tuned
     assert accepted
     export_plan = ExportPlan(context, [Shipped(accepted, role)], notes=notes, manual=latest.manual)
-    if rebuilding.is_unchecked(context, accepted):
+    if rebuilding.is_unchecked(context.inspector, accepted):
         try:
             export_plan.schedules[FALLBACK] = Shipped(rebuilding.with_checks(context, export_input, accepted), role)
         except TuneError as error:
@@ -181,7 +179,7 @@ def _choose(export_plan: ExportPlan, export_inputs: Sequence[ExportInput]) -> Wi
     for other in export_inputs:
         if other.tuned is None or other.tuned is best:
             continue
-        if manual and _memoizes(context, manual) and not _memoizes(context, other.tuned):
+        if manual and _memoizes(context.store, manual) and not _memoizes(context.store, other.tuned):
             export_plan.notes.append(
                 f"manual ships at {other.workload}, since tuned does not memoize and only misses were timed"
             )
@@ -195,15 +193,15 @@ def _choose(export_plan: ExportPlan, export_inputs: Sequence[ExportInput]) -> Wi
     return Winner(export_input, best, speedup, context.inspector.with_strides(best.code, export_input.shape))
 
 
-def _memoizes(context: RunContext, candidate: Candidate) -> bool:
-    return memoizes(context.store.objects.read(candidate.code.pipeline))
+def _memoizes(store: Store, candidate: Candidate) -> bool:
+    return memoizes(store.objects.read(candidate.code.pipeline))
 
 
 def _place(export_plan: ExportPlan, index: int) -> Point:
     """Tries a winner at other shapes, to learn whether it can be trusted to refuse those that it can't do."""
     context, winner, sweep = export_plan.context, export_plan.winners[index], export_plan.sweep
     own = Shipped(winner.candidate, winner.role)
-    checks = _checks_for(context, winner) if rebuilding.is_unchecked(context, winner.candidate) else ()
+    checks = _checks_for(context, winner) if rebuilding.is_unchecked(context.inspector, winner.candidate) else ()
     if sweep is None or winner.candidate in (export_plan.manual, export_plan.fallback.candidate):
         return Point(winner.shape, export_plan.number(own), FALLBACK, checks=checks)
     context.say(f"trying {winner.export_input.variant} at other sizes")
@@ -232,12 +230,8 @@ def _checks_for(context: RunContext, winner: Winner) -> tuple[Bound, ...]:
     """What the dispatcher tests besides the shape, for code that tests nothing itself."""
     export_input, alignment = winner.export_input, ANY_ALIGNMENT
     with suppress(TuneError):
-        request = context.builder.pipelines.request_for(
-            context.tree, export_input.variant, winner.candidate.recipe, context.device.target
-        )
-        if export_input.is_todays(context) and isinstance(
-            model := context.builder.pipelines.model(context.tree, request.for_reading), Model
-        ):
+        builder = context.builder_of(export_input.variant)
+        if export_input.is_todays(context) and isinstance(model := builder.model(winner.candidate.recipe), Model):
             alignment = model.alignment
     return tuple(
         Bound(argument.name, "alignment", 0, alignment, alignment) for argument in shapes.buffers(winner.shape)

@@ -91,13 +91,10 @@ def _inputs(context: RunContext, export_input: ExportInput) -> str:
     for recipe in (
         (MANUAL, export_input.tuned.recipe)
         if export_input.tuned
-        else [MANUAL] * rebuilding.is_unchecked(context, export_input.first)
+        else [MANUAL] * rebuilding.is_unchecked(context.inspector, export_input.first)
     ):
         try:
-            request = context.builder.pipelines.request_for(
-                context.tree, export_input.variant, recipe, context.device.target
-            )
-            today.append(context.builder.pipelines.key(context.tree, request))
+            today.append(context.builder_of(export_input.variant).key(recipe))
         except TuneError as error:
             today.append(str(error))
     settings = [

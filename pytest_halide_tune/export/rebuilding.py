@@ -12,6 +12,7 @@ from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.export.export_input import ExportInput
 from pytest_halide_tune.frontend import targets
 from pytest_halide_tune.ir.signature import Estimates
+from pytest_halide_tune.runtime.inspector import Inspector
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
@@ -19,10 +20,8 @@ from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 def general(context: RunContext, export_input: ExportInput) -> Candidate:
     """For a generator with no manual schedule: one with no tiles, so no size is wrong for it. Raises `TuneError`."""
     assert export_input.tuned
-    if (
-        recipe := context.builder.pipelines.breadth_first(context.tree, export_input.variant, context.device.target)
-    ) is None:
-        raise TuneError("that takes a generator that runs, and a C++ compiler to read it with")
+    if (recipe := context.builder_of(export_input.variant).breadth_first()) is None:
+        raise TuneError("that takes a generator that runs")
     return _built(context, export_input, recipe, {}, export_input.tuned)
 
 
@@ -35,8 +34,8 @@ def with_checks(context: RunContext, export_input: ExportInput, candidate: Candi
     )
 
 
-def is_unchecked(context: RunContext, candidate: Candidate) -> bool:
-    return "no_asserts" in context.inspector.declared(candidate.code).target
+def is_unchecked(inspector: Inspector, candidate: Candidate) -> bool:
+    return "no_asserts" in inspector.declared(candidate.code).target
 
 
 def is_outdated(context: RunContext, export_input: ExportInput) -> bool:
@@ -49,7 +48,7 @@ def is_outdated(context: RunContext, export_input: ExportInput) -> bool:
         return True
     if export_input.manual:
         with suppress(TuneError):
-            build = context.builder.build(context.tree, export_input.variant, MANUAL, context.device.target)
+            build = context.builder_of(export_input.variant).build(MANUAL)
             return not isinstance(build, Failure) and build.candidate.code != export_input.manual.code
     return False
 
@@ -61,7 +60,7 @@ def _built(
     if not export_input.is_todays(context):
         raise TuneError("today's generator does not define the accepted algorithm")
     tree = replace(context.tree, keeps_checks=True)
-    build = context.builder.build(tree, export_input.variant, recipe, context.device.target, estimates)
+    build = replace(context.builder_of(export_input.variant, tree), estimates=estimates).build(recipe)
     if isinstance(build, Failure):
         raise TuneError(explain(build))
     if build.candidate.code.runtime != accepted.code.runtime:

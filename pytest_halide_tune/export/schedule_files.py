@@ -67,7 +67,7 @@ def generate_all(export_plans: Sequence[ExportPlan]) -> list[ScheduleFiles]:
     context.executor.map(_draft, drafts.values())
     by_halide = defaultdict(list)
     for schedule in (files for files in drafts.values() if "h" in files.texts):
-        by_halide[context.builder.pipelines.halide(context.tree, schedule.winner.export_input.variant)].append(schedule)
+        by_halide[context.builder_of(schedule.winner.export_input.variant).halide].append(schedule)
     for halide, some in by_halide.items():
         _compile(context, some, halide)
     return list(drafts.values())
@@ -85,15 +85,11 @@ def _draft(into: ScheduleFiles) -> None:
 
 def _write(into: ScheduleFiles) -> None:
     context, export_input, candidate = into.context, into.winner.export_input, into.winner.candidate
-    context.builder.pipelines.generator(context.tree, export_input.variant)
+    context.builder.pipelines.generator(context.tree, export_input.variant)  # It says why, if that is gone.
     if not export_input.is_todays(context):
         raise UnreplayableError("today's generator does not define the accepted algorithm")
-    request = context.builder.pipelines.request_for(
-        context.tree, export_input.variant, candidate.recipe, context.device.target
-    )
-    if isinstance(
-        model := context.builder.pipelines.model(context.tree, replace(request, autoscheduler_params={})), Failure
-    ):
+    bare = Recipe(candidate.recipe.scheduler, knobs=candidate.recipe.knobs)
+    if isinstance(model := context.builder_of(export_input.variant).model(bare), Failure):
         raise UnreplayableError(explain(model))
     schedule = candidate.scheduling_calls(model)
     into.kept = directives.kept(schedule)
@@ -154,12 +150,8 @@ def write_verified(files: ScheduleFiles, case: Case, folder: Path) -> list[str]:
 
 def _try(files: ScheduleFiles, case: Case) -> None:
     context, export_input, winner = files.context, files.winner.export_input, files.winner.candidate
-    bare, estimates = (
-        Recipe(winner.recipe.scheduler, knobs=winner.recipe.knobs),
-        context.inspector.signature(winner.code).estimates,
-    )
-    request = context.builder.pipelines.request_for(
-        context.tree, export_input.variant, bare, context.device.target, estimates
+    builder = replace(
+        context.builder_of(export_input.variant), estimates=context.inspector.signature(winner.code).estimates
     )
     prepared = PreparedVariant(context, context.tree, export_input.variant, {}, export_input.tolerance, case)
 
@@ -169,7 +161,7 @@ def _try(files: ScheduleFiles, case: Case) -> None:
             if suffix == "py"
             else ScheduleFile(plugin=files.plugin, name=files.name)
         )
-        return context.builder.apply(context.tree, request, winner.recipe, applied, files.kept)
+        return builder.apply(winner.recipe, applied, files.kept)
 
     suffixes = list(files.texts)
     for suffix, replayed in zip(suffixes, context.executor.map(build, suffixes), strict=True):

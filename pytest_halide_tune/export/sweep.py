@@ -58,7 +58,7 @@ class Sweep:
         if (found := context.store.cache.get(Trial, key)) is None:
             try:
                 with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
-                    case = seeded_case(context, self.standard, shape, Path(folder))
+                    case = seeded_case(context.verifier, self.standard, shape, Path(folder))
                     checked = PreparedVariant(
                         context, context.tree, export_input.variant, {}, export_input.tolerance, case
                     ).check(code, case)

@@ -1,6 +1,7 @@
 """Whether stored code computes what today's generator does. The IR decides, since equal outputs prove nothing."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.compile.builder import Build
@@ -12,7 +13,7 @@ from pytest_halide_tune.verify.context import RunContext
 def todays(context: RunContext, variant: Variant) -> Algorithm | None:
     """None if the generator can't be read."""
     with suppress(TuneError):
-        return context.builder.algorithm(context.tree, variant, context.device.target)
+        return context.builder_of(variant).algorithm()
     return None
 
 
@@ -27,6 +28,6 @@ def rebuilt(context: RunContext, variant: Variant, candidate: Candidate) -> Buil
     """From today's sources. None unless that gives the same bytes."""
     with suppress(TuneError):
         estimates = context.inspector.signature(candidate.code).estimates if context.builder.has(candidate.code) else {}
-        build = context.builder.build(context.tree, variant, candidate.recipe, context.device.target, estimates)
+        build = replace(context.builder_of(variant), estimates=estimates).build(candidate.recipe)
         return build if isinstance(build, Build) and build.candidate.code == candidate.code else None
     return None

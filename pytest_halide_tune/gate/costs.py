@@ -43,12 +43,12 @@ class CostChange:
 
 
 def measure(prepared: PreparedVariant, candidate: Candidate) -> Costs:
-    context, build = prepared.context, prepared.build(candidate.recipe)
+    context, build = prepared.context, prepared.builder.build(candidate.recipe)
     return Costs(
         context.measurer.peak_bytes(candidate.code, prepared.raced.workload),
         context.store.objects.path(candidate.code.pipeline).stat().st_size,
         None if isinstance(build, Failure) else float(f"{build.compile_seconds:.3g}"),
-        prepared.key(candidate.recipe),
+        prepared.builder.key(candidate.recipe),
     )
 
 
@@ -118,7 +118,7 @@ def race_compiling(
         context.say(f"racing the compilations, round {len(readings) + 1}")
         for side in (1, 0) if len(readings) % 2 else (0, 1):
             prepared, candidate = sides[side]
-            taken = context.builder.compile_seconds(prepared.tree, prepared.request(candidate.recipe), candidate.recipe)
+            taken = prepared.builder.compile_seconds(candidate.recipe)
             if isinstance(taken, Failure):
                 return None
             seconds[side].append(taken)

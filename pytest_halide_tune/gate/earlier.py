@@ -8,6 +8,7 @@ from pathlib import Path
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.candidate import Candidate
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.frontend import targets
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Record
@@ -42,7 +43,7 @@ def from_record(prepared: PreparedVariant, baseline: Baseline, record: Record, p
     if is_here and target == context.device.target:
         return stored
     if (source := source_of(prepared, baseline, record)) and isinstance(
-        build := source.build(record.candidate.recipe), Build
+        build := source.builder.build(record.candidate.recipe), Build
     ):
         return EarlierCode(Origin.REBUILT, replace(record.candidate, code=build.candidate.code), record, source=source)
     is_alike = targets.generic_target([target]) == targets.generic_target([context.device.target])
@@ -69,7 +70,7 @@ def with_a_workload(prepared: PreparedVariant, earlier: EarlierCode) -> EarlierC
 def source_of(prepared: PreparedVariant, baseline: Baseline, record: Record) -> PreparedVariant | None:
     """The variant in the sources that build to the record's very bytes: today's, or a commit's."""
     context, variant = prepared.context, baseline.identity.variant
-    if record.halide != context.builder.pipelines.halide(context.tree, prepared.variant).version:
+    if record.halide != context.builder_of(prepared.variant).halide.version:
         return None
     context.say("building the baseline again")
     estimates = prepared.estimates
@@ -80,8 +81,8 @@ def source_of(prepared: PreparedVariant, baseline: Baseline, record: Record) -> 
         }
     for tree in _trees(prepared, baseline, record):
         with suppress(TuneError):
-            build = context.builder.build(
-                tree, variant, record.candidate.recipe, baseline.identity.device.target, estimates
+            build = VariantBuilder(context.builder, tree, variant, baseline.identity.device.target, estimates).build(
+                record.candidate.recipe
             )
             if isinstance(build, Build) and build.candidate.code == record.candidate.code:
                 return replace(prepared, tree=tree, variant=variant, estimates=estimates, is_earlier=True)

@@ -13,7 +13,7 @@ from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import MIN_PROCESSES, combine
 from pytest_halide_tune.gate.verdict import Test, Verdict, decide
 from pytest_halide_tune.measure.log_ratios import LogRatio, paired_log_ratio
-from pytest_halide_tune.measure.race import MIN_ROUNDS, Group, ProcessSamples, Transfers
+from pytest_halide_tune.measure.race import MIN_ROUNDS, Group, ProcessSamples, RaceJob, ReportingJob, Transfers
 from pytest_halide_tune.runtime.device_pool import DeviceLostError
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.determinism import RepeatWatch
@@ -133,10 +133,12 @@ class Race:
             if entrant.verification
         }
         watch = RepeatWatch(self.workload, watched)
+        is_known = self.speedups is None or (len(self.speedups) >= MIN_PROCESSES and is_precise(self.speedups))
+        kind = ReportingJob if is_known and not self.questions else RaceJob
         while candidates := self._next_groups(results, out_of_time):
             context.say(f"racing, process {len(results.processes) + 1}")
             process_samples = context.measurer.race(
-                candidates, self.workload, self.gate.include_transfers, hardware, watch
+                candidates, self.workload, self.gate.include_transfers, hardware, watch, kind
             )
             if isinstance(process_samples, Failure):
                 return process_samples

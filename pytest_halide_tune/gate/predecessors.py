@@ -16,7 +16,7 @@ from pytest_halide_tune.gate.moves import Behaviour, MissingGenerator, Move, fol
 from pytest_halide_tune.gate.obsolete import Orphan
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 
@@ -80,7 +80,7 @@ def _if_edited_since(prepared: PreparedVariant, baseline: Baseline) -> Baseline 
     """
     role, record = min(baseline.records.items())
     if role == Role.MANUAL.value:
-        build = prepared.build(MANUAL)
+        build = prepared.builder.build(MANUAL)
         is_same = isinstance(build, Build) and build.candidate.code == record.candidate.code
     else:
         is_same = algorithms.is_todays(prepared.context, prepared.variant, record.algorithm, record.candidate)
@@ -129,9 +129,9 @@ def _likeness(baseline: Baseline, identity: Identity, conditions: Conditions) ->
     )
 
 
-def objects_present(context: RunContext, identity: Identity, gate: GateSettings) -> set[str]:
+def objects_present(store: Store, identity: Identity, gate: GateSettings) -> set[str]:
     """Ask before building, which may put them back. A damaged one is an error, not a missing one."""
-    objects, present, baselines = context.store.objects, set[str](), Baselines(context.store)
+    objects, present, baselines = store.objects, set[str](), Baselines(store)
     possible = baselines.siblings(identity)
     if not baselines.path(identity).exists():
         orphaned = (baselines.load(orphan.identity) for orphan in _orphans_for(identity, gate))

@@ -33,6 +33,7 @@ class Measurer:
         include_transfers: bool,
         hardware: Hardware | None = None,
         watch: Watch | None = None,
+        kind: type[RaceJob] = RaceJob,
     ) -> ProcessSamples | Failure:
         """In one fresh process, with a device to itself. Raises `DeviceLostError` if the given one is retired."""
         runner, device, seed = self.runner, self.device, next(_SEEDS)
@@ -41,7 +42,7 @@ class Measurer:
             race = (workload, tuple(groups), include_transfers, seed)
             card = None if hardware.actor else hardware.card
             pytest = PytestProcess(os.getpid(), card is not None and cuda.has_primary_context(card))
-            return RaceJob(runner.linker, device.backend, *race, device.timer_options, hardware, pytest, watch)
+            return kind(runner.linker, device.backend, *race, device.timer_options, hardware, pytest, watch)
 
         # Verification made two calls of each within the limit; the first call and the warm-up come on top.
         for_calls = runner.limits.seconds * (MIN_ROUNDS + 2) / 2

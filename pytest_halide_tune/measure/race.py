@@ -11,7 +11,7 @@ from typing import Protocol
 
 from pytest_halide_tune.devices.device import Backend, Hardware, TimerOptions
 from pytest_halide_tune.devices.sensor_readings import PytestProcess, SensorReadings
-from pytest_halide_tune.executor.local.child import enter_stage
+from pytest_halide_tune.executor.local.child import WITH_NUMPY, enter_stage
 from pytest_halide_tune.measure.rounds import rounds
 from pytest_halide_tune.measure.throttle import ThrottleGuard
 from pytest_halide_tune.runtime import abi
@@ -175,6 +175,12 @@ class RaceJob(DeviceJob):
         if self.watch:
             self.watch.look(label, call)
         return time.perf_counter() - start
+
+
+class ReportingJob(RaceJob):
+    """For samples that decide nothing. A fork starts sooner, though its memory lies where its siblings' does."""
+
+    PRELOAD = WITH_NUMPY
 
 
 def _median(values: list[float]) -> float | None:

@@ -64,14 +64,12 @@ class TrainingVariant:
         # Batches may differ in size, so the seeds go on from the highest that gave a sample.
         first = max((known.probes_so_far for known in self._stored().values()), default=0)
         recipes = [recipe] * beam + plan.probes(recipe, self.task.search.seed, range(first, first + probes))
-        recipes, _ = prebuilt.substitute(context, prepared.variant, self.task.search, recipes)
+        recipes, _ = prebuilt.substitute(prepared.builder, context.device, self.task.search, recipes)
         seen = set(self._stored())
         durations: list[float] = []
 
         def attempt(recipe: Recipe) -> Verified | str:
-            build = context.builder.build(
-                prepared.tree, prepared.variant, recipe, context.device.target, prepared.estimates, known=seen
-            )
+            build = prepared.builder.build(recipe, known=seen)
             if not isinstance(build, Build):
                 return "repeated" if build.kind is FailureKind.REPEAT else "failed"
             if (name := digest.short(build.features)) in seen:
@@ -146,13 +144,13 @@ class TrainingVariant:
 
     @cached_property
     def _inline(self) -> bool:
-        return plan.needs_inlining([self.autoscheduler.name], self.prepared.model)
+        return plan.needs_inlining([self.autoscheduler.name], self.prepared.builder)
 
     @cached_property
     def _folder(self) -> Path:
         """An edit to the algorithm starts another, since the times of two algorithms can't be ranked together."""
         prepared, device = self.prepared, self.prepared.context.device
-        model = prepared.model(self.autoscheduler.name)
+        model = prepared.builder.model(Recipe(self.autoscheduler.name), prepared.estimates)
         algorithm = None if isinstance(model, Failure) else model.algorithm
         conditions = [device.hardware.parallelism, device.timer_options, self.task.gate.include_transfers]
         identity = [prepared.variant, str(prepared.raced.workload), algorithm, conditions]

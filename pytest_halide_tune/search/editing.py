@@ -24,11 +24,13 @@ class Editor:
             gpu=device.is_gpu,
             cores=device.hardware.parallelism,
         )
-        self._prepared = prepared
+        self._builder = prepared.builder
+        # A generator may set its estimates only under an autoscheduler, so the workload's are given.
+        self._estimates = (not prepared.is_earlier and prepared.raced.workload.shape.estimates) or prepared.estimates
 
     def tree_of(self, recipe: Recipe, known: Build | None = None) -> Tree | None:
         """None if it does not build, or can't be lifted."""
-        if isinstance(build := known or self._prepared.build(recipe), Failure):
+        if isinstance(build := known or self._builder.build(recipe), Failure):
             return None
         if not recipe.is_manual:
             return build.tree
@@ -38,21 +40,14 @@ class Editor:
 
     def as_generated(self, recipe: Recipe) -> Tree | None:
         """The pipeline that the recipe is given, with whatever schedule the generator put on it."""
-        model = self._model(recipe, with_estimates=True)
+        model = self._builder.model(recipe, self._estimates)
         return lift(model) if isinstance(model, Model) else None
 
     def recipe(self, start: Recipe, tree: Tree) -> Recipe:
         bare = Recipe(start.scheduler, knobs=start.knobs)
-        model = self._model(bare, with_estimates=False)
+        model = self._builder.model(bare)
         assert isinstance(model, Model)
         return structs.replace(bare, edited=directives.to_lines(render(tree), model), by_rules=start.by_rules)
-
-    def _model(self, recipe: Recipe, *, with_estimates: bool) -> Model | Failure:
-        """A generator may set its estimates only under an autoscheduler, so the workload's are given."""
-        prepared = self._prepared
-        estimates = (not prepared.is_earlier and prepared.raced.workload.shape.estimates) or prepared.estimates
-        request = replace(prepared.request(recipe).for_reading, estimates=estimates if with_estimates else {})
-        return prepared.context.builder.pipelines.model(prepared.tree, request)
 
 
 def _with_extents(tree: Tree, source: Tree) -> Tree:

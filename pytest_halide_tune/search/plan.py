@@ -1,12 +1,12 @@
 """Which recipes a search tries, and in what order. Pure functions."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from pytest_halide_tune.common import digest
-from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.compile.recipe import AUTOSCHEDULERS, Autoscheduler, Recipe, autoscheduler_named
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.frontend.interface import SEED
 from pytest_halide_tune.ir.model import Model
@@ -57,8 +57,10 @@ def distinct(planned: Sequence[Recipe]) -> list[Recipe]:
     return list({digest.of_values(recipe): recipe for recipe in planned}.values())
 
 
-def needs_inlining(autoschedulers: Iterable[str], model_for: Callable[[str], Model | Failure]) -> bool:
-    models = (model_for(name) for name in autoschedulers if autoscheduler_named(name).probe)
+def needs_inlining(autoschedulers: Iterable[str], builder: VariantBuilder) -> bool:
+    models = (
+        builder.model(Recipe(name), builder.estimates) for name in autoschedulers if autoscheduler_named(name).probe
+    )
     return any(isinstance(result, Model) and len(result.pointwise) >= _POINTWISE_TO_BLOW_UP for result in models)
 
 

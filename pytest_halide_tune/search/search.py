@@ -7,9 +7,9 @@ from pathlib import Path
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import FailureKind, TuneError
 from pytest_halide_tune.compile import weights_file
-from pytest_halide_tune.compile.builder import files_named_by
 from pytest_halide_tune.compile.candidate import Change, FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.compile.variant_builder import files_named_by
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.database.database import Database
 from pytest_halide_tune.search.database.record import SearchStats
@@ -64,9 +64,9 @@ def search(
     )
     asked = [*planned, *([incumbent] if incumbent and is_unasked else []), *([MANUAL] if manual else [])]
     if manual and settings.knobs:
-        knobs = Knobs.of(prepared, settings.knobs)
+        knobs = Knobs.of(prepared.builder, settings.knobs)
         asked += map(knobs.recipe, knobs.singles[:_MOST_WATCHED])
-    pipelines = context.executor.map(prepared.key, [recipe for recipe in asked if not recipe.is_probe])
+    pipelines = context.executor.map(prepared.builder.key, [recipe for recipe in asked if not recipe.is_probe])
     task = [
         [sorted(set(pipelines)), context.device_kind, manual is None, bool(settings.edits), settings.knobs],
         [case.workload.shape for case in (prepared.raced, *prepared.required)],

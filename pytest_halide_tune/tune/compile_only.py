@@ -8,7 +8,6 @@ from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.compile.candidate import FailedCandidate, list_failed
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
-from pytest_halide_tune.frontend.interface import BuildRequest
 from pytest_halide_tune.gate.baselines import Baseline, Baselines
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.database import prebuilt
@@ -29,16 +28,13 @@ def compile_only(
     cases = CaseFactory.of(host, tree, variant, folder, task.search.seed, needs_manual=False)
     workload = cases.workload_from(task.given).workload
     runs_here = device.target.split("-")[:3] == host.device.target.split("-")[:3]
-    estimates = sizing.changed_estimates(cases.declared, workload.shape)
-    inline = plan.needs_inlining(
-        task.search.autoschedulers,
-        lambda name: context.builder.pipelines.model(tree, BuildRequest(variant, device.target, name, {}, estimates)),
-    )
+    builder = replace(context.builder_of(variant), estimates=sizing.changed_estimates(cases.declared, workload.shape))
+    inline = plan.needs_inlining(task.search.autoschedulers, builder)
     planned = plan.recipes(replace(task.search, probes=max(task.search.probes, training_probes)), device, inline=inline)
     accepted = _accepted_recipes(Baselines(context.store).of_variant(variant), device.target) if planned else []
 
     def build(recipe: Recipe) -> Built | FailedCandidate:
-        made = context.builder.build(tree, variant, recipe, device.target, estimates)
+        made = builder.build(recipe)
         if isinstance(made, Failure):
             return FailedCandidate(recipe, made)
         used = resources_of(context, made.candidate.code, workload if runs_here else None)
@@ -46,14 +42,14 @@ def compile_only(
 
     context.say(f"building {1 + len(planned)} candidates")
     results = context.executor.map(build, plan.distinct([MANUAL, *planned, *accepted]))
-    context.builder.build(tree, variant, MANUAL, device.cpu_target)  # The default reference.
+    context.builder_of(variant, for_cpu=True).build(MANUAL)  # The default reference.
     manual, *others = results
     if isinstance(manual, FailedCandidate) and not manual.failure.lacks_manual:
         raise TuneError(f"The manual schedule fails: {explain(manual.failure)}")
     failed_candidates = tuple(result for result in others if isinstance(result, FailedCandidate))
     if others and len(failed_candidates) == len(others):
         raise TuneError(f"Every autoscheduler failed.\n{list_failed(failed_candidates)}")
-    prebuilt.record(context, variant, planned)
+    prebuilt.record(builder, device, planned)
     return Compilation(tuple(result for result in results if isinstance(result, Built)), failed_candidates)
 
 

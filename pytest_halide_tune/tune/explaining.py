@@ -115,8 +115,7 @@ class Explainer:
 
     def _as_python(self, candidate: Candidate) -> tuple[str, ...]:
         """Empty for a manual schedule, and for one that can't be replayed."""
-        recipe, prepared = candidate.recipe, self.prepared
-        model = prepared.context.builder.pipelines.model(prepared.tree, prepared.request(recipe).for_reading)
+        model = self.prepared.builder.model(recipe := candidate.recipe)
         if isinstance(model, Model) and (recipe.edited or not recipe.is_manual):
             with suppress(UnreplayableError):
                 return tuple(printing.as_python(candidate.scheduling_calls(model), model))
@@ -156,7 +155,9 @@ class Explainer:
         earlier = self.earlier[role]
         if earlier.source or not (self.baseline and earlier.record):
             return earlier.source
-        if (stored := earlier.record.costs) and stored.pipeline == self.prepared.key(earlier.record.candidate.recipe):
+        if (stored := earlier.record.costs) and stored.pipeline == self.prepared.builder.key(
+            earlier.record.candidate.recipe
+        ):
             return self.prepared
         return source_of(self.prepared, self.baseline, earlier.record)
 
@@ -176,8 +177,8 @@ class Explainer:
         if earlier.candidate is None or earlier.obstacle:
             return None
         stored = earlier.record.costs.pipeline if earlier.record and earlier.record.costs else ""
-        pipeline = earlier.source.key(earlier.candidate.recipe) if earlier.source else stored
-        if (pipeline, earlier.candidate.code) == (self.prepared.key(today.recipe), today.code):
+        pipeline = earlier.source.builder.key(earlier.candidate.recipe) if earlier.source else stored
+        if (pipeline, earlier.candidate.code) == (self.prepared.builder.key(today.recipe), today.code):
             return CostChange(Cost.COMPILING, None, None, threshold, Verdict.UNCHANGED)
         if (then := self._source(row.role)) is None:
             return None

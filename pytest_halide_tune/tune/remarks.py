@@ -35,7 +35,7 @@ def remark(
 ) -> None:
     outcome.remarks.warnings += prepared.raced.oddities
     outcome.remarks.notes += prepared.raced.notes
-    if candidates.manual and (model := prepared.algorithm):
+    if candidates.manual and (model := prepared.builder.any_model):
         outcome.remarks.notes += filter(None, [specializations.describe(model, prepared.raced.workload.shape)])
     trouble = unsupported_type_advice(cases.declared, prepared.context.device)
     trouble += "".join(f"\n{text}" for text in prepared.doubts(failed.failure for failed in result.failed_candidates))

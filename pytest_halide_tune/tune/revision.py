@@ -101,7 +101,7 @@ def _with_its_parameters(today: PreparedVariant, export: Checkout, task: Task) -
     context, bare = today.context, replace(task.variant, params={})
     if not task.variant.params or (tree := _tree_with(today, export, task, bare)) is None:
         return None
-    then, now = (context.builder.pipelines.generator(source, bare) for source in (tree, context.tree))
+    then, now = (context.builder_of(bare, source).generator for source in (tree, context.tree))
     gone, params = [name for name in then.parameters if name not in now.parameters], {}
     for name, value in task.variant.params.items():
         alike = (

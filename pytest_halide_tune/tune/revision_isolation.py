@@ -14,6 +14,7 @@ from pytest_halide_tune.frontend.git.revisions import Checkout
 from pytest_halide_tune.frontend.interface import BuildRequest, Trace
 from pytest_halide_tune.frontend.source_tree import SourceTree, is_installed
 from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import RunContext
 
 # A helper that is put right can import another that is not.
@@ -66,13 +67,13 @@ def _trace(context: RunContext, tree: SourceTree, variant: Variant, autoschedule
     )
 
 
-def _is_todays(context: RunContext, export: Checkout, file: Path) -> bool:
-    ours = file.resolve().is_relative_to(context.store.folder)
+def _is_todays(store: Store, export: Checkout, file: Path) -> bool:
+    ours = file.resolve().is_relative_to(store.folder)
     return file.is_relative_to(export.top) and not is_installed(file) and not ours
 
 
 def _differs_today(context: RunContext, export: Checkout, file: Path) -> bool:
-    return _is_todays(context, export, file) and digest.of_file(file) != digest.of_file(export.twin(file))
+    return _is_todays(context.store, export, file) and digest.of_file(file) != digest.of_file(export.twin(file))
 
 
 def _helpers_from_today(context: RunContext, export: Checkout, trace: Trace) -> Iterator[tuple[Path, Path | None]]:
@@ -83,7 +84,7 @@ def _helpers_from_today(context: RunContext, export: Checkout, trace: Trace) -> 
         if depth >= len(file.parents):
             continue
         folder, top_name = file.parents[depth], name.partition(".")[0]
-        if _is_todays(context, export, file):  # By an editable install's own finder, say.
+        if _is_todays(context.store, export, file):  # By an editable install's own finder, say.
             yield file, export.twin(folder)
         elif is_installed(file):
             ending = file.relative_to(folder).parts

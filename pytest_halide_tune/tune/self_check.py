@@ -46,7 +46,7 @@ def with_best_timer(context: RunContext, *, cold: bool) -> RunContext:
 
 def event_timing_problem(context: RunContext) -> str:
     """Empty if events can be trusted on every device."""
-    build = context.builder.build(TREE, VARIANT, MANUAL, context.device.target)
+    build = context.builder_of(VARIANT, TREE).build(MANUAL)
     if isinstance(build, Failure):
         return f"the self-check does not build: {build}"
     code = build.candidate.code

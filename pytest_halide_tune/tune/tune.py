@@ -22,6 +22,7 @@ from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.ir.signature import ArgumentKind, Region
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.search.search import search
+from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.tune.explaining import Explainer
 from pytest_halide_tune.tune.input_padding import with_padded_inputs
 from pytest_halide_tune.tune.outcome import Outcome
@@ -56,7 +57,7 @@ def searched(
     context.builder.pipelines.reader(context.tree, task.variant)  # Compiling that is no part of a variant's budget.
     start = context.executor.clock()
     context.say("building and verifying the manual schedule")
-    patient = _gates_manual(context, identity, task)
+    patient = _gates_manual(context.store, identity, task)
     cases = CaseFactory.of(context, context.tree, task.variant, folder, task.search.seed, patient=patient)
     prepared = cases.prepared(task.given)
     prepared = with_padded_inputs(
@@ -91,7 +92,7 @@ def tune(
     The workload goes in `folder`, which the caller clears once it has no more use for the prepared variant.
     """
     identity = Identity(task.stored_as or task.variant, context.device_kind, task.test)
-    present = set() if task.gate.revision else predecessors.objects_present(context, identity, task.gate)
+    present = set() if task.gate.revision else predecessors.objects_present(context.store, identity, task.gate)
     cases, prepared, attempt, baseline, move, earlier, incumbent, result = searched(context, task, folder, on_prepared)
     manual, conditions = attempt if isinstance(attempt, Verified) else None, _conditions(prepared, task)
     if manual and (failure := fault_of_manual(prepared, manual.candidate.code, result.failed_candidates)):
@@ -149,8 +150,8 @@ def _earlier_inputs(cases: CaseFactory, prepared: PreparedVariant, identity: Ide
     )
 
 
-def _gates_manual(context: RunContext, identity: Identity, task: Task) -> bool:
-    baseline = None if task.gate.revision or task.gate.update else Baselines(context.store).load(identity)
+def _gates_manual(store: Store, identity: Identity, task: Task) -> bool:
+    baseline = None if task.gate.revision or task.gate.update else Baselines(store).load(identity)
     return baseline is not None and Role.MANUAL.value in baseline.records
 
 
@@ -221,7 +222,7 @@ def _judge_fairly(
     outcome = _with_the_races_gain(outcome)
     decided = vars(replace(outcome, failed_candidates=(*result.failed_candidates, *outcome.failed_candidates)))
     device = prepared.context.device_kind
-    halide = prepared.context.builder.pipelines.halide(prepared.tree, task.variant).version
+    halide = prepared.builder.halide.version
     return Outcome(
         **decided, variant=task.variant, params=task.params, device=device, halide=halide, progress=result.progress
     )

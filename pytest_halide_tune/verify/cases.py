@@ -14,8 +14,9 @@ from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.devices.device import unsupported_type_advice
-from pytest_halide_tune.frontend.interface import NO_SCHEDULE, BuildRequest
+from pytest_halide_tune.frontend.interface import NO_SCHEDULE
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.ir.signature import ArgumentKind, Estimates, Signature, with_estimates
@@ -92,21 +93,19 @@ class CaseFactory:
         needs_manual: bool = True,
         patient: bool = False,
     ) -> "CaseFactory":
-        manual = context.builder.build(tree, variant, MANUAL, context.device.target, patient=patient)
+        builder, for_cpu = context.builder_of(variant, tree), context.builder_of(variant, tree, for_cpu=True)
+        manual = builder.build(MANUAL, patient=patient)
         if isinstance(manual, Failure) and not manual.lacks_manual and needs_manual:
             prepared, trouble = "" if manual.kind is FailureKind.GENERATOR else "The manual schedule fails: ", ""
-            on_cpu = (
-                context.builder.build(tree, variant, MANUAL, context.device.cpu_target)
-                if context.device.is_gpu
-                else None
-            )
-            if isinstance(on_cpu, Build):
+            if context.device.is_gpu and isinstance(on_cpu := for_cpu.build(MANUAL), Build):
                 trouble = unsupported_type_advice(context.inspector.signature(on_cpu.candidate.code), context.device)
-            raise TuneError(f"{prepared}{explain(manual)}{trouble}{_unset(context, tree, variant, manual)}")
+            raise TuneError(f"{prepared}{explain(manual)}{trouble}{_unset(builder, manual)}")
         builds = [manual]
-        if isinstance(manual, Failure) or _may_estimate_later(context, tree, variant, manual):
-            for recipe in _stand_ins(context, tree, variant):
-                builds.insert(0, context.builder.build(tree, variant, recipe, context.device.cpu_target))
+        if isinstance(manual, Failure) or _may_estimate_later(
+            builder, context.inspector.signature(manual.candidate.code)
+        ):
+            for recipe in _stand_ins(for_cpu):
+                builds.insert(0, for_cpu.build(recipe))
                 if isinstance(builds[0], Build):
                     break
         codes = [build.candidate.code for build in builds if isinstance(build, Build)]
@@ -122,10 +121,17 @@ class CaseFactory:
         return ShapeInference(self.context, self.tree, self.variant, self.declared, self.code)
 
     @property
+    def builder(self) -> VariantBuilder:
+        return self.context.builder_of(self.variant, self.tree)
+
+    @property
+    def _for_cpu(self) -> VariantBuilder:
+        return self.context.builder_of(self.variant, self.tree, for_cpu=True)
+
+    @property
     def is_waited_for(self) -> bool:
         """On a GPU, a manual schedule that is gated need not mean that there is one for the CPU."""
-        target = self.context.device.target
-        return self.patient and self.context.builder.pipelines.is_unscheduled(self.tree, self.variant, target)
+        return self.patient and self.builder.is_unscheduled
 
     def prepared(self, given: WorkloadSpec) -> PreparedVariant:
         raced = self.from_given(given)
@@ -225,9 +231,7 @@ class CaseFactory:
 
     def default_reference(self, workload: Workload, *, manual_only: bool = False) -> Reference:
         failed_candidates = []
-        for recipe in itertools.chain(
-            [MANUAL], () if manual_only else _stand_ins(self.context, self.tree, self.variant)
-        ):
+        for recipe in itertools.chain([MANUAL], () if manual_only else _stand_ins(self._for_cpu)):
             result = self._reference_from(recipe, workload)
             if isinstance(result, Reference):
                 return result
@@ -241,24 +245,20 @@ class CaseFactory:
 
     def manual(self, prepared: PreparedVariant) -> Verified | FailedCandidate:
         """The manual candidate, unless the generator has no schedule and is too slow without one."""
-        if self.context.builder.pipelines.is_unscheduled(self.tree, self.variant, self.context.device.target):
+        if self.builder.is_unscheduled:
             tried = self._reference_from(MANUAL, prepared.raced.workload)
             if isinstance(tried, Failure) and tried.kind is FailureKind.UNSCHEDULED:
                 return FailedCandidate(MANUAL, tried)
         return prepared.attempt(MANUAL)
 
     def _reference_from(self, recipe: Recipe, workload: Workload) -> Reference | Failure:
-        context, target = self.context, self.context.device.cpu_target
+        context = self.context
         estimates = sizing.changed_estimates(self.declared, self.declared.as_called_on(workload.shape))
-        build = context.builder.build(self.tree, self.variant, recipe, target, estimates)
+        build = replace(self._for_cpu, estimates=estimates).build(recipe)
         if isinstance(build, Failure):
             return build
         seconds = usual = context.runner.limits.seconds
-        if (
-            recipe == MANUAL
-            and not self.is_waited_for
-            and context.builder.pipelines.is_unscheduled(self.tree, self.variant, target)
-        ):
+        if recipe == MANUAL and not self.is_waited_for and self._for_cpu.is_unscheduled:
             seconds = min(usual, UNSCHEDULED_SECONDS)
         made = context.verifier.reference(
             f"the {_name(recipe)} schedule on the CPU", build.candidate.code, workload, seconds
@@ -284,25 +284,21 @@ def _copies(wished: Signature, shape: Signature) -> list[str]:
     ]
 
 
-def _unset(context: RunContext, tree: SourceTree, variant: Variant, failure: Failure) -> str:
+def _unset(builder: VariantBuilder, failure: Failure) -> str:
     """Halide does not always name the parameter that an argument with no type needs."""
     if failure.kind is not FailureKind.GENERATOR:
         return ""
-    generator = context.builder.pipelines.generator(tree, variant)
-    unset = [name for name in generator.without_defaults if name not in variant.params]
+    unset = [name for name in builder.generator.without_defaults if name not in builder.variant.params]
     return f'\nThese have no value: {", ".join(unset)}. Set them like --halide-args="{unset[0]}=...".' if unset else ""
 
 
-def _may_estimate_later(context: RunContext, tree: SourceTree, variant: Variant, manual: Build) -> bool:
+def _may_estimate_later(builder: VariantBuilder, manual: Signature) -> bool:
     """Some generators set their estimates only under an autoscheduler."""
-    if context.inspector.signature(manual.candidate.code).estimated:
-        return False
-    requests = (BuildRequest(variant, context.device.target, name) for name in (None, NO_SCHEDULE))
-    return len({context.builder.pipelines.key(tree, request) for request in requests}) > 1
+    return not manual.estimated and builder.key(MANUAL) != builder.key(Recipe(NO_SCHEDULE))
 
 
-def _stand_ins(context: RunContext, tree: SourceTree, variant: Variant) -> Iterator[Recipe]:
-    yield from filter(None, [context.builder.pipelines.breadth_first(tree, variant, context.device.cpu_target)])
+def _stand_ins(builder: VariantBuilder) -> Iterator[Recipe]:
+    yield from filter(None, [builder.breadth_first()])
     yield from _CHEAP_RECIPES
 
 

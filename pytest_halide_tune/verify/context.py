@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 
 from pytest_halide_tune.common.progress import Progress
 from pytest_halide_tune.compile.builder import Builder
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.executor.local.executor import Executor, usable_cores, usable_memory
 from pytest_halide_tune.executor.local.process import Limits
 from pytest_halide_tune.frontend.git.revisions import Revisions
 from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.measure.measurer import Measurer
 from pytest_halide_tune.runtime.inspector import Inspector
 from pytest_halide_tune.runtime.runner import Runner
@@ -46,6 +48,10 @@ class RunContext:
     @property
     def device_kind(self) -> DeviceKind:
         return DeviceKind(self.device.backend.value, self.device.name, self.device.target)
+
+    def builder_of(self, variant: Variant, tree: SourceTree | None = None, *, for_cpu: bool = False) -> VariantBuilder:
+        target = self.device.cpu_target if for_cpu else self.device.target
+        return VariantBuilder(self.builder, tree or self.tree, variant, target)
 
     def on(self, device: Device) -> "RunContext":
         return replace(self, device=device, runner=Runner(self.store, self.executor, device, self.runner.limits))

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,8 +10,8 @@ from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.candidate import Candidate, FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.executor.local.executor import never
-from pytest_halide_tune.frontend.interface import NO_SCHEDULE, BuildRequest, Profiled
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.ir.model import Model
@@ -74,18 +73,18 @@ class PreparedVariant:
     is_earlier: bool = False
 
     def attempt(self, recipe: Recipe, give_up: Callable[[], bool] = never) -> Verified | FailedCandidate:
-        build = self.build(recipe, give_up)
+        build = self.builder.build(recipe, give_up)
         return FailedCandidate(recipe, build) if isinstance(build, Failure) else self.verified(build, give_up)
 
-    def build(self, recipe: Recipe, give_up: Callable[[], bool] = never, profiled: Profiled = "") -> Build | Failure:
-        builder, target = self.context.builder, self.context.device.target
-        return builder.build(self.tree, self.variant, recipe, target, self.estimates, give_up, profiled=profiled)
+    @property
+    def builder(self) -> VariantBuilder:
+        return replace(self.context.builder_of(self.variant, self.tree), estimates=self.estimates)
 
     def verified(self, build: Build, give_up: Callable[[], bool] = never) -> Verified | FailedCandidate:
         recipe = build.candidate.recipe
         if build.reordering:
             return FailedCandidate(recipe, Failure(FailureKind.REORDERED, build.reordering))
-        model = self.context.builder.pipelines.model(self.tree, self.request(recipe).for_reading)
+        model = self.builder.model(recipe)
         check = partial(
             self.check,
             build.candidate.code,
@@ -113,28 +112,6 @@ class PreparedVariant:
             f"The data in {', '.join(seeded)} was random. If only certain values make sense there, give them: {cure}"
         ]
 
-    @property
-    def algorithm(self) -> Model | None:
-        """None if today's sources don't give it, as when stored code is exported."""
-        for autoscheduler in (None, NO_SCHEDULE):
-            with suppress(TuneError):
-                request = BuildRequest(self.variant, self.context.device.target, autoscheduler)
-                if isinstance(model := self.context.builder.pipelines.model(self.tree, request), Model):
-                    return model
-        return None
-
-    def model(self, autoscheduler: str) -> Model | Failure:
-        request = BuildRequest(self.variant, self.context.device.target, autoscheduler, {}, self.estimates)
-        return self.context.builder.pipelines.model(self.tree, request)
-
-    def key(self, recipe: Recipe) -> str:
-        """Stands for the pipeline that the recipe would be given."""
-        return self.context.builder.pipelines.key(self.tree, self.request(recipe))
-
-    def request(self, recipe: Recipe) -> BuildRequest:
-        target = self.context.device.target
-        return self.context.builder.pipelines.request_for(self.tree, self.variant, recipe, target, self.estimates)
-
     def check(
         self, code: Code, case: Case, give_up: Callable[[], bool] = never, alignment: int = ANY_ALIGNMENT
     ) -> Verification | Failure:
@@ -156,7 +133,7 @@ class PreparedVariant:
         self, code: Code, case: Case, give_up: Callable[[], bool], alignment: int, *, explains: bool
     ) -> Verification | Failure:
         """Rounding takes builds to measure, so that is done only when it may excuse a difference, or `explains` one."""
-        model, outputs = self.algorithm, case.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        model, outputs = self.builder.any_model, case.workload.shape.of_kind(ArgumentKind.OUTPUT)
         rounded = [output for output in outputs if model is None or model.rounds(output.name)]
         noise = {argument.name: Noise() for argument in rounded if argument.type not in ROUNDING_UNIT}
 
@@ -189,8 +166,9 @@ class PreparedVariant:
     def _rounding(self, workload: Workload) -> rounding.Rounding:
         context = self.context
         context.say("measuring what rounding does to the outputs")
-        build = partial(context.builder.build, self.tree, self.variant, estimates=self.estimates)
-        return rounding.Rounding(build, context.device.cpu_target, context.verifier, context.store.cache, workload)
+        return rounding.Rounding(
+            replace(self.builder, target=context.device.cpu_target), context.verifier, context.store.cache, workload
+        )
 
     def _ties(self, workload: Workload, seed: int) -> dict[str, Ties]:
         found = (self._rounding(workload).ties(recipe, seed) for recipe in self._orders_of_summing())
@@ -199,8 +177,7 @@ class PreparedVariant:
     def _orders_of_summing(self) -> Iterator[Recipe]:
         """Manual may add up in a tree, which rounds far less than the plain loop that other schedules keep."""
         yield MANUAL
-        pipelines, target = self.context.builder.pipelines, self.context.device.cpu_target
-        yield from filter(None, [pipelines.breadth_first(self.tree, self.variant, target)])
+        yield from filter(None, [self.context.builder_of(self.variant, self.tree, for_cpu=True).breadth_first()])
 
 
 # A candidate is not raced if a call exceeds both limits of a pair: (times the best, seconds).

@@ -7,14 +7,14 @@ decides one are found one by one, with builds that make errors of its size on pu
 """
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from pytest_halide_tune.common.failure import Failure
-from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.ir.signature import ArgumentKind, Signature
 from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.objects import Code
@@ -56,10 +56,10 @@ class CachedTies:
 
 @dataclass(frozen=True)
 class Rounding:
-    """Measures one variant on one workload. `build` compiles a recipe for the CPU, as `Builder.build` does."""
+    """Measures one variant on one workload."""
 
-    build: Callable[..., Build | Failure]
-    target: str
+    # For the CPU.
+    builder: VariantBuilder
     verifier: Verifier
     cache: Cache
     workload: Workload
@@ -69,8 +69,8 @@ class Rounding:
             return {}
         if cached := self.cache.get(CachedNoise, key := [code, self.workload.digest, self.verifier.limits]):
             return cached.by_output
-        wide = self._outputs(recipe, self.target, wide=True)
-        runs = [self._outputs(recipe, self.target), self._outputs(recipe, f"{self.target}-strict_float"), wide]
+        wide = self._outputs(recipe, wide=True)
+        runs = [self._outputs(recipe), self._outputs(recipe, "-strict_float"), wide]
         noise = {
             output.name: noise_between(
                 [run[output.name] for run in runs if run], output.type, self.workload.fan_in(output), bool(wide)
@@ -87,8 +87,8 @@ class Rounding:
             return None
         if cached := self.cache.get(CachedTies, key := [code, self.workload.digest, seed]):
             return cached.by_output
-        up, down = (self._outputs(recipe, self.target, wide=True, perturbation=way * seed) for way in (1, -1))
-        if not (up and down):
+        perturbed = partial(self._outputs, recipe, wide=True)
+        if not ((up := perturbed(perturbation=seed)) and (down := perturbed(perturbation=-seed))):
             return None
         found = {
             output.name: tied
@@ -100,14 +100,17 @@ class Rounding:
 
     def _usual_code(self, recipe: Recipe) -> Code | None:
         """None if it does not build, or is known to be too slow to wait for."""
-        if isinstance(build := self.build(recipe, self.target), Failure):
+        if isinstance(build := self.builder.build(recipe), Failure):
             return None
         code = build.candidate.code
         return None if self.verifier.overran(code, self.workload, UNSCHEDULED_SECONDS) else code
 
-    def _outputs(self, recipe: Recipe, target: str, *, wide: bool = False, perturbation: int = 0) -> dict[str, Array]:
+    def _outputs(
+        self, recipe: Recipe, features: str = "", *, wide: bool = False, perturbation: int = 0
+    ) -> dict[str, Array]:
         """Empty if it does not build or run."""
-        if isinstance(build := self.build(recipe, target, wide=wide, perturbation=perturbation), Failure):
+        builder = replace(self.builder, target=self.builder.target + features)
+        if isinstance(build := builder.build(recipe, wide=wide, perturbation=perturbation), Failure):
             return {}
         workload = replace(self.workload, shape=_widened(self.workload.shape)) if wide else self.workload
         return {} if isinstance(got := self.verifier.outputs(build.candidate.code, workload), Failure) else got

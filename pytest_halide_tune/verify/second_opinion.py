@@ -12,9 +12,8 @@ from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 def plain_code(prepared: PreparedVariant, *, of_manual: bool = False) -> Code | None:
     """For the CPU, with each Func whole."""
-    builder, target = prepared.context.builder, prepared.context.device.cpu_target
-    recipe = builder.pipelines.breadth_first(prepared.tree, prepared.variant, target, of_manual=of_manual)
-    build = recipe and builder.build(prepared.tree, prepared.variant, recipe, target)
+    builder = prepared.context.builder_of(prepared.variant, prepared.tree, for_cpu=True)
+    build = (recipe := builder.breadth_first(of_manual=of_manual)) and builder.build(recipe)
     return build.candidate.code if isinstance(build, Build) else None
 
 
@@ -35,7 +34,7 @@ def fault_of_manual(
     if not (isinstance(failure := prepared.check(manual, case), Failure) and failure.kind is FailureKind.WRONG):
         return None
     for recipe in accused:
-        build = prepared.build(recipe)
+        build = prepared.builder.build(recipe)
         if isinstance(build, Build) and not isinstance(prepared.check(build.candidate.code, case), Failure):
             return replace(failure, message=f"{failure.message} The schedule from {recipe} agrees with that.")
     return None

@@ -11,8 +11,8 @@ from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.recipe import MANUAL
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.frontend import targets
-from pytest_halide_tune.frontend.interface import NO_SCHEDULE, BuildRequest
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.ir.constraints import Constraints
@@ -46,9 +46,7 @@ class ShapeInference:
     @cached_property
     def _model(self) -> Model | None:
         """Manual's, whose constraints may be stricter than those that it sets under an autoscheduler."""
-        requests = (BuildRequest(self.variant, self.context.device.target, name) for name in (None, NO_SCHEDULE))
-        models = (self.context.builder.pipelines.model(self.tree, request) for request in requests)
-        return next((result for result in models if isinstance(result, Model)), None)
+        return self.context.builder_of(self.variant, self.tree).any_model
 
     @property
     def about_pointers(self) -> list[str]:
@@ -170,10 +168,10 @@ class ShapeInference:
     @cached_property
     def _checked(self) -> Code | None:
         """For the CPU, with its checks, and soon done."""
-        builder, target = self.context.builder, targets.with_checks(self.context.device.cpu_target)
         tree = self.tree if self._target == targets.with_checks(self._target) else replace(self.tree, keeps_checks=True)
-        recipes = [MANUAL, *filter(None, [builder.pipelines.breadth_first(tree, self.variant, target)])]
-        if builder.pipelines.is_unscheduled(tree, self.variant, target):
-            recipes.reverse()
-        builds = (builder.build(tree, self.variant, recipe, target) for recipe in recipes)
+        builder = VariantBuilder(
+            self.context.builder, tree, self.variant, targets.with_checks(self.context.device.cpu_target)
+        )
+        recipes = [MANUAL, *filter(None, [builder.breadth_first()])]
+        builds = map(builder.build, recipes[::-1] if builder.is_unscheduled else recipes)
         return next((result.candidate.code for result in builds if isinstance(result, Build)), None)

@@ -68,7 +68,7 @@ class _Inputs:
 
     def __init__(self, prepared: PreparedVariant, code: Code) -> None:
         case, shape = prepared.raced, prepared.raced.workload.shape
-        self._case, self._model = case, prepared.algorithm
+        self._case, self._model = case, prepared.builder.any_model
         self._declared = prepared.context.inspector.declared(code)
         buffers = [buffer for buffer in shape.of_kind(ArgumentKind.INPUT) if not layouts.overlaps(buffer)]
         self._domains = {buffer: Domain.of(buffer.type, is_confined=self._is_confined(buffer)) for buffer in buffers}

@@ -212,4 +212,6 @@ def test_toml_numbers_and_lists(project, table):
     settings = ['halide_autoschedulers = ["Li2018"]', "halide_threshold = 2.5", 'halide_sizes = ["blr = {}"]']
     project.write("pyproject.toml", "\n".join([f"[{table}]", *settings]))
     project.blur()
-    project.pytest("--halide-tune").expect(0, "Li2018", "halide_sizes names blr", "meant to be blur?")
+    project.pytest("--halide-tune", "--halide-edits=0").expect(
+        0, "Li2018", "halide_sizes names blr", "meant to be blur?"
+    )

@@ -284,7 +284,7 @@ CROWDED_RACE = """
     with plain_executor(store := Store(Path(".halide-tune").resolve())) as executor:
         context = plain_context(store, executor, SourceTree(Path.cwd()), select(executor, Backend.CUDA, None))
         variants = [Variant("zeros_generator.py", "zeros", {"threads": threads}) for threads in (32, 64, 128)]
-        builds = [context.builder.build(context.tree, variant, MANUAL, context.device.target) for variant in variants]
+        builds = [context.builder_of(variant).build(MANUAL) for variant in variants]
         codes = [build.candidate.code for build in builds]
         workload = Workload(context.inspector.signature(codes[0]), executor.scratch, "")
         heat = context.measurer.race([Group({str(i): codes[i % 3] for i in range(24)}, 0, rounds=4)], workload, False)

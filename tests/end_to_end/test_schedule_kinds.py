@@ -51,7 +51,7 @@ def test_pointwise_funcs_of_a_cpp_generator_are_inlined(project, device):
 def test_an_inlined_build_that_takes_too_long_is_dropped(project):
     project.awkward("unscheduled_chain")
     hasty = "builder._UNSCHEDULED_SECONDS, builder._MOST_INLINED_COPIES = 0.5, 1e99"
-    project.write("conftest.py", f"from pytest_halide_tune.compile import builder; {hasty}")
+    project.write("conftest.py", f"from pytest_halide_tune.compile import variant_builder as builder; {hasty}")
     run = project.tune("--halide-autoschedulers=Li2018").expect(0, "it does not compile soon enough")
     assert run.verdicts == {"tuned": "new"}
 

@@ -48,7 +48,7 @@ def test_a_clear_loser_is_cut_off_in_its_first_call_and_the_rest_go_on(context, 
     prepared = subject_of(context, tmp_path, 1)
     # The second would take days.
     fast, endless, other = (
-        prepared.build(Recipe("manual", knobs={"work": work})).candidate.code for work in (1, 2 * 10**9, 2)
+        prepared.builder.build(Recipe("manual", knobs={"work": work})).candidate.code for work in (1, 2 * 10**9, 2)
     )
     times = screen(prepared, list(map(Entry, (fast, endless, other))), False, QUICK)
     assert times[endless].log_ratio > math.log(20) and times[other].log_ratio < times[endless].log_ratio
@@ -59,7 +59,7 @@ def test_a_profile_charges_each_root_func_for_its_own_time(context, device, tmp_
     prepared = subject_of(context, tmp_path, 2000)
     editor = Editor(prepared)
     tree = editor.tree_of(MANUAL)
-    code = prepared.build(MANUAL, profiled="" if context.device.is_gpu else "roots").candidate.code
+    code = prepared.builder.build(MANUAL, profiled="" if context.device.is_gpu else "roots").candidate.code
     shares = credit_assignment.shares(
         credit_assignment.by_root(
             Placement(tree),

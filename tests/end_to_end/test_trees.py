@@ -8,6 +8,7 @@ import pytest
 
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.frontend.interface import BuildRequest
@@ -52,7 +53,7 @@ def loops_of(tree):
 def replayed(context, variant, target):
     model = context.builder.pipelines.model(context.tree, BuildRequest(variant, target))
     recipe = Recipe("manual", edited=directives.to_lines(render(lift(model)), model))
-    build = context.builder.build(context.tree, variant, recipe, target)
+    build = VariantBuilder(context.builder, context.tree, variant, target).build(recipe)
     assert isinstance(build, Build), f"{variant}: {build}"
     return lift(model), build
 
@@ -84,7 +85,7 @@ def test_each_technique_replays_and_a_specialization_is_kept(context):
         *("clone_in", "atomic", "compute_with", "never_partition", "prefetch", "keep"),
     }
     assert loops_of(tree) == loops_of(build.tree) and build.tree["tint"].is_kept
-    manual = context.builder.build(context.tree, TECHNIQUES, MANUAL, context.device.target)
+    manual = context.builder_of(TECHNIQUES).build(MANUAL)
     assert len(machine_code(context, build)) == pytest.approx(len(machine_code(context, manual)), rel=0.02)
 
 
@@ -93,12 +94,12 @@ def test_each_technique_replays_and_a_specialization_is_kept(context):
 )
 def test_an_autoschedulers_answer_replays_as_the_same_loop_nest(context, name, features):
     variant, target = Variant("example_pipelines/max_pool_generator.py", "max_pool"), context.device.target + features
-    answer = context.builder.build(
-        context.tree, variant, Recipe(name, {"beam_size": "1"} if "A" in name else {}), target
+    answer = VariantBuilder(context.builder, context.tree, variant, target).build(
+        Recipe(name, {"beam_size": "1"} if "A" in name else {})
     )
     model = context.builder.pipelines.model(context.tree, BuildRequest(variant, target, name))
-    again = context.builder.build(
-        context.tree, variant, Recipe(name, edited=directives.to_lines(render(answer.tree), model)), target
+    again = VariantBuilder(context.builder, context.tree, variant, target).build(
+        Recipe(name, edited=directives.to_lines(render(answer.tree), model))
     )
     assert loops_of(again.tree) == loops_of(answer.tree)
 

@@ -20,7 +20,7 @@ def subject_of(context, folder, name, **params):
 def test_a_func_within_anothers_tasks_keeps_its_own_time(context, tmp_path, forked):
     """Halide's own profiler gives about half of it to `out`."""
     prepared = subject_of(context, tmp_path, "strips", forked=forked)
-    build = build_profiled(prepared, MANUAL, prepared.build(MANUAL).candidate.code)
+    build = build_profiled(prepared, MANUAL, prepared.builder.build(MANUAL).candidate.code)
     profile = profiling.profile(prepared, profiling.Entrant(1.0, None, build), None, ())
     stages = {stage.name: stage for stage in profile.stages}
     assert (profile.stages[0].name, profile.gaps) == ("heavy", ())
@@ -31,7 +31,7 @@ def test_a_func_within_anothers_tasks_keeps_its_own_time(context, tmp_path, fork
 
 def test_an_outline_shows_what_halides_printer_drops(context, tmp_path):
     prepared = subject_of(context, tmp_path, "subtle")
-    outline = build_profiled(prepared, MANUAL, prepared.build(MANUAL).candidate.code).outline
+    outline = build_profiled(prepared, MANUAL, prepared.builder.build(MANUAL).candidate.code).outline
     assert list(map(outline.readable, outline.by_name["out"].definition)) == [
         "out(x) = (pair(x)[1] + 1e-08f)",
         "out(r.x) = 0.1f, over 5 of r.x from 2",
@@ -61,7 +61,7 @@ def test_the_first_sample_is_not_billed_the_time_since_the_machine_started(tmp_p
 
 def test_peak_memory_counts_a_task_on_every_thread(context, tmp_path):
     prepared = subject_of(context, tmp_path, "strips")
-    peak = context.measurer.peak_bytes(prepared.build(MANUAL).candidate.code, prepared.raced.workload)
+    peak = context.measurer.peak_bytes(prepared.builder.build(MANUAL).candidate.code, prepared.raced.workload)
     tasks = min(4, context.device.hardware.parallelism)
     # Halide pads each allocation by a few values.
     assert peak == pytest.approx(256 * 4 * (128 + 32 * tasks), abs=100)

@@ -12,7 +12,7 @@ VARIANT = Variant("tests/awkward_generators/closest_sample_generator.py", "close
 @pytest.mark.parametrize(("autoscheduler", "is_shipped"), [("Li2018", False), ("Mullapudi2016", True)])
 def test_a_schedule_from_before_version_5_ships_only_if_it_keeps_an_argmins_order(context, autoscheduler, is_shipped):
     def record(recipe):
-        candidate = context.builder.build(context.tree, VARIANT, recipe, context.device.target).candidate
+        candidate = context.builder_of(VARIANT).build(recipe).candidate
         conditions = Conditions(describe_shape(context.inspector.signature(candidate.code)), 2, False)
         return Record(candidate, "21.0.0", conditions, ((1.0,),), (Acceptance("2026-01-01", None, "", 1.0, None),))
 

@@ -160,7 +160,7 @@ def test_the_manual_schedule_is_data(model):
 @pytest.mark.parametrize("recipe", [Recipe("Mullapudi2016"), Recipe("Adams2019", {"beam_size": "1"})], ids=str)
 def test_a_removed_schedule_leaves_no_trace(context, tree, variant, recipe, tmp_path):
     plain = replace(variant, params={"scheduled": False})
-    assert context.builder.pipelines.is_unscheduled(tree, plain, context.device.target)
+    assert context.builder_of(plain, tree).is_unscheduled
     all_prepared = [
         CaseFactory.of(context, tree, chosen, tmp_path, 0).prepared(WorkloadSpec()) for chosen in (variant, plain)
     ]

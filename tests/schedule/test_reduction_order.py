@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.frontend.interface import BuildRequest
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
@@ -75,8 +76,8 @@ def test_the_order_that_an_update_needs(model_of, body, usually, when_strict):
 )
 def test_a_schedule_must_keep_the_order_of_an_argmin(context, tmp_path, model_of, calls, fault):
     lines = (*directives.to_lines((), model_of(ARGMIN)), "compute_root f.0", *calls)
-    build = context.builder.build(
-        SourceTree(tmp_path), VARIANT, Recipe(MANUAL.scheduler, edited=lines), context.device.target
+    build = VariantBuilder(context.builder, SourceTree(tmp_path), VARIANT, context.device.target).build(
+        Recipe(MANUAL.scheduler, edited=lines)
     )
     assert build.reordering.partition(" update 0 of f")[0].removeprefix("it ") == fault
 

@@ -4,6 +4,7 @@ import pytest
 
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.frontend.interface import BuildRequest
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.ir.model import Access, Func, Loop, Model, Stage
@@ -26,11 +27,11 @@ def model_of(*funcs):
 
 def test_a_replay_gives_the_autoschedulers_own_object(context):
     target = context.device.target
-    original = context.builder.build(context.tree, CONV, Recipe("Adams2019", GREEDY), target).candidate
+    original = VariantBuilder(context.builder, context.tree, CONV, target).build(Recipe("Adams2019", GREEDY)).candidate
     model = context.builder.pipelines.model(context.tree, BuildRequest(CONV, target, "Adams2019"))
     schedule = parsing.parse(original.schedule, model)
-    replayed = context.builder.build(
-        context.tree, CONV, Recipe("Adams2019", edited=directives.to_lines(schedule, model)), target
+    replayed = VariantBuilder(context.builder, context.tree, CONV, target).build(
+        Recipe("Adams2019", edited=directives.to_lines(schedule, model))
     )
     assert replayed.candidate.code == original.code
     assert parsing.parse(replayed.candidate.schedule, model) == schedule
@@ -39,9 +40,7 @@ def test_a_replay_gives_the_autoschedulers_own_object(context):
 def test_pointwise_funcs_are_gone_before_the_autoscheduler_runs(context):
     model = context.builder.pipelines.model(context.tree, BuildRequest(POOLING, context.device.target, "Adams2019"))
     assert len(model.pointwise) == len(model.funcs) - 3 > 40
-    build = context.builder.build(
-        context.tree, POOLING, Recipe("Adams2019", GREEDY, inline=True), context.device.target
-    )
+    build = context.builder_of(POOLING).build(Recipe("Adams2019", GREEDY, inline=True))
     assert isinstance(build, Build)
     assert len(context.store.objects.read(build.features)) == 2 * 4 * (39 + 41 * 7)
 

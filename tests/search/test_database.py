@@ -73,3 +73,25 @@ def test_a_damaged_or_newer_one_is_named_and_left_alone(tmp_path):
     with pytest.raises(TuneError, match="is damaged"):
         database.save("task", "blur", SearchRecord())
     assert database.path.read_text().startswith("not a database")
+
+
+VERSION_1 = """
+    CREATE TABLE tasks (task TEXT PRIMARY KEY, generator TEXT, used REAL, record TEXT, transfer TEXT);
+    CREATE TABLE measurements (task TEXT, recipe TEXT, measurement TEXT, PRIMARY KEY (task, recipe));
+    PRAGMA user_version = 1;
+    INSERT INTO tasks VALUES ('task', 'blur on cpu', 0, '{"plan": "p", "seconds": 9.5, "stats": {"tried": 2},
+        "chosen": {"schedule": "Li2018"}, "progress": [[1.5, 0.25]]}', NULL);
+    INSERT INTO measurements VALUES ('task', 'a', '{"recipe": {"schedule": "manual", "edited": ["parallel out.0 y"]},
+        "family": "manual", "seconds": 0.25, "failure": null, "build_seconds": 1.0, "shares": {"out": 1.0},
+        "trials": [{"family": "manual", "kind": "in parallel", "funcs": ["out"], "gain": 0.5}]}');
+    INSERT INTO measurements VALUES ('task', 'b', '{"recipe": {"schedule": "Adams2019"}, "family": "Adams2019",
+        "seconds": null, "failure": {"kind": "out of time", "message": "stopped", "stage": ""}}');
+"""
+
+
+def test_version_1_opens_whole(tmp_path):
+    sqlite3.connect(tmp_path / "db").executescript(VERSION_1).connection.close()
+    record, (timed, failed) = Database(tmp_path / "db").record("task"), Database(tmp_path / "db").measurements("task")
+    assert (record.seconds, record.stats.tried, record.chosen) == (9.5, 2, Recipe("Li2018"))
+    assert (timed.seconds, timed.shares, timed.trials[0].gain) == (0.25, {"out": 1.0}, 0.5)
+    assert (timed.recipe.edited, failed.failure.kind) == (("parallel out.0 y",), FailureKind.TIMEOUT)

@@ -172,7 +172,7 @@ def test_outputs_that_share_loops_may_differ_in_their_bounds(context, tmp_path):
     uneven = {"low": ((1, 9), (5, 601), (3, 700)), "high": ((0, 6), (200, 555), (40, 900))}
     (tmp_path / "uneven").mkdir()
     cases = CaseFactory.of(context, context.tree, Variant(FILE, "pair"), tmp_path / "uneven", 0)
-    code = prepared.build(editor.recipe(recipe, tree)).candidate.code
+    code = prepared.builder.build(editor.recipe(recipe, tree)).candidate.code
     other = cases.prepared(
         WorkloadSpec(estimates={name: tuple(Span(*span) for span in spans) for name, spans in uneven.items()})
     )

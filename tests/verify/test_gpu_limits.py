@@ -44,8 +44,8 @@ def test_a_candidate_that_cannot_launch_is_dropped_before_any_card_is_asked(cont
     calls = [f"split {var} {var} {var}t 48 GuardWithIf" for var in "xy"]
     calls += ["reorder xt yt x y", "gpu_threads xt", "gpu_threads yt", "gpu_blocks x", "gpu_blocks y"]
     schedule = tuple(Directive("out", 0, method, tuple(args)) for method, *args in map(str.split, calls))
-    recipe = Recipe("Li2018", edited=directives.to_lines(schedule, prepared.model("Li2018")))
-    used = resources_of(card, prepared.build(recipe).candidate.code, prepared.raced.workload)
+    recipe = Recipe("Li2018", edited=directives.to_lines(schedule, prepared.builder.model(Recipe("Li2018"))))
+    used = resources_of(card, prepared.builder.build(recipe).candidate.code, prepared.raced.workload)
     assert (used.launches, used.threads) == (1, 48 * 48) and used.blocks_in_y_or_z > 1
     evaluator = Evaluator(prepared, None, None, SearchSettings(), None, [], SearchStats())
     failure = evaluator.build(Proposal(Kind.AUTOSCHEDULER, recipe, ""), lambda: False)

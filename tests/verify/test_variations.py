@@ -41,9 +41,7 @@ def fault(context, tmp_path):
         )
         first = prepared.attempt(MANUAL)
         candidate = (
-            prepared.attempt(own.builder.pipelines.breadth_first(prepared.tree, prepared.variant, own.device.target))
-            if tuned
-            else first
+            prepared.attempt(own.builder_of(prepared.variant, prepared.tree).breadth_first()) if tuned else first
         )
         return str(
             verify_thoroughly(prepared, candidate.candidate.code, candidate.verification, first.candidate.code) or ""

@@ -1,15 +1,16 @@
 """Lets a search use what --halide-compile-only built on a machine that could not ask the device for its limits."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from pytest_halide_tune.compile.recipe import Recipe
-from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
+from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.settings import SearchSettings
-from pytest_halide_tune.verify.context import RunContext
 
 
 @dataclass(frozen=True)
@@ -20,26 +21,26 @@ class Prebuilt:
     pipeline: str
 
 
-def record(context: RunContext, variant: Variant, recipes: Sequence[Recipe]) -> None:
+def record(builder: VariantBuilder, device: Device, recipes: Sequence[Recipe]) -> None:
     if recipes:
-        entry = Prebuilt(
-            context.device.target, tuple(recipes), _pipeline(context, variant, recipes[0], context.device.target)
-        )
-        context.store.cache.put([variant, context.device.backend], entry, slot=entry.target)
+        entry = Prebuilt(device.target, tuple(recipes), builder.key(recipes[0]))
+        builder.shared.store.cache.put([builder.variant, device.backend], entry, slot=entry.target)
 
 
 def substitute(
-    context: RunContext, variant: Variant, settings: SearchSettings, planned: Sequence[Recipe]
+    builder: VariantBuilder, device: Device, settings: SearchSettings, planned: Sequence[Recipe]
 ) -> tuple[list[Recipe], list[str]]:
     """Each recipe gives way to a built one that differs only in the device's limits. Also gives notes for the user."""
-    stored = context.store.cache.entries(Prebuilt, [variant, context.device.backend])
+    stored = builder.shared.store.cache.entries(Prebuilt, [builder.variant, device.backend])
     entries = [
-        entry for entry in stored if entry.pipeline == _pipeline(context, variant, entry.recipes[0], entry.target)
+        entry
+        for entry in stored
+        if entry.pipeline == dataclasses.replace(builder, target=entry.target).key(entry.recipes[0])
     ]
-    built = [recipe for entry in entries if entry.target == context.device.target for recipe in entry.recipes]
+    built = [recipe for entry in entries if entry.target == device.target for recipe in entry.recipes]
     if entries and not built:
         return list(planned), [f"What --halide-compile-only built was not used: it is for {entries[0].target}."]
-    machine = plan.machine_params(context.device)
+    machine = plan.machine_params(device)
 
     def essence(recipe: Recipe) -> Recipe:
         given = settings.params.get(recipe.scheduler, {})
@@ -50,11 +51,5 @@ def substitute(
         return used, []
     return used, [
         "The builds of --halide-compile-only were used, but they were scheduled without this device's limits. "
-        f"To have them scheduled for it, build with {plan.machine_option(context.device)}"
+        f"To have them scheduled for it, build with {plan.machine_option(device)}"
     ]
-
-
-def _pipeline(context: RunContext, variant: Variant, recipe: Recipe, target: str) -> str:
-    return context.builder.pipelines.key(
-        context.tree, context.builder.pipelines.request_for(context.tree, variant, recipe, target)
-    )

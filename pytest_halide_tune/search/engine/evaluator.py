@@ -69,7 +69,7 @@ class Evaluator:
 
     def as_built(self, start: Verified) -> Built:
         """From scratch, one that began as manual competes but is not edited."""
-        recipe, build = start.candidate.recipe, self.prepared.build(start.candidate.recipe)
+        recipe, build = start.candidate.recipe, self.prepared.builder.build(start.candidate.recipe)
         is_editable = self.settings.autoschedulers and self.settings.edits and (self.manual or not recipe.is_manual)
         tree = self.editor.tree_of(recipe) if is_editable else None
         kernels = tuple(node.name for node in tree.nodes if node.compute == ROOT) if tree and self._is_gpu else ()
@@ -119,7 +119,9 @@ class Evaluator:
 
     def _loadable(self, proposal: Proposal, give_up: Callable[[], bool]) -> Build | Failure:
         context = self.prepared.context
-        build = self.prepared.build(proposal.recipe, give_up, "roots" if proposal.roots and not self._is_gpu else "")
+        build = self.prepared.builder.build(
+            proposal.recipe, give_up, profiled="roots" if proposal.roots and not self._is_gpu else ""
+        )
         if isinstance(build, Failure):
             return build
         if build.reordering:
@@ -133,7 +135,7 @@ class Evaluator:
 
     def _start(self, recipe: Recipe, give_up: Callable[[], bool]) -> Verified | Failure:
         prepared, clock = self.prepared, self.prepared.context.executor.own_clock
-        if isinstance(build := prepared.build(recipe, give_up), Failure):
+        if isinstance(build := prepared.builder.build(recipe, give_up), Failure):
             return build
         is_spared = recipe in self.incumbents or not self.settings.edits
         used = None if is_spared else resources_of(prepared.context, build.candidate.code, prepared.raced.workload)
@@ -158,15 +160,13 @@ class Evaluator:
 
     def _require_the_same_outputs(self, recipe: Recipe, result: Verified | Failure) -> None:
         prepared, failure = self.prepared, result if isinstance(result, Failure) else None
-        models = (
-            prepared.context.builder.pipelines.model(prepared.tree, prepared.request(one)) for one in (recipe, MANUAL)
-        )
+        models = map(prepared.builder.model, (recipe, MANUAL))
         if self.manual and not isinstance(result, Failure):
             first, second = (model.definitions if isinstance(model, Model) else model for model in models)
             codes = (result.candidate.code, result.verification, self.manual.candidate.code)
             failure = fault_on_other_data(prepared, *codes) if first != second else None
         if failure and (failure.kind is FailureKind.WRONG or OTHER_ARGUMENTS in failure.message):
-            setting = Knobs.of(prepared, {}).describe(recipe.knobs)
+            setting = Knobs.of(prepared.builder, {}).describe(recipe.knobs)
             raise TuneError(
                 f"A knob may only choose a schedule, and this changes the outputs: {setting}. "
                 "Take it out of the knobs. To gate each value by itself, use params= or --halide-args.\n"

@@ -123,7 +123,7 @@ class FinalSelection:
         manual = self._start_of(recipe) if recipe.edited and not changes else None
         if manual and (tree := self._editor.tree_of(recipe)):
             changes = pruning.unmeasured(manual, tree)
-        if text := recipe.knobs and Knobs.of(self._prepared, {}).describe(recipe.knobs):
+        if text := recipe.knobs and Knobs.of(self._prepared.builder, {}).describe(recipe.knobs):
             own = scores.get(self._evaluator.manual.candidate.code) if self._evaluator.manual else None
             gain = None if recipe.edited or own is None else round(math.exp(own - scores[candidate.code]), 3)
             changes = (Change(f"the knobs: {text}", gain), *changes)

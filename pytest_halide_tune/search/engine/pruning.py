@@ -90,7 +90,11 @@ class Pruner:
         def build(other: Recipe | None) -> Build | Failure | None:
             if other is None or (other != recipe and self.give_up()):
                 return None
-            return self.prepared.build(other) if other == recipe else self.prepared.build(other, self.give_up)
+            return (
+                self.prepared.builder.build(other)
+                if other == recipe
+                else self.prepared.builder.build(other, self.give_up)
+            )
 
         whole, *others = self.prepared.context.executor.map(
             build, [recipe, *(self._without(tuned, some) for some in undone)]

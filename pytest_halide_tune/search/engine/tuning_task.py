@@ -121,9 +121,9 @@ class TuningTask:
         """With no manual schedule to fall back on, the rules' likeliest goes ahead of the autoschedulers."""
         prepared, settings, manual = self._prepared, self._settings, self._manual
         first = self._initial.first_by_rules if self._initial and not manual else None
-        inline = plan.needs_inlining(settings.autoschedulers, prepared.model)
+        inline = plan.needs_inlining(settings.autoschedulers, prepared.builder)
         recipes = plan.recipes(settings, prepared.context.device, inline=inline)
-        recipes, self._notes = prebuilt.substitute(prepared.context, prepared.variant, settings, recipes)
+        recipes, self._notes = prebuilt.substitute(prepared.builder, prepared.context.device, settings, recipes)
         recipes = [self._editor.recipe(first.origin, first.tree), *recipes] if first else recipes
         goes_on, in_doubt, now = bool(self._spent_before), self._others.doubt_autoschedulers, self._spent()
         allowed = allowances(settings, now, goes_on=goes_on, in_doubt=in_doubt)
@@ -132,7 +132,7 @@ class TuningTask:
 
     def _plan_knobs(self) -> KnobSettings:
         settings = self._settings
-        knobs = Knobs.of(self._prepared, settings.knobs if self._manual else {})
+        knobs = Knobs.of(self._prepared.builder, settings.knobs if self._manual else {})
         share = _KNOBS_SHARE if settings.autoschedulers else 1
         return KnobSettings(knobs, self._population, self._spent() + share * (settings.budget - self._spent()))
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.frontend.variant import Value, as_text
 from pytest_halide_tune.search.strategy.population import Population, key_of
 from pytest_halide_tune.search.strategy.proposal import Built, Kind, Proposal
-from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 Setting = dict[str, Value]
 
@@ -25,15 +25,10 @@ class Knobs:
     own: Mapping[str, Value | None]
 
     @classmethod
-    def of(cls, prepared: PreparedVariant, values: Mapping[str, Sequence[Value]]) -> "Knobs":
+    def of(cls, builder: VariantBuilder, values: Mapping[str, Sequence[Value]]) -> "Knobs":
         """An earlier revision may lack some."""
-        variant = prepared.variant
-        generator = prepared.context.builder.pipelines.generator(prepared.tree, variant)
-        own = (
-            {name: parameter.default for name, parameter in generator.parameters.items()}
-            | generator.preset
-            | variant.params
-        )
+        defaults = {name: parameter.default for name, parameter in builder.generator.parameters.items()}
+        own = defaults | builder.generator.preset | builder.variant.params
         return cls({name: tuple(some) for name, some in values.items() if name in own}, own)
 
     def recipe(self, setting: Setting) -> Recipe:

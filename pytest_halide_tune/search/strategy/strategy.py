@@ -100,9 +100,9 @@ class Strategy:
     def tell_timed(self, batch: Batch, times: Times, *, is_on_a_part: bool = False) -> None:
         population = self._population
         self._being_timed.remove(batch)
-        # Scores from a part of the output that has been given up are not to be believed.
+        # The edits' scores are not to be believed once the part of the output that they came from is given up.
         for member in population.members if self._is_on_a_part and not is_on_a_part else ():
-            member.is_measured = False
+            member.is_measured &= member.verified is not None
         self._is_on_a_part = is_on_a_part
         for member, built in batch.rivals.items():
             if isinstance(failure := times[built.code], Failure):
