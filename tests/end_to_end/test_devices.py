@@ -24,11 +24,11 @@ def test_like_devices_share_the_work_and_a_race_stays_on_one(project, opencl):
         from pytest_halide_tune.executor.local.children import ChildProcesses
 
         run = ChildProcesses.run
-        def noting(self, job, limits, environment, give_up):
+        def noting(self, job, limits, environment, *rest):
             final = any("manual" in group.entrants for group in getattr(job, "groups", ()))
             with open("jobs.log", "a") as log:
                 print(type(job).__name__ + "Final" * final, environment.get("HL_GPU_DEVICE"), file=log)
-            return run(self, job, limits, environment, give_up)
+            return run(self, job, limits, environment, *rest)
         ChildProcesses.run = noting
     """
     project.write("conftest.py", spy)
@@ -39,7 +39,7 @@ def test_like_devices_share_the_work_and_a_race_stays_on_one(project, opencl):
     jobs = [line.split() for line in (project.folder / "jobs.log").read_text().splitlines()]
     for kind in ("VerifyJob", "ScreenJob"):
         assert {gpu for job, gpu in jobs if job == kind} == {"0", "1"}
-    assert {int(gpu) for job, gpu in jobs if job == "RaceJobFinal"} == {row["device_index"] for row in run.rows}
+    assert {int(gpu) for job, gpu in jobs if job.endswith("Final")} == {row["device_index"] for row in run.rows}
     assert len({row["device_index"] for row in run.rows}) == 1
 
     project.tune("--halide-devices=7", CUDA_VISIBLE_DEVICES="").expect(4, "there is no opencl device 7. There are: 0")
@@ -50,15 +50,15 @@ def test_a_gpu_that_is_killed_is_restarted(project, opencl):
     project.blur()
     killer = """
         import os, signal
-        from pytest_halide_tune.executor.local import process
+        from pytest_halide_tune.executor.local import children, process
 
-        resident, run, doomed = process._resident_bytes, process.ChildProcesses.run, ["RaceJob", "VerifyJob"]
+        resident, run, doomed = process._resident_bytes, children.ChildProcesses.run, ["ReportingJob", "VerifyJob"]
         def running(self, job, *arguments):
             name = type(job).__name__
             kill = lambda pid: doomed.remove(name) or os.kill(pid, signal.SIGKILL) or 0
             process._resident_bytes = kill if name in doomed else resident
             return run(self, job, *arguments)
-        process.ChildProcesses.run = running
+        children.ChildProcesses.run = running
         def pytest_unconfigure(): print("still to kill:", doomed)
     """
     project.write("conftest.py", killer)

@@ -7,28 +7,35 @@ import pytest
 # Notes when each job holds its device, by wrapping the function that runs a child.
 WATCH = """
     import time
-    from pytest_halide_tune.executor.local import process
+    from pytest_halide_tune.executor.local.children import ChildProcesses
 
-    run = process.ChildProcesses.run
+    run = ChildProcesses.run
 
-    def watched(self, job, *arguments):
-        start = time.monotonic()
-        try:
-            return run(self, job, *arguments)
-        finally:
+    def watched(self, job, limits, environment, give_up, give_way):
+        starts = [time.monotonic()]
+
+        def note():
             with open("jobs.log", "a") as log:
-                log.write(f"{type(job).__name__} {start} {time.monotonic()}\\n")
+                log.write(f"{getattr(job, 'IS_TIMED', False)} {starts[-1]} {time.monotonic()}\\n")
 
-    process.ChildProcesses.run = watched
+        def paused():
+            note(), give_way(), starts.append(time.monotonic())
+
+        try:
+            return run(self, job, limits, environment, give_up, give_way and paused)
+        finally:
+            note()
+
+    ChildProcesses.run = watched
 """
 
 
 def overlaps_with_races(project):
     lines = map(str.split, (project.folder / "jobs.log").read_text().splitlines())
-    jobs = [(name, float(start), float(end)) for name, start, end in lines]
-    assert sum(name in ("RaceJob", "ScreenJob") for name, _, _ in jobs) >= 6
+    jobs = [(is_timed == "True", float(start), float(end)) for is_timed, start, end in lines]
+    assert sum(is_timed for is_timed, _, _ in jobs) >= 6
     pairs = itertools.permutations(jobs, 2)
-    return [(a, b) for a, b in pairs if a[0] in ("RaceJob", "ScreenJob") and a[1] < b[2] and b[1] < a[2]]
+    return [(a, b) for a, b in pairs if a[0] and a[1] < b[2] and b[1] < a[2]]
 
 
 def test_xdist(project):

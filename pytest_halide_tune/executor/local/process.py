@@ -92,8 +92,8 @@ class Child:
 
     def _watch(self, limits: Limits, give_up: Callable[[], bool], give_way: Callable[[], None] | None) -> int | Failure:
         """The child's exit status, or the limit that it passed."""
-        last_look = last_active = time.monotonic()
-        deadline, activity, waiting = last_look + limits.seconds, None, select.poll()
+        next_look = last_active = time.monotonic()
+        deadline, activity, waiting = next_look + limits.seconds, None, select.poll()
         for descriptor in (self._news, self._channel):
             waiting.register(descriptor, select.POLLIN)
         while True:
@@ -111,9 +111,9 @@ class Child:
                 return status[0]
             if pid and give_way and is_awaited(CPU):
                 deadline += _paused(pid, give_way)
-            if (now := time.monotonic()) < last_look + _WATCH_SECONDS / 2:
+            if (now := time.monotonic()) < next_look:
                 continue
-            last_look = now
+            next_look = now + _WATCH_SECONDS / 2
             if give_up():
                 return GIVEN_UP
             if pid and limits.idle_seconds:

@@ -92,7 +92,7 @@ class Database:
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(self.path, _LOCK_SECONDS)) as connection, connection:
+            with closing(sqlite3.connect(self.path, timeout=_LOCK_SECONDS)) as connection, connection:
                 if not (version := connection.execute("PRAGMA user_version").fetchone()[0]):
                     connection.executescript(_SCHEMA)
                 elif version > VERSION:
