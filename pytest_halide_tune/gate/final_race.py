@@ -60,15 +60,11 @@ class Results:
     processes: tuple[ProcessSamples, ...]
     verdicts: dict[Question, Verdict]
 
-    def timed(self, row: Row) -> Row:
-        return replace(
-            row,
-            timings=tuple(
-                process_samples.timings[row.label]
-                for process_samples in self.processes
-                if row.label in process_samples.timings
-            ),
-        )
+    def timed(self, row: Row, beside: Row | None = None) -> Row:
+        """Only from the processes that also timed `beside`: a call can take twice as long in other company."""
+        labels = {row.label, (beside or row).label}
+        shared = (samples.timings for samples in self.processes if labels <= samples.timings.keys())
+        return replace(row, timings=tuple(timings[row.label] for timings in shared))
 
     def readings(self, label: str, against: str) -> list[LogRatio]:
         timings = [process_samples.timings for process_samples in self.processes if label in process_samples.timings]

@@ -158,7 +158,7 @@ def _judge_once(
         speedup = combine(readings)
     return Decision(
         conditions=conditions,
-        rows=tuple(results.timed(entrant.row) for group in groups for entrant in group),
+        rows=tuple(results.timed(entrant.row, group[-1].row) for group in groups for entrant in group),
         judgements={role: _conclude(match, results) for role, match in matches.items()},
         speedup=speedup,
         floor=above_floor,

@@ -11,7 +11,7 @@ from pytest_halide_tune.devices.device import Device, Hardware
 from pytest_halide_tune.devices.sensor_readings import PytestProcess
 from pytest_halide_tune.measure.memory_meter import PeakMemory, PeakMemoryJob
 from pytest_halide_tune.measure.race import MIN_ROUNDS, Group, ProcessSamples, RaceJob, Watch
-from pytest_halide_tune.measure.screen import Entry, MeasureOptions, Screening, ScreenJob
+from pytest_halide_tune.measure.screen import Entry, MeasureOptions, Screening, ScreenJob, WorkerJob
 from pytest_halide_tune.runtime.runner import Runner
 from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.objects import Code
@@ -56,7 +56,7 @@ class Measurer:
         linker, limits, device = self.runner.linker, self.runner.limits, self.device
 
         def job(hardware: Hardware) -> ScreenJob:
-            return ScreenJob(
+            return (WorkerJob if options.is_quick else ScreenJob)(
                 linker, device.backend, workload, entries, options, transfers, device.timer_options, hardware
             )
 

@@ -111,12 +111,6 @@ class ScreenJob(DeviceJob):
             *(path for entry in self.entries.values() for path in self.linker.needs(entry.code)),
         ]
 
-    @property
-    def keeps_its_worker(self) -> bool:
-        loaded = [key for worker in _workers.values() for key in worker.warm]
-        has_room = len(loaded) < _MOST_LOADED and len({workload for _, workload, _ in loaded}) <= _MOST_WORKLOADS
-        return has_room and self.hardware.admits_a_worker
-
     def run(self) -> Screening:
         if self.backend not in _workers:
             _workers[self.backend] = _Worker(self)
@@ -124,6 +118,16 @@ class ScreenJob(DeviceJob):
         threading.Thread(target=race.watch, daemon=True).start()
         race.run()
         return race.result
+
+
+class WorkerJob(ScreenJob):
+    """For edits. A choice among the last few is made elsewhere, where none has the luck that it had in the worker."""
+
+    @property
+    def keeps_its_worker(self) -> bool:
+        loaded = [key for worker in _workers.values() for key in worker.warm]
+        has_room = len(loaded) < _MOST_LOADED and len({workload for _, workload, _ in loaded}) <= _MOST_WORKLOADS
+        return has_room and self.hardware.admits_a_worker
 
 
 class _Race:

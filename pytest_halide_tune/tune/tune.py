@@ -205,7 +205,7 @@ def _judge_fairly(
     result: SearchResult,
     incumbent: Recipe | None,
 ) -> Outcome:
-    """If the search's winner loses to the baseline, the search may be at fault: try the baseline's recipe."""
+    """If the search's winner loses to the baseline or to manual, the search may be at fault: try those instead."""
 
     def passes(outcome: Decision) -> bool:
         tuned = outcome.judgements.get(Role.TUNED)
@@ -219,6 +219,12 @@ def _judge_fairly(
             others = (verified for verified in candidates.finalists if verified.candidate.recipe.scheduler not in taken)
             second = judge(prepared, task.gate, conditions, replace(candidates, finalists=(rebuilt, *others)))
             outcome = second if passes(second) else outcome
+    if candidates.fallback and outcome.speedup and outcome.speedup.high < 1:
+        autoscheduled = (verified for verified in candidates.finalists[1:] if not verified.candidate.recipe.is_manual)
+        second = judge(
+            prepared, task.gate, conditions, replace(candidates, finalists=(candidates.fallback, *autoscheduled))
+        )
+        outcome = second if passes(second) else outcome
     outcome = _with_the_races_gain(outcome)
     decided = vars(replace(outcome, failed_candidates=(*result.failed_candidates, *outcome.failed_candidates)))
     device = prepared.context.device_kind

@@ -38,7 +38,7 @@ def test_like_devices_share_the_work_and_a_race_stays_on_one(project, opencl):
     run = project.tune(opencl, *options, POCL_DEVICES="pthread pthread").expect(0, "(devices 0, 1)")
     jobs = [line.split() for line in (project.folder / "jobs.log").read_text().splitlines()]
     for kind in ("VerifyJob", "ScreenJob"):
-        assert {gpu for job, gpu in jobs if job == kind} == {"0", "1"}
+        assert {gpu for job, gpu in jobs if job.replace("Worker", "Screen") == kind} == {"0", "1"}
     assert {int(gpu) for job, gpu in jobs if job.endswith("Final")} == {row["device_index"] for row in run.rows}
     assert len({row["device_index"] for row in run.rows}) == 1
 

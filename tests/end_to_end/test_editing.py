@@ -193,3 +193,13 @@ def test_rules_answer_before_any_autoscheduler_and_leave_a_record_to_transfer(pr
     tuned = [row for row in run.rows if row["role"] == "tuned"]
     assert [(recipe["by_rules"], recipe["schedule"]) for recipe in tuned] == [(True, "Adams2019")] * 2
     assert len(Database(Store(project.store).search_database).transfers("sparse on cpu", 9)) == 2
+
+
+def test_a_winner_that_loses_to_manual_in_the_gates_race_gives_way_to_it(project):
+    by_hand(project)
+    unlucky = "from pytest_halide_tune.search.engine import final_selection; final_selection._MANUAL_ADVANTAGE = -99"
+    project.write("conftest.py", unlucky + "; final_selection._PLAYOFF_REACH = 99")
+    options = [LI, "--halide-args=whole=false", "--halide-edits=1", "--halide-budget=0"]
+    for verdict in ("new", "unchanged"):
+        run = project.tune(*options).expect(0, "tuned is manual's own")
+        assert (run.row("tuned")["object"], run.verdicts["tuned"]) == (run.row("manual")["object"], verdict)

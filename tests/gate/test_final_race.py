@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_halide_tune.gate.decision import GATED, Role, Row
-from pytest_halide_tune.gate.final_race import Entrant, Question, Race, is_precise
+from pytest_halide_tune.gate.final_race import Entrant, Question, Race, Results, is_precise
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.verdict import Test, Verdict
 from pytest_halide_tune.measure.log_ratios import LogRatio
@@ -74,3 +74,12 @@ def test_only_a_likely_slowdown_gets_more_time(ratio, pace, gate, verdict, secon
     question = Question("manual", "earlier-manual", Test(1.03))
     assert Race(context, None, [group], [question], gate).run().verdicts == {question: verdict}
     assert pace * len(heats) in seconds
+
+
+def test_a_rows_time_is_from_the_processes_that_its_verdict_is_from():
+    def process(**seconds):
+        return ProcessSamples({label.replace("_", "-"): Timing((time,), 1, 0) for label, time in seconds.items()}, None)
+
+    results = Results((process(tuned=1, earlier_tuned=2), process(tuned=9, manual=50), process(tuned=9, manual=50)), {})
+    tuned, earlier = (Row(role, None, None) for role in (Role.TUNED, Role.EARLIER_TUNED))
+    assert (results.timed(tuned, earlier).seconds, results.timed(tuned).seconds) == (1, 9)
