@@ -17,7 +17,7 @@ def test_a_regression_fails_until_it_is_accepted(project, device):
 
     project.blur(work=SLOW)
     run = project.tune(device).expect(1, "manual regressed", "Earlier is the store's objects", "+++ this schedule")
-    assert re.search(r"[\d.]+ m?s now, [\d.]+ [mun]s earlier", run.text)
+    assert re.search(r"[\d.]+ [mun]?s now, [\d.]+ [mun]?s earlier", run.text)
     assert re.search(r"The ratio is [\d.]+x \[[\d.]+, [\d.]+\] \(95% interval, \d+ processes\)", run.text)
     assert re.search(r"^\+\s*produce ballast", run.text, re.MULTILINE)
     assert run.verdicts == {"manual": "regressed"}
