@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.executor.local.executor import Executor, Pool
@@ -11,8 +11,6 @@ from pytest_halide_tune.search.engine.evaluator import Evaluator
 from pytest_halide_tune.search.strategy.batches import Batch, Times
 from pytest_halide_tune.search.strategy.proposal import Built, Member, Proposal
 from pytest_halide_tune.search.strategy.strategy import Strategy
-
-Result = TypeVar("Result")
 
 # Timing on the cores pauses every build, and each batch times its anchor again. So it waits at least these seconds,
 # and this many times as long as the last batch took.

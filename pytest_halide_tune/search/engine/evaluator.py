@@ -78,7 +78,7 @@ class Evaluator:
 
     def time(self, batch: Batch, seconds: float) -> Times:
         entries, anchor = batch.entries, batch.anchor
-        with self.spending("timing", builders=1 if self.times_on_the_cores else 0):
+        with self.spending("timing", in_parallel=False):
             if not batch.children:
                 return self.screener.screen(entries, THOROUGH)
             if anchor.is_measured:
@@ -92,12 +92,12 @@ class Evaluator:
         return result.failure if isinstance(result, FailedCandidate) else None
 
     @contextmanager
-    def spending(self, activity: str, builders: int | None = None) -> Iterator[None]:
-        """The seconds are divided by the number of `builders` that could be doing the like."""
+    def spending(self, activity: str, *, in_parallel: bool = True) -> Iterator[None]:
+        """Work that runs beside the builders counts as one builder's share of the machine."""
         executor = self.prepared.context.executor
         start = executor.own_clock()
         yield
-        self.stats.spend(activity, (executor.own_clock() - start) / (1 if builders is not None else executor.workers))
+        self.stats.spend(activity, (executor.own_clock() - start) / (executor.workers if in_parallel else 1))
 
     @property
     def _is_gpu(self) -> bool:

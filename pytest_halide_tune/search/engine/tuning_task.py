@@ -95,7 +95,7 @@ class TuningTask:
 
         tuned = None
         if not self._autoschedulers.disagree_with_manual:
-            with self._evaluator.spending("choosing", builders=1):
+            with self._evaluator.spending("choosing", in_parallel=False):
                 tuned = self._selection.choose(population)
             record.chosen = tuned.candidate.recipe if tuned else None
         record.stats.first_answer = record.stats.first_answer or self._autoschedulers.first_answer
