@@ -191,7 +191,8 @@ class Loader:
 
     def pipeline(self, code: Code) -> Pipeline:
         library = self._linker.pipeline(code)
-        if any(hook.encode() in library.read_bytes() for hook in PROFILER_HOOKS):
+        contents = library.read_bytes()
+        if any(hook.encode() in contents for hook in PROFILER_HOOKS):
             load_profiler(self._linker)
         try:
             return Pipeline(library, self.runtime(code.runtime), self._harness)

@@ -28,7 +28,7 @@ class Editor:
         # A generator may set its estimates only under an autoscheduler, so the workload's are given.
         self._estimates = (not prepared.is_earlier and prepared.raced.workload.shape.estimates) or prepared.estimates
 
-    def tree_of(self, recipe: Recipe, known: Build | None = None) -> Tree | None:
+    def tree_of(self, recipe: Recipe, known: Build | Failure | None = None) -> Tree | None:
         """None if it does not build, or can't be lifted."""
         if isinstance(build := known or self._builder.build(recipe), Failure):
             return None

@@ -71,7 +71,7 @@ class Evaluator:
         """From scratch, one that began as manual competes but is not edited."""
         recipe, build = start.candidate.recipe, self.prepared.builder.build(start.candidate.recipe)
         is_editable = self.settings.autoschedulers and self.settings.edits and (self.manual or not recipe.is_manual)
-        tree = self.editor.tree_of(recipe) if is_editable else None
+        tree = self.editor.tree_of(recipe, build) if is_editable else None
         kernels = tuple(node.name for node in tree.nodes if node.compute == ROOT) if tree and self._is_gpu else ()
         seconds = build.seconds if isinstance(build, Build) else 0.0
         return Built(start.candidate.code, seconds, tree, kernels if kernels[1:] else (), start)
