@@ -32,6 +32,11 @@ class Recipe(msgspec.Struct, frozen=True):
         return "rules" if self.by_rules else self.scheduler
 
     @property
+    def bare(self) -> "Recipe":
+        """Its scheduler and knobs alone."""
+        return Recipe(self.scheduler, knobs=self.knobs)
+
+    @property
     def is_manual(self) -> bool:
         """Whether it starts from the pipeline as the generator makes it with no autoscheduler."""
         return self.scheduler == MANUAL.scheduler

@@ -121,7 +121,7 @@ class VariantBuilder:
 
     def apply(self, recipe: Recipe, applied: ScheduleFile, kept: tuple[str, ...]) -> Candidate | Failure:
         """Build with an exported schedule file in place of the recipe's schedule. It is never cached."""
-        request = self._request(bare := Recipe(recipe.scheduler, knobs=recipe.knobs))
+        request = self._request(bare := recipe.bare)
         request = replace(request, applied=applied, remove_schedule=self._is_scheduled(bare), kept=kept)
         if isinstance(compiled := self._compile(request, HALIDE_TUNE_SCHEDULE=applied.name), Failure):
             return compiled

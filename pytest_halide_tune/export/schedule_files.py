@@ -12,7 +12,6 @@ from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.compile.candidate import Candidate
-from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.export.choice import race_pair
 from pytest_halide_tune.export.export_plan import ExportPlan, Winner
 from pytest_halide_tune.frontend.installation import Installation
@@ -88,7 +87,7 @@ def _write(into: ScheduleFiles) -> None:
     context.builder.pipelines.generator(context.tree, export_input.variant)  # It says why, if that is gone.
     if not export_input.is_todays(context):
         raise UnreplayableError("today's generator does not define the accepted algorithm")
-    bare = Recipe(candidate.recipe.scheduler, knobs=candidate.recipe.knobs)
+    bare = candidate.recipe.bare
     if isinstance(model := context.builder_of(export_input.variant).model(bare), Failure):
         raise UnreplayableError(explain(model))
     schedule = candidate.scheduling_calls(model)

@@ -44,7 +44,7 @@ class Editor:
         return lift(model) if isinstance(model, Model) else None
 
     def recipe(self, start: Recipe, tree: Tree) -> Recipe:
-        bare = Recipe(start.scheduler, knobs=start.knobs)
+        bare = start.bare
         model = self._builder.model(bare)
         assert isinstance(model, Model)
         return structs.replace(bare, edited=directives.to_lines(render(tree), model), by_rules=start.by_rules)

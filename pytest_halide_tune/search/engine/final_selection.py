@@ -107,7 +107,7 @@ class FinalSelection:
         # One more build undoes all that gain nothing.
         builds = int((end - self._spent() - member.build_seconds) / self._to_undo(member)) - 1
         if manual and member.tree and recipe.edited and builds > 0:
-            start, screener = Recipe(recipe.scheduler, knobs=recipe.knobs), self._evaluator.screener
+            start, screener = recipe.bare, self._evaluator.screener
             pruner = pruning.Pruner(self._prepared, self._editor, screener, start, manual, lambda: self._spent() > end)
             pruned = pruner.prune(recipe, member.tree, builds, may_drop=recipe not in self._evaluator.incumbents)
             recipe, changes = pruned.recipe, pruned.changes
