@@ -23,10 +23,12 @@ from pytest_halide_tune.workload.workload import Workload
 # Seconds in each process: for a group whose verdict is open, and for one that is only reported.
 _ASKED_SECONDS = (0.3, 2.0)
 _ASKED_ROUNDS = 10
-_REPORTED_SECONDS = 0.06
-_CONTENDER_SECONDS = 0.02
-# The speedup is a headline. It is measured until its interval is within this ratio of it.
-_SPEEDUP_PRECISION = 1.05
+_REPORTED_SECONDS = 0.03
+_CONTENDER_SECONDS = 0.01
+# The speedup is measured until its interval is within the first ratio of it, or for a large one within the second.
+_SPEEDUP_PRECISION = (1.05, 1.15)
+# Between those, the interval may reach this share of the way to 1, as log ratios.
+_SHARE_OF_THE_GAIN = 0.2
 _SPEEDUP_PROCESSES = 24
 _PAIR = (Role.MANUAL.value, Role.TUNED.value)
 _SPEEDUP_SECONDS = (0.15, 2.5)
@@ -129,8 +131,7 @@ class Race:
             if entrant.verification
         }
         watch = RepeatWatch(self.workload, watched)
-        is_known = self.speedups is None or (len(self.speedups) >= MIN_PROCESSES and is_precise(self.speedups))
-        kind = ReportingJob if is_known and not self.questions else RaceJob
+        kind = RaceJob if self.questions or self._wants_the_speedup([]) else ReportingJob
         while candidates := self._next_groups(results, out_of_time):
             context.say(f"racing, process {len(results.processes) + 1}")
             process_samples = context.measurer.race(
@@ -162,15 +163,17 @@ class Race:
                 for entrants in self.groups
                 if (is_asked := any(entrant.row.label in asked for entrant in entrants)) or is_early
             ]
-        readings = results.readings(*_PAIR)
-        if self.speedups is None or out_of_time or len(readings) + len(self.speedups) >= _SPEEDUP_PROCESSES:
-            return []
-        if is_precise(readings) or is_precise([*self.speedups, *readings]):
+        if out_of_time or not self._wants_the_speedup(results.readings(*_PAIR)):
             return []
         rows = [results.timed(entrant.row) for group in self.groups for entrant in group if entrant.row.label in _PAIR]
         least, most = _SPEEDUP_SECONDS
         seconds = min(max(least, _ASKED_ROUNDS * sum(row.seconds for row in rows)), most)
         return [Group({row.label: row.candidate.code for row in rows}, seconds)]
+
+    def _wants_the_speedup(self, readings: Sequence[LogRatio]) -> bool:
+        if self.speedups is None or len(readings) + len(self.speedups) >= _SPEEDUP_PROCESSES:
+            return False
+        return not is_precise(speedup_readings(self.speedups, readings))
 
     def _group(self, entrants: Sequence[Entrant], is_asked: bool) -> Group:
         reported = _CONTENDER_SECONDS if entrants[0].row.role is Role.CONTENDER else _REPORTED_SECONDS
@@ -188,4 +191,12 @@ def _is_suspect(readings: Sequence[LogRatio], test: Test) -> bool:
 
 
 def is_precise(readings: Sequence[LogRatio]) -> bool:
-    return (ratio := combine(readings)).high <= _SPEEDUP_PRECISION * ratio.value
+    if len(readings) < MIN_PROCESSES:
+        return False
+    ratio, (tightest, loosest) = combine(readings), _SPEEDUP_PRECISION
+    return ratio.high / ratio.value <= min(max(tightest, float(ratio.value**_SHARE_OF_THE_GAIN)), loosest)
+
+
+def speedup_readings(earlier: Sequence[LogRatio], todays: Sequence[LogRatio]) -> Sequence[LogRatio]:
+    """The latest that give a precise speedup, or else all. They are of the same code."""
+    return next(filter(is_precise, (todays, [*earlier, *todays], earlier)), [*earlier, *todays])

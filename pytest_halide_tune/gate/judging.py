@@ -12,7 +12,7 @@ from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.gate.baselines import Conditions
 from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Decision, Judgement, Remarks, Role, Row
 from pytest_halide_tune.gate.earlier import EarlierCode
-from pytest_halide_tune.gate.final_race import Entrant, Question, Race, Results, is_precise
+from pytest_halide_tune.gate.final_race import Entrant, Question, Race, Results, speedup_readings
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import Ratio, combine
 from pytest_halide_tune.gate.verdict import Test, Verdict, limit_for
@@ -152,8 +152,7 @@ def _judge_once(
             None if gate.min_speedup is None else Verdict.REGRESSED if gate.min_speedup > 1 else Verdict.UNCHANGED
         )
     elif has_both:
-        readings = results.readings(Role.MANUAL.value, Role.TUNED.value)
-        readings = readings if is_precise(readings) else [*known, *readings][-_SPEEDUP_READINGS:]
+        readings = speedup_readings(known, results.readings(Role.MANUAL.value, Role.TUNED.value))[-_SPEEDUP_READINGS:]
         context.store.cache.put(key, Speedups(tuple(readings)))
         speedup = combine(readings)
     return Decision(

@@ -13,11 +13,11 @@ from pytest_halide_tune.measure.log_ratios import LogRatio
 from pytest_halide_tune.measure.race import ProcessSamples, Timing
 
 
-def race(scatter, known=()):
+def race(scatter, known=(), speedup=1.2):
     shifts = itertools.cycle([1, 1 + scatter, 1 - scatter])
 
     def heat(groups, *_):
-        seconds = {"manual": 0.2 * next(shifts), "tuned": 0.1}
+        seconds = {"manual": 0.1 * speedup * next(shifts), "tuned": 0.1}
         return ProcessSamples(
             {label: Timing((seconds[label],) * group.rounds, 1, 0) for group in groups for label in group.entrants},
             None,
@@ -38,6 +38,11 @@ def test_a_tight_speedup_gets_fifteen_samples_and_no_more():
 def test_a_loose_speedup_is_measured_until_it_is_within_five_percent():
     readings = race(0.06).readings("manual", "tuned")
     assert is_precise(readings) and not is_precise(readings[:-1])
+
+
+def test_a_large_speedup_needs_less_precision_and_a_known_one_no_more_processes():
+    assert len(race(0.06).processes) > len(race(0.06, speedup=3).processes)
+    assert len(race(0.5, [LogRatio(0.2, 0.01)] * 3).processes) == 3
 
 
 @pytest.mark.parametrize(("known", "processes"), [((), 24), ([LogRatio(0.7, 0.01)] * 24, 3)])
