@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from exporting import SETS
+from grid import SETS
 
 from pytest_halide_tune.common.compilers import c_compiler, run_tool
 from pytest_halide_tune.export import dispatch, library, routes, shapes

@@ -70,7 +70,12 @@ def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subje
     sizes = {split.old: split.factor for split in nest.splits if split.old in ("x", "y") and split.factor}
     assert sizes == {"x": 256, "y": 8} and nest.of_kind(PARALLEL)
     assert isinstance(later.attempt(editor.recipe(start.origin, start.tree)), Verified)
-    assert initial.trials == [trial] and initial.inherited_edits == 40 and not transfer_records.doubt_autoschedulers
+    assert initial.trials == [trial] and not transfer_records.doubt_autoschedulers
+    # It is far smaller, so its search must find its own way. At the same size, only the new Funcs are unknown.
+    edits, share = transfer_records.experience(
+        Editor(subject_of(Variant(LONG, "long", {"funcs": 9}))).as_generated(RULES)
+    )
+    assert initial.experience == (0, 0) and edits == 40 and 0.5 < share < 1
 
     # From scratch, neither a schedule that began as manual nor a search that saw one is learnt from.
     leave("first", Recipe("manual"))
@@ -80,18 +85,16 @@ def test_a_winner_is_offered_to_a_longer_and_smaller_pipeline_and_is_right(subje
     assert records("third", sees_manual=True).doubt_autoschedulers
 
 
-def edits_until_it_ends(gains_at=(), stake=1.0, inherited=0):
-    early_stopping = EarlyStopping(stake)
+def edits_until_it_ends(gains_at=(), stake=1.0, experience=(0, 0)):
+    early_stopping = EarlyStopping(4, stake, experience)
     scores = ((tried, -0.05 * sum(tried >= edit for edit in gains_at) - 1e-5 * tried) for tried in range(10_000))
-    return next(
-        tried for tried, score in scores if not early_stopping.should_continue(tried, score, inherited=inherited)
-    )
+    return next(tried for tried, score in scores if not early_stopping.should_continue(tried, score))
 
 
 def test_a_search_ends_once_it_has_stopped_gaining_and_sooner_where_little_is_at_stake():
     assert edits_until_it_ends() == 150
     assert edits_until_it_ends(gains_at=[100, 240]) == 480
-    assert [edits_until_it_ends(inherited=edits) for edits in (20, 500)] == [130, 30]
+    assert [edits_until_it_ends(experience=known) for known in ((20, 1), (500, 1), (500, 0.8))] == [130, 4, 30]
     assert edits_until_it_ends(stake=0.25) == 75
     assert edits_until_it_ends(stake=1e-6) == 38
 

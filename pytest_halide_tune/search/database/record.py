@@ -80,5 +80,5 @@ class TransferRecord:
     # Whether an autoscheduler's own answer was near the winner, or led to the winner.
     autoschedulers_paid: bool
     saw_manual: bool
-    # Those of its search, and of the searches that it started from.
+    # Those of its search, and of the like searches before it.
     edits: int

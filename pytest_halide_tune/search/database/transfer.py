@@ -14,6 +14,8 @@ _MEASUREMENTS = 100
 # Of the pipeline's Funcs.
 _LEAST_SHARED = 0.3
 _LOSSES_TO_DOUBT = 2
+# What was learnt on a pipeline says little of one that is more than this many times as large, or as small.
+_LIKE_SIZE = 8
 
 
 class TransferRecords:
@@ -35,6 +37,16 @@ class TransferRecords:
         usable = (task for task, record in self._others.items() if self._sees_manual or not record.origin.is_manual)
         alike = (task for task in usable if share(self._others[task]) >= _LEAST_SHARED)
         return {task: self._others[task] for task in sorted(alike, key=distance)}
+
+    def experience(self, blank: Tree) -> tuple[int, float]:
+        """How many edits have been tried on this device at about this size, and on what share of its Funcs."""
+        records = [
+            record
+            for record in self.nearest(blank).values()
+            if record.device == self._device and 1 / _LIKE_SIZE < _size(record.tree) / _size(blank) < _LIKE_SIZE
+        ]
+        known = {name for record in records for name in shared_funcs(record.tree, blank)}
+        return max((record.edits for record in records), default=0), len(known) / len(shared_funcs(blank, blank) or [0])
 
     def trials(self, nearest: dict[str, TransferRecord]) -> list[Trial]:
         tasks = (task for task in [*nearest][:2] if self._sees_manual or not nearest[task].saw_manual)

@@ -22,7 +22,7 @@ from pytest_halide_tune.search.strategy.early_stopping import EarlyStopping
 from pytest_halide_tune.search.strategy.initial_schedules import InitialSchedules
 from pytest_halide_tune.search.strategy.knobs import Knobs, KnobSettings
 from pytest_halide_tune.search.strategy.local_search import LocalSearch
-from pytest_halide_tune.search.strategy.population import Population, key_of
+from pytest_halide_tune.search.strategy.population import Population
 from pytest_halide_tune.search.strategy.proposal import Kind, Source
 from pytest_halide_tune.search.strategy.strategy import Strategy
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
@@ -35,6 +35,8 @@ _STARTS_SHARE = 0.2
 _STARTS_BESIDE_MANUAL = 4
 _QUICK_BUILD_SECONDS = 0.6
 _KNOBS_SHARE = 0.5
+# A search waits for a gain for at least one edit for each this many seconds of its budget.
+_BUDGET_FOR_AN_EDIT = 10
 
 
 class TuningTask:
@@ -80,7 +82,6 @@ class TuningTask:
         # Set once edits have begun.
         self._early_stopping: EarlyStopping | None = None
         self._has_stopped = False
-        self._transferred_families: set[str] = set()
 
     def run(self) -> SearchResult:
         record, population = self._record, self._population
@@ -153,7 +154,9 @@ class TuningTask:
 
     def _begin_editing(self, initial: InitialSchedules) -> None:
         local_search, slowest = self._local_search, 0 if self._settings.is_weighed else self._others.slowest_call
-        self._early_stopping = EarlyStopping(math.exp(self._population.members[0].score) / slowest if slowest else 1)
+        stake = math.exp(self._population.members[0].score) / slowest if slowest else 1
+        least = max(self._settings.budget // _BUDGET_FOR_AN_EDIT, 2 * self._prepared.context.executor.workers)
+        self._early_stopping = EarlyStopping(int(least), stake, initial.experience)
         transferred, most = initial.transferred_starts(), round(_STARTS_SHARE * local_search.builds_left(self._spent()))
         # A transferred schedule has already beaten the rules' other sketches.
         most = (
@@ -165,7 +168,6 @@ class TuningTask:
         local_search.offer_leaner_code()
         for start in ruled[1:]:
             local_search.offer(start.origin, start.tree)
-        self._transferred_families = {key_of(start.tree) for start in transferred}
 
     def _note_progress(self) -> None:
         population, record = self._population, self._record
@@ -181,10 +183,9 @@ class TuningTask:
         first = manual or min(population.starts, key=lambda start: start.score, default=best)
         speedup = f"{math.exp(first.score - best.score):.2f}x as fast as {'manual' if manual else 'the best start'}"
         self._prepared.context.say(f"searching, {record.stats.tried} edits tried, the best {speedup}")
-        if self._early_stopping and self._initial and not self._has_stopped:
-            inherited = self._initial.inherited_edits * (best.family in self._transferred_families)
+        if self._early_stopping and not self._has_stopped:
             score = min((member.score for member in measured if member.tree), default=best.score)
-            self._has_stopped = not self._early_stopping.should_continue(record.stats.tried, score, inherited=inherited)
+            self._has_stopped = not self._early_stopping.should_continue(record.stats.tried, score)
 
     def _note_the_ending(self) -> None:
         stats, left, build_seconds = (
@@ -218,7 +219,7 @@ class TuningTask:
                 seconds=math.exp(min((start.score for start in starts), default=best)),
                 autoschedulers_paid=any(map(_is_autoscheduled, (winner, *near))),
                 saw_manual=bool(self._manual),
-                edits=self._record.stats.tried + initial.inherited_edits,
+                edits=self._record.stats.tried + initial.experience[0],
             )
             self._database.save_transfer(self._key, transfer)
 

@@ -35,8 +35,7 @@ class InitialSchedules:
         self.manual = editor.as_generated(MANUAL) if sees_manual else None
         self._nearest = transfer_records.nearest(tree) if (tree := self.blank or self.manual) else {}
         self.trials = transfer_records.trials(self._nearest)
-        # How many have gone into the nearest.
-        self.inherited_edits = next((record.edits for record in self._nearest.values()), 0)
+        self.experience = transfer_records.experience(tree) if tree else (0, 0.0)
         self._rest = composing.starts(self.blank, editor.machine) if self.blank else iter(())
 
     @cached_property
