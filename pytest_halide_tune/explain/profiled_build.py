@@ -6,9 +6,10 @@ import msgspec
 
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.explain.outline import VERSION, Outline, outline_of
+from pytest_halide_tune.ir.signature import Signature
 from pytest_halide_tune.store.objects import Code, Objects
-from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,16 @@ class ProfiledBuild:
         return cls(code, msgspec.convert(content, Outline)) if content.get("version") == VERSION else None
 
 
-def build_profiled(prepared: PreparedVariant, recipe: Recipe, candidate: Code) -> ProfiledBuild:
-    """`candidate` is what the recipe gives when it is not profiled."""
-    builder = prepared.builder
+def build_profiled(builder: VariantBuilder, recipe: Recipe, signature: Signature) -> ProfiledBuild:
     build = builder.build(recipe, patient=True, profiled="funcs")
     if isinstance(build, Failure):
         raise TuneError(f"it does not build with Halide's profiler: {build}")
     if isinstance(model := build.model or builder.model(recipe), Failure):
         raise TuneError(f"it can't be read: {model}")
-    arguments = prepared.context.inspector.signature(candidate).arguments
     outline = replace(
         outline_of(model),
-        arguments=tuple(argument.name for argument in arguments),
-        target=prepared.tree.target_for(prepared.variant, builder.target),
+        arguments=tuple(argument.name for argument in signature.arguments),
+        target=builder.tree.target_for(builder.variant, builder.target),
         halide=(builder.halide.version, builder.halide.digest),
     )
     return ProfiledBuild(build.candidate.code, outline)

@@ -71,7 +71,7 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as staging:
         new = Path(staging)
         context.say(f"merging {len(planned)} variants")
-        library.write(context, new, dispatchers, runtime)
+        library.write(context.executor, context.store.objects, new, dispatchers, runtime)
         generators = {
             dispatcher.generator: manifest.of_generator(
                 dispatcher,
@@ -187,7 +187,7 @@ def _finish(
     for other, routing in zip(export_plans, member.routings, strict=True):
         context, workloads = other.context, []
         context.say(f"checking {member.name} in the merged library")
-        merged = library.as_candidate(context, new, dispatcher, member, routing)
+        merged = library.as_candidate(context.runner.linker, new, dispatcher, member, routing)
         for winner in other.winners:
             draft = next((files for files in drafts if files.winner is winner), None)
             with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work:

@@ -11,13 +11,13 @@ from pathlib import Path
 from pytest_halide_tune.common import digest, templates
 from pytest_halide_tune.common.compilers import binary_tool, c_compiler, cxx_compiler, libraries_for, run_tool
 from pytest_halide_tune.devices import cuda
+from pytest_halide_tune.executor.local.executor import Executor
 from pytest_halide_tune.export.dispatch import NAME, Dispatcher, Member, Routing
 from pytest_halide_tune.export.drop_in import DropIn, drop_ins
 from pytest_halide_tune.frontend import wheel
 from pytest_halide_tune.ir.signature import FUNCTION_NAME
-from pytest_halide_tune.runtime.linking import ALIGNED
-from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.runtime.linking import ALIGNED, Linker
+from pytest_halide_tune.store.objects import Code, Objects
 
 SHARED = f"lib/lib{NAME}.so"
 # The statuses are outside the range of halide_error_code_t.
@@ -31,17 +31,17 @@ _FLAGS = ("-O2", "-fPIC", *["-march=x86-64"] * (platform.machine() == "x86_64"))
 _SILENT = "halide_tuned_silent_"
 
 
-def write(context: RunContext, folder: Path, dispatchers: Sequence[Dispatcher], runtime: str) -> None:
-    with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work, context.executor.claiming():
+def write(executor: Executor, stored: Objects, folder: Path, dispatchers: Sequence[Dispatcher], runtime: str) -> None:
+    with tempfile.TemporaryDirectory(dir=executor.scratch) as work, executor.claiming():
         objects, errors = [], set[str]()
         for symbol, shipped in (pair for dispatcher in dispatchers for pair in dispatcher.objects()):
             objects.append(Path(work, f"{symbol}.o"))
-            objects[-1].write_bytes(context.store.objects.read(shipped.candidate.code.pipeline))
+            objects[-1].write_bytes(stored.read(shipped.candidate.code.pipeline))
             errors |= _rename(objects[-1], symbol, declines=shipped.declines)
         write_sources(folder, dispatchers, errors)
         objects += [Path(work, "dispatch.o"), Path(work, "halide_runtime.o")]
         run_tool([*c_compiler(), *_FLAGS, "-c", f"-I{folder}/include", folder / "src/dispatch.c", "-o", objects[-2]])
-        objects[-1].write_bytes(context.store.objects.read(runtime))
+        objects[-1].write_bytes(stored.read(runtime))
         for drop_in in _write_drop_ins(folder, drop_ins(dispatchers)):
             objects.append(Path(work, f"{drop_in.symbol}.o"))
             source = folder / f"src/{drop_in.library}.cpp"
@@ -95,14 +95,14 @@ def _rename(file: Path, symbol: str, *, declines: bool) -> set[str]:
     return errors
 
 
-def as_candidate(context: RunContext, folder: Path, dispatcher: Dispatcher, member: Member, routing: Routing) -> Code:
+def as_candidate(linker: Linker, folder: Path, dispatcher: Dispatcher, member: Member, routing: Routing) -> Code:
     """Lets the runner call the merged library, through its header and dispatcher, as it calls any candidate."""
     name = digest.of_values(str(folder), member.name, routing.machine.target)
     merged = Code(routing.schedules[0].candidate.code.pipeline, name)
-    with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work:
+    with tempfile.TemporaryDirectory(dir=linker.folder) as work:
         source, shim = Path(work, "shim.c"), Path(work, "shim.so")
         values = {"dispatcher": dispatcher, "member": member, "routing": routing, "entry": FUNCTION_NAME}
         source.write_text(templates.render("export", "shim.c", **values, **_NAMES))
         run_tool([*c_compiler(), *_FLAGS, "-shared", f"-I{folder}/include", source, folder / SHARED, "-o", shim])
-        context.runner.linker.adopt(merged, shim, folder / SHARED)
+        linker.adopt(merged, shim, folder / SHARED)
     return merged

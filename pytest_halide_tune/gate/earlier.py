@@ -63,7 +63,9 @@ def with_a_workload(prepared: PreparedVariant, earlier: EarlierCode) -> EarlierC
     if not (isinstance(ran := prepared.run(code, prepared.raced), Failure) and ran.kind is FailureKind.MISFIT):
         return earlier
     stored = regions_in(earlier.record.conditions.workload) if earlier.record else {}
-    own = own_workload(context, code, context.inspector.signature(code), prepared.raced.workload, stored)
+    own = own_workload(
+        context.inspector, context.executor, code, context.inspector.signature(code), prepared.raced.workload, stored
+    )
     return replace(earlier, workload=own)
 
 

@@ -3,27 +3,28 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from pytest_halide_tune.executor.local.executor import Executor
 from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature, shape_of
+from pytest_halide_tune.runtime.inspector import Inspector
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.workload import dtypes, workload_data
 from pytest_halide_tune.workload.workload import Workload
 
 
 def own_workload(
-    context: RunContext, code: Code, own: Signature, today: Workload, stored: Mapping[str, Region]
+    inspector: Inspector, executor: Executor, code: Code, own: Signature, today: Workload, stored: Mapping[str, Region]
 ) -> Workload | None:
     """An input that today's workload has too keeps its data. None if there is no telling some argument's size."""
     if (shape := at_the_extents_of(own, today.shape, stored)) is None:
         return None
-    shape, data = context.inspector.cover(code, shape), workload_data.load(today)
+    shape, data = inspector.cover(code, shape), workload_data.load(today)
     kept = {
         buffer.name: data[buffer.name]
         for buffer in shape.of_kind(ArgumentKind.INPUT)
         if buffer.name in data and getattr(data[buffer.name], "dtype", None) == dtypes.numpy_type(buffer.type)
         if data[buffer.name].shape == shape_of(buffer.region or ())
     }
-    with context.executor.claiming():
+    with executor.claiming():
         return workload_data.save(shape, workload_data.fill(shape, kept, 0), today.folder)
 
 

@@ -1,5 +1,6 @@
 /* Takes the place of Halide's profiler for a pipeline that was built with frontend/reader/profiling.h.
-   Root stages are timed exactly. Funcs within their loops are sampled from a timer's signal: Halide's own sampling thread must wait for a core, and so sees idle moments most. */
+   Root stages are timed exactly. Funcs within their loops are sampled from a timer's signal: Halide's own
+   sampling thread must wait for a core, and so sees idle moments most. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>

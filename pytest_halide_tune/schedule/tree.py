@@ -226,6 +226,10 @@ class Tree:
     def __getitem__(self, name: str) -> Node:
         return self.by_name[name]
 
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.nodes if node.compute == ROOT)
+
     def with_nodes(self, nodes: Iterable[Node]) -> "Tree":
         changed = {node.name: node for node in nodes}
         tree = Tree(tuple((by_name := self.by_name | changed).values()))

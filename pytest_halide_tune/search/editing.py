@@ -24,13 +24,13 @@ class Editor:
             gpu=device.is_gpu,
             cores=device.hardware.parallelism,
         )
-        self._builder = prepared.builder
+        self.builder = prepared.builder
         # A generator may set its estimates only under an autoscheduler, so the workload's are given.
         self._estimates = (not prepared.is_earlier and prepared.raced.workload.shape.estimates) or prepared.estimates
 
     def tree_of(self, recipe: Recipe, known: Build | Failure | None = None) -> Tree | None:
         """None if it does not build, or can't be lifted."""
-        if isinstance(build := known or self._builder.build(recipe), Failure):
+        if isinstance(build := known or self.builder.build(recipe), Failure):
             return None
         if not recipe.is_manual:
             return build.tree
@@ -40,12 +40,12 @@ class Editor:
 
     def as_generated(self, recipe: Recipe) -> Tree | None:
         """The pipeline that the recipe is given, with whatever schedule the generator put on it."""
-        model = self._builder.model(recipe, self._estimates)
+        model = self.builder.model(recipe, self._estimates)
         return lift(model) if isinstance(model, Model) else None
 
     def recipe(self, start: Recipe, tree: Tree) -> Recipe:
         bare = start.bare
-        model = self._builder.model(bare)
+        model = self.builder.model(bare)
         assert isinstance(model, Model)
         return structs.replace(bare, edited=directives.to_lines(render(tree), model), by_rules=start.by_rules)
 

@@ -29,11 +29,11 @@ from pytest_halide_tune.verify.verification import Placement
 
 def profiled(prepared: PreparedVariant, candidate: Candidate) -> ProfiledBuild:
     """An autoscheduler's answer is replayed, since it may take minutes to give it again."""
-    recipe = candidate.recipe
+    recipe, signature = candidate.recipe, prepared.context.inspector.signature(candidate.code)
     if not (recipe.is_manual or recipe.edited) and (tree := Editor(prepared).tree_of(recipe)):
         with suppress(TuneError):
-            return build_profiled(prepared, Editor(prepared).recipe(recipe, tree), candidate.code)
-    return build_profiled(prepared, recipe, candidate.code)
+            return build_profiled(prepared.builder, Editor(prepared).recipe(recipe, tree), signature)
+    return build_profiled(prepared.builder, recipe, signature)
 
 
 def profile_pair(

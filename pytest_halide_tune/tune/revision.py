@@ -162,7 +162,8 @@ def _behaviour(cases: CaseFactory, today: PreparedVariant, export: Checkout, tas
 def _tune(then: CaseFactory, today: PreparedVariant, task: Task, incumbent: Recipe | None) -> dict[Role, EarlierCode]:
     workload, own = today.raced.workload, None
     if then.declared.counterparts(workload.shape) is None:
-        if (own := own_workload(today.context, then.code, then.declared, workload, {})) is None:
+        own = own_workload(today.context.inspector, today.context.executor, then.code, then.declared, workload, {})
+        if own is None:
             raise TuneError(then.declared.difference(workload.shape))
         workload = own
     prepared = replace(

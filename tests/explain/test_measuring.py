@@ -20,7 +20,7 @@ def subject_of(context, folder, name, **params):
 def test_a_func_within_anothers_tasks_keeps_its_own_time(context, tmp_path, forked):
     """Halide's own profiler gives about half of it to `out`."""
     prepared = subject_of(context, tmp_path, "strips", forked=forked)
-    build = build_profiled(prepared, MANUAL, prepared.builder.build(MANUAL).candidate.code)
+    build = build_profiled(prepared.builder, MANUAL, prepared.raced.workload.shape)
     profile = profiling.profile(prepared, profiling.Entrant(1.0, None, build), None, ())
     stages = {stage.name: stage for stage in profile.stages}
     assert (profile.stages[0].name, profile.gaps) == ("heavy", ())
@@ -31,7 +31,7 @@ def test_a_func_within_anothers_tasks_keeps_its_own_time(context, tmp_path, fork
 
 def test_an_outline_shows_what_halides_printer_drops(context, tmp_path):
     prepared = subject_of(context, tmp_path, "subtle")
-    outline = build_profiled(prepared, MANUAL, prepared.builder.build(MANUAL).candidate.code).outline
+    outline = build_profiled(prepared.builder, MANUAL, prepared.raced.workload.shape).outline
     assert list(map(outline.readable, outline.by_name["out"].definition)) == [
         "out(x) = (pair(x)[1] + 1e-08f)",
         "out(r.x) = 0.1f, over 5 of r.x from 2",

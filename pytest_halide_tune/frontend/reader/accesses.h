@@ -17,7 +17,7 @@ struct Linear {
 
     // Adds value * scale / under. False if the value is neither linear nor small.
     bool add(const Expr &value, int64_t scale, int64_t under, Ranges &ranges) {
-        auto part = [&](const Expr &one, int64_t times = 1) { return add(one, scale * times, under, ranges); };
+        auto part = [&](const Expr &term, int64_t times = 1) { return add(term, scale * times, under, ranges); };
         if (const Variable *var = value.as<Variable>()) return terms[var->name] += double(scale) / under, true;
         if (const Add *sum = value.as<Add>()) return part(sum->a) && part(sum->b);
         if (const Sub *difference = value.as<Sub>()) return part(difference->a) && part(difference->b, -1);
@@ -71,7 +71,7 @@ class Accesses : public IRGraphVisitor {
         found.push_back(json::object({
             {"source", json::text(call->name)},
             {"is_func", json::truth(call->call_type == Call::Halide)},
-            {"coordinates", json::list(call->args, [&](const Expr &one) { return write_coordinate(one, ranges); })},
+            {"coordinates", json::list(call->args, [&](const Expr &arg) { return write_coordinate(arg, ranges); })},
         }));
     }
 
@@ -80,7 +80,7 @@ public:
 
     Accesses(const Definition &stage, Ranges &ranges) : ranges(ranges) {
         std::vector<Expr> expressions = expressions_of(stage);
-        for (Expr &one : expressions) include(one = substitute_in_all_lets(one));
+        for (Expr &expression : expressions) include(expression = substitute_in_all_lets(expression));
     }
 };
 

@@ -17,11 +17,11 @@ public:
             std::string all = func.extern_function_name();
             for (const Type &type : func.output_types()) all += printed(type);
             for (const Definition &stage : stages_of(func)) all += "\n" + of(func, stage);
-            for (const ExternFuncArgument &one : func.extern_arguments()) {
-                all += " " + (one.is_func()     ? of(Function(one.func))
-                              : one.is_expr()   ? of(one.expr)
-                              : one.is_buffer() ? of(one.buffer)
-                                                : one.image_param.name());
+            for (const ExternFuncArgument &argument : func.extern_arguments()) {
+                all += " " + (argument.is_func()     ? of(Function(argument.func))
+                              : argument.is_expr()   ? of(argument.expr)
+                              : argument.is_buffer() ? of(argument.buffer)
+                                                : argument.image_param.name());
             }
             funcs[func.name()] = digest(all);
             std::tie(current, variables, nodes) = outer;
@@ -55,8 +55,8 @@ private:
         for (size_t i = 0; i < func.args().size(); i++) variables[func.args()[i]] = "var " + std::to_string(i);
         for (size_t i = 0; i < rvars.size(); i++) variables[rvars[i].var] = "rvar " + std::to_string(i);
         std::string all;
-        for (const Expr &one : expressions_of(stage)) all += of(one);
-        for (const ReductionVariable &one : rvars) all += " over " + of(one.min) + of(one.extent);
+        for (const Expr &expression : expressions_of(stage)) all += of(expression);
+        for (const ReductionVariable &rvar : rvars) all += " over " + of(rvar.min) + of(rvar.extent);
         return all;
     }
 
@@ -92,7 +92,7 @@ private:
         const Call *call = value.as<Call>();
         if (!call) return printed(IRMutator::mutate(value));
         std::string text = call->func.defined() ? of(Function(call->func)) + printed(call->value_index) : call->image.defined() ? of(call->image) : call->name;
-        for (const Expr &one : call->args) text += " " + printed(mutate(one));
+        for (const Expr &arg : call->args) text += " " + printed(mutate(arg));
         return text;
     }
 };

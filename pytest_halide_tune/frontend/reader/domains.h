@@ -140,7 +140,7 @@ public:
 
     Domain(const Definition &stage, Ranges &ranges) : ranges(ranges) {
         std::vector<Expr> expressions = expressions_of(stage);
-        for (Expr &one : expressions) include(one = substitute_in_all_lets(one));
+        for (Expr &expression : expressions) include(expression = substitute_in_all_lets(expression));
         for (size_t i = 0; i < stage.args().size(); i++) confined.include(expressions[i]);
         for (const ReductionVariable &rvar : stage.schedule().rvars()) confined.include(rvar.min), confined.include(rvar.extent);
     }

@@ -37,9 +37,9 @@ inline std::string equation(const Definition &stage) {
     };
     out << "(", print("", stage.args()), out << ")";
     print(" = ", stage.values());
-    for (const ReductionVariable &one : stage.schedule().rvars()) {
-        print(", over ", {one.extent}), out << " of " << one.var;
-        if (!is_const_zero(one.min)) print(" from ", {one.min});
+    for (const ReductionVariable &rvar : stage.schedule().rvars()) {
+        print(", over ", {rvar.extent}), out << " of " << rvar.var;
+        if (!is_const_zero(rvar.min)) print(" from ", {rvar.min});
     }
     if (stage.predicate().defined() && !is_const_one(stage.predicate())) print(", where ", {stage.predicate()});
     return out.str();

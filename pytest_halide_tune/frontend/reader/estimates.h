@@ -30,7 +30,7 @@ inline void settle(Parameter argument) {
 inline void settle_estimates(const Pipeline &pipeline) {
     for (const Parameter &input : inputs_of(pipeline)) settle(input);
     for (Function func : funcs_of(pipeline)) {
-        for (Bound &one : func.schedule().estimates()) one.min = as_number(one.min), one.extent = as_number(one.extent);
+        for (Bound &estimate : func.schedule().estimates()) estimate.min = as_number(estimate.min), estimate.extent = as_number(estimate.extent);
     }
     for (Function output : outputs_of(pipeline)) {
         for (const Parameter &buffer : output.output_buffers()) settle(buffer);

@@ -79,8 +79,8 @@ public:
             for (size_t i = 0; i < output.args().size(); i++) {
                 Interval span = Interval::everything();
                 for (const auto *bounds : {&output.schedule().estimates(), &output.schedule().bounds()}) {
-                    for (const Bound &one : *bounds) {
-                        if (one.var == output.args()[i] && one.min.defined() && one.extent.defined()) span = {one.min, one.min + one.extent - 1};
+                    for (const Bound &bound : *bounds) {
+                        if (bound.var == output.args()[i] && bound.min.defined() && bound.extent.defined()) span = {bound.min, bound.min + bound.extent - 1};
                     }
                 }
                 need(output.name(), i, span);

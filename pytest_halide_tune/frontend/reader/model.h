@@ -21,15 +21,15 @@ inline Json write_level(const LoopLevel &level) {
 
 inline bool has_more(const StageSchedule &schedule) {
     bool found = schedule.override_atomic_associativity_test();
-    for (const Dim &one : schedule.dims()) found |= one.device_api != DeviceAPI::None && one.device_api != DeviceAPI::Default_GPU;
-    for (const auto &one : schedule.fuse_level().align) found |= one.second != LoopAlignStrategy::Auto;
-    for (const PrefetchDirective &one : schedule.prefetches()) found |= one.param.defined() || one.strategy != PrefetchBoundStrategy::GuardWithIf;
+    for (const Dim &dim : schedule.dims()) found |= dim.device_api != DeviceAPI::None && dim.device_api != DeviceAPI::Default_GPU;
+    for (const auto &alignment : schedule.fuse_level().align) found |= alignment.second != LoopAlignStrategy::Auto;
+    for (const PrefetchDirective &prefetch : schedule.prefetches()) found |= prefetch.param.defined() || prefetch.strategy != PrefetchBoundStrategy::GuardWithIf;
     return found;
 }
 
 inline bool has_more(const FuncSchedule &schedule) {
     const std::vector<StorageDim> &dims = schedule.storage_dims();
-    return std::any_of(dims.begin(), dims.end(), [](const StorageDim &one) { return one.fold_factor.defined() && !one.fold_forward; });
+    return std::any_of(dims.begin(), dims.end(), [](const StorageDim &dim) { return dim.fold_factor.defined() && !dim.fold_forward; });
 }
 
 // As a number if it is one: Halide keeps the remainder of align_bounds(x, 2) as 0 % 2.
@@ -39,25 +39,25 @@ inline Json write_stage_schedule(const Function &func, const Definition &stage) 
     const StageSchedule &schedule = stage.schedule();
     auto names = [](const std::vector<Dim> &dims) { return list(dims, [](const Dim &dim) { return text(dim.var); }); };
     return object({
-        {"splits", list(schedule.splits(), [](const Split &one) {
-             const char *kind = one.split_type == Split::SplitVar ? "split" : one.split_type == Split::FuseVars ? "fuse" : "rename";
-             return object({{"kind", text(kind)}, {"old", text(one.old_var)}, {"outer", text(one.outer)}, {"inner", text(one.inner)},
-                            {"factor", write_size(one.factor)}, {"tail", one.split_type == Split::SplitVar ? text(one.tail) : text("")}});
+        {"splits", list(schedule.splits(), [](const Split &split) {
+             const char *kind = split.split_type == Split::SplitVar ? "split" : split.split_type == Split::FuseVars ? "fuse" : "rename";
+             return object({{"kind", text(kind)}, {"old", text(split.old_var)}, {"outer", text(split.outer)}, {"inner", text(split.inner)},
+                            {"factor", write_size(split.factor)}, {"tail", split.split_type == Split::SplitVar ? text(split.tail) : text("")}});
          })},
-        {"loops", list(std::vector(schedule.dims().begin(), schedule.dims().end() - 1), [](const Dim &one) {
-             return object({{"name", text(one.var)}, {"kind", text(one.for_type)}, {"partition", text(one.partition_policy)}});
+        {"loops", list(std::vector(schedule.dims().begin(), schedule.dims().end() - 1), [](const Dim &dim) {
+             return object({{"name", text(dim.var)}, {"kind", text(dim.for_type)}, {"partition", text(dim.partition_policy)}});
          })},
         {"rearranged", truth(names(schedule.dims()) != names(plain_loops(func, stage)))},
-        {"prefetches", list(schedule.prefetches(), [](const PrefetchDirective &one) {
-             return object({{"source", text(one.name)}, {"at", text(one.at)}, {"along", text(one.from)}, {"offset", write_size(one.offset)}});
+        {"prefetches", list(schedule.prefetches(), [](const PrefetchDirective &prefetch) {
+             return object({{"source", text(prefetch.name)}, {"at", text(prefetch.at)}, {"along", text(prefetch.from)}, {"offset", write_size(prefetch.offset)}});
          })},
         {"compute_with", write_level(schedule.fuse_level().level)},
         {"has_more", truth(has_more(schedule))},
         {"atomic", truth(schedule.atomic())},
         {"allows_races", truth(schedule.allow_race_conditions())},
-        {"specializations", list(stage.specializations(), [&](const Specialization &one) {
-             return object({{"condition", text(one.condition)}, {"failure", text(one.failure_message)},
-                            {"schedule", write_stage_schedule(func, one.definition)}});
+        {"specializations", list(stage.specializations(), [&](const Specialization &branch) {
+             return object({{"condition", text(branch.condition)}, {"failure", text(branch.failure_message)},
+                            {"schedule", write_stage_schedule(func, branch.definition)}});
          })},
     });
 }
@@ -69,14 +69,14 @@ inline Json write_func_schedule(const Function &func) {
         {"store", write_level(schedule.store_level())},
         {"hoist", write_level(schedule.hoist_storage_level())},
         {"memory", text(schedule.memory_type())},
-        {"storage", list(schedule.storage_dims(), [](const StorageDim &one) {
-             return object({{"name", text(one.var)}, {"alignment", write_size(one.alignment)}, {"bound", write_size(one.bound)}, {"fold", write_size(one.fold_factor)}});
+        {"storage", list(schedule.storage_dims(), [](const StorageDim &dim) {
+             return object({{"name", text(dim.var)}, {"alignment", write_size(dim.alignment)}, {"bound", write_size(dim.bound)}, {"fold", write_size(dim.fold_factor)}});
          })},
-        {"bounds", list(schedule.bounds(), [](const Bound &one) {
-             return object({{"name", text(one.var)}, {"min", write_size(one.min)}, {"extent", write_size(one.extent)},
-                            {"modulus", write_size(one.modulus)}, {"remainder", write_size(one.remainder)}});
+        {"bounds", list(schedule.bounds(), [](const Bound &bound) {
+             return object({{"name", text(bound.var)}, {"min", write_size(bound.min)}, {"extent", write_size(bound.extent)},
+                            {"modulus", write_size(bound.modulus)}, {"remainder", write_size(bound.remainder)}});
          })},
-        {"wrappers", list(schedule.wrappers(), [](const auto &one) { return list({text(one.first), text(Function(one.second).name())}); })},
+        {"wrappers", list(schedule.wrappers(), [](const auto &entry) { return list({text(entry.first), text(Function(entry.second).name())}); })},
         {"has_more", truth(has_more(schedule))},
         {"memoized", truth(schedule.memoized())},
         {"asynchronous", truth(schedule.async())},
@@ -93,9 +93,9 @@ inline Json write_stage(const Function &func, const Definition &stage, Ranges &r
     }
     return object({
         {"pure", list(pure)},
-        {"reduction", list(stage.schedule().rvars(), [&](const ReductionVariable &one) {
-             return object({{"name", text(one.var)}, {"extent", number(estimated(one.extent))}, {"is_fixed", truth(bool(constant(one.extent)))},
-                            {"is_free", truth(order != "any" && can_parallelize_rvar(one.var, func.name(), stage))}});
+        {"reduction", list(stage.schedule().rvars(), [&](const ReductionVariable &rvar) {
+             return object({{"name", text(rvar.var)}, {"extent", number(estimated(rvar.extent))}, {"is_fixed", truth(bool(constant(rvar.extent)))},
+                            {"is_free", truth(order != "any" && can_parallelize_rvar(rvar.var, func.name(), stage))}});
          })},
         {"order", text(order)},
         {"coordinates", texts(stage.args())},
@@ -116,8 +116,8 @@ inline Json write_stage(const Function &func, const Definition &stage, Ranges &r
 inline Json write_func(const Function &func, const Pipeline &pipeline, const Extents &extents, Ranges &ranges, bool is_strict) {
     std::vector<Json> args, extern_inputs;
     for (size_t i = 0; i < func.args().size(); i++) args.push_back(object({{"name", text(func.args()[i])}, {"extent", number(extents.of(func, i))}}));
-    for (const ExternFuncArgument &one : func.extern_arguments()) {
-        if (one.is_func()) extern_inputs.push_back(text(Function(one.func).name()));
+    for (const ExternFuncArgument &argument : func.extern_arguments()) {
+        if (argument.is_func()) extern_inputs.push_back(text(Function(argument.func).name()));
     }
     int bits = 64;
     for (const Type &type : func.output_types()) bits = std::min(bits, type.bits());
@@ -139,8 +139,8 @@ inline Json write_func(const Function &func, const Pipeline &pipeline, const Ext
 inline bool sizes_a_reduction(const std::string &variable, const std::vector<Function> &funcs) {
     for (const Function &func : funcs) {
         for (const Definition &update : func.updates()) {
-            for (const ReductionVariable &one : update.schedule().rvars()) {
-                if (expr_uses_var(one.extent, variable)) return true;
+            for (const ReductionVariable &rvar : update.schedule().rvars()) {
+                if (expr_uses_var(rvar.extent, variable)) return true;
             }
         }
     }
@@ -152,9 +152,9 @@ inline Json write_buffer(const Parameter &buffer, const std::vector<Function> &f
     return object({
         {"name", text(buffer.name())},
         {"alignment", number(buffer.host_alignment())},
-        {"dimensions", list(buffer.buffer_constraints(), [&](const BufferConstraint &one) {
-             return object({{"min", text(one.min)}, {"extent", text(one.extent)}, {"stride", text(one.stride)},
-                            {"min_estimate", number(estimated(one.min_estimate))}, {"extent_estimate", number(estimated(one.extent_estimate))},
+        {"dimensions", list(buffer.buffer_constraints(), [&](const BufferConstraint &dim) {
+             return object({{"min", text(dim.min)}, {"extent", text(dim.extent)}, {"stride", text(dim.stride)},
+                            {"min_estimate", number(estimated(dim.min_estimate))}, {"extent_estimate", number(estimated(dim.extent_estimate))},
                             {"is_reduced", truth(sizes_a_reduction(buffer.name() + ".extent." + std::to_string(dimension++), funcs))}});
          })},
     });
@@ -175,8 +175,8 @@ inline Json write_model(const Pipeline &pipeline, const Target &target) {
     for (const Function &func : funcs) ranges.add(func);
     return object({
         {"funcs", list(funcs, [&](const Function &func) { return write_func(func, pipeline, extents, ranges, is_strict); })},
-        {"wrappers", list(wrappers, [&](const auto &one) { return write_func(one.second, pipeline, extents, ranges, is_strict); })},
-        {"buffers", list(buffers, [&](const Parameter &one) { return write_buffer(one, funcs); })},
+        {"wrappers", list(wrappers, [&](const auto &entry) { return write_func(entry.second, pipeline, extents, ranges, is_strict); })},
+        {"buffers", list(buffers, [&](const Parameter &buffer) { return write_buffer(buffer, funcs); })},
         {"definitions", text(digest_of_definitions(pipeline))},
     });
 }

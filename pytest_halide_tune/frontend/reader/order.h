@@ -54,7 +54,7 @@ public:
     std::string of(const Definition &stage) {
         if (stage.schedule().rvars().empty()) return "any";
         bool is_any = !reads_itself(stage.predicate()), has_floats = false;
-        for (const Expr &one : stage.args()) is_any &= !reads_itself(one);
+        for (const Expr &arg : stage.args()) is_any &= !reads_itself(arg);
         if (!is_any || !accumulates(func, stage)) return "fixed";
         for (index = 0; index < int(stage.values().size()); index++) {
             operation.clear();

@@ -74,8 +74,8 @@ struct Generated {
             std::vector<Expr> facts, words{Expr(input.name()), Expr(text(input.type())), input.dimensions()};
             if (input.is_buffer()) {
                 facts = {input.host_alignment(), int(input.memory_type())};
-                for (const BufferConstraint &one : input.buffer_constraints()) {
-                    facts.insert(facts.end(), {one.min, one.extent, one.stride, one.min_estimate, one.extent_estimate});
+                for (const BufferConstraint &dim : input.buffer_constraints()) {
+                    facts.insert(facts.end(), {dim.min, dim.extent, dim.stride, dim.min_estimate, dim.extent_estimate});
                 }
             } else {
                 facts = {input.min_value(), input.max_value(), input.estimate(), input.default_value()};
@@ -85,9 +85,9 @@ struct Generated {
         }
         for (const auto &output : outputs) with_inputs.add_requirement(const_true(), output.first);
         std::ofstream out(file);
-        for (const Pipeline &one : {pipeline, with_inputs}) {
+        for (const Pipeline &part : {pipeline, with_inputs}) {
             std::vector<uint8_t> bytes;
-            serialize_pipeline(one, bytes);
+            serialize_pipeline(part, bytes);
             out.write((const char *)bytes.data(), bytes.size());
         }
     }
@@ -117,7 +117,7 @@ struct Generated {
                                    input.dimensions(), input.get_argument_estimates());
         }
         Module module = pipeline.compile_to_module(arguments, function, target, LinkageType::ExternalPlusMetadata);
-        for (LoweredFunc &one : module.functions()) one.name_mangling = NameMangling::C;  // Whatever the target says.
+        for (LoweredFunc &lowered : module.functions()) lowered.name_mangling = NameMangling::C;  // Whatever the target says.
         for (const auto &[name, func] : outputs) {
             for (int i = 0; i < func.outputs(); i++) {
                 const std::string part = func.outputs() > 1 ? "." + std::to_string(i) : "";

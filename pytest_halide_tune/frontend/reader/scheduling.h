@@ -6,7 +6,7 @@ namespace halide_tune {
 
 inline bool is_output(const Function &func, const Pipeline &pipeline) {
     const std::vector<Function> outputs = outputs_of(pipeline);
-    return std::any_of(outputs.begin(), outputs.end(), [&](const Function &one) { return one.same_as(func); });
+    return std::any_of(outputs.begin(), outputs.end(), [&](const Function &output) { return output.same_as(func); });
 }
 
 // As Function::define and define_update leave them.

@@ -25,7 +25,7 @@ class Widen : public IRMutator {
         const bool is_libm = op->call_type == Call::PureExtern && is_function(op, {"sqrt", "sin", "cos", "tan", "exp", "log", "pow", "floor", "ceil", "trunc"});
         const bool takes_any_float = op->call_type == Call::Halide || is_function(op, {"abs", "round", "likely", "undef", "mux"}) || op->name.rfind("strict_", 0) == 0;
         std::vector<Expr> args;
-        for (const Expr &one : op->args) args.push_back(is_libm || takes_any_float ? mutate(one) : cast(one.type(), mutate(one)));
+        for (const Expr &arg : op->args) args.push_back(is_libm || takes_any_float ? mutate(arg) : cast(arg.type(), mutate(arg)));
         const std::string name = is_libm ? op->name.substr(0, op->name.rfind("_f")) + "_f64" : op->name;
         const Type type = is_libm || takes_any_float ? widened(op->type) : op->type;
         return cast(widened(op->type), Call::make(type, name, args, op->call_type, op->func, op->value_index, op->image, op->param));

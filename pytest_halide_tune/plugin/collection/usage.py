@@ -12,7 +12,7 @@ from pytest_halide_tune.plugin.collection.variants import ItemVariant, Variants
 from pytest_halide_tune.report import usage_matching
 from pytest_halide_tune.report.usage_file import Profile
 from pytest_halide_tune.search.plan import budget_factors
-from pytest_halide_tune.verify.context import RunContext
+from pytest_halide_tune.store.device_kind import DeviceKind
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ class Usage:
     remarks: list[str] = field(default_factory=list)
 
 
-def weigh(profile: Profile, items: list[pytest.Item], variants: Variants, context: RunContext) -> Usage:
+def weigh(
+    profile: Profile, items: list[pytest.Item], variants: Variants, baselines: Baselines, device: DeviceKind
+) -> Usage:
     known: dict[str, ItemVariant] = {}
     for item in (item for item in items if item.get_closest_marker("halide")):
         with suppress(TuneError, OSError):  # The test fails with this error when it runs.
@@ -38,7 +40,7 @@ def weigh(profile: Profile, items: list[pytest.Item], variants: Variants, contex
     weights = {key: matches.amounts.get(key, 0.0) for key in known}
     if profile.counts_calls:
         # Calls become shares through a time. Until each variant has a baseline, the calls alone must do.
-        seconds = {key: _accepted_seconds(context, known[key]) for key in matches.amounts}
+        seconds = {key: _accepted_seconds(baselines, device, known[key]) for key in matches.amounts}
         if all(seconds.values()):
             weights |= {key: weights[key] * call_seconds for key, call_seconds in seconds.items()}
     remarks = []
@@ -49,8 +51,8 @@ def weigh(profile: Profile, items: list[pytest.Item], variants: Variants, contex
     return Usage(matches.amounts, budget_factors(weights), remarks)
 
 
-def _accepted_seconds(context: RunContext, of: ItemVariant) -> float:
+def _accepted_seconds(baselines: Baselines, device: DeviceKind, of: ItemVariant) -> float:
     with suppress(TuneError):
-        if baseline := Baselines(context.store).load(Identity(of.variant, context.device_kind, of.test)):
+        if baseline := baselines.load(Identity(of.variant, device, of.test)):
             return (baseline.records.get("manual") or baseline.records["tuned"]).history[-1].seconds
     return 0.0

@@ -9,22 +9,21 @@ from functools import partial
 
 import pytest
 
+from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.executor.local.executor import Executor, Pool
 from pytest_halide_tune.executor.local.locks import CPU
 from pytest_halide_tune.plugin.collection.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.output.progress import TerminalProgress
 from pytest_halide_tune.plugin.session.tuner import Tuner
-from pytest_halide_tune.verify.context import RunContext
 
 # With more, most of a search's edits would be made before the times of the last ones are known.
 _BUILDERS_FOR_A_SEARCH = 4
 _TICK_SECONDS = 0.25
 
 
-def searches_at_once(context: RunContext) -> int:
+def searches_at_once(device: Device, builders: int) -> int:
     """A GPU can race one variant while the cores compile for the next."""
-    device = context.device
-    return max(context.executor.workers // _BUILDERS_FOR_A_SEARCH, len(device.pool) + (device.hardware.lock != CPU))
+    return max(builders // _BUILDERS_FOR_A_SEARCH, len(device.pool) + (device.hardware.lock != CPU))
 
 
 class Lookahead:

@@ -159,7 +159,8 @@ class TuneSession:
             if self._settings.export:
                 self._exporting.context = replace(self._context, tree=tree)
             if self._settings.usage:
-                self._shared.usage = weigh(self._settings.usage, session.items, self.variants, self._context)
+                baselines, device = Baselines(self._store), self._context.device_kind
+                self._shared.usage = weigh(self._settings.usage, session.items, self.variants, baselines, device)
                 remarks += self._shared.usage.remarks
             self._look_ahead(session.items)
         if listing := self._config.getoption("halide_list_obsolete"):
@@ -219,7 +220,7 @@ class TuneSession:
 
     def _look_ahead(self, items: Sequence[pytest.Item]) -> None:
         """An xdist worker does not know which items it will get, and the other workers overlap it anyway."""
-        given, at_once = self._settings, searches_at_once(self._context)
+        given, at_once = self._settings, searches_at_once(self._context.device, self._context.executor.workers)
         has_other_work = (
             given.compile_only or given.bisect or given.gate.revision or hasattr(self._config, "workerinput")
         )

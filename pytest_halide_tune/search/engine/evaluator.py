@@ -12,7 +12,6 @@ from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.executor.local.locks import CPU
 from pytest_halide_tune.ir.model import Model
-from pytest_halide_tune.schedule.tree import ROOT
 from pytest_halide_tune.search.database.record import SearchStats
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.engine.cropped_screening import Screener
@@ -72,7 +71,7 @@ class Evaluator:
         recipe, build = start.candidate.recipe, self.prepared.builder.build(start.candidate.recipe)
         is_editable = self.settings.autoschedulers and self.settings.edits and (self.manual or not recipe.is_manual)
         tree = self.editor.tree_of(recipe, build) if is_editable else None
-        kernels = tuple(node.name for node in tree.nodes if node.compute == ROOT) if tree and self._is_gpu else ()
+        kernels = tree.roots if tree and self._is_gpu else ()
         seconds = build.seconds if isinstance(build, Build) else 0.0
         return Built(start.candidate.code, seconds, tree, kernels if kernels[1:] else (), start)
 

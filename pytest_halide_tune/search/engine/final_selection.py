@@ -69,16 +69,18 @@ class FinalSelection:
         edited = next(filter(None, map(self._finished, population.members)), None)
         scores = self._race([*filter(None, [edited]), *rivals])
         ranked = sorted(scores, key=lambda pair: pair[1] - self._advantage(pair[0].candidate.recipe))
-        return self._explained(ranked[0][0], {one.candidate.code: score for one, score in scores}) if ranked else None
+        return (
+            self._explained(ranked[0][0], {rival.candidate.code: score for rival, score in scores}) if ranked else None
+        )
 
     def _advantage(self, recipe: Recipe) -> float:
         return _INCUMBENT_ADVANTAGE if recipe in self._evaluator.incumbents else _MANUAL_ADVANTAGE * (recipe == MANUAL)
 
     def _race(self, finalists: Sequence[Verified]) -> list[tuple[Verified, float]]:
         """Each that ran, with the log of its time over the first's. The likeliest winner should be that."""
-        least, (ratio, spare) = min((one.verification.seconds for one in finalists), default=0), _OUT_OF_REACH
+        least, (ratio, spare) = min((rival.verification.seconds for rival in finalists), default=0), _OUT_OF_REACH
         racing = [finalist for finalist in finalists if finalist.verification.seconds < ratio * least + spare]
-        entries = [Entry(code, is_trusted=True) for code in dict.fromkeys(one.candidate.code for one in racing)]
+        entries = [Entry(code, is_trusted=True) for code in dict.fromkeys(rival.candidate.code for rival in racing)]
         times = screen(self._prepared, entries, self._transfers, FINAL) if entries[1:] else {}
         scores = []
         for finalist in sorted(finalists, key=lambda finalist: finalist not in racing):
@@ -108,7 +110,7 @@ class FinalSelection:
         builds = int((end - self._spent() - member.build_seconds) / self._to_undo(member)) - 1
         if manual and member.tree and recipe.edited and builds > 0:
             start, screener = recipe.bare, self._evaluator.screener
-            pruner = pruning.Pruner(self._prepared, self._editor, screener, start, manual, lambda: self._spent() > end)
+            pruner = pruning.Pruner(self._editor, screener, start, manual, lambda: self._spent() > end)
             pruned = pruner.prune(recipe, member.tree, builds, may_drop=recipe not in self._evaluator.incumbents)
             recipe, changes = pruned.recipe, pruned.changes
         for other in plan.distinct([recipe, member.recipe]):

@@ -8,6 +8,7 @@ from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.candidate import Change
 from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.executor.local.executor import never
 from pytest_halide_tune.measure.screen import Entry, ScreenResult
 from pytest_halide_tune.schedule import descriptions
 from pytest_halide_tune.schedule.differences import Difference, differences, with_differences
@@ -17,7 +18,6 @@ from pytest_halide_tune.search.engine.cropped_screening import Screener
 from pytest_halide_tune.search.engine.screening import PRECISE
 from pytest_halide_tune.search.space import repair
 from pytest_halide_tune.search.space.estimate import Estimate
-from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 # As a log ratio: what a change must gain to stay.
 _PAYS = 0.012
@@ -39,7 +39,6 @@ def unmeasured(manual: Tree, tuned: Tree) -> tuple[Change, ...]:
 
 @dataclass(frozen=True)
 class Pruner:
-    prepared: PreparedVariant
     editor: Editor
     screener: Screener
     # The unedited recipe, and its schedule.
@@ -88,15 +87,10 @@ class Pruner:
         """Each is timed without them, against the whole."""
 
         def build(other: Recipe | None) -> Build | Failure | None:
-            if other is None or (other != recipe and self.give_up()):
-                return None
-            return (
-                self.prepared.builder.build(other)
-                if other == recipe
-                else self.prepared.builder.build(other, self.give_up)
-            )
+            give_up = never if other == recipe else self.give_up
+            return None if other is None or give_up() else self.editor.builder.build(other, give_up)
 
-        whole, *others = self.prepared.context.executor.map(
+        whole, *others = self.editor.builder.shared.executor.map(
             build, [recipe, *(self._without(tuned, some) for some in undone)]
         )
         codes = [build.candidate.code if isinstance(build, Build) else None for build in others]

@@ -26,9 +26,7 @@ Times = Mapping[Code, ScreenResult | Failure]
 
 
 @dataclass(frozen=True)
-class Child:
-    """An edit that has been built."""
-
+class BuiltEdit:
     proposal: Proposal
     built: Built
 
@@ -45,7 +43,7 @@ class Batch:
     """A machine's speed drifts, so all are timed in turn with the first rival, the *anchor*, whose score is known."""
 
     rivals: dict[Member, Built]
-    children: Sequence[Child]
+    children: Sequence[BuiltEdit]
 
     @property
     def anchor(self) -> Member:
@@ -103,7 +101,7 @@ def _shares(tree: Tree | None, screened: ScreenResult) -> dict[str, float]:
     return credit_assignment.shares(credit_assignment.by_root(Placement(tree), screened.stages)) if tree else {}
 
 
-def _credit(member: Member, child: Child, before: ScreenResult, after: ScreenResult) -> list[Gain]:
+def _credit(member: Member, child: BuiltEdit, before: ScreenResult, after: ScreenResult) -> list[Gain]:
     """Notes what each move did, and gives the parts that paid."""
     parent, parts = child.proposal.parent, child.parts
     if not (parts and parent and parent.tree and member.tree):
@@ -113,8 +111,8 @@ def _credit(member: Member, child: Child, before: ScreenResult, after: ScreenRes
         new = credit_assignment.by_root(Placement(member.tree), after.stages)
         found = {part: credit_assignment.gain(part.roots, old, new) for part in parts}
     else:
-        whole, differences = before.log_ratio - after.log_ratio, [one for part in parts for one in part.differences]
-        together = Part(frozenset().union(*(part.roots for part in parts)), tuple(differences))
+        whole, differences = before.log_ratio - after.log_ratio, sum((part.differences for part in parts), ())
+        together = Part(frozenset().union(*(part.roots for part in parts)), differences)
         found = {together: (whole, 1 - math.exp(-whole))}
     # The time of a tiny stage is mostly noise.
     real = {part: gain for part, gain in found.items() if abs(gain[1]) > _DOUBT and abs(gain[0]) > after.error}

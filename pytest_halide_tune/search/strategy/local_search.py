@@ -8,7 +8,7 @@ from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.schedule.differences import with_differences
-from pytest_halide_tune.schedule.tree import ROOT, Tree
+from pytest_halide_tune.schedule.tree import Tree
 from pytest_halide_tune.search.database.record import SearchStats, Trial
 from pytest_halide_tune.search.mutators import partitioning
 from pytest_halide_tune.search.space import repair, validity
@@ -83,8 +83,8 @@ class LocalSearch:
         population = self._population
         if self._edits_left <= 0 or now + self.build_seconds > self.end:
             return None
-        for member in population.members:
-            if not (member.built or member.is_building) and member in (population.members[0], *population.heads):
+        for member in (*population.members[:1], *population.heads):
+            if not (member.built or member.is_building):
                 return self._rebuild(member)
         while proposal := self._queue.pop(0) if self._queue else self._draw(now):
             if (parent := proposal.parent) and self._lacks_a_build(parent):
@@ -203,7 +203,7 @@ class LocalSearch:
         return Proposal(Kind.EDIT, recipe, family, parent, estimate, moves, self._roots_to_time(estimate.tree))
 
     def _roots_to_time(self, tree: Tree | None) -> tuple[str, ...]:
-        roots = tuple(node.name for node in (tree.nodes if tree else ()) if node.compute == ROOT)
+        roots = tree.roots if tree else ()
         is_short = any(math.exp(member.score) < _LEAST_SECONDS_TO_PROFILE for member in self._population.members[:1])
         return roots if roots[1:] and (self._machine.gpu or not is_short) else ()
 

@@ -7,7 +7,7 @@ from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.search.database.record import SearchStats
 from pytest_halide_tune.search.strategy import batches
-from pytest_halide_tune.search.strategy.batches import Batch, Child, Times
+from pytest_halide_tune.search.strategy.batches import Batch, BuiltEdit, Times
 from pytest_halide_tune.search.strategy.local_search import LocalSearch
 from pytest_halide_tune.search.strategy.population import Population, key_of
 from pytest_halide_tune.search.strategy.proposal import Built, Kind, Member, Proposal, Source
@@ -34,7 +34,7 @@ class Strategy:
         self._population, self._stats, self._local_search, self._may_edit = population, stats, local_search, may_edit
         self._starts = starts
         self._starts_building = 0
-        self._ready: list[Child] = []
+        self._ready: list[BuiltEdit] = []
         self._being_timed: list[Batch] = []
         self._is_on_a_part = False
 
@@ -51,7 +51,7 @@ class Strategy:
     def tell_built(self, proposal: Proposal, result: Built | Failure, now: float) -> None:
         self._starts.get(proposal.kind, self._local_search).tell(proposal, result, now)
         if proposal.kind is Kind.EDIT and isinstance(result, Built):
-            self._ready.append(Child(proposal, result))
+            self._ready.append(BuiltEdit(proposal, result))
         elif proposal.kind in self._starts:
             self._starts_building -= 1
             if isinstance(result, Built):
