@@ -12,13 +12,14 @@ from pathlib import Path
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.compile.builder import Build
-from pytest_halide_tune.compile.candidate import FailedCandidate
+from pytest_halide_tune.compile.candidate import Candidate, FailedCandidate
 from pytest_halide_tune.compile.recipe import Autoscheduler, Recipe
 from pytest_halide_tune.measure.screen import Entry, ScreenResult
 from pytest_halide_tune.retrain.sample_file import Sample
 from pytest_halide_tune.retrain.samples import Provenance, Samples
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.database import prebuilt
+from pytest_halide_tune.search.database.database import Database
 from pytest_halide_tune.search.engine.screening import THOROUGH, screen
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.tune.task import Task
@@ -35,7 +36,7 @@ class _Known:
     seconds: float
     batch: int
     # None if it was imported.
-    code: Code | None
+    candidate: Candidate | None
     probes_so_far: int
 
 
@@ -47,6 +48,8 @@ class TrainingVariant:
     autoscheduler: Autoscheduler
     # Gives the command that builds and times a recipe again.
     repeat: Callable[[Recipe], str]
+    # The key of its search in the database, if it had one.
+    search: str
     _known: dict[str, _Known] = field(default_factory=dict)
 
     def one_shot(self, weights: str) -> Recipe:
@@ -65,6 +68,7 @@ class TrainingVariant:
         first = max((known.probes_so_far for known in self._stored().values()), default=0)
         recipes = [recipe] * beam + plan.probes(recipe, self.task.search.seed, range(first, first + probes))
         recipes, _ = prebuilt.substitute(prepared.builder, context.device, self.task.search, recipes)
+        recipes = plan.distinct([*self._searched(), *recipes])
         seen = set(self._stored())
         durations: list[float] = []
 
@@ -88,6 +92,13 @@ class TrainingVariant:
             new=kept, failed=len(verified) - kept
         )
 
+    def _searched(self) -> list[Recipe]:
+        """The autoscheduler's schedules that searches have built and found correct, and that are no samples yet."""
+        sampled = [known.candidate.recipe for known in self._stored().values() if known.candidate]
+        measurements = Database(self.prepared.context.store.search_database).measurements(self.search)
+        correct = (measured.recipe for measured in measurements if measured.seconds and not measured.recipe.edited)
+        return [recipe for recipe in correct if recipe.scheduler == self.autoscheduler.name and recipe not in sampled]
+
     def time(self, verified: Sequence[Verified], batch: int) -> dict[Code, float]:
         """Seconds for each that ran, interleaved, on the scale of the samples there are. New ones become samples."""
         if not verified:
@@ -95,7 +106,8 @@ class TrainingVariant:
         context, codes, stored = self.prepared.context, [other.candidate.code for other in verified], self._stored()
         # Machines drift between batches, so each batch is timed against a sample from an earlier one.
         earlier = sorted(stored.values(), key=lambda known: known.seconds)
-        anchors = ((known.code, known.seconds) for known in earlier if known.code and context.builder.has(known.code))
+        timed = ((known.candidate.code, known.seconds) for known in earlier if known.candidate)
+        anchors = ((code, seconds) for code, seconds in timed if context.builder.has(code))
         fastest = min(verified, key=lambda verified: verified.verification.seconds)
         for anchor, anchor_seconds in [*itertools.islice(anchors, 1), (fastest.candidate.code, 0.0)]:
             screened = screen(
@@ -137,9 +149,7 @@ class TrainingVariant:
         for sample in Samples(self.prepared.context.store).read(self._folder, [], skipped=self._known):
             record, candidate = sample.provenance, sample.provenance.candidate
             probes = plan.probe_number(candidate.recipe) + 1 if candidate and candidate.recipe.is_probe else 0
-            self._known[sample.path.stem] = _Known(
-                record.seconds, record.batch or 0, candidate.code if candidate else None, probes
-            )
+            self._known[sample.path.stem] = _Known(record.seconds, record.batch or 0, candidate, probes)
         return self._known
 
     @cached_property

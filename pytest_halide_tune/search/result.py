@@ -19,3 +19,5 @@ class SearchResult:
     progress: tuple[tuple[float, float], ...] = ()
     notes: tuple[str, ...] = ()
     stats: SearchStats = field(default_factory=SearchStats)
+    # Its key in the database.
+    task: str = ""

@@ -95,7 +95,8 @@ def search(
             tuned = replace(finalists[0], candidate=replace(finalists[0].candidate, changes=findings.changes))
             # What the search found may have become the baseline since.
             correct = (*findings.correct, *(recipe for recipe in incumbents if recipe in findings.best))
-            return SearchResult((tuned, *finalists[1:]), correct, findings.failed_candidates, findings.progress)
+            found = (tuned, *finalists[1:]), correct, findings.failed_candidates, findings.progress
+            return SearchResult(*found, task=task_key)
 
     if record.plan != (plan_digest := digest.of_values(planned, files, settings.seed)):
         record.plan, record.seconds, record.stats, record.progress = plan_digest, 0.0, SearchStats(), []

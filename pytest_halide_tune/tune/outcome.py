@@ -29,6 +29,8 @@ class Outcome(Decision):
     halide: str
     # Seconds of search, each with the best call's seconds by then.
     progress: tuple[tuple[float, float], ...] = ()
+    # The key of its search in the database. Empty if there was none.
+    search: str = ""
     # The roles whose baseline this run wrote.
     recorded: tuple[Role, ...] = ()
     # The variants that are gone, and that it was taken to carry on from.

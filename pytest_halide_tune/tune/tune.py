@@ -227,11 +227,14 @@ def _judge_fairly(
         outcome = second if passes(second) else outcome
     outcome = _with_the_races_gain(outcome)
     decided = vars(replace(outcome, failed_candidates=(*result.failed_candidates, *outcome.failed_candidates)))
-    device = prepared.context.device_kind
-    halide = prepared.builder.halide.version
-    return Outcome(
-        **decided, variant=task.variant, params=task.params, device=device, halide=halide, progress=result.progress
+    built = Outcome(
+        **decided,
+        variant=task.variant,
+        params=task.params,
+        device=prepared.context.device_kind,
+        halide=prepared.builder.halide.version,
     )
+    return replace(built, progress=result.progress, search=result.task)
 
 
 def _with_the_races_gain(outcome: Decision) -> Decision:

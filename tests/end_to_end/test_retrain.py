@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from pytest_halide_tune.compile import weights_file
+from pytest_halide_tune.frontend.interface import SEED
 
 CHAIN = """
     import halide as hl
@@ -90,6 +91,14 @@ def test_retraining_from_samples_to_promotion_and_back(chain):
     chain.cli("weights", "--restore=nonsense").expect(2, "No weights called nonsense")
     chain.cli("weights", f"--restore={name}").expect(0)
     assert re.search(rf"{name} +\*", chain.cli("weights").expect(0).text)
+
+
+def test_what_earlier_searches_measured_becomes_samples(chain):
+    search = ["--halide-autoschedulers=Adams2019", "--halide-edits=0", RETRAIN[1]]
+    chain.tune(*search, "--halide-candidates=3", "--halide-seed=7").expect(0)
+    chain.tune(*search, RETRAIN[0], QUICKLY.format(1), "--halide-candidates=1").expect(1, "too few samples")
+    records = [json.loads(path.with_suffix(".json").read_text()) for path in samples(chain)]
+    assert any(record["candidate"]["recipe"]["params"].get(SEED, "").startswith("70000") for record in records)
 
 
 def test_anderson2021_is_retrained_on_a_gpu_device_from_the_scripts_samples(chain, opencl):

@@ -131,14 +131,15 @@ class Tuner:
     def _tune(self, entry: Entry, task: Task) -> Entry:
         shared, again = self._shared, rerun_commands.for_item(self._item)
         folder, all_prepared = Path(tempfile.mkdtemp(dir=self._context.executor.scratch)), list[PreparedVariant]()
+        search = ""
         try:
-            outcome = tune(self._context, task, folder, all_prepared.append)
+            search = (outcome := tune(self._context, task, folder, all_prepared.append)).search
         finally:
             if shared.training_variants is not None and all_prepared:
                 trained = with_cost_model(gpu=self._context.device.is_gpu)
                 shared.training_variants.append(
                     TrainingVariant(
-                        entry.name, all_prepared[0], replace(task, given=WorkloadSpec()), trained, again.repeat
+                        entry.name, all_prepared[0], replace(task, given=WorkloadSpec()), trained, again.repeat, search
                     )
                 )
             elif shared.export_inputs is None or not export_input.is_the_users_own(task):

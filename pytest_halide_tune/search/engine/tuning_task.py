@@ -116,6 +116,7 @@ class TuningTask:
             tuple(record.progress),
             (*self._notes, *knobs.notes),
             record.stats,
+            self._key,
         )
 
     def _plan_autoschedulers(self) -> Autoschedulers:
