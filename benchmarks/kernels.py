@@ -1,90 +1,133 @@
-"""What the rules' CUDA schedules ask of a card, beside manual's and one-shot Anderson2021's. It needs no card.
+"""What CUDA schedules do on the emulated card: ours, the expert's and one-shot Anderson2021's.
 
-With --verify, each of the rules' schedules is also checked on OpenCL.
+Run it under scripts/emulated-cuda. The counts hold on any card; the times are modelled, and are not a GPU's.
 """
 
 import argparse
+import ast
+import json
 import math
+import statistics
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from workbench import CUDA, add_generator_options, temporary_context, variants, with_flags
+from workbench import add_generator_options, settings_for, temporary_context, variants, with_flags
 
-from pytest_halide_tune.common.failure import Failure
-from pytest_halide_tune.compile.ptx import Resources
+from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe, with_cost_model
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.devices.selection import build_only_device, select
+from pytest_halide_tune.ir.signature import ArgumentKind, Signature, shape_of
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.rules import composing
+from pytest_halide_tune.search.search import search
 from pytest_halide_tune.search.settings import SearchSettings
+from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
-from pytest_halide_tune.verify.gpu_limits import exceeded_limit, resources_of
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
+from pytest_halide_tune.verify.verification import ReferenceJob
+from pytest_halide_tune.workload import dtypes
 
-_SECONDS_FOR_ANDERSON = 60
+Counts = dict[str, float]
+
+_LINE = (
+    "{microseconds:8.1f} us; {kernels} kernels, {sectors:.2f}x the least sectors, {bank_conflicts} bank conflicts, "
+    "{multiply_adds:.1%} multiply-adds, {registers} registers, {spill_bytes} bytes spilled"
+)
+_SECTOR_BYTES = 32
+_ANDERSON = with_cost_model(gpu=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_generator_options(parser)
-    parser.add_argument("--verify", action="store_true")
+    parser.add_argument("--params", type=ast.literal_eval, default={}, help="a dict of generator parameters")
+    parser.add_argument(
+        "--budget", type=float, help="search from scratch, in place of taking the rules' first schedule"
+    )
+    parser.add_argument(
+        "--patience", type=float, default=60, help="seconds to build and verify Anderson2021's; 0 leaves it out"
+    )
     parser.add_argument("--store", type=Path, help="keep it, so that nothing is built twice")
-    options = parser.parse_args()
-    print("launches in a call / shared bytes / registers / spilled bytes")
-    with temporary_context(Backend.CPU, options.store) as host:
-        host = with_flags(host, options.cxx)
-        card = host.on(build_only_device(host.executor, Backend.CUDA, host.device.target + CUDA))
-        given = WorkloadSpec(estimates=options.estimates)
-        for variant in variants(host, options.generators):
-            prepared = CaseFactory.of(host, host.tree, variant, host.executor.scratch, seed=0).prepared(given)
-            print(f"{variant}: {'; '.join(compared(replace(prepared, context=card)))}", flush=True)
-            if options.verify:
-                prepared = replace(prepared, context=host.on(select(host.executor, Backend.OPENCL, None)))
-                results = host.executor.map(prepared.attempt, by_rules(prepared))
-                faults = "".join(f"\n    {result.failure}" for result in results if not isinstance(result, Verified))
-                right = sum(isinstance(result, Verified) for result in results)
-                print(f"  right on OpenCL: {right} of {len(results)}{faults}", flush=True)
+    parser.add_argument("--json", type=Path, help="write the figures there too")
+    options, figures = parser.parse_args(), {}
+    with temporary_context(Backend.CUDA, options.store) as context:
+        context, given = with_flags(context, options.cxx), WorkloadSpec(estimates=options.estimates)
+        for variant in variants(context, options.generators):
+            print(variant, flush=True)
+            cases = CaseFactory.of(
+                context, context.tree, replace(variant, params=options.params), context.executor.scratch, 0
+            )
+            figures[variant.generator] = compared(cases.prepared(given), options.budget, options.patience)
+    pairs = [(found["ours"], found["expert"]) for found in figures.values() if found.keys() >= {"ours", "expert"}]
+    if ratios := [own["microseconds"] / experts["microseconds"] for own, experts in pairs if experts["kernels"]]:
+        print(f"ours over the expert's: geometric mean {statistics.geometric_mean(ratios):.2f}, most {max(ratios):.2f}")
+    if options.json:
+        options.json.write_text(json.dumps(figures))
 
 
-def by_rules(prepared: PreparedVariant) -> list[Recipe]:
-    editor, origin = Editor(prepared), Recipe(with_cost_model(gpu=True).name, by_rules=True)
+def compared(prepared: PreparedVariant, budget: float | None, patience: float) -> dict[str, Counts]:
+    """Prints a line for each schedule, and gives the counts of those that verify."""
+    context, recipes = prepared.context, {"ours": ours(prepared, budget), "expert": MANUAL}
+    if patience:
+        inline = plan.needs_inlining([_ANDERSON.name], prepared.builder)
+        recipes[_ANDERSON.name] = plan.one_shot(_ANDERSON, SearchSettings(), context.device, inline)
+
+    def attempt(label: str) -> Verified | FailedCandidate:
+        deadline = time.monotonic() + (patience if label == _ANDERSON.name else math.inf)
+        return prepared.attempt(recipes[label], lambda: time.monotonic() > deadline)
+
+    figures = {}
+    for label, result in zip(recipes, context.executor.map(attempt, recipes), strict=True):
+        if isinstance(result, Verified):
+            figures[label] = counts_of(prepared.raced.workload.shape, launches_of(prepared, result.candidate.code))
+            print(f"  {label:13}", _LINE.format(**figures[label]), flush=True)
+        elif not result.failure.lacks_manual:
+            print(f"  {label:13}", str(result.failure).splitlines()[0], flush=True)
+    return figures
+
+
+def ours(prepared: PreparedVariant, budget: float | None) -> Recipe:
+    if budget:
+        result = search(prepared, settings_for(prepared.context, budget, from_scratch=True), None, None, False)
+        print(f"  {result.stats.failed} of {result.stats.tried} edits failed to build or launch")
+        return result.finalists[0].candidate.recipe
+    editor, origin = Editor(prepared), Recipe(_ANDERSON.name, by_rules=True)
     blank = editor.as_generated(origin)
-    return [editor.recipe(origin, tree) for tree in composing.starts(blank, editor.machine)] if blank else []
+    assert blank
+    return editor.recipe(origin, next(composing.starts(blank, editor.machine)))
 
 
-def compared(prepared: PreparedVariant) -> list[str]:
-    """The rules' is the likeliest that the search would let a card run."""
-    context, anderson = prepared.context, with_cost_model(gpu=True)
-    inline = plan.needs_inlining([anderson.name], prepared.builder)
-    one_shot = plan.one_shot(anderson, SearchSettings(), context.device, inline)
-
-    def measure(recipe: Recipe) -> Resources | Failure | None:
-        deadline = time.monotonic() + (_SECONDS_FOR_ANDERSON if recipe == one_shot else math.inf)
-        build = prepared.builder.build(recipe, lambda: time.monotonic() > deadline)
-        return (
-            build
-            if isinstance(build, Failure)
-            else resources_of(context, build.candidate.code, prepared.raced.workload)
+def launches_of(prepared: PreparedVariant, code: Code) -> list[Counts]:
+    """The card's counters for one call."""
+    context, workload = prepared.context, prepared.raced.workload
+    with tempfile.TemporaryDirectory(dir=workload.folder) as folder:
+        job, file = (
+            ReferenceJob(context.runner.linker, Backend.CUDA, code, workload, Path(folder), False),
+            Path(folder, "counters"),
         )
-
-    theirs, by_hand, *ours = context.executor.map(measure, [one_shot, MANUAL, *by_rules(prepared)])
-    admitted = [used for used in ours if not exceeded_limit(used)]
-    assembled = sum(isinstance(used, Resources) for used in ours)
-    return [
-        f"rules {cell(next(iter(admitted or ours), None))}",
-        f"manual {cell(by_hand)}",
-        f"{anderson.name} {cell(theirs)}",
-        f"of the rules' {len(ours)}, {assembled} assemble and {len(admitted)} are admitted",
-    ]
+        file.touch()
+        context.executor.run(job, context.runner.limits, environment={"EMULATED_CUDA_COUNTERS": str(file)})
+        return list(map(json.loads, file.read_text().splitlines()))
 
 
-def cell(used: Resources | Failure | None) -> str:
-    if isinstance(used, Resources):
-        return f"{used.launches} / {used.shared_bytes} / {used.registers} / {used.spill_bytes}"
-    return used.kind.value if used else "none"
+def counts_of(shape: Signature, launches: list[Counts]) -> Counts:
+    def total(key: str) -> float:
+        return sum(launch[key] for launch in launches)
+
+    buffers = [*shape.of_kind(ArgumentKind.INPUT), *shape.of_kind(ArgumentKind.OUTPUT)]
+    values = {buffer: math.prod(shape_of(buffer.region or ())) for buffer in buffers}
+    least_bytes = sum(count * dtypes.numpy_type(buffer.type).itemsize for buffer, count in values.items())
+    return {key: total(key) for key in ("bank_conflicts", "spill_bytes")} | {
+        "microseconds": 1e6 * total("seconds"),
+        "kernels": len(launches),
+        "sectors": total("global_sectors") * _SECTOR_BYTES / least_bytes,
+        "multiply_adds": total("multiply_adds") / max(total("instructions"), 1),
+        "instructions_by_value": total("instructions") / values[buffers[-1]],
+        "registers": max((launch["registers"] for launch in launches), default=0),
+    }
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
+from pytest_halide_tune.compile import ptx
 from pytest_halide_tune.compile.builder import Build, Builder
 from pytest_halide_tune.compile.candidate import Algorithm, Candidate
 from pytest_halide_tune.compile.pipelines import Pipelines
@@ -125,7 +126,7 @@ class VariantBuilder:
         request = replace(request, applied=applied, remove_schedule=self._is_scheduled(bare), kept=kept)
         if isinstance(compiled := self._compile(request, HALIDE_TUNE_SCHEDULE=applied.name), Failure):
             return compiled
-        return self._with_externs(Candidate(recipe, self._keep(compiled), ()))
+        return self._with_externs(Candidate(recipe, self._keep(compiled, recipe), ()))
 
     def compile_seconds(self, recipe: Recipe) -> float | Failure:
         """Builds it once more, and keeps nothing."""
@@ -217,17 +218,27 @@ class VariantBuilder:
                 return Failure(FailureKind.UNSCHEDULED, f"fully inlined, it {why}")
         return CachedFailure(Failure(FailureKind.UNSCHEDULED, f"fully inlined, it {why}"), job.fingerprint)
 
-    def _keep(self, compiled: Compiled) -> Code:
+    def _register_limits(self, recipe: Recipe) -> dict[str, int]:
+        if recipe.edited and isinstance(model := self.model(recipe), Model):
+            return directives.register_limits(directives.from_lines(recipe.edited, model))
+        return {}
+
+    def _keep(self, compiled: Compiled, recipe: Recipe) -> Code:
+        code = ptx.with_register_limits(compiled.object_code, self._register_limits(recipe))
         runtime = self._pipelines.runtime(self.tree, self.variant, self.target)
-        return Code(self.shared.store.objects.add(compiled.object_code), runtime)
+        return Code(self.shared.store.objects.add(code), runtime)
 
     def _as_build(
         self, request: BuildRequest, recipe: Recipe, compiled: Compiled, edited: list[str], seconds: float
     ) -> Build:
-        candidate = Candidate(recipe, self._keep(compiled), tuple(edited or compiled.schedule.strip().splitlines()))
+        candidate = Candidate(
+            recipe, self._keep(compiled, recipe), tuple(edited or compiled.schedule.strip().splitlines())
+        )
         tree, reordering = None, ""
         if compiled.model and isinstance(blank := self.model(recipe, request.estimates), Model):
-            tree = _replayable(compiled.model, blank)
+            if tree := _replayable(compiled.model, blank):
+                limits = self._register_limits(recipe)
+                tree = tree.with_nodes(replace(node, registers=limits.get(node.name, 0)) for node in tree.nodes)
             reordering = reduction_order.reordering(blank, compiled.model, directives.from_lines(recipe.edited, blank))
         features = self.shared.store.objects.add(compiled.featurization) if compiled.featurization else ""
         model = compiled.model if request.profiled == "funcs" else None

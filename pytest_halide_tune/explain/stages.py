@@ -7,8 +7,9 @@ from functools import cache, cached_property
 
 from pytest_halide_tune.explain.changes import Comparison, FuncChange, Kind, compare
 from pytest_halide_tune.explain.outline import Outline
+from pytest_halide_tune.ir.kernel_names import stage_of_kernel
 from pytest_halide_tune.ir.model import plain_name
-from pytest_halide_tune.measure.stage_timer import ELSEWHERE, StageMeasurement, Stages, stage_of_kernel
+from pytest_halide_tune.measure.stage_timer import ELSEWHERE, StageMeasurement, Stages
 
 # A Func, and which of its definitions. Sampling does not tell those apart, so there it is always 0.
 Key = tuple[str, int]

@@ -96,6 +96,7 @@ def _write(into: ScheduleFiles) -> None:
     values |= {"workload": export_input.workload, "device": context.device.name, "target": context.device.target}
     values |= {"fingerprint": model.algorithm, "counters": fingerprint.COUNTERS, "needs": _needs(into.winner)}
     values |= {"changes": list(map(str, candidate.changes)), "is_manual": candidate.recipe.is_manual}
+    values["has_a_fast_path"] = any(call.method == directives.FAST_PATH for call in schedule)
     for suffix, write in (("h", printing.as_cpp), ("py", printing.as_python)):
         into.texts[suffix] = templates.render("export", f"schedule.{suffix}", body=write(schedule, model), **values)
 

@@ -11,10 +11,11 @@ from pathlib import Path
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.devices.device import Backend, Hardware, TimerOptions
 from pytest_halide_tune.executor.local.child import WITH_NUMPY, enter_stage, finish
+from pytest_halide_tune.ir.kernel_names import stage_of_kernel
 from pytest_halide_tune.measure.elimination import Elimination, Times
 from pytest_halide_tune.measure.race import MIN_SAMPLE_SECONDS
 from pytest_halide_tune.measure.rounds import rounds
-from pytest_halide_tune.measure.stage_timer import FuncTimer, KernelTimer, stage_of_kernel
+from pytest_halide_tune.measure.stage_timer import FuncTimer, KernelTimer
 from pytest_halide_tune.measure.throttle import ThrottleGuard
 from pytest_halide_tune.runtime.call import Call, DeviceJob, Loader, Sample
 from pytest_halide_tune.store.objects import Code

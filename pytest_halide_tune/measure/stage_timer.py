@@ -1,10 +1,8 @@
 """Times the stages within a call: Funcs on the CPU, and kernels on a GPU. The timers are only for use in a child."""
 
 import ctypes
-import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -109,12 +107,3 @@ class KernelTimer:
             stages[launch.name.decode(errors="replace")].add(measured)
         stages[ELSEWHERE] = StageMeasurement(max(0, wall - sum(stage.seconds for stage in stages.values())))
         return sample, dict(stages)
-
-
-def stage_of_kernel(kernel: str, funcs: Iterable[str]) -> tuple[str, int]:
-    """A Func, and which of its definitions. Halide names a kernel after its outermost loop, as a C identifier."""
-    spelled = {re.sub(r"\W", "___", name.replace("$", "__"), flags=re.ASCII): name for name in funcs}
-    known = "".join(f"{name}|" for name in sorted(spelled, key=len, reverse=True))
-    if found := re.match(rf"_?kernel_({known}.+?)_s(\d+)_", kernel):
-        return spelled.get(found[1], re.sub(r"__(?=\d+$)", "$", found[1])), int(found[2])
-    return kernel, 0

@@ -44,6 +44,10 @@ class _Wording:
             return "drop it"
         if difference.aspect is Aspect.WHOLE or old is None:
             return self._remade(old, new)
+        if difference.aspect is Aspect.REGISTERS:
+            return f"a limit of {new.registers} registers" if new.registers else "Halide's own limit on registers"
+        if difference.aspect is Aspect.FAST_PATH:
+            return self._fast_path(new) or "no specialize() for aligned buffers"
         if difference.aspect in (Aspect.PLACE, Aspect.MEMORY, Aspect.LAYOUT):
             methods = {Aspect.PLACE: "compute|store_(at|root)|hoist", Aspect.MEMORY: "store_in"}
             wanted = methods.get(difference.aspect, "(reorder|align|bound|fold)")
@@ -70,11 +74,17 @@ class _Wording:
             return "compute it inline"
         parts = [self._calls(func_calls(new), new.nests[0]) + self._dotted(new.nests[0])]
         parts += [f"update({index}){text}" for index, nest in enumerate(new.nests[1:]) if (text := self._dotted(nest))]
-        text = "; ".join(filter(None, parts)) or "plain loops"
+        text = "; ".join(filter(None, [*parts, self._fast_path(new)])) or "plain loops"
         if old is None:
             return f"add it, with {text}"
         place = "inline" if old.compute is None else "at the root" if old.compute == ROOT else ""
         return f"{text}, not {place}" if place and old.compute != new.compute else f"{text}, in place of its schedule"
+
+    def _fast_path(self, node: Node) -> str:
+        if (path := node.fast_path) is None:
+            return ""
+        aligned = f"dim(0)'s min and extent, and the other strides, are multiples of {path.lanes}"
+        return f"specialize() for when {aligned} in {', '.join(map(self._func, path.funcs))}"
 
     def _dotted(self, nest: Nest) -> str:
         return f".{text}" if (text := self._calls(nest_calls(nest), nest)) else ""

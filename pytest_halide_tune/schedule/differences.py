@@ -13,6 +13,8 @@ class Aspect(Enum):
     PLACE = "place"
     MEMORY = "memory"
     LAYOUT = "layout"
+    REGISTERS = "registers"
+    FAST_PATH = "fast path"
     # Of one stage: which loops it has, in what order, and of what kind.
     LOOPS = "loops"
     FACTOR = "factor"
@@ -26,6 +28,8 @@ _OF_A_FUNC = {
     Aspect.PLACE: ("compute", "store", "hoist"),
     Aspect.MEMORY: ("memory",),
     Aspect.LAYOUT: ("storage", "bounds"),
+    Aspect.REGISTERS: ("registers",),
+    Aspect.FAST_PATH: ("fast_path",),
 }
 _OF_A_STAGE = {Aspect.FUSION: "compute_with", Aspect.PREFETCH: "prefetches"}
 _OF_A_SPLIT = {Aspect.FACTOR: "factor", Aspect.TAIL: "tail"}
@@ -53,6 +57,8 @@ def differences(before: Tree, after: Tree) -> list[Difference]:
 
 def _is_remade(old: Node, new: Node) -> bool:
     if [nest.work.variables for nest in old.nests] != [nest.work.variables for nest in new.nests]:
+        return True
+    if old.factored != new.factored:
         return True
     has_other_loops = list(map(_shape, old.nests)) != list(map(_shape, new.nests))
     return old.compute != new.compute and (has_other_loops or None in (old.compute, new.compute))

@@ -6,8 +6,12 @@ from dataclasses import dataclass, replace
 
 from pytest_halide_tune.ir.model import Func, Model, plain_name
 
-# Not one of Halide's: the Func is left with the schedule that the generator gave it.
+# These three are not Halide's. The Func is left with the schedule that the generator gave it.
 KEEP = "keep"
+# Its kernels' PTX gets a limit on registers, in place of the runtime's.
+MAX_REGISTERS = "max_registers"
+# The stage is specialized for buffers whose rows are whole vectors of so many lanes. It is the stage's last call.
+FAST_PATH = "specialize_aligned"
 # The kinds of each call's arguments: Func, variable, number, tail strategy, memory type, and d for the name of the Func
 # that the call makes. A star is any number of the kind before it.
 METHODS = {
@@ -18,6 +22,8 @@ METHODS = {
     "prefetch": "fvvn",
     "compute_with_update": "fnv",
     "rfactor": "dvv",
+    MAX_REGISTERS: "n",
+    FAST_PATH: "nf*",
     **dict.fromkeys(("in", "clone_in"), "df*"),
     **dict.fromkeys(("reorder", "reorder_storage", "never_partition", "always_partition"), "v*"),
     **dict.fromkeys(("bound", "align_bounds"), "vnn"),
@@ -88,7 +94,7 @@ def from_lines(lines: Sequence[str], model: Model) -> Schedule:
     for call in _parsed(words for words in worded if words[0] != "func"):
         pairs = list(zip(call.kinds, call.args, strict=True))
         gone = [arg for kind, arg in pairs if kind == "f" and arg not in names]
-        if call.stage >= stages.get(call.func, 0) or (gone and (call.makes or call.method == "prefetch")):
+        if call.stage >= stages.get(call.func, 0) or (gone and (call.makes or call.method in ("prefetch", FAST_PATH))):
             continue
         if gone:
             raise UnreplayableError(f"it places {call.func} within {gone[0]}, which the pipeline no longer has")
@@ -168,8 +174,12 @@ def steps(schedule: Schedule, model: Model) -> tuple[Step, ...]:
             *(kind + (number[arg] if kind == "f" else arg) for kind, arg in zip(kinds, call.args, strict=True)),
         )
         for call, kinds in with_kinds(schedule, model)
-        if call.method != KEEP
+        if call.method not in (KEEP, MAX_REGISTERS)
     )
+
+
+def register_limits(schedule: Schedule) -> dict[str, int]:
+    return {call.func: int(call.args[0]) for call in schedule if call.method == MAX_REGISTERS}
 
 
 def kept(schedule: Schedule) -> tuple[str, ...]:

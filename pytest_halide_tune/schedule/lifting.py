@@ -3,17 +3,19 @@
 import graphlib
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pytest_halide_tune.ir.model import Access, Coordinate, Func, Model, Stage
 from pytest_halide_tune.ir.schedule import FuncSchedule, Level, StageSchedule
-from pytest_halide_tune.schedule.tree import ROOT, Footprint, Nest, Node, Read, Split, Tree, Work, Wrapper
+from pytest_halide_tune.schedule.tree import ROOT, FastPath, Footprint, Nest, Node, Read, Split, Tree, Work, Wrapper
 
 
 def lift(scheduled: Model, blank: Model | None = None) -> Tree:
     """`blank` is the pipeline that the tree will be replayed on, if an autoscheduler has changed this one since."""
     blank, schedules = blank or scheduled, {func.name: func for func in (*scheduled.funcs, *scheduled.wrappers)}
-    nodes = {func.name: _node(func, schedules.get(func.name)) for func in blank.funcs}
+    buffers = {_buffer_of(func): func.name for func in blank.funcs if func.is_input or func.is_output}
+    nodes = {func.name: _node(func, schedules.get(func.name), buffers) for func in blank.funcs}
     made: dict[str, Wrapper] = {}
     for func in schedules.values():
         for consumer, name in func.schedule.wrappers:
@@ -23,7 +25,7 @@ def lift(scheduled: Model, blank: Model | None = None) -> Tree:
         {name: (wrapper.of, *wrapper.consumers) for name, wrapper in made.items()}
     ).static_order()
     for name in (name for name in order if name in made):
-        wrapper, node = made[name], _node(schedules[name], schedules[name])
+        wrapper, node = made[name], _node(schedules[name], schedules[name], buffers)
         if all(func in nodes for func in (wrapper.of, *wrapper.consumers)):
             args = tuple(
                 replace(old, name=new.name) for new, old in zip(node.args, nodes[wrapper.of].args, strict=True)
@@ -36,7 +38,7 @@ def _only_copies(wrapper: Func, wrapped: Func) -> bool:
     return {access.source for stage in wrapper.stages for access in stage.accesses} == {wrapped.name}
 
 
-def _node(func: Func, scheduled: Func | None) -> Node:
+def _node(func: Func, scheduled: Func | None, buffers: Mapping[str, str]) -> Node:
     works = [_work(func, stage) for stage in func.stages]
     if func.extern_function:
         works = [Work((), reads=tuple(Read(name, ()) for name in func.extern_inputs))]
@@ -45,6 +47,9 @@ def _node(func: Func, scheduled: Func | None) -> Node:
     if scheduled is None:
         return node
     own, stages = scheduled.schedule, [stage.schedule for stage in scheduled.stages]
+    fast_path, *others = {_fast_path(stage, buffers) for stage in stages} or [None]
+    if fast_path and not others:
+        node, stages = replace(node, fast_path=fast_path), [replace(stage, specializations=()) for stage in stages]
     return replace(
         node,
         nests=node.nests if func.extern_function else tuple(map(nest_of, works, stages)),
@@ -58,6 +63,20 @@ def _node(func: Func, scheduled: Func | None) -> Node:
             bound for bound in own.bounds if _are_numbers(bound.min, bound.extent, bound.modulus, bound.remainder)
         ),
     )
+
+
+def _buffer_of(func: Func) -> str:
+    return func.stages[0].accesses[0].source if func.is_input else func.name
+
+
+def _fast_path(stage: StageSchedule, buffers: Mapping[str, str]) -> FastPath | None:
+    """Only one that a replay has made tests the device's address."""
+    for branch in stage.specializations[:1] if not stage.specializations[1:] else ():
+        found = re.findall(r"([^ (]+?)(?:\.\d+)?\.min\.0 % (\d+)", branch.condition)
+        is_ours = "_halide_buffer_get_device" in branch.condition and all(name in buffers for name, _ in found)
+        if found and is_ours and branch.schedule == replace(stage, specializations=()):
+            return FastPath(int(found[0][1]), tuple(dict.fromkeys(buffers[name] for name, _ in found)))
+    return None
 
 
 def _work(func: Func, stage: Stage) -> Work:

@@ -8,7 +8,15 @@ from dataclasses import dataclass
 
 from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.ir.model import Model
-from pytest_halide_tune.schedule.directives import KEEP, Directive, Schedule, with_kinds
+from pytest_halide_tune.schedule.directives import (
+    FAST_PATH,
+    KEEP,
+    MAX_REGISTERS,
+    Directive,
+    Schedule,
+    register_limits,
+    with_kinds,
+)
 from pytest_halide_tune.schedule.parsing import identifier
 
 RESERVED = {
@@ -17,6 +25,8 @@ RESERVED = {
         "pipeline",
         "target",
         "check",
+        "inputs",
+        "aligned",
         "hl",
         "Func",
         "Var",
@@ -85,7 +95,7 @@ def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
     used = {(kind, arg) for call, kinds in typed for kind, arg in zip(kinds, call.args, strict=True)}
     used |= {("f", call.func) for call in schedule}
     names: dict[tuple[str, str], str] = {}
-    lines = []
+    lines, limits = [], register_limits(schedule)
 
     def declare(kind: str, name: str, value: str) -> None:
         if (kind, name) in used and (kind, name) not in names:
@@ -109,7 +119,13 @@ def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
 
     for (func_name, stage, made), group in itertools.groupby(typed, key=lambda pair: (*pair[0].subject, pair[0].makes)):
         subject = names["f", func_name] + (f".update({stage - 1})" if stage else "")
-        calls = [_call(call, kinds, names, language) for call, kinds in group if call.method != KEEP]
+        calls = [
+            _call(call, kinds, names, language) for call, kinds in group if call.method not in (KEEP, MAX_REGISTERS)
+        ]
+        if limit := limits.pop(func_name, 0):
+            lines.append(
+                f"{language.comment} To give {subject} its registers, run with HL_CUDA_JIT_MAX_REGISTERS={limit}."
+            )
         if made:
             used.add(("f", made))
             declare("f", made, subject + calls[0])
@@ -135,6 +151,8 @@ def _call(call: Directive, kinds: str, names: Mapping[tuple[str, str], str], lan
         text = text.join(language.func_list)
     elif method in ("reorder", "reorder_storage"):
         text = text.join(language.list_brackets)
+    elif method == FAST_PATH:
+        method, text = "specialize", f"aligned({words[0]}, {', '.join(words[1:]).join(language.func_list)})"
     elif method == "hoist_storage":
         text = f"{language.prefix}LoopLevel({text})"
     elif method == "compute_with_update":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_halide_tune.ir.schedule import Bound
-from pytest_halide_tune.schedule.directives import KEEP, Directive, Schedule
+from pytest_halide_tune.schedule.directives import FAST_PATH, KEEP, MAX_REGISTERS, Directive, Schedule
 from pytest_halide_tune.schedule.tree import (
     BLOCK,
     LANE,
@@ -43,6 +43,7 @@ def render(tree: Tree) -> Schedule:
         for stage, nest in enumerate(node.nests):
             is_reordered = (node.name, stage) in factored or (stage > 0 and node.factored is not None)
             calls += [(node.name, stage, call) for call in nest_calls(nest, is_reordered=is_reordered)]
+            calls += [(node.name, stage, call) for call in fast_path_calls(node)]
     return tuple(Directive(func, stage, str(call[0]), tuple(map(str, call[1:]))) for func, stage, call in calls)
 
 
@@ -79,6 +80,12 @@ def func_calls(node: Node) -> Iterator[Call]:
         sizes = {"align_storage": dimension.alignment, "bound_storage": dimension.bound, "fold_storage": dimension.fold}
         yield from ((method, dimension.name, size) for method, size in sizes.items() if size)
     yield from map(_bound_call, dict.fromkeys(node.bounds))
+    if node.registers:
+        yield MAX_REGISTERS, node.registers
+
+
+def fast_path_calls(node: Node) -> list[Call]:
+    return [(FAST_PATH, node.fast_path.lanes, *node.fast_path.funcs)] if node.fast_path else []
 
 
 def _bound_call(bound: Bound) -> Call:

@@ -24,6 +24,7 @@ UNROLLED = "unrolled"
 BLOCK = "gpu_block"
 THREAD = "gpu_thread"
 LANE = "gpu_lane"
+REGISTER = "Register"
 # CUDA's limit on each block loop but the innermost. Halide does not check it.
 MOST_BLOCKS_IN_Y_OR_Z = 65535
 
@@ -142,6 +143,14 @@ class RFactor:
 
 
 @dataclass(frozen=True)
+class FastPath:
+    """A specialization with the same loops, for calls in which these inputs' and outputs' rows are whole vectors."""
+
+    lanes: int
+    funcs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Node:
     """One Func."""
 
@@ -166,6 +175,9 @@ class Node:
     # Innermost first.
     storage: tuple[StorageDimension, ...] = ()
     bounds: tuple[Bound, ...] = ()
+    # These two are for a root Func. The first is the most for a thread of its kernels; 0 leaves Halide's limit.
+    registers: int = 0
+    fast_path: FastPath | None = None
 
     def with_nest(self, stage: int, nest: Nest) -> "Node":
         return replace(self, nests=(*self.nests[:stage], nest, *self.nests[stage + 1 :]))
@@ -183,6 +195,8 @@ class Node:
             memory="Auto",
             storage=storage,
             bounds=(),
+            registers=0,
+            fast_path=None,
         )
 
     @property
@@ -260,6 +274,15 @@ class Tree:
     def consumers_first(self) -> tuple[Node, ...]:
         graph = {name: dict.fromkeys(use.consumer for use in uses) for name, uses in self.uses.items()}
         return tuple(self[name] for name in graphlib.TopologicalSorter(graph).static_order())
+
+    def is_pointwise(self, name: str) -> bool:
+        """Whether every call to it is at its own coordinates."""
+        own = tuple(Footprint(((arg.name, 1),)) for arg in self[name].args)
+        return all(use.read.coordinates == own for use in self.uses[name])
+
+    def shares_loops(self, name: str) -> bool:
+        levels = ((node.name, nest.compute_with) for node in self.nodes for nest in node.nests)
+        return any(name in (follower, level.func) for follower, level in levels if level)
 
     def wrappers_of(self, name: str) -> Iterator[tuple[Node, Wrapper]]:
         return iter(self._wrappers.get(name, ()))

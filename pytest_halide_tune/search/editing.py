@@ -19,11 +19,7 @@ from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 class Editor:
     def __init__(self, prepared: PreparedVariant) -> None:
         device = prepared.context.device
-        self.machine = Machine.of(
-            prepared.tree.target_for(prepared.variant, device.target),
-            gpu=device.is_gpu,
-            cores=device.hardware.parallelism,
-        )
+        self.machine = Machine.of(prepared.tree.target_for(prepared.variant, device.target), device)
         self.builder = prepared.builder
         # A generator may set its estimates only under an autoscheduler, so the workload's are given.
         self._estimates = (not prepared.is_earlier and prepared.raced.workload.shape.estimates) or prepared.estimates

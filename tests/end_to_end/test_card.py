@@ -4,6 +4,7 @@ import ctypes
 import importlib.util
 import json
 import os
+import re
 import shutil
 import statistics
 import sys
@@ -49,6 +50,42 @@ def test_examples_are_tuned_on_the_gpu_by_default_and_then_unchanged(project, re
     project.pytest(*options).expect(0, "device cuda", "the default, since this machine has a GPU")
     run = project.pytest(*options, "--halide-strict").expect(0)
     assert {(row["ran_on"], row["verdict"]) for row in run.rows if row["role"] == "manual"} == {("device", "unchanged")}
+
+
+USE_THE_LAYERS = """
+    import numpy as np
+    from shipped import halide_tuned
+
+    def random(*shape):
+        return np.random.default_rng(len(shape)).random(shape, np.float32)
+
+    for side in (128, 131, 260):
+        left, right, out = random(side, side + 1), random(side + 1, side), np.empty((side, side), np.float32)
+        halide_tuned.call("product", {"rows": 256}, left=left, right=right, out=out)
+        assert np.allclose(out, left @ right, 1e-4)
+    for width in (56, 57):
+        src, out = random(4, 64, 56, width), np.empty((4, 64, 56, width), np.float32)
+        assert (halide_tuned.call("residual_relu", {"rows": 256}, src=src, skip=-src / 2, out=out) == src / 2).all()
+"""
+
+
+def test_a_limit_on_registers_and_a_fast_path_are_gated_and_shipped(project, repository):
+    shutil.copy(repository / "benchmarks" / "pipelines" / "layers_generator.py", project.folder)
+    # With so little time, the rules' first schedule is the only one.
+    options = [
+        CUDA,
+        "--halide-autoschedulers=Li2018",
+        "--halide-edits=1",
+        "--halide-budget=0.1",
+        "--halide-args=rows=256",
+    ]
+    chosen = [f"layers_generator.py::{name}" for name in ("product", "residual_relu")]
+    project.tune(*options, *chosen, "--halide-export=shipped").expect(0, "Exported 2 variants")
+    library = (project.folder / "shipped" / "lib" / "libhalide_tuned.so").read_bytes()
+    assert b".maxnreg" in library and re.search(rb"ld\.global(\.nc)?\.(v4\.\w32|v2\.\w64)", library)
+    files = {path.name: path.read_text() for path in project.folder.glob("shipped/schedules/*")}
+    assert [".specialize(aligned(4, " in files[name] for name in sorted(files)] == [False, False, True, True]
+    project.run(sys.executable, project.write("use.py", USE_THE_LAYERS)).expect(0)
 
 
 # Two kernels. `work` slows the first without changing its values. `reach` moves a read whose value does not matter.

@@ -6,7 +6,8 @@ import pytest
 
 from pytest_halide_tune.explain.outline import FuncOutline, Outline
 from pytest_halide_tune.explain.stages import ProfiledCode, profile_of
-from pytest_halide_tune.measure.stage_timer import StageMeasurement, stage_of_kernel
+from pytest_halide_tune.ir.kernel_names import stage_of_kernel
+from pytest_halide_tune.measure.stage_timer import StageMeasurement
 
 
 def side(seconds, values=None, names=("first", "middle", "last")):

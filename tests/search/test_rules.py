@@ -12,7 +12,8 @@ from pytest_halide_tune.ir.signature import Span
 from pytest_halide_tune.schedule.lifting import lift
 from pytest_halide_tune.schedule.tree import BLOCK, PARALLEL, ROOT, THREAD, UNROLLED, VECTORIZED
 from pytest_halide_tune.search.editing import Editor
-from pytest_halide_tune.search.rules.composing import starts
+from pytest_halide_tune.search.rules.composing import compose, starts
+from pytest_halide_tune.search.rules.sketch_params import SketchParams
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.repair import with_safe_tails
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
@@ -148,7 +149,10 @@ def test_on_a_gpu_a_maximum_narrows_in_three_kernels_and_a_row_takes_a_warp(firs
     )
     assert kernels(estimate) == 3 and widest >= 1 << 15
     estimate = first("rows", GPU)
-    assert kernels(estimate) == 1 and estimate.threads("step0_intm", 1) == [32, 8]
+    assert kernels(estimate) == 1 and estimate.region("step0_intm") == {
+        "y": 8,
+        estimate.tree["step0_intm"].args[-1].name: 32,
+    }
 
 
 def test_on_a_gpu_a_histogram_is_atomic_in_shared_memory(first):
@@ -210,7 +214,9 @@ def test_a_tall_image_keeps_within_the_limit_on_blocks_along_y(context):
     for rows, has_more_than_x in ((768, True), (1_200_000, False)):
         estimates = dict.fromkeys(("src", "out"), (Span(0, 64), Span(0, rows), Span(0, 3)))
         request = BuildRequest(Variant(FILE, "slopes"), context.device.target, "Li2018", {}, estimates)
-        estimate = Estimate(next(starts(lift(context.builder.pipelines.model(context.tree, request)), GPU)), GPU)
+        estimate = Estimate(
+            compose(lift(context.builder.pipelines.model(context.tree, request)), GPU, SketchParams()), GPU
+        )
         assert (len(estimate.tree["out"].nests[0].of_kind(BLOCK)) > 1) == has_more_than_x
 
 
@@ -221,3 +227,9 @@ def test_a_schedule_with_aligned_bounds_is_read_back_whole(direct, repository):
     assert any(bound.modulus for node in tree.nodes for bound in node.bounds)
     recipe = editor.recipe(origin, tree)
     assert set(editor.recipe(origin, editor.tree_of(recipe)).edited) == set(recipe.edited)
+
+
+@pytest.mark.parametrize("machine", [CPU, GPU])
+def test_a_tangle_of_pointwise_funcs_is_inlined_into_its_outputs(first, machine):
+    tree = first("pooling_chain", machine, "tests/awkward_generators/pooling_chain_generator.py").tree
+    assert {node.name for node in tree.nodes if node.compute} == {"peak", "where"}

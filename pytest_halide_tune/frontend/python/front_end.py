@@ -28,10 +28,15 @@ _CPP_ERRORS = (hl.HalideError, RuntimeError, LookupError, ValueError)
 
 
 class _Generated(NamedTuple):
+    # Each is an ImageParam or a Param.
     inputs: list[Any]
     pipeline: Any
     target: Any
     autoscheduler: Any
+
+    @property
+    def parameters(self) -> list[Any]:
+        return [given.parameter() for given in self.inputs]
 
 
 def describe(tree: SourceTree, path: str) -> Catalog:
@@ -60,7 +65,7 @@ def model(tree: SourceTree, request: BuildRequest, plugin: Path) -> Model:
 
 
 def build(tree: SourceTree, request: BuildRequest, plugin: Path) -> Compiled | CachedFailure:
-    inputs, pipeline, target, _ = generated = _generate(tree, request)
+    _, pipeline, target, _ = generated = _generate(tree, request)
     made, schedule, featurization = _fingerprint(generated), "", b""
     _run_reader(generated, plugin, [["settle"]])
     if request.is_rescheduled:
@@ -75,7 +80,7 @@ def build(tree: SourceTree, request: BuildRequest, plugin: Path) -> Compiled | C
 
     enter_stage(interface.COMPILING)
     output = Path(tempfile.gettempdir(), "pipeline.o")
-    arguments = [parameter._to_argument() for parameter in inputs]
+    arguments = [parameter._to_argument() for parameter in generated.parameters]
     target, start = target.with_feature(hl.TargetFeature.Profile) if request.profiled else target, time.process_time()
     try:
         pipeline.compile_to_object(str(output), arguments, FUNCTION_NAME, target)
@@ -133,7 +138,7 @@ def _fingerprint(generated: _Generated) -> str:
     The reader does the same for C++. It can't here, since a pipeline does not show it the inputs that are never read.
     """
     with_inputs = hl.Pipeline(generated.pipeline.outputs())
-    for parameter in generated.inputs:
+    for parameter in generated.parameters:
         if parameter.is_buffer():
             facts = [hl.Expr(parameter.host_alignment()), hl.Expr(int(parameter.memory_type()))]
             for index in range(parameter.dimensions()):
@@ -163,7 +168,7 @@ def _schedule(generated: _Generated, request: BuildRequest, plugin: Path) -> tup
     if request.applied.python:
         module: dict[str, Any] = {}
         exec(compile(request.applied.python, "the exported schedule", "exec"), module)
-        module["apply_schedule"](generated.pipeline)
+        module["apply_schedule"](generated.pipeline, inputs=generated.inputs)
     elif request.replay is not None:
         _run_reader(generated, plugin, [["step", *step] for step in request.replay])
     else:
@@ -192,7 +197,7 @@ def _text(error: Exception) -> str:
 
 def _inputs(generator: Any) -> list[Any]:
     names = (info.name for info in generator._get_arginfos() if info.dir == hl.ArgInfoDirection.Input)
-    return list(map(generator._get_input_parameter, names))
+    return [getattr(generator, name) for name in names]
 
 
 def _set_estimates(generated: _Generated, estimates: Estimates) -> None:
@@ -200,7 +205,7 @@ def _set_estimates(generated: _Generated, estimates: Estimates) -> None:
         # A Tuple's buffers are called out.0 and out.1, and share their estimates.
         if isinstance(region := estimates.get(func.name(), estimates.get(f"{func.name()}.0")), tuple):
             func.set_estimates([hl.Range(*span) for span in region])
-    for parameter in generated.inputs:
+    for parameter in generated.parameters:
         if isinstance(estimate := estimates.get(parameter.name()), tuple):
             for index, span in enumerate(estimate):
                 parameter.set_min_constraint_estimate(index, span.min)

@@ -69,7 +69,7 @@ def run(
         raise TuneError(f"{function.__name__} returns {type(returned).__name__}, not an hl.Func or an hl.Pipeline.")
     pipeline = hl.Pipeline(funcs) if pipeline is None else pipeline
     read = {argument.name for argument in pipeline.infer_arguments()}
-    return pipeline, list({param.name(): param.parameter() for param in _made if param.name() in read}.values())
+    return pipeline, list({param.name(): param for param in _made if param.name() in read}.values())
 
 
 def _is_likely(node: ast.FunctionDef, function: Callable[..., Any], images: set[str]) -> bool:

@@ -14,6 +14,22 @@ template <typename Enum> Enum named(const std::string &name, Enum last) {
     throw std::invalid_argument("Halide has no " + name);
 }
 
+// Whether each row of these inputs and outputs is whole vectors. Halide takes a device's address to be aligned, but a
+// caller's need not be. export/templates/schedule.h.jinja has the same.
+inline Expr aligned(int lanes, const std::vector<Func> &funcs) {
+    Expr all = const_true();
+    for (const Func &func : funcs) {
+        const Call *input = func.function().is_wrapper();
+        for (const Parameter &buffer : input && input->param.defined() ? std::vector{input->param} : func.function().output_buffers()) {
+            auto field = [&](const std::string &name, Type type) { return Variable::make(type, buffer.name() + name, buffer); };
+            all = all && Call::make(UInt(64), Call::buffer_get_device, {field(".buffer", type_of<halide_buffer_t *>())}, Call::Extern) % 16 == 0;
+            all = all && field(".min.0", Int(32)) % lanes == 0 && field(".extent.0", Int(32)) % lanes == 0;
+            for (int dim = 1; dim < buffer.dimensions(); dim++) all = all && field(".stride." + std::to_string(dim), Int(32)) % lanes == 0;
+        }
+    }
+    return all;
+}
+
 // A Func that the step makes is added to `funcs`.
 inline void replay(std::vector<Func> &funcs, const Words &step) {
     Func func = funcs.at(std::stoi(step[0]));
@@ -51,6 +67,7 @@ inline void replay(std::vector<Func> &funcs, const Words &step) {
     else if (method == "never_partition") stage.never_partition(vars);
     else if (method == "always_partition") stage.always_partition(vars);
     else if (method == "never_partition_all") stage.never_partition_all();
+    else if (method == "specialize_aligned") stage.specialize(aligned(numbers[0], others));
     else if (method == "atomic") stage.atomic();
     else if (method == "allow_race_conditions") stage.allow_race_conditions();
     else if (method == "prefetch") stage.prefetch(others[0], vars[0], vars[1], numbers[0]);

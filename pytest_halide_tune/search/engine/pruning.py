@@ -16,7 +16,7 @@ from pytest_halide_tune.schedule.tree import Tree
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.engine.cropped_screening import Screener
 from pytest_halide_tune.search.engine.screening import PRECISE
-from pytest_halide_tune.search.space import repair
+from pytest_halide_tune.search.space import repair, validity
 from pytest_halide_tune.search.space.estimate import Estimate
 
 # As a log ratio: what a change must gain to stay.
@@ -77,9 +77,11 @@ class Pruner:
         tree = with_differences(tuned, self.manual, some)
         if tree.by_name == self.manual.by_name:
             return self.start
-        settled = repair.repaired(tree, Estimate(self.manual, self.editor.machine))
-        is_untouched = settled is not None and settled.tree.by_name == tree.by_name
-        return self.editor.recipe(self.start, tree) if is_untouched else None
+        manual, whole = (Estimate(known, self.editor.machine) for known in (self.manual, tuned))
+        if (settled := repair.repaired(tree, manual)) is None or settled.tree.by_name != tree.by_name:
+            return None
+        is_sound = validity.faults(settled) <= validity.faults(manual) | validity.faults(whole)
+        return self.editor.recipe(self.start, tree) if is_sound else None
 
     def _costs_of_undoing(
         self, recipe: Recipe, tuned: Tree, undone: list[list[Difference]]

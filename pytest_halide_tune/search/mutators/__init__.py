@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from pytest_halide_tune.schedule.tree import Node
 from pytest_halide_tune.search.mutators import (
     compute_location,
+    fast_path,
     fusion,
+    kernel_family,
     parallelism,
     partitioning,
     prefetching,
+    register_limit,
     reorder,
     rfactor,
     split_factors,
@@ -35,6 +38,9 @@ _OF_A_STORED_FUNC = (
     tail_strategy,
     tiling,
     vector_width,
+    kernel_family,
+    register_limit,
+    fast_path,
 )
 
 

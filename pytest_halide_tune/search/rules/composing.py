@@ -15,11 +15,14 @@ from pytest_halide_tune.search.rules import (
     compute_location,
     compute_with,
     contractions,
+    gpu,
     histograms,
+    load_latency,
     lookup_tables,
     loop_structure,
     outer_reductions,
     packing,
+    pointwise_chains,
     pyramids,
     rfactor,
     scans,
@@ -30,12 +33,12 @@ from pytest_halide_tune.search.rules import (
 from pytest_halide_tune.search.rules.loop_structure import LoopStructure
 from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.rules.sketch_params import SKETCH_PARAMS, SketchParams
-from pytest_halide_tune.search.space import layouts, validity
+from pytest_halide_tune.search.space import layouts, repair, validity
 from pytest_halide_tune.search.space.estimate import Estimate, steps
 from pytest_halide_tune.search.space.machine import Machine
 
 _PREPARING = (rfactor, scans)
-_LOCATING = (lookup_tables, compute_with, pyramids, outer_reductions, rfactor, histograms, transposes)
+_LOCATING = (lookup_tables, compute_with, pyramids, outer_reductions, rfactor, histograms, transposes, pointwise_chains)
 _SHAPING = (
     stencils,
     channels,
@@ -48,7 +51,7 @@ _SHAPING = (
     pyramids,
     transposes,
 )
-_FINISHING = (histograms, rfactor, transposes, packing, compute_with)
+_FINISHING = (histograms, rfactor, transposes, packing, compute_with, load_latency)
 _STACK_BYTES = 16 << 10
 # In steps of a reduction.
 _HEAVY = 40
@@ -64,9 +67,24 @@ def starts(blank: Tree, machine: Machine) -> Iterator[Tree]:
     for params in sorted(
         SKETCH_PARAMS, key=lambda params: not (is_heavy and params is SKETCH_PARAMS[1] and not machine.gpu)
     ):
-        if (tree := compose(blank, machine, params)) not in seen and not validity.faults(Estimate(tree, machine)):
-            seen.add(tree)
-            yield tree
+        plain = compose(blank, machine, params)
+        # Halide refuses the families' rfactors where it can't prove a reduction associative.
+        for tree in (_with_families(plain, machine), plain) if machine.gpu and params.reassociates else (plain,):
+            if tree not in seen and not validity.faults(Estimate(tree, machine)):
+                seen.add(tree)
+                yield tree
+                break
+
+
+def _with_families(tree: Tree, machine: Machine) -> Tree:
+    estimate = Estimate(tree, machine)
+    for name in (node.name for node in tree.consumers_first):
+        for sketch in gpu.sketches(estimate, estimate.tree[name]) if name in estimate.tree.by_name else ():
+            made = repair.repaired(estimate.tree.with_nodes(sketch.nodes()), estimate)
+            if made and validity.faults(made) <= validity.faults(estimate):
+                estimate = made
+                break
+    return estimate.tree
 
 
 def compose(blank: Tree, machine: Machine, params: SketchParams) -> Tree:

@@ -19,6 +19,7 @@ _MANY_ON_A_GPU = 4096
 _WORK_FOR_A_TASK = 1 << 18
 _STEPS_FOR_A_THREAD = 16
 _VECTORS_OF_SUMS = 4
+_BUSY_THREADS = 1 << 16
 # In a block.
 _THREADS = 256
 # The most partial results that one thread adds up.
@@ -34,6 +35,8 @@ def prepare(sketch: Sketch, node: Node) -> None:
         # Neighbouring threads must read neighbouring values, so lanes come first.
         lanes, tasks = _THREADS if values < _THREADS else _WARP, min(_THREADS, steps(work) // _STEPS_FOR_A_THREAD)
         tasks = min(tasks, steps(work) // (_STEPS_FOR_A_THREAD * _THREADS)) if node.swept else tasks
+        # Once they fill the card, more partial results only lengthen the sum that follows.
+        tasks = tasks if node.swept else min(tasks, max(math.isqrt(steps(work)), _BUSY_THREADS // values))
         is_shared_out = values >= _MANY_ON_A_GPU or _is_for_tasks(node)
     else:
         lanes, tasks = _VECTORS_OF_SUMS * sketch.machine.lanes(node), TASKS_FOR_A_CORE * sketch.machine.cores

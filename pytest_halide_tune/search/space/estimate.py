@@ -1,6 +1,7 @@
 """How much of each Func a tree computes, and roughly what that costs. It only guides: measurements decide."""
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -172,12 +173,13 @@ class Estimate:
         """How often an inline Func stands in each stage that is not inline. Equal calls count once."""
         if name not in self._copies:
             counts: dict[tuple[str, int], int] = defaultdict(int)
+            combine = max if self.tree.is_pointwise(name) else operator.add
             for use in self.tree.uses[name]:
                 consumer = self.tree[use.consumer]
                 hosts = self.copies(consumer.name) if consumer.compute is None else {(consumer.name, use.stage): 1}
                 repeats = steps(consumer.nests[use.stage].work) if consumer.compute is None else 1
                 for host, count in hosts.items():
-                    counts[host] += count * repeats * use.read.count
+                    counts[host] = combine(counts[host], count * repeats * use.read.count)
             self._copies[name] = {
                 host: min(count, self.volume(name, Level(host[0], ""))) for host, count in counts.items()
             }

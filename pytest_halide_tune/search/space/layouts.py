@@ -45,7 +45,7 @@ def placed(estimate: Estimate, node: Node, level: Level, block: list[int] | None
         elif depth == SERIAL:
             nest = as_a_kernel(nest, pure, region)
         elif depth == BLOCK:
-            nest = _on_threads(nest, pure, region, block or _threads_around(estimate, node))
+            nest = on_threads(nest, pure, region, block or _threads_around(estimate, node))
         elif is_fixed and math.prod(region.values()) <= REGISTER_TILE:
             nest = _in_registers(nest, pure)
         nests.append(nest)
@@ -111,9 +111,14 @@ def in_parallel(nest: Nest, region: Region) -> Nest:
 def as_a_kernel(nest: Nest, pure: list[str], region: Region, threads: tuple[int, int] | None = None) -> Nest:
     if not pure:
         return _on_one_thread(nest)
-    blocks, rest = pure[:2], pure[2:]
-    for name, count in zip(blocks, threads or (_BLOCK_SHAPE if pure[1:] else (_THREADS_IN_A_ROW,)), strict=False):
+    for name, count in zip(pure, threads or (_BLOCK_SHAPE if pure[1:] else (_THREADS_IN_A_ROW,)), strict=False):
         nest, _ = loops.split(nest, name, count, GUARD, "t", THREAD)
+    return on_blocks(nest, pure, region)
+
+
+def on_blocks(nest: Nest, outer: list[str], region: Region) -> Nest:
+    """These loops, innermost first, become the grid."""
+    blocks, rest = outer[:2], outer[2:]
     for name in rest[1:]:
         nest = loops.fuse(nest, rest[0], name)
     for name in (*blocks, *rest[:1]):
@@ -132,7 +137,7 @@ def _on_one_thread(nest: Nest) -> Nest:
     return replace(nest, splits=splits, loops=(*nest.loops, *(ScheduledLoop(*part, "Auto") for part in parts.items())))
 
 
-def _on_threads(nest: Nest, pure: list[str], region: Region, shape: list[int]) -> Nest:
+def on_threads(nest: Nest, pure: list[str], region: Region, shape: list[int]) -> Nest:
     """As many as the block has already, so that it does not grow."""
     for name, count in zip(pure, shape, strict=False):
         nest, thread = loops.split(nest, name, min(count, region[name]), GUARD, "t", THREAD)
@@ -144,4 +149,6 @@ def _threads_around(estimate: Estimate, node: Node) -> list[int]:
     sites = estimate.placement.locations[node.name]
     kernel = next(level.func for level in sites if estimate.placement.kind(level) == BLOCK)
     shapes = [estimate.threads(kernel, stage) for stage in range(len(estimate.tree[kernel].nests))]
-    return max(shapes, key=math.prod) or list(_BLOCK_SHAPE)
+    largest = max(shapes, key=math.prod)
+    # A kernel that makes one value has no shape to keep.
+    return largest if math.prod(largest) > 1 else list(_BLOCK_SHAPE if node.args[1:] else [math.prod(_BLOCK_SHAPE)])

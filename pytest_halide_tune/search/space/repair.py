@@ -215,7 +215,12 @@ def _with_sound_loops(placement: Placement, node: Node) -> Node:
         )
         for nest in node.nests
     )
-    return replace(node, nests=tuple(nests))
+    node, tree = replace(node, nests=tuple(nests)), placement.tree
+    if node.compute != ROOT:
+        return replace(node, registers=0, fast_path=None)
+    if node.fast_path and (tree.shares_loops(node.name) or not tree.by_name.keys() >= {*node.fast_path.funcs}):
+        return replace(node, fast_path=None)
+    return node
 
 
 def _can_prefetch(placement: Placement, node: Node, nest: Nest, prefetch: Prefetch) -> bool:

@@ -61,6 +61,20 @@ def factored(node: Node, loop: Loop, factor: int, *, keeps_inner: bool) -> tuple
     return total, partials
 
 
+def unfactored(total: Node, partials: Node) -> Node:
+    """Undoes `factored`, for one that kept the inner part."""
+    assert partials.factored
+    split, var, work = partials.factored.split, partials.factored.var, partials.nests[1].work
+    whole = (
+        Loop(split.old, (loop.extent or 1) * split.factor) if loop.name == split.outer else loop
+        for loop in work.reduction
+    )
+    reads = (_substituted(_substituted(read, split.outer, ()), var, ((split.old, 1),)) for read in work.reads)
+    return total.with_nest(
+        1, Nest.plain(replace(work, pure=work.pure[:-1], reduction=tuple(whole), reads=tuple(reads)))
+    )
+
+
 def _substituted(read: Read, variable: str, meaning: tuple[tuple[str, int], ...]) -> Read:
     def terms(reach: Footprint) -> Iterator[tuple[str, int]]:
         for name, factor in reach.terms:

@@ -1,0 +1,126 @@
+"""The families of whole kernels, on the emulated card."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from trees import GPU, two_blurs
+
+from pytest_halide_tune.compile import ptx
+from pytest_halide_tune.frontend.interface import BuildRequest
+from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.schedule import descriptions
+from pytest_halide_tune.schedule.differences import differences
+from pytest_halide_tune.schedule.lifting import lift
+from pytest_halide_tune.schedule.tree import SHIFT
+from pytest_halide_tune.search.mutators import mutations_of
+from pytest_halide_tune.search.rules import gpu
+from pytest_halide_tune.search.rules.composing import starts
+from pytest_halide_tune.search.space import kernels, loops, repair, validity
+from pytest_halide_tune.search.space.estimate import Estimate
+from pytest_halide_tune.search.space.machine import GpuSpec
+
+LAYERS = "benchmarks/pipelines/layers_generator.py"
+H100 = replace(GPU, card=GpuSpec(True, 132, 64, 228 << 10))
+
+
+@pytest.fixture
+def first(context):
+    def start(name, file=LAYERS, machine=H100):
+        request = BuildRequest(Variant(file, name), context.device.target, "Li2018")
+        return Estimate(next(starts(lift(context.builder.pipelines.model(context.tree, request)), machine)), machine)
+
+    return start
+
+
+def edited(estimate, name, kind):
+    (option,) = (mutation for mutation in mutations_of(estimate, estimate.tree[name]) if mutation.kind == kind)
+    return repair.repaired(estimate.tree.with_nodes(option.edit()), estimate)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "family"),
+    [
+        ("bias_gelu", LAYERS, "pointwise"),
+        ("layer_norm", LAYERS, "rows"),
+        ("product", LAYERS, "product"),
+        ("conv_layer", "example_pipelines/conv_layer_generator.py", "product"),
+        ("gaussian", "example_pipelines/gaussian_generator.py", "stencil"),
+    ],
+)
+def test_the_search_can_move_among_a_familys_parameters(first, name, file, family):
+    start = first(name, file)
+    (root,) = map(start.tree.__getitem__, start.tree.roots[-1:])
+    sketches = list(gpu.sketches(start, root))
+    assert {sketch.kind.split()[0] for sketch in sketches} == {family}
+    made = [edited(start, root.name, sketch.kind) for sketch in sketches]
+    assert len({estimate.tree for estimate in made if not validity.faults(estimate)}) == len(sketches) > 1
+
+
+def test_a_product_is_shaped_for_the_card_and_only_for_cuda(first):
+    def blocks(card):
+        return first("product", machine=replace(GPU, card=card)).extent_of("out", 0, "gpu_block")
+
+    assert blocks(H100.card) <= 132 < blocks(replace(H100.card, sms=400))
+    assert first("product", machine=GPU).tree["total"].memory == "Auto"
+
+
+def test_accumulators_in_registers_must_stay_with_their_thread(first):
+    start = first("product")
+    total = start.tree["total"]
+    nest, fault = total.nests[0], ("total", "registers that another thread reads")
+    for changed in (loops.resized(nest, 0, 8), loops.with_split(nest, 0, replace(nest.splits[0], tail=SHIFT))):
+        assert fault in validity.faults(Estimate(start.tree.with_nodes([total.with_nest(0, changed)]), H100))
+    assert not validity.faults(start)
+
+
+def test_what_cannot_be_fast_is_not_built():
+    start = two_blurs(H100)
+    out = start.tree["out"]
+
+    def findings(nest):
+        changed = Estimate(start.tree.with_nodes([out.with_nest(0, nest), start.tree["wide"].inlined()]), H100)
+        assert not validity.is_valid(changed, start)
+        return {text for _, text in kernels.inefficiencies(changed)}
+
+    assert not list(kernels.inefficiencies(start))
+    assert findings(loops.move(out.nests[0], "yt", 0)) == {"stores that are not coalesced"}
+    assert findings(loops.mark(loops.move(out.nests[0], "y", 0), "y", "for")) == {"too few blocks"}
+    hog = start.tree.with_nodes([replace(out, registers=255, nests=(loops.resized(out.nests[0], 1, 16),))])
+    assert ("out", "too many registers") in validity.faults(Estimate(hog, H100))
+
+
+def test_a_limit_on_registers_and_a_fast_path_are_changes_like_any_other(first):
+    start = first("bias_gelu")
+    plain = edited(edited(start, "out", "no fast path"), "out", "registers 128")
+    assert set(descriptions.grouped(plain.tree, start.tree, differences(plain.tree, start.tree))) == {
+        "out: Halide's own limit on registers",
+        "out: specialize() for when dim(0)'s min and extent, and the other strides, are multiples of 4 in bias, "
+        "src, out",
+    }
+
+
+def test_a_limit_goes_into_the_named_kernel_and_moves_nothing():
+    def kernel(name):
+        return f"\t// .globl\t{name} // -- Begin\n// @{name}\n.visible .entry {name}(\n.param .u32 a\n)\n{{}}\n"
+
+    code = f"{kernel('_kernel_blur__1_s0_y')}{kernel('_kernel_blur_x_s0_y')}\0tail".encode()
+    limited = ptx.with_register_limits(code, {"blur": 168})
+    assert len(limited) == len(code) and limited.endswith(code[code.rindex(b"\t// .globl") :])
+    assert limited.count(b".maxnreg") == 1 and b"a\n)\n.maxnreg 168\n" in limited
+
+
+def test_the_layers_verify_and_reach_their_counts(environment, emulated_cuda, repository, tmp_path):
+    names = [f"{repository / LAYERS}::{name}" for name in ("residual_relu", "softmax", "layer_norm", "product")]
+    command = [sys.executable, repository / "benchmarks" / "kernels.py", *names, "--patience=0"]
+    command += ["--params={'rows': 1024}", f"--json={tmp_path / 'counts.json'}"]
+    subprocess.run(command, env=environment | emulated_cuda, check=True)
+    counts = {name: found["ours"] for name, found in json.loads((tmp_path / "counts.json").read_text()).items()}
+    assert len(counts) == 4 and {(found["kernels"], found["spill_bytes"]) for found in counts.values()} == {(1, 0)}
+    product = counts.pop("product")
+    assert product["multiply_adds"] >= 0.6 and product["registers"] > 64
+    assert all(found["sectors"] <= 1.15 and not found["bank_conflicts"] for found in counts.values())
+    # Each thread's requests are of 128 bits.
+    assert counts["residual_relu"]["instructions_by_value"] < 0.5
