@@ -1,5 +1,7 @@
 """Refuses, before anything is compiled, a tree that would not build, launch or be worth the wait."""
 
+import functools
+
 from pytest_halide_tune.schedule.tree import ROOT, UNROLLED, VECTORIZED
 from pytest_halide_tune.search.space import kernels
 from pytest_halide_tune.search.space.estimate import Estimate
@@ -42,6 +44,9 @@ def faults(estimate: Estimate) -> set[tuple[str, str]]:
 
 def is_valid(child: Estimate, parent: Estimate) -> bool:
     """Large code is slow to build and seldom fast, so it has to be reached in steps."""
-    if child.code_size > max(_SMALL_CODE, _CODE_GROWTH * parent.code_size) or not faults(child) <= faults(parent):
-        return False
-    return not child.machine.gpu or set(kernels.inefficiencies(child)) <= set(kernels.inefficiencies(parent))
+    return child.code_size <= max(_SMALL_CODE, _CODE_GROWTH * parent.code_size) and _flaws(child) <= _flaws(parent)
+
+
+@functools.lru_cache(maxsize=8)  # A parent's are asked for with each child's.
+def _flaws(estimate: Estimate) -> set[tuple[str, str]]:
+    return faults(estimate).union(kernels.inefficiencies(estimate) if estimate.machine.gpu else ())

@@ -1,5 +1,6 @@
 """Chooses what to try next on one schedule: where its time goes, and what has paid so far. Pure functions."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -20,8 +21,8 @@ _EVEN = 0.25
 _MOST_CHANGES = 4
 _NEGLIGIBLE_SHARE = 0.01
 _DRAWS = 30
-# The likeliest moves are weighed by the estimate too, until it has been made for this many Funcs in all.
-_FUNCS_TO_ESTIMATE = 500
+# Before each edit, this many more of the likeliest moves are weighed by the estimate too.
+_MOVES_TO_ESTIMATE = 5
 # A move's weight grows with this power of the work that the estimate says it saves.
 _TRUST = 5
 # The estimate scales a weight by no less than this, and by no more than the next.
@@ -52,6 +53,7 @@ class Neighbourhood:
         self.parent = parent
         self._left = list(_moves(parent))
         self._outlooks: dict[Move, float] = {}
+        self._children: dict[Move, Estimate] = {}
 
     def propose(self, profile: Mapping[str, float], priors: MutatorPriors, rng: Random) -> Iterator[Edit]:
         """`profile` is each root Func's share of the time, if that is known."""
@@ -62,9 +64,10 @@ class Neighbourhood:
             move: _promise(self.parent, move, own, within) * priors.of(move.kind, move.funcs) for move in self._left
         }
         likeliest = sorted(self._left, key=lambda move: -weights[move])
-        for move in likeliest[: max(10, _FUNCS_TO_ESTIMATE // len(self.parent.tree.nodes))]:
-            self._outlook(move)
+        unknown = (move for move in likeliest if move not in self._outlooks)
         while self._left:
+            for move in itertools.islice(unknown, _MOVES_TO_ESTIMATE):
+                self._outlook(move)
             edit, taken = Edit(self.parent, ()), frozenset[str]()
             for _ in range(_DRAWS):
                 free = [move for move in self._left if not move.roots & taken]
@@ -75,7 +78,9 @@ class Neighbourhood:
                 if move not in self._outlooks and 0 < self._outlook(move) < rng.random():
                     continue
                 self._left.remove(move)
-                if self._outlook(move) and (child := self._after(edit.estimate, move)):
+                if not self._outlook(move):
+                    continue
+                if child := self._after(edit.estimate, move) if edit.moves else self._children[move]:
                     edit = Edit(child, (*edit.moves, move))
                     taken = taken.union(
                         move.roots,
@@ -92,6 +97,7 @@ class Neighbourhood:
         if move not in self._outlooks:
             parent, child, outlook = self.parent, self._after(self.parent, move), 0.0
             if child:
+                self._children[move] = child
                 touched = sum(work for name, work in parent.work.items() if parent.placement.roots[name] & move.roots)
                 growth = max(0.1, 1 + (sum(child.work.values()) - sum(parent.work.values())) / max(touched, 1))
                 # What compiles sooner leaves time for more.
