@@ -124,6 +124,8 @@ def test_accumulators_are_kept_in_a_task_or_a_thread(first):
         estimate = example(first, "sum_reduction", machine)
         level = estimate.tree["partial_sums"].compute
         assert estimate.tree[level.func].wrapper.of == "partial_sums" and estimate.placement.kind(level) == kind
+    # The kernel that makes the one total must not leave all the partial sums to a single thread.
+    assert estimate.threads("lane_sums", 1) == [256]
     assert kernels(estimate) <= 3 and estimate.extent_of(level.func, 0, BLOCK, THREAD) == 256 * 256
 
 
