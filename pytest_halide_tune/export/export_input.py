@@ -21,7 +21,6 @@ from pytest_halide_tune.schedule import reduction_order
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.tune.outcome import Outcome
 from pytest_halide_tune.tune.task import Task
-from pytest_halide_tune.verify.cases import CaseFactory
 from pytest_halide_tune.verify.comparison import Tolerance
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.prepared_variant import Case, PreparedVariant
@@ -84,17 +83,20 @@ class ExportInput:
 
 
 def from_run(prepared: PreparedVariant, task: Task, outcome: Outcome) -> ExportInput:
-    """The workload is made again when it is needed, unless it holds the user's own data or answer."""
-    context, shape, kept = (
-        prepared.context,
-        prepared.raced.workload.shape,
-        prepared.raced if is_the_users_own(task) else None,
-    )
-    given = replace(task.given, inputs={}, reference=None, sizes=())
-    seed, variant = task.search.seed, task.variant
+    """The workload is made again when it is needed, unless it holds the user's own data or answer.
+
+    The reference's code is kept, since the generator may give another pipeline once the test's fixtures are gone.
+    """
+    context, shape, reference = prepared.context, prepared.raced.workload.shape, prepared.raced.reference
+    kept, variant, seed = prepared.raced if is_the_users_own(task) else None, task.variant, task.search.seed
 
     def case(folder: Path, _: Candidate) -> Case:
-        return kept or CaseFactory.of(context, context.tree, variant, folder, seed).from_given(given)
+        if kept:
+            return kept
+        assert isinstance(reference.oracle, Code)
+        workload = workload_data.save(shape, workload_data.fill(shape, {}, seed), folder)
+        pending = replace(reference, folder=Path(tempfile.mkdtemp(dir=folder)), pending=reference.oracle)
+        return replace(prepared.raced, workload=workload, reference=pending)
 
     manual, tuned = (row.candidate if (row := outcome.row(role)) else None for role in GATED)
     assert task.configuration

@@ -195,14 +195,14 @@ def _on_the_device(outcome: Outcome) -> None:
 
 
 def _on_launching(outcome: Outcome) -> None:
-    for row in filter(None, map(outcome.row, GATED)):
+    for row in (row for row in map(outcome.row, GATED) if row and row.placement is not Placement.CPU):
         device, launch = row.device_and_launch or (0.0, 0.0)
         if launch > device:
             outcome.remarks.notes.append(
                 f"The verdict on {row.label} is about launching: the host takes {duration(launch)} for a call, and the "
                 f"device {duration(device)}. A larger workload would show the kernels."
             )
-        elif not launch and row.placement is not Placement.CPU and row.seconds < _LAUNCH_BOUND_SECONDS:
+        elif not launch and row.seconds < _LAUNCH_BOUND_SECONDS:
             outcome.remarks.notes.append(
                 f"The verdict on {row.label} may be about launching: a call takes only {duration(row.seconds)}, and "
                 "that includes the launch and the wait. A larger workload would show the kernels."

@@ -80,7 +80,8 @@ def test_a_limit_on_registers_and_a_fast_path_are_gated_and_shipped(project, rep
         "--halide-args=rows=256",
     ]
     chosen = [f"layers_generator.py::{name}" for name in ("product", "residual_relu")]
-    project.tune(*options, *chosen, "--halide-export=shipped").expect(0, "Exported 2 variants")
+    run = project.tune(*options, *chosen, "--halide-export=shipped").expect(0, "Exported 2 variants")
+    assert "serves only" not in run.text
     library = (project.folder / "shipped" / "lib" / "libhalide_tuned.so").read_bytes()
     assert b".maxnreg" in library and re.search(rb"ld\.global(\.nc)?\.(v4\.\w32|v2\.\w64)", library)
     files = {path.name: path.read_text() for path in project.folder.glob("shipped/schedules/*")}

@@ -186,3 +186,12 @@ def test_a_killed_export_leaves_no_litter_and_the_next_one_is_whole(project):
     present = {str(path.relative_to(shipped)) for path in shipped.rglob("*") if path.is_file()}
     assert present == {"manifest.json", *json.loads((shipped / "manifest.json").read_text())["files"]}
     assert not list(project.store.glob("cache/scratch/*"))
+
+
+def test_an_export_holds_what_the_generator_gave_under_the_tests_fixtures(project):
+    project.blur(prelude="import os", result="value * float(os.environ.get('GAIN', 2))")
+    fixture = "import pytest\n@pytest.fixture(autouse=True)\ndef gain(monkeypatch): monkeypatch.setenv('GAIN', '3')"
+    project.write("conftest.py", fixture)
+    project.tune("--halide-export=shipped").expect(0, "Exported 1 variant")
+    call = "print(halide_tuned.call('blur', image=numpy.ones((64, 129), 'f')).max())"
+    project.run("python", "-c", f"import numpy; from shipped import halide_tuned; {call}").expect(0, "6.0")

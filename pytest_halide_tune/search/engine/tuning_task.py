@@ -122,7 +122,8 @@ class TuningTask:
     def _plan_autoschedulers(self) -> Autoschedulers:
         """With no manual schedule to fall back on, the rules' likeliest goes ahead of the autoschedulers."""
         prepared, settings, manual = self._prepared, self._settings, self._manual
-        first = self._initial.first_by_rules if self._initial and not manual else None
+        is_needed = not manual or prepared.builder.is_unscheduled
+        first = self._initial.first_by_rules if self._initial and is_needed else None
         inline = plan.needs_inlining(settings.autoschedulers, prepared.builder)
         recipes = plan.recipes(settings, prepared.context.device, inline=inline)
         recipes, self._notes = prebuilt.substitute(prepared.builder, prepared.context.device, settings, recipes)
@@ -198,8 +199,8 @@ class TuningTask:
             self._notes.append(f"The search had stopped gaining, so it ended {left:.0f} s early.")
         if self._early_stopping and not stats.tried and build_seconds > _QUICK_BUILD_SECONDS:
             self._notes.append(
-                f"No edit was tried: one takes about {build_seconds:.2g} s to build, and too little of the budget was "
-                "left. Raise --halide-budget."
+                f"No edit was tried: each takes about {build_seconds:.2g} s to build, and too little of the budget "
+                "was left. Raise --halide-budget."
             )
         if self._spent_before:
             tried = f"{stats.tried} edits in {self._spent():.0f} s"
