@@ -33,10 +33,11 @@ TUNE = (sys.executable, "-m", "pytest", "--halide-tune", "test_matrix.py")
 def main() -> None:
     parser = argparse.ArgumentParser(description=f"{__doc__} Other arguments go to pytest.")
     parser.add_argument("--against", type=Path, help="a checkout of another version, which does the same afterwards")
+    parser.add_argument("--every", type=int, default=1, help="take only each nth variant")
     options, for_pytest = parser.parse_known_args()
     for checkout in filter(None, (REPOSITORY, options.against)):
         with tempfile.TemporaryDirectory() as name:
-            folder, command = project(Path(name)), [*TUNE, "--benchmark-json=rows.json", *for_pytest]
+            folder, command = project(Path(name), options.every), [*TUNE, "--benchmark-json=rows.json", *for_pytest]
             first = seconds(command, folder, checkout)
             rows = [row["extra_info"]["halide"] for row in json.loads((folder / "rows.json").read_text())["benchmarks"]]
             speedups = [row["speedup"]["value"] for row in rows if row["role"] == "tuned"]
@@ -45,10 +46,10 @@ def main() -> None:
             print(f"  again: {seconds(command, folder, checkout) / len(speedups):.2f} s for each", flush=True)
 
 
-def project(folder: Path) -> Path:
+def project(folder: Path, every: int = 1) -> Path:
     shutil.copytree(REPOSITORY / "example_pipelines", folder, dirs_exist_ok=True)
     (folder / "pytest.ini").touch()
-    (folder / "test_matrix.py").write_text(TEST.format(sets=SETS))
+    (folder / "test_matrix.py").write_text(TEST.format(sets=SETS[::every]))
     return folder
 
 

@@ -19,5 +19,6 @@ class SearchResult:
     progress: tuple[tuple[float, float], ...] = ()
     notes: tuple[str, ...] = ()
     stats: SearchStats = field(default_factory=SearchStats)
-    # Its key in the database.
+    # Its keys in the database and in the cache.
     task: str = ""
+    cache_key: object = None

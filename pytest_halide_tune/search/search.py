@@ -1,6 +1,7 @@
 """The search for one variant, unless the cache has what it found."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from pytest_halide_tune.search.engine.tuning_task import TuningTask
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.search.settings import SearchSettings
 from pytest_halide_tune.search.strategy.knobs import Knobs
+from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 
 # Every run calls the generator with this many of the knobs' settings, to see whether it has changed.
@@ -96,7 +98,7 @@ def search(
             # What the search found may have become the baseline since.
             correct = (*findings.correct, *(recipe for recipe in incumbents if recipe in findings.best))
             found = (tuned, *finalists[1:]), correct, findings.failed_candidates, findings.progress
-            return SearchResult(*found, task=task_key)
+            return SearchResult(*found, task=task_key, cache_key=key)
 
     if record.plan != (plan_digest := digest.of_values(planned, files, settings.seed)):
         record.plan, record.seconds, record.stats, record.progress = plan_digest, 0.0, SearchStats(), []
@@ -111,4 +113,11 @@ def search(
         context.store.cache.put(
             key, CachedSearch(best, result.correct, result.failed_candidates, result.progress, changes)
         )
-    return result
+    return replace(result, cache_key=key)
+
+
+def overrule(cache: Cache, result: SearchResult, finalists: Sequence[Verified]) -> None:
+    """The gate has preferred other finalists. A run that changes nothing must then get those too."""
+    if findings := cache.get(CachedSearch, result.cache_key):
+        best, correct = tuple(verified.candidate.recipe for verified in finalists), findings.correct + findings.best
+        cache.put(result.cache_key, replace(findings, best=best, correct=correct, changes=()))

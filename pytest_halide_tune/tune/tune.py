@@ -21,7 +21,7 @@ from pytest_halide_tune.gate.recording import Recorder
 from pytest_halide_tune.gate.verdict import Verdict
 from pytest_halide_tune.ir.signature import ArgumentKind, Region
 from pytest_halide_tune.search.result import SearchResult
-from pytest_halide_tune.search.search import search
+from pytest_halide_tune.search.search import overrule, search
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.tune.explaining import Explainer
 from pytest_halide_tune.tune.input_padding import with_padded_inputs
@@ -211,20 +211,22 @@ def _judge_fairly(
         tuned = outcome.judgements.get(Role.TUNED)
         return tuned is None or tuned.verdict not in (Verdict.REGRESSED, Verdict.INCONCLUSIVE)
 
+    def with_finalists(*finalists: Verified) -> Decision:
+        if not passes(second := judge(prepared, task.gate, conditions, replace(candidates, finalists=finalists))):
+            return outcome
+        overrule(prepared.context.store.cache, result, finalists)
+        return second
+
     outcome = judge(prepared, task.gate, conditions, candidates)
     if not passes(outcome) and incumbent in result.correct and incumbent is not None:
         rebuilt = prepared.attempt(incumbent)
         if isinstance(rebuilt, Verified) and rebuilt.candidate.code != candidates.finalists[0].candidate.code:
             taken = (incumbent.origin, MANUAL.scheduler)
             others = (verified for verified in candidates.finalists if verified.candidate.recipe.scheduler not in taken)
-            second = judge(prepared, task.gate, conditions, replace(candidates, finalists=(rebuilt, *others)))
-            outcome = second if passes(second) else outcome
+            outcome = with_finalists(rebuilt, *others)
     if candidates.fallback and outcome.speedup and outcome.speedup.high < 1:
         autoscheduled = (verified for verified in candidates.finalists[1:] if not verified.candidate.recipe.is_manual)
-        second = judge(
-            prepared, task.gate, conditions, replace(candidates, finalists=(candidates.fallback, *autoscheduled))
-        )
-        outcome = second if passes(second) else outcome
+        outcome = with_finalists(candidates.fallback, *autoscheduled)
     outcome = _with_the_races_gain(outcome)
     decided = vars(replace(outcome, failed_candidates=(*result.failed_candidates, *outcome.failed_candidates)))
     built = Outcome(
