@@ -126,7 +126,7 @@ class VariantBuilder:
         request = replace(request, applied=applied, remove_schedule=self._is_scheduled(bare), kept=kept)
         if isinstance(compiled := self._compile(request, HALIDE_TUNE_SCHEDULE=applied.name), Failure):
             return compiled
-        return self._with_externs(Candidate(recipe, self._keep(compiled, recipe), ()))
+        return self._with_externs(Candidate(recipe, self._keep(compiled, self._register_limits(recipe)), ()))
 
     def compile_seconds(self, recipe: Recipe) -> float | Failure:
         """Builds it once more, and keeps nothing."""
@@ -223,21 +223,21 @@ class VariantBuilder:
             return directives.register_limits(directives.from_lines(recipe.edited, model))
         return {}
 
-    def _keep(self, compiled: Compiled, recipe: Recipe) -> Code:
-        code = ptx.with_register_limits(compiled.object_code, self._register_limits(recipe))
+    def _keep(self, compiled: Compiled, limits: dict[str, int]) -> Code:
+        code = ptx.with_register_limits(compiled.object_code, limits)
         runtime = self._pipelines.runtime(self.tree, self.variant, self.target)
         return Code(self.shared.store.objects.add(code), runtime)
 
     def _as_build(
         self, request: BuildRequest, recipe: Recipe, compiled: Compiled, edited: list[str], seconds: float
     ) -> Build:
+        limits = self._register_limits(recipe)
         candidate = Candidate(
-            recipe, self._keep(compiled, recipe), tuple(edited or compiled.schedule.strip().splitlines())
+            recipe, self._keep(compiled, limits), tuple(edited or compiled.schedule.strip().splitlines())
         )
         tree, reordering = None, ""
         if compiled.model and isinstance(blank := self.model(recipe, request.estimates), Model):
             if tree := _replayable(compiled.model, blank):
-                limits = self._register_limits(recipe)
                 tree = tree.with_nodes(replace(node, registers=limits.get(node.name, 0)) for node in tree.nodes)
             reordering = reduction_order.reordering(blank, compiled.model, directives.from_lines(recipe.edited, blank))
         features = self.shared.store.objects.add(compiled.featurization) if compiled.featurization else ""

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pytest_halide_tune.schedule.tree import GUARD, PARALLEL, SHIFT, UNROLLED, VECTORIZED, Nest, Node, Work
 from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.estimate import Region
+from pytest_halide_tune.search.space.machine import WARP
 
 # Eight warps: NVIDIA advises blocks of 128 to 256 threads, and most of Halide's apps have 32 by 8.
-_WARP = 32
 _BLOCK = 256
 
 
@@ -98,9 +98,9 @@ def _threads_for(extents: list[int]) -> tuple[int, int] | None:
     """A narrow or a flat Func would leave most of the usual block idle."""
     if not extents[1:]:
         return None
-    across = min(_WARP, 1 << math.ceil(math.log2(extents[0])))
+    across = min(WARP, 1 << math.ceil(math.log2(extents[0])))
     down = min(_BLOCK // across, 1 << math.ceil(math.log2(extents[1])))
-    return max(across, min(_BLOCK // down, extents[0] // _WARP * _WARP)), down
+    return max(across, min(_BLOCK // down, extents[0] // WARP * WARP)), down
 
 
 def _with_a_cell(structure: LoopStructure, nest: Nest, parts: dict[str, str]) -> tuple[Nest, list[str]]:

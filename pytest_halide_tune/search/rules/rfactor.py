@@ -11,6 +11,7 @@ from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.rules.stencils import TASKS_FOR_A_CORE
 from pytest_halide_tune.search.space import layouts, rfactor
 from pytest_halide_tune.search.space.estimate import steps
+from pytest_halide_tune.search.space.machine import WARP
 
 # A reduction with this many output values has enough parallelism without rfactor.
 _MANY_VALUES = 1024
@@ -22,8 +23,6 @@ _VECTORS_OF_SUMS = 4
 _BUSY_THREADS = 1 << 16
 # In a block.
 _THREADS = 256
-# The most partial results that one thread adds up.
-_WARP = 32
 
 
 def prepare(sketch: Sketch, node: Node) -> None:
@@ -33,7 +32,8 @@ def prepare(sketch: Sketch, node: Node) -> None:
     inner, outer = work.reduction[0], work.reduction[-1]
     if sketch.machine.gpu:
         # Neighbouring threads must read neighbouring values, so lanes come first.
-        lanes, tasks = _THREADS if values < _THREADS else _WARP, min(_THREADS, steps(work) // _STEPS_FOR_A_THREAD)
+        # A warp is the most partial results that one thread adds up.
+        lanes, tasks = _THREADS if values < _THREADS else WARP, min(_THREADS, steps(work) // _STEPS_FOR_A_THREAD)
         tasks = min(tasks, steps(work) // (_STEPS_FOR_A_THREAD * _THREADS)) if node.swept else tasks
         # Once they fill the card, more partial results only lengthen the sum that follows.
         tasks = tasks if node.swept else min(tasks, max(math.isqrt(steps(work)), _BUSY_THREADS // values))
@@ -60,7 +60,7 @@ def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Le
         blocks: list[Level | None] = [
             level for level in levels if level and sketch.estimate.placement.gpu_depth(node.name, level) == BLOCK
         ]
-        return blocks[:1] if blocks and node.args[-1].extent == _WARP else [ROOT]
+        return blocks[:1] if blocks and node.args[-1].extent == WARP else [ROOT]
     return [ROOT] if _is_for_tasks(node) else levels
 
 
@@ -68,7 +68,7 @@ def shape(sketch: Sketch, structure: LoopStructure) -> None:
     if sketch.machine.gpu and any(
         _will_take_warps(sketch, producer.node) for producer in sketch.feeds(structure.node)[:2] if producer.is_private
     ):
-        structure.threads, structure.cell = (_THREADS // _WARP, 1), {}
+        structure.threads, structure.cell = (_THREADS // WARP, 1), {}
     if _is_for_tasks(structure.node) and not sketch.machine.gpu:
         part = structure.node.args[-1].name
         structure.tile = {name: extent for name, extent in structure.region.items() if name != part}
@@ -83,9 +83,9 @@ def _is_for_tasks(node: Node) -> bool:
 
 
 def finish(sketch: Sketch, node: Node) -> None:
-    is_for_warps = node.factored and node.compute and node.args[-1].extent == _WARP and not _is_for_tasks(node)
+    is_for_warps = node.factored and node.compute and node.args[-1].extent == WARP and not _is_for_tasks(node)
     if is_for_warps and node.compute and sketch.estimate.placement.gpu_depth(node.name, node.compute) == BLOCK:
-        sketch.put(layouts.placed(sketch.estimate, node, node.compute, block=[_WARP, _THREADS // _WARP]))
+        sketch.put(layouts.placed(sketch.estimate, node, node.compute, block=[WARP, _THREADS // WARP]))
 
 
 def _will_take_warps(sketch: Sketch, node: Node) -> bool:
@@ -94,11 +94,11 @@ def _will_take_warps(sketch: Sketch, node: Node) -> bool:
         return False
     source = sketch.tree.by_name.get(work.reads[0].source) if work.reads else None
     if source and source.factored:
-        return source.args[-1].extent == _WARP and not _is_for_tasks(source)
+        return source.args[-1].extent == WARP and not _is_for_tasks(source)
     return (
         rfactor.is_open(sketch.tree, node)
         and not node.factored
-        and _wants_lanes(node, _WARP)
+        and _wants_lanes(node, WARP)
         and sketch.volume(node) >= _THREADS
     )
 

@@ -11,12 +11,12 @@ from pytest_halide_tune.search.rules import scans
 from pytest_halide_tune.search.rules.loop_structure import LoopStructure, on_a_cpu
 from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.space import layouts, loops
+from pytest_halide_tune.search.space.machine import WARP
 from pytest_halide_tune.search.space.wrappers import copy_for
 
 # Larger blocks compile to worse shuffles.
 _SIDE = 8
-# On a GPU. Its rows are stored one longer, so that a column lies in different banks.
-_WARP = 32
+# On a GPU a block's side is a warp. Its rows are stored one longer, so that a column lies in different banks.
 _ROWS_FOR_A_THREAD = 4
 
 
@@ -36,8 +36,8 @@ def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Le
 
 def shape(sketch: Sketch, structure: LoopStructure) -> None:
     found = _transposed(sketch, structure.node)
-    if found and sketch.machine.gpu and min(structure.region[structure.across], structure.region[found[1]]) >= _WARP:
-        structure.cell, structure.threads = {found[1]: _ROWS_FOR_A_THREAD}, (_WARP, _WARP // _ROWS_FOR_A_THREAD)
+    if found and sketch.machine.gpu and min(structure.region[structure.across], structure.region[found[1]]) >= WARP:
+        structure.cell, structure.threads = {found[1]: _ROWS_FOR_A_THREAD}, (WARP, WARP // _ROWS_FOR_A_THREAD)
         structure.order.sort(key=lambda name: name != found[1])
     elif (
         found
@@ -77,9 +77,9 @@ def finish(sketch: Sketch, node: Node) -> None:
 def _through_shared_memory(sketch: Sketch, node: Node, source: Node) -> None:
     tile, level = copy_for(source, node.name), Level(node.name, node.nests[0].of_kind(BLOCK)[0])
     trial, first = sketch.trying(tile), tile.storage[0]
-    if trial.region(tile.name, level)[first.name] == _WARP and trial.volume(tile.name, level) <= _WARP**2:
+    if trial.region(tile.name, level)[first.name] == WARP and trial.volume(tile.name, level) <= WARP**2:
         tile = layouts.placed(trial, tile, level)
-        sketch.put(replace(tile, storage=(replace(first, alignment=str(_WARP + 1)), *tile.storage[1:])))
+        sketch.put(replace(tile, storage=(replace(first, alignment=str(WARP + 1)), *tile.storage[1:])))
 
 
 def _transposed(sketch: Sketch, node: Node) -> tuple[Node, str] | None:

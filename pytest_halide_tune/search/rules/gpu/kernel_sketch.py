@@ -1,9 +1,11 @@
 """What a family of kernels offers, and what the families share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_halide_tune.schedule.tree import Node
+from pytest_halide_tune.ir.schedule import Level
+from pytest_halide_tune.schedule.tree import BLOCK, THREAD, UNROLLED, Nest, Node
+from pytest_halide_tune.search.space import loops
 from pytest_halide_tune.search.space.estimate import Estimate
 
 
@@ -19,3 +21,19 @@ def within(estimate: Estimate, root: Node) -> Iterator[Node]:
     """The Funcs that only this kernel computes or reads, consumers first."""
     roots = estimate.placement.roots
     return (node for node in estimate.tree.consumers_first if roots[node.name] == {root.name} and node is not root)
+
+
+def block_of(root: Node) -> Level:
+    return Level(root.name, root.nests[0].of_kind(BLOCK)[0])
+
+
+def dealt(nest: Nest, tile: Sequence[str], threads: int, rows: int, tail: str, row_suffix: str) -> Nest:
+    """Neighbouring threads take neighbouring columns, and each takes a run of rows, which is its innermost loop."""
+    nest, thread = loops.split(nest, tile[0], threads, tail, "t", THREAD)
+    nest, outer = loops.move(loops.mark(nest, tile[0], UNROLLED), tile[0], 0), [thread]
+    if tile[1:]:
+        nest, row = loops.split(nest, tile[1], rows, tail, row_suffix, UNROLLED)
+        nest, outer = loops.move(loops.mark(nest, tile[1], THREAD), row, 0), [thread, tile[1]]
+    for name in outer:
+        nest = loops.move(nest, name, len(nest.loops))
+    return nest

@@ -25,7 +25,7 @@ from pytest_halide_tune.schedule.tree import (
     Node,
     Read,
 )
-from pytest_halide_tune.search.rules.gpu.kernel_sketch import KernelSketch, within
+from pytest_halide_tune.search.rules.gpu.kernel_sketch import KernelSketch, dealt, within
 from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate, steps
 from pytest_halide_tune.search.space.machine import REGISTERS, SHARED_BYTES, WARP, GpuSpec
@@ -200,14 +200,8 @@ def _kernel(estimate: Estimate, product: _Product, params: _Params) -> tuple[Nod
 
 
 def _dealt(nest: Nest, tile: list[str], params: _Params) -> Nest:
-    """Neighbouring threads take neighbouring columns, and each takes a run of rows."""
-    across, down = tile
-    nest, thread = loops.split(nest, across, params.threads[0], ROUND_UP, "t", THREAD)
-    nest, row = loops.split(nest, down, params.cell[1], ROUND_UP, "u", UNROLLED)
-    nest = loops.move(loops.move(loops.mark(nest, across, UNROLLED), row, 0), across, 0)
-    for name in (thread, down):
-        nest = loops.move(loops.mark(nest, name, THREAD), name, len(nest.loops))
-    return nest
+    """A thread's columns are its innermost loop."""
+    return loops.move(dealt(nest, tile, params.threads[0], params.cell[1], ROUND_UP, "u"), tile[0], 0)
 
 
 def _in_shared_memory(copy: Node, read: Read, product: _Product, params: _Params) -> Node:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from pytest_halide_tune.ir.model import Order
 from pytest_halide_tune.ir.schedule import Level
-from pytest_halide_tune.schedule.tree import BLOCK, GUARD, SHIFT, THREAD, UNROLLED, Footprint, Nest, Node, Tree
-from pytest_halide_tune.search.rules.gpu.kernel_sketch import KernelSketch
+from pytest_halide_tune.schedule.tree import GUARD, SHIFT, THREAD, UNROLLED, Footprint, Nest, Node, Tree
+from pytest_halide_tune.search.rules.gpu.kernel_sketch import KernelSketch, block_of
 from pytest_halide_tune.search.space import layouts, loops, rfactor
 from pytest_halide_tune.search.space.estimate import Estimate, steps
 from pytest_halide_tune.search.space.machine import SHARED_BYTES, WARP
@@ -70,11 +70,12 @@ def _match(estimate: Estimate, root: Node) -> _Rows | None:
 
 
 def _without_lanes(tree: Tree, root: Node) -> Tree:
-    """Nor with the copies that gave the accumulators a kernel."""
+    """With no partial results for lanes: the kernel makes its own."""
     for node in tree.nodes:
         made = node.factored
-        has_its_own = any(other.factored and other.factored.of == node.name for other in tree.nodes)
-        if made and made.kept == made.split.inner and not has_its_own and node.name not in root.made_from:
+        if not made or made.kept != made.split.inner or node.name in root.made_from:
+            continue
+        if not any(other.factored and other.factored.of == node.name for other in tree.nodes):
             tree = tree.without([node.name]).with_nodes([rfactor.unfactored(tree[made.of], node)])
     return tree
 
@@ -126,8 +127,8 @@ def _kernel(estimate: Estimate, found: _Rows, rows: int, keeps: bool) -> tuple[N
     nest = layouts.on_blocks(
         _on_threads(estimate, nest, root, outer[root.name], row), [*outer[root.name]], estimate.whole(root)
     )
-    block = Level(root.name, nest.of_kind(BLOCK)[0])
     nodes = [replace(root, nests=(nest,), fast_path=None)]
+    block = block_of(nodes[0])
     for node in (tree[name].inlined() for name in outer if name != root.name):
         row, lanes = outer[node.name][0], _THREADS // rows
         if node.name in found.reductions:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.schedule.tree import BLOCK, GUARD, ROOT, SHIFT, THREAD, UNROLLED, Nest, Node
-from pytest_halide_tune.search.rules.gpu.kernel_sketch import KernelSketch, within
+from pytest_halide_tune.search.rules.gpu.kernel_sketch import KernelSketch, block_of, dealt, within
 from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate, Region, cost, steps
 from pytest_halide_tune.search.space.machine import SHARED_BYTES, WARP
@@ -72,13 +72,13 @@ class _Stage:
 
 
 def sketches(estimate: Estimate, node: Node) -> list[KernelSketch]:
-    if not (plain := _sketches(estimate, node, ())):
+    if not (plain := _sketches(estimate, node)):
         return []
-    copies, block = list(_copies(estimate, node)), _block(node)
+    copies, block = list(_copies(estimate, node)), block_of(node)
     if not copies:
         return plain
     staged = Estimate(estimate.tree.with_nodes(replace(copy, compute=block) for copy in copies), estimate.machine)
-    return [*_sketches(staged, node, tuple(copy.name for copy in copies)), *plain[: _MOST_SKETCHES // 2]]
+    return [*_sketches(staged, node, " from shared memory"), *plain[: _MOST_SKETCHES // 2]]
 
 
 def _copies(estimate: Estimate, root: Node) -> Iterator[Node]:
@@ -94,7 +94,7 @@ def _copies(estimate: Estimate, root: Node) -> Iterator[Node]:
             yield copy_for(source, func.name)
 
 
-def _sketches(estimate: Estimate, node: Node, copied: tuple[str, ...]) -> list[KernelSketch]:
+def _sketches(estimate: Estimate, node: Node, suffix: str = "") -> list[KernelSketch]:
     if (stages := _match(estimate, node)) is None:
         return []
     extents = estimate.whole(node)
@@ -111,8 +111,7 @@ def _sketches(estimate: Estimate, node: Node, copied: tuple[str, ...]) -> list[K
     )
     return [
         KernelSketch(
-            "stencil by {}x{} threads of {}x{}, for {}x{}".format(*params.threads, *params.cell, *params.tile)
-            + " from shared memory" * bool(copied),
+            "stencil by {}x{} threads of {}x{}, for {}x{}".format(*params.threads, *params.cell, *params.tile) + suffix,
             functools.partial(_kernel, estimate, stages, params),
         )
         for params in best[:_MOST_SKETCHES]
@@ -146,7 +145,7 @@ def _match(estimate: Estimate, root: Node) -> list[_Stage] | None:
     probes = []
     for tile in _PROBES if shared else ():
         probed = _root(estimate, root, axes, _Params(tile, (1, 1), tile))
-        probes.append((Estimate(estimate.tree.with_nodes([probed]), estimate.machine), _block(probed)))
+        probes.append((Estimate(estimate.tree.with_nodes([probed]), estimate.machine), block_of(probed)))
     channels = _channels(estimate, root, axes)
     regions = tuple(channels | dict(zip(axes, tile, strict=True)) for tile in _PROBES)
     stages = [_Stage(root, axes, regions, _weight(estimate, root, inner))]
@@ -216,13 +215,9 @@ def _cost(estimate: Estimate, stages: list[_Stage], params: _Params) -> float:
     return math.ceil(blocks / card.sms) * work * max(1, _BUSY_WARPS / warps)
 
 
-def _block(root: Node) -> Level:
-    return Level(root.name, root.nests[0].of_kind(BLOCK)[0])
-
-
 def _kernel(estimate: Estimate, stages: list[_Stage], params: _Params) -> tuple[Node, ...]:
     root = _root(estimate, stages[0].node, stages[0].axes, params)
-    nodes = [root, *(replace(_shared(stage, params), compute=_block(root)) for stage in stages[1:])]
+    nodes = [root, *(replace(_shared(stage, params), compute=block_of(root)) for stage in stages[1:])]
     for host in list(nodes):
         # Its innermost loop over rows holds one value, as a thread did.
         row = next((name for name in host.nests[-1].of_kind(UNROLLED) if name.endswith("row")), "")
@@ -236,7 +231,7 @@ def _root(estimate: Estimate, node: Node, axes: tuple[str, ...], params: _Params
     for name, size in zip(axes, params.tile, strict=True):
         nest, part = loops.split(nest, name, size, SHIFT, "i")
         parts.append(part)
-    nest = _dealt(nest, parts, params.threads[0], params.cell[1])
+    nest = dealt(nest, parts, params.threads[0], params.cell[1], GUARD, "row")
     for name, count in channels.items():
         nest, channel = loops.split(nest, name, count, SHIFT, "u", UNROLLED)
         nest = loops.move(nest, channel, 0)
@@ -256,19 +251,7 @@ def _shared(stage: _Stage, params: _Params) -> Node:
             )
             parts.append(part)
         threads_across = min(params.threads[0], region[stage.axes[0]]) if stage.axes else 1
-        nests.append(_dealt(nest, parts, threads_across, cell[-1]) if parts else nest)
+        nests.append(dealt(nest, parts, threads_across, cell[-1], GUARD, "row") if parts else nest)
     return replace(
         node, nests=tuple(nests), storage=tuple(replace(dimension, bound="") for dimension in stage.node.storage)
     )
-
-
-def _dealt(nest: Nest, tile: list[str], threads: int, rows: int) -> Nest:
-    """Neighbouring threads take neighbouring columns, and each takes a run of rows."""
-    nest, thread = loops.split(nest, tile[0], threads, GUARD, "t", THREAD)
-    nest, outer = loops.move(loops.mark(nest, tile[0], UNROLLED), tile[0], 0), [thread]
-    if tile[1:]:
-        nest, row = loops.split(nest, tile[1], rows, GUARD, "row", UNROLLED)
-        nest, outer = loops.move(loops.mark(nest, tile[1], THREAD), row, 0), [thread, tile[1]]
-    for name in outer:
-        nest = loops.move(nest, name, len(nest.loops))
-    return nest
