@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePath
 
-from pytest_halide_tune.frontend import targets
+from pytest_halide_tune.frontend import inductor, targets
 from pytest_halide_tune.frontend.cmake.library import Library
 from pytest_halide_tune.frontend.variant import Value, Variant
 
@@ -67,6 +67,8 @@ class SourceTree:
         """Features are not part of the device, so that a change to them is raced like any other."""
         library = self.library(variant)
         wanted = targets.first_that_runs(device, library.targets) if library else "host"
+        if kernel := inductor.kernel_at(self.locate(variant.path)):
+            wanted = kernel.target
         target = targets.merged(device, "-".join([wanted, *self.extras_of(variant).features]))
         return targets.with_checks(target) if self.keeps_checks else target
 

@@ -119,7 +119,7 @@ class Generator:
 
     @property
     def only_names_a_recipe(self) -> bool:
-        return self.autoscheduler is not None and not self.preset and not self.is_library
+        return bool(self.autoscheduler and self.base) and not self.preset and not self.is_library
 
     @property
     def without_defaults(self) -> list[str]:

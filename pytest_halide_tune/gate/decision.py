@@ -18,6 +18,8 @@ class Role(Enum):
     MANUAL = "manual"
     TUNED = "tuned"
     CONTENDER = "contender"
+    # For a generator with no manual schedule: the autoscheduler's that its file or its library names.
+    SHIPPED = "shipped"
     EARLIER_MANUAL = "earlier-manual"
     EARLIER_TUNED = "earlier-tuned"
 
@@ -104,7 +106,7 @@ class Decision:
     conditions: Conditions
     rows: tuple[Row, ...]
     judgements: dict[Role, Judgement]
-    # Manual's time over tuned's, and whether that clears the user's floor.
+    # The standard's time over tuned's, and whether that clears the user's floor.
     speedup: Ratio | None
     floor: Verdict | None
     transfers: Transfers | None
@@ -116,3 +118,8 @@ class Decision:
 
     def row(self, role: Role) -> Row | None:
         return next((row for row in self.rows if row.role is role), None)
+
+    @property
+    def standard(self) -> Row | None:
+        """What tuned's speedup is over."""
+        return self.row(Role.SHIPPED) or self.row(Role.MANUAL)

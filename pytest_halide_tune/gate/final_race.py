@@ -30,7 +30,6 @@ _SPEEDUP_PRECISION = (1.05, 1.15)
 # Between those, the interval may reach this share of the way to 1, as log ratios.
 _SHARE_OF_THE_GAIN = 0.2
 _SPEEDUP_PROCESSES = 24
-_PAIR = (Role.MANUAL.value, Role.TUNED.value)
 _SPEEDUP_SECONDS = (0.15, 2.5)
 # Manual and tuned take at least this many rounds in each process.
 _SPEEDUP_ROUNDS = 5
@@ -114,6 +113,8 @@ class Race:
     gate: GateSettings
     # The speedup's readings from earlier races of the same code. None if the speedup is not wanted.
     speedups: Sequence[LogRatio] | None = None
+    # The labels whose times the speedup divides.
+    pair: tuple[str, str] = (Role.MANUAL.value, Role.TUNED.value)
 
     def run(self) -> Results | Failure:
         """All on one device. A failure's stage is the label of the candidate at fault."""
@@ -163,9 +164,11 @@ class Race:
                 for entrants in self.groups
                 if (is_asked := any(entrant.row.label in asked for entrant in entrants)) or is_early
             ]
-        if out_of_time or not self._wants_the_speedup(results.readings(*_PAIR)):
+        if out_of_time or not self._wants_the_speedup(results.readings(*self.pair)):
             return []
-        rows = [results.timed(entrant.row) for group in self.groups for entrant in group if entrant.row.label in _PAIR]
+        rows = [
+            results.timed(entrant.row) for group in self.groups for entrant in group if entrant.row.label in self.pair
+        ]
         least, most = _SPEEDUP_SECONDS
         seconds = min(max(least, _ASKED_ROUNDS * sum(row.seconds for row in rows)), most)
         return [Group({row.label: row.candidate.code for row in rows}, seconds)]
@@ -180,7 +183,7 @@ class Race:
         least, most = _ASKED_SECONDS
         for_enough_rounds = _ASKED_ROUNDS * sum(entrant.rough_seconds for entrant in entrants)
         seconds = min(max(least, for_enough_rounds), most) if is_asked else reported
-        is_headline = entrants[0].row.label in _PAIR and entrants[0].rough_seconds < _SPEEDUP_CALL_SECONDS
+        is_headline = entrants[0].row.label in self.pair and entrants[0].rough_seconds < _SPEEDUP_CALL_SECONDS
         codes = {entrant.row.label: entrant.row.candidate.code for entrant in entrants}
         workloads = {entrant.row.label: entrant.workload for entrant in entrants if entrant.workload}
         return Group(codes, seconds, _SPEEDUP_ROUNDS if is_headline else MIN_ROUNDS, workloads)

@@ -33,8 +33,9 @@ class RaceCandidates:
     # The tuned candidate, then the contenders.
     finalists: tuple[Verified, ...]
     earlier: Mapping[Role, EarlierCode]
-    # What tuned becomes if it fails its examination: manual, if the search could have chosen that.
+    # What tuned becomes if it fails its examination: shipped or manual, if the search could have chosen that.
     fallback: Verified | None = None
+    shipped: Verified | None = None
 
     def earlier_recipe(self, role: Role) -> Recipe | None:
         earlier = self.earlier.get(role)
@@ -78,6 +79,9 @@ def judge(
             role = earlier_roles[decision.stage]
             broken = replace(candidates.earlier[role], obstacle=f"the earlier code failed in the race: {failure}")
             candidates = replace(candidates, earlier={**candidates.earlier, role: broken})
+        elif decision.stage == Role.SHIPPED.value and candidates.shipped:
+            failed_candidates.append(FailedCandidate(candidates.shipped.candidate.recipe, failure))
+            candidates = replace(candidates, shipped=None, fallback=None)
         elif decision.stage in labels and (candidates.manual or len(candidates.finalists) > 1):
             finalists = list(candidates.finalists)
             failed_candidates.append(
@@ -127,32 +131,32 @@ def _judge_once(
             )
         else:
             groups.append([_entrant(Role.CONTENDER, contender)])
-    has_both = len(matches) == len(GATED)
-    is_manuals_own = has_both and len({verified.candidate.code for verified in candidates.gated.values()}) == 1
+    groups += [[_entrant(Role.SHIPPED, candidates.shipped)]] if candidates.shipped else []
+    pair = (Role.SHIPPED if candidates.shipped else Role.MANUAL).value, Role.TUNED.value
+    compared = (candidates.shipped or candidates.manual, candidates.gated.get(Role.TUNED))
+    codes = [verified.candidate.code for verified in compared if verified]
+    has_both, is_same_code = len(codes) == len(pair), len(set(codes)) < len(codes)
     floor = None
-    if has_both and not is_manuals_own and gate.min_speedup is not None:
-        floor = Question(Role.TUNED.value, Role.MANUAL.value, Test(1 / gate.min_speedup, family))
+    if has_both and not is_same_code and gate.min_speedup is not None:
+        floor = Question(pair[1], pair[0], Test(1 / gate.min_speedup, family))
     questions = [question for question in (*(match.question for match in matches.values()), floor) if question]
 
     context, workload = prepared.context, prepared.raced.workload
-    key = [
-        [verified.candidate.code for verified in candidates.gated.values()],
-        workload.digest,
-        conditions,
-        context.device_kind,
-    ]
+    key = [codes, workload.digest, conditions, context.device_kind]
     known = (context.store.cache.get(Speedups, key) or Speedups()).readings
-    results = Race(context, workload, groups, questions, gate, known if has_both and not is_manuals_own else None).run()
+    results = Race(
+        context, workload, groups, questions, gate, known if has_both and not is_same_code else None, pair
+    ).run()
     if isinstance(results, Failure):
         return results
     speedup, above_floor = None, results.verdicts[floor] if floor else None
-    if is_manuals_own:
+    if is_same_code:
         speedup = Ratio(1, 1, 1)
         above_floor = (
             None if gate.min_speedup is None else Verdict.REGRESSED if gate.min_speedup > 1 else Verdict.UNCHANGED
         )
     elif has_both:
-        readings = speedup_readings(known, results.readings(Role.MANUAL.value, Role.TUNED.value))[-_SPEEDUP_READINGS:]
+        readings = speedup_readings(known, results.readings(*pair))[-_SPEEDUP_READINGS:]
         context.store.cache.put(key, Speedups(tuple(readings)))
         speedup = combine(readings)
     return Decision(

@@ -45,7 +45,7 @@ class HalideVariant:
 
 
 class TuneResult:
-    """Candidates are named by role (`manual`, `tuned`, `earlier-manual`, `earlier-tuned`) or by autoscheduler."""
+    """Candidates are named by role (`manual`, `tuned`, `shipped`, `earlier-tuned` and so on) or by autoscheduler."""
 
     def __init__(self, outcome: Outcome) -> None:
         self._outcome = outcome
@@ -69,7 +69,7 @@ class TuneResult:
         from pytest_halide_tune.gate.statistics import combine
         from pytest_halide_tune.measure.log_ratios import paired_log_ratio
 
-        if self._row(over).role.value == "manual" and self._outcome.speedup:
+        if self._row(over) is self._outcome.standard and self._outcome.speedup:
             return self._outcome.speedup.value
         processes = zip(self._row(over).samples, self._row("tuned").samples, strict=False)
         return combine([paired_log_ratio(other, tuned) for other, tuned in processes]).value

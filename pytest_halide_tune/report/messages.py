@@ -89,7 +89,8 @@ def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose
         remarks.problems.append(f"To accept this as the baseline: {commands.accept}")
     if outcome.floor in (Verdict.REGRESSED, Verdict.INCONCLUSIVE):
         below = "is below" if outcome.floor is Verdict.REGRESSED else "is too noisy to tell from"
-        text = f"Tuned's speedup over manual, {interval(outcome.speedup)}, {below} the floor of {gate.min_speedup:g}x."
+        over = outcome.standard and outcome.standard.label
+        text = f"Tuned's speedup over {over}, {interval(outcome.speedup)}, {below} the floor of {gate.min_speedup:g}x."
         (remarks.problems if outcome.floor.fails(strict=gate.strict) else remarks.warnings).append(text)
     return remarks
 

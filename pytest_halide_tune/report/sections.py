@@ -18,7 +18,7 @@ from pytest_halide_tune.tune.outcome import Outcome
 # Worst first.
 VERDICTS = ("failed", "regressed", "inconclusive", "incomparable", "improved", "new", "unchanged", "not run")
 _MOST_STAGES = 12
-_STYLES = {Role.MANUAL: "manual", Role.TUNED: "tuned", Role.CONTENDER: "contender"}
+_STYLES = {Role.MANUAL: "manual", Role.TUNED: "tuned", Role.SHIPPED: "shipped"}
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Section:
 
 def from_entry(entry: Entry, baseline: Baseline | None) -> Section:
     lines = summary.lines_of(entry)
-    verdicts = [line["verdict"] for line in lines] + ["failed"] * bool(entry.remarks.problems)
+    verdicts = [line["verdict"] for line in lines if line["verdict"]] + ["failed"] * bool(entry.remarks.problems)
     verdict = "regressed" if "regressed" in verdicts else min(verdicts, key=VERDICTS.index)
     # The diff has a place of its own.
     problems = [without_diff(text) for text in entry.remarks.problems]
@@ -100,14 +100,21 @@ def _charts(outcome: Outcome) -> list[Chart]:
     if ratios:
         drawn.append(charts.intervals("Now / earlier", "above 1x, it has become slower", ratios))
     if speedup := outcome.speedup:
-        ratio = ("manual / tuned", "tuned", speedup.value, speedup.low, speedup.high)
+        ratio = (
+            f"{outcome.standard and outcome.standard.label} / tuned",
+            "tuned",
+            speedup.value,
+            speedup.low,
+            speedup.high,
+        )
         drawn.append(charts.intervals("Speedup", "above 1x, tuned is faster", [ratio]))
     samples = [
         (row.label, _STYLES.get(row.role, "earlier"), [sample for some in row.samples for sample in some])
         for row in outcome.rows
+        if row.role is not Role.CONTENDER
     ]
     drawn.append(charts.distributions(samples))
-    manual, tuned = outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
+    manual, tuned = outcome.standard, outcome.row(Role.TUNED)
     if tuned and outcome.progress:
         # The search knows ratios best, so its end is pinned to the tuned candidate's time in the race.
         scale = tuned.seconds / outcome.progress[-1][1]

@@ -64,6 +64,8 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
     if outcome is None:
         return [{"variant": entry.name, "verdict": "failed"}]
     lines = []
+    if shipped := outcome.row(Role.SHIPPED):
+        lines.append({"schedule": _schedule(shipped, outcome), "time": duration(shipped.seconds), "verdict": ""})
     for role in GATED:
         if row := outcome.row(role):
             judgement = outcome.judgements[role]
@@ -95,14 +97,13 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
 
 
 def _speedup(outcome: Outcome) -> str:
-    manual, tuned = map(outcome.row, GATED)
-    return (
-        _SAME_CODE if manual and tuned and manual.candidate.code == tuned.candidate.code else interval(outcome.speedup)
-    )
+    standard, tuned = outcome.standard, outcome.row(Role.TUNED)
+    is_same = standard and tuned and standard.candidate.code == tuned.candidate.code
+    return _SAME_CODE if is_same else interval(outcome.speedup)
 
 
 def _schedule(row: Row, outcome: Outcome) -> str:
-    name = "manual" if row.role is Role.MANUAL else f"tuned: {row.candidate.recipe}"
+    name = "manual" if row.role is Role.MANUAL else f"{row.role.value}: {row.candidate.recipe}"
     return name if outcome.device.backend == "cpu" else name + _PLACEMENTS[row.placement]
 
 
@@ -119,6 +120,10 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
         + " Speedup is manual over tuned." * has_speedup
         + f" Ratios are of paired samples, with {CONFIDENCE:.0%} intervals." * (has_speedup or has_ratio)
     ]
+    if any(outcome.row(Role.SHIPPED) for outcome in outcomes):
+        lines.append(
+            "Where there is no manual schedule, speedup is over shipped: the autoscheduler that you use today."
+        )
     if any(line.get("of limit") for line in shown):
         lines.append(
             "Of limit is an estimate: how near the time is to the least that the device's memory or arithmetic allows."

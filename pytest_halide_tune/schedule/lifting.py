@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from pytest_halide_tune.ir.expressions import names_in
 from pytest_halide_tune.ir.model import Access, Coordinate, Func, Model, Stage
 from pytest_halide_tune.ir.schedule import FuncSchedule, Level, StageSchedule
 from pytest_halide_tune.schedule.tree import ROOT, FastPath, Footprint, Nest, Node, Read, Split, Tree, Work, Wrapper
@@ -94,7 +95,8 @@ def _work(func: Func, stage: Stage) -> Work:
     cases = tuple(
         name for name in pure if any(f"mux({name}," in value or f"({name} == 0)" in value for value in stage.values)
     )
-    return Work(pure, stage.reduction, reads, stage.accumulates, stage.operations, cases, stage.order)
+    masked_by = tuple(name for name in pure if name in names_in(stage.predicate))
+    return Work(pure, stage.reduction, reads, stage.accumulates, stage.operations, cases, stage.order, masked_by)
 
 
 def _reach(coordinates: tuple[Coordinate | None, ...]) -> Footprint | None:

@@ -87,6 +87,8 @@ class Work:
     # The variables that choose among its expressions, as a channel does in `mux`.
     cases: tuple[str, ...] = ()
     order: Order = Order.ANY
+    # The pure variables that its `where` clause depends on.
+    masked_by: tuple[str, ...] = ()
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -211,6 +213,12 @@ class Node:
         return self.factored is not None or any(len(nest.work.pure) < len(self.args) for nest in self.nests)
 
     @property
+    def is_masked_load(self) -> bool:
+        """A default value, and an update of one step that loads another where a condition holds."""
+        work = self.nests[-1].work
+        return bool(work.masked_by) and not work.accumulates and all(loop.extent == 1 for loop in work.reduction)
+
+    @property
     def made_from(self) -> tuple[str, ...]:
         if self.wrapper:
             return (self.wrapper.of, *self.wrapper.consumers)
@@ -279,6 +287,21 @@ class Tree:
         """Whether every call to it is at its own coordinates."""
         own = tuple(Footprint(((arg.name, 1),)) for arg in self[name].args)
         return all(use.read.coordinates == own for use in self.uses[name])
+
+    def along_rows(self, read: Read) -> set[str]:
+        """The reader's variables that go along rows in memory, if the plain Funcs on the way there are inline."""
+        return read.variables[self._row_axes.get(read.source, 0)] if read.coordinates else set()
+
+    @cached_property
+    def _row_axes(self) -> dict[str, int]:
+        axes: dict[str, int] = {}
+        for node in (node for node in reversed(self.consumers_first) if len(node.nests) == 1 and node.args):
+            names = [{arg.name} for arg in node.args]
+            reads = (read for read in node.nests[0].work.reads if len(read.coordinates) == len(names))
+            moving = [read.variables[axes.get(read.source, 0)] for read in reads]
+            if moving and moving[0] in names and all(other == moving[0] for other in moving):
+                axes[node.name] = names.index(moving[0])
+        return axes
 
     def shares_loops(self, name: str) -> bool:
         levels = ((node.name, nest.compute_with) for node in self.nodes for nest in node.nests)

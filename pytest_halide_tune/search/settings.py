@@ -16,6 +16,8 @@ class SearchSettings:
     params: dict[str, dict[str, str]] = field(default_factory=dict)
     # Named by the generator's presets.
     recipes: tuple[Recipe, ...] = ()
+    # What ships today, for a generator with no manual schedule: one of those, exactly as it is named.
+    shipped: Recipe | None = None
     # The name of the store's retrained weights, if there are any.
     weights: str = ""
     probes: int = 8

@@ -10,6 +10,7 @@ from pytest_halide_tune.gate.decision import GATED, Role
 from pytest_halide_tune.gate.judging import RaceCandidates
 from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.search.result import SearchResult
+from pytest_halide_tune.search.strategy.autoschedulers import seconds_for_shipped
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.tune.outcome import Outcome
 from pytest_halide_tune.tune.task import Task
@@ -65,6 +66,14 @@ def remark_on_the_generator(
         )
     elif not halide.is_wheel:
         remarks.notes.append(f"Built by Halide {halide.version}, {halide.library or 'which the executable holds'}.")
+
+
+def why_not_compared(shipped: FailedCandidate, task: Task) -> str:
+    start = f"There is no speedup over {shipped.recipe.scheduler}, whose schedule ships today"
+    if shipped.failure.kind is FailureKind.BUDGET:
+        seconds = seconds_for_shipped(task.search)
+        return f"{start}: it did not finish in {seconds:g} s. A larger --halide-budget gives it longer."
+    return f"{start}: {shipped.failure.kind.value}. Add -v for Halide's message."
 
 
 def _on_the_search(
@@ -132,7 +141,7 @@ def _on_the_baseline(outcome: Outcome, task: Task, candidates: RaceCandidates, s
         remarks.problems.append("The earlier code has a manual schedule, and the generator no longer does.")
     if task.gate.min_speedup is not None and outcome.floor is None:
         (remarks.problems if task.gate.strict else remarks.warnings).append(
-            "The floor on the speedup was not checked: it needs both manual and tuned."
+            "The floor on the speedup was not checked: it needs tuned, and either manual or shipped."
         )
     for role, judgement in outcome.judgements.items():
         record = candidates.earlier[role].record if role in candidates.earlier else None

@@ -26,7 +26,7 @@ from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.tune.explaining import Explainer
 from pytest_halide_tune.tune.input_padding import with_padded_inputs
 from pytest_halide_tune.tune.outcome import Outcome
-from pytest_halide_tune.tune.remarks import remark, remark_on_the_generator
+from pytest_halide_tune.tune.remarks import remark, remark_on_the_generator, why_not_compared
 from pytest_halide_tune.tune.revision import from_revision, inputs_needed
 from pytest_halide_tune.tune.task import Task
 from pytest_halide_tune.verify.cases import CaseFactory
@@ -47,6 +47,7 @@ class Searched(NamedTuple):
     earlier: dict[Role, EarlierCode]
     incumbent: Recipe | None
     result: SearchResult
+    shipped: Recipe | None
 
 
 def searched(
@@ -80,8 +81,11 @@ def searched(
     incumbent = RaceCandidates(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.searches else None
     if incumbent and incumbent.is_manual and task.gate.update and not task.search.uses_manual:
         incumbent = None  # There is no verdict for it to protect, and the user asked for a search without it.
-    result = search(prepared, task.search, manual, incumbent, task.gate.include_transfers, start)
-    return Searched(cases, prepared, attempt, baseline, move, earlier, incumbent, result)
+    named = (recipe for recipe in task.search.recipes if recipe.scheduler in task.search.autoschedulers)
+    shipped = next(named, None) if manual is None or prepared.builder.is_unscheduled else None
+    settings = replace(task.search, shipped=shipped)
+    result = search(prepared, settings, manual, incumbent, task.gate.include_transfers, start)
+    return Searched(cases, prepared, attempt, baseline, move, earlier, incumbent, result, shipped)
 
 
 def tune(
@@ -93,16 +97,21 @@ def tune(
     """
     identity = Identity(task.stored_as or task.variant, context.device_kind, task.test)
     present = set() if task.gate.revision else predecessors.objects_present(context.store, identity, task.gate)
-    cases, prepared, attempt, baseline, move, earlier, incumbent, result = searched(context, task, folder, on_prepared)
+    found = searched(context, task, folder, on_prepared)
+    cases, prepared, attempt, baseline, move, earlier, incumbent, result, _ = found
     manual, conditions = attempt if isinstance(attempt, Verified) else None, _conditions(prepared, task)
     if manual and (failure := fault_of_manual(prepared, manual.candidate.code, result.failed_candidates)):
         raise TuneError(f"The manual schedule fails: {explain(failure)}")
 
     candidates = _race_candidates(prepared, manual, result, baseline, earlier, present)
-    candidates = replace(candidates, fallback=manual if task.search.uses_manual else None)
+    shipped = _shipped(found)
+    working = shipped if isinstance(shipped, Verified) else None
+    candidates = replace(candidates, shipped=working, fallback=working or (manual if task.search.uses_manual else None))
     outcome = _judge_fairly(prepared, task, conditions, candidates, result, incumbent)
     remark(outcome, cases, prepared, task, candidates, result)
     remark_on_the_generator(outcome, prepared, task, attempt, move)
+    if isinstance(shipped, FailedCandidate):
+        outcome.remarks.notes.append(why_not_compared(shipped, task))
     if baseline and (move.is_another_workload or baseline.identity.device != identity.device):
         other = baseline.identity if move.is_another_workload else baseline.identity.device
         outcome.remarks.notes.append(f"With no baseline of its own, it was held to that of {other}.")
@@ -130,6 +139,12 @@ def tune(
     return replace(
         outcome, recorded=recorder.record(has_failed=bool(outcome.remarks.problems) or Verdict.REGRESSED in costs)
     )
+
+
+def _shipped(found: Searched) -> Verified | FailedCandidate | None:
+    """The search has built it, or has seen it fail."""
+    failures = (failed for failed in found.result.failed_candidates if failed.recipe == found.shipped)
+    return (next(failures, None) or found.prepared.attempt(found.shipped)) if found.shipped else None
 
 
 def _is_right(prepared: PreparedVariant, manual: Verified | None, build: Build) -> bool:
@@ -242,7 +257,7 @@ def _judge_fairly(
 def _with_the_races_gain(outcome: Decision) -> Decision:
     """A lone change gains the whole speedup, which the final race knows better than the search did."""
     tuned, judgement = outcome.row(Role.TUNED), outcome.judgements.get(Role.TUNED)
-    if not (tuned and outcome.speedup and len(changes := tuned.candidate.changes) == 1):
+    if outcome.row(Role.SHIPPED) or not (tuned and outcome.speedup and len(changes := tuned.candidate.changes) == 1):
         return outcome
     if judgement and judgement.earlier and judgement.earlier.code == tuned.candidate.code:
         return outcome

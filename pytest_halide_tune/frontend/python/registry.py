@@ -7,19 +7,22 @@ import ast
 import importlib.util
 import inspect
 import os
+import runpy
 import sys
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import halide as hl
 from halide import _generator_helpers as private
 
+from pytest_halide_tune.common import installed
 from pytest_halide_tune.common.failure import FailureKind, JobError, TuneError
+from pytest_halide_tune.frontend import inductor
 from pytest_halide_tune.frontend.python import functions as python_functions
 from pytest_halide_tune.frontend.python.functions import KINDS
 from pytest_halide_tune.frontend.source_tree import SourceTree, is_installed
@@ -55,6 +58,8 @@ def load(tree: SourceTree, path: str) -> dict[str, Registered]:
     _ignore_stale_bytecode()
     python_functions.watch_inputs()
     try:
+        if kernel := inductor.kernel_at(file):
+            return {kernel.name: _read_kernel(kernel, file, registry)}
         module = _import(file, tree)
         classes = [_read(cls, *registry.origins[name], file) for name, cls in registry.items()]
         functions = python_functions.in_module(module, file, has_classes=bool(classes))
@@ -62,6 +67,23 @@ def load(tree: SourceTree, path: str) -> dict[str, Registered]:
     except (Exception, SystemExit) as error:
         raise JobError(FailureKind.GENERATOR, explain(error)) from None
     return {entry.generator.name: entry for entry in entries}
+
+
+def _read_kernel(kernel: inductor.Kernel, file: Path, registry: _Registry) -> Registered:
+    names: dict[str, Any] = {"__name__": file.stem}
+    if "halide_helpers." in kernel.generator_source:
+        if (torch := installed.location("torch")) is None:
+            raise TuneError("This kernel calls PyTorch's helpers for Halide, and PyTorch is not installed.")
+        helpers = runpy.run_path(str(torch / "_inductor" / "runtime" / "halide_helpers.py"))
+        names["halide_helpers"] = SimpleNamespace(**helpers)
+    exec(compile(kernel.generator_source, file, "exec"), names)
+    ((name, cls),) = registry.items()
+    read = _read(cls, *registry.origins[name], file)
+    shipped: dict[str, Any] = {
+        "autoscheduler": kernel.autoscheduler,
+        "autoscheduler_params": kernel.autoscheduler_params,
+    }
+    return replace(read, generator=replace(read.generator, name=kernel.name, **shipped))
 
 
 def _import(file: Path, tree: SourceTree) -> ModuleType:

@@ -3,6 +3,7 @@
 // Halide's own test can't be used: it calls a minimum that carries a label commutative, which it is not at a tie.
 #pragma once
 #include "accesses.h"
+#include "extrema.h"
 
 namespace halide_tune {
 
@@ -34,6 +35,9 @@ class Order {
         const bool has_nans = is_strict && value.type().is_float();
         if (const Min *op = value.as<Min>()) return !has_nans && joins("min", op->a, op->b);
         if (const Max *op = value.as<Max>()) return !has_nans && joins("max", op->a, op->b);
+        const Expr extremum = as_plain_extremum(func, value);
+        if (const Min *op = extremum.as<Min>()) return joins("min or NaN", op->a, op->b);
+        if (const Max *op = extremum.as<Max>()) return joins("max or NaN", op->a, op->b);
         if (const Select *op = value.as<Select>()) return !reads_itself(op->condition) && commutes(op->true_value) && commutes(op->false_value);
         const Call *call = value.as<Call>();
         if (call && call->call_type == Call::Halide) return call->name == func.name() && call->value_index == index;

@@ -1,6 +1,6 @@
 // Makes scheduling calls from data. schedule/directives.py describes a step.
 #pragma once
-#include "commands.h"
+#include "extrema.h"
 
 namespace halide_tune {
 
@@ -52,7 +52,7 @@ inline void replay(std::vector<Func> &funcs, const Words &step) {
 
     if (method == "in") funcs.push_back(others.empty() ? func.in() : func.in(others));
     else if (method == "clone_in") funcs.push_back(func.clone_in(others));
-    else if (method == "rfactor") funcs.push_back(stage.rfactor(vars[0].rvar, pure[0]));
+    else if (method == "rfactor") funcs.push_back(rfactor_keeping_nans(func, std::stoi(step[1]) - 1, vars[0].rvar, pure[0]));
     else if (method == "split") stage.split(vars[0], vars[1], vars[2], numbers[0], named(last, TailStrategy::Auto));
     else if (method == "fuse") stage.fuse(vars[0], vars[1], vars[2]);
     else if (method == "rename") stage.rename(vars[0], vars[1]);

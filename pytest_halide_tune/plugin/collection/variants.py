@@ -13,7 +13,7 @@ import pytest
 from pytest_halide_tune.common.failure import TuneError, error_context
 from pytest_halide_tune.compile.builder import Builder
 from pytest_halide_tune.compile.recipe import Recipe, autoscheduler_named
-from pytest_halide_tune.frontend import detection, parameter_sets
+from pytest_halide_tune.frontend import detection, inductor, parameter_sets
 from pytest_halide_tune.frontend.cmake.library import Library, is_a_build
 from pytest_halide_tune.frontend.cpp.compiler import SUFFIXES
 from pytest_halide_tune.frontend.interface import Catalog
@@ -48,7 +48,7 @@ class ItemVariant:
     def preset_recipes(self) -> tuple[Recipe, ...]:
         """Its own, if it is a preset that names an autoscheduler, and those of presets that do nothing else."""
         recipes = []
-        for generator in self.catalog.generators:
+        for generator in sorted(self.catalog.generators, key=lambda generator: generator is not self.generator):
             if generator.autoscheduler and (
                 generator is self.generator or (generator.only_names_a_recipe and generator.base == self.generator.name)
             ):
@@ -66,6 +66,8 @@ class Variants:
         self._configured = self._lines.names
         self._extras: dict[Extras, None] = {}
         self._passed_over: dict[Path, None] = {}
+        # For each of Inductor's caches: the file that stands for each kernel.
+        self._kernels: dict[Path, dict[str, Path]] = {}
         self._knobs, self._configured_knobs = settings.knobs, settings.configured_knobs
         self._configured["halide_knobs"] = [name.partition(".")[0] for name in self._configured_knobs if "." in name]
         self._empty_files: list[str] = []
@@ -115,6 +117,10 @@ class Variants:
             return is_named or any(tree.locate(library.path) == file for library in self._libraries)
         if is_named or cmake_builds.is_the_builds(file, tree):
             return is_named
+        if kernel := inductor.kernel_at(file):
+            if (cache := file.parent.parent.parent) not in self._kernels:
+                self._kernels[cache] = inductor.originals(cache)
+            return self._kernels[cache].get(kernel.name, file) == file
         if not detection.is_named_as_one(file) and file.suffix in (".py", *SUFFIXES):
             self._passed_over[file] = None
         return detection.is_named_as_one(file)
@@ -262,8 +268,9 @@ class Variants:
     def _catalog(self, file: Path) -> Catalog:
         if file not in self._catalogs:
             try:
-                path = os.path.relpath(file, self._root)
-                self._catalogs[file] = self._builder.pipelines.describe(self.tree, path, self._built)
+                with self._builder.executor.progress.following(path := os.path.relpath(file, self._root)):
+                    self._builder.executor.progress.say("loading this file")
+                    self._catalogs[file] = self._builder.pipelines.describe(self.tree, path, self._built)
             except TuneError as error:
                 self._catalogs[file] = error
         if isinstance(catalog := self._catalogs[file], TuneError):

@@ -19,6 +19,7 @@ from pytest_halide_tune.compile.recipe import with_cost_model
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.executor.local.executor import Executor
+from pytest_halide_tune.frontend import inductor
 from pytest_halide_tune.frontend.cmake.library import LISTS
 from pytest_halide_tune.frontend.git.revisions import Revisions
 from pytest_halide_tune.frontend.source_tree import SourceTree, TreeSettings
@@ -200,14 +201,16 @@ class TuneSession:
         with terminal.as_failure():
             self.variants.check_args()
             of = self.variants.of_item(item)
-        library = self._context.tree.library(of.variant)
-        if library and (obstacle := cmake_builds.obstacle(library, self._context.device.target)):
-            if self._settings.gate.strict and not library.obstacle:
-                raise terminal.failure(f"{library.name} was not gated: {obstacle}. --halide-strict fails this.")
-            terminal.warn(item, f"{library.name} was not gated: {obstacle}.")
+        device, path = self._context.device, self._context.tree.locate(of.variant.path)
+        library, kernel = self._context.tree.library(of.variant), inductor.kernel_at(path)
+        obstacle = cmake_builds.obstacle(library, device.target) if library else ""
+        if obstacle := obstacle or (kernel.obstacle(device.backend.value, device.target) if kernel else ""):
+            said = f"{of.variant.generator} was not gated: {obstacle}."
+            if self._settings.gate.strict and not (library and library.obstacle):
+                raise terminal.failure(f"{said} --halide-strict fails this.")
+            terminal.warn(item, said)
             pytest.skip(obstacle)
         defaults = {name: parameter.default for name, parameter in of.generator.parameters.items()}
-        path = self._context.tree.locate(of.variant.path)
         return public.HalideVariant(path, of.variant.generator, public._Params(of.params, defaults))
 
     def tuner(self, item: pytest.Item) -> Tuner:

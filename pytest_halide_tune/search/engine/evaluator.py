@@ -136,7 +136,7 @@ class Evaluator:
         prepared, clock = self.prepared, self.prepared.context.executor.own_clock
         if isinstance(build := prepared.builder.build(recipe, give_up), Failure):
             return build
-        is_spared = recipe in self.incumbents or not self.settings.edits
+        is_spared = recipe in (*self.incumbents, self.settings.shipped) or not self.settings.edits
         used = None if is_spared else resources_of(prepared.context, build.candidate.code, prepared.raced.workload)
         if failure := exceeded_limit(used):
             return failure

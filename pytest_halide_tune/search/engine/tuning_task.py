@@ -127,6 +127,7 @@ class TuningTask:
         inline = plan.needs_inlining(settings.autoschedulers, prepared.builder)
         recipes = plan.recipes(settings, prepared.context.device, inline=inline)
         recipes, self._notes = prebuilt.substitute(prepared.builder, prepared.context.device, settings, recipes)
+        recipes = [*filter(None, [settings.shipped]), *recipes]
         recipes = [self._editor.recipe(first.origin, first.tree), *recipes] if first else recipes
         goes_on, in_doubt, now = bool(self._spent_before), self._others.doubt_autoschedulers, self._spent()
         allowed = allowances(settings, now, goes_on=goes_on, in_doubt=in_doubt)

@@ -15,11 +15,12 @@ from pytest_halide_tune.search.rules import (
     compute_location,
     compute_with,
     contractions,
-    gpu,
+    families,
     histograms,
     load_latency,
     lookup_tables,
     loop_structure,
+    masked_loads,
     outer_reductions,
     packing,
     pointwise_chains,
@@ -38,10 +39,21 @@ from pytest_halide_tune.search.space.estimate import Estimate, steps
 from pytest_halide_tune.search.space.machine import Machine
 
 _PREPARING = (rfactor, scans)
-_LOCATING = (lookup_tables, compute_with, pyramids, outer_reductions, rfactor, histograms, transposes, pointwise_chains)
+_LOCATING = (
+    masked_loads,
+    lookup_tables,
+    compute_with,
+    pyramids,
+    outer_reductions,
+    rfactor,
+    histograms,
+    transposes,
+    pointwise_chains,
+)
 _SHAPING = (
     stencils,
     channels,
+    masked_loads,
     contractions,
     scans,
     outer_reductions,
@@ -69,7 +81,7 @@ def starts(blank: Tree, machine: Machine) -> Iterator[Tree]:
     ):
         plain = compose(blank, machine, params)
         # Halide refuses the families' rfactors where it can't prove a reduction associative.
-        for tree in (_with_families(plain, machine), plain) if machine.gpu and params.reassociates else (plain,):
+        for tree in (_with_families(plain, machine), plain) if params.reassociates else (plain,):
             if tree not in seen and not validity.faults(Estimate(tree, machine)):
                 seen.add(tree)
                 yield tree
@@ -79,7 +91,7 @@ def starts(blank: Tree, machine: Machine) -> Iterator[Tree]:
 def _with_families(tree: Tree, machine: Machine) -> Tree:
     estimate = Estimate(tree, machine)
     for name in (node.name for node in tree.consumers_first):
-        for sketch in gpu.sketches(estimate, estimate.tree[name]) if name in estimate.tree.by_name else ():
+        for sketch in families.sketches(estimate, estimate.tree[name]) if name in estimate.tree.by_name else ():
             made = repair.repaired(estimate.tree.with_nodes(sketch.nodes()), estimate)
             if made and validity.faults(made) <= validity.faults(estimate):
                 estimate = made

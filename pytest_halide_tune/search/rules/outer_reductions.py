@@ -41,7 +41,9 @@ def _streams(sketch: Sketch, node: Node, work: Work) -> bool:
     is_light = (
         sketch.weight[node.name] <= _LIGHT * steps(work) and sketch.estimate.whole(node)[work.pure[0]] >= _LONG_ROW
     )
-    return is_light and any(_is_read_once(read, work) and work.pure[0] in read.variables[0] for read in work.reads)
+    return is_light and any(
+        _is_read_once(read, work) and work.pure[0] in sketch.tree.along_rows(read) for read in work.reads
+    )
 
 
 def _is_read_once(read: Read, work: Work) -> bool:

@@ -24,11 +24,11 @@ class Producer:
         return set().union(*self.moved_by.values())
 
 
-def feeds(tree: Tree, node: Node) -> list[Producer]:
+def feeds(tree: Tree, node: Node, most: int = _MOST) -> list[Producer]:
     """Nearest first, starting with the Func itself."""
     own = {name: {name} for nest in node.nests for name in (*nest.work.variables, *(arg.name for arg in node.args))}
     found, waiting = dict[str, Producer](), deque([Producer(node, own, True, {})])
-    while waiting and len(found) < _MOST:
+    while waiting and len(found) < most:
         if (feed := waiting.popleft()).node.name not in found:
             found[feed.node.name] = feed
             reads = ((nest.work, read) for nest in feed.node.nests for read in nest.work.reads)

@@ -43,7 +43,7 @@ def prepare(sketch: Sketch, node: Node) -> None:
         tasks = min(tasks, int(sketch.load[node.name] // _WORK_FOR_A_TASK))
         tasks -= tasks % sketch.machine.cores if tasks > sketch.machine.cores else 0
         is_shared_out = values >= _MANY_VALUES or node.factored is not None
-    takes_lanes = _wants_lanes(node, lanes)
+    takes_lanes = _wants_lanes(sketch, node, lanes)
     takes_tasks = not is_shared_out and min(tasks, outer.extent or 0) > 1
     if takes_lanes and (not node.factored if sketch.machine.gpu else not takes_tasks):
         sketch.put(*reversed(rfactor.factored(node, inner, lanes, keeps_inner=True)))
@@ -98,14 +98,14 @@ def _will_take_warps(sketch: Sketch, node: Node) -> bool:
     return (
         rfactor.is_open(sketch.tree, node)
         and not node.factored
-        and _wants_lanes(node, WARP)
+        and _wants_lanes(sketch, node, WARP)
         and sketch.volume(node) >= _THREADS
     )
 
 
-def _wants_lanes(node: Node, lanes: int) -> bool:
+def _wants_lanes(sketch: Sketch, node: Node, lanes: int) -> bool:
     """Whether it goes along long rows, and has no variable of its own that does. Lanes reorder its steps."""
     work = node.nests[1].work
-    along = {name for read in work.reads if read.coordinates for name in read.variables[0]}
+    along = {name for read in work.reads for name in sketch.tree.along_rows(read)}
     is_long = work.order is Order.ANY and (work.reduction[0].extent or 0) >= 2 * lanes
     return is_long and work.reduction[0].name in along and not (node.swept or along.intersection(work.pure[:1]))

@@ -2,7 +2,7 @@
 
 import functools
 
-from pytest_halide_tune.schedule.tree import ROOT, UNROLLED, VECTORIZED
+from pytest_halide_tune.schedule.tree import ROOT, UNROLLED, VECTORIZED, Node
 from pytest_halide_tune.search.space import kernels
 from pytest_halide_tune.search.space.estimate import Estimate
 
@@ -24,6 +24,8 @@ def faults(estimate: Estimate) -> set[tuple[str, str]]:
     for node in (node for node in estimate.tree.nodes if node.compute is not None):
         if estimate.size_in_bytes(node.name) > (_STACK_BYTES if node.memory == "Stack" else _HEAP_BYTES):
             found.add((node.name, "too much memory"))
+        if _loads_what_is_masked(estimate, node):
+            found.add((node.name, "a copy of what a mask keeps from being read"))
         if node.memory == "Stack" and node.compute == ROOT:
             found.add((node.name, "a stack that grows with the image"))
         for stage, nest in enumerate(node.nests):
@@ -40,6 +42,13 @@ def faults(estimate: Estimate) -> set[tuple[str, str]]:
             if lanes > (_MOST_GPU_LANES if is_gpu else _MOST_LANES) or (is_gpu and lanes & (lanes - 1)):
                 found.add((node.name, "vectors that the target lacks"))
     return found
+
+
+def _loads_what_is_masked(estimate: Estimate, node: Node) -> bool:
+    """The caller of an Inductor kernel need not have any memory there."""
+    tree = estimate.tree
+    is_a_copy = node.wrapper is not None and tree[node.wrapper.of].is_input
+    return is_a_copy and any(tree[use.consumer].is_masked_load for use in tree.uses[node.name])
 
 
 def is_valid(child: Estimate, parent: Estimate) -> bool:

@@ -25,6 +25,8 @@ _EXHAUSTED = (FailureKind.TIMEOUT, FailureKind.MEMORY, FailureKind.BUDGET)
 _BEAM_SHARE = 0.75
 # Even with the manual schedule to fall back on, the first answer gets this long, if the budget has it.
 _SECONDS_FOR_AN_ANSWER = 10.0
+# The autoscheduler whose schedule ships today may keep one builder for this share of the budget.
+_SHIPPED_SHARE = 0.5
 # An autoscheduler gets no more probes once this many of its answers have failed or are far behind.
 _FAIR_TRIAL = 3
 # Far behind is this many times the best call.
@@ -39,6 +41,10 @@ def allowances(settings: SearchSettings, spent: float, *, goes_on: bool, in_doub
     left, least = settings.budget - spent, _SECONDS_FOR_CACHED * goes_on
     seconds, for_probes = (max(share * left, min(share * settings.budget, least)) for share in shares)
     return seconds, for_probes
+
+
+def seconds_for_shipped(settings: SearchSettings) -> float:
+    return max(_SHIPPED_SHARE * settings.budget, _SECONDS_FOR_AN_ANSWER)
 
 
 class Autoschedulers:
@@ -58,6 +64,7 @@ class Autoschedulers:
         # When the first correct one came.
         self.first_answer: float | None = None
         self._queue = plan.distinct([*incumbents, *planned])
+        self._shipped, self._shipped_end = settings.shipped, start + seconds_for_shipped(settings)
         self._incumbents, self._drops_probes = incumbents, settings.drops_probes
         self._end, self._last_probe = (start + seconds for seconds in allowed)
         self._beam_end = start + _BEAM_SHARE * allowed[0]
@@ -82,7 +89,8 @@ class Autoschedulers:
     def ask(self, now: float) -> Proposal | None:
         while self._queue:
             is_incumbent = (recipe := self._queue.pop(0)) in self._incumbents
-            if recipe.is_probe and self._drops_probes and not is_incumbent and self._lags(recipe):
+            is_spared = is_incumbent or recipe == self._shipped
+            if recipe.is_probe and self._drops_probes and not is_spared and self._lags(recipe):
                 continue
             if not self._is_past(recipe, self._last_probe if recipe.is_probe else self._end, now):
                 return Proposal(Kind.AUTOSCHEDULER, recipe, key_of(recipe) if is_incumbent else recipe.origin)
@@ -106,6 +114,7 @@ class Autoschedulers:
 
     def _is_past(self, recipe: Recipe, end: float, now: float) -> bool:
         can_stop = self.first_answer is not None or now > self._fallback_from
+        end = self._shipped_end if recipe == self._shipped else end
         return now > end and can_stop and recipe not in self._incumbents
 
     def _lags(self, recipe: Recipe) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 
 from pytest_halide_tune.schedule.tree import Footprint, Node, Read
 from pytest_halide_tune.search.rules import loop_structure
-from pytest_halide_tune.search.rules.gpu.kernel_sketch import KernelSketch, within
+from pytest_halide_tune.search.rules.kernel_sketch import KernelSketch, within
 from pytest_halide_tune.search.rules.loop_structure import LoopStructure
 from pytest_halide_tune.search.space import fast_paths
 from pytest_halide_tune.search.space.estimate import Estimate, Region

@@ -25,7 +25,8 @@ from pytest_halide_tune.schedule.tree import (
     Node,
     Read,
 )
-from pytest_halide_tune.search.rules.gpu.kernel_sketch import KernelSketch, dealt, within
+from pytest_halide_tune.search.rules.gpu.threads import dealt
+from pytest_halide_tune.search.rules.kernel_sketch import KernelSketch, within
 from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate, steps
 from pytest_halide_tune.search.space.machine import REGISTERS, SHARED_BYTES, WARP, GpuSpec

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.schedule.tree import BLOCK, GUARD, ROOT, SHIFT, THREAD, UNROLLED, Nest, Node
-from pytest_halide_tune.search.rules.gpu.kernel_sketch import KernelSketch, block_of, dealt, within
+from pytest_halide_tune.search.rules.gpu.threads import block_of, dealt
+from pytest_halide_tune.search.rules.kernel_sketch import KernelSketch, within
 from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate, Region, cost, steps
 from pytest_halide_tune.search.space.machine import SHARED_BYTES, WARP

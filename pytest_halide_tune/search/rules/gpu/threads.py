@@ -1,26 +1,10 @@
-"""What a family of kernels offers, and what the families share."""
+"""How the families share a tile out among a block's threads."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.schedule.tree import BLOCK, THREAD, UNROLLED, Nest, Node
 from pytest_halide_tune.search.space import loops
-from pytest_halide_tune.search.space.estimate import Estimate
-
-
-@dataclass(frozen=True)
-class KernelSketch:
-    # The family and its parameters.
-    kind: str
-    # Gives the Funcs that it schedules.
-    nodes: Callable[[], tuple[Node, ...]]
-
-
-def within(estimate: Estimate, root: Node) -> Iterator[Node]:
-    """The Funcs that only this kernel computes or reads, consumers first."""
-    roots = estimate.placement.roots
-    return (node for node in estimate.tree.consumers_first if roots[node.name] == {root.name} and node is not root)
 
 
 def block_of(root: Node) -> Level:

@@ -1,0 +1,1 @@
+"""Families of whole root stages for the CPU."""
