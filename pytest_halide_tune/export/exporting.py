@@ -196,4 +196,16 @@ def _finish(
                 files = schedule_files.write_verified(draft, case, new) if draft else []
             workloads.append(manifest.of_workload(winner, seconds, files, draft.withheld if draft else {}))
         described.append(manifest.of_target(other, routing, workloads, checking.at_other_shapes(other, merged)))
-    return manifest.of_variant(dispatcher, member, described)
+    return manifest.of_variant(dispatcher, member, described, reads_outputs=any(map(_may_read_outputs, export_plans)))
+
+
+def _may_read_outputs(planned: ExportPlan) -> bool:
+    """Or leave part of them unwritten. Only today's generator can show that it does not."""
+    export_input, model = planned.winners[0].export_input, None
+    with suppress(TuneError):
+        if export_input.is_todays(planned.context):
+            model = planned.context.builder_of(export_input.variant).any_model
+    return model is None or any(
+        func.extern_function or any("undef" in value for stage in func.stages for value in stage.values)
+        for func in model.funcs
+    )

@@ -16,7 +16,7 @@ MANIFEST = "manifest.json"
 FORMAT = "pytest-halide-tune export"
 VERSION = 1
 # Raise this when the same winners would give other files, so that an export made before is not taken as up to date.
-LAYOUT = 4
+LAYOUT = 5
 
 
 def earlier_manifest(folder: Path) -> dict[str, Any] | None:

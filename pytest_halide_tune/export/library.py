@@ -5,7 +5,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
-from importlib import resources
 from pathlib import Path
 
 from pytest_halide_tune.common import digest, templates
@@ -14,6 +13,7 @@ from pytest_halide_tune.devices import cuda
 from pytest_halide_tune.executor.local.executor import Executor
 from pytest_halide_tune.export.dispatch import NAME, Dispatcher, Member, Routing
 from pytest_halide_tune.export.drop_in import DropIn, drop_ins
+from pytest_halide_tune.export.machines import Machine
 from pytest_halide_tune.frontend import wheel
 from pytest_halide_tune.ir.signature import FUNCTION_NAME
 from pytest_halide_tune.runtime.linking import ALIGNED, Linker
@@ -22,22 +22,34 @@ from pytest_halide_tune.store.objects import Code, Objects
 SHARED = f"lib/lib{NAME}.so"
 # The statuses are outside the range of halide_error_code_t.
 _NAMES = {"no_such_variant": -1000, "no_suitable_device": -1001, "declined": -1002, "variable": "HALIDE_TUNED_DEVICE"}
-_SOURCES = (f"include/{NAME}.h", "src/dispatch.c", "src/machine.h", "lib/cmake/HalideTuned/HalideTunedConfig.cmake")
+_SOURCES = (
+    f"include/{NAME}.h",
+    "src/dispatch.c",
+    "src/machine.h",
+    "src/stream.h",
+    "lib/cmake/HalideTuned/HalideTunedConfig.cmake",
+)
 _SUFFIXES = ("", "_argv", "_metadata")
 _HEADERS = {"cuda": "HalideRuntimeCuda.h", "opencl": "HalideRuntimeOpenCL.h"}
 _SYSTEM_LIBRARIES = ("-lm", "-ldl", "-lpthread")
 # Our own code runs on any machine, whatever CC says.
 _FLAGS = ("-O2", "-fPIC", *["-march=x86-64"] * (platform.machine() == "x86_64"))
 _SILENT = "halide_tuned_silent_"
+# stream.h.jinja has a version of each that knows of the caller's stream.
+_STREAM_AWARE = (
+    *("copy_to_host", "copy_to_device", "buffer_copy"),
+    *("device_free", "device_free_as_destructor", "device_and_host_free", "device_and_host_free_as_destructor"),
+)
 
 
 def write(executor: Executor, stored: Objects, folder: Path, dispatchers: Sequence[Dispatcher], runtime: str) -> None:
     with tempfile.TemporaryDirectory(dir=executor.scratch) as work, executor.claiming():
         objects, errors = [], set[str]()
+        has_cuda = any(machine.backend == "cuda" for machine in _machines(dispatchers))
         for symbol, shipped in (pair for dispatcher in dispatchers for pair in dispatcher.objects()):
             objects.append(Path(work, f"{symbol}.o"))
             objects[-1].write_bytes(stored.read(shipped.candidate.code.pipeline))
-            errors |= _rename(objects[-1], symbol, declines=shipped.declines)
+            errors |= _rename(objects[-1], symbol, declines=shipped.declines, has_cuda=has_cuda)
         write_sources(folder, dispatchers, errors)
         objects += [Path(work, "dispatch.o"), Path(work, "halide_runtime.o")]
         run_tool([*c_compiler(), *_FLAGS, "-c", f"-I{folder}/include", folder / "src/dispatch.c", "-o", objects[-2]])
@@ -55,8 +67,7 @@ def write(executor: Executor, stored: Objects, folder: Path, dispatchers: Sequen
 
 def write_sources(folder: Path, dispatchers: Sequence[Dispatcher], errors: Iterable[str]) -> None:
     """`errors` are those of Halide's functions that a winner may not call."""
-    routings = [routing for dispatcher in dispatchers for member in dispatcher.members for routing in member.routings]
-    machines = list(dict.fromkeys(routing.machine for routing in routings))
+    machines = _machines(dispatchers)
     backends = sorted({machine.backend for machine in machines})
     values = {
         "dispatchers": dispatchers,
@@ -70,7 +81,13 @@ def write_sources(folder: Path, dispatchers: Sequence[Dispatcher], errors: Itera
         (folder / path).write_text(templates.render("export", Path(path).name, **values, **_NAMES), encoding="utf-8")
     for header in filter(None, ["HalideRuntime.h", *map(_HEADERS.get, backends)]):
         shutil.copyfile(wheel.folder() / "include" / header, folder / "include" / header)
-    (folder / f"{NAME}.py").write_bytes(resources.files(__package__).joinpath("loader.py").read_bytes())
+    for module in Path(__file__).with_name("standalone").glob(f"{NAME}*"):
+        shutil.copyfile(module, folder / module.name)
+
+
+def _machines(dispatchers: Sequence[Dispatcher]) -> list[Machine]:
+    members = (member for dispatcher in dispatchers for member in dispatcher.members)
+    return list(dict.fromkeys(routing.machine for member in members for routing in member.routings))
 
 
 def _write_drop_ins(folder: Path, found: list[DropIn]) -> list[DropIn]:
@@ -82,11 +99,12 @@ def _write_drop_ins(folder: Path, found: list[DropIn]) -> list[DropIn]:
     return found
 
 
-def _rename(file: Path, symbol: str, *, declines: bool) -> set[str]:
+def _rename(file: Path, symbol: str, *, declines: bool, has_cuda: bool) -> set[str]:
     """Gives the errors that it no longer calls."""
     undefined = run_tool([binary_tool("nm"), "--portability", "--undefined-only", file]) if declines else ""
     errors = set(re.findall(r"^halide_error_\w+", undefined, re.MULTILINE))
     names = {f"{FUNCTION_NAME}{suffix}": f"{symbol}{suffix}" for suffix in _SUFFIXES}
+    names |= {f"halide_{name}": f"{NAME}_{name}" for name in _STREAM_AWARE if has_cuda}
     renames = [
         f"--redefine-sym={old}={new}" for old, new in (names | {error: _SILENT + error for error in errors}).items()
     ]

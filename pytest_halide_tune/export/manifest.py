@@ -27,13 +27,14 @@ def of_generator(dispatcher: Dispatcher, variants: Sequence[Entry]) -> Entry:
     }
 
 
-def of_variant(dispatcher: Dispatcher, member: Member, targets: Sequence[Entry]) -> Entry:
+def of_variant(dispatcher: Dispatcher, member: Member, targets: Sequence[Entry], *, reads_outputs: bool) -> Entry:
     """It repeats the first workload of the first target, where programs that know of only one look for it."""
     function = member.configuration.function if member.routings_for_its_library else None
     return {
         "variant": member.name,
         "params": {parameter.name: parameter.value_in(member) for parameter in dispatcher.parameters},
         "drop_in": function and {"function": function.name, "header": f"{dispatcher.generator}.h"},
+        "reads_outputs": reads_outputs,
         **targets[0]["workloads"][0],
         "targets": list(targets),
     }

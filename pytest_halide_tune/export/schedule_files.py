@@ -14,6 +14,7 @@ from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.compile.candidate import Candidate
 from pytest_halide_tune.export.choice import race_pair
 from pytest_halide_tune.export.export_plan import ExportPlan, Winner
+from pytest_halide_tune.frontend import inductor
 from pytest_halide_tune.frontend.installation import Installation
 from pytest_halide_tune.frontend.interface import EXPORTED, ScheduleFile
 from pytest_halide_tune.frontend.jobs import PluginJob
@@ -53,6 +54,9 @@ def generate_all(export_plans: Sequence[ExportPlan]) -> list[ScheduleFiles]:
     context, drafts = export_plans[0].context, dict[str, ScheduleFiles]()
     context.say("writing the schedules")
     for export_plan in export_plans:
+        # Nobody can apply a schedule file to a generator that Inductor writes.
+        if inductor.kernel_at(context.tree.locate(export_plan.winners[0].export_input.variant.path)):
+            continue
         for winner in (winner for winner in export_plan.winners if winner.role == "tuned"):
             name = re.sub(r"[^A-Za-z0-9]+", "_", str(winner.export_input.variant).replace("=-", "=m")).strip("_")[:100]
             if name in drafts:

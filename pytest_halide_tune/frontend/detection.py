@@ -19,7 +19,11 @@ def registers_a_generator(path: Path) -> bool:
     text = path.read_bytes().decode("utf-8-sig", errors="replace")
     if path.suffix in SUFFIXES:
         return bool(re.search(r"^\s*HALIDE_REGISTER_GENERATOR\b", text, re.MULTILINE))
-    return bool(_USES_HALIDE.search(text) and _DECLARES_A_GENERATOR.search(text)) and not _has_tests(text)
+    # Inductor's module for a whole graph holds its kernels as strings.
+    is_a_graph = "async_compile.halide(" in text
+    return bool(_USES_HALIDE.search(text) and _DECLARES_A_GENERATOR.search(text)) and not (
+        is_a_graph or _has_tests(text)
+    )
 
 
 def holds_generators(path: Path) -> bool:

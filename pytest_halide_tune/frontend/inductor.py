@@ -10,6 +10,7 @@ from pathlib import Path
 from pytest_halide_tune.frontend import targets
 
 FILE_NAME = "generate_kernel.py"
+_KERNELS = f"??/*.halide/{FILE_NAME}"
 # What follows it autoschedules and compiles the kernel when the file is imported.
 _EPILOGUE = '\nif __name__ == "__main__":'
 _HELPERS = "from torch._inductor.runtime import halide_helpers"
@@ -39,7 +40,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        """Its operations, its first output's shape, and the digest by which export/standalone/inductor.py finds it."""
+        """Its operations, its first output's shape, and the digest by which an export finds it."""
         found = {word: match.start() for word, text in _OPERATIONS.items() if (match := re.search(text, self.source))}
         estimates = re.search(r"out\w+\.set_estimates\((.*)", self.source)
         shape = "x".join(reversed(re.findall(r"Range\(0, (\d+)", estimates[1] if estimates else "")))
@@ -73,7 +74,11 @@ def parse(text: str) -> Kernel | None:
     return Kernel(source, target[1], autoscheduler, {name: str(value) for name, value in (params or {}).items()})
 
 
+def is_a_cache(folder: Path) -> bool:
+    return any(folder.glob(_KERNELS))
+
+
 def originals(cache: Path) -> dict[str, Path]:
     """Inductor writes a kernel again for other strides, threads or compiler flags. The oldest file stands for all."""
-    files = sorted(cache.glob(f"??/*.halide/{FILE_NAME}"), key=lambda path: (path.stat().st_mtime_ns, path))
+    files = sorted(cache.glob(_KERNELS), key=lambda path: (path.stat().st_mtime_ns, path))
     return {kernel.name: path for path in reversed(files) if (kernel := kernel_at(path))}

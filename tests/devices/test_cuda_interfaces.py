@@ -33,7 +33,7 @@ def header(need):
 
 def test_the_real_cupy_has_every_name_of_the_stand_in(cupy, repository):
     stand_in = ast.parse((repository / "tests/emulated_cuda/stand_in/cupy/__init__.py").read_text())
-    real = {"Device": cupy.cuda.Device, "ndarray": cupy.ndarray}
+    real = {"Device": cupy.cuda.Device, "ndarray": cupy.ndarray, "Stream": cupy.cuda.Stream}
     functions = [node.name for node in stand_in.body if isinstance(node, ast.FunctionDef) and node.name[0] != "_"]
     assert functions and all(callable(getattr(cupy, name)) for name in functions)
     for kind in (node for node in stand_in.body if isinstance(node, ast.ClassDef)):

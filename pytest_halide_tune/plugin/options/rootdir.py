@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_halide_tune.frontend import inductor
 from pytest_halide_tune.store.store import DEFAULT_FOLDER, Store
 
 _ROOTDIR: pytest.StashKey[Path] = pytest.StashKey()
@@ -12,8 +13,10 @@ _ROOTDIR: pytest.StashKey[Path] = pytest.StashKey()
 def rootdir(config: pytest.Config) -> Path:
     """With no configuration file, pytest's is wherever it is run from. Then it is the nearest that has baselines."""
     if _ROOTDIR not in config.stash:
-        config.stash[_ROOTDIR] = config.rootpath
-        for folder in (config.rootpath, *config.rootpath.parents) if is_a_guess(config) else ():
+        # A store must not be put in Inductor's cache, which is temporary.
+        is_in_a_cache = is_a_guess(config) and inductor.is_a_cache(config.rootpath)
+        start = config.stash[_ROOTDIR] = config.invocation_params.dir if is_in_a_cache else config.rootpath
+        for folder in (start, *start.parents) if is_a_guess(config) else ():
             if Store(folder / DEFAULT_FOLDER).baselines_folder.is_dir():
                 config.stash[_ROOTDIR] = folder
                 break

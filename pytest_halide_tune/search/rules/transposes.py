@@ -33,6 +33,8 @@ class _Transpose(NamedTuple):
 def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Level | None]:
     if not (found := _turning(sketch, node)):
         return levels
+    if None in levels and (host := _host_of(sketch, node)) and _transposed(sketch, host) == found:
+        return [None]
     if sketch.machine.gpu:
         return [ROOT]
     # A scan is best computed in strips, by the tasks of its own consumer.

@@ -39,6 +39,7 @@ struct Context {
     std::shared_ptr<Stream> default_stream = std::make_shared<Stream>();
     Handles<Stream> streams = {};
     Handles<Event> events = {};
+    Handles<std::vector<Stream::Work>> graphs = {};
     Handles<Module> modules = {};
     Handles<const Kernel> kernels = {};
 
@@ -51,6 +52,8 @@ struct Context {
     void enqueue(Stream &stream, Stream::Work work, Point after = {});
     void wait_for(const Point &point);
     void wait_for_all();
+    // For a call that is refused during any capture, unless this thread has relaxed that.
+    void require_no_capture() const;
 };
 
 // Each runs an entry point's body, with the driver's lock held, and gives its status.

@@ -69,7 +69,7 @@ API cuModuleLoadDataEx(Module **module, const char *ptx, unsigned count, const i
         unsigned most_registers = MOST_REGISTERS;
         for (unsigned i = 0; i < count; i++)
             if (options[i] == JIT_MAX_REGISTERS) most_registers = values[i];
-        require(ptx), *module = load(context, ptx, most_registers);
+        context.require_no_capture(), require(ptx), *module = load(context, ptx, most_registers);
     });
 }
 

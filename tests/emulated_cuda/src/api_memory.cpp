@@ -75,7 +75,7 @@ template <class T> int fill(uint64_t address, T value, size_t count, Stream *str
 
 API cuMemAlloc_v2(uint64_t *address, size_t size) {
     return in_context([&](Context &context) {
-        require_room(context, size);
+        require_room(context, size), context.require_no_capture();
         context.note(size > LITTLE_BYTES ? "allocate" : "allocate_little");
         *address = memory::allocate(&context, size).address;
     });

@@ -17,6 +17,7 @@ Stream &Context::stream(const void *handle) const {
 }
 
 void Context::enqueue(Stream &stream, Stream::Work work, Point after) {
+    if (stream.captured) return stream.captured->push_back(std::move(work));
     if (stream.tasks.size() >= LONGEST_QUEUE) wait_for(stream.end());
     Stream::Task task{std::move(work), card_time()};
     if (after.stream) task.after.push_back(after);
@@ -27,6 +28,7 @@ void Context::enqueue(Stream &stream, Stream::Work work, Point after) {
 }
 
 Point Context::end_of(Stream &stream) {
+    require(!stream.captured, STREAM_CAPTURE_UNSUPPORTED);
     for (auto &[handle, other] : streams)
         if (&stream == default_stream.get() && other->is_blocking && !other->tasks.empty())
             enqueue(stream, std::identity());
@@ -41,6 +43,7 @@ void Context::wait_for(const Point &point) try {
 }
 
 void Context::wait_for_all() {
+    for (auto &[handle, stream] : streams) require(!stream->captured, STREAM_CAPTURE_UNSUPPORTED);
     wait_for(default_stream->end());
     for (auto &[handle, stream] : streams) wait_for(stream->end());
 }

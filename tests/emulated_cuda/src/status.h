@@ -19,7 +19,8 @@
     X(LAUNCH_OUT_OF_RESOURCES, 701)                                                                                    \
     X(MISALIGNED_ADDRESS, 716)                                                                                         \
     X(LAUNCH_FAILED, 719)                                                                                              \
-    X(NOT_SUPPORTED, 801)
+    X(NOT_SUPPORTED, 801)                                                                                              \
+    X(STREAM_CAPTURE_UNSUPPORTED, 900)
 
 #define AS_ENUMERATOR(name, value) name = value,
 enum Status : int { STATUSES(AS_ENUMERATOR) };

@@ -29,6 +29,8 @@ struct Stream : std::enable_shared_from_this<Stream> {
     // Whether it and the default stream wait for each other.
     bool is_blocking = true;
     std::deque<Task> tasks;
+    // While it is capturing a graph: what would have been queued.
+    std::shared_ptr<std::vector<Work>> captured;
     size_t done = 0;
     double busy_until = 0;
 

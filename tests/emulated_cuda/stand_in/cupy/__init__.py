@@ -10,6 +10,7 @@ import numpy as np
 
 _driver = ctypes.CDLL("libcuda.so.1")
 _current = [0]
+_streams = [SimpleNamespace(ptr=0)]
 
 
 def _call(ordinal, function, *arguments):
@@ -51,7 +52,7 @@ class ndarray:
         return 2, self.device.id
 
     def __dlpack__(self, stream=None):
-        assert stream == 1, "the consumer must name the default stream, which Halide works on"
+        assert stream == (_streams[-1].ptr or 1), "the consumer must name the stream that it works on"
         return self._view.__dlpack__()
 
     def __setitem__(self, index, other):
@@ -87,4 +88,35 @@ def zeros(shape, dtype):
     return asarray(np.zeros(shape, dtype))
 
 
-cuda = SimpleNamespace(Device=Device)
+def empty(shape, dtype):
+    array = zeros(shape, dtype)
+    _call(array.device.id, "cuMemsetD8_v2", array._view.ctypes.data, 0xA5, array._view.nbytes)
+    _call(array.device.id, "cuCtxSynchronize")
+    return array
+
+
+class Stream:
+    def __init__(self, non_blocking=False):
+        _call(_current[-1], "cuStreamCreate", ctypes.byref(handle := ctypes.c_uint64()), int(non_blocking))
+        self.ptr = handle.value
+
+    def __enter__(self):
+        _streams.append(self)
+        return self
+
+    def __exit__(self, *_):
+        _streams.pop()
+
+    def synchronize(self):
+        _call(_current[-1], "cuStreamSynchronize", self.ptr)
+
+    def begin_capture(self):
+        _call(_current[-1], "cuStreamBeginCapture_v2", self.ptr, 0)
+
+    def end_capture(self):
+        _call(_current[-1], "cuStreamEndCapture", self.ptr, ctypes.byref(graph := ctypes.c_uint64()))
+        _call(_current[-1], "cuGraphInstantiateWithFlags", ctypes.byref(graph), graph.value, 0)
+        return SimpleNamespace(launch=lambda stream: _call(_current[-1], "cuGraphLaunch", graph.value, stream.ptr))
+
+
+cuda = SimpleNamespace(Device=Device, Stream=Stream, get_current_stream=lambda: _streams[-1])

@@ -5,15 +5,19 @@
 
 An array is numpy's, or anything that speaks DLPack; those of cupy and PyTorch stay on their CUDA device. Axes are in
 numpy's order, the reverse of Halide's. numpy holds a bfloat16 array as its bits, in uint16.
+
+`call` also works under torch.compile. If torch was imported first, or after `register_torch_operators()`, each
+generator is an operator too: torch.ops.halide_tuned.blur(photo, sigma=2).
 """
 
 import ctypes
+import importlib.util
 import json
 import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, nullcontext
 from functools import cache
 from pathlib import Path
@@ -21,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["HalideError", "call", "exists", "variants"]
+__all__ = ["HalideError", "call", "exists", "register_torch_operators", "use_in_inductor", "variants"]
 
 _HERE = Path(__file__).resolve().parent
 _TYPE_CODES = {"int": 0, "uint": 1, "bool": 1, "float": 2, "bfloat": 4}
@@ -40,7 +44,8 @@ _BYTES_WORTH_A_CALL = 1 << 16
 # DLPack's numbers. Pinned memory is the host's, and managed memory the device's.
 _HOST_MEMORY = (1, 3)
 _CUDA_MEMORY = (2, 13)
-_DEFAULT_STREAM = 1
+_DLPACK_DEFAULT_STREAM = 1
+_DLPACK_BFLOAT = 4
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 4: "u", 5: "c", 6: "b"}
 _errors = threading.local()
 # The CUDA device of this process, once it has one.
@@ -95,13 +100,14 @@ class _Borrowed:
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )
 
-    def __init__(self, name: str, value: Any) -> None:
+    def __init__(self, name: str, value: Any, on_stream: int) -> None:
+        value = value.detach() if getattr(value, "requires_grad", False) else value
         memory, self.ordinal = value.__dlpack_device__()
         if memory not in (*_HOST_MEMORY, *_CUDA_MEMORY):
             raise TypeError(f"{name} is neither on the host nor on a CUDA device")
         self.is_on_host = memory in _HOST_MEMORY
         # Naming Halide's stream has the owner's pending work finish before ours.
-        stream = {} if self.is_on_host else {"stream": _DEFAULT_STREAM}
+        stream = {} if self.is_on_host else {"stream": on_stream or _DLPACK_DEFAULT_STREAM}
         try:  # Only DLPack 1.0 can lend what is read-only. This is the standard's way to ask for it.
             self._capsule = value.__dlpack__(**stream, max_version=(1, 0))
         except TypeError:
@@ -109,9 +115,10 @@ class _Borrowed:
         pointer = _Borrowed._open(self._capsule, kind := _Borrowed._name(self._capsule))
         versioned = _VersionedTensor.from_address(pointer) if kind == b"dltensor_versioned" else None
         tensor = versioned.tensor if versioned else _Tensor.from_address(pointer)
-        self.owner, self.is_read_only = value, bool(versioned and versioned.flags & 1)
+        self.owner, self.stream, self.is_read_only = value, on_stream, bool(versioned and versioned.flags & 1)
         self.address, self.itemsize, self.ndim = tensor.data + tensor.byte_offset, tensor.bits // 8, tensor.ndim
         self.dtype = np.dtype(f"{_DLPACK_KINDS.get(tensor.code, 'V')}{self.itemsize}")
+        self.type = "bfloat16" if tensor.code == _DLPACK_BFLOAT else self.dtype.name
         self.shape = tuple(tensor.shape[axis] for axis in range(self.ndim))
         dense = [math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim)]
         self.strides = tuple(
@@ -123,7 +130,7 @@ class _Borrowed:
             self.__array_interface__ = {"version": 3, "data": (self.address, self.is_read_only), **described}
         else:
             # For a stage that runs on the host. Pages that nothing touches cost nothing.
-            self.spare = _aligned_zeros((max(0, _span(self)),), self.dtype)
+            self.spare = _aligned((max(0, _span(self)),), self.dtype)
 
 
 def variants(generator: str) -> list[dict[str, Any]]:
@@ -141,46 +148,110 @@ def call(generator: str, params: Mapping[str, Any] | None = None, /, **arguments
 
     An output that you leave out is a numpy array; or, beside an input on a CUDA device, an array of that input's kind.
     """
-    if (variant := _find(generator, params or {})) is None:
-        raise LookupError(f"{generator} has no variant for {dict(params or {})}. It has: {variants(generator)}")
-    declared = {argument["name"]: argument for argument in variant["arguments"]}
-    if strangers := set(arguments) - set(declared):
-        raise TypeError(f"{generator} has no argument {min(strangers)!r}. It has: {', '.join(declared)}")
-    if missing := [
-        name for name, argument in declared.items() if argument["kind"] != "output" and name not in arguments
-    ]:
+    torch = sys.modules.get("torch")
+    if torch and (torch.compiler.is_compiling() or any(_requires_grad(torch, value) for value in arguments.values())):
+        return _call_the_operator(torch, generator, dict(params or {}), arguments)
+    return _call(generator, params or {}, arguments, waits=True)
+
+
+def register_torch_operators() -> str:
+    """Makes each generator an operator, and returns their namespace under torch.ops. Calling it again does nothing."""
+    return str(_sibling("torch").register(sys.modules[__name__]))
+
+
+def use_in_inductor() -> list[str]:
+    """Has Inductor's Halide backend use the exported kernels. The list that is returned gains each one that it uses."""
+    return _sibling("inductor").use_export(sys.modules[__name__])
+
+
+@cache
+def _sibling(suffix: str) -> Any:
+    """By its path, since this folder need not be a package, nor on sys.path."""
+    spec = importlib.util.spec_from_file_location(f"{__name__}_{suffix}", _HERE / f"halide_tuned_{suffix}.py")
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _requires_grad(torch: Any, value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad
+
+
+def _call_the_operator(torch: Any, generator: str, params: dict[str, Any], arguments: dict[str, Any]) -> Any:
+    namespace, name, spelled, constants, outputs = _operator(generator, params, tuple(arguments))
+    operator = getattr(getattr(torch.ops, namespace), name)
+    results = operator(**dict(zip(spelled, arguments.values(), strict=False)), **dict(constants))
+    results = [
+        arguments[output].copy_(result) if output in arguments else result
+        for output, result in zip(outputs, results if isinstance(results, list) else [results], strict=False)
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _operator(generator: str, params: dict[str, Any], given: tuple[str, ...]) -> Any:
+    return register_torch_operators(), *_sibling("torch").spelling(_variant(generator, params, given), generator, given)
+
+
+# As torch.compiler.assume_constant_result does, which can't be called here without importing torch.
+_operator._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _variant(generator: str, params: Mapping[str, Any], given: Collection[str]) -> dict[str, Any]:
+    if (variant := _find(generator, params)) is None:
+        raise LookupError(f"{generator} has no variant for {dict(params)}. It has: {variants(generator)}")
+    kinds = {argument["name"]: argument["kind"] for argument in variant["arguments"]}
+    if strangers := set(given) - set(kinds):
+        raise TypeError(f"{generator} has no argument {min(strangers)!r}. It has: {', '.join(kinds)}")
+    if missing := [name for name, kind in kinds.items() if kind != "output" and name not in given]:
         raise TypeError(f"{generator} needs {', '.join(missing)}")
-    for name, argument in declared.items():
-        if argument["kind"] == "scalar" and not _holds(argument["type"], arguments[name]):
-            raise TypeError(f"{name} is a scalar of type {argument['type']}, which can't hold {arguments[name]!r}")
-    given = {
-        name: _array(argument, arguments[name])
-        for name, argument in declared.items()
-        if "region" in argument and name in arguments
-    }
-    arrays = {name: array if _is_regular(array) else _dense_copy(array) for name, array in given.items()}
+    return variant
+
+
+def _nearest_workload(variant: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Its arguments by name. They give the shapes of the outputs that are not among `arrays`."""
     workloads = [
         {argument["name"]: argument for argument in workload["arguments"]}
         for target in variant["targets"]
         for workload in target["workloads"]
     ]
+    if not (
+        left_out := [name for name, argument in workloads[0].items() if argument.get("region") and name not in arrays]
+    ):
+        return workloads[0]
     declared = min(workloads, key=lambda workload: len(_resized(workload, arrays)))
-    resized = [name for name in _resized(declared, arrays) if declared[name]["kind"] == "input"]
+    for name in (name for name in _resized(declared, arrays) if declared[name]["kind"] == "input"):
+        raise TypeError(f"{name} is not of the tuned shape, {_shape(declared[name])}, so pass {left_out[0]} too")
+    return declared
+
+
+def _call(generator: str, params: Mapping[str, Any], arguments: dict[str, Any], *, waits: bool) -> Any:
+    variant = _variant(generator, params, arguments)
+    declared = {argument["name"]: argument for argument in variant["arguments"]}
+    for name, argument in declared.items():
+        if argument["kind"] == "scalar" and not _holds(argument["type"], arguments[name]):
+            raise TypeError(f"{name} is a scalar of type {argument['type']}, which can't hold {arguments[name]!r}")
+    stream = next(filter(None, map(_current_stream, arguments.values())), 0)
+    given = {
+        name: _array(argument, arguments[name], stream)
+        for name, argument in declared.items()
+        if "region" in argument and name in arguments
+    }
+    arrays = {name: array if _is_regular(array) else _dense_copy(array) for name, array in given.items()}
+    declared = _nearest_workload(variant, arrays)
     on_device = [name for name, array in arrays.items() if isinstance(array, _Borrowed)]
     _choose_cuda_device(variant, {name: arrays[name].ordinal for name in on_device})
+    tensors = [name for name in arrays if hasattr(arguments[name], "new_empty")]
     outputs = [name for name, argument in declared.items() if argument["kind"] == "output"]
     for name in (name for name in outputs if name not in arrays):
-        if resized and declared[name]["region"]:
-            raise TypeError(
-                f"{resized[0]} is not of the tuned shape, {_shape(declared[resized[0]])}, so pass {name} too"
-            )
-        arguments[name] = _zeros(declared[name], arguments[on_device[0]] if on_device else None)
-        arrays[name] = given[name] = _array(declared[name], arguments[name])
+        owners = on_device or tensors * (declared[name]["type"] in _STORED_AS)
+        arguments[name] = _allocate(declared[name], arguments[owners[0]] if owners else None, variant["reads_outputs"])
+        arrays[name] = given[name] = _array(declared[name], arguments[name], stream)
 
-    status = _run(generator, variant, declared, arguments | arrays)
+    status = _run(generator, variant, declared, arguments | arrays, stream, waits)
     if status in (_CONSTRAINT_VIOLATED, _UNALIGNED_HOST_POINTER):  # A view that the pipeline does not take as it is.
         arrays = {name: array if name in on_device else _dense_copy(array) for name, array in arrays.items()}
-        status = _run(generator, variant, declared, arguments | arrays)
+        status = _run(generator, variant, declared, arguments | arrays, stream, waits)
     if status == _NO_SUITABLE_DEVICE:
         targets = ", ".join(target["device"]["target"] for target in variant["targets"])
         allowed = " and HALIDE_TUNED_DEVICE allows" * bool(os.environ.get("HALIDE_TUNED_DEVICE"))
@@ -285,22 +356,33 @@ def _resized(declared: Mapping[str, Any], arrays: Mapping[str, Any]) -> list[str
     return [name for name, array in arrays.items() if array.shape != _shape(declared[name])]
 
 
-def _zeros(declared: Mapping[str, Any], beside: Any) -> Any:
-    """A pipeline may read its output. On a device, it comes from the pool of the library that owns `beside`."""
+def _current_stream(value: Any) -> int:
+    """That of the library which owns an array on a CUDA device. 0 is the default stream."""
+    if getattr(value, "is_cuda", False):
+        return int(sys.modules["torch"].cuda.current_stream(value.device).cuda_stream)
+    if type(value).__module__.partition(".")[0] == "cupy":
+        with value.device:
+            return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+    return 0
+
+
+def _allocate(declared: Mapping[str, Any], beside: Any, is_read: bool) -> Any:
+    """An output, from the library that owns `beside`. One that the pipeline reads starts as zeros."""
+    maker = "zeros" if is_read else "empty"
     if beside is None:
-        return _aligned_zeros(_shape(declared), _dtype(declared))
-    if hasattr(beside, "new_zeros"):
-        return beside.new_zeros(_shape(declared), dtype=getattr(sys.modules["torch"], declared["type"]))
+        return _aligned(_shape(declared), _dtype(declared), getattr(np, maker))
+    if hasattr(beside, "new_empty"):
+        return getattr(beside, f"new_{maker}")(_shape(declared), dtype=getattr(sys.modules["torch"], declared["type"]))
     owner = sys.modules[type(beside).__module__.partition(".")[0]]
     if not hasattr(owner, "zeros"):
         raise TypeError(f"{owner.__name__} has no zeros() to make {declared['name']} with, so pass that too")
     # cupy allocates on its current device, and its Device is a context manager that changes that.
     with beside.device if hasattr(getattr(beside, "device", None), "__enter__") else nullcontext():
-        return owner.zeros(_shape(declared), dtype=_dtype(declared))
+        return getattr(owner, maker, owner.zeros)(_shape(declared), dtype=_dtype(declared))
 
 
-def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    memory = np.zeros(math.prod(shape) * dtype.itemsize + _HOST_ALIGNMENT, np.uint8)
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any], make: Callable[..., Any] = np.empty) -> Any:
+    memory = make(math.prod(shape) * dtype.itemsize + _HOST_ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _HOST_ALIGNMENT)
 
 
@@ -312,8 +394,8 @@ def _is_regular(array: Any) -> bool:
 
 def _dense_copy(array: Any) -> Any:
     if isinstance(array, _Borrowed):
-        return _Borrowed("a copy", (getattr(array.owner, "contiguous", None) or array.owner.copy)())
-    copy = _aligned_zeros(array.shape, array.dtype)
+        return _Borrowed("a copy", (getattr(array.owner, "contiguous", None) or array.owner.copy)(), array.stream)
+    copy = _aligned(array.shape, array.dtype)
     copy[...] = array
     return copy
 
@@ -336,17 +418,16 @@ def _holds(halide_type: str, value: Any) -> bool:
     return isinstance(value, int | float | np.number | np.bool_)
 
 
-def _array(declared: Mapping[str, Any], value: Any) -> Any:
+def _array(declared: Mapping[str, Any], value: Any, stream: int) -> Any:
     """A numpy array, or what is borrowed on a device."""
-    name = declared["name"]
+    name, borrowed = declared["name"], None
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        borrowed = _Borrowed(name, value)
+        borrowed = _Borrowed(name, value, stream)
         value = np.asarray(borrowed) if borrowed.is_on_host else borrowed
     array: Any = value if isinstance(value, _Borrowed) else np.asarray(value)
-    if array.dtype != _dtype(declared) or array.ndim != len(declared["region"]):
-        raise TypeError(
-            f"{name} takes a {len(declared['region'])}-D array of {_dtype(declared)}, not {array.ndim}-D {array.dtype}"
-        )
+    found, wanted = borrowed.type if borrowed else str(array.dtype), declared["type"]
+    if found not in (wanted, _STORED_AS.get(wanted)) or array.ndim != len(declared["region"]):
+        raise TypeError(f"{name} takes a {len(declared['region'])}-D array of {wanted}, not {array.ndim}-D {found}")
     is_writeable = not array.is_read_only if isinstance(array, _Borrowed) else array is value and array.flags.writeable
     is_broadcast = any(not stride and extent > 1 for stride, extent in zip(array.strides, array.shape, strict=True))
     if declared["kind"] == "output" and (not is_writeable or (is_broadcast and 0 not in array.shape)):
@@ -354,7 +435,14 @@ def _array(declared: Mapping[str, Any], value: Any) -> Any:
     return array
 
 
-def _run(generator: str, variant: Mapping[str, Any], declared: Mapping[str, Any], values: Mapping[str, Any]) -> int:
+def _run(
+    generator: str,
+    variant: Mapping[str, Any],
+    declared: Mapping[str, Any],
+    values: Mapping[str, Any],
+    stream: int,
+    waits: bool,
+) -> int:
     described, library = _generator(generator), _library()
     buffers = {name: _buffer(argument, values[name]) for name, argument in declared.items() if "region" in argument}
     passed = [
@@ -375,14 +463,19 @@ def _run(generator: str, variant: Mapping[str, Any], declared: Mapping[str, Any]
             return 0
         raise HalideError(f"{empty[0]} is empty, and Halide can't put an empty array on a GPU")
     with ExitStack() as cleanup:
-        fetches = []
+        fetches, borrowed = [], [name for name in buffers if isinstance(values[name], _Borrowed)]
+        if _cuda:
+            library.halide_tuned_begin_stream(ctypes.c_void_p(stream))
+            cleanup.callback(library.halide_tuned_end_stream)
         for name, buffer in buffers.items():
-            place = _on_a_device if isinstance(values[name], _Borrowed) else _on_the_host
+            place = _on_a_device if name in borrowed else _on_the_host
             fetch = place(values[name], buffer, interface, cleanup)
             fetches += [fetch] * (declared[name]["kind"] == "output")
         if not (status := int(getattr(library, described["function"])(*passed))):
             for fetch in fetches:
                 fetch()
+            if borrowed and waits:
+                _halide("tuned_wait")
     return status
 
 
@@ -428,16 +521,16 @@ def _on_the_host(
         or array.size in (0, span := _span(array))
         or span * array.itemsize > _runs(array) * _BYTES_WORTH_A_CALL
     ):
-        return lambda: _halide("copy_to_host", buffer)
+        return lambda: _halide("tuned_copy_to_host", buffer)
     flat = _flat(buffer, span)
-    _halide("copy_to_device", flat, interface)
+    _halide("tuned_copy_to_device", flat, interface)
     buffer.device, buffer.device_interface, buffer.flags = flat.device, flat.device_interface, 0
 
     def fetch() -> None:
         if buffer.flags & _DEVICE_DIRTY:  # Not in place, since the gaps may hold another output.
             arrived = np.empty(span, array.dtype)
             flat.host, flat.flags = arrived.ctypes.data, _DEVICE_DIRTY
-            _halide("copy_to_host", flat)
+            _halide("tuned_copy_to_host", flat)
             array[...] = np.ndarray(array.shape, array.dtype, arrived, 0, array.strides)
 
     return fetch
@@ -457,15 +550,14 @@ def _on_a_device(array: _Borrowed, buffer: _Buffer, _: object, cleanup: ExitStac
     _halide("cuda_wrap_device_ptr", owners, ctypes.c_uint64(array.address))
     cleanup.callback(_library().halide_cuda_detach_device_ptr, None, ctypes.byref(owners))
     if not is_aligned:
-        cleanup.callback(_library().halide_device_free, None, ctypes.byref(buffer))
+        cleanup.callback(_library().halide_tuned_device_free, None, ctypes.byref(buffer))
         _halide("device_malloc", buffer, interface)
         _halide("buffer_copy", _flat(owners, _span(array)), interface, _flat(buffer, _span(array)))
 
     def fetch() -> None:
-        _halide("copy_to_device", buffer, interface)  # Only if it was written on the host.
+        _halide("tuned_copy_to_device", buffer, interface)  # Only if it was written on the host.
         if not is_aligned:
             _halide("buffer_copy", buffer, interface, owners)
-        _halide("device_sync", buffer)  # The owner's stream may be any.
 
     return fetch
 
@@ -498,3 +590,7 @@ def _buffer(declared: Mapping[str, Any], array: Any) -> _Buffer:
         dimensions=array.ndim,
         dim=(_Dimension * array.ndim)(*dimensions),
     )
+
+
+if "torch" in sys.modules and (_HERE / "manifest.json").exists():
+    register_torch_operators()
