@@ -1,4 +1,4 @@
-"""Races whole calls of compiled PyTorch functions: tuned, Inductor's own Halide schedules, its C++ backend, and eager."""
+"""Races whole calls of PyTorch functions: tuned, Inductor's own Halide schedules, its C++ backend, and eager."""
 
 import argparse
 import importlib
@@ -91,7 +91,9 @@ def main(folder: Path, options: argparse.Namespace) -> None:
     from pytest_halide_tune.inductor import use_rules
 
     chosen = {name: case for name, case in cases().items() if name in (options.names or cases())}
-    rivals = {name: {"C++": compiled(case, {}), "eager": partial(case[0], *case[1])} for name, case in chosen.items()}
+    rivals: dict[str, dict[str, Callable[[], Any]]] = {
+        name: {"C++": compiled(case, {}), "eager": partial(case[0], *case[1])} for name, case in chosen.items()
+    }
     for name in (name for name in chosen if autoschedules_within(name, options.patience)):
         rivals[name]["Adams2019"] = compiled(chosen[name], _HALIDE)
     use_rules(folder / "kernels")

@@ -22,7 +22,7 @@ from pytest_halide_tune.verify.context import plain_context, plain_executor
 
 REPOSITORY = Path(__file__).parents[1]
 # No search, unless a test asks for one.
-QUICK = ("--halide-autoschedulers=none", "--halide-candidates=0")
+QUICK = ("--halide-autoschedulers=none", "--halide-candidates=0", "--halide-edits=0")
 
 # `work` makes it slower without changing its output, by so much that no amount of noise can hide it.
 BLUR = """

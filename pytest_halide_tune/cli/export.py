@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_halide_tune.cli.output import say
+from pytest_halide_tune.cli.output import LoggedProgress, say
 from pytest_halide_tune.cli.prune import find_root
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices import selection
@@ -36,7 +36,7 @@ def export_store(store: Store, destination: Path, devices: Sequence[str], name: 
     # The import paths and compiler flags of the last pytest run, for what an export builds.
     known = store.cache.get(TreeSettings, str(root))
     tree = known.at(root) if known else SourceTree(root)
-    with plain_executor(store) as executor:
+    with plain_executor(store, LoggedProgress()) as executor:
         found = [_device(executor, kind, kinds) for kind in kinds]
         first, batches = plain_context(store, executor, tree, found[0]), []
         for kind, device in zip(kinds, found, strict=True):

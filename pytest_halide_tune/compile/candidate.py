@@ -15,6 +15,8 @@ from pytest_halide_tune.schedule.parsing import parse
 from pytest_halide_tune.schedule.rendering import render
 from pytest_halide_tune.store.objects import Code
 
+_LONGEST = 100
+
 
 @dataclass(frozen=True)
 class Change:
@@ -26,6 +28,12 @@ class Change:
 
     def __str__(self) -> str:
         return f"{self.text} ({times(self.gain)})" if self.gain else self.text
+
+    @property
+    def lines(self) -> list[str]:
+        """For a terminal, with the gain first. A long chain of calls is cut short."""
+        first, *others = (textwrap.shorten(part, _LONGEST, placeholder=" ...") for part in self.text.split("; and "))
+        return [f"{times(self.gain) if self.gain else '':6} {first}", *(f"{'':6} and {part}" for part in others)]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -31,10 +31,12 @@ class Resources:
     spill_bytes: int = 0
     # Nearly all of it is asked for at launch, where ptxas can't see it. None if that could not be found out.
     shared_bytes: int | None = 0
-    # These too are known only at launch. The second is of a whole call.
+    # These too are known only at launch.
     threads: int | None = None
-    launches: int | None = None
     blocks_in_y_or_z: int | None = None
+    # Each kernel's own.
+    by_kernel: dict[str, "Resources"] = field(default_factory=dict)
+    blocks: int | None = None
 
 
 def with_register_limits(code: bytes, limits: Mapping[str, int]) -> bytes:
@@ -82,17 +84,17 @@ class AssembleJob:
         if done.returncode:
             raise JobError(FailureKind.COMPILE, f"ptxas rejects the PTX:\n{done.stdout.strip()}")
 
-        def most(pattern: str) -> int:
-            return max(map(int, re.findall(pattern, done.stdout)), default=0)
-
-        return Resources(
-            done.stdout.count("Compiling entry function"),
-            most(r"Used (\d+) registers"),
-            most(r"(\d+) bytes spill stores"),
-            most(r"(\d+) bytes smem"),
-        )
+        _, *parts = re.split(r"Compiling entry function '(.*?)'", done.stdout)
+        by_kernel = {name: _reported(text, 1) for name, text in zip(parts[::2], parts[1::2], strict=True)}
+        return replace(_reported(done.stdout, len(by_kernel)), by_kernel=by_kernel)
 
     def _call(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
         return subprocess.run(
             [self.assembler, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
         )
+
+
+def _reported(text: str, kernels: int) -> Resources:
+    patterns = (r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes smem")
+    registers, spilled, shared = (max(map(int, re.findall(pattern, text)), default=0) for pattern in patterns)
+    return Resources(kernels, registers, spilled, shared)

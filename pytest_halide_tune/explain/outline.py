@@ -1,13 +1,13 @@
 """A scheduled pipeline as text, Func by Func: what a baseline keeps, to say later what has changed."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_halide_tune.ir.model import Func, Model, Stage, plain_name
 from pytest_halide_tune.ir.schedule import StageSchedule
+from pytest_halide_tune.schedule.descriptions import func_titles
 from pytest_halide_tune.schedule.lifting import lift, nest_of
 from pytest_halide_tune.schedule.rendering import Call, func_calls, nest_calls
 from pytest_halide_tune.schedule.tree import SHIFT, Node, Work
@@ -68,7 +68,9 @@ class Outline:
     def readable(self, text: str) -> str:
         def word(found: re.Match[str]) -> str:
             if found[0] in self.by_name:
-                return self.title(found[0])
+                return (
+                    self.title(found[0]).partition(" ")[0] if " in " in self.title(found[0]) else self.title(found[0])
+                )
             return re.sub(r"\$\d+|_f(16|32|64)$", "", found[0]).replace("$", ".")
 
         return WORD.sub(word, text)
@@ -81,21 +83,14 @@ def translated(text: str, words: Mapping[str, str]) -> str:
 def outline_of(model: Model) -> Outline:
     """Of a model that has its schedule."""
     funcs, tree = {func.name: func for func in (*model.funcs, *model.wrappers)}, lift(model)
-    namesakes = Counter(map(plain_name, funcs))
-
-    def title(node: Node) -> str:
-        if wrapper := node.wrapper:
-            consumers = ", ".join(title(tree[name]) for name in wrapper.consumers)
-            return f"{title(tree[wrapper.of])}.{'clone_in' if wrapper.is_clone else 'in'}({consumers})"
-        name = plain_name(node.name) if namesakes[plain_name(node.name)] == 1 else node.name
-        return name.removesuffix("_im") if node.is_input else name
+    titles = func_titles(tree)
 
     def part(node: Node) -> FuncOutline:
         variables = [*(loop.name for loop in node.args), *(name for nest in node.nests for name in nest.work.variables)]
         made = (name for nest in node.nests for split in nest.splits for name in (split.old, split.outer, split.inner))
         return FuncOutline(
             node.name,
-            title(node),
+            titles[node.name],
             tuple(dict.fromkeys(variables)),
             tuple(name for name in dict.fromkeys(made) if name and name not in variables),
             tuple(_definition(funcs[node.name], node)),

@@ -81,7 +81,7 @@ def _peak(context: RunContext, name: str, size: int) -> float:
         Peak, key := [context.device_kind, context.device.timer_options, cores, name, size]
     ):
         return known.rate
-    context.say("measuring the device's peaks")
+    context.say("measuring the device's peak bandwidth and arithmetic rate")
     rows = 2 ** (_ROWS_FOR_EACH_CORE * cores - 1).bit_length()
     if name == "arithmetic":
         # A row is four blocks, which keep one SM of a card busy. More rows than SMs would leave some idle at the end.

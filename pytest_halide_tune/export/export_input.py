@@ -26,7 +26,7 @@ from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.prepared_variant import Case, PreparedVariant
 from pytest_halide_tune.verify.verifier import Verifier
 from pytest_halide_tune.workload import workload_data
-from pytest_halide_tune.workload.workload import Workload, describe_shape
+from pytest_halide_tune.workload.workload import Workload, describe_shape, respelled
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def from_baseline(context: RunContext, baseline: Baseline) -> ExportInput:
             "again, and with --halide-export=DIR it exports them too."
         )
     first = next(iter(records.values()))
-    if len({record.conditions.workload for record in records.values()}) > 1:
+    if len({respelled(record.conditions.workload) for record in records.values()}) > 1:
         raise TuneError(f"Manual and tuned of {baseline.identity} have different workloads. Run with --halide-update.")
     code = first.candidate.code
     shape = _shape_from(first.conditions.workload, context.inspector.signature(code))

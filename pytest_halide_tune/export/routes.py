@@ -94,6 +94,7 @@ def _ranges(group: Sequence[Point], is_open: bool) -> Iterator[Route]:
         indices = list(run)
         low, high = lows[indices[0]], highs[indices[-1]]
         text = f"{name} of {low:,} {'or more' if high == math.inf else f'to {high:,}'} elements"
+        text = text if low or high != math.inf else f"{name} of any size"
         text += f", within {_describe_extents(raced)}" if box else _describe_layout(raced[0])
         if schedule != FALLBACK:
             yield Route((Bound(name, "elements", 0, low, high), *box, *_layout(raced[0])), schedule, text)

@@ -1,6 +1,7 @@
 """What an export has to say."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 
 from pytest_halide_tune.common.tables import as_text
@@ -13,6 +14,7 @@ from pytest_halide_tune.gate.statistics import Ratio, interval
 from pytest_halide_tune.gate.verdict import DEFAULT_THRESHOLD
 
 _LANGUAGES = {"h": "C++ header", "py": "Python file"}
+_MOST_NAMES = 3
 _COLUMNS = ["variant", "function", "target", "tuned at", "schedule", "time", "tuned's speedup", "schedule files"]
 
 
@@ -37,13 +39,11 @@ def describe(export: Export) -> list[str]:
     others = sum(len(target["verified_at"]) for _, variant in variants for target in variant["targets"])
     closing = [f"Exported {count} to {export.folder}. Each was verified and timed in the merged library."]
     if others:
-        closing.append(
-            f"It was also right at {counted(others, 'other shape')}. include/halide_tuned.h says what serves which."
-        )
+        closing.append(f"It was also right at {counted(others, 'other shape')}.")
     if any(variant["drop_in"] for _, variant in variants):
         path = os.path.relpath(export.folder / "drop_in.cmake")
         closing.append(f'A CMakeLists.txt in this folder switches to it with one line:  include("{path}")')
-    return [*as_text(table), *legend, "", *notes, *closing]
+    return [*as_text(table), *legend, "", *_calls_served(variants), *notes, *closing]
 
 
 def _name(variant: Entry) -> str:
@@ -67,6 +67,23 @@ def _rows(function: str, variant: Entry, kinds: list[str]) -> Iterator[list[str]
             files = " ".join(workload["schedule_files"])
             yield [*head, number, size, workload["schedule"], duration(workload["seconds"]), speedup, files]
             head = ["", ""]
+
+
+def _calls_served(variants: list[tuple[str, Entry]]) -> Iterator[str]:
+    """Variants whose winners serve the same calls are listed together."""
+    alike = defaultdict(list)
+    for _, variant in variants:
+        for target in variant["targets"]:
+            if served := tuple(route["serves"] for route in target["routes"] if route["role"] == "tuned"):
+                alike[served, target["fallback"]["role"]].append(_name(variant))
+    for (served, fallback), names in alike.items():
+        more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+        yield f"The tuned code of {', '.join(dict.fromkeys(names[:_MOST_NAMES]))}{more} serves calls with:"
+        yield from (f"  {calls}" for calls in served)
+        if fallback == "manual":
+            yield "  Other calls, larger ones too, get manual. To cover another size, tune at that size as well."
+        elif fallback == "general":
+            yield "  A call that it can't take gets plain loops, which are slow."
 
 
 def _notes(variants: list[tuple[str, Entry]]) -> list[str]:

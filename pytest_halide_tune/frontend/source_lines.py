@@ -5,7 +5,7 @@ import re
 
 def line_of(func: str, source: str, start: int = 1, *, in_its_schedule: bool = False) -> int | None:
     """`start` is the generator's line. Another generator in the file may have a Func of the same name."""
-    name = re.escape(re.split(r"[.$]", func)[0])
+    name = re.escape(re.split(r"[.$]", func.rpartition(" in ")[2])[0])
     # It may be called one thing in the source and another in Halide.
     aliases = re.findall(rf"""(\w+)\s*(?:=\s*(?:\w+(?:\.|::))?Func\s*)?[({{]\s*f?["']{name}["']""", source)
     variable = rf"(?<![\w\"'])(?:{'|'.join(alias for alias in (*aliases, name) if alias != 'Func')})"

@@ -15,7 +15,7 @@ from pytest_halide_tune.gate.baselines import Baseline, Baselines, Record
 from pytest_halide_tune.gate.decision import Origin
 from pytest_halide_tune.gate.own_workload import own_workload
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
-from pytest_halide_tune.workload.workload import Workload, regions_in
+from pytest_halide_tune.workload.workload import Workload, regions_in, respelled
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def source_of(prepared: PreparedVariant, baseline: Baseline, record: Record) -> 
         return None
     context.say("building the baseline again")
     estimates = prepared.estimates
-    if record.conditions.workload != str(prepared.raced.workload):
+    if respelled(record.conditions.workload) != respelled(str(prepared.raced.workload)):
         estimates = {
             **{k: v for k, v in estimates.items() if not isinstance(v, tuple)},
             **regions_in(record.conditions.workload),

@@ -18,6 +18,7 @@ from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+from pytest_halide_tune.workload.workload import respelled
 
 
 def stored_baseline(
@@ -33,7 +34,9 @@ def stored_baseline(
 
     elsewhere = baselines.on_its_backend(identity)
     for other in likeliest_first(elsewhere):
-        is_alike = all(record.conditions.workload == conditions.workload for record in other.records.values())
+        is_alike = all(
+            respelled(record.conditions.workload) == respelled(conditions.workload) for record in other.records.values()
+        )
         if is_alike or other.identity.test == identity.test:
             return other, Move()
 

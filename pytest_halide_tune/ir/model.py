@@ -234,6 +234,11 @@ def plain_name(name: str) -> str:
     return name.partition("$")[0]
 
 
+def is_unnamed(variable: str) -> bool:
+    """Halide numbers the Vars that are declared with no name."""
+    return re.fullmatch(r"v\d+", variable) is not None
+
+
 def stem(name: str) -> str:
     """Without the last such suffix, as a wrapper of a Func that has one needs."""
     return re.sub(r"\$\d+$", "", name)

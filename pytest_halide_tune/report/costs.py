@@ -18,8 +18,9 @@ def describe_change(role: Role, change: CostChange) -> str:
         return ""
     if change.verdict is Verdict.UNCHANGED and change.cost is Cost.COMPILING:
         return ""
-    verb = {Verdict.REGRESSED: "regressed", Verdict.INCONCLUSIVE: "is inconclusive", None: "moved"}
-    text = f"{subject} {verb.get(change.verdict, 'moved')}: {unit(change.now)} now, {unit(change.earlier)} earlier"
+    verbs: dict[Verdict | None, str] = {Verdict.REGRESSED: "regressed", Verdict.INCONCLUSIVE: "is inconclusive"}
+    verb = verbs.get(change.verdict, "grew" if change.now > change.earlier else "fell")
+    text = f"{subject} {verb}: {unit(change.now)} now, {unit(change.earlier)} earlier"
     if change.ratio or change.earlier:
         text += f", {interval(change.ratio) or times(change.now / change.earlier)}"
     if change.cost is Cost.COMPILING and not change.ratio:
@@ -39,7 +40,8 @@ def describe(costs: Costs) -> str:
 def share_of(limit: Roofline | None, seconds: float) -> str:
     if limit is None or not limit.seconds:
         return ""
-    return f"~{100 * limit.seconds / seconds:.{0 if limit.seconds > 0.0095 * seconds else 1}f}% {limit.bound_by}"
+    share = f"{100 * limit.seconds / seconds:.{0 if limit.seconds > 0.0095 * seconds else 1}f}"
+    return f"~{share}% of {'bandwidth' if limit.bound_by == 'memory' else 'compute'}"
 
 
 def describe_limit(limit: Roofline) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pytest_halide_tune.common.units import duration, size
 from pytest_halide_tune.explain.changes import Comparison, FuncChange, Kind
 from pytest_halide_tune.explain.stages import Profile, Stage
+from pytest_halide_tune.tune.kernel_use import KernelUse
 
 _MOST_CHANGES = 4
 _MOST_NAMES = 6
@@ -99,3 +100,18 @@ def cells(profile: Profile) -> list[list[str]]:
         )
     used = [index for index, name in enumerate(lines[0]) if any(line[index] for line in lines[1:])]
     return [[line[index] for index in used] for line in lines]
+
+
+def kernel_cells(kernels: Sequence[KernelUse]) -> list[list[str]]:
+    header = ["kernel", "blocks", "threads", "registers", "spilled", "shared memory", "occupancy"]
+    lines = (
+        [
+            kernel.name,
+            *map(str, (kernel.blocks, kernel.threads, kernel.registers)),
+            size(kernel.spill_bytes),
+            size(kernel.shared_bytes),
+            f"{kernel.occupancy:.0%}",
+        ]
+        for kernel in kernels
+    )
+    return [header, *lines]

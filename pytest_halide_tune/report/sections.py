@@ -1,5 +1,7 @@
 """What the HTML report shows of one variant."""
 
+import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +20,7 @@ from pytest_halide_tune.tune.outcome import Outcome
 # Worst first.
 VERDICTS = ("failed", "regressed", "inconclusive", "incomparable", "improved", "new", "unchanged", "not run")
 _MOST_STAGES = 12
+_DECLARATION = re.compile(r"\s*(using |R?Var |Func \w+ = pipeline\.get_func)")
 _STYLES = {Role.MANUAL: "manual", Role.TUNED: "tuned", Role.SHIPPED: "shipped"}
 
 
@@ -29,6 +32,7 @@ class Section:
     workload: str = ""
     remarks: Remarks = field(default_factory=Remarks)
     changes: Sequence[Change] = ()
+    advice: Sequence[str] = ()
     charts: list[Chart] = field(default_factory=list)
     # Each has a title and lines.
     schedules: list[tuple[str, Sequence[str]]] = field(default_factory=list)
@@ -49,16 +53,23 @@ def from_entry(entry: Entry, baseline: Baseline | None) -> Section:
     section = Section(entry.name, verdict, lines, remarks=replace(entry.remarks, problems=problems))
     if outcome := entry.outcome:
         section.workload = outcome.conditions.workload
-        section.charts = _charts(outcome)
+        section.charts, section.advice = _charts(outcome), outcome.advice
         section.changes = [change for row in outcome.rows if row.role is Role.TUNED for change in row.candidate.changes]
         section.failures = [(str(failed.recipe), explain(failed.failure)) for failed in outcome.failed_candidates]
         for role in reversed(GATED):
             if row := outcome.row(role):
-                section.schedules.append((_title(role.value, row.candidate), row.candidate.schedule))
+                section.schedules.append(
+                    (_title(role.value, row.candidate), _declarations_last(row.candidate.schedule))
+                )
                 if diff := schedule_diff(outcome, role):
                     section.diffs.append((f"What changed in {role.value}", diff))
         section.profiles = [
             (f"The stages of {role.value}", explanation.cells(profile)) for role, profile in _profiles(outcome).items()
+        ]
+        section.profiles += [
+            (f"The kernels of {role.value}", explanation.kernel_cells(kernels))
+            for role, kernels in outcome.kernels.items()
+            if kernels
         ]
         section.facts = [
             f"{role.value.title()}: {costs.describe(measured)}." for role, measured in outcome.costs.items()
@@ -70,6 +81,14 @@ def from_entry(entry: Entry, baseline: Baseline | None) -> Section:
 
 def _title(role: str, candidate: Candidate) -> str:
     return "Manual's loop nest" if role == Role.MANUAL.value else f"The tuned schedule: {candidate.recipe}"
+
+
+def _declarations_last(schedule: Sequence[str]) -> list[str]:
+    """The scheduling calls are what one opens it for."""
+    lines = [line for line in textwrap.dedent("\n".join(schedule)).split("\n") if line]
+    declarations = [line for line in lines if _DECLARATION.match(line)]
+    calls = [line for line in lines if line not in declarations]
+    return [*calls, *["", "// With these declarations:"] * bool(declarations), *declarations]
 
 
 def _profiles(outcome: Outcome) -> dict[Role, Profile]:
@@ -137,7 +156,8 @@ def from_baseline(baseline: Baseline) -> Section:
     section.charts.append(charts.distributions(samples))
     section.changes = [change for record in records.values() for change in record.candidate.changes]
     section.schedules = [
-        (_title(role, record.candidate), record.candidate.schedule) for role, record in records.items()
+        (_title(role, record.candidate), _declarations_last(record.candidate.schedule))
+        for role, record in records.items()
     ]
     _add_history(section, baseline, None)
     return section

@@ -25,7 +25,7 @@ COLUMNS = (
     "verdict",
     "outputs",
     "regressed in",
-    "of limit",
+    "of peak",
     "device, launch",
     "first call",
     "copy in + out",
@@ -83,7 +83,7 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
                         for change in outcome.cost_changes.get(role, ())
                         if change.verdict is Verdict.REGRESSED
                     ),
-                    "of limit": costs.share_of(outcome.limit, row.seconds),
+                    "of peak": costs.share_of(outcome.limit, row.seconds),
                     "device, launch": ", ".join(map(duration, row.device_and_launch or ())),
                     "first call": duration(row.first_call),
                 }
@@ -117,17 +117,14 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
     )
     lines = [
         "Times are medians, per call."
-        + " Speedup is manual over tuned." * has_speedup
-        + f" Ratios are of paired samples, with {CONFIDENCE:.0%} intervals." * (has_speedup or has_ratio)
+        + " Speedup is manual's time over tuned's."
+        * (has_speedup and any(outcome.standard == outcome.row(Role.MANUAL) for outcome in outcomes if outcome.speedup))
+        + f" Brackets hold {CONFIDENCE:.0%} confidence intervals." * (has_speedup or has_ratio)
     ]
     if any(outcome.row(Role.SHIPPED) for outcome in outcomes):
-        lines.append(
-            "Where there is no manual schedule, speedup is over shipped: the autoscheduler that you use today."
-        )
-    if any(line.get("of limit") for line in shown):
-        lines.append(
-            "Of limit is an estimate: how near the time is to the least that the device's memory or arithmetic allows."
-        )
+        lines.append("Shipped is the autoscheduler that you use today, and tuned's speedup is over that.")
+    if any(line.get("of peak") for line in shown):
+        lines.append("Of peak is an estimate of how much of the device's memory bandwidth or arithmetic rate is used.")
     if any(outcome.transfers for outcome in outcomes):
         included = any(outcome.conditions.transfers_included for outcome in outcomes)
         lines.append(
@@ -142,5 +139,5 @@ def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:
     raced = (judgement for outcome in outcomes for judgement in outcome.judgements.values() if judgement.ratio)
     origins = dict.fromkeys(judgement.origin for judgement in raced if judgement.origin)
     if origins:
-        lines.append(f"Earlier is {'; or '.join(describe_origin(origin, revision) for origin in origins)}.")
+        lines.append(f"The earlier code is {'; or '.join(describe_origin(origin, revision) for origin in origins)}.")
     return lines

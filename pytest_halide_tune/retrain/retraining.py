@@ -158,8 +158,8 @@ class _Retrainer:
             most = max((sum(not sample.held_out for sample in samples) for samples in pipelines), default=0)
             raise TuneError(
                 f"There are too few samples. Halide's trainer needs {trainer.LEAST_SAMPLES} different schedules of one "
-                f"pipeline, besides those held out, and the most that any has is {most}. Raise --halide-candidates or "
-                "the number of batches. A pipeline of one or two Funcs may not have that many schedules."
+                f"pipeline, besides those held out, and the most that any has is {most}. Raise batch_size or "
+                "batches in --halide-training. A pipeline of one or two Funcs may not have that many schedules."
             )
         context.say(f"training on {sum(map(len, training))} samples")
         weights, parallelism = self._content(self._working), context.device.hardware.parallelism

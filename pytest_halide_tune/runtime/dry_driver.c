@@ -2,15 +2,14 @@
    Halide works out a kernel's shared memory as it runs, so the figure is in neither the PTX nor the object. */
 #include <stdint.h>
 
-unsigned launches, most_threads, most_shared_bytes, most_blocks_in_y_or_z;
+/* Is told a launch's kernel, its blocks and threads along each axis, and its shared memory. */
+void (*on_launch)(const char *, const unsigned *);
 
-int cuLaunchKernel(void *kernel, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
+int cuModuleGetFunction(const char **kernel, void *module, const char *name) { return *kernel = name, 0; }
+
+int cuLaunchKernel(const char *kernel, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z, unsigned threads_x,
                    unsigned threads_y, unsigned threads_z, unsigned shared_bytes) {
-    launches++;
-    if (threads_x * threads_y * threads_z > most_threads) most_threads = threads_x * threads_y * threads_z;
-    if (shared_bytes > most_shared_bytes) most_shared_bytes = shared_bytes;
-    if (blocks_y > most_blocks_in_y_or_z) most_blocks_in_y_or_z = blocks_y;
-    if (blocks_z > most_blocks_in_y_or_z) most_blocks_in_y_or_z = blocks_z;
+    on_launch(kernel, (unsigned[]){blocks_x, blocks_y, blocks_z, threads_x, threads_y, threads_z, shared_bytes});
     return 0;
 }
 
@@ -18,7 +17,7 @@ int cuLaunchKernel(void *kernel, unsigned blocks_x, unsigned blocks_y, unsigned 
 #define GIVES(type, name) int name(type *result) { return *result = 1, 0; }
 
 GIVES(int, cuDeviceGetCount) GIVES(int, cuDeviceGet) GIVES(int, cuCtxGetDevice) GIVES(int, cuDeviceGetAttribute)
-GIVES(uintptr_t, cuCtxCreate_v2) GIVES(uintptr_t, cuModuleLoadDataEx) GIVES(uintptr_t, cuModuleGetFunction)
+GIVES(uintptr_t, cuCtxCreate_v2) GIVES(uintptr_t, cuModuleLoadDataEx)
 GIVES(uint64_t, cuMemAlloc_v2)
 SUCCEEDS(cuInit) SUCCEEDS(cuDeviceGetName) SUCCEEDS(cuDeviceTotalMem_v2) SUCCEEDS(cuCtxDestroy_v2) SUCCEEDS(cuProfilerStop)
 SUCCEEDS(cuCtxGetApiVersion) SUCCEEDS(cuModuleLoadData) SUCCEEDS(cuModuleUnload) SUCCEEDS(cuMemFree_v2)

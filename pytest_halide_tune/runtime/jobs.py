@@ -1,6 +1,7 @@
 """Questions for a compiled pipeline that don't need it to run on data."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,25 +37,30 @@ class PingJob(PipelineJob):
 
 
 @dataclass(frozen=True)
-class Launches:
-    count: int
-    # The most that any one asks for.
+class Launch:
+    kernel: str
+    blocks: tuple[int, ...]
     threads: int
     shared_bytes: int
-    blocks_in_y_or_z: int
 
 
 @dataclass(frozen=True)
 class LaunchesJob(WorkloadJob):
-    """What one call of a CUDA candidate launches. It needs no GPU, and runs no kernel."""
+    """The distinct launches of one call of a CUDA candidate. It needs no GPU, and runs no kernel."""
 
-    def run(self) -> Launches:
+    def run(self) -> list[Launch]:
         # Under the driver's name, so that the real one is not loaded even where there is one.
         library = self.linker.compile_c(Path(__file__).with_name("dry_driver.c"), f"-Wl,-soname,{cuda.LIBRARY}")
         driver = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+        launches: dict[Launch, None] = {}
+
+        def note(kernel: bytes, sizes: Any) -> None:
+            launches[Launch(kernel.decode(), tuple(sizes[:3]), math.prod(sizes[3:6]), sizes[6])] = None
+
+        on_launch = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint))(note)
+        ctypes.c_void_p.in_dll(driver, "on_launch").value = ctypes.cast(on_launch, ctypes.c_void_p).value
         self._call(self.workload).time()
-        noted = ("launches", "most_threads", "most_shared_bytes", "most_blocks_in_y_or_z")
-        return Launches(*(ctypes.c_uint.in_dll(driver, name).value for name in noted))
+        return list(launches)
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from pytest_halide_tune.ir.model import plain_name
+from pytest_halide_tune.ir.model import is_unnamed, plain_name
 from pytest_halide_tune.schedule.differences import Aspect, Difference
 from pytest_halide_tune.schedule.rendering import Call, func_calls, nest_calls
 from pytest_halide_tune.schedule.tree import ROOT, UNROLLED, VECTORIZED, Nest, Node, Tree
 
 _MOST_NAMES = 4
-_UNNAMED = re.compile(r"v\d+")
+_INLINE_REDUCTIONS = ("sum", "saturating_sum", "product", "maximum", "minimum", "argmax", "argmin")
 _VERBS = {VECTORIZED: "vectorize", UNROLLED: "unroll"}
 
 
@@ -33,13 +33,14 @@ class _Wording:
     def __init__(self, before: Tree, after: Tree) -> None:
         self._before, self._after = before, after
         self._nodes = before.by_name | after.by_name
-        self._namesakes = Counter(map(plain_name, self._nodes))
+        self._func = func_titles(before, after).__getitem__
 
     def subject(self, difference: Difference) -> str:
         return self._func(difference.func) + (f".update({difference.stage - 1})" if difference.stage else "")
 
     def change(self, difference: Difference) -> str:
         old, new = self._before.by_name.get(difference.func), self._after.by_name.get(difference.func)
+        self._node = self._nodes[difference.func]
         if new is None:
             return "drop it"
         if difference.aspect is Aspect.WHOLE or old is None:
@@ -57,7 +58,7 @@ class _Wording:
         if difference.aspect in (Aspect.FACTOR, Aspect.TAIL):
             first, second = ([split for split in nest.splits if split.key == difference.split][-1] for nest in (a, b))
             kind = next((loop.kind for loop in b.loops if loop.name == second.inner), "")
-            start = f"{_VERBS.get(kind, 'split')} {self._loop(second.old, b)}"
+            start = f"{_VERBS.get(kind, 'split')} {loop_title(second.old, new, b)}"
             if difference.aspect is Aspect.FACTOR:
                 return f"{start} by {second.factor}, not {first.factor}"
             return f"{start} with TailStrategy {second.tail}, not {first.tail}"
@@ -102,33 +103,49 @@ class _Wording:
     def _words(self, method: str, args: list[object], nest: Nest) -> list[str]:
         words = list(map(str, args))
         if method.endswith(("_at", "hoist_storage", "_with", "_with_update")):
-            return [self._func(words[0]), *words[1:-1], self._loop(words[-1], self._nodes[words[0]].nests[-1])]
+            host = self._nodes[words[0]]
+            return [self._func(host.name), *words[1:-1], loop_title(words[-1], host, host.nests[-1])]
         funcs = [self._func(words.pop(0))] if method == "prefetch" else []
-        return [*funcs, *(self._loop(word, nest) for word in words)]
+        return [*funcs, *(loop_title(word, self._node, nest) for word in words)]
 
-    def _func(self, name: str) -> str:
-        node = self._nodes[name]
+
+def func_titles(*trees: Tree) -> dict[str, str]:
+    """Each Func as its author knows it. A wrapper or an inline reduction goes by the Func that it belongs to."""
+    nodes = {name: node for tree in trees for name, node in tree.by_name.items()}
+    consumers = {name: {use.consumer for use in uses} for tree in trees for name, uses in tree.uses.items()}
+    namesakes = Counter(map(plain_name, nodes))
+    holders = {
+        name: min(consumers[name])
+        for name, node in nodes.items()
+        if plain_name(name) in _INLINE_REDUCTIONS and node.nests[1:] and len(consumers[name]) == 1
+        if namesakes[plain_name(name)] > 1 or "$" in name
+    }
+
+    def title(name: str) -> str:
+        node, plain = nodes[name], plain_name(name)
         if wrapper := node.wrapper:
-            consumers = ", ".join(map(self._func, wrapper.consumers))
-            return f"{self._func(wrapper.of)}.{'clone_in' if wrapper.is_clone else 'in'}({consumers})"
+            method = "clone_in" if wrapper.is_clone else "in"
+            return f"{title(wrapper.of)}.{method}({', '.join(map(title, wrapper.consumers))})"
         if made := node.factored:
-            cut = made.split
-            split = f"split({self._loop(cut.old, node.nests[0])}, {cut.outer}, {cut.inner}, {cut.factor})"
-            return f"{self._func(made.of)}.update({made.stage - 1}).{split}.rfactor({made.kept}, {made.var})"
-        plain = plain_name(name).removesuffix("_im") if node.is_input else plain_name(name)
-        return plain if self._namesakes[plain_name(name)] == 1 else name
+            return f"{title(made.of)}.update({made.stage - 1}).rfactor()"
+        if name in holders:
+            alike = [other for other in holders if (plain_name(other), holders[other]) == (plain, holders[name])]
+            return f"{plain}{f' {alike.index(name) + 1}' * (len(alike) > 1)} in {title(holders[name])}"
+        return (plain if namesakes[plain] == 1 else name).removesuffix("_im" * node.is_input)
 
-    def _loop(self, name: str, nest: Nest) -> str:
-        """A variable that its author did not name goes by where it came from."""
-        for split in nest.splits:
-            if (
-                _UNNAMED.fullmatch(name)
-                and split.kind == "split"
-                and name in (split.outer, split.inner)
-                and name != split.old
-            ):
-                return f"{self._loop(split.old, nest)}_{'inner' if name == split.inner else 'outer'}"
-        return re.sub(r"(\$\d+)?\$(?=[xyzw]$)", ".", name)
+    return {name: title(name) for name in nodes}
+
+
+def loop_title(name: str, node: Node, nest: Nest) -> str:
+    """A variable with no name goes by its place among the Func's arguments, or by what it is part of."""
+    args = [arg.name for arg in node.args]
+    if is_unnamed(name) and name in args:
+        return f"args[{args.index(name)}]"
+    for split in nest.splits if re.match(r"v\d+", name) else ():
+        if split.kind == "split" and name in (split.outer, split.inner) and name != split.old:
+            return f"{loop_title(split.old, node, nest)}_{'inner' if name == split.inner else 'outer'}"
+    # A reduction domain with no name has only a number.
+    return re.sub(r"^r\d+(?=\.)", "r", re.sub(r"(\$\d+)?\$(?=[xyzw]$)", ".", name))
 
 
 def _aspect_of(call: Call) -> Aspect:

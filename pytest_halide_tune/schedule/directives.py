@@ -61,6 +61,11 @@ class Directive:
         return self.args[0] if self.kinds.startswith("d") else ""
 
     @property
+    def owner(self) -> str:
+        """The Func whose variables it names."""
+        return self.args[0] if self.kinds in ("fv", "fnv") else self.func
+
+    @property
     def subject(self) -> tuple[str, int]:
         return self.func, self.stage
 
@@ -101,7 +106,7 @@ def from_lines(lines: Sequence[str], model: Model) -> Schedule:
         if call.makes:
             names[call.makes], renamed[call.makes] = call.makes, renamed[call.func]
             stages[call.makes] = {"in": 1, "rfactor": 2}.get(call.method, stages[call.func])
-        meanings = {"f": names, "v": renamed[_owner_of_variables(call)]}
+        meanings = {"f": names, "v": renamed[call.owner]}
         args = tuple(meanings.get(kind, {}).get(arg, arg) for kind, arg in pairs)
         schedule.append(replace(call, func=names[call.func], args=args))
     return tuple(schedule)
@@ -118,10 +123,6 @@ def _parsed(worded: Iterable[list[str]]) -> Iterator[Directive]:
                 yield wrap
             name, stage = wrap.makes, "0"
         yield Directive(name, int(stage), method, tuple(args))
-
-
-def _owner_of_variables(call: Directive) -> str:
-    return call.args[0] if call.kinds in ("fv", "fnv") else call.func
 
 
 def _match(names: list[str], model: Model) -> dict[str, Func]:
@@ -159,7 +160,7 @@ def with_kinds(schedule: Schedule, model: Model) -> Iterator[tuple[Directive, st
             copied = {1: own} if call.method == "rfactor" else reducing[call.func] if call.method == "clone_in" else {}
             reducing[call.makes] = {stage: set(names) for stage, names in copied.items()}
     for directive in schedule:
-        owner = _owner_of_variables(directive)
+        owner = directive.owner
         rvars = reducing[owner][directive.stage] if owner == directive.func else set().union(*reducing[owner].values())
         pairs = zip(directive.kinds, directive.args, strict=True)
         yield directive, "".join("r" if kind == "v" and arg in rvars else kind for kind, arg in pairs)

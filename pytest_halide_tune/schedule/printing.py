@@ -3,11 +3,11 @@
 import itertools
 import keyword
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_halide_tune.common.text import c_string
-from pytest_halide_tune.ir.model import Model
+from pytest_halide_tune.ir.model import Model, is_unnamed
 from pytest_halide_tune.schedule.directives import (
     FAST_PATH,
     KEEP,
@@ -43,6 +43,9 @@ RESERVED = {
         "struct switch template this throw true typedef typename union unsigned using virtual void volatile xor",
     ),
 }
+
+
+_LONGEST_LINE = 90
 
 
 def variable_name(name: str) -> str:
@@ -90,10 +93,18 @@ def as_python(schedule: Schedule, model: Model) -> list[str]:
     return _write(schedule, model, _PYTHON)
 
 
-def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
+def to_paste(schedule: Schedule, model: Model, args: Mapping[str, Sequence[str]], *, is_python: bool) -> list[str]:
+    """For people. `args` has each Func's variables, and one with no name is written by its place among those."""
+    return _write(schedule, model, _PYTHON if is_python else _CPP, args)
+
+
+def _write(
+    schedule: Schedule, model: Model, language: _Language, args: Mapping[str, Sequence[str]] | None = None
+) -> list[str]:
     typed = list(with_kinds(schedule, model))
     used = {(kind, arg) for call, kinds in typed for kind, arg in zip(kinds, call.args, strict=True)}
     used |= {("f", call.func) for call in schedule}
+    used -= {("v", name) for own in (args or {}).values() for name in own if is_unnamed(name)}
     names: dict[tuple[str, str], str] = {}
     lines, limits = [], register_limits(schedule)
 
@@ -104,6 +115,10 @@ def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
                 free += "_"
             names[kind, name] = free
             lines.append(language.declare({"f": "Func", "v": "Var", "r": "RVar"}[kind], free, value))
+
+    def names_for(call: Directive) -> Mapping[tuple[str, str], str]:
+        own = enumerate(args.get(call.owner, ()) if args else ())
+        return {("v", name): f"{names['f', call.owner]}.args()[{place}]" for place, name in own} | names
 
     for index, func in enumerate(model.funcs):
         declare("f", func.name, f"pipeline.get_func({index})")
@@ -120,7 +135,9 @@ def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
     for (func_name, stage, made), group in itertools.groupby(typed, key=lambda pair: (*pair[0].subject, pair[0].makes)):
         subject = names["f", func_name] + (f".update({stage - 1})" if stage else "")
         calls = [
-            _call(call, kinds, names, language) for call, kinds in group if call.method not in (KEEP, MAX_REGISTERS)
+            _call(call, kinds, names_for(call), language)
+            for call, kinds in group
+            if call.method not in (KEEP, MAX_REGISTERS)
         ]
         if limit := limits.pop(func_name, 0):
             lines.append(
@@ -129,6 +146,8 @@ def _write(schedule: Schedule, model: Model, language: _Language) -> list[str]:
         if made:
             used.add(("f", made))
             declare("f", made, subject + calls[0])
+        elif calls and args and len(line := subject + "".join(calls)) <= _LONGEST_LINE:
+            lines.append(line + ";" * (language is _CPP))
         elif calls:
             lines += language.statement(subject, calls)
         else:

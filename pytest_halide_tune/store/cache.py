@@ -14,7 +14,7 @@ from pytest_halide_tune.store.files import mark_used, write_atomically
 Entry = TypeVar("Entry")
 
 # Raise this when a change to our own code alters what a key should give.
-VERSION = 13
+VERSION = 14
 
 
 @dataclass(frozen=True)

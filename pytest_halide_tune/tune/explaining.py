@@ -17,10 +17,12 @@ from pytest_halide_tune.gate.costs import Cost, CostChange
 from pytest_halide_tune.gate.decision import EARLIER_OF, GATED, Role, Row
 from pytest_halide_tune.gate.earlier import EarlierCode, source_of
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.ir.model import Model
+from pytest_halide_tune.ir.model import Model, plain_name
 from pytest_halide_tune.schedule import printing
+from pytest_halide_tune.schedule.advice import code_to_paste
 from pytest_halide_tune.schedule.directives import UnreplayableError
 from pytest_halide_tune.search.editing import Editor
+from pytest_halide_tune.tune.kernel_use import kernels_of
 from pytest_halide_tune.tune.outcome import Outcome
 from pytest_halide_tune.tune.task import Task
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
@@ -141,6 +143,27 @@ class Explainer:
             return profile_pair(self.prepared, row)
         earlier = outcome.row(EARLIER_OF[row.role]), row.seconds / judgement.ratio.value
         return profile_pair(self.prepared, row, *earlier, partial(self._earlier_build, row.role))
+
+    def with_advice(self, outcome: Outcome) -> Outcome:
+        tuned, editor, builder = outcome.row(Role.TUNED), Editor(self.prepared), self.prepared.builder
+        if not (tuned and (recipe := tuned.candidate.recipe).is_manual and recipe.edited):
+            return outcome
+        with _sparing_the_verdict(outcome, "Writing the changes as code"):
+            manual, edited, model = editor.as_generated(recipe), editor.tree_of(recipe), builder.model(recipe)
+            if manual and edited and isinstance(model, Model):
+                owner = "self." * bool(builder.generator.arguments)
+                outputs = ", ".join(owner + plain_name(func.name) for func in model.funcs if func.is_output)
+                is_python = self.prepared.tree.file_of(self.prepared.variant).endswith(".py")
+                return replace(
+                    outcome, advice=tuple(code_to_paste(manual, edited, model, outputs=outputs, is_python=is_python))
+                )
+        return outcome
+
+    def with_kernels(self, outcome: Outcome) -> Outcome:
+        with _sparing_the_verdict(outcome, "Listing the kernels"):
+            rows = filter(None, map(outcome.row, GATED))
+            return replace(outcome, kernels={row.role: kernels_of(self.prepared, row.candidate) for row in rows})
+        return outcome
 
     def with_limit(self, outcome: Outcome) -> Outcome:
         try:

@@ -14,6 +14,7 @@ from pytest_halide_tune.gate.costs import CostChange
 from pytest_halide_tune.gate.decision import Decision, Role
 from pytest_halide_tune.measure.race import Timing
 from pytest_halide_tune.store.device_kind import DeviceKind
+from pytest_halide_tune.tune.kernel_use import KernelUse
 
 # pytest-benchmark takes a few hundred bytes for each while it writes its JSON.
 _SAMPLES_IN_A_RUN = 500_000
@@ -40,6 +41,10 @@ class Outcome(Decision):
     # Of the roles that regressed, or of both on request.
     profiles: dict[Role, Profile] = field(default_factory=dict)
     limit: Roofline | None = None
+    # If tuned began as manual: a sentence, and then the code that makes the changes.
+    advice: tuple[str, ...] = ()
+    # On CUDA with ptxas.
+    kernels: dict[Role, tuple[KernelUse, ...]] = field(default_factory=dict)
 
     def thinned(self, variants_in_run: int) -> "Outcome":
         """With no more than its share of the samples that a run keeps. Those that paired up still do."""

@@ -105,7 +105,7 @@ def _on_the_search(
     if tuned and tuned.candidate.recipe.origin not in wanted:
         remarks.notes.append(
             f"Tuned comes from {tuned.candidate.recipe.origin}. These options leave that out of the search, but it "
-            "made the baseline's tuned schedule, and the baseline's recipe always runs."
+            "made the baseline's tuned schedule, which always competes."
         )
     if task.search.knobs and not (candidates.manual and task.search.uses_manual):
         remarks.warnings.append(
@@ -113,24 +113,22 @@ def _on_the_search(
         )
     if tuned and tuned.candidate.recipe == MANUAL:
         knobs = ", with the knobs as the generator has them" * bool(task.search.knobs)
-        remarks.notes.append(f"Nothing that was tried beats the manual schedule, so tuned is manual's own{knobs}.")
+        remarks.notes.append(f"The search found nothing faster than your schedule{knobs}.")
     elif not task.search.uses_manual and outcome.speedup and outcome.speedup.value < _CLEARLY_SLOWER:
         option = "--halide-from-scratch" if task.search.from_scratch else "--halide-edits=0"
         remarks.notes.append(
             f"Tuned is slower than manual, which {option} ignores. Run without that before you ship it."
         )
-    elif tuned and tuned.candidate.changes:
-        changes = "".join(f"\n  {change}" for change in tuned.candidate.changes)
-        remarks.notes.append(f"Tuned is the manual schedule with these changes, each with what it gains:{changes}")
     elif (
         tuned
         and candidates.manual
+        and not tuned.candidate.changes
         and tuned.candidate.code != candidates.manual.candidate.code
         and outcome.judgements[Role.TUNED].earlier is None
     ):
         remarks.notes.append(
-            f"Tuned did not begin as the manual schedule. {store.command('show', '--schedules')} prints it, and "
-            f"{store.command('export', 'shipped')} writes it as a file for your generator."
+            f"Tuned is a new schedule, not an edit of yours. {store.command('show', '--schedules')} prints it, and "
+            f"{store.command('export', 'shipped')} ships it."
         )
     remarks.notes += result.notes
 
@@ -141,7 +139,7 @@ def _on_the_baseline(outcome: Outcome, task: Task, candidates: RaceCandidates, s
         remarks.problems.append("The earlier code has a manual schedule, and the generator no longer does.")
     if task.gate.min_speedup is not None and outcome.floor is None:
         (remarks.problems if task.gate.strict else remarks.warnings).append(
-            "The floor on the speedup was not checked: it needs tuned, and either manual or shipped."
+            "--halide-min-speedup was not checked: it needs tuned, and either manual or shipped."
         )
     for role, judgement in outcome.judgements.items():
         record = candidates.earlier[role].record if role in candidates.earlier else None

@@ -117,6 +117,7 @@ def tune(
         outcome.remarks.notes.append(f"With no baseline of its own, it was held to that of {other}.")
     explainer = Explainer(prepared, task, baseline, candidates.earlier)
     outcome = explainer.with_limit(explainer.with_profiles(explainer.with_costs(outcome)))
+    outcome = explainer.with_kernels(explainer.with_advice(outcome))
     match = (
         baseline.identity.variant
         if baseline and baseline.identity != identity and not move.is_another_workload

@@ -65,9 +65,9 @@ class RunContext:
 
 
 @contextmanager
-def plain_executor(store: Store) -> Iterator[Executor]:
+def plain_executor(store: Store, progress: Progress | None = None) -> Iterator[Executor]:
     """For work outside pytest, at the default settings."""
-    with store.scratch() as scratch, closing(Executor(scratch, usable_cores(), Progress())) as executor:
+    with store.scratch() as scratch, closing(Executor(scratch, usable_cores(), progress or Progress())) as executor:
         yield executor
 
 

@@ -63,7 +63,7 @@ class OtherData:
     def nondeterminism(self, code: Code, verification: Verification) -> Failure | None:
         context, key = self.prepared.context, [*self._key(code, verification), "repeated"]
         if (found := context.store.cache.get(Finding, key)) is None:
-            context.say(f"repeating calls with {self.variation}")
+            context.say(f"looking for data races, on test data with {self.variation}")
             with self._workload(self.variation.draw()) as workload:
                 failure = context.verifier.nondeterminism(code, workload, verification)
             found = Finding(failure.message if failure and failure.kind is FailureKind.WRONG else "")

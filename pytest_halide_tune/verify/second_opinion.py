@@ -25,7 +25,7 @@ def fault_of_manual(
     accused = [failed.recipe for failed in failed_candidates if failed.failure.kind is FailureKind.WRONG]
     if not (accused and isinstance(case.reference.oracle, Code) and (plain := plain_code(prepared, of_manual=True))):
         return None
-    context.say("asking a plain build which schedule is right")
+    context.say("two schedules disagree, so building the pipeline in plain loops to see which is right")
     origin = "a plain build of the same definitions on the CPU"
     reference = context.verifier.reference(origin, plain, case.workload, context.runner.limits.seconds)
     if isinstance(reference, Failure):

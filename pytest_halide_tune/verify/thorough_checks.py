@@ -53,7 +53,7 @@ def _first_difference(
     if oracle is None or oracle == code:
         return ""
     for variation in variations:
-        prepared.context.say(f"verifying with {variation}")
+        prepared.context.say(f"checking the outputs on test data with {variation}")
         finding = OtherData(prepared, variation, oracle).finding(code, verification)
         if finding.difference:
             return f"with {variation}: {finding.difference}"

@@ -28,7 +28,7 @@ class DataKind(Enum):
     EXTREMES = "zeros and extremes"
     FLAT = "flat regions"
     # The others can't make a long sum overflow, or come to nothing.
-    HIGHEST = "the highest value everywhere"
+    HIGHEST = "the largest value in every element"
     ZEROS = "zeros everywhere"
     OTHER = "other values"
     TIES = "ties"

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature, Span, describe_region, shape_of
 
 
@@ -44,9 +46,19 @@ def describe_shape(shape: Signature) -> str:
 
 def describe_argument(argument: Argument) -> str:
     if argument.kind is ArgumentKind.SCALAR:
-        return f"{argument.name}={argument.value}"
+        return f"{argument.name}={describe_value(argument)}"
     strides = f" with strides ({', '.join(map(str, reversed(argument.strides)))})" if argument.strides else ""
     return f"{argument.name} {argument.type}{describe_region(argument.region or ())}{strides}"
+
+
+def describe_value(scalar: Argument) -> str:
+    return str(np.float32(scalar.value) if scalar.type == "float32" and scalar.value is not None else scalar.value)
+
+
+def respelled(description: str) -> str:
+    """Baselines before version 5 have a float32 with the digits of a float64. Compare descriptions by this."""
+    with np.errstate(over="ignore"):
+        return re.sub(r"(?<==)-?\d[\d.]*[.e][\de+-]+", lambda number: str(np.float32(number[0])), description)
 
 
 def regions_in(description: str) -> dict[str, Region]:

@@ -9,7 +9,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 CPU = "cpu"
+_PREFIX = "halide-tune-"
 _POLL_SECONDS = 0.02
 
 
@@ -42,6 +45,17 @@ def holding_a_core(cores: int, while_waiting: Callable[[], None]) -> Iterator[No
         yield
 
 
+def other_holder() -> str:
+    """Another process that has one of the locks open, for a message. Empty if none can be seen."""
+    own = psutil.Process()
+    ours = {process.pid for process in (own, *own.children(recursive=True))}
+    for process in psutil.process_iter(["open_files", "cwd", "name"]):
+        names = (Path(file.path).name for file in process.info["open_files"] or ())
+        if process.pid not in ours and any(name.startswith(_PREFIX) and name.endswith(".lock") for name in names):
+            return f"process {process.pid} ({process.info['name']}, in {process.info['cwd']})"
+    return ""
+
+
 def is_awaited(name: str) -> bool:
     try:
         with _opened(f"{name}.queue") as descriptor:
@@ -69,7 +83,7 @@ def _locked(any_of: Sequence[str], mode: int, while_waiting: Callable[[], None])
 @contextmanager
 def _opened(name: str) -> Iterator[int]:
     """Another user may own the file: in a sticky folder, O_CREAT on such a file is refused."""
-    path = Path(tempfile.gettempdir(), f"halide-tune-{name}")
+    path = Path(tempfile.gettempdir(), _PREFIX + name)
     try:
         os.fchmod(descriptor := os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL), 0o444)
     except FileExistsError:

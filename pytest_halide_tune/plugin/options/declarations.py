@@ -22,7 +22,7 @@ GROUPS = {
         ("args", "SETS", "Sets of generator parameters, each a variant: 'a=1;b=2 a=3'."),
         ("input", "NAME=FILE", "An input's data, from a PNG, JPEG, TIFF, PGM, .npy or .mat file."),
         ("estimates", "NAME=VALUE", "A buffer's shape in numpy's order, or a scalar's value: 'image=(1080,1920)'."),
-        ("seed", "N", "Chooses the probes and the workload's data. Default: 0."),
+        ("seed", "N", "Chooses the random schedules and the workload's data. Default: 0."),
     ),
     "where and how to build and run": (
         ("devices", "0,1", "Which GPUs race, or 'all'. Default: the first; on a cluster, all that are like it."),
@@ -37,11 +37,11 @@ GROUPS = {
         ("budget", "SECONDS", "Time to search for each variant, in all. Raise it to go on searching. Default: 40."),
         ("autoschedulers", "A,B", "Those to try. Default: all that suit the device. 'none' gates manual alone."),
         ("autoscheduler-params", "PARAMS", "Their parameters: 'Adams2019.beam_size=8;parallelism=4'."),
-        ("candidates", "N", "Probes for each variant. Default: 8, and 32 in a batch of retraining."),
+        ("candidates", "N", "Random schedules from the learned autoscheduler, for each variant. Default: 8."),
         (
             "edits",
             "N",
-            "Edited schedules for each variant. Default: all that the budget allows, or twice --halide-candidates.",
+            "Edited schedules for each variant. Default: all that the budget allows.",
         ),
         ("from-scratch", "", "Learn nothing from the manual schedule. It is still raced and gated."),
         ("knobs", "VALUES", "Generator parameters that only choose a schedule, to search: 'tile=16,32;vec=4,8'."),
@@ -49,7 +49,11 @@ GROUPS = {
     "the cost model": (
         ("retrain", "", "As --halide-tune, and then retrain the cost model."),
         ("weights", "FILE", "A file, a name in the store, or 'builtin'. Default: the store's."),
-        ("training", "SETTINGS", "How to retrain. Default: 'batches=2; epochs=200; rates=0.001,0.01; repeats=2'."),
+        (
+            "training",
+            "SETTINGS",
+            "How to retrain. Default: 'batches=2; batch_size=32; epochs=200; rates=0.001,0.01; repeats=2'.",
+        ),
         ("import-samples", "DIR", "Also retrain on the .sample files under this folder."),
     ),
     "what fails": (
@@ -57,7 +61,7 @@ GROUPS = {
         ("memory-threshold", "PERCENT", "The growth in peak memory that fails. Default: none."),
         ("size-threshold", "PERCENT", "The growth in code size that fails. Default: none."),
         ("compile-threshold", "PERCENT", "The growth in compile time that fails. Default: none."),
-        ("min-speedup", "RATIO", "Fail unless tuned is this many times as fast as manual. Default: no floor."),
+        ("min-speedup", "RATIO", "Fail unless tuned is this many times as fast as manual. Default: none."),
         ("strict", "", "Also fail when a verdict is new, inconclusive or incomparable, or when nothing was gated."),
         ("same-outputs", "", "Fail when the outputs differ from the earlier code's, beyond the tolerances."),
         ("rtol", "NUMBER", "Relative tolerance of outputs. Default: by their type."),

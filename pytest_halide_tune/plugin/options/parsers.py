@@ -135,6 +135,7 @@ def training(text: str, base: Path) -> TrainingSettings:
 
     known: dict[str, tuple[str, Callable[[str], Any]]] = {
         "batches": ("batches", whole),
+        "batch_size": ("probes", whole),
         "beam": ("beam", one_of("on", "off")),
         "train": ("after_each_batch", one_of("each", "once")),
         "epochs": ("epochs", count),

@@ -182,7 +182,6 @@ def read(config: pytest.Config) -> Settings:
     params = [*_ini(config, "autoscheduler-params"), *(config.getoption(key("autoscheduler-params")) or [])]
     indices = value("devices", parsers.indices, None)
     probes, budget = value("candidates", parsers.whole, None), value("budget", parsers.not_negative, None)
-    usual_edits = 2 * probes if probes is not None else SearchSettings.edits
 
     def base(name: str) -> Path:
         """A path on the command line is from where the user stands; one in the ini file is from that file."""
@@ -196,7 +195,7 @@ def read(config: pytest.Config) -> Settings:
 
     training = value("training", lambda text: parsers.training(text, base("training")), TrainingSettings())
     imports = tuple(map(path("import-samples"), config.getoption(key("import-samples")) or ()))
-    training = replace(training, imports=imports, probes=training.probes if probes is None else probes)
+    training = replace(training, imports=imports)
     _refuse_contradictions(config)
     return Settings(
         backend=None if device in (None, "auto") else Backend(device),
@@ -224,7 +223,7 @@ def read(config: pytest.Config) -> Settings:
             params=_checked("--halide-autoscheduler-params", parsers.params, params),
             probes=SearchSettings.probes if probes is None else probes,
             tries_all_probes=probes is not None,
-            edits=value("edits", parsers.whole, usual_edits),
+            edits=value("edits", parsers.whole, SearchSettings.edits),
             budget=SearchSettings.budget if budget is None else budget,
             seed=value("seed", parsers.seed, SearchSettings.seed),
             from_scratch=switch("from-scratch"),

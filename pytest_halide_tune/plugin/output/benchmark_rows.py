@@ -47,6 +47,18 @@ class BenchmarkRows:
             self._config._benchmarksession.benchmarks.append(metadata)
             self._own.append(metadata)
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_terminal_summary(self) -> None:
+        """Its tables would repeat ours, so they wait for -v, or for one of its options that asks for them."""
+        session, given = self._config._benchmarksession, self._config.invocation_params.args
+        asked = tuple(
+            f"--benchmark-{name}" for name in ("compare", "histogram", "columns", "sort", "group-by", "verbose")
+        )
+        is_wanted = self._config.get_verbosity() > 0 or any(str(word).startswith(asked) for word in given)
+        session.quiet |= not (is_wanted or session.compare or session.histogram) and len(session.benchmarks) == len(
+            self._own
+        )
+
     def as_dicts(self) -> list[dict[str, Any]]:
         """Without their samples."""
         return [benchmark.as_dict(include_data=False) for benchmark in self._own]

@@ -50,5 +50,5 @@ def closing(entries: Sequence[Entry], settings: Settings, device: Device, mistak
         lines.append(f"Recorded the baseline of {counted(recorded, 'variant')} in {settings.store}.")
     verdicts = [judgement.verdict for outcome in outcomes for judgement in outcome.judgements.values()]
     if verdicts and all(verdict in (Verdict.NEW, Verdict.INCOMPARABLE) for verdict in verdicts):
-        lines.append("No earlier code was raced, so this run could not have caught a regression.")
+        lines.append("There was nothing to compare with, so this run could not have caught a regression.")
     return lines + [f"{text[0].upper()}{text[1:]}." for text in device.cautions]

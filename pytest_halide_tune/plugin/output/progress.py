@@ -12,6 +12,7 @@ import pytest
 
 from pytest_halide_tune.common.progress import Progress
 from pytest_halide_tune.common.text import one_line
+from pytest_halide_tune.executor.local import locks
 
 _LOG_SECONDS = 10.0
 _TERMINAL_SECONDS = 1.0
@@ -70,7 +71,9 @@ class TerminalProgress(Progress):
         if self._name and due and threading.current_thread() is self._thread:
             self._shown = now
             activity = self._activities.get(self._name, "starting")
-            activity += ", waiting for another run to finish its turn" * (now - self._queued < 1)
+            if now - self._queued < 1:
+                holder = locks.other_holder() or "a job of this run or of another user"
+                activity += f", waiting for {holder} to finish timing or building"
             self._write(one_line(f"halide-tune: {self._name}: {activity} ({now - self._started:.0f} s)"))
 
     def _write(self, text: str) -> None:

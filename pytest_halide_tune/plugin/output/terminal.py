@@ -1,5 +1,6 @@
 """Every way in which the plugin speaks through pytest. Users' text passes through here, and stays text."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -46,7 +47,14 @@ def warn(item: pytest.Item, text: str) -> None:
 
 
 def warn_of_the_run(config: pytest.Config, text: str) -> None:
-    _record(config.hook, text, str(config.inipath or config.rootpath), 0, "")
+    """`text` starts "SETTING names NAME", and the warning points at that name in the configuration."""
+    setting, _, name = text.partition(",")[0].partition(" names ")
+    source = config.inipath.read_text(encoding="utf-8", errors="replace") if config.inipath else ""
+    found = re.search(
+        rf"^[ \t]*{re.escape(setting)}\b.*?(?<!\w)({re.escape(name)})(?!\w)", source, re.MULTILINE | re.DOTALL
+    )
+    line = source.count("\n", 0, found.start(1)) + 1 if found else 0
+    _record(config.hook, text, str(config.inipath or config.rootpath), line, "")
 
 
 def _record(hook: Any, text: str, file: str, line: int, nodeid: str) -> None:

@@ -187,8 +187,9 @@ class Reporting:
         for line in [*footer, *self._on_the_report, *[""] * bool(saved.lines), *saved.lines]:
             write(line)
         for entry in entries:
-            # A warning is repeated here because -p no:warnings, or a filter, would otherwise silence it.
-            if asides := [*entry.remarks.warnings, *entry.remarks.notes]:
+            # --disable-warnings hides pytest's own list of warnings.
+            warnings = [] if terminalreporter.hasopt("w") else entry.remarks.warnings
+            if asides := [*warnings, *entry.remarks.notes]:
                 write(f"\n{entry.name}:\n" + textwrap.indent("\n".join(asides), "  "))
         self._tell_github(terminalreporter, [*footer, *saved.sentences])
 

@@ -1,6 +1,8 @@
 """The plugin that --halide-tune registers: sets the run up, and sees each test through."""
 
 import json
+import signal
+import threading
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -66,6 +68,10 @@ class TuneSession:
     def pytest_sessionstart(self) -> None:
         config = self._config
         self._progress = TerminalProgress(config)
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            # A CI job that is cancelled or out of time then gets the summary of what it finished, as Ctrl-C does.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            self._cleanup.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
         with terminal.as_usage_error():
             if self._store.folder.is_file():
                 raise TuneError(f"--halide-store: {self._store.folder} is a file, not a folder.")

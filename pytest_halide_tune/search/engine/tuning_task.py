@@ -184,7 +184,8 @@ class TuningTask:
         if not record.progress or record.progress[-1][1] != math.exp(best.score):
             record.progress.append((self._spent(), math.exp(best.score)))
         first = manual or min(population.starts, key=lambda start: start.score, default=best)
-        speedup = f"{math.exp(first.score - best.score):.2f}x as fast as {'manual' if manual else 'the best start'}"
+        standard = "manual" if manual else "the best unedited schedule"
+        speedup = f"{math.exp(first.score - best.score):.2f}x as fast as {standard}"
         self._prepared.context.say(f"searching, {record.stats.tried} edits tried, the best {speedup}")
         if self._early_stopping and not self._has_stopped:
             score = min((member.score for member in measured if member.tree), default=best.score)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pytest_halide_tune.schedule.tree import Node
 from pytest_halide_tune.search.mutators import (
+    atomics,
     compute_location,
     fast_path,
     fusion,
@@ -18,6 +19,7 @@ from pytest_halide_tune.search.mutators import (
     staging,
     storage,
     tail_strategy,
+    thread_mapping,
     tiling,
     unrolling,
     vector_width,
@@ -39,6 +41,8 @@ _OF_A_STORED_FUNC = (
     tiling,
     vector_width,
     kernel_family,
+    thread_mapping,
+    atomics,
     register_limit,
     fast_path,
 )

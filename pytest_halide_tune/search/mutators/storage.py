@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_halide_tune.schedule.tree import ROOT, Node
+from pytest_halide_tune.schedule.tree import BLOCK, REGISTER, ROOT, Node
 from pytest_halide_tune.search.mutators.mutation import Mutation, becoming
 from pytest_halide_tune.search.space import repair
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate
@@ -16,6 +16,10 @@ def options(estimate: Estimate, node: Node) -> Iterator[Mutation]:
         yield from _levels(estimate, node)
         memory = "Auto" if node.memory == "Stack" else "Stack"
         yield Mutation(f"in {memory}", 0.8, becoming(replace(node, memory=memory)))
+    if estimate.machine.gpu and node.compute and estimate.placement.gpu_depth(node.name, node.compute) == BLOCK:
+        # Global memory is slower than shared, but leaves room for more blocks.
+        memory = "Auto" if node.memory == "Heap" else "Heap"
+        yield from [Mutation(f"in {memory}", 0.2, becoming(replace(node, memory=memory)))] * (node.memory != REGISTER)
     # An extern stage may count on the layout.
     if any(estimate.tree[use.consumer].is_extern for use in estimate.tree.uses[node.name]):
         return

@@ -99,7 +99,7 @@ def _kernels(estimate: Estimate) -> dict[str, _Kernel]:
     for node in (node for node in estimate.tree.nodes if node.compute is not None):
         hosts = (level.func for level in placement.paths[node.name] if placement.kind(level) == BLOCK)
         kernel = found[next(hosts, node.name)]
-        if _depth(estimate, node) == BLOCK and node.memory != REGISTER:
+        if _depth(estimate, node) == BLOCK and node.memory not in (REGISTER, "Heap"):
             kernel.shared_bytes += estimate.size_in_bytes(node.name)
         kernel.shapes += (estimate.threads(node.name, stage) for stage in range(len(node.nests)))
     return found

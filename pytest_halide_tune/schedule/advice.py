@@ -1,0 +1,73 @@
+"""The changes to a manual schedule, as code that takes the place of the changed Funcs' scheduling calls."""
+
+import re
+from dataclasses import replace
+
+from pytest_halide_tune.ir.model import Model, is_unnamed
+from pytest_halide_tune.schedule import printing
+from pytest_halide_tune.schedule.descriptions import func_titles, loop_title
+from pytest_halide_tune.schedule.differences import differences
+from pytest_halide_tune.schedule.directives import FAST_PATH, MAX_REGISTERS, Schedule
+from pytest_halide_tune.schedule.rendering import render
+from pytest_halide_tune.schedule.tree import Tree
+
+
+def code_to_paste(manual: Tree, tuned: Tree, model: Model, *, outputs: str, is_python: bool) -> list[str]:
+    """A sentence and then the code. Empty if that would need a schedule file's helpers. `outputs` is Python."""
+    replaced = _with_dependants({difference.func for difference in differences(manual, tuned)}, manual, tuned)
+    calls = [call for call in render(tuned) if call.func in replaced]
+    if not replaced or any(call.method in (FAST_PATH, MAX_REGISTERS) for call in calls):
+        return []
+    # Calling `in` again gives the wrapper that the generator has made.
+    named = replaced | {arg for call in calls for kind, arg in zip(call.kinds, call.args, strict=True) if kind == "f"}
+    for node in reversed(tuned.nodes):
+        named |= set(node.made_from) if node.name in named else set()
+    schedule = tuple(call for call in render(tuned) if call.func in replaced or call.makes in named)
+    args = {node.name: [arg.name for arg in node.args] for node in tuned.nodes}
+    body = printing.to_paste(_with_named_loops(schedule, tuned), model, args, is_python=is_python)
+    if is_python:
+        code = [f"pipeline = hl.Pipeline([{outputs}])", *body]
+    else:
+        code = ["{", *(f"    {line}" for line in ["Pipeline pipeline = get_pipeline();", *body]), "}"]
+    titles = func_titles(manual)
+    own = [titles[node.name] for node in manual.nodes if node.name in replaced and not node.is_input]
+    return [f"To make them, delete your scheduling calls on {', '.join(own)}, and end the schedule with:", *code]
+
+
+def _with_dependants(changed: set[str], *trees: Tree) -> set[str]:
+    """A Func's wrappers go with it. So do the Funcs on either side of a loop that has no name to be called by."""
+    pairs = []
+    for tree in trees:
+        for node in tree.nodes:
+            pairs += [(node.wrapper.of, node.name), (node.name, node.wrapper.of)] if node.wrapper else []
+            for level in filter(
+                None, (node.compute, node.store, node.hoist, *(nest.compute_with for nest in node.nests))
+            ):
+                if is_unnamed(level.loop) and all(arg.name != level.loop for arg in tree[level.func].args):
+                    pairs += [(level.func, node.name), (node.name, level.func)]
+    while more := {second for first, second in pairs if first in changed} - changed:
+        changed |= more
+    return changed
+
+
+def _with_named_loops(schedule: Schedule, tree: Tree) -> Schedule:
+    """Halide's number for a Var would change as soon as the calls that made it were deleted."""
+    taken = {arg for call in schedule for arg in call.args} | {arg.name for node in tree.nodes for arg in node.args}
+    args, names = {arg.name for node in tree.nodes for arg in node.args}, dict[str, str]()
+    for node in tree.nodes:
+        for nest in node.nests:
+            for old in (name for split in nest.splits for name in (split.old, split.outer, split.inner)):
+                if re.match(r"v\d+", old) and old not in args and old not in names:
+                    new = re.sub(r"\W+", "", loop_title(old, node, nest))
+                    while new in taken:
+                        new += "_"
+                    taken.add(names.setdefault(old, new))
+    return tuple(
+        replace(
+            call,
+            args=tuple(
+                names.get(arg, arg) if kind == "v" else arg for kind, arg in zip(call.kinds, call.args, strict=True)
+            ),
+        )
+        for call in schedule
+    )
