@@ -12,7 +12,7 @@ def test_every_module_that_the_architecture_names_exists(repository):
     named = [name for name in re.findall(r"`(\w+/[\w./]*)`", text) if not name.startswith(("tests/", "scripts/"))]
     assert [name for name in named if not ((package / name).exists() or (package / f"{name}.py").exists())] == []
     assert {f"{path.parent.name}/" for path in package.glob("*/__init__.py")} <= set(named)
-    assert [path.name for path in package.glob("*.py")] == ["__init__.py"]
+    assert sorted(path.name for path in package.glob("*.py")) == ["__init__.py", "inductor.py"]
 
 
 def test_every_link_leads_to_a_file_and_a_heading(repository):

@@ -149,8 +149,10 @@ def unsupported_type_advice(signature: Signature, device: Device) -> str:
     if "cl_half" in device.target:
         troublesome.discard("float16")
     if found := [argument for argument in signature.arguments if argument.type in troublesome]:
+        cure = "Keep the bits in a uint16, and convert them in the generator"
+        if device.backend is Backend.CUDA:
+            cure = "It can load and store one: convert with reinterpret() and a shift by 16 bits, not with cast()"
         return (
-            f"\n{found[0].name} is {found[0].type}, which Halide can't compile for {device.backend.value} on this "
-            "device. Use float32, or keep the bits in a uint16 and convert them in the generator."
+            f"\n{found[0].name} is {found[0].type}, which Halide can't compute with on {device.backend.value}. {cure}."
         )
     return ""

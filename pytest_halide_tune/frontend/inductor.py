@@ -14,8 +14,8 @@ _KERNELS = f"??/*.halide/{FILE_NAME}"
 # What follows it autoschedules and compiles the kernel when the file is imported.
 _EPILOGUE = '\nif __name__ == "__main__":'
 _HELPERS = "from torch._inductor.runtime import halide_helpers"
-# A kernel reads past the extents that it declares, under a mask. Without these lines a bounds query says how far.
-_EXTENTS = re.compile(r"^ +\w+\.dim\(\d+\)\.set_extent\(\d+\)$", re.MULTILINE)
+# A kernel reads past the bounds that it declares, as for a slice. Without these lines a bounds query says how far.
+_BOUNDS = re.compile(r"^ +\w+\.dim\(\d+\)\.set_(min|extent)\(\d+\)$", re.MULTILINE)
 # The words of a kernel's name, each with the source that shows it.
 _OPERATIONS = {
     "masked": r"_mask\.where\(",
@@ -50,7 +50,7 @@ class Kernel:
     @property
     def generator_source(self) -> str:
         """With the same line numbers. It does not import torch, which would add seconds to every build."""
-        return _EXTENTS.sub("", self.source.replace(_HELPERS, ""))
+        return _BOUNDS.sub("", self.source.replace(_HELPERS, ""))
 
     def obstacle(self, backend: str, device_target: str) -> str:
         """Why it can't be tuned on that device. Empty if it can."""

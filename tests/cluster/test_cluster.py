@@ -76,7 +76,7 @@ def log(tmp_path):
 def test_a_cluster_gives_the_candidates_and_samples_of_a_local_run_and_each_resumes_the_other(remote, cluster, log):
     write_chain(remote, log)
     remote.write("conftest.py", "from pytest_halide_tune.retrain import trainer; trainer.LEAST_SAMPLES = 1000")
-    retrain = (*SEARCH, GREEDY, "--halide-retrain", "--halide-training=batches=1", "--halide-candidates=4")
+    retrain = (*SEARCH, GREEDY, "--halide-retrain", "--halide-training=batches=1;batch_size=4", "--halide-candidates=4")
     here = type(remote)(shutil.copytree(remote.folder, remote.folder.with_name("here")), remote.environment)
     here.tune(*retrain, SCALE="5").expect(1, "too few samples")
     log.unlink()

@@ -139,5 +139,5 @@ def test_integers_rounded_from_floats_get_slack_and_the_summary_says_so(project)
 
 def test_an_unsupported_type_is_named_with_its_backend(project, opencl):
     project.awkward("bfloat_row_mean")
-    project.tune(LI, opencl).expect(1, "src is bfloat16, which Halide can't compile for opencl")
+    project.tune(LI, opencl).expect(1, "src is bfloat16, which Halide can't compute with on opencl")
     project.tune(LI).expect(0)

@@ -71,16 +71,16 @@ USE_THE_LAYERS = """
 
 def test_a_limit_on_registers_and_a_fast_path_are_gated_and_shipped(project, repository):
     shutil.copy(repository / "benchmarks" / "pipelines" / "layers_generator.py", project.folder)
-    # With so little time, the rules' first schedule is the only one.
-    options = [
-        CUDA,
-        "--halide-autoschedulers=Li2018",
-        "--halide-edits=1",
-        "--halide-budget=0.1",
-        "--halide-args=rows=256",
-    ]
+    # No autoscheduler may compete, and the generators have no schedule for a GPU, so the rules' first one wins.
+    failing = "--halide-autoscheduler-params=Anderson2021.search_space_options=none;Anderson2021.beam_size=1"
+    options = [CUDA, "--halide-autoschedulers=Anderson2021", failing, "--halide-edits=1", "--halide-args=rows=256"]
     chosen = [f"layers_generator.py::{name}" for name in ("product", "residual_relu")]
-    run = project.tune(*options, *chosen, "--halide-export=shipped").expect(0, "Exported 2 variants")
+    run = project.tune(*options, *chosen, "--halide-export=shipped", "--halide-profile").expect(
+        0, "Exported 2 variants"
+    )
+    # Its blocks, threads, registers, spills, shared memory and occupancy.
+    (registers,) = re.findall(r"^ +out +\d+ +\d+ +(\d+) +0 B +[\d.]+ KiB +\d+%$", run.text, re.MULTILINE)
+    assert int(registers) > 64
     assert "serves only" not in run.text
     library = (project.folder / "shipped" / "lib" / "libhalide_tuned.so").read_bytes()
     assert b".maxnreg" in library and re.search(rb"ld\.global(\.nc)?\.(v4\.\w32|v2\.\w64)", library)
@@ -138,7 +138,7 @@ def test_a_candidate_that_faults_is_survived_and_one_that_reads_out_of_bounds_is
 
 def test_anderson2021_is_retrained(project):
     project.write("chain_generator.py", CHAIN)
-    options = ["--halide-candidates=20", "--halide-training=rates=0.001;repeats=1;epochs=20;batches=1"]
+    options = ["--halide-training=batch_size=20;rates=0.001;repeats=1;epochs=20;batches=1"]
     project.tune("--halide-retrain", CUDA, *options).expect(0, "retraining Anderson2021", "Rank correlation")
     assert len(list(project.store.glob("samples/cuda-*/*/*.sample"))) > 1
 

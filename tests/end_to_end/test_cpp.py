@@ -80,7 +80,9 @@ def test_cpp_generators_are_treated_like_python_ones(project):
     ids = project.pytest("--halide-tune", "--collect-only", "-q", "my filters").expect(0).ids
     assert [name.partition("::")[2] for name in ids] == ["mix", "mix_loud", "only_tuned"]
 
-    run = project.tune("test_mix.py", "--halide-autoschedulers=Adams2019", "--halide-candidates=1").expect(0)
+    run = project.tune(
+        "test_mix.py", "--halide-autoschedulers=Adams2019", "--halide-candidates=1", "--halide-edits=2"
+    ).expect(0)
     assert any(b'"edited":["func' in path.read_bytes() for path in project.builds())
     assert [row["role"] for row in run.rows if row["role"] != "contender"] == ["manual", "tuned", "tuned"]
     assert any(b"random_dropout_seed" in path.read_bytes() for path in project.builds())

@@ -398,7 +398,7 @@ def test_a_gpu_that_dies_is_retired_and_its_work_requeued(machine, processes):
     )
     assert {card for card, _ in machine.calls()} == ({0, 1} if processes else {0})
     assert {row["device_index"] for row in run.rows} == {0}
-    assert "Dropped" not in run.text and "Li2018: " not in run.text
+    assert "could not use" not in run.text and "Li2018: " not in run.text
 
 
 def test_doctor_runs_each_device_and_says_what_is_wrong(machine, opencl):

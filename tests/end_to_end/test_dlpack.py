@@ -126,6 +126,56 @@ SUITS = """
 """
 
 
+# Two kernels with a buffer between them, in bfloat16. With `on_host`, the second stage is left on the host.
+CHAIN = """
+    import halide as hl
+
+    @hl.generator(name="chain")
+    class Chain:
+        on_host = hl.GeneratorParam(False)
+        values = hl.InputBuffer(hl.BFloat(16), 1)
+        out = hl.OutputBuffer(hl.Float(32), 1)
+
+        def generate(self):
+            x, xi, wide = hl.Var("x"), hl.Var("xi"), hl.Func("wide")
+            wide[x] = hl.reinterpret(hl.Float(32), hl.u32(hl.reinterpret(hl.UInt(16), self.values[x])) << 16)
+            self.out[x] = wide[x] + 1
+            for buffer in (self.values, self.out):
+                buffer.set_estimates([(0, 256)])
+            for func in (wide.compute_root(), self.out)[: 2 - self.on_host] if self.target().has_gpu_feature() else ():
+                func.gpu_tile(x, xi, 64)
+"""
+ON_A_STREAM = """
+    def bits(number):
+        return cupy.asarray((np.full(256, number, np.float32).view(np.uint32) >> 16).astype(np.uint16))
+
+    given, out, other = bits(2), cupy.zeros(256, np.float32), bits(7)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for on_host in (True, False):
+            open(os.environ["EMULATED_CUDA_LOG"], "w").close()
+            assert (tuned.call("chain", {"on_host": on_host}, values=given).get() == 3).all()
+            launches = [line.split() for line in open(os.environ["EMULATED_CUDA_LOG"]) if " launch " in line]
+            assert launches and all(line[3] != "0" for line in launches), launches
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        tuned.call("chain", values=given, out=out)
+        with pytest.raises(tuned.HalideError, match="so a CUDA graph can't hold it"):
+            tuned.call("chain", {"on_host": True}, values=given, out=out)
+        graph = stream.end_capture()
+        assert (out.get() == 0).all()
+        for number in (4, 6):
+            given[...] = bits(number)
+            # The graph's buffer between the kernels is its own, so a later call must not be given it.
+            open(os.environ["EMULATED_CUDA_LOG"], "w").close()
+            tuned.call("chain", values=other, out=out)
+            assert number == 6 or " allocate " in open(os.environ["EMULATED_CUDA_LOG"]).read()
+            graph.launch(stream)
+            stream.synchronize()
+            assert (out.get() == number + 1).all()
+"""
+
+
 def test_arrays_on_the_host_are_used_in_place(project):
     project.blur()
     project.write("foreign.py", FOREIGN)
@@ -135,13 +185,17 @@ def test_arrays_on_the_host_are_used_in_place(project):
 
 def test_views_and_arrays_on_a_card(project, emulated_cuda):
     project.write("wide_generator.py", WIDE)
+    project.write("chain_generator.py", CHAIN)
     project.always(emulated_cuda | {"EMULATED_CUDA_LOG": str(project.folder / "driver.log")})
-    project.tune("--halide-device=cuda", "--halide-export=shipped").expect(0, "Exported 1 variant")
+    project.tune("--halide-device=cuda", "--halide-args=on_host=true on_host=false", "--halide-export=shipped").expect(
+        0, "Exported 3"
+    )
 
     def use(script, cards):
         return project.run(sys.executable, project.write("use.py", PRELUDE + script), EMULATED_CUDA_CARDS=cards)
 
     use(VIEWS, "3090").expect(0)
+    use(ON_A_STREAM, "3090").expect(0)
     use(VIEWS, "V100").expect(1, "has no code that this machine can run")
     use(ON_THE_SECOND_CARD, "V100,3090").expect(0)
     # A caller in C gets the card with most SMs, which may be the older one.

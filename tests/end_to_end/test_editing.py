@@ -150,9 +150,9 @@ def test_when_nothing_beats_manual_tuned_is_manuals_own(project):
     run = project.tune(*options, "--halide-min-speedup=1", "--halide-export=shipped").expect(0, "tuned is manual's own")
     assert run.row("tuned")["object"] == run.row("manual")["object"] and run.row("tuned")["schedule"] == "manual"
     assert run.row("tuned")["speedup"]["value"] == 1
-    project.tune(*options, "--halide-min-speedup=1.1").expect(1, "is below the floor")
+    project.tune(*options, "--halide-min-speedup=1.1").expect(1, "is below the minimum")
     options.append("--halide-from-scratch")
-    assert project.tune(*options).expect(0, "the baseline's recipe always runs").row("tuned")["schedule"] == "manual"
+    assert project.tune(*options).expect(0, "which always competes").row("tuned")["schedule"] == "manual"
     scratch = project.tune(*options, "--halide-update").expect(0, "Tuned is slower than manual")
     assert scratch.row("tuned")["schedule"] == "Li2018"
 

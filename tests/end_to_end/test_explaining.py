@@ -118,7 +118,7 @@ def test_memory_size_and_compile_time_are_shown_and_gated_on_request(project):
     # Simplifying this away takes many times as long as all the rest, and leaves the same work.
     edges(project, smoothing="1 + sum(hl.select(x + n < x, hl.sin(x * y + n), 0) for n in range(700))")
     lenient = "--halide-threshold=100000"
-    project.tune(lenient).expect(0, "manual's peak memory moved: 128 KiB now, 0 B earlier.")
+    project.tune(lenient).expect(0, "manual's peak memory grew: 128 KiB now, 0 B earlier.")
     gated = [lenient, "--halide-memory-threshold=10", "--halide-size-threshold=5", "--halide-compile-threshold=10"]
     run = project.tune(*gated).expect(1, "peak memory regressed", "code size regressed", "To accept this")
     assert re.search(r"^edges +manual .* unchanged .*peak memory, code size, compile time", run.text, re.MULTILINE)

@@ -2,6 +2,9 @@ import json
 import re
 import shlex
 import shutil
+import signal
+
+import pytest
 
 LI = "--halide-autoschedulers=Li2018"
 SLOW = 100
@@ -16,7 +19,9 @@ def test_a_regression_fails_until_it_is_accepted(project, device):
     recorded = project.baselines()
 
     project.blur(work=SLOW)
-    run = project.tune(device).expect(1, "manual regressed", "Earlier is the store's objects", "+++ this schedule")
+    run = project.tune(device).expect(
+        1, "manual regressed", "The earlier code is the baseline, as compiled", "+++ this schedule"
+    )
     assert re.search(r"[\d.]+ [mun]?s now, [\d.]+ [mun]?s earlier", run.text)
     assert re.search(r"The ratio is [\d.]+x \[[\d.]+, [\d.]+\] \(95% interval, \d+ processes\)", run.text)
     assert re.search(r"^\+\s*produce ballast", run.text, re.MULTILINE)
@@ -85,7 +90,7 @@ def test_strict_fails_what_would_pass_by_doing_nothing(project):
     project.tune("test_other.py", "--halide-strict").expect(1, "Nothing was gated")
 
     project.tune("--halide-strict", "--halide-update", "--halide-min-speedup=2").expect(
-        1, "floor on the speedup was not"
+        1, "--halide-min-speedup was not"
     )
     idle = project.write(
         "test_idle.py", "import pytest\n@pytest.mark.halide('blur_generator.py')\ndef test_idle(): ..."
@@ -114,7 +119,7 @@ def test_thresholds_from_the_ini_file_the_command_line_and_the_marker(project):
 def test_the_floor_on_the_speedup(project):
     project.blur(work=f"{SLOW} * self.using_autoscheduler()")
     project.tune(LI).expect(0)
-    project.tune(LI, "--halide-min-speedup=0.9").expect(1, "is below the floor of 0.9x")
+    project.tune(LI, "--halide-min-speedup=0.9").expect(1, "is below the minimum of 0.9x")
     project.tune(LI, "--halide-min-speedup=1e-9").expect(0)
 
 
@@ -123,7 +128,7 @@ def test_the_baselines_recipe_always_runs_and_must_keep_working(project):
     project.tune(LI).expect(0)
     mullapudi = "--halide-autoschedulers=Mullapudi2016"
     project.blur(work=f"{SLOW} * (self.autoscheduler().name == 'Mullapudi2016')")
-    run = project.tune(mullapudi).expect(0, "the baseline's recipe always runs")
+    run = project.tune(mullapudi).expect(0, "which always competes")
     assert (run.row("tuned")["schedule"], run.verdicts["tuned"]) == ("Li2018", "unchanged")
 
     project.blur(result="value + 0 / (self.autoscheduler().name != 'Li2018')")
@@ -176,3 +181,40 @@ def test_without_objects_the_baseline_is_rebuilt_or_the_run_fails(project):
     project.tune().expect(1, "manual is incomparable", "git fetch --unshallow")
     project.git("remote", "remove", "origin")
     project.tune("--halide-update").expect(0)
+
+
+def test_without_a_manual_schedule_tuned_is_compared_with_what_ships(project):
+    project.blur()
+    source = (
+        (project.folder / "blur_generator.py")
+        .read_text()
+        .replace("if self.using_autoscheduler():", "assert self.using_autoscheduler()\n        if True:")
+    )
+    preset = 'hl.alias(shipping={"autoscheduler": "Li2018", "autoscheduler.parallelism": 7})'
+    project.write("blur_generator.py", source.replace("@hl.generator", f"@{preset}\n@hl.generator"))
+    options = ("--halide-autoschedulers=Mullapudi2016,Li2018", "--halide-min-speedup=1000")
+    run = project.tune(*options).expect(1, "shipped: Li2018", "Tuned's speedup over shipped")
+    assert run.row("shipped")["autoscheduler_params"] == {"parallelism": "7"} and run.row("tuned")["speedup"]
+    project.write(
+        "blur_generator.py",
+        source.replace("@hl.generator", f"@{preset}\n@hl.generator").replace(
+            '"Li2018", "autoscheduler.parallelism": 7', '"Adams2019", "autoscheduler.beam_size": 10**8'
+        ),
+    )
+    run = project.tune(
+        "--halide-autoschedulers=Li2018,Adams2019",
+        "--halide-autoscheduler-params=beam_size=1",
+        "--halide-build-timeout=3",
+        "--halide-update",
+    )
+    run.expect(0, "There is no speedup over Adams2019, whose schedule ships today: out of")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_summarises_what_it_finished(project, number):
+    project.blur()
+    project.write(
+        "z_test.py", f"import os, time\ndef test_stop():\n    os.kill(os.getpid(), {number:d})\n    time.sleep(60)"
+    )
+    run = project.tune("--halide-report=report.html").expect(2, "Recorded the baseline of 1 variant")
+    assert run.verdicts == {"manual": "new"} and "blur" in (project.folder / "report.html").read_text()

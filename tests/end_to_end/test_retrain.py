@@ -32,7 +32,7 @@ RIGGED = """
     promotion.should_promote = lambda speedup: "WINS" in os.environ
 """
 RETRAIN = ("--halide-retrain", "--halide-autoscheduler-params=beam_size=2")
-QUICKLY = "--halide-training=rates=0.001;repeats=2;epochs=20;batches={}"
+QUICKLY = "--halide-training=rates=0.001;repeats=2;epochs=20;batches={};batch_size={}"
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def samples(project):
 
 
 def test_retraining_from_samples_to_promotion_and_back(chain):
-    run = chain.tune(*RETRAIN, QUICKLY.format(2), "--halide-candidates=20")
+    run = chain.tune(*RETRAIN, QUICKLY.format(2, 20))
     run.expect(0, "retraining Adams2019", "Nothing was promoted", "geometric mean", "Rank correlation on held-out")
     assert not (chain.store / "weights").exists()
     records = [json.loads(path.with_suffix(".json").read_text()) for path in samples(chain)]
@@ -57,7 +57,7 @@ def test_retraining_from_samples_to_promotion_and_back(chain):
     # Train only, with a damaged sample; and the gate of the same run does not see the new weights.
     damaged = samples(chain)[0]
     damaged.write_bytes(damaged.read_bytes()[:100])
-    run = chain.tune(*RETRAIN, QUICKLY.format(0), "--halide-autoschedulers=Adams2019", WINS="1")
+    run = chain.tune(*RETRAIN, QUICKLY.format(0, 0), "--halide-autoschedulers=Adams2019", WINS="1")
     run.expect(0, "0 new samples", f"{damaged} is truncated or damaged", "Promoted the weights")
     assert run.row("tuned")["weights"] is None
     name, path = re.search(r"Promoted the weights (\w+)\..*weights_path=(\S+)", run.text, re.DOTALL).groups()
@@ -73,7 +73,7 @@ def test_retraining_from_samples_to_promotion_and_back(chain):
     listing = chain.cli("samples", "--all").expect(0, "The best so far", "compute_root").text
     best = re.search(r"^ *[\d.]+ [mu]s +\d +(Adams2019.*?) +\w+ +(pytest .*)", listing, re.MULTILINE)
     repeated = chain.run(*shlex.split(best[2]), "--halide-update", "--halide-threshold=1e9").expect(0)
-    assert "Dropped" not in repeated.text
+    assert "could not use" not in repeated.text
     shutil.rmtree(chain.store / "samples")
     shutil.rmtree(chain.store / "baselines")
     search = ["--halide-autoschedulers=Adams2019", "--halide-autoscheduler-params=beam_size=1"]
@@ -96,13 +96,13 @@ def test_retraining_from_samples_to_promotion_and_back(chain):
 def test_what_earlier_searches_measured_becomes_samples(chain):
     search = ["--halide-autoschedulers=Adams2019", "--halide-edits=0", RETRAIN[1]]
     chain.tune(*search, "--halide-candidates=3", "--halide-seed=7").expect(0)
-    chain.tune(*search, RETRAIN[0], QUICKLY.format(1), "--halide-candidates=1").expect(1, "too few samples")
+    chain.tune(*search, RETRAIN[0], QUICKLY.format(1, 1), "--halide-candidates=1").expect(1, "too few samples")
     records = [json.loads(path.with_suffix(".json").read_text()) for path in samples(chain)]
     assert any(record["candidate"]["recipe"]["params"].get(SEED, "").startswith("70000") for record in records)
 
 
 def test_anderson2021_is_retrained_on_a_gpu_device_from_the_scripts_samples(chain, opencl):
-    run = chain.tune(*RETRAIN, opencl, QUICKLY.format(1) + ";beam=off", "--halide-candidates=2")
+    run = chain.tune(*RETRAIN, opencl, QUICKLY.format(1, 2) + ";beam=off")
     run.expect(1, "1 passed", "There are too few samples", "no weights changed")
     real = samples(chain)[0].read_bytes()
 
@@ -112,7 +112,7 @@ def test_anderson2021_is_retrained_on_a_gpu_device_from_the_scripts_samples(chai
         path.parent.mkdir(parents=True)
         path.write_bytes(bytes([index]) + real[1:-12] + bytes([0, 0, index, 64]) + bytes(8))
     (path.parent / "cut.sample").write_bytes(real[:77])
-    run = chain.tune(*RETRAIN, opencl, QUICKLY.format(0), "--halide-import-samples=old samples", WINS="1")
+    run = chain.tune(*RETRAIN, opencl, QUICKLY.format(0, 0), "--halide-import-samples=old samples", WINS="1")
     run.expect(0, "24 were imported", "cut.sample is truncated", "Anderson2021.weights")
     chain.tune(*RETRAIN, "--halide-import-samples=old samples").expect(
         1, "is a sample for Anderson2021, not for Adams2019"

@@ -18,4 +18,4 @@ def test_a_log_gets_a_line_every_ten_seconds_and_a_long_wait_is_named_only_while
                 shown.queue(waited)
             shown.tick()
     assert lines[0] == "halide-tune: blur: racing (10 s)"
-    assert ["waiting for another run" in line for line in lines[:3]] == [False, True, False]
+    assert ["to finish timing or building" in line for line in lines[:3]] == [False, True, False]

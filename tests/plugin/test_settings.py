@@ -48,12 +48,12 @@ def test_the_marker_wins_over_the_command_line_and_that_over_the_configuration(r
     ("arguments", "edits"),
     [
         ([], 10**9),
-        (["--halide-candidates=3"], 6),
+        (["--halide-candidates=3"], 10**9),
         (["--halide-budget=9"], 10**9),
         (["--halide-budget=9", "--halide-edits=1"], 1),
     ],
 )
-def test_the_number_of_edits_follows_the_other_options(read, arguments, edits):
+def test_only_its_own_option_limits_the_edits(read, arguments, edits):
     assert read(*arguments).search.edits == edits
 
 

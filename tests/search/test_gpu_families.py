@@ -6,21 +6,26 @@ import sys
 from dataclasses import replace
 
 import pytest
+from direct import Direct
 from trees import GPU, two_blurs
 
 from pytest_halide_tune.compile import ptx
+from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.frontend.interface import BuildRequest
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.schedule import descriptions
 from pytest_halide_tune.schedule.differences import differences
 from pytest_halide_tune.schedule.lifting import lift
 from pytest_halide_tune.schedule.tree import SHIFT
+from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.mutators import mutations_of
-from pytest_halide_tune.search.rules import gpu
-from pytest_halide_tune.search.rules.composing import starts
+from pytest_halide_tune.search.rules import families
+from pytest_halide_tune.search.rules.composing import compose, starts
+from pytest_halide_tune.search.rules.sketch_params import SketchParams
 from pytest_halide_tune.search.space import kernels, loops, repair, validity
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.machine import GpuSpec
+from pytest_halide_tune.verify.prepared_variant import Verified
 
 LAYERS = "benchmarks/pipelines/layers_generator.py"
 H100 = replace(GPU, card=GpuSpec(True, 132, 64, 228 << 10))
@@ -53,7 +58,7 @@ def edited(estimate, name, kind):
 def test_the_search_can_move_among_a_familys_parameters(first, name, file, family):
     start = first(name, file)
     (root,) = map(start.tree.__getitem__, start.tree.roots[-1:])
-    sketches = list(gpu.sketches(start, root))
+    sketches = list(families.sketches(start, root))
     assert {sketch.kind.split()[0] for sketch in sketches} == {family}
     made = [edited(start, root.name, sketch.kind) for sketch in sketches]
     assert len({estimate.tree for estimate in made if not validity.faults(estimate)}) == len(sketches) > 1
@@ -124,3 +129,28 @@ def test_the_layers_verify_and_reach_their_counts(environment, emulated_cuda, re
     assert all(found["sectors"] <= 1.15 and not found["bank_conflicts"] for found in counts.values())
     # Each thread's requests are of 128 bits.
     assert counts["residual_relu"]["instructions_by_value"] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [("histogram", ("atomic",)), ("chain", ("swap", "a loop in place", "threads along", "in Heap"))],
+)
+def test_edits_reach_atomics_threads_and_memory(context, repository, tmp_path, opencl, name, kinds):
+    prepared = Direct(Direct(context, tmp_path).on(opencl).context, tmp_path, repository).file(
+        "tests/search/shapes_generator.py", name
+    )
+    editor, origin = Editor(prepared), Recipe("Li2018")
+    params = SketchParams(rows=2, is_unfused=name == "histogram", reassociates=False)
+    start = Estimate(compose(editor.as_generated(origin), editor.machine, params), editor.machine)
+    for kind in kinds:
+        options = (mutation for node in start.tree.consumers_first for mutation in mutations_of(start, node))
+        made = (
+            repair.repaired(start.tree.with_nodes(option.edit()), start)
+            for option in options
+            if option.kind.startswith(kind)
+        )
+        tree = next(estimate.tree for estimate in made if estimate and not validity.faults(estimate))
+        assert tree != start.tree and isinstance(result := prepared.attempt(editor.recipe(origin, tree)), Verified), (
+            kind,
+            result,
+        )

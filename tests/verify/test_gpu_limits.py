@@ -18,7 +18,7 @@ from pytest_halide_tune.search.strategy.proposal import Kind, Proposal
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.gpu_limits import exceeded_limit, resources_of
 
-FINE = Resources(kernels=1, registers=64, spill_bytes=40, shared_bytes=48 << 10, threads=1024, launches=1)
+FINE = Resources(kernels=1, registers=64, spill_bytes=40, shared_bytes=48 << 10, threads=1024)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_candidate_that_cannot_launch_is_dropped_before_any_card_is_asked(cont
     schedule = tuple(Directive("out", 0, method, tuple(args)) for method, *args in map(str.split, calls))
     recipe = Recipe("Li2018", edited=directives.to_lines(schedule, prepared.builder.model(Recipe("Li2018"))))
     used = resources_of(card, prepared.builder.build(recipe).candidate.code, prepared.raced.workload)
-    assert (used.launches, used.threads) == (1, 48 * 48) and used.blocks_in_y_or_z > 1
+    assert [own.threads for own in used.by_kernel.values()] == [used.threads] == [48 * 48] and used.blocks_in_y_or_z > 1
     evaluator = Evaluator(prepared, None, None, SearchSettings(), None, [], SearchStats())
     failure = evaluator.build(Proposal(Kind.AUTOSCHEDULER, recipe, ""), lambda: False)
     assert failure.kind is FailureKind.COMPILE and "2304 threads" in failure.message

@@ -50,8 +50,8 @@ def other_holder() -> str:
     own = psutil.Process()
     ours = {process.pid for process in (own, *own.children(recursive=True))}
     for process in psutil.process_iter(["open_files", "cwd", "name"]):
-        names = (Path(file.path).name for file in process.info["open_files"] or ())
-        if process.pid not in ours and any(name.startswith(_PREFIX) and name.endswith(".lock") for name in names):
+        files = (Path(file.path) for file in process.info["open_files"] or ())
+        if process.pid not in ours and any(file.match(f"{tempfile.gettempdir()}/{_PREFIX}*.lock") for file in files):
             return f"process {process.pid} ({process.info['name']}, in {process.info['cwd']})"
     return ""
 

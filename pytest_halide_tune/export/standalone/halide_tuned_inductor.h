@@ -37,7 +37,7 @@ static bool overlap(const halide_buffer_t &a, const halide_buffer_t &b) {
     return start(a) < start(b) + b.size_in_bytes() && start(b) < start(a) + a.size_in_bytes();
 }
 
-// A kernel reads past the extents that Inductor declares, under a mask. The library must be told how far.
+// A kernel reads past the bounds that Inductor declares, as for a slice or under a mask. The library must be told how far.
 template <int count, class Kernel> int widen(halide_buffer_t (&buffers)[count], int inputs, Kernel kernel) {
     halide_buffer_t asked[count];
     halide_dimension_t dimensions[count][MOST_DIMENSIONS];
@@ -47,9 +47,16 @@ template <int count, class Kernel> int widen(halide_buffer_t (&buffers)[count], 
         std::copy_n(buffers[i].dim, buffers[i].dimensions, dimensions[i]);
     }
     if (const int status = kernel(asked)) return status;
-    for (int i = 0; i < inputs; i++)
-        for (int d = 0; d < buffers[i].dimensions; d++)
-            buffers[i].dim[d].extent = std::max(buffers[i].dim[d].extent, dimensions[i][d].min + dimensions[i][d].extent);
+    for (int i = 0; i < inputs; i++) {
+        for (int d = 0; d < buffers[i].dimensions; d++) {
+            halide_dimension_t &own = buffers[i].dim[d], needed = dimensions[i][d];
+            own.min = std::min(0, needed.min);
+            own.extent = std::max(own.extent, needed.min + needed.extent) - own.min;
+            const int64_t bytes = int64_t(own.min) * own.stride * buffers[i].type.bytes();
+            if (buffers[i].device) buffers[i].device += bytes;
+            else buffers[i].host += bytes;
+        }
+    }
     return 0;
 }
 
@@ -58,9 +65,9 @@ template <int count, class Kernel>
 int run(halide_buffer_t (&buffers)[count], int inputs, bool reads_outputs, void *stream, Kernel kernel) {
     halide_buffer_t given[count];
     bool is_in_place[count] = {};
+    int status = widen(buffers, inputs, kernel);
     for (int i = inputs; i < count; i++)
         for (int j = 0; j < inputs; j++) is_in_place[i] |= overlap(buffers[i], buffers[j]);
-    int status = widen(buffers, inputs, kernel);
     std::copy_n(buffers, count, given);
 #if HALIDE_TUNED_CUDA
     TUNED(halide_tuned_begin_stream)(stream);

@@ -21,7 +21,10 @@ _METHODS = {
     "_codegen_glue": {"meta", "headerfile"},
     "load_pybinding_async": {"argtypes", "main_code", "device_type", "submit_fn", "extra_flags"},
 }
-_FIELDS = {"HalideMeta": ("argtypes", "cuda_device"), "HalideInputSpec": ("alias_of", "bindings_type", "is_buffer")}
+_FIELDS = {
+    "HalideMeta": ("argtypes", "cuda_device"),
+    "HalideInputSpec": ("alias_of", "bindings_type", "is_buffer", "offset"),
+}
 
 
 def use_export(loader: ModuleType) -> list[str]:
@@ -33,8 +36,7 @@ def use_export(loader: ModuleType) -> list[str]:
         backend = "cpu" if meta.cuda_device is None else "cuda"
         targets = [target["device"]["target"] for target in generators[name]["variants"][0]["targets"]]
         can_run = any(loader._library().halide_tuned_can_run(target.encode()) for target in targets)
-        # At other sizes a call could reach the fallback, which runs on the host.
-        if not can_run or (backend == "cuda" and is_dynamic(meta)):
+        if not can_run or (backend == "cuda" and _may_reach_the_fallback(meta, generators[name]["variants"][0])):
             return None
         used.append(name)
         return bind(meta, source, submit_fn, loader._HERE, generators[name]["function"])
@@ -51,6 +53,12 @@ def digest(meta: Any, source: str) -> str:
 
 def is_dynamic(meta: Any) -> bool:
     return not all(argument.is_buffer() for argument in meta.argtypes)
+
+
+def _may_reach_the_fallback(meta: Any, variant: Any) -> bool:
+    """That runs on the host. It gets other sizes, and addresses that are not multiples of 16."""
+    mins = [start for argument in variant["arguments"] for start, _ in argument.get("region", ())]
+    return is_dynamic(meta) or any(mins) or any(int(argument.offset.rstrip("L")) % 16 for argument in meta.argtypes)
 
 
 def providers() -> list[Provider]:

@@ -13,9 +13,10 @@ _ROOTDIR: pytest.StashKey[Path] = pytest.StashKey()
 def rootdir(config: pytest.Config) -> Path:
     """With no configuration file, pytest's is wherever it is run from. Then it is the nearest that has baselines."""
     if _ROOTDIR not in config.stash:
-        # A store must not be put in Inductor's cache, which is temporary.
-        is_in_a_cache = is_a_guess(config) and inductor.is_a_cache(config.rootpath)
-        start = config.stash[_ROOTDIR] = config.invocation_params.dir if is_in_a_cache else config.rootpath
+        # Inductor's cache is temporary, and far from the project, so it has no say in where the store goes.
+        here = config.invocation_params.dir
+        has_a_cache = is_a_guess(config) and any(inductor.is_a_cache(here / argument) for argument in config.args)
+        start = config.stash[_ROOTDIR] = here if has_a_cache else config.rootpath
         for folder in (start, *start.parents) if is_a_guess(config) else ():
             if Store(folder / DEFAULT_FOLDER).baselines_folder.is_dir():
                 config.stash[_ROOTDIR] = folder

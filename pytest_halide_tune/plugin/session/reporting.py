@@ -178,17 +178,19 @@ class Reporting:
             for lines, verdict in zip(lines_by_row(table), verdicts, strict=True):
                 write(*lines, **({_COLOURS[verdict]: True} if verdict in _COLOURS else {}))
             write("")
+        # --disable-warnings hides pytest's own list of warnings, so then they are given here.
+        has_warned = terminalreporter.hasopt("w")
+        mistakes = [] if has_warned and not self._settings.gate.strict else self.collection.mistakes
         footer = [
             *summary.legend(entries, self._settings.gate.revision),
-            *notices.closing(entries, self._settings, self._device, self.collection.mistakes),
+            *notices.closing(entries, self._settings, self._device, mistakes),
             *self.collection.remarks,
         ]
         saved = self._uplift()
         for line in [*footer, *self._on_the_report, *[""] * bool(saved.lines), *saved.lines]:
             write(line)
         for entry in entries:
-            # --disable-warnings hides pytest's own list of warnings.
-            warnings = [] if terminalreporter.hasopt("w") else entry.remarks.warnings
+            warnings = [] if has_warned else entry.remarks.warnings
             if asides := [*warnings, *entry.remarks.notes]:
                 write(f"\n{entry.name}:\n" + textwrap.indent("\n".join(asides), "  "))
         self._tell_github(terminalreporter, [*footer, *saved.sentences])

@@ -1,0 +1,169 @@
+"""The real PyTorch, on the CPU: Inductor's kernels there and back, and an export's operators."""
+
+import importlib.util
+import re
+import shutil
+import sys
+
+import pytest
+
+MODELS = """
+    import torch, torch.nn.functional as F
+    torch._inductor.config.cpu_backend = "halide"
+    torch.manual_seed(0)
+
+    def check(function, *inputs, dynamic=False):
+        twins = [tensor.clone() for tensor in inputs]
+        torch.testing.assert_close(
+            torch.compile(function, dynamic=dynamic)(*inputs), function(*twins), rtol=1e-3, atol=1e-5, equal_nan=True
+        )
+
+    def pool(x):
+        return F.max_pool2d(x, 2, 2, 1, return_indices=True)
+
+    def softmax(x):
+        return x.softmax(-1)
+
+    def add_in_place(x, y):
+        return x.add_(y[:, 1:])
+
+    def check_all():
+        # It reads outside the extents that Inductor declares.
+        check(pool, torch.randint(0, 3, (2, 9, 12, 12)).float())
+        # Its maximum must keep a NaN, and rows are done in fours.
+        scores = torch.randn(37, 200)
+        scores[3, 77], scores[5], scores[36, 199] = torch.nan, -torch.inf, 50
+        check(softmax, scores)
+        # Its output is its input, so a point that is computed twice is wrong.
+        for shape in [(23, 77), (3, 5), (200, 131)]:
+            check(add_in_place, torch.randn(shape), torch.randn(shape[0], shape[1] + 1), dynamic=True)
+"""
+ON_THE_RULES = """
+    import models, pytest_halide_tune.inductor
+    used = pytest_halide_tune.inductor.use_rules()
+    models.check_all()
+    print(*used, len(used), "served")
+"""
+TUNED = """
+    import glob, os, pytest, torch, models
+    from shipped import halide_tuned
+    from torch._inductor.codecache import HalideCodeCache
+
+    glue = HalideCodeCache._codegen_glue
+    HalideCodeCache._codegen_glue = lambda meta: ""
+    with pytest.raises(RuntimeError, match=r"PyTorch 2.* lacks HalideCodeCache._codegen_glue.headerfile, meta."):
+        halide_tuned.use_in_inductor()
+    HalideCodeCache._codegen_glue = glue
+
+    asked = []
+    HalideCodeCache.generate_halide_async = lambda meta, source, submit_fn: asked.append(meta) or (lambda: print)
+    used = halide_tuned.use_in_inductor()
+    models.check_all()
+    assert len(used) == 3 and not asked, used
+    torch.compile(models.softmax, dynamic=False)(torch.randn(37, 201))
+    assert len(used) == 3 and asked[0].scheduler == "Adams2019"
+"""
+QUICKLY = ("--halide-autoschedulers=Mullapudi2016", "--halide-edits=1")
+
+
+@pytest.fixture
+def torch_project(project, need, tmp_path_factory):
+    need("torch", importlib.util.find_spec("torch"))
+    cache = project.folder.parent / "inductor"
+    variables = {
+        "TORCHINDUCTOR_CACHE_DIR": str(cache),
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "OMP_WAIT_POLICY": "passive",
+    }
+    # Inductor would otherwise compile a program for each instruction set, to see which there are.
+    project.always(variables | {"TORCHINDUCTOR_VEC_ISA_OK": "1"})
+    return project, cache
+
+
+def test_kernels_run_on_the_rules_and_then_tuned(torch_project):
+    project, cache = torch_project
+    project.write("models.py", MODELS)
+    names = project.run(sys.executable, project.write("first.py", ON_THE_RULES)).expect(0, "3 served").text
+    assert re.search(r"masked_18x7x7_\w{12} max_exp_sum_37x200_\w{12} pointwise_23x77_\w{12}", names)
+    # Inductor writes a kernel again for another number of threads.
+    (first,) = cache.glob("*/max_exp_sum*")
+    shutil.copytree(first, cache / "aa" / "again.halide", copy_function=shutil.copy)
+    (project.folder / "pytest.ini").unlink()
+    run = project.tune(str(cache), *QUICKLY, "--halide-export=shipped").expect(0, "3 passed", "Exported 3 variants")
+    assert "Passed over" not in run.text and project.baselines() and not (cache / ".halide-tune").exists()
+    manifest = (project.folder / "shipped" / "manifest.json").read_text()
+    assert all(name in manifest for name in names.split()[-5:-2])
+    project.run(sys.executable, project.write("second.py", TUNED)).expect(0)
+
+
+GENERATORS = """
+    import halide as hl
+
+    @hl.generator(name="widen")
+    class Widen:
+        image = hl.InputBuffer(hl.BFloat(16), 1)
+        gain = hl.InputScalar(hl.Float(32))
+        same = hl.OutputBuffer(hl.BFloat(16), 1)
+        sums = hl.OutputBuffer(hl.Float(32), 1)
+
+        def generate(self):
+            x = hl.Var("x")
+            self.same[x] = self.image[x]
+            self.sums[x] = hl.undef(hl.Float(32))
+            self.sums[x] += self.gain * hl.f32(self.image[x])
+            self.gain.set_estimate(2)
+            for buffer in (self.image, self.same, self.sums):
+                buffer.set_estimates([(0, 64)])
+"""
+OPERATORS = """
+    import sys
+    sys.path.insert(0, "shipped")
+    import halide_tuned, pytest, torch
+    from torch.testing import assert_close
+
+    def blurred(image):
+        return (image[:, 1:] + image[:, :-1]).detach()
+
+    def model(image, out=None):
+        given = {} if out is None else {"out": out}
+        return halide_tuned.call("blur", {"gain": 2}, image=image * 3, **given) + 1
+
+    image, small = torch.rand(64, 129), torch.rand(5, 10)
+    assert_close(torch.compile(model, fullgraph=True)(image), 6 * blurred(image) + 1)
+    traced = torch.compile(model, fullgraph=True, backend="aot_eager")
+    assert_close(traced(small, out := torch.empty(5, 9)), 6 * blurred(small) + 1)
+    assert_close(out, 6 * blurred(small))
+
+    # A parameter works, and a gradient is refused, not left out.
+    parameter = torch.nn.Parameter(image)
+    for result in (model(parameter), traced(parameter)):
+        assert_close(result.detach(), 6 * blurred(image) + 1)
+        with pytest.raises(RuntimeError, match="blur is a Halide pipeline, and has no gradient"):
+            result.sum().backward()
+
+    assert_close(torch.ops.halide_tuned.blur(image.T.contiguous().T, gain=2), 2 * blurred(image))
+    checks = ["test_schema", "test_faketensor"]
+    torch.library.opcheck(torch.ops.halide_tuned.blur, (image,), {"gain": 2.0}, test_utils=checks)
+    with pytest.raises(TypeError, match="image is not of the tuned shape"):
+        torch.ops.halide_tuned.blur(small, gain=2)
+    assert_close(torch.from_dlpack(halide_tuned.call("blur", {"gain": 2}, image=image)), 2 * blurred(image))
+
+    # An output that the pipeline reads starts as zeros, or as what was given.
+    values = torch.rand(64).bfloat16()
+    for call in (torch.ops.halide_tuned.widen, lambda **given: halide_tuned.call("widen", **given)):
+        for _ in range(3):
+            same, sums = call(image=values, gain=3.0)
+            assert_close(same, values)
+            assert_close(torch.as_tensor(sums), 3 * values.float())
+        assert_close(call(image=values, gain=1, sums=torch.ones(64))[1], 1 + values.float())
+    with pytest.raises(TypeError, match="takes a 2-D array of float32, not 2-D bfloat16"):
+        halide_tuned.call("blur", {"gain": 2}, image=image.bfloat16())
+"""
+
+
+def test_an_export_is_a_set_of_operators(torch_project):
+    project, _ = torch_project
+    project.blur()
+    project.write("widen_generator.py", GENERATORS)
+    project.tune("--halide-args=gain=2", "--halide-export=shipped").expect(0)
+    project.run(sys.executable, project.write("use.py", OPERATORS)).expect(0)
