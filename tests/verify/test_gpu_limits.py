@@ -26,7 +26,7 @@ FINE = Resources(kernels=1, registers=64, spill_bytes=40, shared_bytes=48 << 10,
     [
         ({"threads": 1056}, "1056 threads"),
         ({"shared_bytes": 50_000}, "50000 bytes of shared"),
-        ({"registers": 96}, "96 registers"),
+        ({"by_kernel": {"first": FINE, "second": replace(FINE, registers=96)}}, "96 registers"),
         ({"blocks_in_y_or_z": 65536}, "65536 blocks along y or z"),
         ({"spill_bytes": 600}, "spills 600"),
     ],
