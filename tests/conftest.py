@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import forked
+import pooled
 import pytest
 from direct import Direct
 
@@ -144,14 +145,15 @@ class Run:
 class Project:
     """A user's folder."""
 
-    def __init__(self, folder, environment):
-        self.folder = folder
+    def __init__(self, folder, environment, pool=None):
+        self.folder, self._pool = folder, pool
         self.environment = self._usual_environment = environment
         self.store = folder / ".halide-tune"
         self.write("pytest.ini", "[pytest]\n")
 
     def always(self, variables):
         self.environment = self._usual_environment = self.environment | variables
+        self._pool = None
 
     def write(self, name, text):
         path = self.folder / name
@@ -199,7 +201,8 @@ class Project:
         if is_special or any(str(argument).startswith(("--halide-ray", "-n", "-W")) for argument in arguments):
             return None
         (json_file := self.folder.parent / "rows.json").unlink(missing_ok=True)
-        status, text = forked.run(program, arguments, self.folder, self.environment | environment, 600)
+        pool = self._pool if pooled.suits(arguments, self.folder, environment) else None
+        status, text = forked.run(program, arguments, self.folder, self.environment | environment, 600, pool)
         return Run(subprocess.CompletedProcess(arguments, status, text), json_file)
 
     def tune_arguments(self, *arguments):
@@ -288,8 +291,8 @@ def _for_all_workers(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path, environment):
-    return Project(tmp_path / "project", environment)
+def project(tmp_path, environment, tmp_path_factory):
+    return Project(tmp_path / "project", environment, _for_all_workers(tmp_path_factory) / "pool")
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import _pytest.config
+import pooled
 
 from pytest_halide_tune import cli
 from pytest_halide_tune.executor.local import children as jobs
@@ -63,10 +64,10 @@ def lending_forkservers(environment):
         yield
 
 
-def run(program, arguments, folder, environment, seconds):
+def run(program, arguments, folder, environment, seconds, pool=None):
     """Gives the exit status and the output."""
     with tempfile.NamedTemporaryFile("r", errors="replace") as output:
-        given = (program, [*map(str, arguments)], str(folder), environment, output.name, _lent)
+        given = (program, [*map(str, arguments)], str(folder), environment, output.name, _lent, pool)
         process = _FORKS.Process(target=_main, args=given)
         process.start()
         process.join(seconds)
@@ -75,8 +76,11 @@ def run(program, arguments, folder, environment, seconds):
         return process.exitcode, output.read()
 
 
-def _main(program, arguments, folder, environment, output, lent):
+def _main(program, arguments, folder, environment, output, lent, pool):
     import pytest
+
+    if pool:
+        pooled.use(pool)
 
     def requests(children, *asked, own=jobs.ChildProcesses._requests):
         return lent.get(jobs.forkserver_key(*asked)) or own(children, *asked)

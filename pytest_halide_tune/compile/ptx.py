@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -23,10 +23,7 @@ _REGISTERS = ("HL_CUDA_JIT_MAX_REGISTERS", "64")
 
 
 @dataclass(frozen=True)
-class Resources:
-    """The most that any one kernel uses."""
-
-    kernels: int = 0
+class KernelResources:
     registers: int = 0
     spill_bytes: int = 0
     # Nearly all of it is asked for at launch, where ptxas can't see it. None if that could not be found out.
@@ -34,9 +31,18 @@ class Resources:
     # These too are known only at launch.
     threads: int | None = None
     blocks_in_y_or_z: int | None = None
-    # Each kernel's own.
-    by_kernel: dict[str, "Resources"] = field(default_factory=dict)
     blocks: int | None = None
+
+
+@dataclass(frozen=True)
+class Resources(KernelResources):
+    """The most that any one kernel uses, and each kernel's own."""
+
+    by_kernel: dict[str, KernelResources] = field(default_factory=dict)
+
+    @property
+    def kernels(self) -> int:
+        return len(self.by_kernel)
 
 
 def with_register_limits(code: bytes, limits: Mapping[str, int]) -> bytes:
@@ -85,8 +91,10 @@ class AssembleJob:
             raise JobError(FailureKind.COMPILE, f"ptxas rejects the PTX:\n{done.stdout.strip()}")
 
         _, *parts = re.split(r"Compiling entry function '(.*?)'", done.stdout)
-        by_kernel = {name: _reported(text, 1) for name, text in zip(parts[::2], parts[1::2], strict=True)}
-        return replace(_reported(done.stdout, len(by_kernel)), by_kernel=by_kernel)
+        by_kernel = {
+            name: KernelResources(*_reported(text)) for name, text in zip(parts[::2], parts[1::2], strict=True)
+        }
+        return Resources(*_reported(done.stdout), by_kernel=by_kernel)
 
     def _call(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
         return subprocess.run(
@@ -94,7 +102,7 @@ class AssembleJob:
         )
 
 
-def _reported(text: str, kernels: int) -> Resources:
+def _reported(text: str) -> tuple[int, int, int]:
     patterns = (r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes smem")
     registers, spilled, shared = (max(map(int, re.findall(pattern, text)), default=0) for pattern in patterns)
-    return Resources(kernels, registers, spilled, shared)
+    return registers, spilled, shared

@@ -26,7 +26,6 @@ _SOURCES = (
     f"include/{NAME}.h",
     "src/dispatch.c",
     "src/machine.h",
-    "src/stream.h",
     "lib/cmake/HalideTuned/HalideTunedConfig.cmake",
 )
 _SUFFIXES = ("", "_argv", "_metadata")
@@ -76,7 +75,7 @@ def write_sources(folder: Path, dispatchers: Sequence[Dispatcher], errors: Itera
         "pointer_alignment": cuda.POINTER_ALIGNMENT,
     }
     values |= {"silenced": sorted(_SILENT + name for name in errors)}
-    for path in _SOURCES:
+    for path in (*_SOURCES, *["src/stream.h"] * ("cuda" in backends)):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(templates.render("export", Path(path).name, **values, **_NAMES), encoding="utf-8")
     for header in filter(None, ["HalideRuntime.h", *map(_HEADERS.get, backends)]):

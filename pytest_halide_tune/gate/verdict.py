@@ -53,7 +53,8 @@ def decide(readings: Sequence[LogRatio], test: Test, *, out_of_time: bool) -> Ve
     if len(readings) < MIN_PROCESSES:
         return None
     ratio = combine(readings)
-    if ratio.high < 1 / test.limit:
+    # The limit is under 1 when it asks for a speedup.
+    if ratio.high < min(test.limit, 1 / test.limit):
         return Verdict.IMPROVED
     if ratio.high < test.limit:
         maybe_improved = ratio.value < 1 / test.limit and len(readings) < _PROCESSES_FOR_IMPROVED

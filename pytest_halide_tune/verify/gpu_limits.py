@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import replace
+from typing import TypeVar
 
 from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.compile import ptx
-from pytest_halide_tune.compile.ptx import Resources
+from pytest_halide_tune.compile.ptx import KernelResources, Resources
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.executor.local.process import Limits
 from pytest_halide_tune.runtime.jobs import Launch, LaunchesJob
@@ -14,6 +15,7 @@ from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.workload.workload import Workload
 
+Used = TypeVar("Used", bound=KernelResources)
 # Its host code only launches kernels, unless a stage was left on the CPU.
 _DRY_RUN_SECONDS = 10
 # For a block, on every card. Halide never asks for more shared memory.
@@ -40,7 +42,7 @@ def resources_of(context: RunContext, code: Code, workload: Workload | None) -> 
 
 
 def _as_launched(used: Resources, launches: list[Launch]) -> Resources:
-    def most(own: Resources, some: list[Launch]) -> Resources:
+    def most(own: Used, some: list[Launch]) -> Used:
         return replace(
             own,
             shared_bytes=(own.shared_bytes or 0) + max((launch.shared_bytes for launch in some), default=0),

@@ -40,7 +40,7 @@ def odd(project, *body, src="hl.Float(32)", out="hl.Float(32)", sizes=(256, 256)
 def test_one_autoscheduler_fails_and_the_others_give_a_result(project, opencl, name, on, phrase):
     project.awkward(name)
     failing = phrase.partition(":")[0]
-    run = project.tune(f"--halide-autoschedulers=Li2018,{failing}", f"--halide-device={on}")
+    run = project.tune(f"--halide-autoschedulers=Li2018,{failing}", f"--halide-device={on}", "-v")
     run.expect(0, phrase, f"--halide-autoschedulers={failing}")
     assert run.row("tuned")["schedule"] == "Li2018"
 
@@ -56,7 +56,7 @@ def test_a_candidate_that_crashes_while_running_is_left_out(project, opencl):
     # Its manual schedule is fully inlined, and takes over a second a call.
     path = project.folder / "recursive_smoothing_generator.py"
     path.write_text(path.read_text().replace("x, y, c = ", "assert self.using_autoscheduler()\n        x, y, c = "))
-    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", opencl).expect(0)
+    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", opencl, "-v").expect(0)
     # It writes out of bounds; what comes of that depends on the heap.
     assert re.search("Mullapudi2016: (crashed|wrong output|out of time)", run.text)
     assert [row["schedule"] for row in run.rows] == ["Li2018"]
@@ -76,7 +76,7 @@ def test_a_winner_that_needs_the_estimated_size_is_flagged_and_can_be_ruled_out(
     odd(project, "out[x] = src[x]", requirement)
     project.tune(LI).expect(0, "fails at a size where manual runs: src float32[127], out float32[127]")
     sizes = "halide_sizes=odd = {'src': (150,)}"
-    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "-o", sizes, "--halide-store=other")
+    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "-o", sizes, "--halide-store=other", "-v")
     run.expect(0, "Li2018: does not fit the workload: at src float32[150]")
     assert run.row("tuned")["schedule"] == "Mullapudi2016"
 

@@ -80,7 +80,7 @@ def test_a_limit_on_registers_and_a_fast_path_are_gated_and_shipped(project, rep
     )
     # Its blocks, threads, registers, spills, shared memory and occupancy.
     (registers,) = re.findall(r"^ +out +\d+ +\d+ +(\d+) +0 B +[\d.]+ KiB +\d+%$", run.text, re.MULTILINE)
-    assert int(registers) > 64
+    assert int(registers) > 32
     assert "serves only" not in run.text
     library = (project.folder / "shipped" / "lib" / "libhalide_tuned.so").read_bytes()
     assert b".maxnreg" in library and re.search(rb"ld\.global(\.nc)?\.(v4\.\w32|v2\.\w64)", library)

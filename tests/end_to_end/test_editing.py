@@ -39,7 +39,7 @@ def searched(project):
 def test_an_edit_wins_is_kept_and_is_gated(project):
     project.write("sparse_generator.py", SPARSE.format(x="x", wide="wide"))
     options = [LI, "--halide-budget=600", "--halide-threshold=1000", "--halide-from-scratch"]
-    tuned = project.tune(*options, "--halide-edits=4").expect(0, "Li2018").row("tuned")
+    tuned = project.tune(*options, "--halide-edits=4").expect(0).row("tuned")
     assert tuned["edited"] and tuned["schedule"] == "Li2018"
     tried, first = searched(project)
     assert tried == 4 and len(first) > 4
@@ -147,7 +147,9 @@ def test_a_winner_from_the_rules_passes_again(project):
 def test_when_nothing_beats_manual_tuned_is_manuals_own(project):
     by_hand(project)
     options = [LI, "--halide-args=whole=false", "--halide-edits=1", "--halide-budget=0"]
-    run = project.tune(*options, "--halide-min-speedup=1", "--halide-export=shipped").expect(0, "tuned is manual's own")
+    run = project.tune(*options, "--halide-min-speedup=1", "--halide-export=shipped").expect(
+        0, "nothing faster than your schedule"
+    )
     assert run.row("tuned")["object"] == run.row("manual")["object"] and run.row("tuned")["schedule"] == "manual"
     assert run.row("tuned")["speedup"]["value"] == 1
     project.tune(*options, "--halide-min-speedup=1.1").expect(1, "is below the minimum")
@@ -164,7 +166,7 @@ def test_knobs_are_searched_named_gated_and_exported(project):
         0, "tuned: manual with whole=false", "the knobs: whole=false"
     )
     (change,) = run.row("tuned")["changes"]
-    assert f"({change['gain']:.2f}x)" in run.text and change["gain"] == pytest.approx(
+    assert f"{change['gain']:.2f}x {change['text']}" in run.text and change["gain"] == pytest.approx(
         run.row("tuned")["speedup"]["value"], abs=1e-3
     )
     assert run.row("tuned")["knobs"]["whole"] is False and run.row("tuned")["params"] == {}
@@ -201,7 +203,7 @@ def test_a_winner_that_loses_to_manual_in_the_gates_race_gives_way_to_it(project
     project.write("conftest.py", unlucky + "; final_selection._PLAYOFF_REACH = 99")
     options = [LI, "--halide-args=whole=false", "--halide-edits=1", "--halide-budget=0"]
     for verdict in ("new", "unchanged"):
-        run = project.tune(*options).expect(0, "tuned is manual's own")
+        run = project.tune(*options).expect(0, "nothing faster than your schedule")
         assert (run.row("tuned")["object"], run.verdicts["tuned"]) == (run.row("manual")["object"], verdict)
         # So that a later run does not depend on the race going the same way.
         (cached,) = project.store.glob("cache/*/cachedsearch/*/*.entry")

@@ -80,7 +80,7 @@ def test_a_profile_on_request_with_the_share_of_the_limit(project, device):
     run = project.tune(device, "--halide-profile", NO_SHORTCUTS="1").expect(
         0, "The profile of manual, with peak memory"
     )
-    assert re.search(r"^edges +manual .* ~[\d.]+% (memory|arithmetic)", run.text, re.MULTILINE)
+    assert re.search(r"^edges +manual .* ~[\d.]+% of (bandwidth|compute)", run.text, re.MULTILINE)
     assert re.search(r"^ +strong +[\d.]+ \w+ +[\d.]+% +[\d.]+ +1 +64 KiB +magnitude$", run.text, re.MULTILINE), run.text
     row = run.row("manual")
     assert (row["stages"][0]["name"], row["stages"][0]["earlier_seconds"]) == ("strong", None)

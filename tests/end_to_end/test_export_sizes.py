@@ -1,6 +1,7 @@
 """An export runs wherever manual ran, on whatever machine it finds itself."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -96,7 +97,7 @@ def test_both_sizes_ship_by_either_command_and_manual_stands_behind_them(tiled):
 def test_with_no_manual_schedule_or_no_checks_it_still_runs_at_any_size(tiled, option, fallback):
     tiled.tune("tiled.py", *SEARCH, option, "--halide-export=shipped").expect(0, "other shapes")
     (target,) = targets(tiled)
-    assert target["fallback"]["role"] == fallback and "elements" in target["routes"][-1]["serves"]
+    assert target["fallback"]["role"] == fallback and re.search("elements|of any size", target["routes"][-1]["serves"])
     tiled.run(sys.executable, "any_size.py", "shipped").expect(0)
 
 
@@ -108,7 +109,10 @@ def test_a_winner_that_is_wrong_elsewhere_serves_only_its_own_call(tiled):
 
 def test_a_library_whose_winner_does_not_decline_is_refused(tiled):
     loud = "from pytest_halide_tune.export import library\nrename = library._rename\n"
-    tiled.write("conftest.py", loud + "library._rename = lambda *both, declines: rename(*both, declines=False)")
+    tiled.write(
+        "conftest.py",
+        loud + "library._rename = lambda *both, declines, has_cuda: rename(*both, declines=False, has_cuda=has_cuda)",
+    )
     tiled.write("tiled.py", TILED + "            if self.using_autoscheduler(): self.image.dim(1).set_min(0)")
     run = tiled.tune("tiled.py", *SEARCH, "--halide-export=shipped")
     run.expect(1, "1 passed", "fails in the merged library at image")

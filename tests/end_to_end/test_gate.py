@@ -156,7 +156,7 @@ def test_without_objects_the_baseline_is_rebuilt_or_the_run_fails(project):
     project.blur()
     project.tune().expect(0)
     lose_objects()
-    assert project.tune().expect(0, "rebuilt from its sources").row("manual")["earlier_from"] == "rebuilt"
+    assert project.tune().expect(0, "compiled again from its sources").row("manual")["earlier_from"] == "rebuilt"
 
     lose_objects()
     project.blur(work=SLOW)

@@ -12,7 +12,7 @@ def test_earlier_is_built_from_the_revision_with_its_own_helpers(project):
     project.blur("filters/blur_generator.py", prelude="import amount", work="amount.WORK")
     project.commit()
     options = ["--halide-baseline=HEAD", "--halide-autoschedulers=Li2018"]
-    run = project.tune(*options, "--halide-strict").expect(0, "a build of the git revision HEAD")
+    run = project.tune(*options, "--halide-strict").expect(0, "the git revision HEAD")
     assert run.verdicts == {"manual": "unchanged", "tuned": "unchanged"}
 
     project.write("lib/amount.py", "WORK = 50")

@@ -56,7 +56,7 @@ TUNED = """
     HalideCodeCache._codegen_glue = glue
 
     asked = []
-    HalideCodeCache.generate_halide_async = lambda meta, source, submit_fn: asked.append(meta) or (lambda: print)
+    HalideCodeCache.generate_halide_async = lambda meta, source_code, submit_fn: asked.append(meta) or (lambda: print)
     used = halide_tuned.use_in_inductor()
     models.check_all()
     assert len(used) == 3 and not asked, used
@@ -129,7 +129,8 @@ OPERATORS = """
         return halide_tuned.call("blur", {"gain": 2}, image=image * 3, **given) + 1
 
     image, small = torch.rand(64, 129), torch.rand(5, 10)
-    assert_close(torch.compile(model, fullgraph=True)(image), 6 * blurred(image) + 1)
+    alone = torch.compile(lambda image: halide_tuned.call("blur", {"gain": 2}, image=image), fullgraph=True)
+    assert_close(alone(image), 2 * blurred(image))
     traced = torch.compile(model, fullgraph=True, backend="aot_eager")
     assert_close(traced(small, out := torch.empty(5, 9)), 6 * blurred(small) + 1)
     assert_close(out, 6 * blurred(small))

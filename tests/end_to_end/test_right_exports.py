@@ -111,7 +111,9 @@ def test_a_change_of_schedule_or_names_is_the_same_algorithm(project):
 
 def test_the_index_of_a_minimum_is_right_at_ties(project):
     project.awkward("closest_sample")
-    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "--halide-edits=6", "--halide-export=shipped")
+    run = project.tune(
+        "--halide-autoschedulers=Li2018,Mullapudi2016", "--halide-edits=6", "--halide-export=shipped", "-v"
+    )
     run.expect(0, "Li2018: unsafe schedule", "update 0 of best")
     use(project, LAST_INDEX)
 

@@ -62,7 +62,10 @@ def test_probes_follow_the_seed(project):
 def test_a_wrong_candidate_is_reported_and_never_timed(project):
     project.blur(result="value + (self.autoscheduler().name == 'Li2018')")
     run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016")
-    run.expect(0, "Li2018: wrong output: 8192 of 8192 values")
+    run.expect(0, "The search could not use 1 schedule from Li2018 (wrong output). Add -v")
+    assert "8192 values" not in run.text and "Name (time in" not in run.text
+    run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016", "-v")
+    run.expect(0, "Li2018: wrong output: 8192 of 8192 values", "Name (time in")
     assert schedules(run) == {"manual", "Mullapudi2016"}
 
     repeat = shlex.split(re.search("To repeat it: (.*)", run.text)[1])
@@ -81,7 +84,7 @@ def trouble(name):
     return 0
 """
     project.blur(prelude=trouble, result="value + trouble(self.autoscheduler().name)")
-    options = ["--halide-build-timeout=10", "--halide-memory-limit=0.7", "--halide-budget=600"]
+    options = ["--halide-build-timeout=10", "--halide-memory-limit=0.7", "--halide-budget=600", "-v"]
     run = project.tune("--halide-autoschedulers=Li2018,Mullapudi2016,Adams2019", *options)
     run.expect(0, "Li2018: out of time", "Adams2019: out of memory", "Adams2019 beam 1: out of memory")
     assert run.row("tuned")["schedule"] == "Mullapudi2016"
@@ -96,7 +99,7 @@ def test_a_spent_budget_still_gives_an_answer(project):
         "--halide-jobs=1",
         "--halide-edits=0",
     ]
-    run = project.tune(*options, "--halide-budget=0").expect(0, "50 Adams2019 probes: out of budget")
+    run = project.tune(*options, "--halide-budget=0", "-v").expect(0, "Adams2019 probe 50: out of budget")
     assert run.row("tuned")["schedule"] == "Mullapudi2016"
 
 

@@ -122,3 +122,12 @@ def test_code_that_comes_back_has_not_drifted():
     assert drift([(None, "a"), (10.1, "b"), (0.108, "a")]) == 1
     assert drift([(None, "a"), (10.1, "b"), (0.108, "a"), (1.02, "c")]) == pytest.approx(1.02)
     assert drift([(None, "a"), (None, "b"), (2.0, "a")]) == 2
+
+
+@pytest.mark.parametrize(
+    ("speedup", "minimum", "passes"),
+    [(1.1, 1.5, False), (0.8, 1.5, False), (9, 1000, False), (1.6, 1.5, True), (0.95, 0.9, True), (0.8, 0.9, False)],
+)
+def test_a_speedup_is_held_to_its_minimum(speedup, minimum, passes):
+    readings = [LogRatio(-math.log(speedup) + 0.001 * index, 0.001) for index in range(8)]
+    assert decide(readings, Test(1 / minimum), out_of_time=False).is_no_slower == passes

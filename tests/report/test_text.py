@@ -49,7 +49,7 @@ def test_a_long_name_stays_whole_and_widens_no_column():
 def test_commands_are_quoted():
     start = ("pytest", "my file.py::blur[a=$(x)]")
     command = Commands(start, start).repeat(Recipe("Li2018", {"parallelism": "2", "x": "y"}))
-    assert shlex.split(command)[1::3] == [start[1], "--halide-autoscheduler-params=parallelism=2;x=y"]
+    assert [shlex.split(command)[at] for at in (1, -1)] == [start[1], "--halide-autoscheduler-params=parallelism=2;x=y"]
 
 
 def test_durations():

@@ -133,14 +133,14 @@ def test_the_layers_verify_and_reach_their_counts(environment, emulated_cuda, re
 
 @pytest.mark.parametrize(
     ("name", "kinds"),
-    [("histogram", ("atomic",)), ("chain", ("swap", "a loop in place", "threads along", "in Heap"))],
+    [("tally", ("atomic",)), ("slopes", ("swap", "a loop in place", "threads along", "in Heap"))],
 )
 def test_edits_reach_atomics_threads_and_memory(context, repository, tmp_path, opencl, name, kinds):
     prepared = Direct(Direct(context, tmp_path).on(opencl).context, tmp_path, repository).file(
         "tests/search/shapes_generator.py", name
     )
     editor, origin = Editor(prepared), Recipe("Li2018")
-    params = SketchParams(rows=2, is_unfused=name == "histogram", reassociates=False)
+    params = SketchParams(rows=2, is_unfused=name == "tally", reassociates=False)
     start = Estimate(compose(editor.as_generated(origin), editor.machine, params), editor.machine)
     for kind in kinds:
         options = (mutation for node in start.tree.consumers_first for mutation in mutations_of(start, node))

@@ -18,7 +18,7 @@ from pytest_halide_tune.search.strategy.proposal import Kind, Proposal
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.gpu_limits import exceeded_limit, resources_of
 
-FINE = Resources(kernels=1, registers=64, spill_bytes=40, shared_bytes=48 << 10, threads=1024)
+FINE = Resources(registers=64, spill_bytes=40, shared_bytes=48 << 10, threads=1024)
 
 
 @pytest.mark.parametrize(

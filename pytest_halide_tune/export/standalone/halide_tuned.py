@@ -475,13 +475,15 @@ def _run(
             for fetch in fetches:
                 fetch()
             if borrowed and waits:
-                _halide("tuned_wait")
+                _halide("wait")
     return status
 
 
 def _halide(function: str, *arguments: Any) -> None:
+    """With CUDA, the library has versions of some that know of the caller's stream."""
     given = [ctypes.byref(argument) if isinstance(argument, _Buffer) else argument for argument in arguments]
-    if status := getattr(_library(), f"halide_{function}")(None, *given):
+    own = getattr(_library(), f"halide_tuned_{function}", None)
+    if status := (own or getattr(_library(), f"halide_{function}"))(None, *given):
         raise HalideError("\n".join(_errors.messages) or f"halide_{function} returned {status}")
 
 
@@ -521,16 +523,16 @@ def _on_the_host(
         or array.size in (0, span := _span(array))
         or span * array.itemsize > _runs(array) * _BYTES_WORTH_A_CALL
     ):
-        return lambda: _halide("tuned_copy_to_host", buffer)
+        return lambda: _halide("copy_to_host", buffer)
     flat = _flat(buffer, span)
-    _halide("tuned_copy_to_device", flat, interface)
+    _halide("copy_to_device", flat, interface)
     buffer.device, buffer.device_interface, buffer.flags = flat.device, flat.device_interface, 0
 
     def fetch() -> None:
         if buffer.flags & _DEVICE_DIRTY:  # Not in place, since the gaps may hold another output.
             arrived = np.empty(span, array.dtype)
             flat.host, flat.flags = arrived.ctypes.data, _DEVICE_DIRTY
-            _halide("tuned_copy_to_host", flat)
+            _halide("copy_to_host", flat)
             array[...] = np.ndarray(array.shape, array.dtype, arrived, 0, array.strides)
 
     return fetch
@@ -555,7 +557,7 @@ def _on_a_device(array: _Borrowed, buffer: _Buffer, _: object, cleanup: ExitStac
         _halide("buffer_copy", _flat(owners, _span(array)), interface, _flat(buffer, _span(array)))
 
     def fetch() -> None:
-        _halide("tuned_copy_to_device", buffer, interface)  # Only if it was written on the host.
+        _halide("copy_to_device", buffer, interface)  # Only if it was written on the host.
         if not is_aligned:
             _halide("buffer_copy", buffer, interface, owners)
 
