@@ -22,6 +22,7 @@ _KINDS = {
     "Model",
     "Metadata",
     "Signature",
+    "Shapes",
     "Binary",
     "RanBefore",
     "Verification",

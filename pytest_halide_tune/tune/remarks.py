@@ -73,6 +73,8 @@ def why_not_compared(shipped: FailedCandidate, task: Task) -> str:
     if shipped.failure.kind is FailureKind.BUDGET:
         seconds = seconds_for_shipped(task.search)
         return f"{start}: it did not finish in {seconds:g} s. A larger --halide-budget gives it longer."
+    if shipped.failure.kind in (FailureKind.TIMEOUT, FailureKind.MEMORY):
+        return f"{start}: it did not finish, and was {shipped.failure.message}."
     return f"{start}: {shipped.failure.kind.value}. Add -v for Halide's message."
 
 

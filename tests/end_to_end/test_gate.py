@@ -184,30 +184,20 @@ def test_without_objects_the_baseline_is_rebuilt_or_the_run_fails(project):
 
 
 def test_without_a_manual_schedule_tuned_is_compared_with_what_ships(project):
-    project.blur()
-    source = (
-        (project.folder / "blur_generator.py")
-        .read_text()
-        .replace("if self.using_autoscheduler():", "assert self.using_autoscheduler()\n        if True:")
-    )
-    preset = 'hl.alias(shipping={"autoscheduler": "Li2018", "autoscheduler.parallelism": 7})'
-    project.write("blur_generator.py", source.replace("@hl.generator", f"@{preset}\n@hl.generator"))
-    options = ("--halide-autoschedulers=Mullapudi2016,Li2018", "--halide-min-speedup=1000")
-    run = project.tune(*options).expect(1, "shipped: Li2018", "Tuned's speedup over shipped")
+    def generator(first):
+        source = project.blur(prelude="import time").read_text()
+        preset = '@hl.alias(shipping={"autoscheduler": "Li2018", "autoscheduler.parallelism": 7})\n@hl.generator'
+        insisting = f"{first}\n        assert self.using_autoscheduler()\n        if True:"
+        source = source.replace("@hl.generator", preset).replace("if self.using_autoscheduler():", insisting)
+        project.write("blur_generator.py", source)
+
+    generator("")
+    both = "--halide-autoschedulers=Mullapudi2016,Li2018"
+    run = project.tune(both, "--halide-min-speedup=1000").expect(1, "shipped: Li2018", "Tuned's speedup over shipped")
     assert run.row("shipped")["autoscheduler_params"] == {"parallelism": "7"} and run.row("tuned")["speedup"]
-    project.write(
-        "blur_generator.py",
-        source.replace("@hl.generator", f"@{preset}\n@hl.generator").replace(
-            '"Li2018", "autoscheduler.parallelism": 7', '"Adams2019", "autoscheduler.beam_size": 10**8'
-        ),
-    )
-    run = project.tune(
-        "--halide-autoschedulers=Li2018,Adams2019",
-        "--halide-autoscheduler-params=beam_size=1",
-        "--halide-build-timeout=3",
-        "--halide-update",
-    )
-    run.expect(0, "There is no speedup over Adams2019, whose schedule ships today: out of")
+    generator("time.sleep(600 * (self.autoscheduler().name == 'Li2018'))")
+    run = project.tune(both, "--halide-build-timeout=3", "--halide-store=another")
+    run.expect(0, "There is no speedup over Li2018, whose schedule ships today: it did not finish")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
