@@ -87,6 +87,8 @@ class VariantBuilder:
         stored = [func for func in model.funcs if not func.is_input]
         if len(stored) > _MOST_ROOTS:
             stored = [func for func in stored if not model.is_pointwise(func) or model.callers(func)[1:]]
+        if len(stored) > _MOST_ROOTS:
+            stored = [func for func in stored if not model.is_pointwise(func)]
         calls = tuple(Directive(func.name, 0, "compute_root") for func in stored)
         return Recipe(scheduler, edited=directives.to_lines(calls, model))
 
