@@ -74,16 +74,20 @@ def _calls_served(variants: list[tuple[str, Entry]]) -> Iterator[str]:
     alike = defaultdict(list)
     for _, variant in variants:
         for target in variant["targets"]:
-            if served := tuple(route["serves"] for route in target["routes"] if route["role"] == "tuned"):
-                alike[served, target["fallback"]["role"]].append(_name(variant))
-    for (served, fallback), names in alike.items():
+            served = [route["serves"] for route in target["routes"] if route["role"] == "tuned"]
+            served = [calls for calls in served if not calls.startswith("exactly ")] or served
+            if served:
+                is_open = served[-1].endswith(" of any size")
+                alike[() if is_open else tuple(served), target["fallback"]["role"]].append(_name(variant))
+    for (listed, fallback), names in alike.items():
         more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
-        yield f"The tuned code of {', '.join(dict.fromkeys(names[:_MOST_NAMES]))}{more} serves calls with:"
-        yield from (f"  {calls}" for calls in served)
+        start = f"The tuned code of {', '.join(dict.fromkeys(names[:_MOST_NAMES]))}{more} serves"
+        yield f"{start} calls with:" if listed else f"{start} every size that it can take."
+        yield from (f"  {calls}" for calls in listed)
         if fallback == "manual":
             yield "  Other calls, larger ones too, get manual. To cover another size, tune at that size as well."
         elif fallback == "general":
-            yield "  A call that it can't take gets plain loops, which are slow."
+            yield "  Other calls get plain loops, which are slow."
 
 
 def _notes(variants: list[tuple[str, Entry]]) -> list[str]:
