@@ -1,4 +1,4 @@
-# An ordinary Halide project, which knows nothing of the plugin. docs/cmake.md gates it in two commands.
+# An ordinary Halide project, which knows nothing of the plugin. docs/cpp.md gates it in two commands.
 cmake_minimum_required(VERSION 3.28)
 project(filters CXX)
 set(CMAKE_CXX_STANDARD 17)

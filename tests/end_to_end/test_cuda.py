@@ -1,4 +1,4 @@
-"""CUDA's particulars, on the emulated card with faults and fixed times injected. See docs/emulated-cuda.md."""
+"""CUDA's particulars, on the emulated card with faults and fixed times injected. See its README."""
 
 import re
 import shutil

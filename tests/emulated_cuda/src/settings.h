@@ -1,4 +1,4 @@
-// The EMULATED_CUDA_* variables, which docs/emulated-cuda.md describes. They are read once.
+// The EMULATED_CUDA_* variables, which ../README.md describes. They are read once.
 #pragma once
 #include <cstdlib>
 #include <string>
