@@ -1,6 +1,7 @@
 """Fixtures for tests that run the product as a user does: a real pytest, real Halide and a real store."""
 
 import ctypes
+import importlib.util
 import json
 import os
 import re
@@ -359,6 +360,14 @@ def emulated_cuda(program, environment):
     }
     with forked.lending_forkservers(environment | variables):
         yield variables
+
+
+@pytest.fixture(scope="session")
+def cuda_header(need):
+    wheels = importlib.util.find_spec("nvidia")
+    found = [path for folder in wheels.submodule_search_locations for path in Path(folder).glob("*/include/cuda.h")]
+    need("cuda.h (nvidia-cuda-runtime-cu12)", found)
+    return found[0]
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.compile.candidate import Candidate
 from pytest_halide_tune.export.machines import Machine
 from pytest_halide_tune.export.routes import FALLBACK, Bound, Route
+from pytest_halide_tune.frontend import inductor
 from pytest_halide_tune.frontend.variant import Configuration, Value
 from pytest_halide_tune.ir.expressions import as_c
 from pytest_halide_tune.ir.signature import Argument, ArgumentKind
@@ -75,6 +76,10 @@ class Member:
     arguments: tuple[Argument, ...]
     # In order of preference.
     routings: tuple[Routing, ...]
+
+    def needs_alignment(self, argument: Argument) -> bool:
+        """Nothing constrains where Inductor's inputs start, so only a fast path, which tests it, has wide loads."""
+        return argument.kind is ArgumentKind.OUTPUT or not self.path.endswith(f".halide/{inductor.FILE_NAME}")
 
     @property
     def routings_for_its_library(self) -> list[Routing]:

@@ -23,14 +23,6 @@ def cupy(need):
     return importlib.import_module("cupy")
 
 
-@pytest.fixture(scope="module")
-def header(need):
-    wheels = importlib.util.find_spec("nvidia")
-    found = [path for folder in wheels.submodule_search_locations for path in Path(folder).glob("*/include/cuda.h")]
-    need("cuda.h (nvidia-cuda-runtime-cu12)", found)
-    return found[0]
-
-
 def test_the_real_cupy_has_every_name_of_the_stand_in(cupy, repository):
     stand_in = ast.parse((repository / "tests/emulated_cuda/stand_in/cupy/__init__.py").read_text())
     real = {"Device": cupy.cuda.Device, "ndarray": cupy.ndarray, "Stream": cupy.cuda.Stream}
@@ -58,12 +50,12 @@ def test_nvml_is_only_read_and_has_every_name():
         assert getattr(pynvml, f"nvmlClocksThrottleReason{name}") == bit
 
 
-def test_attributes_have_the_drivers_values(header):
+def test_attributes_have_the_drivers_values(cuda_header):
     for attribute in cuda.Attribute:
-        assert re.search(rf"CU_DEVICE_ATTRIBUTE_{attribute.name} = {attribute.value},", header.read_text())
+        assert re.search(rf"CU_DEVICE_ATTRIBUTE_{attribute.name} = {attribute.value},", cuda_header.read_text())
 
 
-def test_the_structures_for_guard_pages_are_laid_out_as_the_header_says(header, program):
+def test_the_structures_for_guard_pages_are_laid_out_as_the_header_says(cuda_header, program):
     facts = [
         "sizeof(CUmemAllocationProp) == 8 * sizeof(int) && offsetof(CUmemAllocationProp, location.id) == 12",
         "sizeof(CUmemAccessDesc) == 3 * sizeof(int) && offsetof(CUmemAccessDesc, flags) == 8",
@@ -72,12 +64,12 @@ def test_the_structures_for_guard_pages_are_laid_out_as_the_header_says(header, 
         f"CU_MEM_ACCESS_FLAGS_PROT_READWRITE == {guard_pages._READ_AND_WRITE}",
     ]
     source = "".join(f'_Static_assert({fact}, "");' for fact in facts)
-    command = [program("cc"), "-fsyntax-only", "-include", "stddef.h", "-include", header, "-xc", "-"]
+    command = [program("cc"), "-fsyntax-only", "-include", "stddef.h", "-include", cuda_header, "-xc", "-"]
     subprocess.run(command, input=source, text=True, check=True)
 
 
-def test_the_emulators_statuses_and_attributes_are_the_headers(header, repository):
-    sources, text = repository / "tests/emulated_cuda/src", header.read_text()
+def test_the_emulators_statuses_and_attributes_are_the_headers(cuda_header, repository):
+    sources, text = repository / "tests/emulated_cuda/src", cuda_header.read_text()
     statuses = re.findall(r"X\((\w+), (\d+)\)", (sources / "status.h").read_text())
     attributes = re.findall(r"(\d+) /\* ([A-Z_2]+) \*/", (sources / "api_devices.cpp").read_text())
     assert len(statuses) > 15 and len(attributes) > 20
@@ -116,6 +108,6 @@ def test_the_emulators_statuses_and_attributes_are_the_headers(header, repositor
         ("cuMemAddressFree", "CUdeviceptr, size_t"),
     ],
 )
-def test_driver_calls_take_what_they_are_given(header, name, types):
-    parameters = re.search(rf"CUresult CUDAAPI {name}\((.*?)\);", header.read_text())[1]
+def test_driver_calls_take_what_they_are_given(cuda_header, name, types):
+    parameters = re.search(rf"CUresult CUDAAPI {name}\((.*?)\);", cuda_header.read_text())[1]
     assert ", ".join(re.sub(r" ?\w+$", "", parameter.strip()) for parameter in parameters.split(",")) == types

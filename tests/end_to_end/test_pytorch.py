@@ -1,4 +1,4 @@
-"""The real PyTorch, on the CPU: Inductor's kernels there and back, and an export's operators."""
+"""The real PyTorch: Inductor's kernels there and back, and an export's operators."""
 
 import importlib.util
 import re
@@ -94,6 +94,68 @@ def test_kernels_run_on_the_rules_and_then_tuned(torch_project):
     manifest = (project.folder / "shipped" / "manifest.json").read_text()
     assert all(name in manifest for name in names.split()[-5:-2])
     project.run(sys.executable, project.write("second.py", TUNED)).expect(0)
+
+
+# PyTorch refuses the emulated card. So Inductor is told of a card only while it describes a kernel, and its real glue
+# for CUDA is called with copies of the tensors on that card.
+ON_THE_CARD = """
+    import ctypes, subprocess, sys, tempfile, types
+    from unittest import mock
+    import cupy, torch, models
+    from torch._inductor.codecache import HalideCodeCache
+    from torch._inductor.codegen.halide import HalideKernel, V
+
+    def describe(kernel, usual=HalideKernel.halide_kernel_meta):
+        card = types.SimpleNamespace(major=9, minor=0, multi_processor_count=132)
+        with mock.patch.object(V.graph, "get_current_device_or_throw", lambda: torch.device("cuda:0")):
+            with mock.patch("torch.cuda.get_device_properties", lambda _: card):
+                return usual(kernel)
+
+    def load(argtypes, main_code, device_type, submit_fn, extra_flags):
+        assert device_type == "cuda" and argtypes[-1] == "uintptr_t"
+        library = tempfile.mktemp(".so", dir=".")
+        command = ["g++", "-std=c++17", "-shared", "-fPIC", f"-I{sys.argv[1]}", "-xc++", "-", "-o", library]
+        glue = main_code.replace("void kernel(", 'extern "C" void kernel(')
+        subprocess.run(command, input=glue, text=True, check=True)
+
+        def call(*tensors):
+            whole = [torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()) for tensor in tensors]
+            copies = {storage.data_ptr(): cupy.asarray(storage.numpy()) for storage in whole}
+            addresses = [copies[tensor.data_ptr()]._view.ctypes.data for tensor in tensors]
+            stream = cupy.cuda.Stream(non_blocking=True)
+            ctypes.CDLL(library).kernel(*map(ctypes.c_uint64, [*addresses, stream.ptr]))
+            stream.synchronize()
+            for storage in whole:
+                storage.copy_(torch.from_numpy(copies[storage.data_ptr()].get()))
+
+        return lambda: call
+
+    HalideKernel.halide_kernel_meta, HalideCodeCache.load_pybinding_async = describe, load
+    torch._inductor.config.fx_graph_cache = False
+    if sys.argv[2:]:
+        from shipped import halide_tuned
+        used = halide_tuned.use_in_inductor()
+    else:
+        import pytest_halide_tune.inductor
+        used = pytest_halide_tune.inductor.use_rules("kernels")
+    models.check(models.pool, torch.randint(0, 3, (2, 9, 12, 12)).float())
+    models.check(models.softmax, torch.randn(37, 200))
+    models.check(models.add_in_place, torch.randn(23, 77), torch.randn(23, 77 + 1))
+    print(len(used), "served")
+"""
+
+
+def test_cuda_kernels_run_on_the_emulated_card(torch_project, emulated_cuda, cuda_header):
+    project, _ = torch_project
+    project.always(emulated_cuda)
+    project.write("models.py", MODELS)
+    command = (sys.executable, project.write("on_the_card.py", ON_THE_CARD), cuda_header.parent)
+    project.run(*command).expect(0, "3 served")
+    project.tune("kernels", "--halide-device=cuda", *QUICKLY, "--halide-export=shipped").expect(0, "3 passed")
+    project.run(*command, "shipped", EMULATED_CUDA_COUNTERS="launches").expect(0, "3 served")
+    # Each ran on the card, and not in the fallback. The pooling's input starts at an odd address.
+    launches = (project.folder / "launches").read_text()
+    assert all(f"out_ptr{number}" in launches for number in (1, 2, 3))
 
 
 GENERATORS = """

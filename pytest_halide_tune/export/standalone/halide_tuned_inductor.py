@@ -36,7 +36,7 @@ def use_export(loader: ModuleType) -> list[str]:
         backend = "cpu" if meta.cuda_device is None else "cuda"
         targets = [target["device"]["target"] for target in generators[name]["variants"][0]["targets"]]
         can_run = any(loader._library().halide_tuned_can_run(target.encode()) for target in targets)
-        if not can_run or (backend == "cuda" and _may_reach_the_fallback(meta, generators[name]["variants"][0])):
+        if not can_run or (backend == "cuda" and _may_reach_the_fallback(meta)):
             return None
         used.append(name)
         return bind(meta, source, submit_fn, loader._HERE, generators[name]["function"])
@@ -55,10 +55,10 @@ def is_dynamic(meta: Any) -> bool:
     return not all(argument.is_buffer() for argument in meta.argtypes)
 
 
-def _may_reach_the_fallback(meta: Any, variant: Any) -> bool:
-    """That runs on the host. It gets other sizes, and addresses that are not multiples of 16."""
-    mins = [start for argument in variant["arguments"] for start, _ in argument.get("region", ())]
-    return is_dynamic(meta) or any(mins) or any(int(argument.offset.rstrip("L")) % 16 for argument in meta.argtypes)
+def _may_reach_the_fallback(meta: Any) -> bool:
+    """That runs on the host. It gets other sizes, and outputs whose addresses are not multiples of 16."""
+    offsets = (int(argument.offset.rstrip("L")) for argument in meta.argtypes if "out" in argument.name)
+    return is_dynamic(meta) or any(offset % 16 for offset in offsets)
 
 
 def providers() -> list[Provider]:
