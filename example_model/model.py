@@ -1,7 +1,7 @@
 """A small model on Inductor's Halide backend. docs/pytorch.md takes it through tuning.
 
 python model.py            runs it on the rules' first schedules, and writes its kernels to kernels/
-python model.py shipped    runs it on the tuned kernels in that export
+python model.py tuned      runs it on the tuned kernels in that export
 """
 
 import sys

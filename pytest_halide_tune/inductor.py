@@ -84,7 +84,7 @@ def _build(path: Path, kernel: inductor.Kernel, destination: Path, *, is_dynamic
             with suppress(OSError):  # Another process may have built it meanwhile.
                 new.rename(destination)
     except TuneError as error:
-        warnings.warn(f"{kernel.name} is left to Inductor's autoscheduler: {error}", stacklevel=1)
+        warnings.warn(f"The rules can't schedule {kernel.name}, so Inductor will try to: {error}", stacklevel=1)
     return destination.exists()
 
 

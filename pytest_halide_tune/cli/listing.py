@@ -27,7 +27,8 @@ def show(store: Store, name: str, *, schedules: bool) -> None:
         for baseline in baselines if schedules else ():
             for role, record in baseline.records.items():
                 schedule = record.python or record.candidate.schedule
-                say(f"{baseline.identity}, {role}:", *map(str, record.candidate.changes), *schedule, "")
+                changes = (f"{'#' if record.python else '//'} {change}" for change in record.candidate.changes)
+                say(f"{baseline.identity}, {role}:", *changes, *schedule, "")
 
 
 def history(store: Store, name: str) -> None:

@@ -216,7 +216,7 @@ def _place(export_plan: ExportPlan, index: int) -> Point:
             if failure and failure.kind is not FailureKind.MISFIT:
                 raise TuneError(f"it fails at {describe_shape(shape)}: {failure}")
         if _reads_an_output(context, winner):
-            raise TuneError("it reads its output, so no other schedule could take over a call that it had begun")
+            raise TuneError("it reads its own output, which a call that it refused midway would spoil")
     except TuneError as error:
         export_plan.notes.append(
             f"the winner at {winner.export_input.workload} serves only that very call, since {error}"

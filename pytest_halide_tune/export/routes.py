@@ -93,7 +93,7 @@ def _ranges(group: Sequence[Point], is_open: bool) -> Iterator[Route]:
     for schedule, run in itertools.groupby(range(len(counts)), lambda index: by_count[counts[index]]):
         indices = list(run)
         low, high = lows[indices[0]], highs[indices[-1]]
-        text = f"{name} of {low:,} {'or more' if high == math.inf else f'to {high:,}'} elements"
+        text = f"{name} with {low:,} {'or more' if high == math.inf else f'to {high:,}'} elements"
         text = text if low or high != math.inf else f"{name} of any size"
         text += f", within {_describe_extents(raced)}" if box else _describe_layout(raced[0])
         if schedule != FALLBACK:

@@ -93,6 +93,14 @@ def _calls_served(variants: list[tuple[str, Entry]]) -> Iterator[str]:
 def _notes(variants: list[tuple[str, Entry]]) -> list[str]:
     found = []
     for _, variant in variants:
+        first, last = (variant["targets"][place] for place in (0, -1))
+        preferred, other = first["device"]["backend"], last["device"]["backend"]
+        slow, fast = first["workloads"][0], last["workloads"][0]
+        if preferred != other and slow["workload"] == fast["workload"] and slow["seconds"] > fast["seconds"]:
+            found.append(
+                f"{_name(variant)}: the library prefers {preferred}, though {other} was faster here. "
+                f"To leave it out, export with --device={other}."
+            )
         for target in variant["targets"]:
             withheld = [
                 pair

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +79,11 @@ def is_a_cache(folder: Path) -> bool:
     return any(folder.glob(_KERNELS))
 
 
-def originals(cache: Path) -> dict[str, Path]:
-    """Inductor writes a kernel again for other strides, threads or compiler flags. The oldest file stands for all."""
-    files = sorted(cache.glob(_KERNELS), key=lambda path: (path.stat().st_mtime_ns, path))
+def originals(cache: Path, asked: Sequence[Path]) -> dict[str, Path]:
+    """Inductor writes a kernel again for other strides, threads or compiler flags.
+
+    Of the copies within the `asked` folders, the oldest stands for all.
+    """
+    copies = (path for path in cache.glob(_KERNELS) if any(map(path.is_relative_to, asked)))
+    files = sorted(copies, key=lambda path: (path.stat().st_mtime_ns, path))
     return {kernel.name: path for path in reversed(files) if (kernel := kernel_at(path))}

@@ -134,7 +134,7 @@ class Race:
         watch = RepeatWatch(self.workload, watched)
         kind = RaceJob if self.questions or self._wants_the_speedup([]) else ReportingJob
         while candidates := self._next_groups(results, out_of_time):
-            context.say(f"timing the final comparison, in process {len(results.processes) + 1}")
+            context.say(f"racing in fresh processes until the result is clear: {len(results.processes)} so far")
             process_samples = context.measurer.race(
                 candidates, self.workload, self.gate.include_transfers, hardware, watch, kind
             )

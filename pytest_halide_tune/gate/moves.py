@@ -96,7 +96,7 @@ def follow(today: Variant, gone: Sequence[MissingGenerator], behaviour: Callable
     is_equal, _, takes_the_same = strongest
     if len(best) != 1:
         return Move(None, "they are equally likely", tuple(missing.variant for missing in best))
-    shown = ["its code gives the same outputs"] * is_equal + ["it takes the same arguments"] * takes_the_same
+    shown = ["its code gives the same outputs"] * is_equal + ["it can run on today's arguments"] * takes_the_same
     return Move(best[0].variant, ", and ".join([*reasons(best[0]), *shown]), is_another_pipeline=not is_equal)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
     if not (session or collectors) or any(file_path.match(pattern) for pattern in parent.config.getini("python_files")):
         return collectors
     is_named = parent.session.isinitpath(file_path)
-    if session and not session.variants.is_wanted(file_path, is_named=is_named):
+    asked = (Path(os.path.normpath(parent.config.invocation_params.dir / word)) for word in parent.config.args)
+    if session and not session.variants.is_wanted(file_path, asked, is_named=is_named):
         return collectors
     if not (session or is_named or file_path.stem.endswith(("_generator", "_generators"))):
         return collectors

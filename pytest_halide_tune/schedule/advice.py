@@ -7,16 +7,16 @@ from pytest_halide_tune.ir.model import Model, is_unnamed
 from pytest_halide_tune.schedule import printing
 from pytest_halide_tune.schedule.descriptions import func_titles, loop_title
 from pytest_halide_tune.schedule.differences import differences
-from pytest_halide_tune.schedule.directives import FAST_PATH, MAX_REGISTERS, Schedule
+from pytest_halide_tune.schedule.directives import FAST_PATH, Schedule
 from pytest_halide_tune.schedule.rendering import render
 from pytest_halide_tune.schedule.tree import Tree
 
 
-def code_to_paste(manual: Tree, tuned: Tree, model: Model, *, outputs: str, is_python: bool) -> list[str]:
-    """A sentence and then the code. Empty if that would need a schedule file's helpers. `outputs` is Python."""
+def code_to_paste(manual: Tree, tuned: Tree, model: Model, *, inputs: str, outputs: str, is_python: bool) -> list[str]:
+    """A sentence and then the code. `inputs` and `outputs` are Python."""
     replaced = _with_dependants({difference.func for difference in differences(manual, tuned)}, manual, tuned)
     calls = [call for call in render(tuned) if call.func in replaced]
-    if not replaced or any(call.method in (FAST_PATH, MAX_REGISTERS) for call in calls):
+    if not replaced:
         return []
     # Calling `in` again gives the wrapper that the generator has made.
     named = replaced | {arg for call in calls for kind, arg in zip(call.kinds, call.args, strict=True) if kind == "f"}
@@ -26,7 +26,8 @@ def code_to_paste(manual: Tree, tuned: Tree, model: Model, *, outputs: str, is_p
     args = {node.name: [arg.name for arg in node.args] for node in tuned.nodes}
     body = printing.to_paste(_with_named_loops(schedule, tuned), model, args, is_python=is_python)
     if is_python:
-        code = [f"pipeline = hl.Pipeline([{outputs}])", *body]
+        has_a_fast_path = any(call.method == FAST_PATH for call in calls)
+        code = [f"pipeline = hl.Pipeline([{outputs}])", *[f"inputs = [{inputs}]"] * has_a_fast_path, *body]
     else:
         code = ["{", *(f"    {line}" for line in ["Pipeline pipeline = get_pipeline();", *body]), "}"]
     titles = func_titles(manual)

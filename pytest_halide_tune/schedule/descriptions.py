@@ -84,8 +84,9 @@ class _Wording:
     def _fast_path(self, node: Node) -> str:
         if (path := node.fast_path) is None:
             return ""
-        aligned = f"dim(0)'s min and extent, and the other strides, are multiples of {path.lanes}"
-        return f"specialize() for when {aligned} in {', '.join(map(self._func, path.funcs))}"
+        return (
+            f"specialize() for aligned rows of {path.lanes}-element vectors ({', '.join(map(self._func, path.funcs))})"
+        )
 
     def _dotted(self, nest: Nest) -> str:
         return f".{text}" if (text := self._calls(nest_calls(nest), nest)) else ""

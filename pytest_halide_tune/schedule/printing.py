@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from pytest_halide_tune.common import templates
 from pytest_halide_tune.common.text import c_string
 from pytest_halide_tune.ir.model import Model, is_unnamed
 from pytest_halide_tune.schedule.directives import (
@@ -62,6 +63,7 @@ class _Language:
     scope: str
     wrapper: str
     comment: str
+    suffix: str
     list_brackets: tuple[str, str]
     func_list: tuple[str, str]
     statement: Callable[[str, list[str]], list[str]]
@@ -70,7 +72,7 @@ class _Language:
 _CPP = _Language(
     lambda kind, name, value: f"{kind} {name} = {value};",
     c_string,
-    *("", "::", "in", "//"),
+    *("", "::", "in", "//", "h"),
     ("{", "}"),
     ("std::vector<Func>{", "}"),
     lambda subject, calls: [subject, *(f"    {call}" for call in calls[:-1]), f"    {calls[-1]};"],
@@ -78,7 +80,7 @@ _CPP = _Language(
 _PYTHON = _Language(
     lambda _, name, value: f"{name} = {value}",
     repr,
-    *("hl.", ".", "in_", "#"),
+    *("hl.", ".", "in_", "#", "py"),
     ("", ""),
     ("[", "]"),
     lambda subject, calls: ["(", f"    {subject}", *(f"    {call}" for call in calls), ")"],
@@ -107,6 +109,8 @@ def _write(
     used -= {("v", name) for own in (args or {}).values() for name in own if is_unnamed(name)}
     names: dict[tuple[str, str], str] = {}
     lines, limits = [], register_limits(schedule)
+    if any(call.method == FAST_PATH for call in schedule):
+        lines += templates.render("schedule", f"aligned.{language.suffix}").splitlines()
 
     def declare(kind: str, name: str, value: str) -> None:
         if (kind, name) in used and (kind, name) not in names:

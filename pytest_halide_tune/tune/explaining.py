@@ -153,10 +153,11 @@ class Explainer:
             if manual and edited and isinstance(model, Model):
                 owner = "self." * bool(builder.generator.arguments)
                 outputs = ", ".join(owner + plain_name(func.name) for func in model.funcs if func.is_output)
+                buffers = (plain_name(func.name).removesuffix("_im") for func in model.funcs if func.is_input)
+                inputs = ", ".join(owner + name for name in buffers)
                 is_python = self.prepared.tree.file_of(self.prepared.variant).endswith(".py")
-                return replace(
-                    outcome, advice=tuple(code_to_paste(manual, edited, model, outputs=outputs, is_python=is_python))
-                )
+                code = code_to_paste(manual, edited, model, inputs=inputs, outputs=outputs, is_python=is_python)
+                return replace(outcome, advice=tuple(code))
         return outcome
 
     def with_kernels(self, outcome: Outcome) -> Outcome:

@@ -57,7 +57,7 @@ def searched(
     identity = Identity(task.stored_as or task.variant, context.device_kind, task.test)
     context.builder.pipelines.reader(context.tree, task.variant)  # Compiling that is no part of a variant's budget.
     start = context.executor.clock()
-    context.say("building and verifying the manual schedule")
+    context.say("building and verifying the generator as it is")
     patient = _gates_manual(context.store, identity, task)
     cases = CaseFactory.of(context, context.tree, task.variant, folder, task.search.seed, patient=patient)
     prepared = cases.prepared(task.given)

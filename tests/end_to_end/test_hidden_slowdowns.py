@@ -273,6 +273,15 @@ def test_with_a_file_that_is_no_longer_collected(project):
     project.tune().expect(0, "1 obsolete baseline")
 
 
+def test_pruning_is_not_suggested_while_it_would_hide_a_regression(project):
+    project.blur("blur_generator.py")
+    accepted(project)
+    project.git("mv", "blur_generator.py", "soft_generator.py")
+    project.blur("soft_generator.py", work=50)
+    assert "prune" not in project.tune().expect(1, "manual regressed").text
+    project.tune("--halide-update").expect(0, "1 obsolete baseline")
+
+
 def test_from_another_folder_with_no_configuration(project):
     def tune_in(folder, *options):
         top, project.folder = project.folder, project.folder / folder

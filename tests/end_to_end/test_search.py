@@ -112,7 +112,7 @@ def test_missing_weights_are_refused(project):
 def test_a_log_shows_progress(project):
     project.blur(prelude="import time", result="time.sleep(0.3) or value")
     project.write("conftest.py", "from pytest_halide_tune.plugin.output import progress; progress._LOG_SECONDS = 0.1")
-    project.tune().expect(0, "halide-tune: blur: building and verifying the manual schedule (0 s)")
+    project.tune().expect(0, "halide-tune: blur: building and verifying the generator as it is (0 s)")
 
 
 # Each variant's build for an autoscheduler waits until the other's has begun.

@@ -58,7 +58,9 @@ def test_the_oldest_copy_stands_for_a_kernel(tmp_path):
         (path := tmp_path / folder / "k.halide" / inductor.FILE_NAME).parent.mkdir(parents=True)
         path.write_text(KERNEL)
         os.utime(path, (9 - age, 9 - age))
-    assert list(inductor.originals(tmp_path).values()) == [path]
+    assert list(inductor.originals(tmp_path, [tmp_path]).values()) == [path]
+    (asked,) = inductor.originals(tmp_path, [tmp_path / "aa"]).values()
+    assert asked.is_relative_to(tmp_path / "aa")
 
 
 @pytest.mark.parametrize("comparison", [">", "<"])

@@ -13,6 +13,7 @@ from pytest_halide_tune.schedule.advice import code_to_paste
 from pytest_halide_tune.schedule.descriptions import func_titles, grouped
 from pytest_halide_tune.schedule.differences import differences
 from pytest_halide_tune.schedule.lifting import lift
+from pytest_halide_tune.schedule.tree import FastPath
 from pytest_halide_tune.search.space import loops
 
 # No Var has a name. `first` keeps its schedule, and `rows` is computed at a loop that must be made again.
@@ -77,15 +78,25 @@ def test_pasted_code_gives_the_tuned_schedule(direct, file):
     out = next(node for node in manual.nodes if node.is_output)
     nest = loops.partitioned_along(loops.resized(out.nests[0], 0, 16), out.args[0].name)
     tuned = manual.with_nodes([replace(out, nests=(nest,))])
+    is_python = file.endswith(".py")
+
+    def pasted(tree):
+        heading, *code = code_to_paste(
+            manual, tree, model, inputs="self.image", outputs="self.out", is_python=is_python
+        )
+        assert "calls on rows, out," in heading and "out.args()[2]" in "".join(code)
+        assert not re.search(r"v\d", "".join(code))
+        return model_of(re.sub(r".*\.vectorize\(x, 4\).*", textwrap.indent("\n".join(code), " " * 8), source))
+
     assert list(grouped(manual, tuned, differences(manual, tuned))) == [
         "out: never_partition(args[1]_inner, args[1], args[2])",
         "out: split args[1] by 16, not 8",
     ]
     assert {"sum in rows", "sum in out"} < set(func_titles(manual).values())
 
-    heading, *code = code_to_paste(manual, tuned, model, outputs="self.out", is_python=file.endswith(".py"))
-    assert (
-        "calls on rows, out," in heading and "out.args()[2]" in "".join(code) and not re.search(r"v\d", "".join(code))
-    )
-    pasted = re.sub(r".*\.vectorize\(x, 4\).*", textwrap.indent("\n".join(code), " " * 8), source)
-    assert outline(lift(model_of(pasted))) == outline(tuned) != outline(manual)
+    assert outline(lift(pasted(tuned))) == outline(tuned) != outline(manual)
+
+    buffers = tuple(node.name for node in tuned.nodes if node.is_input or node.is_output)
+    fast = tuned.with_nodes([replace(tuned[out.name], fast_path=FastPath(4, buffers))])
+    (condition,) = next(func for func in pasted(fast).funcs if func.is_output).stages[0].schedule.specializations
+    assert all(f"{name}.stride.2" in str(condition) for name in ("image", "out"))

@@ -102,8 +102,7 @@ def test_a_limit_on_registers_and_a_fast_path_are_changes_like_any_other(first):
     plain = edited(edited(start, "out", "no fast path"), "out", "registers 128")
     assert set(descriptions.grouped(plain.tree, start.tree, differences(plain.tree, start.tree))) == {
         "out: Halide's own limit on registers",
-        "out: specialize() for when dim(0)'s min and extent, and the other strides, are multiples of 4 in bias, "
-        "src, out",
+        "out: specialize() for aligned rows of 4-element vectors (bias, src, out)",
     }
 
 

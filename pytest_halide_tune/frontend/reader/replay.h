@@ -15,7 +15,7 @@ template <typename Enum> Enum named(const std::string &name, Enum last) {
 }
 
 // Whether each row of these inputs and outputs is whole vectors. Halide takes a device's address to be aligned, but a
-// caller's need not be. export/templates/schedule.h.jinja has the same.
+// caller's need not be. schedule/templates/aligned.h.jinja has the same.
 inline Expr aligned(int lanes, const std::vector<Func> &funcs) {
     Expr all = const_true();
     for (const Func &func : funcs) {

@@ -1,7 +1,7 @@
 """Baselines that a run should have raced, and for which it found no variant."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,11 +60,21 @@ def describe(config: pytest.Config, store: Store, lost: Sequence[Identity]) -> l
     names = list(dict.fromkeys(map(str, lost)))
     return [
         f"The run fails, since {counted(len(names), 'variant')} had a baseline and could not be found: "
-        f"{', '.join(names)}. If that is meant, run {prune_command(config, store)}."
+        f"{', '.join(names)}. If that is meant, run {_prune_command(config, store)}."
     ] * bool(names)
 
 
-def prune_command(config: pytest.Config, store: Store) -> str:
+def describe_obsolete(
+    config: pytest.Config, store: Store, obsolete: Mapping[str, str], needed: Sequence[Identity]
+) -> list[str]:
+    """`obsolete` has their descriptions by path. Nothing is said if pruning would remove one that is `needed`."""
+    if not obsolete or any(str(Baselines(store).path(identity)) in obsolete for identity in needed):
+        return []
+    heading = f"{counted(len(obsolete), 'obsolete baseline')}, which {_prune_command(config, store)} removes:"
+    return [heading, *(f"  {text}" for text in obsolete.values())]
+
+
+def _prune_command(config: pytest.Config, store: Store) -> str:
     # A store that is not in the rootdir does not say where that is.
     return store.command("prune", *[f"--rootdir={rootdir(config)}"] * (store.folder.parent != rootdir(config)))
 

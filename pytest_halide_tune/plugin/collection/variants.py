@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,8 +110,8 @@ class Variants:
             tuple(self._extras),
         )
 
-    def is_wanted(self, file: Path, *, is_named: bool) -> bool:
-        """Whether to look for generators in it."""
+    def is_wanted(self, file: Path, asked: Iterable[Path], *, is_named: bool) -> bool:
+        """Whether to look for generators in it. `asked` are the paths that the run was given."""
         tree = SourceTree(self._root, libraries=self._libraries)
         if is_a_build(file):
             return is_named or any(tree.locate(library.path) == file for library in self._libraries)
@@ -119,7 +119,7 @@ class Variants:
             return is_named
         if kernel := inductor.kernel_at(file):
             if (cache := file.parent.parent.parent) not in self._kernels:
-                self._kernels[cache] = inductor.originals(cache)
+                self._kernels[cache] = inductor.originals(cache, list(asked))
             return self._kernels[cache].get(kernel.name, file) == file
         if not detection.is_named_as_one(file) and file.suffix in (".py", *SUFFIXES):
             self._passed_over[file] = None

@@ -62,7 +62,7 @@ GROUPS = {
         ("size-threshold", "PERCENT", "The growth in code size that fails. Default: none."),
         ("compile-threshold", "PERCENT", "The growth in compile time that fails. Default: none."),
         ("min-speedup", "RATIO", "Fail unless tuned is this many times as fast as manual. Default: none."),
-        ("strict", "", "Also fail when a verdict is new, inconclusive or incomparable, or when nothing was gated."),
+        ("strict", "", "Also fail when a verdict is new or inconclusive, or when nothing was gated."),
         ("same-outputs", "", "Fail when the outputs differ from the earlier code's, beyond the tolerances."),
         ("rtol", "NUMBER", "Relative tolerance of outputs. Default: by their type."),
         ("atol", "NUMBER", "Absolute tolerance of outputs. Default: by their type and size."),

@@ -14,7 +14,6 @@ import pytest
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.common.text import escape_lines
-from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.compile.builder import Builder
 from pytest_halide_tune.compile.programs import Programs
 from pytest_halide_tune.compile.recipe import with_cost_model
@@ -172,11 +171,7 @@ class TuneSession:
             self._look_ahead(session.items)
         if listing := self._config.getoption("halide_list_obsolete"):
             Path(listing).write_text(json.dumps(obsolete))
-        if obsolete:
-            prune = lost_baselines.prune_command(self._config, self._store)
-            remarks.append(f"{counted(len(obsolete), 'obsolete baseline')}, which {prune} removes:")
-            remarks += [f"  {text}" for text in obsolete.values()]
-        found = reporting.Collection(remarks, mistakes)
+        found = reporting.Collection(remarks, mistakes, obsolete)
         if self._shared and not (self._settings.compile_only or self._settings.bisect):
             if gate.revision:
                 found.renamed = lost_baselines.since(
