@@ -106,16 +106,14 @@ class Reporting:
         outcomes = [entry.outcome for entry in self._entries if entry.outcome]
         raced = [variant for outcome in outcomes for variant in outcome.predecessors]
         lost = [identity for identity in found.lost if identity.variant not in raced]
-        succeeded = [variant for outcome in outcomes if outcome.recorded for variant in outcome.predecessors]
-        # To prune one that a variant has yet to pass against would hide its regression.
-        needed = [
-            identity for identity in found.orphans if identity.variant in raced and identity.variant not in succeeded
-        ]
+        # To prune one that a variant has failed against would hide the regression.
+        needed = [identity for identity in found.orphans if session.testsfailed and identity.variant in raced]
         found.remarks += lost_baselines.describe_obsolete(self._config, store, found.obsolete, needed)
         if not gate.update and (problems := [*found.renamed, *lost_baselines.describe(self._config, store, lost)]):
             found.remarks += problems
             terminal.fail_the_run(session)
         elif session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            succeeded = [variant for outcome in outcomes if outcome.recorded for variant in outcome.predecessors]
             lost_baselines.retire(
                 store, [*lost, *(identity for identity in found.orphans if identity.variant in succeeded)]
             )
