@@ -47,6 +47,7 @@ def main() -> None:
     parser.add_argument(
         "--budget", type=float, help="search from scratch, in place of taking the rules' first schedule"
     )
+    parser.add_argument("--from-manual", action="store_true", help="let the search start from the expert's too")
     parser.add_argument(
         "--patience", type=float, default=60, help="seconds to build and verify Anderson2021's; 0 leaves it out"
     )
@@ -55,12 +56,13 @@ def main() -> None:
     options, figures = parser.parse_args(), {}
     with temporary_context(Backend.CUDA, options.store) as context:
         context, given = with_flags(context, options.cxx), WorkloadSpec(estimates=options.estimates)
+        settings = options.budget and settings_for(context, options.budget, from_scratch=not options.from_manual)
         for variant in variants(context, options.generators):
             print(variant, flush=True)
             cases = CaseFactory.of(
                 context, context.tree, replace(variant, params=options.params), context.executor.scratch, 0
             )
-            figures[variant.generator] = compared(cases.prepared(given), options.budget, options.patience)
+            figures[variant.generator] = compared(cases.prepared(given), settings, options.patience)
     pairs = [(found["ours"], found["expert"]) for found in figures.values() if found.keys() >= {"ours", "expert"}]
     if ratios := [own["microseconds"] / experts["microseconds"] for own, experts in pairs if experts["kernels"]]:
         print(f"ours over the expert's: geometric mean {statistics.geometric_mean(ratios):.2f}, most {max(ratios):.2f}")
@@ -68,9 +70,9 @@ def main() -> None:
         options.json.write_text(json.dumps(figures))
 
 
-def compared(prepared: PreparedVariant, budget: float | None, patience: float) -> dict[str, Counts]:
+def compared(prepared: PreparedVariant, settings: SearchSettings | None, patience: float) -> dict[str, Counts]:
     """Prints a line for each schedule, and gives the counts of those that verify."""
-    context, recipes = prepared.context, {"ours": ours(prepared, budget), "expert": MANUAL}
+    context, recipes = prepared.context, {"ours": ours(prepared, settings), "expert": MANUAL}
     if patience:
         inline = plan.needs_inlining([_ANDERSON.name], prepared.builder)
         recipes[_ANDERSON.name] = plan.one_shot(_ANDERSON, SearchSettings(), context.device, inline)
@@ -89,9 +91,10 @@ def compared(prepared: PreparedVariant, budget: float | None, patience: float) -
     return figures
 
 
-def ours(prepared: PreparedVariant, budget: float | None) -> Recipe:
-    if budget:
-        result = search(prepared, settings_for(prepared.context, budget, from_scratch=True), None, None, False)
+def ours(prepared: PreparedVariant, settings: SearchSettings | None) -> Recipe:
+    if settings:
+        manual = None if settings.from_scratch else prepared.attempt(MANUAL)
+        result = search(prepared, settings, manual if isinstance(manual, Verified) else None, None, False)
         print(f"  {result.stats.failed} of {result.stats.tried} edits failed to build or launch")
         return result.finalists[0].candidate.recipe
     editor, origin = Editor(prepared), Recipe(_ANDERSON.name, by_rules=True)

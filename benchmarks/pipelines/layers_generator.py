@@ -122,6 +122,24 @@ class LayerNorm(hl.Generator):
         estimate(self, src=shape, skip=shape, gain=(WIDTH,), bias=(WIDTH,), out=shape)
 
 
+@hl.generator(name="cumulative_sum")
+class CumulativeSum(hl.Generator):
+    """Along rows, or down columns."""
+
+    rows = hl.GeneratorParam(4096)
+    axis = hl.GeneratorParam(0)
+    src = hl.InputBuffer(hl.Float(32), 2)
+    out = hl.OutputBuffer(hl.Float(32), 2)
+
+    def generate(self) -> None:
+        step, sums = hl.RDom([(1, self.src.dim(self.axis).extent() - 1)], "step").x, hl.Func("sums")
+        here, before = ((x, at) if self.axis else (at, y) for at in (step, step - 1))
+        sums[x, y] = self.src[x, y]
+        sums[here] += sums[before]
+        self.out[x, y] = sums[x, y]
+        estimate(self, src=(WIDTH, self.rows), out=(WIDTH, self.rows))
+
+
 @hl.generator(name="product")
 class Product(hl.Generator):
     rows = hl.GeneratorParam(1024)

@@ -58,7 +58,7 @@ def differences(before: Tree, after: Tree) -> list[Difference]:
 def _is_remade(old: Node, new: Node) -> bool:
     if [nest.work.variables for nest in old.nests] != [nest.work.variables for nest in new.nests]:
         return True
-    if old.factored != new.factored:
+    if (old.factored, old.is_kept) != (new.factored, new.is_kept):
         return True
     has_other_loops = list(map(_shape, old.nests)) != list(map(_shape, new.nests))
     return old.compute != new.compute and (has_other_loops or None in (old.compute, new.compute))

@@ -1,10 +1,11 @@
 """Tells which of a manual schedule's specializations a workload runs. The others are neither timed nor verified."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from pytest_halide_tune.ir.constraints import Constraints
 from pytest_halide_tune.ir.expressions import evaluate
-from pytest_halide_tune.ir.model import Model, plain_name
+from pytest_halide_tune.ir.model import Func, Model, plain_name
 from pytest_halide_tune.ir.schedule import StageSchedule
 from pytest_halide_tune.ir.signature import Scalar, Signature
 from pytest_halide_tune.workload import layouts
@@ -16,8 +17,7 @@ _LONGEST = 160
 
 def describe(model: Model, shape: Signature) -> str:
     """Empty if there are none."""
-    constraints = Constraints.of(model, shape)
-    values = constraints.values(layouts.complete(shape, constraints))
+    values = _values(model, shape)
     found: dict[bool | None, dict[str, list[str]]] = {state: {} for state in _HEADINGS}
     for func in (*model.funcs, *model.wrappers):
         for stage in func.stages:
@@ -30,6 +30,27 @@ def describe(model: Model, shape: Signature) -> str:
             lines.append(f"  {_HEADINGS[state]}: {', '.join(dict.fromkeys(funcs))} if {text}")
         lines += [f"  and {len(conditions) - _MOST_LISTED} more"] * (len(conditions) > _MOST_LISTED)
     return "\n".join(["The manual schedule's specializations, on this workload:", *lines]) if lines else ""
+
+
+def as_reached(model: Model, shape: Signature) -> Model:
+    """Each stage with the loops that the workload reaches, and no specializations. What can't be told is not taken."""
+    values = _values(model, shape)
+
+    def reached(schedule: StageSchedule) -> StageSchedule:
+        taken = (branch for branch in schedule.specializations if evaluate(branch.condition, values))
+        loops = next((reached(branch.schedule) for branch in taken), replace(schedule, specializations=()))
+        # A race may be harmless only under its condition.
+        return schedule if loops.allows_races else loops
+
+    def plain(func: Func) -> Func:
+        return replace(func, stages=tuple(replace(stage, schedule=reached(stage.schedule)) for stage in func.stages))
+
+    return replace(model, funcs=tuple(map(plain, model.funcs)), wrappers=tuple(map(plain, model.wrappers)))
+
+
+def _values(model: Model, shape: Signature) -> Mapping[str, Scalar]:
+    constraints = Constraints.of(model, shape)
+    return constraints.values(layouts.complete(shape, constraints))
 
 
 def conditions(model: Model) -> list[str]:

@@ -14,6 +14,7 @@ from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.frontend.interface import BuildRequest
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.schedule import directives
+from pytest_halide_tune.schedule.differences import Aspect, Difference, differences
 from pytest_halide_tune.schedule.lifting import lift
 from pytest_halide_tune.schedule.rendering import render
 from pytest_halide_tune.schedule.tree import ROOT, Tree
@@ -87,6 +88,22 @@ def test_each_technique_replays_and_a_specialization_is_kept(context):
     assert loops_of(tree) == loops_of(build.tree) and build.tree["tint"].is_kept
     manual = context.builder_of(TECHNIQUES).build(MANUAL)
     assert len(machine_code(context, build)) == pytest.approx(len(machine_code(context, manual)), rel=0.02)
+
+
+@pytest.mark.parametrize(("more", "unrolled"), [("> 100", 1), ("< 100", 0)])
+def test_the_branch_that_the_workload_takes_can_be_edited(direct, repository, more, unrolled):
+    prepared = direct.source((repository / TECHNIQUES.path).read_text().replace("> 100", more))
+    editor = Editor(prepared)
+    tree = editor.unspecialized()
+    assert len(tree["tint"].nests[0].of_kind("unrolled")) == unrolled
+    assert differences(editor.as_generated(MANUAL), tree) == [Difference("tint", Aspect.WHOLE)]
+    assert any(mutations_of(Estimate(tree, editor.machine), tree["tint"]))
+    assert isinstance(prepared.attempt(editor.recipe(MANUAL, tree)), Verified)
+
+
+def test_a_race_that_a_specialization_allows_stays_under_its_condition(direct, repository):
+    text = (repository / TECHNIQUES.path).read_text().replace("> 100)", "> 100).allow_race_conditions()")
+    assert Editor(direct.source(text)).unspecialized() is None
 
 
 @pytest.mark.parametrize(

@@ -81,11 +81,34 @@ def histogram(src, out, func):
     out[x, y] = hl.f32(counts[level[x, y], y])
 
 
+def cells(src, out, func):
+    r, edged, counts = hl.RDom([(0, 4), (0, 4)]), hl.BoundaryConditions.repeat_edge(src), func()
+    value = hl.clamp(edged[4 * x + r.x, 4 * y + r.y], 0.0, 1.0)
+    counts[x, y, c] = 0.0
+    counts[x, y, hl.i32(hl.floor(value * 7))] += value
+    out[x, y] = counts[x, y, 0] - counts[x + 1, y, 7]
+
+
 def scan(src, out, func):
     r, down = hl.RDom([(1, src.height() - 1)]), func()
     down[x, y] = src[x, y]
     down[x, r.x] = 0.5 * down[x, r.x - 1] + down[x, r.x]
     out[x, y] = down[y, x]
+
+
+def running(src, out, func):
+    r, along = hl.RDom([(1, src.width() - 1)]), func()
+    along[x, y] = src[0, y]
+    along[r.x, y] = 0.5 * along[r.x - 1, y] + src[r.x, y]
+    out[x, y] = 2 * along[x, y]
+
+
+def shares(src, out, func):
+    r, most, whole = hl.RDom([(0, src.width())]), func(), func()
+    most[y], whole[y] = 0.0, 1.0
+    most[y] = hl.max(most[y], src[r.x, y])
+    whole[y] += most[y] - src[r.x, y]
+    out[x, y] = (most[y] - src[x, y]) / whole[y]
 
 
 def rows(src, out, func):
@@ -140,6 +163,9 @@ register("product", product, output=(256, 240))
 register("total", total, output=(4,))
 register("histogram", histogram)
 register("scan", scan, output=(HEIGHT, WIDTH))
+register("cells", cells, output=(WIDTH // 4, HEIGHT // 4))
+register("running", running)
+register("shares", shares)
 register("colours", colours, dimensions=3, output=(WIDTH, HEIGHT, 3))
 register("rows", rows, output=(HEIGHT,))
 register("turned_product", turned_product, output=(256, 240))

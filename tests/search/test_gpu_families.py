@@ -1,5 +1,6 @@
 """The families of whole kernels, on the emulated card."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -9,8 +10,11 @@ import pytest
 from direct import Direct
 from trees import GPU, two_blurs
 
+from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.compile import ptx
 from pytest_halide_tune.compile.recipe import Recipe
+from pytest_halide_tune.devices.device import Backend
+from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.frontend.interface import BuildRequest
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.schedule import descriptions
@@ -25,9 +29,13 @@ from pytest_halide_tune.search.rules.sketch_params import SketchParams
 from pytest_halide_tune.search.space import kernels, loops, repair, validity
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.machine import GpuSpec
+from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
+from pytest_halide_tune.verify.context import plain_context, plain_executor
 from pytest_halide_tune.verify.prepared_variant import Verified
+from pytest_halide_tune.workload import sizing
 
 LAYERS = "benchmarks/pipelines/layers_generator.py"
+SHAPES = "tests/search/shapes_generator.py"
 H100 = replace(GPU, card=GpuSpec(True, 132, 64, 228 << 10))
 
 
@@ -50,6 +58,7 @@ def edited(estimate, name, kind):
     [
         ("bias_gelu", LAYERS, "pointwise"),
         ("layer_norm", LAYERS, "rows"),
+        ("cumulative_sum", LAYERS, "scan"),
         ("product", LAYERS, "product"),
         ("conv_layer", "example_pipelines/conv_layer_generator.py", "product"),
         ("gaussian", "example_pipelines/gaussian_generator.py", "stencil"),
@@ -59,7 +68,7 @@ def test_the_search_can_move_among_a_familys_parameters(first, name, file, famil
     start = first(name, file)
     (root,) = map(start.tree.__getitem__, start.tree.roots[-1:])
     sketches = list(families.sketches(start, root))
-    assert {sketch.kind.split()[0] for sketch in sketches} == {family}
+    sketches = [sketch for sketch in sketches if sketch.kind.split()[0] == family]
     made = [edited(start, root.name, sketch.kind) for sketch in sketches]
     assert len({estimate.tree for estimate in made if not validity.faults(estimate)}) == len(sketches) > 1
 
@@ -130,14 +139,73 @@ def test_the_layers_verify_and_reach_their_counts(environment, emulated_cuda, re
     assert counts["residual_relu"]["instructions_by_value"] < 0.5
 
 
+@pytest.fixture(scope="module")
+def card(context, environment, emulated_cuda):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in emulated_cuda.items():
+            patch.setenv(name, value)
+        with plain_executor(context.store) as executor:
+            yield plain_context(context.store, executor, context.tree, select(executor, Backend.CUDA, None))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "instruction", "kernels"),
+    [
+        ("shares", "rows by 8 warps", b"shfl.sync", 1),
+        ("rows", "rows by 4 warps", b"shfl.sync", 1),
+        ("running", "scan of 5 lines", b"ld.shared", 1),
+        ("scan", "scan of 8 lines", b"ld.shared", 1),
+        ("scan", "scan by 32 threads", b"ld.global", 3),
+        ("cells", "registers 128", b"st.shared", 2),
+        ("pair", "sibling of", b"ld.global", 1),
+        ("there_and_back", "small levels by 16x16", b"ld.shared", None),
+    ],
+)
+def test_a_family_is_right_at_odd_sizes_too(card, tmp_path, name, kind, instruction, kernels):
+    cases = CaseFactory.of(card, card.tree, Variant(SHAPES, name), tmp_path, 0)
+    editor, origin = Editor(prepared := cases.prepared(WorkloadSpec())), Recipe("Li2018")
+    start = Estimate(compose(editor.as_generated(origin), editor.machine, SketchParams()), editor.machine)
+    options = (mutation for node in start.tree.consumers_first for mutation in mutations_of(start, node))
+    option = next(option for option in options if option.kind.startswith(kind))
+    made = repair.repaired(start.tree.with_nodes(option.edit()), start)
+    built = prepared.attempt(editor.recipe(origin, made.tree))
+    assert not validity.faults(made) and isinstance(built, Verified), built
+    text = card.store.objects.read(built.candidate.code.pipeline)
+    assert instruction in text and kernels in (None, text.count(b".entry "))
+    shape = prepared.raced.workload.shape
+    for size in sizing.other_sizes(shape):
+        result = prepared.check(built.candidate.code, cases.at(size, shape, manual_only=True))
+        assert not isinstance(result, Failure) or result.kind is FailureKind.MISFIT, result
+
+
+def test_a_row_that_reads_its_own_maximum_is_one_kernel(first):
+    assert first("shares", SHAPES).tree.roots == ("out",)
+
+
+def test_without_shared_memory_a_products_thread_reuses_both_operands(first):
+    estimate = first("product", SHAPES, GPU)
+    assert estimate.region("step0") == {"x": 4, "y": 4}
+
+
+def test_a_small_pyramids_way_up_is_not_all_inline(context):
+    request = BuildRequest(Variant(SHAPES, "there_and_back"), context.device.target, "Li2018")
+    blank = lift(context.builder.pipelines.model(context.tree, request))
+    small = blank.with_nodes(
+        replace(node, args=tuple(replace(arg, extent=arg.extent // 8 + 2) for arg in node.args)) for node in blank.nodes
+    )
+    tree = compose(small, H100, SketchParams())
+    is_inline = [
+        node.compute is None for node in tree.consumers_first if node.name in {f"step{n}" for n in range(18, 36)}
+    ]
+    assert max(len(list(run)) for inline, run in itertools.groupby(is_inline) if inline) <= 3
+
+
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [("tally", ("atomic",)), ("slopes", ("swap", "a loop in place", "threads along", "in Heap"))],
 )
 def test_edits_reach_atomics_threads_and_memory(context, repository, tmp_path, opencl, name, kinds):
-    prepared = Direct(Direct(context, tmp_path).on(opencl).context, tmp_path, repository).file(
-        "tests/search/shapes_generator.py", name
-    )
+    prepared = Direct(Direct(context, tmp_path).on(opencl).context, tmp_path, repository).file(SHAPES, name)
     editor, origin = Editor(prepared), Recipe("Li2018")
     params = SketchParams(rows=2, is_unfused=name == "tally", reassociates=False)
     start = Estimate(compose(editor.as_generated(origin), editor.machine, params), editor.machine)

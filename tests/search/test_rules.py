@@ -165,9 +165,9 @@ def test_on_a_gpu_a_histogram_is_atomic_in_shared_memory(first):
 
 
 def test_on_a_gpu_a_transpose_goes_through_padded_shared_memory(first):
-    estimate = first("scan", GPU)
-    tile = estimate.tree["step0_in_out"]
-    assert estimate.region(tile.name) == {"x": 32, "y": 32} and tile.storage[0].alignment == "33"
+    estimate = first("transpose", GPU, "benchmarks/pipelines/layers_generator.py")
+    tile = estimate.tree["src_im_in_out"]
+    assert list(estimate.region(tile.name).values()) == [32, 32] and tile.storage[0].alignment == "33"
 
 
 def test_outputs_that_share_loops_may_differ_in_their_bounds(context, tmp_path):

@@ -166,7 +166,7 @@ class TuningTask:
             min(most, 1 if transferred else _STARTS_BESIDE_MANUAL) if transferred or self._manual else max(most, 2) + 1
         )
         ruled = list(itertools.islice(initial.by_rules(), max(most, 0)))
-        for start in (*transferred, *ruled[:1]):
+        for start in (*transferred, *ruled[:1], *initial.unspecialized()):
             local_search.offer(start.origin, start.tree)
         local_search.offer_leaner_code()
         for start in ruled[1:]:

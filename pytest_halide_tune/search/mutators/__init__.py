@@ -15,6 +15,7 @@ from pytest_halide_tune.search.mutators import (
     register_limit,
     reorder,
     rfactor,
+    small_levels,
     split_factors,
     staging,
     storage,
@@ -41,6 +42,7 @@ _OF_A_STORED_FUNC = (
     tiling,
     vector_width,
     kernel_family,
+    small_levels,
     thread_mapping,
     atomics,
     register_limit,
@@ -49,6 +51,8 @@ _OF_A_STORED_FUNC = (
 
 
 def mutations_of(estimate: Estimate, node: Node) -> Iterator[Mutation]:
-    if not node.is_kept and (node.is_output or estimate.tree.uses[node.name]):
+    # Halide accepts few layouts of what lanes share.
+    is_fixed = node.is_kept or estimate.placement.is_in_a_warp(node)
+    if not is_fixed and (node.is_output or estimate.tree.uses[node.name]):
         for mutation in (*_OF_ANY_FUNC, *(_OF_A_STORED_FUNC if node.compute else ())):
             yield from mutation.options(estimate, node)

@@ -23,7 +23,8 @@ def copy_of(sketch: Sketch, node: Node, level: Level | None) -> Node | None:
     ):
         return None
     if sketch.machine.gpu:
-        is_wanted = not node.needs_storage or (node.factored and not node.swept) or histograms.is_atomic(sketch, node)
+        is_counted = histograms.is_atomic(sketch, node) or histograms.is_private(sketch, node)
+        is_wanted = not node.needs_storage or (node.factored and not node.swept) or is_counted
     else:
         is_wanted = not node.needs_storage and sketch.volume(node) >= _LEAST_VALUES
     consumers = dict.fromkeys(use.consumer for use in sketch.tree.uses[node.name])

@@ -18,7 +18,7 @@ def shape(sketch: Sketch, structure: LoopStructure) -> None:
     if not found or not structure.across or math.prod(map(structure.steps, structure.order)) == 1:
         return
     if reused := _reused_along(structure, *found):
-        _block(sketch, structure, reused)
+        _block(sketch, structure, reused, _shares_an_operand(structure, *found))
     elif not sketch.machine.gpu:
         vectors = math.prod(structure.cell.values()) * math.ceil(structure.lanes / sketch.machine.lanes(structure.node))
         more = min(
@@ -34,20 +34,31 @@ def _accumulation(feed: Producer) -> tuple[Producer, Work] | None:
     return (feed, work) if is_one else None
 
 
-def _reused_along(structure: LoopStructure, feed: Producer, work: Work) -> list[str]:
-    """The variables that leave some vector operand as it is."""
-    operands = [
+def _operands(feed: Producer, work: Work) -> list[set[str]]:
+    """For each, the variables that move it."""
+    return [
         {origin for names in read.variables for name in names for origin in feed.moved_by.get(name, ())}
         for read in work.reads
     ]
+
+
+def _shares_an_operand(structure: LoopStructure, feed: Producer, work: Work) -> bool:
+    pairs = zip(work.reads, _operands(feed, work), strict=True)
+    return any(moved and structure.across not in moved and None not in read.coordinates for read, moved in pairs)
+
+
+def _reused_along(structure: LoopStructure, feed: Producer, work: Work) -> list[str]:
+    """The variables that leave some vector operand as it is."""
+    operands = _operands(feed, work)
     free = [name for name in structure.order if name != structure.across and structure.steps(name) > 1]
     return [name for name in free if any(structure.across in operand and name not in operand for operand in operands)]
 
 
-def _block(sketch: Sketch, structure: LoopStructure, reused: list[str]) -> None:
+def _block(sketch: Sketch, structure: LoopStructure, reused: list[str], is_outer_product: bool) -> None:
     machine, region, across = sketch.machine, structure.region, structure.across
     if machine.gpu:
-        structure.cell = {name: _fitting(region[name], 4) for name in reused[:2]}
+        sides = [across, reused[0]] if is_outer_product else reused[:2]
+        structure.cell = {name: _fitting(region[name], 4) for name in sides}
         return
     structure.lanes = min(structure.lanes, machine.lanes(structure.node))
     # The operands need registers too.

@@ -1,6 +1,7 @@
 """A histogram's updates are scalar. Several rows go at once, and the bins are worked out first, in vectors.
 
-On a GPU a block has a copy of the bins in shared memory, which its threads add to atomically.
+On a GPU a block has a copy of the bins in shared memory, which its threads add to atomically. Or each
+thread has a small histogram of its own there.
 """
 
 import math
@@ -8,11 +9,11 @@ from dataclasses import replace
 
 from pytest_halide_tune.ir.model import Order
 from pytest_halide_tune.ir.schedule import Level
-from pytest_halide_tune.schedule.tree import BLOCK, GUARD, ROOT, THREAD, Nest, Node, Work
+from pytest_halide_tune.schedule.tree import BLOCK, GUARD, ROOT, THREAD, UNROLLED, Nest, Node, Work
 from pytest_halide_tune.search.rules.loop_structure import LoopStructure
 from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.space import loops
-from pytest_halide_tune.search.space.estimate import SHORT_LOOP, steps
+from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Region, steps
 from pytest_halide_tune.search.space.wrappers import copy_for
 
 # Neighbouring pixels often share a bin, and then each update waits for the last.
@@ -22,6 +23,9 @@ _LONG = 256
 _COSTLY = 4
 _THREADS = 256
 _SHARED_BYTES = 16 << 10
+_PRIVATE_BLOCK = (32, 4)
+_MANY = 4096
+_MOST_IN_FLIGHT = 16
 
 
 def scatters(node: Node, work: Work) -> bool:
@@ -37,8 +41,17 @@ def is_atomic(sketch: Sketch, node: Node) -> bool:
     return fits and node.types in (("int32",), ("uint32",)) and (work.reduction[0].extent or 0) >= _THREADS
 
 
+def is_private(sketch: Sketch, node: Node) -> bool:
+    """Whether there are so many small histograms that each thread can have its own."""
+    if not (sketch.machine.gpu and len(node.nests) == 2 and scatters(node, node.nests[1].work)):
+        return False
+    whole = sketch.estimate.whole(node)
+    own = math.prod(extent for name, extent in whole.items() if name in node.swept or extent <= SHORT_LOOP)
+    return own * node.bits // 8 * math.prod(_PRIVATE_BLOCK) <= _SHARED_BYTES and sketch.volume(node) >= own * _MANY
+
+
 def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Level | None]:
-    if not is_atomic(sketch, node):
+    if not (is_atomic(sketch, node) or is_private(sketch, node)):
         return levels
     placement = sketch.estimate.placement
     copies = [copy.name for copy, _ in sketch.tree.wrappers_of(node.name)]
@@ -56,6 +69,9 @@ def shape(sketch: Sketch, structure: LoopStructure) -> None:
         structure.cell = {name: structure.region[name] for name in counts.swept if name != structure.across}
         structure.cell[structure.across] = math.ceil(structure.region[structure.across] / _THREADS)
         structure.threads = (_THREADS, 1)
+    elif wrapper and is_private(sketch, counts := sketch.tree[wrapper.of]):
+        own = (name for name in structure.order if name in counts.swept or structure.region[name] <= SHORT_LOOP)
+        structure.cell, structure.threads = {name: structure.region[name] for name in own}, _PRIVATE_BLOCK
     if sketch.machine.gpu or not scatters(structure.node, structure.work):
         return
     structure.lanes, structure.inside = 1, set()
@@ -73,8 +89,20 @@ def finish(sketch: Sketch, node: Node) -> None:
         nest = replace(Nest.plain(work), atomic=True)
         nest, thread = loops.split(nest, work.reduction[0].name, _THREADS, GUARD, "t", THREAD)
         sketch.put(node.with_nest(1, loops.move(nest, thread, len(nest.loops))))
+    elif is_private(sketch, node) and node.compute not in (ROOT, None):
+        sketch.put(node.with_nest(1, _in_one_pass(node.nests[1], sketch.estimate.whole(node))))
     for name in dict.fromkeys(read.source for read in work.reads) if scatters(node, work) and not node.factored else ():
         consumers = {use.consumer for use in sketch.tree.uses.get(name, ())}
         if len(consumers) > 1 and sketch.weight[name] >= _COSTLY and not sketch.machine.gpu:
             sketch.put(copy := copy_for(sketch.tree[name], node.name))
             sketch.weight[copy.name] = sketch.weight[name]
+
+
+def _in_one_pass(nest: Nest, region: Region) -> Nest:
+    """Each value is loaded once for all the channels, and with the rest of its row."""
+    if ((row := nest.work.reduction[0]).fixed_extent or math.inf) <= _MOST_IN_FLIGHT:
+        nest = loops.mark(nest, row.name, UNROLLED)
+    for name in (name for name in nest.work.pure if region[name] <= SHORT_LOOP):
+        nest, channel = loops.split(nest, name, region[name], GUARD, "u", UNROLLED)
+        nest = loops.move(nest, channel, 0)
+    return nest

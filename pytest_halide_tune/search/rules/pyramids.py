@@ -8,6 +8,7 @@ from pytest_halide_tune.search.rules.loop_structure import LoopStructure
 from pytest_halide_tune.search.rules.sketch import Sketch
 
 _LARGEST_DIVISOR = 4
+_MANY_COPIES = 4
 
 
 def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Level | None]:
@@ -23,7 +24,18 @@ def locations(sketch: Sketch, node: Node, levels: list[Level | None]) -> list[Le
     )
     is_smaller = any(name in work.pure and abs(factor) > 1 for name, factor in terms)
     is_reread = sum(sketch.estimate.copies(node.name).values()) > 1
-    return [level for level in levels if level] if is_smaller and is_reread else levels
+    is_stored = (is_smaller and is_reread) or (sketch.machine.gpu and _is_upsampled_again(sketch, node))
+    return [level for level in levels if level] if is_stored else levels
+
+
+def _is_upsampled_again(sketch: Sketch, node: Node) -> bool:
+    """By a Func that is inline many times over. Calls that round differently never merge, so the code would double."""
+    return any(
+        sketch.tree[use.consumer].compute is None
+        and any(footprint and footprint.divisor > 1 for footprint in use.read.coordinates)
+        and max(sketch.estimate.copies(use.consumer).values(), default=0) >= _MANY_COPIES
+        for use in sketch.tree.uses[node.name]
+    )
 
 
 def shape(sketch: Sketch, structure: LoopStructure) -> None:

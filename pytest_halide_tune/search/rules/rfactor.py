@@ -106,6 +106,8 @@ def _will_take_warps(sketch: Sketch, node: Node) -> bool:
 def _wants_lanes(sketch: Sketch, node: Node, lanes: int) -> bool:
     """Whether it goes along long rows, and has no variable of its own that does. Lanes reorder its steps."""
     work = node.nests[1].work
-    along = {name for read in work.reads for name in sketch.tree.along_rows(read)}
+    reducing = {loop.name for loop in work.reduction}
+    streamed = (read for read in work.reads if not reducing.isdisjoint(set().union(*read.variables)))
+    along = {name for read in streamed for name in sketch.tree.along_rows(read)}
     is_long = work.order is Order.ANY and (work.reduction[0].extent or 0) >= 2 * lanes
     return is_long and work.reduction[0].name in along and not (node.swept or along.intersection(work.pure[:1]))

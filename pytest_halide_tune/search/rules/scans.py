@@ -6,7 +6,7 @@ from dataclasses import replace
 from pytest_halide_tune.schedule.tree import Node
 from pytest_halide_tune.search.rules.loop_structure import LoopStructure
 from pytest_halide_tune.search.rules.sketch import Sketch
-from pytest_halide_tune.search.space.estimate import SHORT_LOOP
+from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate
 
 # A strip of this many vectors hides the latency of a step.
 _NARROW = 4
@@ -20,16 +20,18 @@ def is_scan(node: Node) -> bool:
 
 def prepare(sketch: Sketch, node: Node) -> None:
     """The lines lie side by side in memory."""
-    lines = _lines(sketch, node)
+    lines = lines_of(sketch.estimate, node)
     if lines and not node.is_output and node.storage[0].name != lines:
         sketch.put(replace(node, storage=tuple(sorted(node.storage, key=lambda dimension: dimension.name != lines))))
 
 
 def shape(sketch: Sketch, structure: LoopStructure) -> None:
-    feed = next((producer for producer in sketch.feeds(structure.node) if _lines(sketch, producer.node)), None)
+    feed = next(
+        (producer for producer in sketch.feeds(structure.node) if lines_of(sketch.estimate, producer.node)), None
+    )
     if feed is None or sketch.machine.gpu or 4 * sketch.volume(feed.node) < sketch.volume(structure.node):
         return
-    lines = [name for name in structure.order if name in feed.moved_by.get(_lines(sketch, feed.node), ())]
+    lines = [name for name in structure.order if name in feed.moved_by.get(lines_of(sketch.estimate, feed.node), ())]
     whole = {name for arg in feed.node.swept for name in feed.moved_by.get(arg, ())}.intersection(structure.order)
     if feed.node.name == structure.node.name and structure.work.reduction:
         structure.inside = set(lines)
@@ -51,8 +53,8 @@ def _overlaps(sketch: Sketch, structure: LoopStructure, name: str) -> bool:
     )
 
 
-def _lines(sketch: Sketch, node: Node) -> str:
+def lines_of(estimate: Estimate, node: Node) -> str:
     """The argument that tells a scan's lines apart. Empty if it has none, or is no scan."""
-    region = sketch.estimate.whole(node)
+    region = estimate.whole(node)
     long = (loop.name for loop in node.args if loop.name not in node.swept and region[loop.name] > SHORT_LOOP)
     return next(long, "") if is_scan(node) else ""

@@ -59,6 +59,8 @@ def faults(estimate: Estimate) -> Iterator[Finding]:
         for stage, nest in enumerate(node.nests):
             if len(nest.of_kind(BLOCK)) > 3 or len(nest.of_kind(THREAD, LANE)) > 3:
                 yield node.name, "too many dimensions"
+            if estimate.extent_of(node.name, stage, LANE) > WARP:
+                yield node.name, "more lanes than a warp has"
             if any(
                 estimate.spans(node.name, stage)[name].extent > MOST_BLOCKS_IN_Y_OR_Z
                 for name in nest.of_kind(BLOCK)[1:]

@@ -56,6 +56,15 @@ class Placement:
         sites = self.locations[name]
         return {self.kind(other) for other in sites[: sites.index(level) + 1]}
 
+    def is_in_a_warp(self, node: Node) -> bool:
+        """Whether it is computed just outside its host's lanes, and dealt out among their registers."""
+        if node.compute not in self.locations[node.name][1:] or not all(nest.of_kind(LANE) for nest in node.nests):
+            return False
+        return self.kind(node.compute) == THREAD and any(
+            nest.of_kind(THREAD, LANE)[:2] == [*nest.of_kind(LANE), node.compute.loop]
+            for nest in self.tree[node.compute.func].nests
+        )
+
     def gpu_depth(self, name: str, level: Level) -> str:
         """THREAD, BLOCK, or SERIAL on the host."""
         kinds = self.within(name, level)

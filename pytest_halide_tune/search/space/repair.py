@@ -121,6 +121,7 @@ def _mended(estimate: Estimate, node: Node, before: Placement) -> Node:
     sites = placement.locations[node.name]
     # What Halide has already taken is not held to our narrower rules.
     is_known = before.tree.by_name.get(node.name) == node and before.paths[node.name] == placement.paths[node.name]
+    is_known |= placement.is_in_a_warp(node)
     if node.compute not in (sites if is_known else legal_locations(placement, node.name)):
         open_now, was = list(legal_locations(placement, node.name)), before.paths.get(node.name, [ROOT])
         nearest = [level for level in open_now if level in was][-1]

@@ -1,4 +1,4 @@
-"""The whole schedules that the search itself offers as starts: earlier searches' winners, and the rules'."""
+"""The whole schedules that the search itself offers as starts: earlier winners, the rules', and a plainer manual."""
 
 import itertools
 from collections.abc import Iterator
@@ -47,6 +47,10 @@ class InitialSchedules:
         if self.first_by_rules:
             yield self.first_by_rules
         yield from (InitialSchedule(self._origin, tree) for tree in self._rest)
+
+    def unspecialized(self) -> list[InitialSchedule]:
+        tree = self._editor.unspecialized() if self.manual else None
+        return [InitialSchedule(MANUAL, tree)] if tree else []
 
     def transferred_starts(self) -> list[InitialSchedule]:
         return list(itertools.islice(self._transferred(), _MOST_TRANSFERRED))

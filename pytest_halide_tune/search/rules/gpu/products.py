@@ -34,7 +34,7 @@ from pytest_halide_tune.search.space.wrappers import copy_for
 
 _LEAST_STEPS = 32
 _THREADS = tuple(itertools.product((16, 32), (4, 8, 10, 14, 16, 20)))
-_CELLS = tuple(itertools.product((2, 4, 8), (2, 4, 5, 7, 8)))
+_CELLS = tuple(itertools.product((2, 4, 8), (2, 4, 5, 7, 8, 10)))
 _DEPTHS = (4, 8, 16, 32)
 _MOST_SKETCHES = 12
 # With more multiply-adds than this in one loop, LLVM leaves the accumulators in memory.
@@ -147,6 +147,14 @@ def _staged(product: _Product, params: _Params, read: Read) -> list[int]:
     ]
 
 
+def _window(product: _Product) -> int:
+    """How many taps slide along a thread's rows, and so share what it loads."""
+    name, work = product.sums.args[product.down].name, product.sums.nests[1].work
+    taps = {loop.name: loop.fixed_extent or 1 for loop in work.reduction[:2] if (loop.extent or 0) <= SHORT_LOOP}
+    beside = (names for read, _ in product.operands for names in read.variables if name in names)
+    return max((taps.get(other, 1) for names in beside for other in names), default=1)
+
+
 def _cost(product: _Product, params: _Params, card: GpuSpec) -> float:
     """The instructions of the busiest SM, over the share of its cycles that it can use."""
     extents, threads = [arg.extent or 1 for arg in product.root.args], math.prod(params.threads)
@@ -159,7 +167,8 @@ def _cost(product: _Product, params: _Params, card: GpuSpec) -> float:
     for position, size in zip((product.across, product.down), params.tile, strict=True):
         extents[position] = math.ceil(extents[position] / size)
     blocks, taps = math.ceil(math.prod(extents) / card.sms), steps(product.sums.nests[1].work) / length
-    step = max(math.prod(params.cell) + sum(params.cell), _A_LOAD * sum(params.cell))
+    loads = params.cell[0] + (params.cell[1] - 1) / _window(product) + 1
+    step = max(math.prod(params.cell) + loads, _A_LOAD * loads)
     run = params.depth * taps * step + _A_COPY * staged / threads + _A_RUN
     warps = min(card.resident_warps(threads, shared_bytes, params.registers), blocks * threads / WARP)
     return blocks * threads * math.ceil(length / params.depth) * run * math.sqrt(max(1, _BUSY_WARPS / warps))

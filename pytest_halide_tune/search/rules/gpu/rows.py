@@ -1,7 +1,7 @@
 """Reductions along rows, with all that is made of them, in one kernel: a softmax, or a normalisation.
 
 A block takes a few whole rows. It keeps them in shared memory if several stages read them, and its threads share each
-reduction by `rfactor`.
+reduction by `rfactor`. Or, on CUDA, a warp takes a row, and its lanes add up their shares by shuffles, with no barrier.
 """
 
 import functools
@@ -9,13 +9,13 @@ import math
 from dataclasses import replace
 
 from pytest_halide_tune.ir.schedule import Level
-from pytest_halide_tune.schedule.tree import GUARD, SHIFT, THREAD, UNROLLED, Nest, Node
+from pytest_halide_tune.schedule.tree import GUARD, LANE, SHIFT, THREAD, UNROLLED, Nest, Node
 from pytest_halide_tune.search.rules.gpu.threads import block_of
 from pytest_halide_tune.search.rules.kernel_sketch import KernelSketch
 from pytest_halide_tune.search.rules.row_reductions import Rows, match, row_bytes
 from pytest_halide_tune.search.space import layouts, loops, rfactor
 from pytest_halide_tune.search.space.estimate import Estimate
-from pytest_halide_tune.search.space.machine import SHARED_BYTES
+from pytest_halide_tune.search.space.machine import SHARED_BYTES, WARP
 
 _THREADS = 256
 # In a block. With more, what does not vary by row, such as a gain, is loaded less often.
@@ -30,12 +30,19 @@ def sketches(estimate: Estimate, node: Node) -> list[KernelSketch]:
     kept_bytes = sum(row_bytes(estimate, found, name) for name in found.kept)
     fitting = [rows for rows in _ROWS if rows <= first and count / rows >= estimate.machine.card.sms / 2]
     choices = [(rows, True) for rows in fitting if found.kept and rows * kept_bytes <= 0.8 * SHARED_BYTES]
-    return [
+    by_blocks = [
         KernelSketch(
             f"rows by {rows}{' in shared memory' * keeps}", functools.partial(_kernel, estimate, found, rows, keeps)
         )
         for rows, keeps in (*choices, *((rows, False) for rows in fitting))
     ]
+    # Halide can't shuffle wider values.
+    has_shuffles = estimate.machine.card.is_cuda and all(found.tree[name].bits <= 32 for name in found.reductions)
+    by_warps = [
+        KernelSketch(f"rows by {rows} warps", functools.partial(_kernel_of_warps, estimate, found, rows))
+        for rows in fitting[:2] * has_shuffles
+    ]
+    return by_blocks + by_warps
 
 
 def _kernel(estimate: Estimate, found: Rows, rows: int, keeps: bool) -> tuple[Node, ...]:
@@ -57,6 +64,25 @@ def _kernel(estimate: Estimate, found: Rows, rows: int, keeps: bool) -> tuple[No
             nodes.append(replace(node, nests=(nest,), compute=block))
         else:
             nodes.append(node)
+    return tuple(nodes)
+
+
+def _kernel_of_warps(estimate: Estimate, found: Rows, rows: int) -> tuple[Node, ...]:
+    root, outer = found.root, found.outer[found.root.name]
+    nest, row = loops.split(Nest.plain(root.nests[0].work), outer[0], rows, SHIFT, "t", THREAD)
+    inner = [arg.name for arg in root.args if arg.name not in outer]
+    nest, lane = loops.split(nest, inner[0], WARP, GUARD, "l") if inner else loops.split(nest, row, 1, GUARD, "l")
+    nest = loops.move(loops.mark(nest, lane, LANE), lane, nest.names.index(row) - 1)
+    nodes = [replace(root, nests=(layouts.on_blocks(nest, [*outer], estimate.whole(root)),), fast_path=None)]
+    for node in (found.tree[name].inlined() for name in found.outer if name != root.name):
+        if node.name not in found.reductions:
+            nodes.append(node)
+            continue
+        total, partials = rfactor.factored(node, node.nests[1].work.reduction[0], WARP, keeps_inner=True)
+        # The total's one value lives in the first lane.
+        for func, name in ((total, found.outer[node.name][0]), (partials, partials.args[-1].name)):
+            nests = tuple(loops.move(loops.mark(stage, name, LANE), name, len(stage.loops)) for stage in func.nests)
+            nodes.append(replace(func, nests=nests, compute=Level(root.name, row)))
     return tuple(nodes)
 
 
