@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -97,6 +98,8 @@ def pytest_sessionstart(session):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and the runs that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.option.markexpr != "cuda":
         import hypothesis
 

@@ -153,9 +153,9 @@ def test_cuda_kernels_run_on_the_emulated_card(torch_project, emulated_cuda, cud
     project.run(*command).expect(0, "3 served")
     project.tune("kernels", "--halide-device=cuda", *QUICKLY, "--halide-export=shipped").expect(0, "3 passed")
     project.run(*command, "shipped", EMULATED_CUDA_COUNTERS="launches").expect(0, "3 served")
-    # Each ran on the card, and not in the fallback. The pooling's input starts at an odd address.
+    # Each ran on the card, and not in the fallback. The pooling, of outputs 0 and 2, reads from an odd address.
     launches = (project.folder / "launches").read_text()
-    assert all(f"out_ptr{number}" in launches for number in (1, 2, 3))
+    assert all(re.search(f"out_ptr{number}", launches) for number in ("[02]", 1, 3))
 
 
 GENERATORS = """
