@@ -218,9 +218,14 @@ def _in_shared_memory(copy: Node, read: Read, product: _Product, params: _Params
     """Its sizes are constants, so that each load's offset is. An odd row puts a column in different banks."""
     region = {arg.name: extent for arg, extent in zip(copy.args, _staged(product, params, read), strict=True)}
     first, *others = region
-    nest = layouts.on_threads(
-        copy.nests[0], [first, *sorted(others, key=lambda name: -region[name])], region, [*params.threads]
-    )
+    # Where a row is shorter than the block is wide, each row of threads copies several.
+    rows = max(params.threads[0] // region[first], 1) if others else 1
+    order, shape = [first, *sorted(others, key=lambda name: -region[name])], params.threads
+    nest = layouts.on_threads(copy.nests[0], order, region, [shape[0], shape[1] * rows])
+    if rows > 1:
+        across, down = nest.of_kind(THREAD)
+        nest, row = loops.split(nest, down, rows, GUARD, "r")
+        nest = loops.fuse(nest, across, row)
     work, spans, unrolled = product.sums.nests[1].work, loops.spans(nest, region), 1
     # The last run may be short, so only the other loops are of constant length.
     varying = {product.long.name, *(loop.name for loop in work.reduction if not loop.is_fixed)}
