@@ -185,3 +185,22 @@ class Pair(hl.Generator):
         self.src.set_estimates([(0, WIDTH + 1), (0, HEIGHT), (0, 10)])
         for output in (self.low, self.high):
             output.set_estimates([(0, WIDTH), (0, HEIGHT), (0, 10)])
+
+
+@hl.generator(name="window")
+class Window(hl.Generator):
+    """A weighted mean over a window whose size is a parameter. The last channel holds the sum of the weights."""
+
+    src = hl.InputBuffer(hl.Float(32), 3)
+    size = hl.InputScalar(hl.Int(32))
+    out = hl.OutputBuffer(hl.Float(32), 3)
+
+    def generate(self):
+        edged, tap, r = hl.BoundaryConditions.repeat_edge(self.src), hl.Var("tap"), hl.RDom([(0, self.size)])
+        weight, total = hl.Func("step0"), hl.Func("step1")
+        weight[x, y, tap] = hl.exp(-hl.abs(edged[x, y, 0] - edged[x + tap, y, 0]))
+        total[x, y, c] += weight[x, y, r.x] * hl.select(c == 3, 1, edged[x + r.x, y, c])
+        self.out[x, y, c] = total[x, y, c] / total[x, y, 3]
+        self.size.set_estimate(7)
+        for buffer in (self.src, self.out):
+            buffer.set_estimates([(0, 256), (0, 192), (0, 3)])

@@ -17,16 +17,17 @@ from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.frontend.interface import BuildRequest
 from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.schedule import descriptions
 from pytest_halide_tune.schedule.differences import differences
 from pytest_halide_tune.schedule.lifting import lift
-from pytest_halide_tune.schedule.tree import SHIFT
+from pytest_halide_tune.schedule.tree import SHIFT, THREAD
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.mutators import mutations_of
 from pytest_halide_tune.search.rules import families
 from pytest_halide_tune.search.rules.composing import compose, starts
 from pytest_halide_tune.search.rules.sketch_params import SketchParams
-from pytest_halide_tune.search.space import kernels, loops, repair, validity
+from pytest_halide_tune.search.space import kernels, layouts, loops, repair, validity
 from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.space.machine import GpuSpec
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
@@ -221,3 +222,21 @@ def test_edits_reach_atomics_threads_and_memory(context, repository, tmp_path, o
             kind,
             result,
         )
+
+
+def test_a_products_warps_may_go_down_any_free_dimension(first):
+    start = first("conv_layer", "example_pipelines/conv_layer_generator.py")
+    kinds = [sketch.kind for sketch in families.sketches(start, start.tree[start.tree.roots[-1]])]
+    assert {kind.rpartition("dimension ")[2] for kind in kinds} == {"1", "2"}
+
+
+def test_channels_share_a_window_whose_size_is_not_a_constant(card, tmp_path):
+    prepared = CaseFactory.of(card, card.tree, Variant(SHAPES, "window"), tmp_path, 0).prepared(WorkloadSpec())
+    editor, origin = Editor(prepared), Recipe("Li2018")
+    start = Estimate(compose(editor.as_generated(origin), editor.machine, SketchParams()), editor.machine)
+    total = layouts.placed(start, start.tree["step1"], Level("out", start.tree["out"].nests[0].of_kind(THREAD)[0]))
+    start = repair.repaired(start.tree.with_nodes([total]), start)
+    innermost = start.spans("step1", 1)[total.nests[1].names[0]]
+    assert (innermost.variables, innermost.extent) == (("c",), 4)
+    assert not start.is_fixed("step0", "tap", total.compute)
+    assert isinstance(built := prepared.attempt(editor.recipe(origin, start.tree)), Verified), built

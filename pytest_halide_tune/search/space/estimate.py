@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from pytest_halide_tune.ir.model import Loop
 from pytest_halide_tune.ir.schedule import Level
-from pytest_halide_tune.schedule.tree import LANE, ROOT, THREAD, UNROLLED, VECTORIZED, Footprint, Node, Tree, Work
+from pytest_halide_tune.schedule.tree import LANE, ROOT, THREAD, UNROLLED, VECTORIZED, Footprint, Nest, Node, Tree, Work
 from pytest_halide_tune.search.space import loops
 from pytest_halide_tune.search.space.loops import UNKNOWN_EXTENT, Span
 from pytest_halide_tune.search.space.machine import Machine
@@ -56,15 +57,20 @@ class Estimate:
         return self.volume(name, level) * max(1, node.bits // 8) * len(node.types)
 
     def is_fixed(self, name: str, variable: str, level: Level | None = None) -> bool:
-        """Whether the extent that is computed at a time is the same for an output of twice the size."""
+        """Whether the extent that is computed at a time is the same with outputs and parameters twice as large."""
         return self._doubled.region(name, level).get(variable) == self.region(name, level).get(variable)
 
     @cached_property
     def _doubled(self) -> "Estimate":
+        def twice(loop: Loop) -> Loop:
+            return replace(loop, extent=2 * (loop.extent or UNKNOWN_EXTENT))
+
+        def longer(nest: Nest) -> Nest:
+            reduction = tuple(loop if loop.is_fixed else twice(loop) for loop in nest.work.reduction)
+            return replace(nest, work=replace(nest.work, reduction=reduction))
+
         def doubled(node: Node) -> Node:
-            return replace(
-                node, args=tuple(replace(arg, extent=2 * (arg.extent or UNKNOWN_EXTENT)) for arg in node.args)
-            )
+            return replace(node, args=tuple(map(twice, node.args)), nests=tuple(map(longer, node.nests)))
 
         return Estimate(self.tree.with_nodes(map(doubled, self.tree.nodes)), self.machine)
 

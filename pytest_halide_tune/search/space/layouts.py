@@ -48,6 +48,11 @@ def placed(estimate: Estimate, node: Node, level: Level, block: list[int] | None
             nest = on_threads(nest, pure, region, block or _threads_around(estimate, node))
         elif is_fixed and math.prod(region.values()) <= REGISTER_TILE:
             nest = _in_registers(nest, pure)
+        elif math.prod(region.values()) <= SHORT_LOOP:
+            # A pixel's channels share each step of a reduction. The split makes their number a constant.
+            for name in (name for name in pure if region[name] > 1):
+                nest, channel = loops.split(nest, name, region[name], GUARD, "u")
+                nest = _in_registers(nest, [channel])
         nests.append(nest)
     storage = tuple(replace(dimension, fold="", bound="") for dimension in node.storage)
     bounds = tuple(bound for bound in node.bounds if bound.min or node.is_output)

@@ -82,21 +82,22 @@ class _Params:
 
 def sketches(estimate: Estimate, node: Node) -> list[KernelSketch]:
     """A block's worth of private memory for each thread is optimised away only on CUDA."""
-    if not estimate.machine.card.is_cuda or (product := _match(estimate, node)) is None:
-        return []
+    products = _matches(estimate, node) if estimate.machine.card.is_cuda else []
     every = itertools.starmap(_Params, itertools.product(_THREADS, _CELLS, _DEPTHS))
-    costs = {params: _cost(product, params, estimate.machine.card) for params in every}
-    best = sorted((params for params in costs if math.isfinite(costs[params])), key=costs.__getitem__)
+    options = [(_cost(*pair, estimate.machine.card), *pair) for pair in itertools.product(products, every)]
+    best = sorted((option for option in options if math.isfinite(option[0])), key=lambda option: option[0])
     return [
         KernelSketch(
-            "product by {}x{} threads of {}x{}, {} deep".format(*params.threads, *params.cell, params.depth),
+            "product by {}x{} threads of {}x{}, {} deep".format(*params.threads, *params.cell, params.depth)
+            + f", down dimension {product.down}" * (len(products) > 1),
             functools.partial(_kernel, estimate, product, params),
         )
-        for params in best[:_MOST_SKETCHES]
+        for _, product, params in best[:_MOST_SKETCHES]
     ]
 
 
-def _match(estimate: Estimate, root: Node) -> _Product | None:
+def _matches(estimate: Estimate, root: Node) -> list[_Product]:
+    """One for each dimension that the warps could go along."""
     tree, inner = estimate.tree, list(within(estimate, root))
     sums = next((node for node in inner if node.nests[1:]), None)
     if (
@@ -107,32 +108,31 @@ def _match(estimate: Estimate, root: Node) -> _Product | None:
         or len(sums.args) != len(root.args)
         or sums.swept
     ):
-        return None
+        return []
     work = sums.nests[1].work
     if not work.accumulates or steps(work) < _LEAST_STEPS or not (work.order is Order.ANY or len(work.reduction) == 1):
-        return None
+        return []
     # Each sum must reach the root at its own coordinates.
     waiting = [sums]
     while waiting:
         if (func := waiting.pop()).is_kept:
-            return None
+            return []
         for use in tree.uses[func.name]:
             consumer = tree[use.consumer]
             if use.read.coordinates != tuple(Footprint(((arg.name, 1),)) for arg in consumer.args):
-                return None
+                return []
             waiting += [consumer] * (consumer is not root)
     names, long = [arg.name for arg in sums.args], max(work.reduction, key=lambda loop: loop.extent or 0)
     across = [arg.name for arg in root.args].index(root.storage[0].name)
     reads = [read for read in work.reads if long.name in set().union(*read.variables)]
     operands = tuple((read, names[across] in set().union(*read.variables)) for read in reads)
     if sorted(moves for _, moves in operands) != [False, True] or len({read.source for read in work.reads}) < 2:
-        return None
+        return []
     if any(read.source not in tree.by_name or None in read.coordinates for read in reads):
-        return None
+        return []
     moved = {moves: set().union(*read.variables) for read, moves in operands}
     free = [position for position, name in enumerate(names) if name in moved[False] - moved[True]]
-    down = max(free, key=lambda position: sums.args[position].extent or 0, default=None)
-    return None if down is None else _Product(root, sums, across, down, long, operands)
+    return [_Product(root, sums, across, down, long, operands) for down in free]
 
 
 def _staged(product: _Product, params: _Params, read: Read) -> list[int]:
@@ -147,12 +147,12 @@ def _staged(product: _Product, params: _Params, read: Read) -> list[int]:
     ]
 
 
-def _window(product: _Product) -> int:
-    """How many taps slide along a thread's rows, and so share what it loads."""
+def _sliding_taps(product: _Product) -> dict[str, int]:
+    """The short loops that slide along a thread's rows, and so share what it loads. With their extents."""
     name, work = product.sums.args[product.down].name, product.sums.nests[1].work
-    taps = {loop.name: loop.fixed_extent or 1 for loop in work.reduction[:2] if (loop.extent or 0) <= SHORT_LOOP}
-    beside = (names for read, _ in product.operands for names in read.variables if name in names)
-    return max((taps.get(other, 1) for names in beside for other in names), default=1)
+    beside = set().union(*(names for read, _ in product.operands for names in read.variables if name in names))
+    short = (loop for loop in work.reduction if (loop.extent or 0) <= SHORT_LOOP)
+    return {loop.name: loop.fixed_extent or 1 for loop in short if loop.name in beside}
 
 
 def _cost(product: _Product, params: _Params, card: GpuSpec) -> float:
@@ -167,7 +167,7 @@ def _cost(product: _Product, params: _Params, card: GpuSpec) -> float:
     for position, size in zip((product.across, product.down), params.tile, strict=True):
         extents[position] = math.ceil(extents[position] / size)
     blocks, taps = math.ceil(math.prod(extents) / card.sms), steps(product.sums.nests[1].work) / length
-    loads = params.cell[0] + (params.cell[1] - 1) / _window(product) + 1
+    loads = params.cell[0] + (params.cell[1] - 1) / max(_sliding_taps(product).values(), default=1) + 1
     step = max(math.prod(params.cell) + loads, _A_LOAD * loads)
     run = params.depth * taps * step + _A_COPY * staged / threads + _A_RUN
     warps = min(card.resident_warps(threads, shared_bytes, params.registers), blocks * threads / WARP)
@@ -189,9 +189,9 @@ def _kernel(estimate: Estimate, product: _Product, params: _Params) -> tuple[Nod
     first, update = (_dealt(Nest.plain(stage.work), names, params) for stage in sums.nests)
     update, step = loops.split(update, product.long.name, params.depth, GUARD, "i")
     unrolled = math.prod(params.cell)
-    for loop in update.work.reduction:
+    for loop in sorted(update.work.reduction, key=lambda loop: loop.name not in _sliding_taps(product)):
         if (loop.fixed_extent or math.inf) <= SHORT_LOOP and (unrolled := unrolled * (loop.extent or 1)) <= _MOST_STEPS:
-            update = loops.mark(update, loop.name, UNROLLED)
+            update = loops.move(loops.mark(update, loop.name, UNROLLED), loop.name, len(update.of_kind(UNROLLED)))
     if not update.work.reduction[1:]:
         update, _ = loops.split(update, step, 2, GUARD, "u", UNROLLED)
     update = loops.move(update, step, update.names.index(update.of_kind(THREAD)[0]) - 1)

@@ -33,6 +33,8 @@ _SHARED_BY_ROWS = 0.5
 _BUSY_WARPS = 24
 # A thread with a longer reduction keeps a tile of accumulators, which other rules have shaped.
 _LONG_SUM = 5
+# Each row has its own copy of such a loop, so more rows share nothing, and spill.
+_ROWS_WITH_A_LOOP = 4
 _MANY_TAPS = 7
 _PROBES = ((32, 8), (64, 8), (32, 16))
 
@@ -100,8 +102,9 @@ def _sketches(estimate: Estimate, node: Node, suffix: str = "") -> list[KernelSk
         return []
     extents = estimate.whole(node)
     halo = [max(_halo(stage, axis) for stage in stages) for axis in (0, 1)]
-    costs = {}
-    for threads, cell, spare in itertools.product(_THREADS, _CELLS, {(0, 0), (0, halo[1]), (halo[0], halo[1])}):
+    has_a_loop = any(steps(inner.nests[-1].work) >= _LONG_SUM for inner in within(estimate, node))
+    costs, cells = {}, [cell for cell in _CELLS if cell[1] <= _ROWS_WITH_A_LOOP or not has_a_loop]
+    for threads, cell, spare in itertools.product(_THREADS, cells, {(0, 0), (0, halo[1]), (halo[0], halo[1])}):
         params = _Params(
             threads, cell, (threads[0] * cell[0] - spare[0], (threads[1] * cell[1] - spare[1]) // cell[1] * cell[1])
         )
@@ -141,7 +144,7 @@ def _match(estimate: Estimate, root: Node) -> list[_Stage] | None:
         if node.args
     ):
         return None
-    if any(steps(node.nests[-1].work) >= _LONG_SUM for node in inner if node not in shared):
+    if any(steps(node.nests[-1].work) >= _LONG_SUM for node in inner if node.compute and node not in shared):
         return None
     probes = []
     for tile in _PROBES if shared else ():
