@@ -102,6 +102,15 @@ def test_a_leader_that_is_wrong_is_dropped_and_reported():
     assert [failed.recipe for failed in world.strategy.failed_candidates] == [leader.recipe]
 
 
+def test_a_start_is_timed_unless_its_one_call_was_far_slower_than_the_others():
+    world = World(edits=0)
+    # The device's time, which may be far less than a verified call takes by the wall clock.
+    world.population.members[0].score, world.population.members[0].is_measured = math.log(1e-3), True
+    for recipe, seconds in [(Recipe("Li2018"), 2), (Recipe("Mullapudi2016"), 9), (Recipe("Li2018", by_rules=True), 9)]:
+        world.strategy.add_start(recipe.origin, start(recipe, seconds))
+    assert {str(member.recipe) for member in world.strategy.next_batch().rivals} == {"manual", "Li2018", "rules"}
+
+
 def test_a_beam_search_gives_way_to_a_greedy_one_and_the_budget_never_stops_an_incumbent():
     beam, li, probe = Recipe("Adams2019"), Recipe("Li2018"), Recipe("Adams2019", {SEED: "1"})
     source = Autoschedulers([beam, probe], [li], SearchSettings(), 0, (4, 1), None)

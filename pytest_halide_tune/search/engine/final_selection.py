@@ -79,7 +79,9 @@ class FinalSelection:
     def _race(self, finalists: Sequence[Verified]) -> list[tuple[Verified, float]]:
         """Each that ran, with the log of its time over the first's. The likeliest winner should be that."""
         least, (ratio, spare) = min((rival.verification.seconds for rival in finalists), default=0), _OUT_OF_REACH
-        racing = [finalist for finalist in finalists if finalist.verification.seconds < ratio * least + spare]
+        # The first has been measured, and one call that was held up while it was verified must not undo that.
+        limit = max([ratio * least + spare, *(first.verification.seconds for first in finalists[:1])])
+        racing = [finalist for finalist in finalists if finalist.verification.seconds <= limit]
         entries = [Entry(code, is_trusted=True) for code in dict.fromkeys(rival.candidate.code for rival in racing)]
         times = screen(self._prepared, entries, self._transfers, FINAL) if entries[1:] else {}
         scores = []

@@ -78,9 +78,7 @@ class Strategy:
 
     def next_batch(self) -> Batch | None:
         """Starts come first, and by themselves, since none of them may be cut off."""
-        built = [member for member in self._population.members if member.built]
-        ratio, spare = _OUT_OF_REACH
-        near = [member for member in built if math.exp(member.score) < ratio * math.exp(built[0].score) + spare]
+        near = self._within_reach()
         busy = {member for batch in self._being_timed for member in batch.rivals}
         unmeasured = [member for member in near if not member.is_measured and member not in busy]
         has_starts = len(near) > 1 and any(member.verified for member in unmeasured)
@@ -96,6 +94,13 @@ class Strategy:
             Batch({member: member.built for member in rivals if member and member.built}, children)
         )
         return self._being_timed[-1]
+
+    def _within_reach(self) -> list[Member]:
+        """A start's score is one call by the wall clock until it is timed, so it is held against other such calls."""
+        built, (ratio, spare) = [member for member in self._population.members if member.built], _OUT_OF_REACH
+        calls = (start.verified.verification.seconds for start in self._population.starts if start.verified)
+        best = max([min(calls, default=0), *(math.exp(member.score) for member in built[:1])])
+        return [member for member in built if member.recipe.by_rules or math.exp(member.score) < ratio * best + spare]
 
     def tell_timed(self, batch: Batch, times: Times, *, is_on_a_part: bool = False) -> None:
         population = self._population
