@@ -104,6 +104,7 @@ def _rename(file: Path, symbol: str, *, declines: bool, has_cuda: bool) -> set[s
     errors = set(re.findall(r"^halide_error_\w+", undefined, re.MULTILINE))
     names = {f"{FUNCTION_NAME}{suffix}": f"{symbol}{suffix}" for suffix in _SUFFIXES}
     names |= {f"halide_{name}": f"{NAME}_{name}" for name in _STREAM_AWARE if has_cuda}
+    names |= {f"halide_{backend}_run": f"{NAME}_{backend}_run" for backend in _HEADERS if declines}
     renames = [
         f"--redefine-sym={old}={new}" for old, new in (names | {error: _SILENT + error for error in errors}).items()
     ]

@@ -111,6 +111,10 @@ def names_in(text: str) -> set[str]:
     return {match["name"] for match in _TOKEN.finditer(text) if match["name"] and not match["call"]} - set(_WORDS)
 
 
+def numbers_in(text: str) -> list[Scalar]:
+    return [ast.literal_eval(match["number"]) for match in _TOKEN.finditer(text) if match["number"]]
+
+
 @cache
 def _parse(text: str) -> ast.expr:
     """As Python, in which each variable is a string."""

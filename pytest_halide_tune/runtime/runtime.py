@@ -14,8 +14,8 @@ _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
 # Unless their symbols are already loaded, Halide opens libcuda.so, and Halide 19 libOpenCL.so. Those names come
 # with development packages, which containers often lack.
 _DRIVERS = {Backend.CUDA: cuda.LIBRARY, Backend.OPENCL: "libOpenCL.so.1"}
-# Values of halide_error_code_t that refuse the arguments: bounds, constraints, ranges and requirements.
-_MISFIT_ERRORS = {-2, -4, -7, -8, -9, -10, -27}
+# The halide_error_code_t that refuse arguments: bounds, constraints, ranges, requirements and specialize_fail.
+_MISFIT_ERRORS = {-2, -4, -7, -8, -9, -10, -27, -31}
 
 
 class Runtime:

@@ -27,7 +27,9 @@ def code_to_paste(manual: Tree, tuned: Tree, model: Model, *, inputs: str, outpu
     body = printing.to_paste(_with_named_loops(schedule, tuned), model, args, is_python=is_python)
     if is_python:
         has_a_fast_path = any(call.method == FAST_PATH for call in calls)
-        code = [f"pipeline = hl.Pipeline([{outputs}])", *[f"inputs = [{inputs}]"] * has_a_fast_path, *body]
+        body = [f"pipeline = hl.Pipeline([{outputs}])", *[f"inputs = [{inputs}]"] * has_a_fast_path, *body]
+        # In a scope of its own, or its names would hide the module's from the whole of `generate`.
+        code = ["def tuned_schedule():", *(f"    {line}".rstrip() for line in body), "tuned_schedule()"]
     else:
         code = ["{", *(f"    {line}" for line in ["Pipeline pipeline = get_pipeline();", *body]), "}"]
     titles = func_titles(manual)

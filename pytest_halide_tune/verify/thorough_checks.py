@@ -9,12 +9,15 @@ from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.comparison import ROUNDING_UNIT
 from pytest_halide_tune.verify.other_data import OtherData
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
+from pytest_halide_tune.verify.second_opinion import plain_code
 from pytest_halide_tune.verify.verification import Verification
 from pytest_halide_tune.verify.verifier import Oracle
-from pytest_halide_tune.workload import layouts
-from pytest_halide_tune.workload.variations import DataKind, Domain, Variation, other_value
+from pytest_halide_tune.workload import layouts, specializations
+from pytest_halide_tune.workload.variations import DataKind, Domain, Variation, held_value, other_value
 
 _LONG_REDUCTION = 64
+# For each scalar.
+_MOST_BRANCHES = 8
 
 
 def verify_thoroughly(
@@ -38,9 +41,18 @@ def fault_on_other_data(
     if found := _first_difference(prepared, code, verification, reference.oracle, inputs.ours()):
         advice = "If the pipeline is not meant for such data, give your own with inputs=."
         return Failure(FailureKind.WRONG, f"{found} The reference is {reference.origin}. {advice}")
+    plain = _agreeing_plain_code(prepared) if reference.oracle == code and any(inputs.other_branches()) else None
+    if found := _first_difference(prepared, code, verification, plain, inputs.other_branches()):
+        return Failure(FailureKind.WRONG, f"{found} The reference is the breadth-first schedule.")
     if found := _first_difference(prepared, code, verification, standard, inputs.any()):
         return Failure(FailureKind.WRONG, f"{found} The reference is the schedule that it would replace.")
     return None
+
+
+def _agreeing_plain_code(prepared: PreparedVariant) -> Code | None:
+    """Judges the other branches of a manual schedule that is its own reference. None where rounding is amplified."""
+    plain = plain_code(prepared)
+    return plain if plain and isinstance(prepared.check(plain, prepared.raced), Verification) else None
 
 
 def _first_difference(
@@ -93,6 +105,17 @@ class _Inputs:
         ]
         if scalars := self._other_scalars(free, 1):
             yield Variation(DataKind.OTHER, self._seeded, scalars)
+        yield from self.other_branches()
+
+    def other_branches(self) -> Iterator[Variation]:
+        """A scalar that a specialization tests is meant to take other values, whatever it feeds."""
+        model, case = self._model, self._case
+        for scalar in self._scalars:
+            if model and (scalar.name not in case.chosen or isinstance(case.reference.oracle, Code)):
+                values = specializations.other_branches(model, case.workload.shape, scalar.name)
+                held = (held_value(scalar, self._declared.ranges.get(scalar.name), value) for value in values)
+                others = [value for value in dict.fromkeys(held) if value is not None][:_MOST_BRANCHES]
+                yield from (Variation(DataKind.OTHER, self._seeded, {scalar.name: value}) for value in others)
 
     def any(self) -> Iterator[Variation]:
         ways = [scalars for way in (1, -1) if (scalars := self._other_scalars(self._scalars, way))]

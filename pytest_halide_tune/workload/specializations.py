@@ -1,16 +1,17 @@
-"""Tells which of a manual schedule's specializations a workload runs. The others are neither timed nor verified."""
+"""Tells which of a manual schedule's specializations a workload runs, and which scalars would run others."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from pytest_halide_tune.ir.constraints import Constraints
-from pytest_halide_tune.ir.expressions import evaluate
+from pytest_halide_tune.ir.expressions import evaluate, names_in, numbers_in
 from pytest_halide_tune.ir.model import Func, Model, plain_name
 from pytest_halide_tune.ir.schedule import StageSchedule
 from pytest_halide_tune.ir.signature import Scalar, Signature
 from pytest_halide_tune.workload import layouts
 
-_HEADINGS = {True: "reached", False: "not reached, so neither timed nor verified", None: "can't be told"}
+_HEADINGS = {True: "reached", False: "not timed, and verified only if a scalar chooses it", None: "can't be told"}
 _MOST_LISTED = 6
 _LONGEST = 160
 
@@ -56,6 +57,16 @@ def _values(model: Model, shape: Signature) -> Mapping[str, Scalar]:
 def conditions(model: Model) -> list[str]:
     stages = (stage for func in (*model.funcs, *model.wrappers) for stage in func.stages)
     return list(dict.fromkeys(text for stage in stages for text, _ in _states(stage.schedule, {}, True)))
+
+
+def other_branches(model: Model, shape: Signature, scalar: str) -> Iterator[Scalar]:
+    """For each condition on a scalar, a value near one of the condition's numbers that gives the other answer."""
+    values = _values(model, shape)
+    for text in conditions(model):
+        if scalar in names_in(text) and (now := evaluate(text, values)) is not None:
+            near = (number + step for number in (*numbers_in(text), 0) for step in (1, 0, -1))
+            flipping = (value for value in near if evaluate(text, {**values, scalar: value}) == (not now))
+            yield from itertools.islice(flipping, 1)
 
 
 def _states(

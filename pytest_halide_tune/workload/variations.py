@@ -144,12 +144,15 @@ def other_value(scalar: Argument, declared: Range | None, way: int, place: int) 
     if dtype.kind == "b":
         return bool(value) != (way < 0)
     _, low, high = declared or Range(None, None, None)
-    if dtype.kind == "f":
-        step = way * (0.25 + place % 8 / 32) * (abs(value) or 1)
-    else:
-        step = way * (1 + place % 2)
+    step = way * ((0.25 + place % 8 / 32) * (abs(value) or 1) if dtype.kind == "f" else 1 + place % 2)
+    others = (other for other in (value + step, value - step, high if way > 0 else low) if other is not None)
+    return next((held for other in others if (held := held_value(scalar, declared, other)) is not None), value)
+
+
+def held_value(scalar: Argument, declared: Range | None, value: Scalar) -> Scalar | None:
+    """As the scalar's type holds it. None if that, or its declared range, can't."""
+    dtype, (_, low, high) = dtypes.numpy_type(scalar.type), declared or Range(None, None, None)
+    if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min if low is None else low, np.iinfo(dtype).max if high is None else high
-    for other in (value + step, value - step, high if way > 0 else low):
-        if other is not None and (low is None or low <= other) and (high is None or other <= high):
-            return dtypes.representable(np.array([other], dtype), scalar.type).item()
-    return value
+    is_within = (low is None or low <= value) and (high is None or value <= high)
+    return dtypes.representable(np.array([value], dtype), scalar.type).item() if is_within else None

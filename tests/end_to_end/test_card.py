@@ -13,6 +13,11 @@ import pytest
 from test_retrain import CHAIN
 
 CUDA = "--halide-device=cuda"
+# No autoscheduler may compete, so where a generator has no schedule for a GPU, the rules' first one wins.
+THE_RULES_FIRST = (
+    *(CUDA, "--halide-autoschedulers=Anderson2021", "--halide-edits=1"),
+    "--halide-autoscheduler-params=Anderson2021.search_space_options=none;Anderson2021.beam_size=1",
+)
 
 
 def name_of_the_card():
@@ -71,9 +76,7 @@ USE_THE_LAYERS = """
 
 def test_a_limit_on_registers_and_a_fast_path_are_gated_and_shipped(project, repository):
     shutil.copy(repository / "benchmarks" / "pipelines" / "layers_generator.py", project.folder)
-    # No autoscheduler may compete, and the generators have no schedule for a GPU, so the rules' first one wins.
-    failing = "--halide-autoscheduler-params=Anderson2021.search_space_options=none;Anderson2021.beam_size=1"
-    options = [CUDA, "--halide-autoschedulers=Anderson2021", failing, "--halide-edits=1", "--halide-args=rows=256"]
+    options = [*THE_RULES_FIRST, "--halide-args=rows=256"]
     chosen = [f"layers_generator.py::{name}" for name in ("product", "residual_relu")]
     run = project.tune(*options, *chosen, "--halide-export=shipped", "--halide-profile").expect(
         0, "Exported 2 variants"
@@ -87,6 +90,43 @@ def test_a_limit_on_registers_and_a_fast_path_are_gated_and_shipped(project, rep
     files = {path.name: path.read_text() for path in project.folder.glob("shipped/schedules/*")}
     assert [".specialize(aligned(4, " in files[name] for name in sorted(files)] == [False, False, True, True]
     project.run(sys.executable, project.write("use.py", USE_THE_LAYERS)).expect(0)
+
+
+BOX = """
+    import halide as hl
+
+    @hl.generator(name="box")
+    class Box:
+        src = hl.InputBuffer(hl.UInt(8), 2)
+        radius = hl.InputScalar(hl.Int(32))
+        out = hl.OutputBuffer(hl.Int(32), 2)
+
+        def generate(self):
+            (x, y), r = hl.vars("x y"), hl.RDom([(-self.radius, 2 * self.radius + 1)])
+            across, down = hl.Func("across"), hl.Func("down")
+            across[x, y] += hl.i32(hl.BoundaryConditions.repeat_edge(self.src)[x + r.x, y])
+            down[x, y] += across[x, y + r.x]
+            self.out[x, y] = down[x, y]
+            self.radius.set_estimate(3)
+            for buffer in (self.src, self.out):
+                buffer.set_estimates([(0, 250), (0, 131)])
+            assert self.using_autoscheduler()
+"""
+USE_THE_BOX = """
+    import numpy as np, sys
+    from shipped import halide_tuned
+
+    radius = int(sys.argv[1])
+    assert (halide_tuned.call("box", src=np.ones((131, 250), np.uint8), radius=radius) == (2 * radius + 1) ** 2).all()
+"""
+
+
+def test_a_winner_whose_shared_memory_outgrows_the_card_leaves_the_call_to_the_fallback(project):
+    project.write("box_generator.py", BOX)
+    project.tune(*THE_RULES_FIRST, "--halide-export=shipped").expect(0, "Exported 1 variant")
+    assert b"ld.shared" in (project.folder / "shipped" / "lib" / "libhalide_tuned.so").read_bytes()
+    for radius in ("3", "200"):
+        project.run(sys.executable, project.write("use.py", USE_THE_BOX), radius).expect(0)
 
 
 # Two kernels. `work` slows the first without changing its values. `reach` moves a read whose value does not matter.

@@ -82,7 +82,9 @@ def test_a_packed_array_reaches_the_packed_specialization(project, device):
     )
     run = project.tune(device, "test_it.py").expect(0, "  reached: out if ((a.stride.0 == 3)")
     assert run.row("manual")["workload"].count("with strides (1, 90, 3)") == 2
-    project.tune(device, "subject_generator.py").expect(0, "not reached, so neither timed nor verified: out if")
+    project.tune(device, "subject_generator.py").expect(
+        0, "not timed, and verified only if a scalar chooses it: out if"
+    )
 
 
 def test_data_comes_from_files(project):

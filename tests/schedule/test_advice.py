@@ -39,6 +39,8 @@ SOURCES = {
     """,
     "blur_generator.py": """
         import halide as hl
+        # The pasted code has this name too, and must not hide it.
+        pipeline = "blur"
         @hl.generator(name="blur")
         class Blur:
             image = hl.InputBuffer(hl.Float(32), 3)
@@ -49,6 +51,7 @@ SOURCES = {
                 first[x, y, n] = hl.sqrt(self.image[x, y, n])
                 rows[x, y, n] = hl.sum(first[x + r.x, y, n])
                 self.out[x, y, n] = hl.sum(rows[x, y + r.x, n])
+                assert pipeline == "blur"
                 first.compute_root()
                 self.out.split(y, y, yi, 8).vectorize(x, 4); rows.compute_at(self.out, yi)
     """,

@@ -111,6 +111,15 @@ def shares(src, out, func):
     out[x, y] = (most[y] - src[x, y]) / whole[y]
 
 
+def narrow_and_wide(src, out, func):
+    r, level, least, whole = hl.RDom([(0, src.width())]), func(), func(), func()
+    level[x, y] = hl.i16(hl.clamp(src[x, y], 0, 1) * 1024)
+    least[y], whole[y] = hl.i16(2000), hl.i64(1)
+    least[y] = hl.min(least[y], level[r.x, y])
+    whole[y] += hl.i64(level[r.x, y] - least[y])
+    out[x, y] = hl.f32(level[x, y] - least[y]) / hl.f32(whole[y])
+
+
 def rows(src, out, func):
     r, energy = hl.RDom([(0, src.width())]), func()
     energy[y] = 0.0
@@ -166,6 +175,7 @@ register("scan", scan, output=(HEIGHT, WIDTH))
 register("cells", cells, output=(WIDTH // 4, HEIGHT // 4))
 register("running", running)
 register("shares", shares)
+register("narrow_and_wide", narrow_and_wide)
 register("colours", colours, dimensions=3, output=(WIDTH, HEIGHT, 3))
 register("rows", rows, output=(HEIGHT,))
 register("turned_product", turned_product, output=(256, 240))

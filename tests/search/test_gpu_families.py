@@ -42,8 +42,8 @@ H100 = replace(GPU, card=GpuSpec(True, 132, 64, 228 << 10))
 
 @pytest.fixture
 def first(context):
-    def start(name, file=LAYERS, machine=H100):
-        request = BuildRequest(Variant(file, name), context.device.target, "Li2018")
+    def start(name, file=LAYERS, machine=H100, **params):
+        request = BuildRequest(Variant(file, name, params), context.device.target, "Li2018")
         return Estimate(next(starts(lift(context.builder.pipelines.model(context.tree, request)), machine)), machine)
 
     return start
@@ -153,6 +153,7 @@ def card(context, environment, emulated_cuda):
     ("name", "kind", "instruction", "kernels"),
     [
         ("shares", "rows by 8 warps", b"shfl.sync", 1),
+        ("narrow_and_wide", "rows by 1 in shared memory", b"ld.shared", 1),
         ("rows", "rows by 4 warps", b"shfl.sync", 1),
         ("running", "scan of 5 lines", b"ld.shared", 1),
         ("scan", "scan of 8 lines", b"ld.shared", 1),
@@ -181,6 +182,12 @@ def test_a_family_is_right_at_odd_sizes_too(card, tmp_path, name, kind, instruct
 
 def test_a_row_that_reads_its_own_maximum_is_one_kernel(first):
     assert first("shares", SHAPES).tree.roots == ("out",)
+
+
+@pytest.mark.parametrize("rows", [16, 129])
+@pytest.mark.parametrize("name", ["softmax", "layer_norm", "row_mean"])
+def test_a_small_batch_is_one_kernel_too(first, name, rows):
+    assert len(first(name, rows=rows).tree.roots) == 1
 
 
 def test_without_shared_memory_a_products_thread_reuses_both_operands(first):

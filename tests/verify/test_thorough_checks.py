@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from direct import fault as fault_of
 
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.compile.candidate import FailedCandidate
@@ -197,3 +198,42 @@ def test_a_threshold_may_flip_only_where_rounding_decides_it(fault, comparison, 
 def test_exact_arithmetic_gets_no_allowance_at_a_threshold(fault):
     body = "out[x, y] = hl.select(hl.f32(src[x, y]) * 0.5 + 3 <= 50, hl.u8(0), hl.u8(255))"
     assert "wrong" in fault(body, lambda src: np.where(src < 94, 0, 255), U8, U8)
+
+
+# Steps meet unless `group` is small, so vectors are right only then.
+FOLD = """
+    import halide as hl
+
+    @hl.generator(name="fold")
+    class Fold:
+        src = hl.InputBuffer(hl.UInt(32), 1)
+        group = hl.InputScalar(hl.Int(32))
+        out = hl.OutputBuffer(hl.UInt(32), 1)
+
+        def generate(self):
+            x, r, total = hl.Var("x"), hl.RDom([(0, 256)]), hl.Func("total")
+            at = hl.clamp(hl.select(self.group < 6, r.x, r.x / 4), 0, 255)
+            total[x] = hl.u32(0)
+            total[at] = total[at] * 3 + self.src[r.x]
+            self.out[x] = total[x]
+            self.group.set_estimate(1)
+            for buffer in (self.src, self.out):
+                buffer.set_estimates([(0, 256)])
+            if not self.using_autoscheduler():
+                update = total.compute_root().update()
+                update.specialize(self.group < 6).allow_race_conditions().vectorize(r.x, 4)
+                {otherwise}
+"""
+
+
+@pytest.mark.parametrize(
+    ("otherwise", "found"),
+    [
+        ("update.allow_race_conditions().vectorize(r.x, 4)", "with group=7"),
+        ("update.unroll(r.x, 4)", ""),
+        ("update.specialize_fail('too large')", ""),
+    ],
+)
+def test_a_scalar_takes_the_other_branch_of_a_specialization(direct, otherwise, found):
+    text = fault_of(direct.source(FOLD.format(otherwise=otherwise)))
+    assert found in text and bool(text) == bool(found), text

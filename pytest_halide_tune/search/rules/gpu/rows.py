@@ -14,12 +14,14 @@ from pytest_halide_tune.search.rules.gpu.threads import block_of
 from pytest_halide_tune.search.rules.kernel_sketch import KernelSketch
 from pytest_halide_tune.search.rules.row_reductions import Rows, match, row_bytes
 from pytest_halide_tune.search.space import layouts, loops, rfactor
-from pytest_halide_tune.search.space.estimate import Estimate
+from pytest_halide_tune.search.space.estimate import Estimate, steps
 from pytest_halide_tune.search.space.machine import SHARED_BYTES, WARP
 
 _THREADS = 256
 # In a block. With more, what does not vary by row, such as a gain, is loaded less often.
 _ROWS = (8, 4, 2, 1)
+# A few rows of up to this length are done sooner by a block each than by further kernels that fill the card.
+_LONGEST_FOR_A_BLOCK = 1 << 15
 
 
 def sketches(estimate: Estimate, node: Node) -> list[KernelSketch]:
@@ -27,8 +29,11 @@ def sketches(estimate: Estimate, node: Node) -> list[KernelSketch]:
         return []
     extents = estimate.whole(node)
     count, first = math.prod(extents[name] for name in found.outer[node.name]), extents[found.outer[node.name][0]]
+    lengths = (steps(found.tree[name].nests[1].work) for name in found.reductions)
+    is_short = max(*lengths, math.prod(extents.values()) // count) <= _LONGEST_FOR_A_BLOCK
     kept_bytes = sum(row_bytes(estimate, found, name) for name in found.kept)
     fitting = [rows for rows in _ROWS if rows <= first and count / rows >= estimate.machine.card.sms / 2]
+    fitting = fitting or [1] * is_short
     choices = [(rows, True) for rows in fitting if found.kept and rows * kept_bytes <= 0.8 * SHARED_BYTES]
     by_blocks = [
         KernelSketch(
@@ -51,17 +56,17 @@ def _kernel(estimate: Estimate, found: Rows, rows: int, keeps: bool) -> tuple[No
     nest = layouts.on_blocks(
         _on_threads(estimate, nest, root, outer[root.name], row), [*outer[root.name]], estimate.whole(root)
     )
-    nodes = [replace(root, nests=(nest,), fast_path=None)]
-    block = block_of(nodes[0])
+    nodes = [replace(root, nests=(nest,), fast_path=None), *_stale_copies(estimate, found)]
+    block, widest = block_of(nodes[0]), max(tree[name].bits for name in outer)
     for node in (tree[name].inlined() for name in outer if name != root.name):
         row, lanes = outer[node.name][0], _THREADS // rows
         if node.name in found.reductions:
             total, partials = rfactor.factored(node, node.nests[1].work.reduction[0], lanes, keeps_inner=True)
             nests = tuple(_on_threads(estimate, stage, total, outer[node.name], row) for stage in total.nests)
-            nodes += [replace(total, nests=nests, compute=block), _by_lanes(partials, row, block)]
+            nodes += [replace(total, nests=nests, compute=block), _by_lanes(partials, row, block, widest)]
         elif keeps and node.name in found.kept:
             nest = _on_threads(estimate, node.nests[0], node, outer[node.name], row)
-            nodes.append(replace(node, nests=(nest,), compute=block))
+            nodes.append(_padded(replace(node, nests=(nest,), compute=block), 0, widest))
         else:
             nodes.append(node)
     return tuple(nodes)
@@ -74,6 +79,7 @@ def _kernel_of_warps(estimate: Estimate, found: Rows, rows: int) -> tuple[Node, 
     nest, lane = loops.split(nest, inner[0], WARP, GUARD, "l") if inner else loops.split(nest, row, 1, GUARD, "l")
     nest = loops.move(loops.mark(nest, lane, LANE), lane, nest.names.index(row) - 1)
     nodes = [replace(root, nests=(layouts.on_blocks(nest, [*outer], estimate.whole(root)),), fast_path=None)]
+    nodes += _stale_copies(estimate, found)
     for node in (found.tree[name].inlined() for name in found.outer if name != root.name):
         if node.name not in found.reductions:
             nodes.append(node)
@@ -84,6 +90,11 @@ def _kernel_of_warps(estimate: Estimate, found: Rows, rows: int) -> tuple[Node, 
             nests = tuple(loops.move(loops.mark(stage, name, LANE), name, len(stage.loops)) for stage in func.nests)
             nodes.append(replace(func, nests=nests, compute=Level(root.name, row)))
     return tuple(nodes)
+
+
+def _stale_copies(estimate: Estimate, found: Rows) -> list[Node]:
+    """Those that held the partial results which the kernel replaces. Inline, they are dropped."""
+    return [node.inlined() for node in estimate.tree.nodes if node.wrapper and node.name not in found.tree.by_name]
 
 
 def _on_threads(estimate: Estimate, nest: Nest, node: Node, outer: tuple[str, ...], row: str) -> Nest:
@@ -97,11 +108,17 @@ def _on_threads(estimate: Estimate, nest: Nest, node: Node, outer: tuple[str, ..
     return loops.move(loops.move(loops.mark(nest, row, UNROLLED), row, 0), thread, len(nest.loops))
 
 
-def _by_lanes(partials: Node, row: str, block: Level) -> Node:
-    """A row of lanes is stored one longer, so that the threads that add them up read from different banks."""
+def _by_lanes(partials: Node, row: str, block: Level, widest: int) -> Node:
+    """A row of lanes is stored a little longer, so that the threads that add them up read from different banks."""
     lane, nests = partials.args[-1], []
     for nest in partials.nests:
         fused = loops.fuse(nest, lane.name, row)
         nests.append(loops.move(loops.mark(fused, lane.name, THREAD), lane.name, len(fused.loops)))
-    padded = replace(partials.storage[0], alignment=str((lane.extent or 0) + 1))
-    return replace(partials, nests=tuple(nests), compute=block, storage=(padded, *partials.storage[1:]))
+    return _padded(replace(partials, nests=tuple(nests), compute=block), lane.extent or 0, widest)
+
+
+def _padded(node: Node, extent: int, widest: int) -> Node:
+    """Halide lets a Func reuse the shared memory of a wider one, and rounds its size down to that one's values."""
+    alignment = extent + max(widest // max(node.bits, 8), 1)
+    first, *others = node.storage
+    return replace(node, storage=(replace(first, alignment=str(alignment)), *others)) if alignment > 1 else node
