@@ -6,7 +6,7 @@ x, y, c = hl.vars("x y c")
 WIDTH, HEIGHT = 1024, 768
 
 
-def register(name, define, dimensions=2, output=(WIDTH, HEIGHT)):
+def register(name, define, dimensions=2, output=(WIDTH, HEIGHT), given=(WIDTH, HEIGHT, 3)):
     @hl.generator(name=name)
     class Shape(hl.Generator):
         src = hl.InputBuffer(hl.Float(32), dimensions)
@@ -20,7 +20,7 @@ def register(name, define, dimensions=2, output=(WIDTH, HEIGHT)):
                 return made[-1]
 
             define(self.src, self.out, func)
-            self.src.set_estimates([(0, extent) for extent in (WIDTH, HEIGHT, 3)[:dimensions]])
+            self.src.set_estimates([(0, extent) for extent in given[:dimensions]])
             self.out.set_estimates([(0, extent) for extent in output])
             for buffer in made if not self.using_autoscheduler() else ():
                 buffer.compute_root()
@@ -120,6 +120,12 @@ def narrow_and_wide(src, out, func):
     out[x, y] = hl.f32(level[x, y] - least[y]) / hl.f32(whole[y])
 
 
+def centred_planes(src, out, func):
+    r, total = hl.RDom([(0, src.width()), (0, src.height())]), func()
+    total[c] += src[r.x, r.y, c]
+    out[x, y, c] = src[x, y, c] - total[c] / 784
+
+
 def rows(src, out, func):
     r, energy = hl.RDom([(0, src.width())]), func()
     energy[y] = 0.0
@@ -175,6 +181,7 @@ register("scan", scan, output=(HEIGHT, WIDTH))
 register("cells", cells, output=(WIDTH // 4, HEIGHT // 4))
 register("running", running)
 register("shares", shares)
+register("centred_planes", centred_planes, dimensions=3, output=(28, 28, 200), given=(28, 28, 200))
 register("narrow_and_wide", narrow_and_wide)
 register("colours", colours, dimensions=3, output=(WIDTH, HEIGHT, 3))
 register("rows", rows, output=(HEIGHT,))

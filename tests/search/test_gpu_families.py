@@ -154,6 +154,7 @@ def card(context, environment, emulated_cuda):
     [
         ("shares", "rows by 8 warps", b"shfl.sync", 1),
         ("narrow_and_wide", "rows by 1 in shared memory", b"ld.shared", 1),
+        ("centred_planes", "rows by 2 in shared memory", b"ld.shared", 1),
         ("rows", "rows by 4 warps", b"shfl.sync", 1),
         ("running", "scan of 5 lines", b"ld.shared", 1),
         ("scan", "scan of 8 lines", b"ld.shared", 1),

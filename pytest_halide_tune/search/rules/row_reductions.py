@@ -4,12 +4,16 @@ import math
 from dataclasses import dataclass
 
 from pytest_halide_tune.ir.model import Order
-from pytest_halide_tune.schedule.tree import Footprint, Node, Tree
+from pytest_halide_tune.schedule.tree import Footprint, Node, Read, Tree
 from pytest_halide_tune.search.space import rfactor
 from pytest_halide_tune.search.space.estimate import Estimate, steps
 from pytest_halide_tune.search.space.machine import WARP
 
-_LEAST_LENGTH = 2 * WARP
+# The least steps of a reduction, and of its innermost loop. On a GPU even a short row is best read by neighbours.
+_LEAST_ON_A_CPU = (64, 32)
+_LEAST_ON_A_GPU = (WARP // 2, WARP // 2)
+# Rows of up to this length are done sooner by a block each than by further kernels that fill the card.
+LONGEST_FOR_A_BLOCK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -33,24 +37,27 @@ def row_bytes(estimate: Estimate, found: Rows, name: str) -> int:
 def match(estimate: Estimate, root: Node) -> Rows | None:
     if root.is_input or root.nests[1:] or not any(node.nests[1:] for node in estimate.tree.nodes):
         return None
-    tree = _without_lanes(estimate.tree, root)
-    names = [arg.name for arg in root.args]
+    tree = _without_partials(estimate.tree, root, on_a_gpu=estimate.machine.gpu)
+    names, least = [arg.name for arg in root.args], _LEAST_ON_A_GPU if estimate.machine.gpu else _LEAST_ON_A_CPU
     for inner in range(len(names)):
         outer = _along(tree, root, tuple(names[inner:]))
         reductions = tuple(name for name in outer if tree[name].nests[1:])
-        if reductions and all(_is_along_a_row(tree, tree[name], outer[name]) for name in reductions):
+        if reductions and all(_is_along_a_row(tree, tree[name], outer[name], least) for name in reductions):
             return Rows(root, tree, outer, reductions, _forks(tree, outer))
     return None
 
 
-def _without_lanes(tree: Tree, root: Node) -> Tree:
-    """With no partial results for lanes: the kernel makes its own."""
-    for node in tree.nodes:
+def _without_partials(tree: Tree, root: Node, *, on_a_gpu: bool) -> Tree:
+    """The kernel makes its own for lanes. On a GPU, it needs none for blocks unless a row is very long."""
+    for node in reversed(tree.nodes):
         made = node.factored
-        if not made or made.kept != made.split.inner or node.name in root.made_from:
+        if not made or node.name in root.made_from or node.name == root.name:
             continue
         if not any(other.factored and other.factored.of == node.name for other in tree.nodes):
-            tree = tree.without([node.name]).with_nodes([rfactor.unfactored(tree[made.of], node)])
+            total = rfactor.unfactored(tree[made.of], tree[node.name])
+            fits_a_block = on_a_gpu and not total.factored and steps(total.nests[1].work) <= LONGEST_FOR_A_BLOCK
+            if made.kept == made.split.inner or fits_a_block:
+                tree = tree.without([node.name]).with_nodes([total])
     return tree
 
 
@@ -70,14 +77,21 @@ def _along(tree: Tree, root: Node, rows: tuple[str, ...]) -> dict[str, tuple[str
     return outer
 
 
-def _is_along_a_row(tree: Tree, node: Node, outer: tuple[str, ...]) -> bool:
+def _is_along_a_row(tree: Tree, node: Node, outer: tuple[str, ...], least: tuple[int, int]) -> bool:
     work = node.nests[-1].work
     if len(node.nests) != 2 or work.pure != outer or node.swept or not (work.accumulates and work.order is Order.ANY):
         return False
     # A product reads no row of its own for each value.
     own = (read for read in work.reads if set().union(*read.variables) >= set(outer))
+    own = (read for read in own if not _strides_over(read, work.reduction[0].name, outer))
     along = {name for read in own for name in tree.along_rows(read)}
-    return steps(work) >= _LEAST_LENGTH and work.reduction[0].name in along and (work.reduction[0].extent or 0) >= WARP
+    return steps(work) >= least[0] and work.reduction[0].name in along and (work.reduction[0].extent or 0) >= least[1]
+
+
+def _strides_over(read: Read, loop: str, outer: tuple[str, ...]) -> bool:
+    """Whether neighbouring values belong to different sums, as they do for lanes."""
+    factors = (dict(footprint.terms) for footprint in read.coordinates if footprint)
+    return any(abs(own[name]) < abs(own.get(loop, 0)) for own in factors for name in outer if name in own)
 
 
 def _forks(tree: Tree, outer: dict[str, tuple[str, ...]]) -> tuple[str, ...]:

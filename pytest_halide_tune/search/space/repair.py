@@ -53,8 +53,10 @@ def repaired(tree: Tree, before: Estimate) -> Estimate | None:
 
 
 def _is_idle(tree: Tree, node: Node) -> bool:
-    if node.wrapper is None or node.is_kept or any(node.name in other.made_from for other in tree.nodes):
+    if node.is_kept or not node.made_from or any(node.name in other.made_from for other in tree.nodes):
         return False
+    if node.wrapper is None:
+        return not tree.uses[node.name]
     changes_nothing = node.compute is None and (not node.wrapper.is_clone or tree[node.wrapper.of].compute is None)
     return changes_nothing or not tree.uses[node.name]
 

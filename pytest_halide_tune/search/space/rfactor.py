@@ -62,14 +62,16 @@ def factored(node: Node, loop: Loop, factor: int, *, keeps_inner: bool) -> tuple
 
 
 def unfactored(total: Node, partials: Node) -> Node:
-    """Undoes `factored`, for one that kept the inner part."""
+    """Undoes `factored`."""
     assert partials.factored
     split, var, work = partials.factored.split, partials.factored.var, partials.nests[1].work
+    left = split.outer if partials.factored.kept == split.inner else split.inner
     whole = (
-        Loop(split.old, (loop.extent or 1) * split.factor) if loop.name == split.outer else loop
+        Loop(split.old, (loop.extent or 1) * (partials.args[-1].extent or 1)) if loop.name == left else loop
         for loop in work.reduction
     )
-    reads = (_substituted(_substituted(read, split.outer, ()), var, ((split.old, 1),)) for read in work.reads)
+    outer, inner = (left, var) if left == split.outer else (var, left)
+    reads = (_substituted(_substituted(read, outer, ()), inner, ((split.old, 1),)) for read in work.reads)
     return total.with_nest(
         1, Nest.plain(replace(work, pure=work.pure[:-1], reduction=tuple(whole), reads=tuple(reads)))
     )

@@ -12,7 +12,7 @@ from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.schedule.tree import GUARD, LANE, SHIFT, THREAD, UNROLLED, Nest, Node
 from pytest_halide_tune.search.rules.gpu.threads import block_of
 from pytest_halide_tune.search.rules.kernel_sketch import KernelSketch
-from pytest_halide_tune.search.rules.row_reductions import Rows, match, row_bytes
+from pytest_halide_tune.search.rules.row_reductions import LONGEST_FOR_A_BLOCK, Rows, match, row_bytes
 from pytest_halide_tune.search.space import layouts, loops, rfactor
 from pytest_halide_tune.search.space.estimate import Estimate, steps
 from pytest_halide_tune.search.space.machine import SHARED_BYTES, WARP
@@ -20,8 +20,6 @@ from pytest_halide_tune.search.space.machine import SHARED_BYTES, WARP
 _THREADS = 256
 # In a block. With more, what does not vary by row, such as a gain, is loaded less often.
 _ROWS = (8, 4, 2, 1)
-# A few rows of up to this length are done sooner by a block each than by further kernels that fill the card.
-_LONGEST_FOR_A_BLOCK = 1 << 15
 
 
 def sketches(estimate: Estimate, node: Node) -> list[KernelSketch]:
@@ -30,7 +28,7 @@ def sketches(estimate: Estimate, node: Node) -> list[KernelSketch]:
     extents = estimate.whole(node)
     count, first = math.prod(extents[name] for name in found.outer[node.name]), extents[found.outer[node.name][0]]
     lengths = (steps(found.tree[name].nests[1].work) for name in found.reductions)
-    is_short = max(*lengths, math.prod(extents.values()) // count) <= _LONGEST_FOR_A_BLOCK
+    is_short = max(*lengths, math.prod(extents.values()) // count) <= LONGEST_FOR_A_BLOCK
     kept_bytes = sum(row_bytes(estimate, found, name) for name in found.kept)
     fitting = [rows for rows in _ROWS if rows <= first and count / rows >= estimate.machine.card.sms / 2]
     fitting = fitting or [1] * is_short
