@@ -126,6 +126,10 @@ def centred_planes(src, out, func):
     out[x, y, c] = src[x, y, c] - total[c] / 784
 
 
+def long_window(src, out, func):
+    out[x, y] = hl.sum(src[x + hl.RDom([(0, 80)]).x, y])
+
+
 def rows(src, out, func):
     r, energy = hl.RDom([(0, src.width())]), func()
     energy[y] = 0.0
@@ -181,6 +185,7 @@ register("scan", scan, output=(HEIGHT, WIDTH))
 register("cells", cells, output=(WIDTH // 4, HEIGHT // 4))
 register("running", running)
 register("shares", shares)
+register("long_window", long_window, output=(WIDTH - 80, HEIGHT))
 register("centred_planes", centred_planes, dimensions=3, output=(28, 28, 200), given=(28, 28, 200))
 register("narrow_and_wide", narrow_and_wide)
 register("colours", colours, dimensions=3, output=(WIDTH, HEIGHT, 3))

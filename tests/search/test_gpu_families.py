@@ -24,7 +24,7 @@ from pytest_halide_tune.schedule.lifting import lift
 from pytest_halide_tune.schedule.tree import SHIFT, THREAD
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.mutators import mutations_of
-from pytest_halide_tune.search.rules import families
+from pytest_halide_tune.search.rules import families, row_reductions
 from pytest_halide_tune.search.rules.composing import compose, starts
 from pytest_halide_tune.search.rules.sketch_params import SketchParams
 from pytest_halide_tune.search.space import kernels, layouts, loops, repair, validity
@@ -189,6 +189,11 @@ def test_a_row_that_reads_its_own_maximum_is_one_kernel(first):
 @pytest.mark.parametrize("name", ["softmax", "layer_norm", "row_mean"])
 def test_a_small_batch_is_one_kernel_too(first, name, rows):
     assert len(first(name, rows=rows).tree.roots) == 1
+
+
+def test_a_sliding_window_is_not_a_row(first):
+    start = first("long_window", SHAPES)
+    assert row_reductions.match(start, start.tree["out"]) is None
 
 
 def test_without_shared_memory_a_products_thread_reuses_both_operands(first):

@@ -83,15 +83,15 @@ def _is_along_a_row(tree: Tree, node: Node, outer: tuple[str, ...], least: tuple
         return False
     # A product reads no row of its own for each value.
     own = (read for read in work.reads if set().union(*read.variables) >= set(outer))
-    own = (read for read in own if not _strides_over(read, work.reduction[0].name, outer))
+    own = (read for read in own if not _is_across_sums(read, work.reduction[0].name, outer))
     along = {name for read in own for name in tree.along_rows(read)}
     return steps(work) >= least[0] and work.reduction[0].name in along and (work.reduction[0].extent or 0) >= least[1]
 
 
-def _strides_over(read: Read, loop: str, outer: tuple[str, ...]) -> bool:
-    """Whether neighbouring values belong to different sums, as they do for lanes."""
+def _is_across_sums(read: Read, loop: str, outer: tuple[str, ...]) -> bool:
+    """Whether neighbouring values belong to different sums, as they do for lanes and for a sliding window."""
     factors = (dict(footprint.terms) for footprint in read.coordinates if footprint)
-    return any(abs(own[name]) < abs(own.get(loop, 0)) for own in factors for name in outer if name in own)
+    return any(abs(own[name]) <= abs(own.get(loop, 0)) for own in factors for name in outer if name in own)
 
 
 def _forks(tree: Tree, outer: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
