@@ -1,6 +1,7 @@
 """The manual names only what exists."""
 
 import re
+from importlib import metadata
 
 from pytest_halide_tune.cli import commands
 from pytest_halide_tune.plugin.options import declarations
@@ -43,6 +44,11 @@ def test_every_command_and_option_that_is_suggested_exists(repository):
     assert len(spelled) > 5 and len(typed) > 5
     for command in (*spelled, *typed):
         commands._parser().parse_args(command.split())
+
+
+def test_the_changelog_starts_with_this_version(repository):
+    first = re.search(r"^## (.*)", (repository / "CHANGELOG.md").read_text(), re.MULTILINE)
+    assert first[1] == metadata.version("pytest-halide-tune")
 
 
 def test_every_option_is_in_the_reference(repository):
