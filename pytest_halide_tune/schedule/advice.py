@@ -13,7 +13,7 @@ from pytest_halide_tune.schedule.tree import Tree
 
 
 def code_to_paste(manual: Tree, tuned: Tree, model: Model, *, inputs: str, outputs: str, is_python: bool) -> list[str]:
-    """A sentence and then the code. `inputs` and `outputs` are Python."""
+    """A heading and then the code. `inputs` and `outputs` are Python."""
     replaced = _with_dependants({difference.func for difference in differences(manual, tuned)}, manual, tuned)
     calls = [call for call in render(tuned) if call.func in replaced]
     if not replaced:
@@ -34,7 +34,14 @@ def code_to_paste(manual: Tree, tuned: Tree, model: Model, *, inputs: str, outpu
         code = ["{", *(f"    {line}" for line in ["Pipeline pipeline = get_pipeline();", *body]), "}"]
     titles = func_titles(manual)
     own = [titles[node.name] for node in manual.nodes if node.name in replaced and not node.is_input]
-    return [f"To make them, delete your scheduling calls on {', '.join(own)}, and end the schedule with:", *code]
+    dropped = [
+        titles[func.name]
+        for func in model.funcs
+        if func.name in replaced and any(stage.schedule.specializations for stage in func.stages)
+    ]
+    caution = f"They drop your specializations of {', '.join(dropped)}, so other calls may be slower. " * bool(dropped)
+    heading = f"To make them, delete your scheduling calls on {', '.join(own)}, and end the schedule with:"
+    return [caution + heading, *code]
 
 
 def _with_dependants(changed: set[str], *trees: Tree) -> set[str]:

@@ -101,5 +101,9 @@ def test_pasted_code_gives_the_tuned_schedule(direct, file):
 
     buffers = tuple(node.name for node in tuned.nodes if node.is_input or node.is_output)
     fast = tuned.with_nodes([replace(tuned[out.name], fast_path=FastPath(4, buffers))])
-    (condition,) = next(func for func in pasted(fast).funcs if func.is_output).stages[0].schedule.specializations
+    specialized = pasted(fast)
+    (condition,) = next(func for func in specialized.funcs if func.is_output).stages[0].schedule.specializations
     assert all(f"{name}.stride.2" in str(condition) for name in ("image", "out"))
+
+    caution, *_ = code_to_paste(manual, tuned, specialized, inputs="", outputs="", is_python=is_python)
+    assert caution.startswith("They drop your specializations of out,")
