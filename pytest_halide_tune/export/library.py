@@ -17,7 +17,9 @@ from pytest_halide_tune.export.machines import Machine
 from pytest_halide_tune.frontend import wheel
 from pytest_halide_tune.ir.signature import FUNCTION_NAME
 from pytest_halide_tune.runtime.linking import ALIGNED, Linker
+from pytest_halide_tune.schedule.tree import MOST_BLOCKS_IN_Y_OR_Z
 from pytest_halide_tune.store.objects import Code, Objects
+from pytest_halide_tune.verify.gpu_limits import MOST_SHARED_BYTES, MOST_THREADS
 
 SHARED = f"lib/lib{NAME}.so"
 # The statuses are outside the range of halide_error_code_t.
@@ -73,6 +75,7 @@ def write_sources(folder: Path, dispatchers: Sequence[Dispatcher], errors: Itera
         "machines": machines,
         "backends": backends,
         "pointer_alignment": cuda.POINTER_ALIGNMENT,
+        "most": {"shared_bytes": MOST_SHARED_BYTES, "threads": MOST_THREADS, "blocks": MOST_BLOCKS_IN_Y_OR_Z},
     }
     values |= {"silenced": sorted(_SILENT + name for name in errors)}
     for path in (*_SOURCES, *["src/stream.h"] * ("cuda" in backends)):

@@ -19,9 +19,9 @@ Used = TypeVar("Used", bound=KernelResources)
 # Its host code only launches kernels, unless a stage was left on the CPU.
 _DRY_RUN_SECONDS = 10
 # For a block, on every card. Halide never asks for more shared memory.
-_THREADS = 1024
+MOST_THREADS = 1024
 _REGISTERS = 64 << 10
-_SHARED_BYTES = 48 << 10
+MOST_SHARED_BYTES = 48 << 10
 # For a thread: twice what its registers hold.
 _HEAVY_SPILL_BYTES = 512
 
@@ -63,10 +63,10 @@ def exceeded_limit(used: Resources | Failure | None) -> Failure | None:
     """Why it is not worth a card's time."""
     if not isinstance(used, Resources):
         return used
-    if (used.threads or 0) > _THREADS:
-        reason = f"a block has {used.threads} threads, and a card takes {_THREADS}"
-    elif (used.shared_bytes or 0) > _SHARED_BYTES:
-        reason = f"a block asks for {used.shared_bytes} bytes of shared memory, and a card gives {_SHARED_BYTES}"
+    if (used.threads or 0) > MOST_THREADS:
+        reason = f"a block has {used.threads} threads, and a card takes {MOST_THREADS}"
+    elif (used.shared_bytes or 0) > MOST_SHARED_BYTES:
+        reason = f"a block asks for {used.shared_bytes} bytes of shared memory, and a card gives {MOST_SHARED_BYTES}"
     elif (used.blocks_in_y_or_z or 0) > MOST_BLOCKS_IN_Y_OR_Z:
         reason = f"a kernel has {used.blocks_in_y_or_z} blocks along y or z, and a card takes {MOST_BLOCKS_IN_Y_OR_Z}"
     elif greedy := next(

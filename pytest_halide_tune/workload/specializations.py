@@ -61,9 +61,11 @@ def conditions(model: Model) -> list[str]:
 
 def other_branches(model: Model, shape: Signature, scalar: str) -> Iterator[Scalar]:
     """For each condition on a scalar, a value near one of the condition's numbers that gives the other answer."""
+    if not (texts := [text for text in conditions(model) if scalar in names_in(text)]):
+        return
     values = _values(model, shape)
-    for text in conditions(model):
-        if scalar in names_in(text) and (now := evaluate(text, values)) is not None:
+    for text in texts:
+        if (now := evaluate(text, values)) is not None:
             near = (number + step for number in (*numbers_in(text), 0) for step in (1, 0, -1))
             flipping = (value for value in near if evaluate(text, {**values, scalar: value}) == (not now))
             yield from itertools.islice(flipping, 1)

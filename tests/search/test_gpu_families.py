@@ -69,6 +69,9 @@ def test_the_search_can_move_among_a_familys_parameters(first, name, file, famil
     start = first(name, file)
     (root,) = map(start.tree.__getitem__, start.tree.roots[-1:])
     sketches = list(families.sketches(start, root))
+    kinds = [sketch.kind.split()[0] for sketch in sketches]
+    # A scan's sketches come before those of the family that its consumer would have anyway.
+    assert kinds[0] == family if family == "scan" else set(kinds) == {family}
     sketches = [sketch for sketch in sketches if sketch.kind.split()[0] == family]
     made = [edited(start, root.name, sketch.kind) for sketch in sketches]
     assert len({estimate.tree for estimate in made if not validity.faults(estimate)}) == len(sketches) > 1

@@ -103,6 +103,5 @@ def _in_one_pass(nest: Nest, region: Region) -> Nest:
     if ((row := nest.work.reduction[0]).fixed_extent or math.inf) <= _MOST_IN_FLIGHT:
         nest = loops.mark(nest, row.name, UNROLLED)
     for name in (name for name in nest.work.pure if region[name] <= SHORT_LOOP):
-        nest, channel = loops.split(nest, name, region[name], GUARD, "u", UNROLLED)
-        nest = loops.move(nest, channel, 0)
+        nest = loops.unroll_innermost(nest, name, region[name], GUARD)
     return nest

@@ -51,8 +51,7 @@ def placed(estimate: Estimate, node: Node, level: Level, block: list[int] | None
         elif math.prod(region.values()) <= SHORT_LOOP:
             # A pixel's channels share each step of a reduction. The split makes their number a constant.
             for name in (name for name in pure if region[name] > 1):
-                nest, channel = loops.split(nest, name, region[name], GUARD, "u")
-                nest = _in_registers(nest, [channel])
+                nest = loops.unroll_innermost(nest, name, region[name], GUARD)
         nests.append(nest)
     storage = tuple(replace(dimension, fold="", bound="") for dimension in node.storage)
     bounds = tuple(bound for bound in node.bounds if bound.min or node.is_output)

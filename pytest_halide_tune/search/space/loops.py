@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from pytest_halide_tune.ir.schedule import ScheduledLoop
-from pytest_halide_tune.schedule.tree import OUTERMOST, SERIAL, THREAD, VECTORIZED, Nest, Split
+from pytest_halide_tune.schedule.tree import OUTERMOST, SERIAL, THREAD, UNROLLED, VECTORIZED, Nest, Split
 
 # Stands for an extent that depends on data.
 UNKNOWN_EXTENT = 32
@@ -63,6 +63,12 @@ def split(nest: Nest, loop: str, factor: int, tail: str, suffix: str, kind: str 
     inner, at = fresh(nest, loop, suffix), nest.names.index(loop)
     loops = (*nest.loops[:at], replace(nest.loops[at], name=inner, kind=kind), *nest.loops[at:])
     return replace(nest, splits=(*nest.splits, Split("split", loop, loop, inner, factor, tail)), loops=loops), inner
+
+
+def unroll_innermost(nest: Nest, loop: str, count: int, tail: str) -> Nest:
+    """So many steps of the loop are unrolled, inside all the other loops."""
+    nest, inner = split(nest, loop, count, tail, "u", UNROLLED)
+    return move(nest, inner, 0)
 
 
 def fuse(nest: Nest, inner: str, outer: str) -> Nest:

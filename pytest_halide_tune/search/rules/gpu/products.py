@@ -62,6 +62,14 @@ class _Product:
     # With whether each moves with `across`.
     operands: tuple[tuple[Read, bool], ...]
 
+    @functools.cached_property
+    def sliding_taps(self) -> dict[str, int]:
+        """The short loops that slide along a thread's rows, and so share what it loads. With their extents."""
+        name, work = self.sums.args[self.down].name, self.sums.nests[1].work
+        beside = set().union(*(names for read, _ in self.operands for names in read.variables if name in names))
+        short = (loop for loop in work.reduction if (loop.extent or 0) <= SHORT_LOOP)
+        return {loop.name: loop.fixed_extent or 1 for loop in short if loop.name in beside}
+
 
 @dataclass(frozen=True)
 class _Params:
@@ -147,14 +155,6 @@ def _staged(product: _Product, params: _Params, read: Read) -> list[int]:
     ]
 
 
-def _sliding_taps(product: _Product) -> dict[str, int]:
-    """The short loops that slide along a thread's rows, and so share what it loads. With their extents."""
-    name, work = product.sums.args[product.down].name, product.sums.nests[1].work
-    beside = set().union(*(names for read, _ in product.operands for names in read.variables if name in names))
-    short = (loop for loop in work.reduction if (loop.extent or 0) <= SHORT_LOOP)
-    return {loop.name: loop.fixed_extent or 1 for loop in short if loop.name in beside}
-
-
 def _cost(product: _Product, params: _Params, card: GpuSpec) -> float:
     """The instructions of the busiest SM, over the share of its cycles that it can use."""
     extents, threads = [arg.extent or 1 for arg in product.root.args], math.prod(params.threads)
@@ -167,7 +167,7 @@ def _cost(product: _Product, params: _Params, card: GpuSpec) -> float:
     for position, size in zip((product.across, product.down), params.tile, strict=True):
         extents[position] = math.ceil(extents[position] / size)
     blocks, taps = math.ceil(math.prod(extents) / card.sms), steps(product.sums.nests[1].work) / length
-    loads = params.cell[0] + (params.cell[1] - 1) / max(_sliding_taps(product).values(), default=1) + 1
+    loads = params.cell[0] + (params.cell[1] - 1) / max(product.sliding_taps.values(), default=1) + 1
     step = max(math.prod(params.cell) + loads, _A_LOAD * loads)
     run = params.depth * taps * step + _A_COPY * staged / threads + _A_RUN
     warps = min(card.resident_warps(threads, shared_bytes, params.registers), blocks * threads / WARP)
@@ -189,7 +189,7 @@ def _kernel(estimate: Estimate, product: _Product, params: _Params) -> tuple[Nod
     first, update = (_dealt(Nest.plain(stage.work), names, params) for stage in sums.nests)
     update, step = loops.split(update, product.long.name, params.depth, GUARD, "i")
     unrolled = math.prod(params.cell)
-    for loop in sorted(update.work.reduction, key=lambda loop: loop.name not in _sliding_taps(product)):
+    for loop in sorted(update.work.reduction, key=lambda loop: loop.name not in product.sliding_taps):
         if (loop.fixed_extent or math.inf) <= SHORT_LOOP and (unrolled := unrolled * (loop.extent or 1)) <= _MOST_STEPS:
             update = loops.move(loops.mark(update, loop.name, UNROLLED), loop.name, len(update.of_kind(UNROLLED)))
     if not update.work.reduction[1:]:

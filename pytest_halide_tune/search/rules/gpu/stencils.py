@@ -237,8 +237,7 @@ def _root(estimate: Estimate, node: Node, axes: tuple[str, ...], params: _Params
         parts.append(part)
     nest = dealt(nest, parts, params.threads[0], params.cell[1], GUARD, "row")
     for name, count in channels.items():
-        nest, channel = loops.split(nest, name, count, SHIFT, "u", UNROLLED)
-        nest = loops.move(nest, channel, 0)
+        nest = loops.unroll_innermost(nest, name, count, SHIFT)
     others = [arg.name for arg in node.args if arg.name not in axes]
     return replace(node, nests=(layouts.on_blocks(nest, [*axes, *others], estimate.whole(node)),), fast_path=None)
 
