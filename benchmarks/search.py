@@ -55,6 +55,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--store", type=Path, help="keep it, so that a larger budget goes on from here")
     parser.add_argument("--against", type=Path, help="a checkout of another version, whose search follows each of ours")
+    parser.add_argument("--its-budget", type=float, help="seconds for that version, if not ours")
     options = parser.parse_args()
     with temporary_context(options.device, options.store) as context:
         context = with_flags(context, options.cxx)
@@ -87,9 +88,10 @@ def other_version(variant: Variant, options: argparse.Namespace) -> dict[str, fl
     ]
     command += [f"--device={options.device.value}", f"--seed={options.seed}", f"--estimates={options.estimates}"]
     command += [*(f"--cxx={flag}" for flag in options.cxx), *["--from-scratch"] * options.from_scratch]
-    command += [f"--budget={options.budget}"] * bool(options.budget) + [f"--store={options.store}-other"] * bool(
-        options.store
-    )
+    if budget := options.its_budget or options.budget:
+        command.append(f"--budget={budget}")
+    if options.store:
+        command.append(f"--store={options.store}-other")
     text = subprocess.check_output(command, text=True, env=os.environ | {"PYTHONPATH": str(checkout)})
     print("".join(f"  the other: {line}\n" for line in re.findall(r"^  (\S.*)", text, re.M)), end="", flush=True)
     return {
