@@ -12,6 +12,7 @@ from pytest_halide_tune.schedule import directives
 from pytest_halide_tune.schedule.lifting import lift
 from pytest_halide_tune.schedule.rendering import render
 from pytest_halide_tune.schedule.tree import Tree
+from pytest_halide_tune.search.space import shared_memory
 from pytest_halide_tune.search.space.machine import Machine
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 from pytest_halide_tune.workload import specializations
@@ -53,7 +54,8 @@ class Editor:
         bare = start.bare
         model = self.builder.model(bare)
         assert isinstance(model, Model)
-        return structs.replace(bare, edited=directives.to_lines(render(tree), model), by_rules=start.by_rules)
+        schedule = render(shared_memory.padded(tree) if self.machine.gpu else tree)
+        return structs.replace(bare, edited=directives.to_lines(schedule, model), by_rules=start.by_rules)
 
 
 def _with_extents(tree: Tree, source: Tree) -> Tree:

@@ -120,6 +120,36 @@ def narrow_and_wide(src, out, func):
     out[x, y] = hl.f32(level[x, y] - least[y]) / hl.f32(whole[y])
 
 
+def wide_then_narrow(src, out, func):
+    wide, middle, narrow = func(), func(), func()
+    wide[x, y] = hl.i64(hl.clamp(src[x, y], 0, 1) * 1024)
+    middle[x, y] = hl.i16(wide[x, y] + wide[x + 1, y])
+    narrow[x, y] = hl.u8(middle[x / 16, y] + middle[x / 16 + 1, y])
+    out[x, y] = hl.f32(narrow[x, y]) + narrow[x + 2, y] + middle[x / 16, y]
+
+
+def repeated(src, out, func):
+    r, total = hl.RDom([(0, 3)]), func()
+    total[x, y, c] += src[x / (src.width() / 512), y + r.x, c]
+    out[x, y, c] = total[x, y, c]
+
+
+def looked_up(src, out, func):
+    table, pair = func(), func()
+    table[x, y, c] = hl.sin(hl.f32(x + y + c))
+    pair[x, y, c] = table[hl.i32(hl.clamp(src[x, y], 0, 1) * 255), y / 8, c]
+    out[x, y] = pair[x, y, 0] / (2 + pair[x, y, 1])
+
+
+def patches(src, out, func):
+    edged, distance, blurred, total = hl.BoundaryConditions.repeat_edge(src), func(), func(), func()
+    shift, r, taps = hl.Var("shift"), hl.RDom([(0, 49)]), hl.RDom([(0, 7)])
+    distance[x, y, shift] = sum(hl.abs(edged[x, y, at] - edged[x + shift, y, at]) for at in range(3))
+    blurred[x, y, shift] = hl.sum(distance[x, y + taps.x, shift])
+    total[x, y, c] += (blurred[x, y, r.x] + blurred[x + 1, y, r.x]) * edged[x + r.x, y, c]
+    out[x, y, c] = total[x, y, c] / 49
+
+
 def centred_planes(src, out, func):
     r, total = hl.RDom([(0, src.width()), (0, src.height())]), func()
     total[c] += src[r.x, r.y, c]
@@ -188,6 +218,10 @@ register("shares", shares)
 register("long_window", long_window, output=(WIDTH - 80, HEIGHT))
 register("centred_planes", centred_planes, dimensions=3, output=(28, 28, 200), given=(28, 28, 200))
 register("narrow_and_wide", narrow_and_wide)
+register("wide_then_narrow", wide_then_narrow)
+register("repeated", repeated, dimensions=3, output=(WIDTH, HEIGHT - 2, 3))
+register("looked_up", looked_up)
+register("patches", patches, dimensions=3, output=(WIDTH, HEIGHT, 3))
 register("colours", colours, dimensions=3, output=(WIDTH, HEIGHT, 3))
 register("rows", rows, output=(HEIGHT,))
 register("turned_product", turned_product, output=(256, 240))

@@ -21,11 +21,12 @@ from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.schedule import descriptions
 from pytest_halide_tune.schedule.differences import differences
 from pytest_halide_tune.schedule.lifting import lift
-from pytest_halide_tune.schedule.tree import SHIFT, THREAD
+from pytest_halide_tune.schedule.tree import ROOT, SHIFT, THREAD
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.mutators import mutations_of
 from pytest_halide_tune.search.rules import families, row_reductions
 from pytest_halide_tune.search.rules.composing import compose, starts
+from pytest_halide_tune.search.rules.gpu.threads import block_of
 from pytest_halide_tune.search.rules.sketch_params import SketchParams
 from pytest_halide_tune.search.space import kernels, layouts, loops, repair, validity
 from pytest_halide_tune.search.space.estimate import Estimate
@@ -256,3 +257,16 @@ def test_channels_share_a_window_whose_size_is_not_a_constant(card, tmp_path):
     assert (innermost.variables, innermost.extent) == (("c",), 4)
     assert not start.is_fixed("step0", "tap", total.compute)
     assert isinstance(built := prepared.attempt(editor.recipe(origin, start.tree)), Verified), built
+
+
+def test_bytes_that_reuse_wider_shared_memory_are_not_cut_short(card, tmp_path):
+    variant = Variant(SHAPES, "wide_then_narrow")
+    prepared = CaseFactory.of(card, card.tree, variant, tmp_path, 0).prepared(WorkloadSpec())
+    editor, origin = Editor(prepared), Recipe("Li2018")
+    tree = compose(editor.as_generated(origin), editor.machine, SketchParams(is_unfused=True))
+    out = tree["out"].inlined()
+    kernel = layouts.as_a_kernel(out.nests[0], ["x", "y"], {"x": 1024, "y": 768}, (64, 1))
+    tree = tree.with_nodes([replace(out, nests=(kernel,), compute=ROOT)])
+    for name in ("step2", "step1", "step0"):
+        tree = tree.with_nodes([layouts.placed(Estimate(tree, editor.machine), tree[name], block_of(tree["out"]))])
+    assert isinstance(built := prepared.attempt(editor.recipe(origin, tree)), Verified), built

@@ -55,16 +55,16 @@ def _kernel(estimate: Estimate, found: Rows, rows: int, keeps: bool) -> tuple[No
         _on_threads(estimate, nest, root, outer[root.name], row), [*outer[root.name]], estimate.whole(root)
     )
     nodes = [replace(root, nests=(nest,), fast_path=None), *_stale_copies(estimate, found)]
-    block, widest = block_of(nodes[0]), max(tree[name].bits for name in outer)
+    block = block_of(nodes[0])
     for node in (tree[name].inlined() for name in outer if name != root.name):
         row, lanes = outer[node.name][0], _THREADS // rows
         if node.name in found.reductions:
             total, partials = rfactor.factored(node, node.nests[1].work.reduction[0], lanes, keeps_inner=True)
             nests = tuple(_on_threads(estimate, stage, total, outer[node.name], row) for stage in total.nests)
-            nodes += [replace(total, nests=nests, compute=block), _by_lanes(partials, row, block, widest)]
+            nodes += [replace(total, nests=nests, compute=block), _by_lanes(partials, row, block)]
         elif keeps and node.name in found.kept:
             nest = _on_threads(estimate, node.nests[0], node, outer[node.name], row)
-            nodes.append(_padded(replace(node, nests=(nest,), compute=block), 0, widest))
+            nodes.append(replace(node, nests=(nest,), compute=block))
         else:
             nodes.append(node)
     return tuple(nodes)
@@ -106,17 +106,12 @@ def _on_threads(estimate: Estimate, nest: Nest, node: Node, outer: tuple[str, ..
     return loops.move(loops.move(loops.mark(nest, row, UNROLLED), row, 0), thread, len(nest.loops))
 
 
-def _by_lanes(partials: Node, row: str, block: Level, widest: int) -> Node:
+def _by_lanes(partials: Node, row: str, block: Level) -> Node:
     """A row of lanes is stored a little longer, so that the threads that add them up read from different banks."""
     lane, nests = partials.args[-1], []
     for nest in partials.nests:
         fused = loops.fuse(nest, lane.name, row)
         nests.append(loops.move(loops.mark(fused, lane.name, THREAD), lane.name, len(fused.loops)))
-    return _padded(replace(partials, nests=tuple(nests), compute=block), lane.extent or 0, widest)
-
-
-def _padded(node: Node, extent: int, widest: int) -> Node:
-    """Halide lets a Func reuse the shared memory of a wider one, and rounds its size down to that one's values."""
-    alignment = extent + max(widest // max(node.bits, 8), 1)
-    first, *others = node.storage
-    return replace(node, storage=(replace(first, alignment=str(alignment)), *others)) if alignment > 1 else node
+    first, *others = partials.storage
+    storage = (replace(first, alignment=str((lane.extent or 0) + 1)), *others)
+    return replace(partials, nests=tuple(nests), compute=block, storage=storage)
