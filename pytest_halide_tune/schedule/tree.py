@@ -73,6 +73,12 @@ class Read:
             for footprint in self.coordinates
         ]
 
+    @property
+    def dense(self) -> dict[str, int]:
+        """The variables that move a coordinate in steps of one, each with that coordinate's position."""
+        linear = ((at, footprint) for at, footprint in enumerate(self.coordinates) if footprint)
+        return {name: at for at, own in linear for name, factor in own.terms if factor == own.divisor}
+
 
 @dataclass(frozen=True)
 class Work:

@@ -8,14 +8,17 @@ from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
 from pytest_halide_tune.frontend.interface import BuildRequest
 from pytest_halide_tune.frontend.variant import Variant
+from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.ir.signature import Span
 from pytest_halide_tune.schedule.lifting import lift
 from pytest_halide_tune.schedule.tree import BLOCK, PARALLEL, ROOT, THREAD, UNROLLED, VECTORIZED
 from pytest_halide_tune.search.editing import Editor
+from pytest_halide_tune.search.mutators import vector_axis
 from pytest_halide_tune.search.rules.composing import compose, starts
+from pytest_halide_tune.search.rules.cpu.hoisting import hoisted
 from pytest_halide_tune.search.rules.sketch_params import SketchParams
 from pytest_halide_tune.search.space.estimate import Estimate
-from pytest_halide_tune.search.space.repair import with_safe_tails
+from pytest_halide_tune.search.space.repair import repaired, with_safe_tails
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.prepared_variant import Verified
 
@@ -99,6 +102,29 @@ def test_channels_that_share_work_are_unrolled_and_a_table_is_filled_once(first)
 
 def test_channels_stay_together_if_each_reads_a_fixed_one(first):
     assert variables_of(first("weighted"), "out", 0, UNROLLED) == {"c"}
+
+
+@pytest.mark.parametrize(("name", "func", "variable"), [("repeated", "step0", "y"), ("looked_up", "step1", "c")])
+def test_vectors_can_turn_to_where_loads_are_dense(context, tmp_path, name, func, variable):
+    prepared = CaseFactory.of(context, context.tree, Variant(FILE, name), tmp_path, 0).prepared(WorkloadSpec())
+    editor, origin = Editor(prepared), Recipe("Li2018")
+    start = Estimate(compose(editor.as_generated(origin), CPU, SketchParams()), CPU)
+    option = next(vector_axis.options(start, start.tree[func]))
+    made, stage = repaired(start.tree.with_nodes(option.edit()), start), len(start.tree[func].nests) - 1
+    assert start.gathers(func, stage) and not made.gathers(func, stage)
+    assert variables_of(made, func, stage, VECTORIZED) == {variable}
+    assert isinstance(built := prepared.attempt(editor.recipe(origin, made.tree)), Verified), built
+
+
+def test_tiles_share_their_heap_memory(context, tmp_path):
+    prepared = CaseFactory.of(context, context.tree, Variant(FILE, "patches"), tmp_path, 0).prepared(WorkloadSpec())
+    editor, origin = Editor(prepared), Recipe("Li2018")
+    tiled = compose(editor.as_generated(origin), CPU, SketchParams(slides=False, tile=(256, 32)))
+    made = Estimate(hoisted(tiled, CPU), CPU)
+    (task,) = {node.hoist for node in made.tree.nodes if node.compute not in (None, ROOT) and node.memory != "Stack"}
+    assert made.placement.kind(task) == PARALLEL
+    assert 16 <= made.trips(task) < 32 < Estimate(tiled, CPU).trips(Level("out", "x"))
+    assert isinstance(built := prepared.attempt(editor.recipe(origin, made.tree)), Verified), built
 
 
 def example(first, name, machine=CPU, **params):

@@ -23,12 +23,13 @@ from pytest_halide_tune.search.mutators import (
     thread_mapping,
     tiling,
     unrolling,
+    vector_axis,
     vector_width,
 )
 from pytest_halide_tune.search.mutators.mutation import Mutation
 from pytest_halide_tune.search.space.estimate import Estimate
 
-_OF_ANY_FUNC = (compute_location, staging, unrolling)
+_OF_ANY_FUNC = (compute_location, staging, unrolling, vector_axis)
 _OF_A_STORED_FUNC = (
     split_factors,
     fusion,

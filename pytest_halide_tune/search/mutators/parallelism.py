@@ -1,10 +1,8 @@
 """Shares a stage out among threads, in more tasks or in fewer."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import replace
 
-from pytest_halide_tune.schedule.tree import GUARD, PARALLEL, SERIAL, Nest, Node, Split
+from pytest_halide_tune.schedule.tree import PARALLEL, SERIAL, Nest, Node
 from pytest_halide_tune.search.mutators.mutation import Mutation, in_all_stages
 from pytest_halide_tune.search.space import layouts, loops
 from pytest_halide_tune.search.space.estimate import Estimate
@@ -28,15 +26,7 @@ def options(estimate: Estimate, node: Node) -> Iterator[Mutation]:
             yield (
                 "larger tasks",
                 1,
-                _in_larger_tasks(nest, tasks[0], spans[tasks[0]].extent // (8 * estimate.machine.cores)),
+                layouts.in_larger_tasks(nest, tasks[0], spans[tasks[0]].extent // (8 * estimate.machine.cores)),
             )
 
     return in_all_stages(node, offers, is_outer=True)
-
-
-def _in_larger_tasks(nest: Nest, task: str, size: int) -> Nest:
-    """The inner part keeps the name. What is computed there can then slide, or share its storage."""
-    at, outer = nest.names.index(task), loops.fresh(nest, task, "o")
-    parts = replace(nest.loops[at], kind=SERIAL), replace(nest.loops[at], name=outer)
-    splits = (*nest.splits, Split("split", task, outer, task, 1 << int(math.log2(size)), GUARD))
-    return replace(nest, splits=splits, loops=(*nest.loops[:at], *parts, *nest.loops[at + 1 :]))

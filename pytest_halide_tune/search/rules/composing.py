@@ -31,6 +31,7 @@ from pytest_halide_tune.search.rules import (
     stencils,
     transposes,
 )
+from pytest_halide_tune.search.rules.cpu.hoisting import hoisted
 from pytest_halide_tune.search.rules.loop_structure import LoopStructure
 from pytest_halide_tune.search.rules.sketch import Sketch
 from pytest_halide_tune.search.rules.sketch_params import SKETCH_PARAMS, SketchParams
@@ -79,7 +80,7 @@ def starts(blank: Tree, machine: Machine) -> Iterator[Tree]:
     for params in sorted(
         SKETCH_PARAMS, key=lambda params: not (is_heavy and params is SKETCH_PARAMS[1] and not machine.gpu)
     ):
-        plain = compose(blank, machine, params)
+        plain = hoisted(compose(blank, machine, params), machine)
         # Halide refuses the families' rfactors where it can't prove a reduction associative.
         for tree in (_with_families(plain, machine), plain) if params.reassociates else (plain,):
             if tree not in seen and not validity.faults(Estimate(tree, machine)):

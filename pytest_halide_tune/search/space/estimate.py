@@ -9,7 +9,19 @@ from functools import cached_property
 
 from pytest_halide_tune.ir.model import Loop
 from pytest_halide_tune.ir.schedule import Level
-from pytest_halide_tune.schedule.tree import LANE, ROOT, THREAD, UNROLLED, VECTORIZED, Footprint, Nest, Node, Tree, Work
+from pytest_halide_tune.schedule.tree import (
+    LANE,
+    ROOT,
+    THREAD,
+    UNROLLED,
+    VECTORIZED,
+    Footprint,
+    Nest,
+    Node,
+    Read,
+    Tree,
+    Work,
+)
 from pytest_halide_tune.search.space import loops
 from pytest_halide_tune.search.space.loops import UNKNOWN_EXTENT, Span
 from pytest_halide_tune.search.space.machine import Machine
@@ -170,6 +182,17 @@ class Estimate:
         spans = self.spans(name, stage)
         return math.prod(spans[loop].extent for loop in self.tree[name].nests[stage].of_kind(*kinds))
 
+    def across(self, name: str, stage: int) -> str:
+        """The variable that vectors go along. For an inline Func that is a guess."""
+        node = self.tree[name]
+        vectorized = (self.spans(name, stage)[loop].variables[0] for loop in node.nests[stage].of_kind(VECTORIZED))
+        return next(vectorized, node.args[0].name if node.args else "")
+
+    def gathers(self, name: str, stage: int) -> list[Read]:
+        """The reads that a CPU's vector makes one lane at a time."""
+        reads = (read for read in self.tree[name].nests[stage].work.reads if None in read.coordinates)
+        return [read for read in reads if self.across(name, stage) not in read.dense]
+
     def threads(self, name: str, stage: int) -> list[int]:
         """Innermost first."""
         spans = self.spans(name, stage)
@@ -223,10 +246,17 @@ class Estimate:
                 )
                 vectors[node.name, stage] = points / lanes
                 work[node.name] += points / lanes * (cost(nest.work) + (_FAR_STORE if is_far else _STORE))
+                work[node.name] += (points - points / lanes) * self._gathered(node.name, stage)
         for node in self._inline():
             each = sum(cost(nest.work) * steps(nest.work) for nest in node.nests)
-            work[node.name] = sum(vectors[host] * count * each for host, count in self.copies(node.name).items())
+            gathered = sum(self._gathered(node.name, stage) * steps(nest.work) for stage, nest in enumerate(node.nests))
+            for host, count in self.copies(node.name).items():
+                work[node.name] += count * vectors[host] * each
+                work[node.name] += gathered and count * (self.points(*host) - vectors[host]) * gathered
         return work
+
+    def _gathered(self, name: str, stage: int) -> int:
+        return sum(read.count for read in self.gathers(name, stage))
 
     @cached_property
     def code_size(self) -> float:

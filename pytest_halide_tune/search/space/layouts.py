@@ -112,6 +112,14 @@ def in_parallel(nest: Nest, region: Region) -> Nest:
     return loops.mark(nest, first, PARALLEL)
 
 
+def in_larger_tasks(nest: Nest, task: str, size: int) -> Nest:
+    """The inner part keeps the name. What is computed there can then slide, or share its storage."""
+    at, outer = nest.names.index(task), loops.fresh(nest, task, "o")
+    parts = replace(nest.loops[at], kind=SERIAL), replace(nest.loops[at], name=outer)
+    splits = (*nest.splits, Split("split", task, outer, task, 1 << int(math.log2(size)), GUARD))
+    return replace(nest, splits=splits, loops=(*nest.loops[:at], *parts, *nest.loops[at + 1 :]))
+
+
 def as_a_kernel(nest: Nest, pure: list[str], region: Region, threads: tuple[int, int] | None = None) -> Nest:
     if not pure:
         return _on_one_thread(nest)

@@ -77,6 +77,17 @@ def fuse(nest: Nest, inner: str, outer: str) -> Nest:
     return replace(nest, splits=(*nest.splits, Split("fuse", inner, outer, inner)), loops=loops)
 
 
+def unfused(nest: Nest, loop: str) -> Nest:
+    """Takes the innermost of the loops that `fuse` has made this one of back out of it, as a serial loop."""
+    if not (fuses := [split for split in nest.splits if split.kind == "fuse" and split.old == loop]):
+        return nest
+    at, rest = nest.names.index(loop), fuses[0].outer
+    others = (split for split in nest.splits if split != fuses[0])
+    splits = (replace(split, old=rest, inner=rest) if split in fuses else split for split in others)
+    parts = replace(nest.loops[at], kind=SERIAL), replace(nest.loops[at], name=rest)
+    return replace(nest, splits=tuple(splits), loops=(*nest.loops[:at], *parts, *nest.loops[at + 1 :]))
+
+
 def move(nest: Nest, loop: str, position: int) -> Nest:
     others = [other for other in nest.loops if other.name != loop]
     others.insert(position, nest.loops[nest.names.index(loop)])
