@@ -39,9 +39,11 @@ class Engine:
         self._last_batch = self._next_batch = self._next_verification = spent()
         self._is_verifying = False
 
-    def run(self, after_each_result: Callable[[], None]) -> None:
+    def run(self, after_each_result: Callable[[], None], meanwhile: Callable[[], None]) -> None:
+        """No builder waits for `meanwhile`."""
         with Pool(self._executor.workers + self._evaluator.devices) as self._pool:
             while self._start_work():
+                meanwhile()
                 for future in self._executor.finished([*self._building, *self._timing]):
                     (self._building.pop(future, None) or self._timing.pop(future))(future.result())
                     after_each_result()

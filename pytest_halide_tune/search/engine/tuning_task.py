@@ -92,7 +92,9 @@ class TuningTask:
         strategy = Strategy(population, record.stats, starts, self._local_search, self._may_edit)
         if self._manual:
             strategy.add_start(MANUAL.origin, self._evaluator.as_built(self._manual))
-        Engine(strategy, self._evaluator, self._prepared.context.executor, self._spent).run(self._note_progress)
+        engine = Engine(strategy, self._evaluator, self._prepared.context.executor, self._spent)
+        engine.run(self._note_progress, self._save_news)
+        self._save_news()
 
         tuned = None
         if not self._autoschedulers.disagree_with_manual:
@@ -174,8 +176,6 @@ class TuningTask:
 
     def _note_progress(self) -> None:
         population, record = self._population, self._record
-        if population.unsaved:
-            self._save()
         measured = [member for member in population.members if member.is_measured]
         if not measured:
             self._prepared.context.say(f"building the schedules to start from, {len(population.starts)} done")
@@ -207,6 +207,10 @@ class TuningTask:
         if self._spent_before:
             tried = f"{stats.tried} edits in {self._spent():.0f} s"
             self._notes.append(f"The search went on from an earlier one. It has now tried {tried}.")
+
+    def _save_news(self) -> None:
+        if self._population.unsaved:
+            self._save()
 
     def _save(self) -> None:
         self._record.seconds, (unsaved, self._population.unsaved) = self._spent(), (self._population.unsaved, [])
