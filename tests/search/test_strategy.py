@@ -79,6 +79,15 @@ def test_gains_in_separate_stages_add_up_whatever_the_order_of_the_answers(seed)
     assert world.stats.tried == world.stats.timed == len(set(map(key_of, world.asked))) == 60
 
 
+def test_luck_does_not_add_up_to_a_speedup():
+    world, rng = World(edits=200), random.Random(0)
+    world.stages = lambda _: {name: rng.lognormvariate(0, 0.07) / 2 for name in ROOTS}
+    world.run(rng)
+    (manual,) = world.population.starts
+    best = min(member.score for member in world.population.members if member.is_measured)
+    assert world.stats.timed == 200 and math.exp(manual.score - best) < 1.3
+
+
 def test_failures_are_measurements_and_a_later_run_repeats_nothing():
     first = World(edits=20, is_broken=lambda tree: tree["wide"] != START.tree["wide"])
     seconds = first.run(random.Random(0))

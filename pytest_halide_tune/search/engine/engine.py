@@ -85,8 +85,9 @@ class Engine:
         self._strategy.tell_built(proposal, result, self._spent())
 
     def _timed(self, batch: Batch, start: float, times: Times) -> None:
-        self._last_batch = self._spent()
-        self._next_batch = self._last_batch + max(_LEAST_WAIT, _WAIT_RATIO * (self._last_batch - start))
+        if not batch.confirms:
+            self._last_batch = self._spent()
+            self._next_batch = self._last_batch + max(_LEAST_WAIT, _WAIT_RATIO * (self._last_batch - start))
         with self._evaluator.spending("proposing"):
             self._strategy.tell_timed(batch, times, is_on_a_part=self._evaluator.screener.part is not None)
 

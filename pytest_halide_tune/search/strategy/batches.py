@@ -44,6 +44,8 @@ class Batch:
 
     rivals: dict[Member, Built]
     children: Sequence[BuiltEdit]
+    # Its times replace the rivals' scores.
+    confirms: bool = False
 
     @property
     def anchor(self) -> Member:
@@ -74,10 +76,13 @@ def score(population: Population, batch: Batch, times: Times, *, is_on_a_part: b
     anchor, results = batch.anchor, {code: found for code, found in times.items() if isinstance(found, ScreenResult)}
     own = results[batch.rivals[anchor].code]
     base = anchor.score if anchor.is_measured or is_on_a_part else math.log(own.anchor_seconds)
-    population.last_anchor, members, gains = anchor, [], []
+    population.last_anchor, members, gains = population.last_anchor if batch.confirms else anchor, [], []
     for member, built in batch.rivals.items():
         if found := results.get(built.code):
-            latest, weight = base + found.log_ratio + found.error * (member is not anchor), _LATEST**member.is_measured
+            latest = base + found.log_ratio + found.error * (member is not anchor)
+            weight = _LATEST if member.is_measured and not batch.confirms else 1
+            # Starts are what all others are held against, and were timed with more care than edits are.
+            weight *= not (member.verified and member.is_measured and batch.children)
             member.score, member.is_measured = (1 - weight) * member.score + weight * latest, True
             member.shares = _shares(member.tree, found) or member.shares
             population.note(member)

@@ -16,6 +16,8 @@ from pytest_halide_tune.search.strategy.proposal import Built, Kind, Member, Pro
 _OUT_OF_REACH = (6, 0.05)
 # The more share a batch, the colder each one's code is when its turn comes.
 _MOST_IN_A_BATCH = 16
+# As a log ratio: how far the leader may get ahead of what has been confirmed.
+_UNCONFIRMED = 0.08
 
 
 class Strategy:
@@ -37,6 +39,7 @@ class Strategy:
         self._ready: list[BuiltEdit] = []
         self._being_timed: list[Batch] = []
         self._is_on_a_part = False
+        self._confirmed = math.inf
 
     def ask(self, now: float) -> Proposal | None:
         for source in self._starts.values():
@@ -79,6 +82,9 @@ class Strategy:
     def next_batch(self) -> Batch | None:
         """Starts come first, and by themselves, since none of them may be cut off."""
         near = self._within_reach()
+        if confirmation := self._confirmation(near):
+            self._being_timed.append(confirmation)
+            return confirmation
         busy = {member for batch in self._being_timed for member in batch.rivals}
         unmeasured = [member for member in near if not member.is_measured and member not in busy]
         has_starts = len(near) > 1 and any(member.verified for member in unmeasured)
@@ -94,6 +100,17 @@ class Strategy:
             Batch({member: member.built for member in rivals if member and member.built}, children)
         )
         return self._being_timed[-1]
+
+    def _confirmation(self, near: list[Member]) -> Batch | None:
+        """Each leader is the luckiest of a batch and anchors the next, so luck adds up. Against a start it can't."""
+        starts = [start for start in self._population.starts if start.is_measured]
+        measured = [member for member in near if member.is_measured]
+        if not (starts and measured) or any(batch.confirms for batch in self._being_timed):
+            return None
+        best = min(starts, key=lambda start: start.score)
+        if measured[0].score > min(self._confirmed, best.score) - _UNCONFIRMED:
+            return None
+        return Batch({member: member.built for member in (best, *measured) if member.built}, (), confirms=True)
 
     def _within_reach(self) -> list[Member]:
         """A start's score is one call by the wall clock until it is timed, so it is held against other such calls."""
@@ -122,6 +139,8 @@ class Strategy:
                 self._stats.timed += 1
         heads = population.heads
         self._local_search.join(heads, batches.score(population, batch, times, is_on_a_part=is_on_a_part))
+        if batch.confirms:
+            self._confirmed = min(member.score for member in (batch.anchor, *population.members) if member.is_measured)
 
     def to_verify(self) -> Member | None:
         """A leader that is wrong must not be built on for long."""
