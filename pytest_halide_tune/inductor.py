@@ -75,10 +75,9 @@ def _build(path: Path, kernel: inductor.Kernel, destination: Path, *, is_dynamic
             candidate = _first_schedule(cases.prepared(WorkloadSpec()), is_dynamic=is_dynamic)
             declared = context.inspector.declared(candidate.code)
             machine = Machine.for_code(context.device_kind, [declared.target])
-            routing = Routing(machine, (Shipped(candidate, "tuned"),), (), False, True)
-            member = Member(
-                kernel.name, variant.path, cases.builder.generator.configuration({}), declared.arguments, (routing,)
-            )
+            routing = Routing(machine, (Shipped(candidate, "tuned"),), ())
+            configuration = cases.builder.generator.configuration({})
+            member = Member(kernel.name, variant.path, configuration, declared.arguments, (routing,))
             (new := Path(tempfile.mkdtemp(dir=executor.scratch), "library")).mkdir()
             library.write(executor, store.objects, new, dispatchers([member]), candidate.code.runtime)
             with suppress(OSError):  # Another process may have built it meanwhile.

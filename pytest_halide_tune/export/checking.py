@@ -14,7 +14,7 @@ from pytest_halide_tune.measure.measurer import Measurer
 from pytest_halide_tune.measure.race import Group
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.prepared_variant import Case, PreparedVariant
+from pytest_halide_tune.verify.prepared_variant import Case
 from pytest_halide_tune.workload.workload import Workload, describe_shape
 
 _TIMING_SECONDS = 0.1
@@ -28,8 +28,7 @@ def at_its_workload(context: RunContext, winner: Winner, case: Case, merged: Cod
     export_input, alone = winner.export_input, winner.candidate.code
     # The fallback answers bounds queries, and may ask for another layout than the winner was raced on.
     workload = replace(case.workload, shape=winner.shape)
-    prepared = PreparedVariant(context, context.tree, export_input.variant, {}, export_input.tolerance, case)
-    checked = prepared.check(merged, replace(case, workload=workload))
+    checked = export_input.prepared(context, case).check(merged, replace(case, workload=workload))
     # An earlier release may have accepted it without this check.
     failure = (
         checked if isinstance(checked, Failure) else context.verifier.nondeterminism(alone, case.workload, checked)
@@ -55,7 +54,7 @@ def at_other_shapes(export_plan: ExportPlan, merged: Code) -> list[str]:
 
 def has_the_algorithm_of(export_plan: ExportPlan, other: ExportPlan) -> None:
     """Two devices are tuned in separate runs, and the generator may have changed in between."""
-    export_inputs = [(side.context, side.winners[0].export_input) for side in (export_plan, other)]
+    export_inputs = [(side.context, side.export_input) for side in (export_plan, other)]
     known = [
         export_input.algorithm
         or (algorithms.todays(context, export_input.variant) if export_input.is_todays(context) else None)
@@ -84,13 +83,12 @@ def against_another_device(export_plan: ExportPlan, other: ExportPlan) -> None:
             case = seeded_case(other.context.verifier, other.fallback.candidate.code, winner.shape, Path(folder))
         except TuneError:
             return  # Its schedule there does not take this workload.
-        prepared = PreparedVariant(context, context.tree, export_input.variant, {}, export_input.tolerance, case)
-        checked = prepared.check(winner.candidate.code, case)
+        checked = export_input.prepared(context, case).check(winner.candidate.code, case)
     if isinstance(checked, Failure):
         raise TuneError(
             f"What was accepted of {export_input.name} for {context.device.target} does not give the outputs of "
-            "that for "
-            f"{other.context.device.target}. Run each again with --halide-update, or export them apart. {checked}"
+            f"that for {other.context.device.target}. Run each again with --halide-update, or export them apart. "
+            f"{checked}"
         )
 
 

@@ -59,9 +59,8 @@ class DropIn:
             if slot.type == "buffer":
                 name = outputs.get(slot.name, "[A-Za-z0-9]*") if slot.name in self.outputs else _bare(slot.name)
                 return rf"structhalidebuffert\*{name}buffer"
-            return ("[^;]*" if slot.type == "handle64" or "float16" in slot.type else _bare(slot.c_type)) + _bare(
-                slot.name
-            )
+            c_type = "[^;]*" if slot.type == "handle64" or "float16" in slot.type else _bare(slot.c_type)
+            return c_type + _bare(slot.name)
 
         return rf"int{_bare(self.name)}\({','.join(map(argument, self.slots))}\)"
 
@@ -71,21 +70,14 @@ def _bare(text: str) -> str:
 
 
 def drop_ins(dispatchers: Sequence[Dispatcher]) -> list[DropIn]:
-    found = [
-        DropIn(
-            dispatcher.generator,
-            function,
-            tuple(dispatcher.slots_of(member)),
-            outputs,
-            f"{dispatcher.symbol(member)}_drop_in",
-            fallback,
-        )
-        for dispatcher in dispatchers
-        for member in dispatcher.members
-        if (function := member.configuration.function) and member.routings_for_its_library
-        for outputs in [tuple(argument.name for argument in member.arguments if argument.kind is ArgumentKind.OUTPUT)]
-        for fallback in [dispatcher.schedule_symbol(member, member.routings_for_its_library[-1], 0)]
-    ]
+    found = []
+    for dispatcher in dispatchers:
+        for member in dispatcher.members:
+            if (function := member.configuration.function) and member.routings_for_its_library:
+                slots, symbol = tuple(dispatcher.slots_of(member)), f"{dispatcher.symbol(member)}_drop_in"
+                outputs = tuple(argument.name for argument in member.arguments if argument.kind is ArgumentKind.OUTPUT)
+                fallback = dispatcher.schedule_symbol(member, member.routings_for_its_library[-1], 0)
+                found.append(DropIn(dispatcher.generator, function, slots, outputs, symbol, fallback))
     owners = {dispatcher.function: dispatcher.generator for dispatcher in dispatchers}
     for drop_in in found:
         is_plain = re.fullmatch(

@@ -72,6 +72,9 @@ class ExportInput:
     def data(self, folder: Path) -> Workload:
         return self.case(folder, self.first).workload
 
+    def prepared(self, context: RunContext, case: Case) -> PreparedVariant:
+        return PreparedVariant(context, context.tree, self.variant, {}, self.tolerance, case)
+
     def is_todays(self, context: RunContext) -> bool:
         return algorithms.is_todays(context, self.variant, self.algorithm, self.first)
 
@@ -129,7 +132,7 @@ def from_baseline(context: RunContext, baseline: Baseline) -> ExportInput:
     shape = _shape_from(first.conditions.workload, context.inspector.signature(code))
     configuration, tolerance = baseline.configuration, Tolerance(baseline.rtol, baseline.atol)
 
-    def offer_of(role: str, record: Record) -> ExportInput:
+    def of_record(role: str, record: Record) -> ExportInput:
         origin = {"from": "baseline", "date": record.history[-1].date, "commit": record.history[-1].commit}
         manual, tuned = (record.candidate if role == gated.value else None for gated in GATED)
         transfers = first.conditions.transfers_included
@@ -140,26 +143,20 @@ def from_baseline(context: RunContext, baseline: Baseline) -> ExportInput:
     def case(folder: Path, candidate: Candidate) -> Case:
         return seeded_case(context.verifier, candidate.code, shape, folder)
 
-    export_inputs, left_out = {role: offer_of(role, record) for role, record in records.items()}, {}
-    if (tuned := export_inputs.get("tuned")) and not tuned.algorithm and _may_reorder(context, variant, tuned.first):
-        left_out["tuned"] = "it may change the order of a reduction whose result depends on that"
-        if len(export_inputs) == 1:
-            raise TuneError(
-                f"{baseline.identity} can't be exported, since {left_out['tuned']}. Run with --halide-update."
-            )
-    latest = max(
-        (export_input for role, export_input in export_inputs.items() if role not in left_out),
-        key=lambda export_input: export_input.date,
-    )
-    for role in export_inputs.keys() - left_out.keys():
-        if not export_inputs[role].has_the_algorithm_of(latest, context):
-            left_out[role] = "what was accepted later is another algorithm"
-    manual, tuned_code = (
-        export_inputs[role.value].first if role.value in export_inputs.keys() - left_out.keys() else None
-        for role in GATED
-    )
-    notes = tuple(f"{baseline.identity}: {role} was left out, since {why}." for role, why in left_out.items())
-    return replace(latest, manual=manual, tuned=tuned_code, notes=notes)
+    def left_out(role: str, why: str) -> tuple[str]:
+        return (f"{baseline.identity}: {role} was left out, since {why}.",)
+
+    by_role = {role: of_record(role, record) for role, record in records.items()}
+    if (tuned := by_role.get("tuned")) and not tuned.algorithm and _may_reorder(context, variant, tuned.first):
+        why = "it may change the order of a reduction whose result depends on that"
+        if "manual" not in by_role:
+            raise TuneError(f"{baseline.identity} can't be exported, since {why}. Run with --halide-update.")
+        return replace(by_role["manual"], notes=left_out("tuned", why))
+    latest = max(by_role.values(), key=lambda export_input: export_input.date)
+    for role, export_input in by_role.items():
+        if not export_input.has_the_algorithm_of(latest, context):
+            return replace(latest, notes=left_out(role, "what was accepted later is another algorithm"))
+    return replace(latest, manual=by_role.get("manual", latest).manual, tuned=by_role.get("tuned", latest).tuned)
 
 
 def _may_reorder(context: RunContext, variant: Variant, tuned: Candidate) -> bool:

@@ -24,7 +24,7 @@ from pytest_halide_tune.ir.signature import Signature
 from pytest_halide_tune.runtime.pipeline import memoizes
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.prepared_variant import ANY_ALIGNMENT, PreparedVariant
+from pytest_halide_tune.verify.prepared_variant import ANY_ALIGNMENT
 from pytest_halide_tune.workload.workload import describe_shape
 
 
@@ -66,6 +66,11 @@ class ExportPlan:
     @property
     def fallback(self) -> Shipped:
         return self.schedules[FALLBACK]
+
+    @property
+    def export_input(self) -> ExportInput:
+        """That of the largest workload, which speaks for the variant."""
+        return self.winners[0].export_input
 
     @property
     def routing(self) -> Routing:
@@ -126,18 +131,17 @@ def plan(context: RunContext, export_inputs: Sequence[ExportInput]) -> ExportPla
         by_layout[shapes.layout(point.shape)].append(point)
     groups = [[*tuned, *_between(export_plan, tuned)] for tuned in by_layout.values()]
     # A general schedule is so slow that any winner is better. But a kernel that is too large to launch is an error.
-    export_plan.routes = routes.plan(
-        groups, is_open=export_plan.fallback.role == "general" and not context.device.is_gpu
-    )
+    is_open = export_plan.fallback.role == "general" and not context.device.is_gpu
+    export_plan.routes = routes.plan(groups, is_open=is_open)
     if export_plan.fallback.role == "manual":
         _spare_fast_paths(export_plan, [point for group in by_layout.values() for point in group])
     return export_plan
 
 
 def _spare_fast_paths(export_plan: ExportPlan, tuned: Sequence[Point]) -> None:
-    context, export_input = export_plan.context, export_plan.winners[0].export_input
+    builder = export_plan.context.builder_of(export_plan.export_input.variant)
     with suppress(TuneError):
-        if isinstance(model := context.builder_of(export_input.variant).model(MANUAL), Model):
+        if isinstance(model := builder.model(MANUAL), Model):
             won = [(number, point.shape) for point in tuned for number in (point.exact, point.near)]
             export_plan.routes, untestable = fast_paths.keep_specializations(model, export_plan.routes, won)
             export_plan.notes += [
@@ -242,9 +246,7 @@ def _reads_an_output(context: RunContext, winner: Winner) -> bool:
     export_input = winner.export_input
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as work:
         case = export_input.case(Path(work), winner.candidate)
-        ran = PreparedVariant(context, context.tree, export_input.variant, {}, export_input.tolerance, case).run(
-            winner.candidate.code, case
-        )
+        ran = export_input.prepared(context, case).run(winner.candidate.code, case)
     return not isinstance(ran, Failure) and bool(ran.in_place)
 
 
@@ -263,9 +265,8 @@ def _between(export_plan: ExportPlan, tuned: Sequence[Point]) -> list[Point]:
         rivals = dict.fromkeys([*below[-1:], *above[:1]])
         context.say(f"racing {sweep.export_input.variant} at another size")
         trials = {rival: sweep.trials(export_plan.schedules[rival].candidate.code, [shape])[0] for rival in rivals}
-        running = [FALLBACK] * (export_plan.fallback.role == "manual") + [
-            rival for rival in rivals if trials[rival].passed
-        ]
+        running = [FALLBACK] if export_plan.fallback.role == "manual" else []
+        running += [rival for rival in rivals if trials[rival].passed]
         if all(trial.counts for trial in trials.values()) and running:
             best = _fastest(export_plan, sweep, running, shape)
             points.append(Point(shape, best, best, is_tuned=False))

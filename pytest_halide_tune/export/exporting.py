@@ -87,12 +87,12 @@ def export(batches: Sequence[Batch], destination: Path) -> Export:
 
 def _inputs(context: RunContext, export_input: ExportInput) -> str:
     """What is built for a tuned or an unchecked candidate depends on today's sources."""
-    today: list[object] = []
-    for recipe in (
-        (MANUAL, export_input.tuned.recipe)
-        if export_input.tuned
-        else [MANUAL] * rebuilding.is_unchecked(context.inspector, export_input.first)
-    ):
+    if export_input.tuned:
+        recipes = [MANUAL, export_input.tuned.recipe]
+    else:
+        recipes = [MANUAL] if rebuilding.is_unchecked(context.inspector, export_input.first) else []
+    today = []
+    for recipe in recipes:
         try:
             today.append(context.builder_of(export_input.variant).key(recipe))
         except TuneError as error:
@@ -112,13 +112,10 @@ def _inputs(context: RunContext, export_input: ExportInput) -> str:
 def _by_variant(batches: Sequence[Batch]) -> list[list[Batch]]:
     """A preset, a default and a test can each lead to the same values, and a dispatcher can go only one way."""
     found: dict[str, dict[int, list[ExportInput]]] = defaultdict(lambda: defaultdict(list))
-    numbered = [
-        (export_input, index) for index, (_, export_inputs) in enumerate(batches) for export_input in export_inputs
-    ]
+    numbered = [(export_input, index) for index, (_, some) in enumerate(batches) for export_input in some]
     for export_input, index in sorted(numbered, key=lambda pair: pair[0].name):
-        key = digest.of_values(
-            export_input.variant.path, export_input.configuration.generator, export_input.configuration.typed
-        )
+        configuration = export_input.configuration
+        key = digest.of_values(export_input.variant.path, configuration.generator, configuration.typed)
         found[key][index].append(export_input)
     return [[(batches[index][0], export_inputs) for index, export_inputs in some.items()] for some in found.values()]
 
@@ -155,7 +152,7 @@ def _runtime(export_plans: Sequence[ExportPlan], notes: list[str]) -> str:
     for other in export_plans:
         own[other.context.device.target] |= {schedule.candidate.code.runtime for schedule in other.schedules}
     for planned in export_plans:
-        context, variant = planned.context, planned.winners[0].export_input.variant
+        context, variant = planned.context, planned.export_input.variant
         with suppress(TuneError):
             if all(
                 names == {context.builder.pipelines.runtime(context.tree, variant, target)}
@@ -201,10 +198,10 @@ def _finish(
 
 def _may_read_outputs(planned: ExportPlan) -> bool:
     """Or leave part of them unwritten. Only today's generator can show that it does not."""
-    export_input, model = planned.winners[0].export_input, None
-    with suppress(TuneError):
-        if export_input.is_todays(planned.context):
-            model = planned.context.builder_of(export_input.variant).any_model
+    context, export_input = planned.context, planned.export_input
+    if not export_input.is_todays(context):
+        return True
+    model = context.builder_of(export_input.variant).any_model
     return model is None or any(
         func.extern_function or any("undef" in value for stage in func.stages for value in stage.values)
         for func in model.funcs

@@ -55,7 +55,9 @@ def write(executor: Executor, stored: Objects, folder: Path, dispatchers: Sequen
         objects += [Path(work, "dispatch.o"), Path(work, "halide_runtime.o")]
         run_tool([*c_compiler(), *_FLAGS, "-c", f"-I{folder}/include", folder / "src/dispatch.c", "-o", objects[-2]])
         objects[-1].write_bytes(stored.read(runtime))
-        for drop_in in _write_drop_ins(folder, drop_ins(dispatchers)):
+        found = drop_ins(dispatchers)
+        _write_drop_ins(folder, found)
+        for drop_in in found:
             objects.append(Path(work, f"{drop_in.symbol}.o"))
             source = folder / f"src/{drop_in.library}.cpp"
             run_tool([*cxx_compiler(), *_FLAGS, "-fno-exceptions", "-c", source, "-o", objects[-1]])
@@ -76,8 +78,8 @@ def write_sources(folder: Path, dispatchers: Sequence[Dispatcher], errors: Itera
         "backends": backends,
         "pointer_alignment": cuda.POINTER_ALIGNMENT,
         "most": {"shared_bytes": MOST_SHARED_BYTES, "threads": MOST_THREADS, "blocks": MOST_BLOCKS_IN_Y_OR_Z},
+        "silenced": sorted(_SILENT + name for name in errors),
     }
-    values |= {"silenced": sorted(_SILENT + name for name in errors)}
     for path in (*_SOURCES, *["src/stream.h"] * ("cuda" in backends)):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(templates.render("export", Path(path).name, **values, **_NAMES), encoding="utf-8")
@@ -92,13 +94,12 @@ def _machines(dispatchers: Sequence[Dispatcher]) -> list[Machine]:
     return list(dict.fromkeys(routing.machine for member in members for routing in member.routings))
 
 
-def _write_drop_ins(folder: Path, found: list[DropIn]) -> list[DropIn]:
+def _write_drop_ins(folder: Path, found: list[DropIn]) -> None:
     for drop_in in found:
         (folder / f"include/{drop_in.library}.h").write_text(templates.render("export", "drop_in.h", one=drop_in))
         (folder / f"src/{drop_in.library}.cpp").write_text(templates.render("export", "drop_in.cpp", one=drop_in))
     for path in ("drop_in.cmake", "lib/cmake/HalideTuned/same_arguments.cmake") if found else ():
         (folder / path).write_text(templates.render("export", Path(path).name, drop_ins=found))
-    return found
 
 
 def _rename(file: Path, symbol: str, *, declines: bool, has_cuda: bool) -> set[str]:

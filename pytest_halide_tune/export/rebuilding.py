@@ -14,7 +14,6 @@ from pytest_halide_tune.frontend import targets
 from pytest_halide_tune.ir.signature import Estimates
 from pytest_halide_tune.runtime.inspector import Inspector
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 
 
 def general(context: RunContext, export_input: ExportInput) -> Candidate:
@@ -29,9 +28,8 @@ def with_checks(context: RunContext, export_input: ExportInput, candidate: Candi
     """The same schedule, checking its arguments and answering bounds queries. Raises `TuneError`."""
     if (target := context.inspector.declared(candidate.code).target) == targets.with_checks(target):
         return candidate
-    return _built(
-        context, export_input, candidate.recipe, context.inspector.signature(candidate.code).estimates, candidate
-    )
+    estimates = context.inspector.signature(candidate.code).estimates
+    return _built(context, export_input, candidate.recipe, estimates, candidate)
 
 
 def is_unchecked(inspector: Inspector, candidate: Candidate) -> bool:
@@ -40,11 +38,8 @@ def is_unchecked(inspector: Inspector, candidate: Candidate) -> bool:
 
 def is_outdated(context: RunContext, export_input: ExportInput) -> bool:
     """Whether today's generator is another algorithm, or builds to other code than the accepted manual."""
-    if (
-        export_input.algorithm
-        and context.tree.locate(export_input.variant.path).exists()
-        and not export_input.is_todays(context)
-    ):
+    exists = context.tree.locate(export_input.variant.path).exists()
+    if export_input.algorithm and exists and not export_input.is_todays(context):
         return True
     if export_input.manual:
         with suppress(TuneError):
@@ -67,10 +62,7 @@ def _built(
         raise TuneError("today's Halide is not the one that built the accepted code")
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
         case = export_input.case(Path(folder), accepted)
-        prepared, code = (
-            PreparedVariant(context, tree, export_input.variant, {}, export_input.tolerance, case),
-            build.candidate.code,
-        )
-        if isinstance(checked := prepared.check(code, case), Failure):
+        prepared = replace(export_input.prepared(context, case), tree=tree)
+        if isinstance(checked := prepared.check(build.candidate.code, case), Failure):
             raise TuneError(f"today's generator does not match the accepted code: {explain(checked)}")
     return build.candidate

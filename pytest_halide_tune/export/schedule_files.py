@@ -23,7 +23,7 @@ from pytest_halide_tune.ir import fingerprint
 from pytest_halide_tune.schedule import directives, printing
 from pytest_halide_tune.schedule.directives import UnreplayableError
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.prepared_variant import Case, PreparedVariant
+from pytest_halide_tune.verify.prepared_variant import Case
 from pytest_halide_tune.workload.workload import describe_shape
 
 FOLDER = "schedules"
@@ -55,17 +55,13 @@ def generate_all(export_plans: Sequence[ExportPlan]) -> list[ScheduleFiles]:
     context.say("writing the schedules")
     for export_plan in export_plans:
         # Nobody can apply a schedule file to a generator that Inductor writes.
-        if inductor.kernel_at(context.tree.locate(export_plan.winners[0].export_input.variant.path)):
+        if inductor.kernel_at(context.tree.locate(export_plan.export_input.variant.path)):
             continue
         for winner in (winner for winner in export_plan.winners if winner.role == "tuned"):
-            name = re.sub(r"[^A-Za-z0-9]+", "_", str(winner.export_input.variant).replace("=-", "=m")).strip("_")[:100]
+            export_input = winner.export_input
+            name = re.sub(r"[^A-Za-z0-9]+", "_", str(export_input.variant).replace("=-", "=m")).strip("_")[:100]
             if name in drafts:
-                name += (
-                    "_"
-                    + digest.of_values(
-                        winner.export_input.name, winner.export_input.workload, export_plan.machine.target
-                    )[:6]
-                )
+                name += "_" + digest.of_values(export_input.name, export_input.workload, export_plan.machine.target)[:6]
             drafts[name] = ScheduleFiles(export_plan.context, winner, name)
     context.executor.map(_draft, drafts.values())
     by_halide = defaultdict(list)
@@ -154,18 +150,14 @@ def write_verified(files: ScheduleFiles, case: Case, folder: Path) -> list[str]:
 
 def _try(files: ScheduleFiles, case: Case) -> None:
     context, export_input, winner = files.context, files.winner.export_input, files.winner.candidate
-    builder = replace(
-        context.builder_of(export_input.variant), estimates=context.inspector.signature(winner.code).estimates
-    )
-    prepared = PreparedVariant(context, context.tree, export_input.variant, {}, export_input.tolerance, case)
+    estimates = context.inspector.signature(winner.code).estimates
+    builder = replace(context.builder_of(export_input.variant), estimates=estimates)
+    prepared = export_input.prepared(context, case)
 
     def build(suffix: str) -> Candidate | Failure:
-        applied = (
-            ScheduleFile(python=files.texts["py"])
-            if suffix == "py"
-            else ScheduleFile(plugin=files.plugin, name=files.name)
-        )
-        return builder.apply(winner.recipe, applied, files.kept)
+        if suffix == "py":
+            return builder.apply(winner.recipe, ScheduleFile(python=files.texts["py"]), files.kept)
+        return builder.apply(winner.recipe, ScheduleFile(plugin=files.plugin, name=files.name), files.kept)
 
     suffixes = list(files.texts)
     for suffix, replayed in zip(suffixes, context.executor.map(build, suffixes), strict=True):
@@ -176,13 +168,7 @@ def _try(files: ScheduleFiles, case: Case) -> None:
         elif isinstance(checked := prepared.check(replayed.code, case), Failure):
             files.withhold(suffix, f"its replay fails: {explain(checked)}")
         else:
-            raced = race_pair(
-                context,
-                replayed,
-                winner,
-                lambda _: case.workload,
-                export_input.workload,
-                export_input.include_transfers,
-            )
+            transfers = export_input.include_transfers
+            raced = race_pair(context, replayed, winner, lambda _: case.workload, export_input.workload, transfers)
             if raced.is_slower:
                 files.withhold(suffix, f"its replay takes {interval(raced.ratio)} as long as the winner")

@@ -24,19 +24,18 @@ def describe(export: Export) -> list[str]:
     count, notes = counted(len(variants), "variant"), [*_notes(variants), *export.notes]
     if export.was_up_to_date:
         return [f"{export.folder} is up to date, with {count}.", *notes]
-    kinds = list(dict.fromkeys(target["device"]["target"] for _, variant in variants for target in variant["targets"]))
+    targets = [target for _, variant in variants for target in variant["targets"]]
+    kinds = list(dict.fromkeys(target["device"]["target"] for target in targets))
     table = [_COLUMNS, *(row for function, variant in variants for row in _rows(function, variant, kinds))]
     legend = [f"target {number}: {kind}" for number, kind in enumerate(kinds, 1)]
     if len(kinds) == 1:
         table, legend = [[*row[:2], *row[3:]] for row in table], []
-    if any(target["device"]["name"].startswith(EMULATED) for _, variant in variants for target in variant["targets"]):
+    if any(target["device"]["name"].startswith(EMULATED) for target in targets):
         legend.append("Times on an emulated card are modelled, and are not a GPU's.")
-    workloads = [
-        workload for _, variant in variants for target in variant["targets"] for workload in target["workloads"]
-    ]
+    workloads = [workload for target in targets for workload in target["workloads"]]
     if any(workload["role"] == "manual" and _speedup(workload) for workload in workloads):
         legend.append(f"Manual ships unless a fresh race shows tuned to be over {DEFAULT_THRESHOLD:g}% faster.")
-    others = sum(len(target["verified_at"]) for _, variant in variants for target in variant["targets"])
+    others = sum(len(target["verified_at"]) for target in targets)
     closing = [f"Exported {count} to {export.folder}. Each was verified and timed in the merged library."]
     if others:
         closing.append(f"It was also right at {counted(others, 'other shape')}.")
@@ -102,14 +101,9 @@ def _notes(variants: list[tuple[str, Entry]]) -> list[str]:
                 f"To leave it out, export with --device={other}."
             )
         for target in variant["targets"]:
-            withheld = [
-                pair
-                for workload in target["workloads"]
-                for pair in workload["withheld"].items()
-                if NO_PYTHON not in pair
-            ]
-            found += [
-                f"{_name(variant)}: the {_LANGUAGES[suffix]} is withheld, since {why}" for suffix, why in withheld
-            ]
+            for workload in target["workloads"]:
+                for suffix, why in workload["withheld"].items():
+                    if why != NO_PYTHON:
+                        found.append(f"{_name(variant)}: the {_LANGUAGES[suffix]} is withheld, since {why}")
             found += [f"{_name(variant)}: {note}" for note in target["notes"]]
     return list(dict.fromkeys(found))

@@ -11,7 +11,6 @@ from pytest_halide_tune.export.export_input import ExportInput, seeded_case
 from pytest_halide_tune.ir.signature import Signature
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
-from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 from pytest_halide_tune.workload.workload import describe_shape
 
 
@@ -59,9 +58,7 @@ class Sweep:
             try:
                 with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
                     case = seeded_case(context.verifier, self.standard, shape, Path(folder))
-                    checked = PreparedVariant(
-                        context, context.tree, export_input.variant, {}, export_input.tolerance, case
-                    ).check(code, case)
+                    checked = export_input.prepared(context, case).check(code, case)
                 found = Trial(True, replace(checked, stage="") if isinstance(checked, Failure) else None)
             except TuneError:
                 found = Trial(False)
