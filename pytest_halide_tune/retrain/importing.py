@@ -1,6 +1,5 @@
 """Takes in the samples that Halide's autotuning scripts made."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_halide_tune.common import digest
@@ -10,14 +9,8 @@ from pytest_halide_tune.retrain.samples import Provenance, Samples
 from pytest_halide_tune.store.device_kind import DeviceKind
 
 
-@dataclass(frozen=True)
-class Imported:
-    new: int
-    # One for each file that was left out.
-    errors: tuple[str, ...]
-
-
-def import_folder(samples: Samples, device: DeviceKind, autoscheduler: str, folder: Path) -> Imported:
+def import_folder(samples: Samples, device: DeviceKind, autoscheduler: str, folder: Path) -> tuple[int, list[str]]:
+    """Gives the number of new samples, and an error for each file that was left out."""
     paths = sorted(path for path in folder.rglob("*.sample") if path.is_file())
     if not paths:
         raise TuneError(f"There is no .sample file under {folder}.")
@@ -35,13 +28,9 @@ def import_folder(samples: Samples, device: DeviceKind, autoscheduler: str, fold
             label = f"pipeline {pipeline_id_in(content)} imported from {folder.resolve().name}"
             command = path.with_name("autoschedule_command.txt")
             text = command.read_text(errors="replace").strip() if command.is_file() else ""
-            samples.add(
-                into,
-                sample.name,
-                content,
-                Provenance(device, label, digest.of_bytes(content), sample.seconds, command=text),
-            )
+            provenance = Provenance(device, label, digest.of_bytes(content), sample.seconds, command=text)
+            samples.add(into, sample.name, content, provenance)
             new += 1
     if len(errors) == len(paths):
         raise TuneError(f"No sample under {folder} can be used. {errors[0]}")
-    return Imported(new, tuple(errors))
+    return new, errors

@@ -69,11 +69,11 @@ class Ledgers:
             write_atomically(self.folder / device.slug / f"{promotion.name}.weights", content, durable=True)
             return self._use(replace(ledger, promotions=(*ledger.promotions, promotion)), promotion.name, content)
 
-    def restore(self, device: DeviceKind, name: str, built_in: bytes) -> Path:
+    def restore(self, device: DeviceKind, name: str, built_in: bytes) -> None:
         with locked(self._store.lock):
             ledger = self.ledger(device)
             assert ledger
-            return self._use(ledger, name, self._promoted(ledger, name) if name else built_in)
+            self._use(ledger, name, self._promoted(ledger, name) if name else built_in)
 
     def _use(self, ledger: Ledger, name: str, content: bytes) -> Path:
         write_atomically(self.path_for_builds(ledger), content, durable=True)

@@ -6,6 +6,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from pytest_halide_tune.common import dates
@@ -90,9 +91,9 @@ class _Retrainer:
         context, settings, result = self._context, self._settings, self._result
         Samples(context.store).prepare()
         for folder in settings.imports:
-            imported = import_folder(Samples(context.store), context.device_kind, result.autoscheduler, folder)
-            result.counts["imported"] += imported.new
-            result.notes += imported.errors
+            new, errors = import_folder(Samples(context.store), context.device_kind, result.autoscheduler, folder)
+            result.counts["imported"] += new
+            result.notes += errors
         self._enrol(training_variants)
         for done in range(1, settings.batches + 1):
             for training_variant, _ in self._trainees:
@@ -141,10 +142,8 @@ class _Retrainer:
                 except ValueError as error:
                     notes.append(f"The sample {stored.path} {error}, so it was left out.")
                 else:
-                    known[stored.path.stem] = (
-                        sample.pipeline_digest,
-                        SampleFile(stored.path, sample.seconds, sample.held_out),
-                    )
+                    filed = SampleFile(stored.path, sample.seconds, sample.held_out)
+                    known[stored.path.stem] = sample.pipeline_digest, filed
         # A generator's inputs can change a pipeline's stages, and the trainers would read past a short sample.
         pipelines: dict[object, list[SampleFile]] = defaultdict(list)
         for folder, known in sorted(self._filed.items()):
@@ -163,16 +162,9 @@ class _Retrainer:
             )
         context.say(f"training on {sum(map(len, training))} samples")
         weights, parallelism = self._content(self._working), context.device.hardware.parallelism
+        train = partial(trainer.TrainJob, self._program, result.autoscheduler, weights)
         jobs = [
-            trainer.TrainJob(
-                self._program,
-                result.autoscheduler,
-                weights,
-                _subset(training, repeat),
-                parallelism,
-                settings.epochs,
-                rate,
-            )
+            train(_subset(training, repeat), parallelism, settings.epochs, rate)
             for rate in settings.rates
             for repeat in range(settings.repeats)
         ]

@@ -12,7 +12,7 @@ from pathlib import Path
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import Failure, FailureKind
 from pytest_halide_tune.compile.builder import Build
-from pytest_halide_tune.compile.candidate import Candidate, FailedCandidate
+from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.compile.recipe import Autoscheduler, Recipe
 from pytest_halide_tune.measure.screen import Entry, ScreenResult
 from pytest_halide_tune.retrain.sample_file import Sample
@@ -30,17 +30,6 @@ _PATIENCE = (8, 10.0)
 
 
 @dataclass(frozen=True)
-class _Known:
-    """What later batches need of a stored sample."""
-
-    seconds: float
-    batch: int
-    # None if it was imported.
-    candidate: Candidate | None
-    probes_so_far: int
-
-
-@dataclass(frozen=True)
 class TrainingVariant:
     name: str
     prepared: PreparedVariant
@@ -50,7 +39,7 @@ class TrainingVariant:
     repeat: Callable[[Recipe], str]
     # The key of its search in the database, if it had one.
     search: str
-    _known: dict[str, _Known] = field(default_factory=dict)
+    _known: dict[str, Provenance] = field(default_factory=dict)
 
     def one_shot(self, weights: str) -> Recipe:
         """The search that a later run would make with these weights."""
@@ -59,13 +48,13 @@ class TrainingVariant:
 
     def next_batch(self) -> int:
         """From 1. A batch that was cut short has no samples, so it is taken up again, with its builds in the cache."""
-        return 1 + max((known.batch for known in self._stored().values()), default=0)
+        return 1 + max((known.batch or 0 for known in self._stored().values()), default=0)
 
     def run_batch(self, batch: int, weights: str, probes: int, *, beam: bool) -> Counter[str]:
         """Counts the candidates by what came of them."""
         prepared, context, recipe = self.prepared, self.prepared.context, self.one_shot(weights)
         # Batches may differ in size, so the seeds go on from the highest that gave a sample.
-        first = max((known.probes_so_far for known in self._stored().values()), default=0)
+        first = max((plan.probe_number(sampled) + 1 for sampled in self._sampled() if sampled.is_probe), default=0)
         recipes = [recipe] * beam + plan.probes(recipe, self.task.search.seed, range(first, first + probes))
         recipes, _ = prebuilt.substitute(prepared.builder, context.device, self.task.search, recipes)
         recipes = plan.distinct([*self._searched(), *recipes])
@@ -88,13 +77,15 @@ class TrainingVariant:
         results = context.executor.map(attempt, recipes)
         verified = [result for result in results if isinstance(result, Verified)]
         kept = len(self.time(verified, batch))
-        return Counter(result for result in results if isinstance(result, str)) + Counter(
-            new=kept, failed=len(verified) - kept
-        )
+        rejected = Counter(result for result in results if isinstance(result, str))
+        return rejected + Counter(new=kept, failed=len(verified) - kept)
+
+    def _sampled(self) -> list[Recipe]:
+        return [known.candidate.recipe for known in self._stored().values() if known.candidate]
 
     def _searched(self) -> list[Recipe]:
         """The autoscheduler's schedules that searches have built and found correct, and that are no samples yet."""
-        sampled = [known.candidate.recipe for known in self._stored().values() if known.candidate]
+        sampled = self._sampled()
         measurements = Database(self.prepared.context.store.search_database).measurements(self.search)
         correct = (measured.recipe for measured in measurements if measured.seconds and not measured.recipe.edited)
         return [recipe for recipe in correct if recipe.scheduler == self.autoscheduler.name and recipe not in sampled]
@@ -134,22 +125,13 @@ class TrainingVariant:
         if not (self._folder / f"{sample.name}.sample").exists():
             content = sample.encode(int(digest.of_values(self._folder.name)[:7], 16), number)
             label = f"{self.prepared.variant.path}::{self.prepared.variant} on {self.prepared.raced.workload}"
-            record = Provenance(
-                context.device_kind,
-                label,
-                digest.of_bytes(content),
-                seconds,
-                batch,
-                candidate,
-                self.repeat(candidate.recipe),
-            )
+            checksum, command = digest.of_bytes(content), self.repeat(candidate.recipe)
+            record = Provenance(context.device_kind, label, checksum, seconds, batch, candidate, command)
             Samples(context.store).add(self._folder, sample.name, content, record)
 
-    def _stored(self) -> dict[str, _Known]:
+    def _stored(self) -> dict[str, Provenance]:
         for sample in Samples(self.prepared.context.store).read(self._folder, [], skipped=self._known):
-            record, candidate = sample.provenance, sample.provenance.candidate
-            probes = plan.probe_number(candidate.recipe) + 1 if candidate and candidate.recipe.is_probe else 0
-            self._known[sample.path.stem] = _Known(record.seconds, record.batch or 0, candidate, probes)
+            self._known[sample.path.stem] = sample.provenance
         return self._known
 
     @cached_property
