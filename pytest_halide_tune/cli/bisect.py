@@ -60,8 +60,8 @@ def _describe(bisection: Bisection, good: str, bad: str) -> Iterator[str]:
     if bisection.verdict is None:
         yield f"{bisection.name} can't be bisected: {bisection.obstacle}"
         return
-    prepared = f"{bisection.name}, {bisection.role.value}"
-    yield f"{prepared}: {bisection.verdict.value} from {good} to {bad}, {interval(bisection.ratio)}."
+    label = f"{bisection.name}, {bisection.role.value}"
+    yield f"{label}: {bisection.verdict.value} from {good} to {bad}, {interval(bisection.ratio)}."
     for culprit in bisection.culprits:
         yield f"  {_title(culprit.step.after)}"
         yield textwrap.indent("\n".join(_of_a_step(culprit)), "    ")

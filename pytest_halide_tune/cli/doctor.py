@@ -92,13 +92,8 @@ def _reader(store: Store, executor: Executor) -> Iterator[_Finding]:
 def _libraries() -> Iterator[_Finding]:
     yield _Finding(_OK, "Python", f"{platform.python_version()}, {sys.executable}")
     yield _check("halide", lambda: f"{wheel.version()} in {wheel.folder()}", _BROKEN)
-    yield _check(
-        "autoschedulers",
-        lambda: ", ".join(
-            autoscheduler.name for autoscheduler in AUTOSCHEDULERS if wheel.autoscheduler_library(autoscheduler.name)
-        ),
-        _BROKEN,
-    )
+    names = [autoscheduler.name for autoscheduler in AUTOSCHEDULERS]
+    yield _check("autoschedulers", lambda: ", ".join(filter(wheel.autoscheduler_library, names)), _BROKEN)
     searching = [autoscheduler.name for autoscheduler in AUTOSCHEDULERS if autoscheduler.probe]
     yield _check("retraining", lambda: ", ".join(trainer.program(name, None).name for name in searching), _ABSENT)
     for name, module, cure in (
@@ -147,8 +142,6 @@ def _details(context: RunContext, hardware: Hardware) -> Iterator[str]:
 
 
 def _run_pipeline(context: RunContext) -> None:
-    prepared = CaseFactory.of(context, context.tree, self_check.VARIANT, context.executor.scratch, seed=0).prepared(
-        WorkloadSpec()
-    )
-    if not isinstance(result := prepared.attempt(MANUAL), Verified):
+    cases = CaseFactory.of(context, context.tree, self_check.VARIANT, context.executor.scratch, seed=0)
+    if not isinstance(result := cases.prepared(WorkloadSpec()).attempt(MANUAL), Verified):
         raise TuneError(explain(result.failure))

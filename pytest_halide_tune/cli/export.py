@@ -1,7 +1,9 @@
 """`halide-tune export`: ships the accepted candidates."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pytest_halide_tune.cli.output import LoggedProgress, say
@@ -10,7 +12,7 @@ from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.executor.local.executor import Executor
-from pytest_halide_tune.export.export_input import from_baseline
+from pytest_halide_tune.export.export_input import ExportInput, from_baseline
 from pytest_halide_tune.export.exporting import export
 from pytest_halide_tune.export.rebuilding import is_outdated
 from pytest_halide_tune.export.summary import describe
@@ -20,7 +22,7 @@ from pytest_halide_tune.gate.obsolete import CollectedVariants, describe_obsolet
 from pytest_halide_tune.store.device_kind import DeviceKind
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.tune.self_check import with_best_timer
-from pytest_halide_tune.verify.context import plain_context, plain_executor
+from pytest_halide_tune.verify.context import RunContext, plain_context, plain_executor
 
 
 def export_store(store: Store, destination: Path, devices: Sequence[str], name: str) -> None:
@@ -41,23 +43,14 @@ def export_store(store: Store, destination: Path, devices: Sequence[str], name: 
         first, batches = plain_context(store, executor, tree, found[0]), []
         for kind, device in zip(kinds, found, strict=True):
             context = with_best_timer(first.on(device), cold=False)
-            batches.append(
-                (context, [from_baseline(context, baseline) for baseline in chosen if baseline.identity.device == kind])
-            )
+            own = [baseline for baseline in chosen if baseline.identity.device == kind]
+            batches.append((context, [from_baseline(context, baseline) for baseline in own]))
         done = export(batches, destination)
-        by_date = (
-            (context, export_input)
-            for context, some in batches
-            for export_input in sorted(some, key=lambda other: other.date)
-        )
-        export_inputs = list(
-            {(id(context), export_input.name): (context, export_input) for context, export_input in by_date}.values()
-        )
-        changed = zip(export_inputs, executor.map(lambda pair: is_outdated(*pair), export_inputs), strict=True)
+        changed = [variant for batch in batches for variant in _changed_variants(*batch)]
     outdated = [
-        f"{name} has changed since it was accepted, and this is the accepted code. To ship today's, run pytest with "
+        f"{variant} has changed since it was accepted, and this is the accepted code. To ship today's, run pytest with "
         "--halide-update first."
-        for name in dict.fromkeys(str(export_input.variant) for (_, export_input), differs in changed if differs)
+        for variant in dict.fromkeys(changed)
     ]
     borrowed = [
         f"What was tuned on {kind.name} was raced against manual on this machine's {device.name}."
@@ -65,6 +58,14 @@ def export_store(store: Store, destination: Path, devices: Sequence[str], name: 
         if kind.name != device.name
     ]
     say(*describe(replace(done, notes=(*done.notes, *borrowed, *outdated))))
+
+
+def _changed_variants(context: RunContext, export_inputs: Sequence[ExportInput]) -> list[str]:
+    """Each is judged by its latest baseline."""
+    by_date = sorted(export_inputs, key=lambda export_input: export_input.date)
+    latest = {export_input.name: export_input for export_input in by_date}.values()
+    changed = context.executor.map(partial(is_outdated, context), latest)
+    return [str(export_input.variant) for export_input in itertools.compress(latest, changed)]
 
 
 def _kinds(stored: list[DeviceKind], asked: Sequence[str], store: Store) -> list[DeviceKind]:

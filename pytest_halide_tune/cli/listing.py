@@ -37,18 +37,11 @@ def history(store: Store, name: str) -> None:
         for baseline in baselines:
             for role, record in baseline.records.items():
                 for index, acceptance in enumerate(record.history):
-                    to_best = drift(record.steps[: index + 1])
-                    ratios = (
-                        ["not raced", ""]
-                        if acceptance.ratio is None
-                        else [times(acceptance.ratio, 3), times(to_best, 3)]
-                    )
-                    facts = [
-                        acceptance.date,
-                        (acceptance.commit or "")[:10],
-                        acceptance.recipe,
-                        duration(acceptance.seconds),
-                    ]
+                    ratios = ["not raced", ""]
+                    if acceptance.ratio is not None:
+                        ratios = [times(acceptance.ratio, 3), times(drift(record.steps[: index + 1]), 3)]
+                    commit = (acceptance.commit or "")[:10]
+                    facts = [acceptance.date, commit, acceptance.recipe, duration(acceptance.seconds)]
                     lines.append([str(baseline.identity), role, *facts, *ratios])
         say(*as_text(lines), "")
 

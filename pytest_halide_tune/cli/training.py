@@ -24,26 +24,12 @@ def weights(store: Store, device: str, restore: str | None) -> None:
     if not ledgers:
         say(f"{store.folder} has no retrained weights.")
     for ledger in ledgers:
-        lines = [
-            ["weights", "in use", "promoted", "over", "speedup", "samples"],
-            [BUILT_IN, "*" * (not ledger.current), "", "", "", ""],
-        ]
-        lines += [
-            [
-                promotion.name,
-                "*" * (promotion.name == ledger.current),
-                promotion.date,
-                promotion.over or BUILT_IN,
-                interval(promotion.speedup),
-                str(promotion.samples),
-            ]
-            for promotion in ledger.promotions
-        ]
-        say(
-            _title(ledger),
-            *as_text(lines),
-            f"autoscheduler.weights_path={Ledgers(store).path_for_builds(ledger)}\n",
-        )
+        lines = [["weights", "in use", "promoted", "over", "speedup", "samples"]]
+        lines.append([BUILT_IN, "*" * (not ledger.current), "", "", "", ""])
+        for promotion in ledger.promotions:
+            facts = [promotion.date, promotion.over or BUILT_IN, interval(promotion.speedup), str(promotion.samples)]
+            lines.append([promotion.name, "*" * (promotion.name == ledger.current), *facts])
+        say(_title(ledger), *as_text(lines), f"autoscheduler.weights_path={Ledgers(store).path_for_builds(ledger)}\n")
 
 
 def _title(ledger: Ledger) -> str:
@@ -76,15 +62,11 @@ def samples(store: Store, name: str, *, every: bool) -> None:
             shown += 1
             best, device = records[0], records[0].device
             say(f"{best.pipeline}\n{device.name} ({device.backend}): {counted(len(records), 'sample')} in {folder}")
-            say(
-                *as_text(
-                    [
-                        ["time", "batch", "schedule", "weights", "to repeat it"],
-                        *map(_line, records if every else [best]),
-                    ]
-                ),
-            )
-            say("The best so far:", *best.candidate.schedule, "") if best.candidate else say()
+            header = ["time", "batch", "schedule", "weights", "to repeat it"]
+            say(*as_text([header, *map(_line, records if every else [best])]))
+            if best.candidate:
+                say("The best so far:", *best.candidate.schedule)
+            say()
     if name and not shown:
         errors.append(f"No sample in {store.folder} matches {name!r}.")
     if errors:
