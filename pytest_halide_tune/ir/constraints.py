@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from pytest_halide_tune.ir.expressions import evaluate, names_in
 from pytest_halide_tune.ir.model import Buffer, Constraint, Model
-from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Scalar, Signature, Span, with_estimates
+from pytest_halide_tune.ir.signature import Argument, Scalar, Signature, Span, with_estimates
 
 FREE = Constraint("", "", "")
 # How far a value is raised to reach one that an alignment allows.
@@ -21,7 +21,7 @@ class Constraints:
 
     @classmethod
     def of(cls, model: Model, signature: Signature) -> "Constraints":
-        outputs = [output.name for output in signature.of_kind(ArgumentKind.OUTPUT)]
+        outputs = [output.name for output in signature.outputs]
         count = len(model.buffers) - len(outputs)
         inputs = {buffer.name: buffer for buffer in model.buffers[:count]}
         return cls(inputs | dict(zip(outputs, model.buffers[count:], strict=True))) if count >= 0 else cls()

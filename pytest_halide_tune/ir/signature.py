@@ -63,6 +63,10 @@ class Argument:
     def estimate(self) -> Region | Scalar | None:
         return self.value if self.kind is ArgumentKind.SCALAR else self.region
 
+    @property
+    def array_shape(self) -> tuple[int, ...]:
+        return shape_of(self.region or ())
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -72,6 +76,15 @@ class Signature:
 
     def of_kind(self, *kinds: ArgumentKind) -> list[Argument]:
         return [argument for argument in self.arguments if argument.kind in kinds]
+
+    @property
+    def inputs(self) -> list[Argument]:
+        """The buffers, without the scalars."""
+        return self.of_kind(ArgumentKind.INPUT)
+
+    @property
+    def outputs(self) -> list[Argument]:
+        return self.of_kind(ArgumentKind.OUTPUT)
 
     def difference(self, workload: "Signature") -> str | None:
         """How it differs from that of `workload`. Order and estimates don't matter."""
@@ -106,21 +119,10 @@ class Signature:
 
     def describe_counterparts(self, workload: "Signature") -> str:
         names = self.counterparts(workload) or {}
-        return "; ".join(
-            [
-                *(f"its {own} is today's {name}" for own, name in names.items() if own != name),
-                *(
-                    f"it does without {argument.name}"
-                    for argument in workload.arguments
-                    if argument.name not in names.values()
-                ),
-                *(
-                    f"its {argument.name} is {argument.value}"
-                    for argument in self.arguments
-                    if argument.name not in names
-                ),
-            ]
-        )
+        renamed = [f"its {own} is today's {name}" for own, name in names.items() if own != name]
+        unused = [f"it does without {given.name}" for given in workload.arguments if given.name not in names.values()]
+        assumed = [f"its {own.name} is {own.value}" for own in self.arguments if own.name not in names]
+        return "; ".join([*renamed, *unused, *assumed])
 
     def as_called_on(self, workload: "Signature") -> "Signature":
         """With the workload's shapes and values, under this code's names."""

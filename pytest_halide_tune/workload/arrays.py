@@ -19,7 +19,7 @@ def read_inputs(generator: str, signature: Signature, given: Mapping[str, Any]) 
     """Arrays for buffers and numbers for scalars, each of the type that the generator declares; and notes on files."""
     inputs, notes = {}, list[str]()
     for name, value in given.items():
-        is_output = any(output.name == name for output in signature.of_kind(ArgumentKind.OUTPUT))
+        is_output = any(output.name == name for output in signature.outputs)
         kinds = (ArgumentKind.OUTPUT,) if is_output else (ArgumentKind.SCALAR, ArgumentKind.INPUT)
         argument = sizing.named(signature, name, *kinds)[0]
         if isinstance(value, Path) and argument.kind is ArgumentKind.SCALAR:
@@ -67,7 +67,7 @@ def call_reference(reference: Callable[..., Any], inputs: Mapping[str, Any], sig
     }
     positional, keywords = _arguments_for(reference, copies)
     returned = reference(*positional, **keywords)
-    outputs = signature.of_kind(ArgumentKind.OUTPUT)
+    outputs = signature.outputs
     names = [output.name for output in outputs]
     if not isinstance(returned, Mapping):
         values = returned if isinstance(returned, tuple | list) and len(outputs) > 1 else [returned]
@@ -87,7 +87,7 @@ def outputs_taken_by(reference: Callable[..., Any] | None, signature: Signature)
         parameters = inspect.signature(reference).parameters  # type: ignore[arg-type]
         needed = {name for name, parameter in parameters.items() if parameter.default is parameter.empty}
         if len(needed) > 1 or not signature.of_kind(ArgumentKind.SCALAR, ArgumentKind.INPUT):
-            return [output.name for output in signature.of_kind(ArgumentKind.OUTPUT) if output.name in needed]
+            return [output.name for output in signature.outputs if output.name in needed]
     return []
 
 
@@ -96,19 +96,14 @@ def _arguments_for(reference: Callable[..., Any], inputs: Mapping[str, Any]) -> 
         parameters = list(inspect.signature(reference).parameters.values())
     except ValueError:  # A builtin that does not say what it takes.
         return list(inputs.values()), {}
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters) and all(
-        parameter.name in inputs
-        or parameter.default is not parameter.empty
-        or parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        for parameter in parameters
-    ):
-        return [], dict(inputs)
     named = [
         parameter for parameter in parameters if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
     ]
     strangers = [
         parameter.name for parameter in named if parameter.name not in inputs and parameter.default is parameter.empty
     ]
+    if not strangers and any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return [], dict(inputs)
     known = [parameter for parameter in named if parameter.name in inputs]
     if not known and len(inputs) == 1 >= len(strangers) and parameters:
         return list(inputs.values()), {}  # With one input there is nothing to confuse: np.sqrt will do.

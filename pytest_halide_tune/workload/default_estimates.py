@@ -52,7 +52,7 @@ def within_the_bound(shape: Signature, free: Collection[str], complaint: str) ->
         return {}
     low, high, first, last = map(int, match.groups())
     cut: Estimates = {}
-    for output in (output for output in shape.of_kind(ArgumentKind.OUTPUT) if output.name in free):
+    for output in (output for output in shape.outputs if output.name in free):
         spans = list(output.region or ())
         if axes := [index for index, span in enumerate(spans) if span == Span(first, last - first + 1)]:
             spans[axes[-1]] = Span(low, high - low + 1)
@@ -63,7 +63,7 @@ def within_the_bound(shape: Signature, free: Collection[str], complaint: str) ->
 def describe(generator: str, shape: Signature, assumed: Sequence[str], given: Collection[str]) -> str:
     some = [as_typed(argument) for argument in shape.arguments if argument.name in assumed]
     listed = ", ".join(map(describe_argument, some))
-    is_sized = any(buffer.name in given for buffer in shape.of_kind(ArgumentKind.INPUT))
+    is_sized = any(buffer.name in given for buffer in shape.inputs)
     to_choose = [argument for argument in some if not (is_sized and argument.kind is ArgumentKind.OUTPUT)]
     if not to_choose:
         return f"To suit the inputs that were given, it was run on {listed}."
@@ -78,8 +78,7 @@ def as_typed(argument: Argument) -> Argument:
 
 
 def how_to_set(generator: str, argument: Argument) -> str:
-    extents = tuple(span.extent for span in reversed(argument.region or ()))
-    example = argument.value if argument.kind is ArgumentKind.SCALAR else str(extents).replace(" ", "")
+    example = argument.value if argument.kind is ArgumentKind.SCALAR else str(argument.array_shape).replace(" ", "")
     return (
         f"To choose, pass {option_for('estimates', generator, argument.name, example)}, or set halide_estimates in "
         "pytest's configuration, or call set_estimates() in the generator."
@@ -97,20 +96,17 @@ def _values(scalar: Argument, declared: Range | None) -> list[Scalar]:
 
 def _region(buffer: Argument, shape: Signature, constraints: Constraints, share: float) -> Region:
     """Only a start: constraints and a bounds query have the last word."""
-    rules, inputs = constraints.on(buffer), shape.of_kind(ArgumentKind.INPUT)
+    rules, inputs = constraints.on(buffer), shape.inputs
     rank = max(argument.dimensions for argument in shape.arguments)
     start = _like_a_known_buffer(buffer, shape) or _default(rank, share)[: buffer.dimensions]
-    widest_output = max(output.dimensions for output in shape.of_kind(ArgumentKind.OUTPUT))
+    widest_output = max(output.dimensions for output in shape.outputs)
     # A later input that is summed over for every output value is a filter, not an image.
     is_filter = buffer in inputs[1:] and (
         sum(rule.is_reduced for rule in rules) > 1 or buffer.dimensions < widest_output
     )
-    if [rule.extent_estimate is not None and rule.extent_estimate <= _CHANNELS for rule in rules] == [
-        True,
-        False,
-        False,
-    ]:
-        start = (start[2], start[0], start[1]) if start[2].extent <= _CHANNELS else start
+    are_channels = [rule.extent_estimate is not None and rule.extent_estimate <= _CHANNELS for rule in rules]
+    if are_channels == [True, False, False] and start[2].extent <= _CHANNELS:
+        start = (start[2], start[0], start[1])
     return tuple(
         Span(
             span.min if rule.min_estimate is None else rule.min_estimate,

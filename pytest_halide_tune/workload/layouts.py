@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_halide_tune.ir.constraints import Constraints, allowed
 from pytest_halide_tune.ir.expressions import evaluate, names_in
-from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Signature, Strides, shape_of
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Signature, Strides
 from pytest_halide_tune.workload.dense_layout import dense_strides, strides_for
 from pytest_halide_tune.workload.dtypes import Array
 
@@ -21,9 +21,7 @@ def strides_of(array: Array) -> Strides | None:
 
 def complete(shape: Signature, constraints: Constraints) -> Signature:
     """With strides for every buffer that has a region. Those that it has are the user's wish."""
-    wishes = [
-        argument.strides for argument in shape.arguments if argument.strides and argument.kind is ArgumentKind.INPUT
-    ]
+    wishes = [buffer.strides for buffer in shape.inputs if buffer.strides]
     arguments = [replace(argument, strides=None) for argument in shape.arguments]
     # Twice, since a constraint may name the strides of a later buffer.
     for position, arg in [*enumerate(shape.arguments)] * 2:
@@ -73,7 +71,7 @@ def overlaps(argument: Argument) -> bool:
 
 def as_stored(argument: Argument, values: Array) -> Array:
     """What is read back after writing them to overlapping strides."""
-    steps, shape = (argument.strides or ())[::-1], shape_of(argument.region or ())
+    steps, shape = (argument.strides or ())[::-1], argument.array_shape
     memory = np.zeros(1 + sum(step * (extent - 1) for step, extent in zip(steps, shape, strict=True)), values.dtype)
     view: Array = np.ndarray(shape, values.dtype, memory, 0, [step * values.itemsize for step in steps])
     view[...] = values

@@ -79,16 +79,11 @@ def changed_estimates(declared: Signature, shape: Signature) -> Estimates:
     return {name: value for name, value in shape.estimates.items() if value != declared.estimates.get(name)}
 
 
-def inputs_differ(before: Signature, after: Signature) -> bool:
-    regions = [[buffer.region for buffer in signature.of_kind(ArgumentKind.INPUT)] for signature in (before, after)]
-    return regions[0] != regions[1]
-
-
 def with_expected(declared: Signature, estimates: Estimates, expected: Mapping[str, dtypes.Array]) -> Signature:
     """The outputs take the reference's shapes, unless those contradict estimates that still hold."""
     shape = with_estimates(declared, estimates)
     regions: Estimates = {}
-    for output in shape.of_kind(ArgumentKind.OUTPUT):
+    for output in shape.outputs:
         returned = expected[output.name].shape
         settled = output.name in estimates or not changed_estimates(declared, shape)
         if settled and output.region is not None and shape_of(output.region) != returned:
@@ -126,17 +121,18 @@ def _reach(argument: Argument) -> int:
 def following_outputs(before: Signature, estimates: Estimates) -> Estimates:
     """For the outputs that had a region, and that `estimates` leaves out while it changes the inputs."""
     shape = with_estimates(before, estimates)
+    if [buffer.region for buffer in before.inputs] == [buffer.region for buffer in shape.inputs]:
+        return {}
     return {
         output.name: guess
-        for output in shape.of_kind(ArgumentKind.OUTPUT)
-        if output.name not in estimates and output.region and inputs_differ(before, shape)
-        if (guess := guess_output(output, before, shape))
+        for output in shape.outputs
+        if output.name not in estimates and output.region and (guess := guess_output(output, before, shape))
     }
 
 
 def guess_output(output: Argument, declared: Signature, shape: Signature) -> Region | None:
     """Carry a change in the inputs' shapes over to an output. None when nothing suggests a shape."""
-    inputs = zip(declared.of_kind(ArgumentKind.INPUT), shape.of_kind(ArgumentKind.INPUT), strict=True)
+    inputs = zip(declared.inputs, shape.inputs, strict=True)
     pairs = [(before.region, after.region or ()) for before, after in inputs]
     if output.region is None:
         return next((after[: output.dimensions] for _, after in pairs if len(after) >= output.dimensions), None)
@@ -154,9 +150,9 @@ def guess_output(output: Argument, declared: Signature, shape: Signature) -> Reg
 def surprising_outputs(declared: Signature, shape: Signature, settled: Estimates) -> tuple[str, ...]:
     """A reference that crops or transposes by mistake would have only that part verified and timed."""
     surprises = []
-    for before, output in zip(declared.of_kind(ArgumentKind.OUTPUT), shape.of_kind(ArgumentKind.OUTPUT), strict=True):
+    for before, output in zip(declared.outputs, shape.outputs, strict=True):
         guess = guess_output(before, declared, shape) if before.region and output.name not in settled else None
-        actual, likely = shape_of(output.region or ()), shape_of(guess or ())
+        actual, likely = output.array_shape, shape_of(guess or ())
         if any(not math.isclose(a, b, rel_tol=0.25, abs_tol=2) for a, b in zip(actual, likely, strict=False)):
             surprises.append(
                 f"{output.name} takes the reference's shape, {actual}, though the inputs suggest {likely}. "
@@ -184,7 +180,7 @@ def other_sizes(shape: Signature) -> list[Estimates]:
                 Span(start, (extent // divisor - 2) | 1 if extent > _MIN_SHRINKABLE else extent)
                 for start, extent in argument.region or ()
             )
-            for argument in shape.of_kind(ArgumentKind.INPUT)
+            for argument in shape.inputs
         }
         if with_estimates(shape, size) != shape:
             sizes.append(size)

@@ -7,7 +7,7 @@ from enum import Enum
 
 import numpy as np
 
-from pytest_halide_tune.ir.signature import Argument, Range, Scalar, shape_of
+from pytest_halide_tune.ir.signature import Argument, Range, Scalar
 from pytest_halide_tune.workload import dtypes
 from pytest_halide_tune.workload.dtypes import Array
 
@@ -113,7 +113,7 @@ class Variation:
     def draw(self) -> dict[str, Array]:
         return {
             argument.name: domain.draw(
-                self.kind, shape_of(argument.region or ()), np.random.default_rng([*argument.name.encode()])
+                self.kind, argument.array_shape, np.random.default_rng([*argument.name.encode()])
             )
             for argument, domain in self.domains.items()
         }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature, Span, describe_region, shape_of
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature, Span, describe_region
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Workload:
 
     def fan_in(self, output: Argument) -> float:
         """Input values for each of the output's: how long a sum the pipeline may be doing."""
-        sizes = [math.prod(shape_of(buffer.region or ())) for buffer in self.shape.of_kind(ArgumentKind.INPUT)]
-        return max(sizes, default=0) / math.prod(shape_of(output.region or ()))
+        sizes = [math.prod(buffer.array_shape) for buffer in self.shape.inputs]
+        return max(sizes, default=0) / math.prod(output.array_shape)
 
     def __str__(self) -> str:
         """Everything but the data."""

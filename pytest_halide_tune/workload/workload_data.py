@@ -10,7 +10,7 @@ import numpy as np
 from pytest_halide_tune.common import digest
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.executor.local.executor import usable_memory
-from pytest_halide_tune.ir.signature import ArgumentKind, Signature, shape_of
+from pytest_halide_tune.ir.signature import ArgumentKind, Signature
 from pytest_halide_tune.workload import dtypes, layouts, sizing
 from pytest_halide_tune.workload.workload import Workload, describe_argument
 
@@ -26,7 +26,7 @@ def fill(shape: Signature, given: Mapping[str, Any], seed: int, outputs: Collect
             values[argument.name] = argument.value
         elif argument.kind is ArgumentKind.INPUT or argument.name in outputs:
             rng = np.random.default_rng([seed, *argument.name.encode()])
-            values[argument.name] = dtypes.seeded(argument.type, shape_of(argument.region or ()), rng)
+            values[argument.name] = dtypes.seeded(argument.type, argument.array_shape, rng)
         if argument.name in values and layouts.overlaps(argument):
             stored = layouts.as_stored(argument, values[argument.name])
             if argument.name in given and stored.tobytes() != values[argument.name].tobytes():
@@ -51,15 +51,14 @@ def save(shape: Signature, values: Mapping[str, Any], within: Path) -> Workload:
 
 def load(workload: Workload) -> dict[str, Any]:
     """The values that it was saved from."""
-    return {
-        argument.name: argument.value
-        if argument.kind is ArgumentKind.SCALAR
-        else dtypes.from_storage(np.load(workload.data(argument.name)), argument.type).astype(
-            dtypes.numpy_type(argument.type), copy=False
-        )
-        for argument in workload.shape.arguments
-        if argument.kind is ArgumentKind.SCALAR or workload.has_data(argument)
-    }
+    values: dict[str, Any] = {}
+    for argument in workload.shape.arguments:
+        if argument.kind is ArgumentKind.SCALAR:
+            values[argument.name] = argument.value
+        elif workload.has_data(argument):
+            array = dtypes.from_storage(np.load(workload.data(argument.name)), argument.type)
+            values[argument.name] = array.astype(dtypes.numpy_type(argument.type), copy=False)
+    return values
 
 
 def digest_of(named: Mapping[str, dtypes.Array]) -> str:
