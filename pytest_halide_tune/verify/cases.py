@@ -96,10 +96,10 @@ class CaseFactory:
         builder, for_cpu = context.builder_of(variant, tree), context.builder_of(variant, tree, for_cpu=True)
         manual = builder.build(MANUAL, patient=patient)
         if isinstance(manual, Failure) and not manual.lacks_manual and needs_manual:
-            prepared, trouble = "" if manual.kind is FailureKind.GENERATOR else "The manual schedule fails: ", ""
+            heading, trouble = "" if manual.kind is FailureKind.GENERATOR else "The manual schedule fails: ", ""
             if context.device.is_gpu and isinstance(on_cpu := for_cpu.build(MANUAL), Build):
                 trouble = unsupported_type_advice(context.inspector.signature(on_cpu.candidate.code), context.device)
-            raise TuneError(f"{prepared}{explain(manual)}{trouble}{_unset(builder, manual)}")
+            raise TuneError(f"{heading}{explain(manual)}{trouble}{_unset(builder, manual)}")
         builds = [manual]
         if isinstance(manual, Failure) or _may_estimate_later(
             builder, context.inspector.signature(manual.candidate.code)
@@ -143,7 +143,7 @@ class CaseFactory:
 
     def from_given(self, given: WorkloadSpec) -> Case:
         workload, expected, oddities, notes = self.workload_from(given)
-        ours = (buffer for buffer in workload.shape.of_kind(ArgumentKind.INPUT) if buffer.name not in given.inputs)
+        ours = (buffer for buffer in workload.shape.inputs if buffer.name not in given.inputs)
         seeded = tuple(argument.name for argument in ours if not layouts.overlaps(argument))
         if expected is None:
             return Case(workload, self.default_reference(workload), seeded=seeded, notes=notes)
@@ -162,36 +162,20 @@ class CaseFactory:
         notes += on_files
         declared, estimates = self._as_given(given, inputs)
         shape = with_estimates(declared, estimates)
-        missing = [argument for argument in shape.arguments if argument.estimate is None]
         taken = arrays.outputs_taken_by(given.reference, shape)
         # What a reference returns is the shape of an output that has none.
-        is_open = (
-            given.reference is not None
-            and not taken
-            and all(argument.kind is ArgumentKind.OUTPUT for argument in missing)
-        )
-        if missing and not is_open:
+        outputs_are_open = given.reference is not None and not taken
+        needed = shape.of_kind(ArgumentKind.SCALAR, ArgumentKind.INPUT) if outputs_are_open else shape.arguments
+        if guessed := [argument.name for argument in needed if argument.estimate is None]:
             shape = self.shape_inference.assume(declared, estimates, inputs, self.seed, self.folder)
-            guessed = [
-                argument
-                for argument in missing
-                if given.reference is None or taken or argument.kind is not ArgumentKind.OUTPUT
-            ]
-            notes.append(
-                default_estimates.describe(
-                    self.variant.generator, shape, [argument.name for argument in guessed], estimates
-                )
-            )
-            estimates |= _estimates_of(shape, [argument.name for argument in guessed])
+            notes.append(default_estimates.describe(self.variant.generator, shape, guessed, estimates))
+            estimates |= {name: estimate for name, estimate in shape.estimates.items() if name in guessed}
         elif not estimates and given.reference is None:
             estimates = self.shape_inference.cover(shape).estimates
-        is_settled = given.reference is None or taken
-        shape = (
-            self.shape_inference.with_outputs(declared, estimates)
-            if is_settled
-            else with_estimates(declared, estimates)
-        )
-        shape = self.shape_inference.laid_out(shape) if is_settled else self.shape_inference.with_strides(shape)
+        if outputs_are_open:
+            shape = self.shape_inference.with_strides(with_estimates(declared, estimates))
+        else:
+            shape = self.shape_inference.laid_out(self.shape_inference.with_outputs(declared, estimates))
         notes += _copies(declared, layouts.complete(shape, self.shape_inference.constraints))
         inputs = workload_data.fill(shape, inputs, self.seed, taken)
         if given.reference is None:
@@ -270,10 +254,6 @@ class CaseFactory:
     def _save(self, shape: Signature, inputs: Mapping[str, Any]) -> Workload:
         with self.context.executor.claiming():
             return workload_data.save(shape, inputs, self.folder)
-
-
-def _estimates_of(shape: Signature, names: Sequence[str]) -> Estimates:
-    return {name: estimate for name, estimate in shape.estimates.items() if name in names}
 
 
 def _copies(wished: Signature, shape: Signature) -> list[str]:

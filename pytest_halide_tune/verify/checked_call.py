@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_halide_tune.ir.signature import Argument, ArgumentKind, shape_of
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind
 from pytest_halide_tune.runtime import abi
 from pytest_halide_tune.runtime.call import Call, lay_out
 from pytest_halide_tune.runtime.linking import Linker
@@ -64,7 +64,7 @@ def starting_data(workload: Workload, output: Argument) -> Array:
     if workload.has_data(output):
         given: Array = np.load(workload.data(output.name), mmap_mode="r")
         return given
-    rng, shape = np.random.default_rng([*output.name.encode()]), shape_of(output.region or ())
+    rng = np.random.default_rng([*output.name.encode()])
     # A float64 build must start as the float32 one does.
-    seeded = dtypes.seeded("float32" if output.type == "float64" else output.type, shape, rng)
+    seeded = dtypes.seeded("float32" if output.type == "float64" else output.type, output.array_shape, rng)
     return dtypes.to_storage(seeded, output.type)

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Mirrored by _Fence in fences.py. The touched pages are from `first` up to `last`. */
+/* Mirrored by _Fence in guarded_buffers.py. The touched pages are from `first` up to `last`. */
 struct fence {
     uintptr_t start, end, first, last;
     struct fence *next;

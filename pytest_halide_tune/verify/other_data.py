@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_halide_tune.common.failure import Failure, FailureKind
-from pytest_halide_tune.ir.signature import Argument, ArgumentKind, shape_of, with_estimates
+from pytest_halide_tune.ir.signature import Argument, with_estimates
 from pytest_halide_tune.store.objects import Code
-from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, describe_difference, wrong_values
+from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, Tolerance, describe_difference, wrong_values
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 from pytest_halide_tune.verify.verification import Verification
 from pytest_halide_tune.verify.verifier import Oracle
@@ -40,12 +40,14 @@ class OtherData:
     """Such data is full of ties and cancellations, so a difference counts only if no nudge of it explains that."""
 
     prepared: PreparedVariant
+    code: Code
+    verification: Verification
     variation: Variation
     oracle: Oracle
 
-    def finding(self, code: Code, verification: Verification) -> Finding:
+    def finding(self) -> Finding:
         cache, is_code = self.prepared.context.store.cache, isinstance(self.oracle, Code)
-        key = [*self._key(code, verification), self.oracle if is_code else None]
+        key = [*self._key(), self.oracle if is_code else None]
         # A function may have changed on this data alone, so it is always asked.
         if is_code and (cached := cache.get(Finding, key)):
             return cached
@@ -56,24 +58,24 @@ class OtherData:
                 return Finding(is_refused=True)
             key.append(workload_data.digest_of(expected))
         if (found := cache.get(Finding, key)) is None:
-            found = Finding(self._difference(code, verification, data, expected) if expected else "", not expected)
+            found = Finding(self._difference(data, expected) if expected else "", not expected)
             cache.put(key, found)
         return found
 
-    def nondeterminism(self, code: Code, verification: Verification) -> Failure | None:
-        context, key = self.prepared.context, [*self._key(code, verification), "repeated"]
+    def nondeterminism(self) -> Failure | None:
+        context, key = self.prepared.context, [*self._key(), "repeated"]
         if (found := context.store.cache.get(Finding, key)) is None:
             context.say(f"looking for data races, on test data with {self.variation}")
             with self._workload(self.variation.draw()) as workload:
-                failure = context.verifier.nondeterminism(code, workload, verification)
+                failure = context.verifier.nondeterminism(self.code, workload, self.verification)
             found = Finding(failure.message if failure and failure.kind is FailureKind.WRONG else "")
             context.store.cache.put(key, found)
         return Failure(FailureKind.WRONG, f"with {self.variation}: {found.difference}") if found.difference else None
 
-    def _key(self, code: Code, verification: Verification) -> list[object]:
+    def _key(self) -> list[object]:
         device, variation = self.prepared.context.device, self.variation
         data = [self.prepared.raced.workload.digest, str(variation), list(variation.domains.values())]
-        return [code, *data, verification.tolerance, device.name, device.hardware.driver]
+        return [self.code, *data, self.verification.tolerance, device.name, device.hardware.driver]
 
     def _ignores_the_scalars(self, data: dict[str, Array], expected: dict[str, Array]) -> bool:
         """A function may have the estimates written into it."""
@@ -84,23 +86,21 @@ class OtherData:
                 return True
         return False
 
-    def _difference(
-        self, code: Code, verification: Verification, data: dict[str, Array], expected: dict[str, Array]
-    ) -> str:
+    def _difference(self, data: dict[str, Array], expected: dict[str, Array]) -> str:
         with self._workload(data) as workload:
-            got = self.prepared.context.verifier.outputs(code, workload)
+            got = self.prepared.context.verifier.outputs(self.code, workload)
         if isinstance(got, Failure):
             # A requirement that refuses the data is no fault, nor are denormals that take for ever.
             return "" if got.kind in (FailureKind.MISFIT, FailureKind.TIMEOUT) else f"{got}."
         nudged: list[dict[str, Array]] = []
-        for output in workload.shape.of_kind(ArgumentKind.OUTPUT):
+        for output in workload.shape.outputs:
             ours, theirs = got[output.name], expected[output.name]
-            rtol, atol = _tolerances(output, theirs, verification, workload)
+            rtol, atol = _tolerances(output, theirs, self.verification.tolerance, workload)
             if self.variation.kind is DataKind.NANS and (wrong := np.array(np.isnan(ours) != np.isnan(theirs))).any():
                 return describe_difference(output.name, wrong, ours, theirs, rtol, atol)
             if not (wrong := np.array(wrong_values(ours, theirs, rtol, atol) & _is_defined(theirs))).any():
                 continue
-            if output.type in ROUNDING_UNIT or output.name in verification.tolerance.noise:
+            if output.type in ROUNDING_UNIT or output.name in self.verification.tolerance.noise:
                 nudged = nudged or self._nudged(data)
                 unexplained = _beyond_spread(
                     ours[wrong], theirs[wrong], [outputs[output.name][wrong] for outputs in nudged], atol
@@ -116,7 +116,7 @@ class OtherData:
         variation, raced = self.variation, self.prepared.raced.workload
         if variation.scalars:  # They may put a threshold on a value of the user's own inputs.
             own = workload_data.load(raced)
-            others = [buffer for buffer in raced.shape.of_kind(ArgumentKind.INPUT) if buffer.name not in data]
+            others = [buffer for buffer in raced.shape.inputs if buffer.name not in data]
             spanned = {
                 argument: Domain(argument.type, own[argument.name].min().item(), own[argument.name].max().item())
                 for argument in others
@@ -137,10 +137,7 @@ class OtherData:
                 returned = oracle({**data, **self.variation.scalars})
         except Exception:
             return {}
-        fits = all(
-            returned[output.name].shape == shape_of(output.region or ())
-            for output in shape.of_kind(ArgumentKind.OUTPUT)
-        )
+        fits = all(returned[output.name].shape == output.array_shape for output in shape.outputs)
         return returned if fits else {}
 
     @contextmanager
@@ -162,17 +159,13 @@ def _is_defined(expected: Array) -> Array:
     return np.asarray(np.abs(expected) < np.finfo(expected.dtype).max / _OVERFLOW_MARGIN)
 
 
-def _tolerances(
-    output: Argument, expected: Array, verification: Verification, workload: Workload
-) -> tuple[float, float]:
+def _tolerances(output: Argument, expected: Array, tolerance: Tolerance, workload: Workload) -> tuple[float, float]:
     """Looser than on seeded data: equal terms round the same way, and so do all the pixels of a flat region."""
-    tolerance, fan_in = verification.tolerance, workload.fan_in(output)
     if output.type not in ROUNDING_UNIT:
         noise = tolerance.noise.get(output.name)
-        return replace(tolerance, atol=noise.slack if noise and tolerance.atol is None else tolerance.atol).resolve(
-            output.type, 0, 1
-        )
-    sizes = np.abs(expected)
+        rtol, atol = tolerance.resolve(output.type, 0, 1)
+        return rtol, noise.slack if noise and tolerance.atol is None else atol
+    sizes, fan_in = np.abs(expected), workload.fan_in(output)
     rtol, atol = tolerance.resolve(output.type, float(np.max(sizes, where=sizes < _SENTINEL, initial=0)), fan_in)
     return max(rtol, min(fan_in * ROUNDING_UNIT[output.type], 1)), atol
 

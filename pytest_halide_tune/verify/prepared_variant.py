@@ -15,7 +15,7 @@ from pytest_halide_tune.executor.local.executor import never
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.ir.model import Model
-from pytest_halide_tune.ir.signature import ArgumentKind, Estimates
+from pytest_halide_tune.ir.signature import Estimates
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify import rounding
 from pytest_halide_tune.verify.comparison import ROUNDING_UNIT, Noise, Ties, Tolerance
@@ -133,7 +133,7 @@ class PreparedVariant:
         self, code: Code, case: Case, give_up: Callable[[], bool], alignment: int, *, explains: bool
     ) -> Verification | Failure:
         """Rounding takes builds to measure, so that is done only when it may excuse a difference, or `explains` one."""
-        model, outputs = self.builder.any_model, case.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        model, outputs = self.builder.any_model, case.workload.shape.outputs
         rounded = [output for output in outputs if model is None or model.rounds(output.name)]
         noise = {argument.name: Noise() for argument in rounded if argument.type not in ROUNDING_UNIT}
 

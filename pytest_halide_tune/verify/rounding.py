@@ -15,7 +15,7 @@ import numpy as np
 from pytest_halide_tune.common.failure import Failure
 from pytest_halide_tune.compile.recipe import Recipe
 from pytest_halide_tune.compile.variant_builder import VariantBuilder
-from pytest_halide_tune.ir.signature import ArgumentKind, Signature
+from pytest_halide_tune.ir.signature import Signature
 from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.comparison import (
@@ -75,7 +75,7 @@ class Rounding:
             output.name: noise_between(
                 [run[output.name] for run in runs if run], output.type, self.workload.fan_in(output), bool(wide)
             )
-            for output in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+            for output in self.workload.shape.outputs
             if sum(map(bool, runs)) > 1
         }
         self.cache.put(key, CachedNoise(noise))
@@ -92,7 +92,7 @@ class Rounding:
             return None
         found = {
             output.name: tied
-            for output in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+            for output in self.workload.shape.outputs
             if (tied := ties_between(up[output.name], down[output.name], output.type, self.workload.fan_in(output)))
         }
         self.cache.put(key, CachedTies(found))
@@ -126,7 +126,7 @@ def ties_between(a: Array, b: Array, halide_type: str, fan_in: float) -> Ties:
 
 
 def _widened(shape: Signature) -> Signature:
-    floats = [output for output in shape.of_kind(ArgumentKind.OUTPUT) if output.type in ROUNDING_UNIT]
+    floats = [output for output in shape.outputs if output.type in ROUNDING_UNIT]
     return Signature(
         tuple(replace(argument, type="float64") if argument in floats else argument for argument in shape.arguments)
     )

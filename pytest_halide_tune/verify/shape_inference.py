@@ -95,7 +95,7 @@ class ShapeInference:
         following = sizing.following_outputs(before, estimates)
         shape = with_estimates(before, estimates | following)
         missing = [argument.name for argument in shape.arguments if argument.estimate is None]
-        given = (replace(buffer, strides=None) for buffer in shape.of_kind(ArgumentKind.INPUT) if buffer.name in inputs)
+        given = (replace(buffer, strides=None) for buffer in shape.inputs if buffer.name in inputs)
         self._require_allowed(Signature(tuple(given)))
         self.context.say("choosing a workload")
         refused: list[tuple[Signature, str]] = []
@@ -131,12 +131,8 @@ class ShapeInference:
         inspector, buffers = self.context.inspector, shape.of_kind(ArgumentKind.INPUT, ArgumentKind.OUTPUT)
         free = [buffer.name for buffer in buffers if buffer.name in missing]
         shape = self.constraints.conform(shape, free)
-        outputs = [
-            buffer.name
-            for buffer in buffers
-            if buffer.name in free and buffer.kind is ArgumentKind.OUTPUT and buffer.region
-        ]
-        if outputs and any(buffer.name not in free for buffer in shape.of_kind(ArgumentKind.INPUT)):
+        outputs = [output.name for output in shape.outputs if output.name in free and output.region]
+        if outputs and any(buffer.name not in free for buffer in shape.inputs):
             shape = inspector.fit(self._answering, shape, outputs)
         for _ in range(_MOST_QUERIES if free else 0):
             before, shape = shape, self.constraints.conform(inspector.infer(self._answering, shape, free), free)

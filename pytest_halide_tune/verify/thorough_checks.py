@@ -25,7 +25,7 @@ def verify_thoroughly(
 ) -> Failure | None:
     failure = prepared.context.verifier.nondeterminism(code, prepared.raced.workload, verification)
     for variation in _Inputs(prepared, code).ties():
-        failure = failure or OtherData(prepared, variation, code).nondeterminism(code, verification)
+        failure = failure or OtherData(prepared, code, verification, variation, code).nondeterminism()
     return failure or fault_on_other_data(prepared, code, verification, standard)
 
 
@@ -66,7 +66,7 @@ def _first_difference(
         return ""
     for variation in variations:
         prepared.context.say(f"checking the outputs on test data with {variation}")
-        finding = OtherData(prepared, variation, oracle).finding(code, verification)
+        finding = OtherData(prepared, code, verification, variation, oracle).finding()
         if finding.difference:
             return f"with {variation}: {finding.difference}"
         # A radius that no longer fits must not hide the other scalars.
@@ -82,7 +82,7 @@ class _Inputs:
         case, shape = prepared.raced, prepared.raced.workload.shape
         self._case, self._model = case, prepared.builder.any_model
         self._declared = prepared.context.inspector.declared(code)
-        buffers = [buffer for buffer in shape.of_kind(ArgumentKind.INPUT) if not layouts.overlaps(buffer)]
+        buffers = [buffer for buffer in shape.inputs if not layouts.overlaps(buffer)]
         self._domains = {buffer: Domain.of(buffer.type, is_confined=self._is_confined(buffer)) for buffer in buffers}
         self._seeded = {argument: domain for argument, domain in self._domains.items() if argument.name in case.seeded}
         # Another radius could take code without checks outside its buffers.

@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_halide_tune.common.failure import Failure, FailureKind, JobError
 from pytest_halide_tune.executor.local.child import enter_stage
-from pytest_halide_tune.ir.signature import Argument, ArgumentKind
+from pytest_halide_tune.ir.signature import Argument
 from pytest_halide_tune.runtime.call import WorkloadJob
 from pytest_halide_tune.verify.checked_call import CheckedCaller, poison, starting_data
 from pytest_halide_tune.verify.comparison import Comparison, Tolerance, compare
@@ -70,34 +70,28 @@ class ReferenceJob(WorkloadJob):
     def run(self) -> None:
         enter_stage(RUNNING)
         caller = CheckedCaller(self.linker, self._pipeline(), self.workload)
-        outputs = in_place = self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        outputs = in_place = self.workload.shape.outputs
+        still_poisoned = []
         if self.is_poisoned:
             first, got = (
                 caller.call({output.name: poison(output, byte) for output in outputs}).outputs for byte in _POISONS
             )
-            for argument in outputs:
-                if _unwritten(argument, first[argument.name], got[argument.name]).all() and not self._writes_anything(
-                    caller, argument
-                ):
-                    size = got[argument.name].size
-                    raise JobError(
-                        FailureKind.WRONG, f"it never writes {argument.name}: all {size} values kept their poison"
-                    )
             in_place = [output for output in outputs if not _same_bits(first[output.name], got[output.name])]
+            still_poisoned = [
+                output.name for output in in_place if _unwritten(output, first[output.name], got[output.name]).all()
+            ]
         if in_place:
-            got = caller.call({output.name: starting_data(self.workload, output) for output in outputs}).outputs
-        for arg in outputs:
-            np.save(expected_file(self.writes, arg.name), dtypes.from_storage(got[arg.name], arg.type))
-            if arg in in_place:
-                _in_place_mark(self.writes, arg.name).touch()
-
-    def _writes_anything(self, caller: CheckedCaller, output: Argument) -> bool:
-        """Adding to a NaN, or to a huge number, changes neither."""
-        starts = {
-            output.name: starting_data(self.workload, output)
-            for output in self.workload.shape.of_kind(ArgumentKind.OUTPUT)
-        }
-        return not _same_bits(caller.call(starts).outputs[output.name], starts[output.name])
+            starts = {output.name: starting_data(self.workload, output) for output in outputs}
+            got = caller.call(starts).outputs
+            # Poison alone can't tell: adding to a NaN, or to a huge number, changes neither.
+            for name in still_poisoned:
+                if _same_bits(got[name], starts[name]):
+                    message = f"it never writes {name}: all {got[name].size} values kept their poison"
+                    raise JobError(FailureKind.WRONG, message)
+        for output in outputs:
+            np.save(expected_file(self.writes, output.name), dtypes.from_storage(got[output.name], output.type))
+            if output in in_place:
+                _in_place_mark(self.writes, output.name).touch()
 
 
 @dataclass(frozen=True)
@@ -108,13 +102,13 @@ class VerifyJob(WorkloadJob):
     alignment: int
 
     def reads(self) -> list[Path]:
-        outputs = self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        outputs = self.workload.shape.outputs
         expected = [file(self.expected, output.name) for output in outputs for file in (expected_file, _in_place_mark)]
         return [*super().reads(), *expected]
 
     def run(self) -> Verification:
         enter_stage(RUNNING)
-        pipeline, outputs = self._pipeline(), self.workload.shape.of_kind(ArgumentKind.OUTPUT)
+        pipeline, outputs = self._pipeline(), self.workload.shape.outputs
         caller = CheckedCaller(self.linker, pipeline, self.workload)
         in_place = {
             output.name: starting_data(self.workload, output)
@@ -138,18 +132,14 @@ class VerifyJob(WorkloadJob):
             output.name: self._compare(output, first.outputs[output.name], second.outputs[output.name])
             for output in outputs
         }
-        differences = "\n".join(
-            f"{comparison.difference} {comparison.advice}".strip()
-            for comparison in found.values()
-            if comparison.difference
-        )
+        wrong = [comparison for comparison in found.values() if comparison.difference]
+        differences = "\n".join(f"{comparison.difference} {comparison.advice}".strip() for comparison in wrong)
         return Verification(
             placement,
             second.seconds,
-            Failure(FailureKind.WRONG, differences) if differences else None,
-            is_gross=any(comparison.is_gross for comparison in found.values()),
-            is_sparse=bool(differences)
-            and all(comparison.is_sparse for comparison in found.values() if comparison.difference),
+            Failure(FailureKind.WRONG, differences) if wrong else None,
+            is_gross=any(comparison.is_gross for comparison in wrong),
+            is_sparse=bool(wrong) and all(comparison.is_sparse for comparison in wrong),
             out_of_bounds=second.out_of_bounds or first.out_of_bounds,
             tolerance=self.tolerance,
             slack={name: comparison.slack for name, comparison in found.items() if comparison.slack},

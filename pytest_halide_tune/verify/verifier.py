@@ -14,7 +14,6 @@ from pytest_halide_tune.common.failure import Failure, FailureKind, TuneError
 from pytest_halide_tune.devices.device import Backend, Device
 from pytest_halide_tune.executor.local.executor import never
 from pytest_halide_tune.executor.local.process import Limits
-from pytest_halide_tune.ir.signature import ArgumentKind
 from pytest_halide_tune.runtime.runner import Runner
 from pytest_halide_tune.store.cache import Cache
 from pytest_halide_tune.store.objects import Code
@@ -102,7 +101,7 @@ class Verifier:
         backend = self._runner.backend_of(code)
         with tempfile.TemporaryDirectory(dir=workload.folder) as folder:
             job = ReferenceJob(self._runner.linker, backend, code, workload, Path(folder), is_poisoned=False)
-            names = [output.name for output in workload.shape.of_kind(ArgumentKind.OUTPUT)]
+            names = [output.name for output in workload.shape.outputs]
             failure = self._runner.run(job, self.limits)
             return failure or {name: np.load(expected_file(Path(folder), name), mmap_mode="r") for name in names}
 
