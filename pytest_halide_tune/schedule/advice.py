@@ -7,7 +7,7 @@ from pytest_halide_tune.ir.model import Model, is_unnamed
 from pytest_halide_tune.schedule import printing
 from pytest_halide_tune.schedule.descriptions import func_titles, loop_title
 from pytest_halide_tune.schedule.differences import differences
-from pytest_halide_tune.schedule.directives import FAST_PATH, Schedule
+from pytest_halide_tune.schedule.directives import FAST_PATH, Directive, Schedule
 from pytest_halide_tune.schedule.rendering import render
 from pytest_halide_tune.schedule.tree import Tree
 
@@ -15,14 +15,15 @@ from pytest_halide_tune.schedule.tree import Tree
 def code_to_paste(manual: Tree, tuned: Tree, model: Model, *, inputs: str, outputs: str, is_python: bool) -> list[str]:
     """A heading and then the code. `inputs` and `outputs` are Python."""
     replaced = _with_dependants({difference.func for difference in differences(manual, tuned)}, manual, tuned)
-    calls = [call for call in render(tuned) if call.func in replaced]
     if not replaced:
         return []
+    rendered = render(tuned)
+    calls = [call for call in rendered if call.func in replaced]
     # Calling `in` again gives the wrapper that the generator has made.
     named = replaced | {arg for call in calls for kind, arg in zip(call.kinds, call.args, strict=True) if kind == "f"}
     for node in reversed(tuned.nodes):
         named |= set(node.made_from) if node.name in named else set()
-    schedule = tuple(call for call in render(tuned) if call.func in replaced or call.makes in named)
+    schedule = tuple(call for call in rendered if call.func in replaced or call.makes in named)
     args = {node.name: [arg.name for arg in node.args] for node in tuned.nodes}
     body = printing.to_paste(_with_named_loops(schedule, tuned), model, args, is_python=is_python)
     if is_python:
@@ -62,8 +63,8 @@ def _with_dependants(changed: set[str], *trees: Tree) -> set[str]:
 
 def _with_named_loops(schedule: Schedule, tree: Tree) -> Schedule:
     """Halide's number for a Var would change as soon as the calls that made it were deleted."""
-    taken = {arg for call in schedule for arg in call.args} | {arg.name for node in tree.nodes for arg in node.args}
     args, names = {arg.name for node in tree.nodes for arg in node.args}, dict[str, str]()
+    taken = args | {arg for call in schedule for arg in call.args}
     for node in tree.nodes:
         for nest in node.nests:
             for old in (name for split in nest.splits for name in (split.old, split.outer, split.inner)):
@@ -72,12 +73,9 @@ def _with_named_loops(schedule: Schedule, tree: Tree) -> Schedule:
                     while new in taken:
                         new += "_"
                     taken.add(names.setdefault(old, new))
-    return tuple(
-        replace(
-            call,
-            args=tuple(
-                names.get(arg, arg) if kind == "v" else arg for kind, arg in zip(call.kinds, call.args, strict=True)
-            ),
-        )
-        for call in schedule
-    )
+
+    def renamed(call: Directive) -> Directive:
+        pairs = zip(call.kinds, call.args, strict=True)
+        return replace(call, args=tuple(names.get(arg, arg) if kind == "v" else arg for kind, arg in pairs))
+
+    return tuple(map(renamed, schedule))

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from pytest_halide_tune.ir.model import Model
 from pytest_halide_tune.schedule.directives import METHODS, Directive, Schedule, UnreplayableError, wrapping
+from pytest_halide_tune.schedule.tree import OUTERMOST
 
 _STATEMENT = re.compile(r"^\s*([\w$]+)((?:\s*\.\w+\([^;]*)?);", re.MULTILINE)
 _CALL = re.compile(r"\.(\w+)\(([^()]*)\)")
-_OUTERMOST = "__outermost"
 
 
 def parse(source: Sequence[str], model: Model) -> Schedule:
@@ -26,7 +26,7 @@ def _calls_in(source: Sequence[str], model: Model) -> Iterator[Directive]:
     loops = [loop for func in model.funcs for update in func.updates for loop in update.reduction]
     variables = _by_identifier([loop.name for loop in (*loops, *(arg for func in model.funcs for arg in func.args))])
     made = set()
-    for subject, chain in _STATEMENT.findall("\n".join(source).replace("Var::outermost()", _OUTERMOST)):
+    for subject, chain in _STATEMENT.findall("\n".join(source).replace("Var::outermost()", OUTERMOST)):
         if subject not in funcs:
             raise UnreplayableError(f"it schedules {subject}, which the autoscheduler made itself")
         func, stage = funcs[subject], 0

@@ -22,23 +22,10 @@ from pytest_halide_tune.schedule.parsing import identifier
 
 RESERVED = {
     *keyword.kwlist,
-    *(
-        "pipeline",
-        "target",
-        "check",
-        "inputs",
-        "aligned",
-        "hl",
-        "Func",
-        "Var",
-        "RVar",
-        "LoopLevel",
-        "TailStrategy",
-        "MemoryType",
-        "Partition",
-    ),
     *re.findall(
         r"\w+",
+        # The names that the written code uses, and then C++'s keywords.
+        "pipeline target check inputs aligned hl Func Var RVar LoopLevel TailStrategy MemoryType Partition "
         "auto bool case catch char const default delete do double enum explicit export extern false float friend goto "
         "inline int long mutable namespace new operator private protected public register short signed sizeof static "
         "struct switch template this throw true typedef typename union unsigned using virtual void volatile xor",

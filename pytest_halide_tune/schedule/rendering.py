@@ -33,7 +33,7 @@ _MARKS = {
 
 def render(tree: Tree) -> Schedule:
     """Funcs are made before anything is scheduled, since a clone or an rfactor would copy the loops so far."""
-    calls = [(*subject, call) for node in _clones_first(tree) for subject, call in _making(node)]
+    calls = [call for node in _clones_first(tree) for call in _making(node)]
     factored = {(node.factored.of, node.factored.stage) for node in tree.nodes if node.factored}
     for node in tree.consumers_first:
         if node.is_kept:
@@ -43,7 +43,8 @@ def render(tree: Tree) -> Schedule:
         for stage, nest in enumerate(node.nests):
             is_reordered = (node.name, stage) in factored or (stage > 0 and node.factored is not None)
             calls += [(node.name, stage, call) for call in nest_calls(nest, is_reordered=is_reordered)]
-            calls += [(node.name, stage, call) for call in fast_path_calls(node)]
+            if node.fast_path:
+                calls.append((node.name, stage, (FAST_PATH, node.fast_path.lanes, *node.fast_path.funcs)))
     return tuple(Directive(func, stage, str(call[0]), tuple(map(str, call[1:]))) for func, stage, call in calls)
 
 
@@ -56,12 +57,12 @@ def _clones_first(tree: Tree) -> list[Node]:
     return sorted(tree.nodes, key=lambda node: not is_early(node))
 
 
-def _making(node: Node) -> Iterator[tuple[tuple[str, int], Call]]:
+def _making(node: Node) -> Iterator[tuple[str, int, Call]]:
     if wrapper := node.wrapper:
-        yield (wrapper.of, 0), ("clone_in" if wrapper.is_clone else "in", node.name, *wrapper.consumers)
+        yield wrapper.of, 0, ("clone_in" if wrapper.is_clone else "in", node.name, *wrapper.consumers)
     elif factored := node.factored:
-        yield (factored.of, factored.stage), _split_call(factored.split)
-        yield (factored.of, factored.stage), ("rfactor", node.name, factored.kept, factored.var)
+        yield factored.of, factored.stage, _split_call(factored.split)
+        yield factored.of, factored.stage, ("rfactor", node.name, factored.kept, factored.var)
 
 
 def func_calls(node: Node) -> Iterator[Call]:
@@ -82,10 +83,6 @@ def func_calls(node: Node) -> Iterator[Call]:
     yield from map(_bound_call, dict.fromkeys(node.bounds))
     if node.registers:
         yield MAX_REGISTERS, node.registers
-
-
-def fast_path_calls(node: Node) -> list[Call]:
-    return [(FAST_PATH, node.fast_path.lanes, *node.fast_path.funcs)] if node.fast_path else []
 
 
 def _bound_call(bound: Bound) -> Call:
