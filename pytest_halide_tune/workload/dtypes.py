@@ -41,7 +41,9 @@ def seeded(halide_type: str, shape: tuple[int, ...], rng: "np.random.Generator")
     dtype = numpy_type(halide_type)
     if dtype.kind == "f":
         drawn = rng.random(shape, dtype=np.float64 if dtype.itemsize == 8 else np.float32)
-        return representable(np.asarray(drawn, dtype), halide_type)
+        # Rounding to float16 would otherwise reach 1, which is past the end of a table that the value indexes.
+        below_one = np.minimum(drawn, 1 - np.finfo(dtype).epsneg)
+        return representable(np.asarray(below_one, dtype), halide_type)
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     # Narrow integers are pixels. Wide ones are mostly indices or counts, and would overflow if summed.

@@ -4,7 +4,7 @@ import pytest
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Signature
 from pytest_halide_tune.verify import rounding
-from pytest_halide_tune.workload import arrays, sizing
+from pytest_halide_tune.workload import arrays, dtypes, sizing
 
 IMAGE, GAIN = Argument("image", ArgumentKind.INPUT, "uint8", 1), Argument("gain", ArgumentKind.SCALAR, "int32")
 SIGNATURE = Signature((IMAGE, GAIN, Argument("out", ArgumentKind.OUTPUT, "float32", 1)))
@@ -43,6 +43,12 @@ def test_a_mistaken_reference_is_explained(reference, phrase):
 def test_an_axis_must_fit_halides_coordinates(axis):
     with pytest.raises(TuneError, match="32-bit"):
         sizing.region(IMAGE, (axis,))
+
+
+@pytest.mark.parametrize("halide_type", ["float16", "bfloat16", "float32", "float64"])
+def test_seeded_floats_stay_below_one(halide_type):
+    values = dtypes.seeded(halide_type, (1 << 16,), np.random.default_rng(0))
+    assert values.min() >= 0 and 0.99 < values.max() < 1
 
 
 def test_slack_follows_rounding_but_not_a_tipped_index():
