@@ -74,14 +74,14 @@ class Pipelines:
     def reader(self, tree: SourceTree, variant: Variant) -> Path:
         return self.programs.reader(self.halide(tree, variant))
 
-    def cpp_generator(self, tree: SourceTree, variant: Variant) -> tuple[Driver, Generator] | None:
+    def driver(self, tree: SourceTree, variant: Variant) -> Driver | None:
         driver = self.programs.driver_of(tree, variant)
-        return (driver, self.generator(tree, variant)) if driver else None
+        return replace(driver, generator=self.generator(tree, variant)) if driver else None
 
     def fingerprint(
         self, tree: SourceTree, request: BuildRequest, give_up: Callable[[], bool] = never
     ) -> str | Failure:
-        job = FingerprintJob(tree, request.for_reading, self.cpp_generator(tree, request.variant))
+        job = FingerprintJob(tree, request.for_reading, self.driver(tree, request.variant))
         return self._once(job, lambda: self._executor.run(job, self._limits, give_up=give_up))
 
     def key(self, tree: SourceTree, request: BuildRequest) -> str:
@@ -104,7 +104,7 @@ class Pipelines:
             if cached := self._store.cache.get(Model, key):
                 return cached
             reading = replace(request.for_reading, estimates=request.estimates)
-            job = ModelJob(tree, reading, self.cpp_generator(tree, request.variant), reader)
+            job = ModelJob(tree, reading, self.driver(tree, request.variant), reader)
             if isinstance(model := self._executor.run(job, self._limits), Model):
                 self._store.cache.put(key, model)
             return model
@@ -126,8 +126,7 @@ class Pipelines:
         return self._once(key, lambda: self._store.cached_object(key, compile_runtime, per_user=True))
 
     def trace(self, tree: SourceTree, request: BuildRequest) -> Trace:
-        driver = self.programs.driver_of(tree, request.variant)
-        job = TraceJob(tree, request.for_reading, (driver, Generator("", {})) if driver else None)
+        job = TraceJob(tree, request.for_reading, self.programs.driver_of(tree, request.variant))
         return found if isinstance(found := self._executor.run(job, self._limits), Trace) else Trace([])
 
     def _libraries(self, tree: SourceTree, path: str, only: Collection[str] | None) -> Catalog:

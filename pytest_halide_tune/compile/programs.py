@@ -17,7 +17,7 @@ from pytest_halide_tune.frontend.cmake.library import Library, is_a_build
 from pytest_halide_tune.frontend.cpp import compiler as cpp_compiler
 from pytest_halide_tune.frontend.cpp.program import Driver, Program
 from pytest_halide_tune.frontend.installation import Binary, Installation
-from pytest_halide_tune.frontend.jobs import CompileJob, ReaderJob
+from pytest_halide_tune.frontend.jobs import CompileJob, PluginJob
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.store.store import Store
@@ -103,7 +103,9 @@ class Programs:
     def _reader(self, halide: Installation) -> Path:
         def compile_reader() -> bytes:
             self._executor.progress.say(f"compiling the pipeline reader, once for Halide {halide.version}")
-            if isinstance(code := self._executor.run(ReaderJob(halide), self._limits), Failure):
+            files = {source.name: source.read_text(encoding="utf-8") for source in reader.SOURCES}
+            code = self._executor.run(PluginJob(files, reader.MAIN.name, halide), self._limits)
+            if isinstance(code, Failure):
                 raise TuneError(f"The pipeline reader does not compile for Halide {halide.version}: {code.message}")
             return code
 

@@ -202,7 +202,7 @@ class VariantBuilder:
 
     def _job(self, request: BuildRequest, fingerprint: str) -> BuildJob:
         reader = self._pipelines.reader(self.tree, self.variant)
-        return BuildJob(self.tree, request, self._pipelines.cpp_generator(self.tree, self.variant), reader, fingerprint)
+        return BuildJob(self.tree, request, self._pipelines.driver(self.tree, self.variant), reader, fingerprint)
 
     def _build_unscheduled(
         self, job: BuildJob, give_up: Callable[[], bool], *, patient: bool
@@ -255,7 +255,7 @@ class VariantBuilder:
         if recipe.weights:
             if (content := self.shared.store.weights.find(recipe.weights)) is None:
                 return Failure(FailureKind.AUTOSCHEDULER, f"the store no longer has the weights {recipe.weights}")
-            request = replace(request, weights=content.hex())
+            request = replace(request, weights=content)
         if not (recipe.inline or recipe.edited):
             return request, []
         if isinstance(model := self.model(recipe), Failure):

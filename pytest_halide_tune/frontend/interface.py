@@ -74,8 +74,8 @@ class BuildRequest:
     autoscheduler_params: dict[str, str] = field(default_factory=dict)
     # Set after the generator has run, in place of its own.
     estimates: Estimates = field(default_factory=dict)
-    # The content of a weights file, as hexadecimal text.
-    weights: str = ""
+    # The content of a weights file.
+    weights: bytes = b""
     # Before the autoscheduler runs: take the generator's own schedule off all but the kept Funcs, and inline some.
     remove_schedule: bool = False
     kept: tuple[str, ...] = ()
@@ -127,7 +127,7 @@ class BuildRequest:
         params = self.autoscheduler_params | {name: str(path) for name, path in self.files.items()}
         if not self.weights:
             return params
-        (folder / "given.weights").write_bytes(bytes.fromhex(self.weights))
+        (folder / "given.weights").write_bytes(self.weights)
         return params | {"weights_path": str(folder / "given.weights")}
 
 

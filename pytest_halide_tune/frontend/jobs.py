@@ -7,14 +7,12 @@ from types import ModuleType
 
 from pytest_halide_tune.common.failure import FailureKind, JobError
 from pytest_halide_tune.executor.local.child import WithHalide
-from pytest_halide_tune.frontend import reader
 from pytest_halide_tune.frontend.cpp import compiler as cpp_compiler
 from pytest_halide_tune.frontend.cpp import front_end as cpp
 from pytest_halide_tune.frontend.cpp.program import Driver, Program
 from pytest_halide_tune.frontend.installation import Installation
 from pytest_halide_tune.frontend.interface import BuildRequest, CachedFailure, Catalog, Compiled, Trace
 from pytest_halide_tune.frontend.source_tree import SourceTree
-from pytest_halide_tune.frontend.variant import Generator
 from pytest_halide_tune.ir.model import Model
 
 
@@ -40,21 +38,21 @@ class GeneratorJob(WithHalide):
     tree: SourceTree
     request: BuildRequest
     # None for a Python file.
-    cpp_generator: tuple[Driver, Generator] | None
+    driver: Driver | None
 
 
 class FingerprintJob(GeneratorJob):
     """Runs the generator, and compiles nothing."""
 
     def run(self) -> str:
-        if self.cpp_generator:
-            return cpp.fingerprint(self.cpp_generator[0], self.request, self.cpp_generator[1])
+        if self.driver:
+            return cpp.fingerprint(self.driver, self.request)
         return _python().fingerprint(self.tree, self.request)
 
 
 class TraceJob(GeneratorJob):
     def run(self) -> Trace:
-        return cpp.trace(self.cpp_generator[0]) if self.cpp_generator else _python().trace(self.tree, self.request)
+        return cpp.trace(self.driver) if self.driver else _python().trace(self.tree, self.request)
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,8 @@ class ModelJob(GeneratorJob):
     reader: Path
 
     def run(self) -> Model:
-        if self.cpp_generator:
-            return cpp.model(self.cpp_generator[0], self.request, self.cpp_generator[1])
+        if self.driver:
+            return cpp.model(self.driver, self.request)
         return _python().model(self.tree, self.request, self.reader)
 
 
@@ -74,13 +72,13 @@ class BuildJob(GeneratorJob):
     fingerprint: str
 
     def run(self) -> Compiled | CachedFailure:
-        if self.cpp_generator:
-            return cpp.build(self.cpp_generator[0], self.request, self.cpp_generator[1])
+        if self.driver:
+            return cpp.build(self.driver, self.request)
         return _python().build(self.tree, self.request, self.reader)
 
     def reads(self) -> list[Path]:
         """Without what a Python generator imports and opens, which only its trace tells."""
-        driver, request = self.cpp_generator and self.cpp_generator[0], self.request
+        driver, request = self.driver, self.request
         generator = (
             [driver.program.path, driver.reader] if driver else [self.tree.locate(self.tree.file_of(request.variant))]
         )
@@ -89,7 +87,7 @@ class BuildJob(GeneratorJob):
 
     @property
     def reading(self) -> FingerprintJob:
-        return FingerprintJob(self.tree, self.request.for_reading, self.cpp_generator)
+        return FingerprintJob(self.tree, self.request.for_reading, self.driver)
 
 
 @dataclass(frozen=True)
@@ -100,14 +98,6 @@ class CompileJob(WithHalide):
 
     def run(self) -> cpp_compiler.Linked:
         return cpp_compiler.compile_program(self.tree, self.path, self.halide)
-
-
-@dataclass(frozen=True)
-class ReaderJob(WithHalide):
-    halide: Installation
-
-    def run(self) -> bytes:
-        return cpp_compiler.compile_plugin(reader.MAIN, self.halide)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from pytest_halide_tune.common import digest
 from pytest_halide_tune.executor.local.children import Variables
 from pytest_halide_tune.executor.local.process import Limits
 from pytest_halide_tune.frontend.interface import COMPILER_VARIABLES, Trace
@@ -24,31 +25,22 @@ class Needs:
     unable: set[str] = field(default_factory=set)
 
 
-@dataclass
-class _Slot:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    needs: Needs | None = None
-
-
 class Dependencies:
     def __init__(self, run: Callable[[TraceJob, Limits], Any]) -> None:
         self._run = run
-        self._slot = lru_cache(256)(lambda _key: _Slot())
-        self._lock = threading.Lock()
+        self._needs: dict[str, Needs] = {}
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def of(self, build: BuildJob, limits: Limits) -> Needs:
         """What a trace misses shows on the node, as another pipeline."""
-        with self._lock:
-            slot = self._slot((build.fingerprint, repr(build.reading)))
-        with slot.lock:
-            if slot.needs is None:
+        key = digest.of_values(build.fingerprint, repr(build.reading))
+        with self._locks[key]:
+            if key not in self._needs:
                 # A C++ generator's program already holds its sources.
-                traced = not build.cpp_generator and self._run(
-                    TraceJob(build.tree, build.reading.request, None), limits
-                )
+                traced = not build.driver and self._run(TraceJob(build.tree, build.reading.request, None), limits)
                 trace = traced if isinstance(traced, Trace) else Trace([])
-                slot.needs = Needs(
+                self._needs[key] = Needs(
                     [path for path in map(Path, trace.files) if not is_installed(path) and not path.is_dir()],
                     {name: os.environ.get(name) for name in (*trace.variables, *COMPILER_VARIABLES)},
                 )
-            return slot.needs
+            return self._needs[key]

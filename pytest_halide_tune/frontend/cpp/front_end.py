@@ -78,8 +78,8 @@ def _with_source_details(generators: dict[str, Generator], source: str) -> dict[
     return detailed
 
 
-def fingerprint(driver: Driver, request: BuildRequest, generator: Generator) -> str:
-    return _generate(driver, request, generator, [])
+def fingerprint(driver: Driver, request: BuildRequest) -> str:
+    return _generate(driver, request, [])
 
 
 def trace(driver: Driver) -> Trace:
@@ -89,13 +89,13 @@ def trace(driver: Driver) -> Trace:
     return Trace([*(str(driver.tree.locate(name)) for name in driver.program.inputs), *map(str, files)])
 
 
-def model(driver: Driver, request: BuildRequest, generator: Generator) -> Model:
+def model(driver: Driver, request: BuildRequest) -> Model:
     file = Path(tempfile.gettempdir(), "model.json")
-    _generate(driver, request, generator, [["model", file]])
+    _generate(driver, request, [["model", file]])
     return reader.read_model(file)
 
 
-def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compiled | CachedFailure:
+def build(driver: Driver, request: BuildRequest) -> Compiled | CachedFailure:
     code, seconds, schedule, features, scheduled = (
         Path(tempfile.gettempdir(), name) for name in ("pipeline.o", "seconds", "schedule", "features", "model.json")
     )
@@ -113,9 +113,7 @@ def build(driver: Driver, request: BuildRequest, generator: Generator) -> Compil
         commands.append(["autoschedule", schedule, features, request.autoscheduler])
         plugins.append(_autoscheduler(driver.program.halide, request.autoscheduler))
     try:
-        made = _generate(
-            driver, request, generator, commands, plugins, lambda: request.stop_if_known(features.read_bytes())
-        )
+        made = _generate(driver, request, commands, plugins, lambda: request.stop_if_known(features.read_bytes()))
     except JobError as error:
         if error.kind is not FailureKind.AUTOSCHEDULER:
             raise
@@ -147,13 +145,13 @@ def _autoscheduler(halide: Installation, name: str) -> Path:
 def _generate(
     driver: Driver,
     request: BuildRequest,
-    generator: Generator,
     commands: Sequence[Command],
     plugins: Sequence[Path] = (),
     before_compiling: Callable[[], None] = lambda: None,
 ) -> str:
     """Gives the pipeline's fingerprint."""
-    folder = Path(tempfile.gettempdir())
+    folder, generator = Path(tempfile.gettempdir()), driver.generator
+    assert generator
     target = driver.program.halide.spell(f"{driver.tree.target_for(request.variant, request.target)}-no_runtime")
     # Never by a preset's own name: one that names an autoscheduler can't be made under another.
     commands = [

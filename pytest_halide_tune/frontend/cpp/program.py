@@ -16,6 +16,7 @@ from pytest_halide_tune.frontend import interface, reader
 from pytest_halide_tune.frontend.installation import Installation
 from pytest_halide_tune.frontend.reader import Command
 from pytest_halide_tune.frontend.source_tree import SourceTree
+from pytest_halide_tune.frontend.variant import Generator
 
 _STAGE_LINE = "halide-tune: "
 _KINDS = {
@@ -53,6 +54,8 @@ class Driver:
     tree: SourceTree
     program: Program
     reader: Path
+    # The one to run. None for a job that runs none.
+    generator: Generator | None = None
 
 
 def drive(
