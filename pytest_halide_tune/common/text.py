@@ -24,7 +24,7 @@ def escape_lines(text: str) -> str:
 
 
 def command_line(words: Iterable[str]) -> str:
-    """For a shell. A word that `inert` would alter is spelled with escapes that bash and zsh undo."""
+    """For a shell. A word that `one_line` would alter is spelled with escapes that bash and zsh undo."""
 
     def quote(word: str) -> str:
         if one_line(word) == word:

@@ -14,6 +14,7 @@ from pytest_halide_tune.common import digest
 from pytest_halide_tune.devices.device import Hardware, UnavailableError
 from pytest_halide_tune.executor.local.locks import CPU
 
+LIBRARY = "libOpenCL.so.1"
 _PLATFORM_NAME = 0x0902
 _DEVICE_TYPE = 0x1000
 _DEVICE_COMPUTE_UNITS = 0x1002
@@ -29,10 +30,10 @@ _STEERING = ("HL_OCL_PLATFORM_NAME", "HL_OCL_DEVICE_TYPE", "HL_GPU_DEVICE")
 def find() -> list[Hardware]:
     """Real GPUs first, among the devices that Halide's own variables allow."""
     try:
-        loader = ctypes.CDLL("libOpenCL.so.1")
+        loader = ctypes.CDLL(LIBRARY)
     except OSError:
         raise UnavailableError(
-            "libOpenCL.so.1 is not installed (on Debian or Ubuntu: apt install ocl-icd-libopencl1)"
+            f"{LIBRARY} is not installed (on Debian or Ubuntu: apt install ocl-icd-libopencl1)"
         ) from None
     found = list(_devices(loader))
     if not found:

@@ -1,13 +1,12 @@
 """Turns --halide-device, --halide-devices and --halide-target into a `Device`."""
 
-import importlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_halide_tune.common.compilers import c_compiler
 from pytest_halide_tune.common.failure import Failure, TuneError
-from pytest_halide_tune.devices import cpu, cuda
+from pytest_halide_tune.devices import cpu, cuda, opencl
 from pytest_halide_tune.devices.device import Backend, Device, Hardware, UnavailableError
 from pytest_halide_tune.executor.local.child import WITH_NUMPY, WithHalide
 from pytest_halide_tune.executor.local.executor import Executor, usable_memory
@@ -32,7 +31,7 @@ class HardwareJob:
         if self.backend is Backend.CPU:
             return [host]
         try:
-            found: list[Hardware] = importlib.import_module(f"{__package__}.{self.backend.value}").find()
+            found = cuda.find() if self.backend is Backend.CUDA else opencl.find()
         except UnavailableError as error:
             return str(error)
         return [replace(hardware, environment=host.environment | hardware.environment) for hardware in found]
@@ -55,19 +54,17 @@ class TargetJob(WithHalide):
             advice = f"One that is: {host}"
             if asked := re.search(r"cuda_capability_(\d+)", text):
                 known = cuda.capability_feature(int(asked[1]))
-                advice = (
-                    f"For that card, the highest capability that Halide knows is {known[0]}."
-                    if known and known[0] != asked[0]
-                    else advice
-                )
+                if known and known[0] != asked[0]:
+                    advice = f"For that card, the highest capability that Halide knows is {known[0]}."
             raise TuneError(f"{self.target!r} is not a Halide target. {advice}")
         target, native = hl.Target(text), hl.Target(host)
-        if self.to_run and (target.arch, target.bits, target.os) != (native.arch, native.bits, native.os):
+        if not self.to_run:
+            return str(target)
+        if (target.arch, target.bits, target.os) != (native.arch, native.bits, native.os):
             raise TuneError(f"The target {self.target} can't run on this machine, which is {host}.")
-        if self.to_run and (lacking := cpu.unsupported(str(target), flags)):
+        if lacking := cpu.unsupported(str(target), flags):
             raise TuneError(f"The target {self.target} needs {', '.join(lacking)}, which this CPU lacks.")
-        if self.to_run:
-            c_compiler()
+        c_compiler()
         return str(target)
 
 

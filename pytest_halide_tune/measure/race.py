@@ -4,6 +4,7 @@ import math
 import random
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -214,9 +215,4 @@ def _time_transfers(call: Call) -> Transfers:
 
 
 def _median_seconds(action: Callable[[], None]) -> float:
-    durations = []
-    for _ in range(3):
-        start = time.perf_counter()
-        action()
-        durations.append(time.perf_counter() - start)
-    return statistics.median(durations)
+    return statistics.median(timeit.repeat(action, number=1, repeat=3))

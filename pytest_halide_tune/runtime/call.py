@@ -101,7 +101,6 @@ class Call:
         self.inputs = [bound for bound in buffers if bound.argument.kind is ArgumentKind.INPUT]
         self.outputs = [bound for bound in buffers if bound.argument.kind is ArgumentKind.OUTPUT]
         on_device, library = self.runtime.interface is not None, self.runtime.library
-        self._time_calls = pipeline.harness.time_calls
         self._referred_to_by_plan = (
             pipeline.entry,
             pipeline.argv(workload.shape, {bound.argument.name: bound.buffer for bound in buffers}),
@@ -132,7 +131,7 @@ class Call:
     def _time(self, calls: int) -> Sample:
         times = _Times()
         try:
-            self.runtime.check(self._time_calls(ctypes.byref(self._plan), calls, ctypes.byref(times)))
+            self.runtime.check(self.runtime.harness.time_calls(ctypes.byref(self._plan), calls, ctypes.byref(times)))
         except JobError as error:
             if "CUDA_ERROR_OUT_OF_MEMORY" not in str(error) or not self.runtime.pools.empty_the_others():
                 raise
@@ -195,7 +194,7 @@ class Loader:
         if any(hook.encode() in contents for hook in PROFILER_HOOKS):
             load_profiler(self._linker)
         try:
-            return Pipeline(library, self.runtime(code.runtime), self._harness)
+            return Pipeline(library, self.runtime(code.runtime))
         except OSError as error:
             reason = str(error).removeprefix(f"{library}: ")
             raise JobError(FailureKind.RUN, f"the pipeline can't be loaded: {reason}") from None

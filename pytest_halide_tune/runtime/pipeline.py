@@ -34,9 +34,8 @@ class RequiredBounds:
 
 
 class Pipeline:
-    def __init__(self, library: Path, runtime: Runtime, harness: ctypes.CDLL) -> None:
+    def __init__(self, library: Path, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.harness = harness
         loaded = ctypes.CDLL(str(library))
         self.memoizes = memoizes(library.read_bytes())
         self.entry = getattr(loaded, f"{FUNCTION_NAME}_argv")
@@ -102,7 +101,7 @@ class Pipeline:
             buffers[argument.name] = self.describe_buffer(argument.name, argument.region, strides)
         if "no_bounds_query" not in self.target:
             argv, status, start = self.argv(workload, buffers), ctypes.c_int(), time.perf_counter()
-            if self.harness.try_query(self.entry, argv, ctypes.byref(status)):
+            if self.runtime.harness.try_query(self.entry, argv, ctypes.byref(status)):
                 self.runtime.check(status.value)
             self.query_seconds = time.perf_counter() - start
         return {name: _demand(buffer.dim[: buffer.dimensions]) for name, buffer in buffers.items()}

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from pytest_halide_tune.common.failure import FailureKind, JobError
-from pytest_halide_tune.devices import cuda
+from pytest_halide_tune.devices import cuda, opencl
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.runtime import abi
 from pytest_halide_tune.runtime.allocation_pools import AllocationPools
@@ -13,7 +13,7 @@ from pytest_halide_tune.runtime.allocation_pools import AllocationPools
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
 # Unless their symbols are already loaded, Halide opens libcuda.so, and Halide 19 libOpenCL.so. Those names come
 # with development packages, which containers often lack.
-_DRIVERS = {Backend.CUDA: cuda.LIBRARY, Backend.OPENCL: "libOpenCL.so.1"}
+_DRIVERS = {Backend.CUDA: cuda.LIBRARY, Backend.OPENCL: opencl.LIBRARY}
 # The halide_error_code_t that refuse arguments: bounds, constraints, ranges, requirements and specialize_fail.
 _MISFIT_ERRORS = {-2, -4, -7, -8, -9, -10, -27, -31}
 
@@ -26,7 +26,7 @@ class Runtime:
             ctypes.CDLL(_DRIVERS[backend], ctypes.RTLD_GLOBAL)
         self.library = ctypes.CDLL(str(library))
         self.backend = backend
-        self._harness = harness
+        self.harness = harness
         self.pools = AllocationPools(self.library)
         self._errors: list[str] = []
         # Without a handler, any error aborts.
@@ -48,9 +48,9 @@ class Runtime:
 
     def _share_cuda_context(self) -> None:
         """One for all the runtimes of a race, and for our own calls of the driver."""
-        context = ctypes.c_void_p.in_dll(self._harness, "shared_context")
+        context = ctypes.c_void_p.in_dll(self.harness, "shared_context")
         if context.value:
-            self.library.halide_set_cuda_acquire_context(self._harness.acquire_context)
+            self.library.halide_set_cuda_acquire_context(self.harness.acquire_context)
         else:
             self.check(self.library.halide_cuda_acquire_context(None, ctypes.byref(context), True))
             cuda.call("cuCtxPushCurrent_v2", context)
@@ -59,14 +59,12 @@ class Runtime:
         """Make the device's copy equal to the host's, allocating it the first time."""
         if self.interface:
             buffer.flags = abi.HOST_DIRTY
-            self.check(
-                self._harness.copy_span(self.library.halide_copy_to_device, ctypes.byref(buffer), self.interface)
-            )
+            self.check(self.harness.copy_span(self.library.halide_copy_to_device, ctypes.byref(buffer), self.interface))
             self.check(self.library.halide_device_sync(None, ctypes.byref(buffer)))
 
     def download(self, buffer: abi.Buffer) -> None:
         """Does nothing unless the device's copy is the newer."""
-        self.check(self._harness.copy_span(self.library.halide_copy_to_host, ctypes.byref(buffer), None))
+        self.check(self.harness.copy_span(self.library.halide_copy_to_host, ctypes.byref(buffer), None))
 
     def check(self, status: int) -> None:
         if status:

@@ -17,17 +17,13 @@ Unit = tuple[Path, tuple[str, ...]]
 def of(names: Collection[str], library: Library, libraries: Sequence[Library]) -> list[Unit]:
     """Other Halide libraries by their functions, and sources that mention a name. The linker takes what it needs."""
     folder, model = BuildFolder(Path(library.build)), codemodel.read(Path(library.build))
-    by_id, generators = (
-        {target.id: target for target in model.targets},
-        {library.program_target for library in libraries},
-    )
+    by_id = {target.id: target for target in model.targets}
+    library_names = {other.name for other in libraries}
     needs = {target.name: {by_id[other.id].name for other in target.dependencies} for target in model.targets}
     users = {name for name, needed in needs.items() if library.name in needed}
     related = users.union(*(needs[name] for name in users)) or set(needs)
-    related -= generators | {library.name for library in libraries}
-    pipelines = [
-        library for library in libraries if library.function.rpartition("::")[2] in names and not library.obstacle
-    ]
+    related -= library_names | {other.program_target for other in libraries}
+    pipelines = [other for other in libraries if other.function.rpartition("::")[2] in names and not other.obstacle]
     units: list[Unit] = []
     included: set[str] = set()
     mention = re.compile(rb"\b(%b)\s*\(" % b"|".join(re.escape(name.encode()) for name in names))
@@ -36,12 +32,12 @@ def of(names: Collection[str], library: Library, libraries: Sequence[Library]) -
             for file in (Path(model.paths.source, target.sources[index].path) for index in group.source_indexes):
                 if file.is_file() and mention.search(file.read_bytes()) and all(file != path for path, _ in units):
                     units.append((file, tuple(group.flags)))
-                    included |= needs[target.name] & {library.name for library in libraries}
-    folder.build(f"{library.name}.update" for library in pipelines)
+                    included |= needs[target.name] & library_names
+    folder.build(f"{pipeline.name}.update" for pipeline in pipelines)
     # A source may include their headers. If it needs one that can't be made, its compiler will say so.
     with suppress(TuneError):
         folder.build(f"{name}.update" for name in included)
-    return [*((file, ()) for library in pipelines for file in _objects(library)), *units]
+    return [*((file, ()) for pipeline in pipelines for file in _objects(pipeline)), *units]
 
 
 def _objects(library: Library) -> list[Path]:

@@ -1,6 +1,6 @@
 """Imports a Python generator file and reads Halide's registry. Only for use in a child.
 
-This module and `python` are the only users of the private names of Halide's Python bindings.
+This module and `front_end` are the only users of the private names of Halide's Python bindings.
 """
 
 import ast
