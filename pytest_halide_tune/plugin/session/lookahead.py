@@ -9,6 +9,7 @@ from functools import partial
 
 import pytest
 
+from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.devices.device import Device
 from pytest_halide_tune.executor.local.executor import Executor, Pool
 from pytest_halide_tune.executor.local.locks import CPU
@@ -51,11 +52,14 @@ class Lookahead:
         for other in self._items[place : place + self._at_once]:
             if not isinstance(other.parent, GeneratorFile):
                 break
-            generator = (tuner := self._tuner_of(other)).generator
+            try:
+                tuner = self._tuner_of(other)
+            except (TuneError, OSError):
+                continue  # That item fails with this error when it runs.
             # A generator's other variants wait for its first, whose winner they start from.
-            if other is not item and other not in self._searches and generator not in firsts:
+            if other is not item and other not in self._searches and tuner.generator not in firsts:
                 self._searches[other] = self.pool.start(partial(self._search, other.name, tuner))
-            firsts |= {generator} - self._begun
+            firsts |= {tuner.generator} - self._begun
         self._begun.add(self._tuner_of(item).generator)
         if (search := self._searches.pop(item, None)) is None:
             return ()
