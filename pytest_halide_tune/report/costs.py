@@ -13,7 +13,7 @@ def describe_change(role: Role, change: CostChange) -> str:
     """Empty for one that is gated, and has not moved."""
     subject, unit = f"{role.value}'s {change.cost.value}", duration if change.cost is Cost.COMPILING else size
     if change.verdict is Verdict.INCOMPARABLE:
-        return f"{subject} was not gated, since {'the earlier one' if change.now else 'it'} is not known."
+        return f"{subject} was not gated, since {'it' if change.now is None else 'the earlier one'} is not known."
     if change.now is None or change.earlier is None or change.now == change.earlier:
         return ""
     if change.verdict is Verdict.UNCHANGED and change.cost is Cost.COMPILING:
