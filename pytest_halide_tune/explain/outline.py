@@ -68,9 +68,8 @@ class Outline:
     def readable(self, text: str) -> str:
         def word(found: re.Match[str]) -> str:
             if found[0] in self.by_name:
-                return (
-                    self.title(found[0]).partition(" ")[0] if " in " in self.title(found[0]) else self.title(found[0])
-                )
+                title = self.title(found[0])
+                return title.partition(" ")[0] if " in " in title else title
             return re.sub(r"\$\d+|_f(16|32|64)$", "", found[0]).replace("$", ".")
 
         return WORD.sub(word, text)

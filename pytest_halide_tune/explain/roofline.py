@@ -77,9 +77,8 @@ def _bytes(buffer: Argument, most_values: float) -> int:
 def _peak(context: RunContext, name: str, size: int) -> float:
     """Measured once for a store."""
     cores = context.device.hardware.parallelism
-    if known := context.store.cache.get(
-        Peak, key := [context.device_kind, context.device.timer_options, cores, name, size]
-    ):
+    key = [context.device_kind, context.device.timer_options, cores, name, size]
+    if known := context.store.cache.get(Peak, key):
         return known.rate
     context.say("measuring the device's peak bandwidth and arithmetic rate")
     rows = 2 ** (_ROWS_FOR_EACH_CORE * cores - 1).bit_length()

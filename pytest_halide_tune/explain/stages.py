@@ -44,11 +44,9 @@ class Stage:
 
 @dataclass(frozen=True)
 class Profile:
-    # The worst slowdown first if `is_paired`, and otherwise the longest.
+    # The worst slowdown first if the earlier code was profiled beside it, and otherwise the longest.
     stages: tuple[Stage, ...] = ()
     by_kernel: bool = False
-    # Whether the earlier code was profiled beside it.
-    is_paired: bool = False
     comparison: Comparison | None = None
     # Sentences on what could not be had.
     gaps: tuple[str, ...] = ()
@@ -154,7 +152,7 @@ def profile_of(today: ProfiledCode, earlier: ProfiledCode | None = None, gaps: t
         if key[0] != ELSEWHERE or key in blame or now[key].seconds > _NEGLIGIBLE * total
     ]
     stages += [Stage(title, 0.0, then[key]) for key, title in gone_titles.items() if key not in now]
-    return Profile(tuple(stages), today.by_kernel, bool(then), comparison, gaps)
+    return Profile(tuple(stages), today.by_kernel, comparison, gaps)
 
 
 def _in_todays_names(

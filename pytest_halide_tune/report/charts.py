@@ -1,10 +1,12 @@
 """Where the marks of the report's charts go. The template draws them; nothing here is markup."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pytest_halide_tune.common.units import duration, times
+from pytest_halide_tune.gate.statistics import Ratio
 
 WIDTH = 520
 _ROW = 26
@@ -52,13 +54,8 @@ class _Scale:
         self._warp: Callable[[float], float] = math.log if log else float
         warped = sorted(map(self._warp, values))
         margin = max(0.05 * (warped[-1] - warped[0]), least_margin)
-        self._low, self._high, self._start, self._end, self._log = (
-            warped[0] - margin,
-            warped[-1] + margin,
-            start,
-            end,
-            log,
-        )
+        self._low, self._high = warped[0] - margin, warped[-1] + margin
+        self._start, self._end, self._log = start, end, log
 
     def __call__(self, value: float) -> float:
         share = (self._warp(value) - self._low) / (self._high - self._low)
@@ -77,14 +74,8 @@ class _Scale:
             steps = [digit * power for digit in (1, 2, 5, 10)]
             options = [[step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)] for step in steps]
         within = [[value for value in values if low <= value <= high] for values in options]
-        return [
-            (self(tick), label(tick))
-            for tick in next((some for some in within if len(some) <= _MOST_TICKS), within[-1])
-        ]
-
-
-def _times(value: float) -> str:
-    return f"{value:.3g}x"
+        chosen = next((some for some in within if len(some) <= _MOST_TICKS), within[-1])
+        return [(self(tick), label(tick)) for tick in chosen]
 
 
 def _rows(caption: str, x_title: str, labels: Sequence[str]) -> tuple[Chart, list[float]]:
@@ -96,15 +87,16 @@ def _rows(caption: str, x_title: str, labels: Sequence[str]) -> tuple[Chart, lis
     return chart, [y for y, _ in chart.y_ticks]
 
 
-def intervals(caption: str, x_title: str, ratios: Sequence[tuple[str, str, float, float, float]]) -> Chart:
-    """Each is a label, a style, and a ratio with its low and high ends."""
-    chart, ys = _rows(f"{caption}, with 95% intervals", x_title, [ratio[0] for ratio in ratios])
+def intervals(caption: str, x_title: str, ratios: Sequence[tuple[str, str, Ratio]]) -> Chart:
+    """Each is a label, a style and a ratio."""
+    chart, ys = _rows(f"{caption}, with 95% intervals", x_title, [label for label, *_ in ratios])
     # An interval from a noisy race can be endless, and must not squeeze the others.
-    ends = [min(max(end, value / 3), value * 3) for _, _, value, *both in ratios for end in both]
+    ends = [min(max(end, ratio.value / 3), ratio.value * 3) for *_, ratio in ratios for end in (ratio.low, ratio.high)]
     x = _Scale([0.95, 1.05, *ends], chart.left, WIDTH - _RIGHT)
-    chart.x_ticks = x.ticks(_times)
+    chart.x_ticks = x.ticks(lambda value: f"{value:.3g}x")
     chart.marks.append(Mark("rule", ((x(1), _TOP), (x(1), chart.bottom))))
-    for y, (label, style, value, low, high) in zip(ys, ratios, strict=True):
+    for y, (label, style, ratio) in zip(ys, ratios, strict=True):
+        value, low, high = ratio.value, ratio.low, ratio.high
         title = f"{label}: {times(value, 3)}, from {times(low, 3)} to {times(high, 3)}"
         chart.marks += [Mark(f"line {style}", ((x(low), y), (x(high), y)), title), Mark(style, ((x(value), y),), title)]
     return chart
@@ -112,11 +104,8 @@ def intervals(caption: str, x_title: str, ratios: Sequence[tuple[str, str, float
 
 def distributions(samples: Sequence[tuple[str, str, Sequence[float]]]) -> Chart:
     """Each is a label, a style and seconds."""
-    chart, ys = _rows(
-        "Samples, with their medians",
-        "time for one call; the slowest 2% are left out",
-        [sample[0] for sample in samples],
-    )
+    labels = [label for label, *_ in samples]
+    chart, ys = _rows("Samples, with their medians", "time for one call; the slowest 2% are left out", labels)
     kept = [sorted(values)[: math.ceil(0.98 * len(values))] for *_, values in samples]
     x = _Scale((end for values in kept for end in (values[0], values[-1])), chart.left, WIDTH - _RIGHT)
     chart.x_ticks, step = x.ticks(duration), (WIDTH - _RIGHT - chart.left) / _BINS
@@ -129,7 +118,7 @@ def distributions(samples: Sequence[tuple[str, str, Sequence[float]]]) -> Chart:
             for edge in (0, 1)
         ]
         outline = [(round(at, 1), round(y + side * reach, 1)) for side in (-1, 1) for at, reach in half[::-side]]
-        median = sorted(values)[len(values) // 2]
+        median = statistics.median_high(values)
         title = f"{label}: {len(values)} samples, median {duration(median)}"
         chart.marks += [Mark(f"area {style}", tuple(outline), title), Mark(style, ((x(median), y),), title)]
     return chart
@@ -196,13 +185,8 @@ def history(series: dict[str, list[tuple[str, str, float]]]) -> Chart:
     """By role, each point's date, commit and seconds."""
     commits = dict(sorted((date, commit) for points in series.values() for date, commit, _ in points))
     dates, times = list(commits), [time for points in series.values() for *_, time in points]
-    chart, x, y = _plot(
-        "History across commits",
-        "each is placed by its race with the one before",
-        [0.5, len(dates) + 0.5],
-        times,
-        log_x=False,
-    )
+    x_title = "each is placed by its race with the one before"
+    chart, x, y = _plot("History across commits", x_title, [0.5, len(dates) + 0.5], times, log_x=False)
     labelled = range(len(dates) - 1, -1, -math.ceil(len(dates) / _MOST_TICKS))
     chart.x_ticks, chart.y_ticks = [(x(index + 1), commits[dates[index]]) for index in labelled], y.ticks(duration)
     for role, points in series.items():

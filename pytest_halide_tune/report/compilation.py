@@ -15,13 +15,8 @@ def cells(entries: Sequence[Entry]) -> list[list[str]]:
         for index, built in enumerate(entry.compilation.built if entry.compilation else ()):
             used = built.resources
             figures = [used.kernels, used.registers, used.spill_bytes, used.shared_bytes] if used else [""] * 4
-            lines.append(
-                [
-                    entry.name * (index == 0),
-                    str(built.recipe),
-                    *("unknown" if figure is None else str(figure) for figure in figures),
-                ]
-            )
+            texts = ("unknown" if figure is None else str(figure) for figure in figures)
+            lines.append([entry.name * (index == 0), str(built.recipe), *texts])
     return lines if any(line[2] for line in lines[1:]) else [line[:2] for line in lines]
 
 

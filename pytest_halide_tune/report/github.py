@@ -69,12 +69,9 @@ def _fenced(text: str) -> str:
 def annotations(entries: Sequence[Entry], from_the_top: Callable[[str], str]) -> list[str]:
     """Workflow commands. `from_the_top` gives a file's path in the repository."""
     commands = []
-    for level, is_error in (("error", True), ("warning", False)):
-        said = [
-            (entry, texts)
-            for entry in entries
-            if (texts := entry.remarks.problems if is_error else entry.remarks.warnings)
-        ]
+    errors = [(entry, entry.remarks.problems) for entry in entries if entry.remarks.problems]
+    warnings = [(entry, entry.remarks.warnings) for entry in entries if entry.remarks.warnings]
+    for level, said in (("error", errors), ("warning", warnings)):
         alone = said if len(said) <= _MOST_ANNOTATIONS else said[: _MOST_ANNOTATIONS - 1]
         for entry, texts in alone:
             file, title = _property(from_the_top(entry.path)), _property(f"halide-tune: {entry.name}")

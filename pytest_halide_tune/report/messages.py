@@ -81,12 +81,10 @@ def compose(outcome: Outcome, gate: GateSettings, commands: Commands, *, verbose
         elif gate.update and not own.problems:
             continue
         elif verdict.fails(strict=gate.strict):
-            diff = _shortened(schedule_diff(outcome, role))
-            details = (
-                diff
-                if verdict is Verdict.REGRESSED
-                else ["--halide-strict fails this."] * (not verdict.fails(strict=False))
-            )
+            if verdict is Verdict.REGRESSED:
+                details = _shortened(schedule_diff(outcome, role))
+            else:
+                details = ["--halide-strict fails this."] * (not verdict.fails(strict=False))
             remarks.problems.append("\n".join([text, *details]))
             unaccepted = True
         elif verdict is Verdict.INCONCLUSIVE:
@@ -221,8 +219,9 @@ def without_diff(problem: str) -> str:
 def describe_failed_candidates(
     failed_candidates: Sequence[FailedCandidate], commands: Commands, *, verbose: bool
 ) -> list[str]:
+    first_wrong = next((failed for failed in failed_candidates if failed.failure.kind is FailureKind.WRONG), None)
+
     def in_full(failed: FailedCandidate) -> bool:
-        first_wrong = next((failed for failed in failed_candidates if failed.failure.kind is FailureKind.WRONG), None)
         started = failed.failure.kind is not FailureKind.BUDGET or failed.failure.stage
         return verbose or failed is first_wrong or bool(started and _kind(failed.recipe) == "search")
 

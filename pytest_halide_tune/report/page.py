@@ -1,6 +1,6 @@
 """The HTML report: one page that needs no network and runs no script."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -29,13 +29,10 @@ def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines
         runs += [Run(kind, False, "", ()) for kind in kinds if all(kind != run.device for run in runs)]
     parts = []
     for run in runs:
-        sections = [
-            from_entry(
-                entry,
-                by_identity.pop(repr(Identity(entry.variant, run.device, entry.test)), None) if entry.variant else None,
-            )
-            for entry in run.entries
-        ]
+        sections = []
+        for entry in run.entries:
+            identity = entry.variant and Identity(entry.variant, run.device, entry.test)
+            sections.append(from_entry(entry, by_identity.pop(repr(identity), None)))
         if with_other_baselines:
             sections += [
                 from_baseline(baseline) for baseline in by_identity.values() if baseline.identity.device == run.device
@@ -47,15 +44,12 @@ def write(path: Path, store: Store, runs: Sequence[Run], *, with_other_baselines
             if any(line.get(name) for section in sections for line in section.lines)
         ]
         columns.sort(key=lambda name: name != "verdict")  # A narrow screen shows only the first.
-        tally = {
-            verdict: count for verdict in VERDICTS if (count := sum(section.verdict == verdict for section in sections))
-        }
         parts.append(
             {
                 "run": run,
                 "sections": sections,
                 "columns": columns,
-                "tally": tally,
+                "tally": Counter(section.verdict for section in sections),
                 "changed": [section.name for section in sections if any(line.get("outputs") for line in section.lines)],
                 "families": _families(run.entries),
                 "training": _training(predictions.get(run.device)),

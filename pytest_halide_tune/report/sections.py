@@ -58,9 +58,7 @@ def from_entry(entry: Entry, baseline: Baseline | None) -> Section:
         section.failures = [(str(failed.recipe), explain(failed.failure)) for failed in outcome.failed_candidates]
         for role in reversed(GATED):
             if row := outcome.row(role):
-                section.schedules.append(
-                    (_title(role.value, row.candidate), _declarations_last(row.candidate.schedule))
-                )
+                section.schedules.append(_schedule(role.value, row.candidate))
                 if diff := schedule_diff(outcome, role):
                     section.diffs.append((f"What changed in {role.value}", diff))
         section.profiles = [
@@ -79,8 +77,9 @@ def from_entry(entry: Entry, baseline: Baseline | None) -> Section:
     return section
 
 
-def _title(role: str, candidate: Candidate) -> str:
-    return "Manual's loop nest" if role == Role.MANUAL.value else f"The tuned schedule: {candidate.recipe}"
+def _schedule(role: str, candidate: Candidate) -> tuple[str, list[str]]:
+    title = "Manual's loop nest" if role == Role.MANUAL.value else f"The tuned schedule: {candidate.recipe}"
+    return title, _declarations_last(candidate.schedule)
 
 
 def _declarations_last(schedule: Sequence[str]) -> list[str]:
@@ -112,20 +111,14 @@ def _charts(outcome: Outcome) -> list[Chart]:
         for role, profile in _profiles(outcome).items()
     ]
     ratios = [
-        (role.value, _STYLES[role], judgement.ratio.value, judgement.ratio.low, judgement.ratio.high)
+        (role.value, _STYLES[role], judgement.ratio)
         for role, judgement in outcome.judgements.items()
         if judgement.ratio
     ]
     if ratios:
         drawn.append(charts.intervals("Now / earlier", "above 1x, it has become slower", ratios))
-    if speedup := outcome.speedup:
-        ratio = (
-            f"{outcome.standard and outcome.standard.label} / tuned",
-            "tuned",
-            speedup.value,
-            speedup.low,
-            speedup.high,
-        )
+    if outcome.speedup:
+        ratio = (f"{outcome.standard and outcome.standard.label} / tuned", "tuned", outcome.speedup)
         drawn.append(charts.intervals("Speedup", "above 1x, tuned is faster", [ratio]))
     samples = [
         (row.label, _STYLES.get(row.role, "earlier"), [sample for some in row.samples for sample in some])
@@ -137,11 +130,8 @@ def _charts(outcome: Outcome) -> list[Chart]:
     if tuned and outcome.progress:
         # The search knows ratios best, so its end is pinned to the tuned candidate's time in the race.
         scale = tuned.seconds / outcome.progress[-1][1]
-        drawn.append(
-            charts.search_progress(
-                [(at, scale * ratio) for at, ratio in outcome.progress], manual.seconds if manual else None
-            )
-        )
+        points = [(at, scale * ratio) for at, ratio in outcome.progress]
+        drawn.append(charts.search_progress(points, manual.seconds if manual else None))
     return drawn
 
 
@@ -155,10 +145,7 @@ def from_baseline(baseline: Baseline) -> Section:
     samples = [(role, role, [sample for some in record.samples for sample in some]) for role, record in records.items()]
     section.charts.append(charts.distributions(samples))
     section.changes = [change for record in records.values() for change in record.candidate.changes]
-    section.schedules = [
-        (_title(role, record.candidate), _declarations_last(record.candidate.schedule))
-        for role, record in records.items()
-    ]
+    section.schedules = [_schedule(role, record.candidate) for role, record in records.items()]
     _add_history(section, baseline, None)
     return section
 

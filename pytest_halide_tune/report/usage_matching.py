@@ -1,4 +1,4 @@
-"""Matches a profile's rows with variants, and shares out the search's budget. Pure functions."""
+"""Matches a profile's rows with variants. Pure functions."""
 
 import re
 from collections import defaultdict
@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.frontend.variant import Generator, ParameterKind, Variant
 from pytest_halide_tune.report.usage_file import Profile, Row
+
+_NUMERIC = (ParameterKind.FLOAT, ParameterKind.INT)
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,5 @@ def _params(generator: Generator, bracketed: str, cells: Mapping[str, str]) -> d
             name, _, value = assignment.partition("=")
             pairs.append((name.strip(), value.strip().rstrip(";")))
     params = {own.get(name, own.get(name.lower(), name)): value for name, value in pairs}
-    numeric = {
-        name
-        for name, parameter in generator.parameters.items()
-        if parameter.kind in (ParameterKind.FLOAT, ParameterKind.INT)
-    }
+    numeric = {name for name, parameter in generator.parameters.items() if parameter.kind in _NUMERIC}
     return {name: value.replace(",", ".") if name in numeric else value for name, value in params.items()}
