@@ -148,8 +148,8 @@ class Baselines:
     def paths_of(self, variant: Variant) -> list[Path]:
         return sorted(self.folder.glob(f"*/{_variant_slug(variant)}/*.json"))
 
-    def paths(self) -> Iterator[Path]:
-        yield from sorted(self.folder.glob("*/*/*.json"))
+    def paths(self) -> list[Path]:
+        return sorted(self.folder.glob("*/*/*.json"))
 
     def are_all_for(self, backend: str, device_name: str) -> bool:
         """False if there are none. One file is read for each kind of device, and a damaged one tells nothing."""

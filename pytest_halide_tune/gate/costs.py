@@ -1,6 +1,7 @@
 """What a candidate costs besides its time: peak memory, code size and the time to compile it."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -95,11 +96,8 @@ def _exact(
         return None if threshold is None else CostChange(cost, now, earlier, threshold, Verdict.INCOMPARABLE)
     ratio = now / earlier if earlier else math.inf if now else 1.0
     if threshold is not None:
-        verdict = (
-            Verdict.UNCHANGED
-            if ratio == limit_for(threshold)
-            else verdict_of(Ratio(*[ratio] * 3), limit_for(threshold))
-        )
+        limit = limit_for(threshold)
+        verdict = Verdict.UNCHANGED if ratio == limit else verdict_of(Ratio(ratio, ratio, ratio), limit)
         return CostChange(cost, now, earlier, threshold, verdict)
     has_moved = not 1 / notable[0] < ratio < notable[0] and abs(now - earlier) >= notable[1]
     return CostChange(cost, now, earlier) if has_moved else None
@@ -124,5 +122,5 @@ def race_compiling(
             seconds[side].append(taken)
         readings.append(LogRatio(math.log(seconds[0][-1] / seconds[1][-1]), 0.0))
         verdict = decide(readings, test, out_of_time=context.executor.clock() - start > gate.race_seconds)
-    now, earlier = (sorted(samples)[len(samples) // 2] for samples in seconds)
+    now, earlier = map(statistics.median_high, seconds)
     return CostChange(Cost.COMPILING, now, earlier, threshold, verdict, combine(readings))

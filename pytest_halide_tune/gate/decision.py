@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from statistics import median
 
 from pytest_halide_tune.compile.candidate import Candidate, FailedCandidate
 from pytest_halide_tune.devices.device import Hardware
@@ -66,11 +67,11 @@ class Row:
             for timing in self.timings
             if timing.device is not None and timing.launch is not None
         ]
-        return (median_of([[a for a, _ in pairs]]), median_of([[b for _, b in pairs]])) if pairs else None
+        return (median(device for device, _ in pairs), median(launch for _, launch in pairs)) if pairs else None
 
     @property
     def first_call(self) -> float:
-        return median_of([[timing.first_call for timing in self.timings]])
+        return median(timing.first_call for timing in self.timings)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pytest_halide_tune.compile.builder import Build
 from pytest_halide_tune.compile.candidate import Candidate
 from pytest_halide_tune.compile.variant_builder import VariantBuilder
 from pytest_halide_tune.frontend import targets
+from pytest_halide_tune.frontend.git.revisions import Checkout
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.gate.baselines import Baseline, Baselines, Record
 from pytest_halide_tune.gate.decision import Origin
@@ -63,9 +64,7 @@ def with_a_workload(prepared: PreparedVariant, earlier: EarlierCode) -> EarlierC
     if not (isinstance(ran := prepared.run(code, prepared.raced), Failure) and ran.kind is FailureKind.MISFIT):
         return earlier
     stored = regions_in(earlier.record.conditions.workload) if earlier.record else {}
-    own = own_workload(
-        context.inspector, context.executor, code, context.inspector.signature(code), prepared.raced.workload, stored
-    )
+    own = own_workload(context, code, context.inspector.signature(code), prepared.raced.workload, stored)
     return replace(earlier, workload=own)
 
 
@@ -83,9 +82,8 @@ def source_of(prepared: PreparedVariant, baseline: Baseline, record: Record) -> 
         }
     for tree in _trees(prepared, baseline, record):
         with suppress(TuneError):
-            build = VariantBuilder(context.builder, tree, variant, baseline.identity.device.target, estimates).build(
-                record.candidate.recipe
-            )
+            builder = VariantBuilder(context.builder, tree, variant, baseline.identity.device.target, estimates)
+            build = builder.build(record.candidate.recipe)
             if isinstance(build, Build) and build.candidate.code == record.candidate.code:
                 return replace(prepared, tree=tree, variant=variant, estimates=estimates, is_earlier=True)
     return None
@@ -97,7 +95,9 @@ def _trees(prepared: PreparedVariant, baseline: Baseline, record: Record) -> Ite
     committed_in = revisions.last_to_change(Baselines(context.store).path(baseline.identity))
     for commit in filter(None, dict.fromkeys([committed_in, record.history[-1].commit, revisions.head()])):
         with suppress(TuneError):
-            export = revisions.export(revisions.resolve(commit), context.tree)
-            if library := context.tree.library(prepared.variant):
-                export = revisions.with_libraries(export, Path(library.build))
-            yield export.tree
+            yield with_its_build(prepared, revisions.export(revisions.resolve(commit), context.tree)).tree
+
+
+def with_its_build(today: PreparedVariant, export: Checkout) -> Checkout:
+    library = today.context.tree.library(today.variant)
+    return today.context.revisions.with_libraries(export, Path(library.build)) if library else export

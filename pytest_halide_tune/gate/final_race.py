@@ -13,7 +13,7 @@ from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.gate.statistics import MIN_PROCESSES, combine
 from pytest_halide_tune.gate.verdict import Test, Verdict, decide
 from pytest_halide_tune.measure.log_ratios import LogRatio, paired_log_ratio
-from pytest_halide_tune.measure.race import MIN_ROUNDS, Group, ProcessSamples, RaceJob, ReportingJob, Transfers
+from pytest_halide_tune.measure.race import MIN_ROUNDS, Group, ProcessSamples, RaceJob, ReportingJob, Timing, Transfers
 from pytest_halide_tune.runtime.device_pool import DeviceLostError
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.verify.determinism import RepeatWatch
@@ -63,39 +63,35 @@ class Results:
 
     def timed(self, row: Row, beside: Row | None = None) -> Row:
         """Only from the processes that also timed `beside`: a call can take twice as long in other company."""
-        labels = {row.label, (beside or row).label}
-        shared = (samples.timings for samples in self.processes if labels <= samples.timings.keys())
-        return replace(row, timings=tuple(timings[row.label] for timings in shared))
+        return replace(row, timings=tuple(own for own, _ in self._together(row.label, (beside or row).label)))
 
     def readings(self, label: str, against: str) -> list[LogRatio]:
-        timings = [process_samples.timings for process_samples in self.processes if label in process_samples.timings]
-        return [
-            paired_log_ratio(timing[label].samples, timing[against].samples) for timing in timings if against in timing
-        ]
+        return [paired_log_ratio(own.samples, other.samples) for own, other in self._together(label, against)]
+
+    def _together(self, label: str, other: str) -> list[tuple[Timing, Timing]]:
+        """From each process that timed both."""
+        each = (process.timings for process in self.processes)
+        return [(timings[label], timings[other]) for timings in each if label in timings and other in timings]
 
     @property
     def sensor_readings(self) -> SensorReadings | None:
         """The last one, with what happened in any."""
-        all_readings = [
-            process_samples.sensor_readings for process_samples in self.processes if process_samples.sensor_readings
-        ]
+        all_readings = [process.sensor_readings for process in self.processes if process.sensor_readings]
         if not all_readings:
             return None
         reasons = [reading.throttle_reasons for reading in all_readings if reading.throttle_reasons is not None]
+        others = [reading.other_processes for reading in all_readings if reading.other_processes is not None]
         return replace(
             all_readings[-1],
             throttle_reasons=tuple(sorted({reason for some in reasons for reason in some})) if reasons else None,
-            other_processes=max(
-                (reading.other_processes for reading in all_readings if reading.other_processes is not None),
-                default=None,
-            ),
+            other_processes=max(others, default=None),
             rounds_dropped=sum(reading.rounds_dropped for reading in all_readings),
             rounds_slowed=sum(reading.rounds_slowed for reading in all_readings),
         )
 
     @property
     def transfers(self) -> Transfers | None:
-        measured = [process_samples.transfers for process_samples in self.processes if process_samples.transfers]
+        measured = [process.transfers for process in self.processes if process.transfers]
         if not measured:
             return None
         return Transfers(
@@ -122,15 +118,14 @@ class Race:
             with suppress(DeviceLostError):
                 return self._run_on(self.context.runner.pool.pick())
 
+    @property
+    def _entrants(self) -> list[Entrant]:
+        return [entrant for group in self.groups for entrant in group]
+
     def _run_on(self, hardware: Hardware) -> Results | Failure:
         context, results, out_of_time = self.context, Results((), {}), False
         start = context.executor.clock()
-        watched = {
-            entrant.row.label: entrant.verification
-            for group in self.groups
-            for entrant in group
-            if entrant.verification
-        }
+        watched = {entrant.row.label: entrant.verification for entrant in self._entrants if entrant.verification}
         watch = RepeatWatch(self.workload, watched)
         kind = RaceJob if self.questions or self._wants_the_speedup([]) else ReportingJob
         while candidates := self._next_groups(results, out_of_time):
@@ -166,9 +161,7 @@ class Race:
             ]
         if out_of_time or not self._wants_the_speedup(results.readings(*self.pair)):
             return []
-        rows = [
-            results.timed(entrant.row) for group in self.groups for entrant in group if entrant.row.label in self.pair
-        ]
+        rows = [results.timed(entrant.row) for entrant in self._entrants if entrant.row.label in self.pair]
         least, most = _SPEEDUP_SECONDS
         seconds = min(max(least, _ASKED_ROUNDS * sum(row.seconds for row in rows)), most)
         return [Group({row.label: row.candidate.code for row in rows}, seconds)]

@@ -84,9 +84,8 @@ def judge(
             candidates = replace(candidates, shipped=None, fallback=None)
         elif decision.stage in labels and (candidates.manual or len(candidates.finalists) > 1):
             finalists = list(candidates.finalists)
-            failed_candidates.append(
-                FailedCandidate(finalists.pop(labels.index(decision.stage)).candidate.recipe, failure)
-            )
+            dropped = finalists.pop(labels.index(decision.stage))
+            failed_candidates.append(FailedCandidate(dropped.candidate.recipe, failure))
             if decision.stage == Role.TUNED.value and candidates.fallback:
                 finalists.insert(0, candidates.fallback)
                 candidates = replace(candidates, fallback=None)
@@ -108,9 +107,8 @@ def _judge_once(
         if failure := verify_thoroughly(prepared, verified.candidate.code, verified.verification, standard):
             return replace(failure, stage=role.value)
     remarks = Remarks()
-    family = gate.questions_in_run
     matches = {
-        role: _match(prepared, role, verified, candidates.earlier.get(role), gate.threshold, family)
+        role: _match(prepared, role, verified, candidates.earlier.get(role), gate)
         for role, verified in candidates.gated.items()
     }
     remarks.notes += [match.note for match in matches.values() if match.note]
@@ -138,23 +136,21 @@ def _judge_once(
     has_both, is_same_code = len(codes) == len(pair), len(set(codes)) < len(codes)
     floor = None
     if has_both and not is_same_code and gate.min_speedup is not None:
-        floor = Question(pair[1], pair[0], Test(1 / gate.min_speedup, family))
+        floor = Question(pair[1], pair[0], Test(1 / gate.min_speedup, gate.questions_in_run))
     questions = [question for question in (*(match.question for match in matches.values()), floor) if question]
 
     context, workload = prepared.context, prepared.raced.workload
     key = [codes, workload.digest, conditions, context.device_kind]
     known = (context.store.cache.get(Speedups, key) or Speedups()).readings
-    results = Race(
-        context, workload, groups, questions, gate, known if has_both and not is_same_code else None, pair
-    ).run()
+    speedups = known if has_both and not is_same_code else None
+    results = Race(context, workload, groups, questions, gate, speedups, pair).run()
     if isinstance(results, Failure):
         return results
     speedup, above_floor = None, results.verdicts[floor] if floor else None
     if is_same_code:
         speedup = Ratio(1, 1, 1)
-        above_floor = (
-            None if gate.min_speedup is None else Verdict.REGRESSED if gate.min_speedup > 1 else Verdict.UNCHANGED
-        )
+        if gate.min_speedup is not None:
+            above_floor = Verdict.REGRESSED if gate.min_speedup > 1 else Verdict.UNCHANGED
     elif has_both:
         readings = speedup_readings(known, results.readings(*pair))[-_SPEEDUP_READINGS:]
         context.store.cache.put(key, Speedups(tuple(readings)))
@@ -168,9 +164,7 @@ def _judge_once(
         transfers=results.transfers,
         failed_candidates=(),
         remarks=remarks,
-        hardware=next(
-            hardware for hardware in prepared.context.device.pool if hardware.index == results.processes[0].device_index
-        ),
+        hardware=next(device for device in context.device.pool if device.index == results.processes[0].device_index),
         sensor_readings=results.sensor_readings,
     )
 
@@ -182,14 +176,9 @@ def _entrant(role: Role, verified: Verified) -> Entrant:
 
 
 def _match(
-    prepared: PreparedVariant,
-    role: Role,
-    today: Verified,
-    earlier: EarlierCode | None,
-    threshold: float,
-    family: int,
+    prepared: PreparedVariant, role: Role, today: Verified, earlier: EarlierCode | None, gate: GateSettings
 ) -> _Match:
-    entrants = [_entrant(role, today)]
+    entrants, threshold = [_entrant(role, today)], gate.threshold
     if earlier is None:
         return _Match(entrants, Judgement(Verdict.NEW, threshold))
     judgement = Judgement(Verdict.INCOMPARABLE, threshold, earlier.origin, earlier.candidate, obstacle=earlier.obstacle)
@@ -199,19 +188,16 @@ def _match(
     if isinstance(ran := _run_earlier(prepared, earlier.candidate.code, earlier.workload), Failure):
         what = "can't run on today's workload" if ran.kind is FailureKind.MISFIT else "no longer runs"
         return _Match(entrants, replace(judgement, obstacle=f"the earlier code {what}: {ran.message}"))
-    entrants.append(
-        Entrant(Row(EARLIER_OF[role], earlier.candidate, ran.placement), ran.seconds, None, earlier.workload)
-    )
+    row = Row(EARLIER_OF[role], earlier.candidate, ran.placement)
+    entrants.append(Entrant(row, ran.seconds, None, earlier.workload))
     if earlier.candidate.code == today.candidate.code:
         return _Match(entrants, replace(judgement, verdict=Verdict.UNCHANGED, same_code=True, same_outputs=True))
-    question = Question(role.value, EARLIER_OF[role].value, Test(limit_for(threshold), family))
+    question = Question(role.value, row.label, Test(limit_for(threshold), gate.questions_in_run))
     if earlier.workload:
-        note = f"{EARLIER_OF[role].value} can't take today's arguments, so it was raced on its own: {earlier.workload}."
+        note = f"{row.label} can't take today's arguments, so it was raced on its own: {earlier.workload}."
         return _Match(entrants, judgement, question, note)
-    adapted = f"{EARLIER_OF[role].value} has other arguments: {ran.adapted}." if ran.adapted else ""
-    out_of_bounds = f"{EARLIER_OF[role].value} does not keep within today's buffers. {ran.out_of_bounds}" * bool(
-        ran.out_of_bounds
-    )
+    adapted = f"{row.label} has other arguments: {ran.adapted}." if ran.adapted else ""
+    out_of_bounds = f"{row.label} does not keep within today's buffers. {ran.out_of_bounds}" * bool(ran.out_of_bounds)
     note = f"{adapted} {out_of_bounds}".strip()
     return _Match(entrants, replace(judgement, same_outputs=not ran.wrong), question, note, ran.wrong)
 

@@ -3,28 +3,27 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pytest_halide_tune.executor.local.executor import Executor
 from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature, shape_of
-from pytest_halide_tune.runtime.inspector import Inspector
 from pytest_halide_tune.store.objects import Code
+from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.workload import dtypes, workload_data
 from pytest_halide_tune.workload.workload import Workload
 
 
 def own_workload(
-    inspector: Inspector, executor: Executor, code: Code, own: Signature, today: Workload, stored: Mapping[str, Region]
+    context: RunContext, code: Code, own: Signature, today: Workload, stored: Mapping[str, Region]
 ) -> Workload | None:
     """An input that today's workload has too keeps its data. None if there is no telling some argument's size."""
     if (shape := at_the_extents_of(own, today.shape, stored)) is None:
         return None
-    shape, data = inspector.cover(code, shape), workload_data.load(today)
+    shape, data = context.inspector.cover(code, shape), workload_data.load(today)
     kept = {
         buffer.name: data[buffer.name]
         for buffer in shape.of_kind(ArgumentKind.INPUT)
         if buffer.name in data and getattr(data[buffer.name], "dtype", None) == dtypes.numpy_type(buffer.type)
         if data[buffer.name].shape == shape_of(buffer.region or ())
     }
-    with executor.claiming():
+    with context.executor.claiming():
         return workload_data.save(shape, workload_data.fill(shape, kept, 0), today.folder)
 
 
@@ -35,11 +34,9 @@ def at_the_extents_of(own: Signature, today: Signature, stored: Mapping[str, Reg
         alike, place = today.of_kind(argument.kind), own.of_kind(argument.kind).index(argument)
         counterpart = next((other for other in alike if other.name == argument.name), None)
         if argument.kind is ArgumentKind.SCALAR:
-            return (
-                replace(argument, value=counterpart.value)
-                if counterpart and counterpart.type == argument.type
-                else argument
-            )
+            if counterpart and counterpart.type == argument.type:
+                return replace(argument, value=counterpart.value)
+            return argument
         before = stored.get(argument.name, argument.region) or ()
         spare = [
             other for other in alike[place : place + 1] if all(other.name != taken.name for taken in own.arguments)

@@ -1,6 +1,7 @@
 """Finds the baseline that a variant is raced against, when its name, its parameters or its machine may have changed."""
 
 import difflib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,7 +15,6 @@ from pytest_halide_tune.gate.decision import Role
 from pytest_halide_tune.gate.earlier import from_record
 from pytest_halide_tune.gate.moves import Behaviour, MissingGenerator, Move, follow, nearest_parameters
 from pytest_halide_tune.gate.obsolete import Orphan
-from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.store.store import Store
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
@@ -22,10 +22,10 @@ from pytest_halide_tune.workload.workload import respelled
 
 
 def stored_baseline(
-    prepared: PreparedVariant, identity: Identity, conditions: Conditions, gate: GateSettings
+    prepared: PreparedVariant, identity: Identity, conditions: Conditions, orphans: Sequence[Orphan]
 ) -> tuple[Baseline | None, Move]:
     """With none of its own, it takes another test's for the same workload, another machine's, or an orphan."""
-    baselines, orphans = Baselines(prepared.context.store), _orphans_for(identity, gate)
+    baselines = Baselines(prepared.context.store)
     if own := baselines.load(identity):
         return own, Move()
 
@@ -46,17 +46,12 @@ def stored_baseline(
 
     unclaimed = [orphan.identity for orphan in orphans if not orphan.has_heir]
     if renamed := [baseline for baseline in heritage(identity.variant) if baseline.identity in unclaimed]:
-        return renamed[0], Move(
-            identity.variant, renamed[0].identity.test or str(renamed[0].identity), is_of_the_test=True
-        )
+        was = renamed[0].identity
+        return renamed[0], Move(identity.variant, was.test or str(was), is_of_the_test=True)
     if elsewhere:
         return _if_edited_since(prepared, max(elsewhere, key=_accepted)), Move(is_another_workload=True)
     own_generator = (identity.variant.path, identity.variant.generator)
-    if others := [
-        identity.variant
-        for identity in unclaimed
-        if (identity.variant.path, identity.variant.generator) == own_generator
-    ]:
+    if others := [lost.variant for lost in unclaimed if (lost.variant.path, lost.variant.generator) == own_generator]:
         match = nearest_parameters(identity.variant, others)
         return next(iter(heritage(match)), None), Move(match, "only its parameters differ", is_another_pipeline=True)
 
@@ -94,10 +89,6 @@ def _accepted(baseline: Baseline) -> str:
     return max(record.history[-1].date for record in baseline.records.values())
 
 
-def _orphans_for(identity: Identity, gate: GateSettings) -> list[Orphan]:
-    return [orphan for orphan in gate.orphans if orphan.identity.device.backend == identity.device.backend]
-
-
 def missing_generator(
     prepared: PreparedVariant, variant: Variant, *, has_heir: bool = False, new_path: str | None = None
 ) -> MissingGenerator:
@@ -132,12 +123,12 @@ def _likeness(baseline: Baseline, identity: Identity, conditions: Conditions) ->
     )
 
 
-def objects_present(store: Store, identity: Identity, gate: GateSettings) -> set[str]:
+def objects_present(store: Store, identity: Identity, orphans: Sequence[Orphan]) -> set[str]:
     """Ask before building, which may put them back. A damaged one is an error, not a missing one."""
     objects, present, baselines = store.objects, set[str](), Baselines(store)
     possible = baselines.siblings(identity)
     if not baselines.path(identity).exists():
-        orphaned = (baselines.load(orphan.identity) for orphan in _orphans_for(identity, gate))
+        orphaned = (baselines.load(orphan.identity) for orphan in orphans)
         possible = [*baselines.on_its_backend(identity), *filter(None, orphaned)]
     for code in {record.candidate.code for baseline in possible for record in baseline.records.values()}:
         for name in {code.pipeline, code.runtime} - present:

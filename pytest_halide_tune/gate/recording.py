@@ -72,11 +72,9 @@ class Recorder:
             # A role that is new must not describe the other's code by today's defaults.
             described = start if start and not gate.update else blank
             changed = records and (written or not stored or stored.retired or gate.update)
-            return (
-                replace(described, records=records, ad_hoc=ad_hoc, identity=blank.identity, retired=False)
-                if changed
-                else None
-            )
+            if not changed:
+                return None
+            return replace(described, records=records, ad_hoc=ad_hoc, identity=blank.identity, retired=False)
 
         baselines.change(blank.identity, edit)
         return tuple(written)
@@ -87,12 +85,9 @@ class Recorder:
 
     @property
     def _inherited(self) -> Baseline | None:
-        is_its_own = self.compared and self.compared.identity.device == self.blank.identity.device
-        return (
-            self.compared
-            if is_its_own and not (self.move.is_another_pipeline or self.move.is_another_workload)
-            else None
-        )
+        if self.move.is_another_pipeline or self.move.is_another_workload:
+            return None
+        return self.compared if self.compared and self.compared.identity.device == self.blank.identity.device else None
 
     def _accepted_roles(self, has_failed: bool) -> list[Role]:
         judgements = self.decision.judgements
@@ -125,12 +120,8 @@ class Recorder:
                 algorithms.is_todays(self.context, variant, record.algorithm, record.candidate) for record in records
             )
         has_other_outputs = any(judgement.same_outputs is False for judgement in self.decision.judgements.values())
-        known = {
-            algorithm.portable
-            for algorithm in (self._algorithm, *(record.algorithm for record in records))
-            if algorithm
-        }
-        return not has_other_outputs and len(known) <= 1
+        known = filter(None, [self._algorithm, *(record.algorithm for record in records)])
+        return not has_other_outputs and len({algorithm.portable for algorithm in known}) <= 1
 
     def _unraced_tuned(self, stored: Baseline | None) -> Record | None:
         """A run that searches nothing can still accept another algorithm."""

@@ -26,7 +26,7 @@ class GateSettings:
     size_threshold: float | None = None
     compile_threshold: float | None = None
     variants_in_run: int = 1
-    # Baselines that a variant with none of its own may take over.
+    # This backend's baselines that a variant with none of its own may take over.
     orphans: tuple[Orphan, ...] = ()
 
     @property

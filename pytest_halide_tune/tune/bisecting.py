@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from pytest_halide_tune.common.failure import Failure, TuneError
@@ -79,7 +79,7 @@ class _History:
         # The first commit's. Each later search tries it too, so that an unlucky one is not taken for a slowdown.
         self._incumbent: Recipe | None = None
         self._built: dict[str, tuple[EarlierCode, Entrant] | str] = {}
-        self._races: dict[tuple[str, str], _Raced] = {}
+        self._race = cache(self._race_anew)
 
     def bisect(self, name: str, good: str, bad: str) -> Bisection:
         for commit in (good, bad):
@@ -126,12 +126,8 @@ class _History:
         assert not isinstance(built, str)
         return built
 
-    def _race(self, before: str, after: str) -> _Raced:
-        if (before, after) not in self._races:
-            self._races[before, after] = self._race_anew(self._working(before)[1], self._working(after)[1])
-        return self._races[before, after]
-
-    def _race_anew(self, before: Entrant, after: Entrant) -> _Raced:
+    def _race_anew(self, earlier_commit: str, later_commit: str) -> _Raced:
+        before, after = self._working(earlier_commit)[1], self._working(later_commit)[1]
         if before.row.candidate.code == after.row.candidate.code:
             return _Raced(Verdict.UNCHANGED, Ratio(1, 1, 1))
         gate, before = self._task.gate, replace(before, row=replace(before.row, role=EARLIER_OF[self._role]))
@@ -145,10 +141,8 @@ class _History:
 
     def _explain(self, step: Step) -> Culprit:
         raced = self._race(step.before, step.after)
-        (today, earlier), (before, after) = (
-            raced.rows,
-            (self._working(commit)[0].source for commit in (step.before, step.after)),
-        )
+        today, earlier = raced.rows
+        before, after = (self._working(commit)[0].source for commit in (step.before, step.after))
         assert before and after
         seconds, build = today.seconds / raced.ratio.value, partial(profiled, before, earlier.candidate)
         return Culprit(step, raced.ratio, profile_pair(after, today, earlier, seconds, build))

@@ -1,6 +1,5 @@
 """--halide-compile-only for one variant: build what a search would, and run none of it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from pytest_halide_tune.common.diagnosis import explain
 from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.compile.candidate import FailedCandidate, list_failed
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
-from pytest_halide_tune.gate.baselines import Baseline, Baselines
+from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.database import prebuilt
 from pytest_halide_tune.tune.outcome import Built, Compilation
@@ -31,7 +30,9 @@ def compile_only(
     builder = replace(context.builder_of(variant), estimates=sizing.changed_estimates(cases.declared, workload.shape))
     inline = plan.needs_inlining(task.search.autoschedulers, builder)
     planned = plan.recipes(replace(task.search, probes=max(task.search.probes, training_probes)), device, inline=inline)
-    accepted = _accepted_recipes(Baselines(context.store).of_variant(variant), device.target) if planned else []
+    baselines = Baselines(context.store).of_variant(variant) if planned else []
+    alike = (baseline for baseline in baselines if baseline.identity.device.target == device.target)
+    accepted = [record.candidate.recipe for baseline in alike for record in baseline.records.values()]
 
     def build(recipe: Recipe) -> Built | FailedCandidate:
         made = builder.build(recipe)
@@ -51,13 +52,3 @@ def compile_only(
         raise TuneError(f"Every autoscheduler failed.\n{list_failed(failed_candidates)}")
     prebuilt.record(builder, device, planned)
     return Compilation(tuple(result for result in results if isinstance(result, Built)), failed_candidates)
-
-
-def _accepted_recipes(baselines: Sequence[Baseline], target: str) -> list[Recipe]:
-    records = (
-        record
-        for baseline in baselines
-        if baseline.identity.device.target == target
-        for record in baseline.records.values()
-    )
-    return [record.candidate.recipe for record in records]

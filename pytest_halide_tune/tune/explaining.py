@@ -179,9 +179,8 @@ class Explainer:
         earlier = self.earlier[role]
         if earlier.source or not (self.baseline and earlier.record):
             return earlier.source
-        if (stored := earlier.record.costs) and stored.pipeline == self.prepared.builder.key(
-            earlier.record.candidate.recipe
-        ):
+        stored, recipe = earlier.record.costs, earlier.record.candidate.recipe
+        if stored and stored.pipeline == self.prepared.builder.key(recipe):
             return self.prepared
         return source_of(self.prepared, self.baseline, earlier.record)
 

@@ -15,10 +15,8 @@ def with_padded_inputs(
     cases: CaseFactory, prepared: PreparedVariant, given: WorkloadSpec, needs: Callable[[], Mapping[str, Region]]
 ) -> PreparedVariant:
     """`needs` gives the earlier code's inputs, for today's outputs. Today's code may refuse them."""
-    shape, declared = (
-        prepared.raced.workload.shape,
-        {argument.name: argument.region for argument in cases.declared.arguments},
-    )
+    shape = prepared.raced.workload.shape
+    declared = {argument.name: argument.region for argument in cases.declared.arguments}
     ours = [
         buffer
         for buffer in shape.of_kind(ArgumentKind.INPUT)

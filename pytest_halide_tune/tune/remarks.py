@@ -5,10 +5,10 @@ from pytest_halide_tune.common.units import duration
 from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL
 from pytest_halide_tune.devices.device import unsupported_type_advice
-from pytest_halide_tune.gate import recording
 from pytest_halide_tune.gate.decision import GATED, Role
 from pytest_halide_tune.gate.judging import RaceCandidates
 from pytest_halide_tune.gate.moves import Move
+from pytest_halide_tune.gate.recording import drift_warning
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.search.strategy.autoschedulers import seconds_for_shipped
 from pytest_halide_tune.store.store import Store
@@ -152,18 +152,15 @@ def _on_the_baseline(outcome: Outcome, task: Task, candidates: RaceCandidates, s
         if record and record.halide != outcome.halide:
             remarks.notes.append(f"{role.value} is from Halide {outcome.halide}, and was from {record.halide}.")
         if row := outcome.row(role):
-            remarks.warnings += filter(
-                None, [recording.drift_warning(role, record, judgement, row.candidate.code, store)]
-            )
+            remarks.warnings += filter(None, [drift_warning(role, record, judgement, row.candidate.code, store)])
 
 
 def _on_the_outputs(
     outcome: Outcome, cases: CaseFactory, prepared: PreparedVariant, candidates: RaceCandidates
 ) -> None:
     notes, manual, tuned = outcome.remarks.notes, outcome.row(Role.MANUAL), outcome.row(Role.TUNED)
-    for name, slack in {
-        k: v for verified in candidates.gated.values() for k, v in verified.verification.slack.items()
-    }.items():
+    slacks = dict(item for verified in candidates.gated.values() for item in verified.verification.slack.items())
+    for name, slack in slacks.items():
         if any(argument.name == name and argument.type in ROUNDING_UNIT for argument in cases.declared.arguments):
             notes.append(f"{name} is a long sum, so it may be off by up to {slack:.3g}. Set rtol to choose.")
         else:
@@ -186,12 +183,8 @@ def _on_the_device(outcome: Outcome) -> None:
     if (sensor_readings := outcome.sensor_readings) is None:
         return
     remarks, gpu = outcome.remarks, f"GPU {outcome.hardware.index}"
-    if sensor_readings.other_processes:
-        others = (
-            "Another process was"
-            if sensor_readings.other_processes == 1
-            else f"{sensor_readings.other_processes} other processes were"
-        )
+    if count := sensor_readings.other_processes:
+        others = "Another process was" if count == 1 else f"{count} other processes were"
         remarks.warnings.append(f"{others} using {gpu} during the race. See nvidia-smi.")
     slowed = f"{gpu} slowed down ({', '.join(sensor_readings.throttle_reasons or ['its clock fell'])})"
     if sensor_readings.rounds_slowed:

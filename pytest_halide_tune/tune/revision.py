@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.compile.candidate import FailedCandidate
@@ -14,7 +13,7 @@ from pytest_halide_tune.frontend.git.revisions import Checkout
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.gate.decision import GATED, Origin, Role
-from pytest_halide_tune.gate.earlier import EarlierCode
+from pytest_halide_tune.gate.earlier import EarlierCode, with_its_build
 from pytest_halide_tune.gate.moves import Behaviour, MissingGenerator, Move, follow
 from pytest_halide_tune.gate.own_workload import own_workload
 from pytest_halide_tune.gate.predecessors import behaviour_of, missing_generator
@@ -35,7 +34,7 @@ def from_revision(
     context.say(f"building {revision}")
     export = context.revisions.export(commit, context.tree)
     try:
-        export = _with_its_build(today, export)
+        export = with_its_build(today, export)
         require_submodules(context, export, task.variant, task.search.autoschedulers)
         variant, tree = task.variant, _tree_with(today, export, task, task.variant)
         if tree is None and (renamed := _with_its_parameters(today, export, task)):
@@ -56,20 +55,12 @@ def inputs_needed(cases: CaseFactory, today: PreparedVariant, task: Task, revisi
     context = today.context
     export = context.revisions.export(context.revisions.resolve(revision), context.tree)
     with suppress(TuneError):
-        if tree := _tree_with(today, _with_its_build(today, export), task, task.variant):
+        if tree := _tree_with(today, with_its_build(today, export), task, task.variant):
             then = CaseFactory.of(context, tree, task.variant, cases.folder, cases.seed)
             if (shape := then.declared.as_called_on(today.raced.workload.shape)).estimated:
-                return {
-                    argument.name: argument.region
-                    for argument in then.shape_inference.cover(shape).arguments
-                    if argument.region
-                }
+                covered = then.shape_inference.cover(shape)
+                return {argument.name: argument.region for argument in covered.arguments if argument.region}
     return {}
-
-
-def _with_its_build(today: PreparedVariant, export: Checkout) -> Checkout:
-    library = today.context.tree.library(today.variant)
-    return today.context.revisions.with_libraries(export, Path(library.build)) if library else export
 
 
 def _tree_with(today: PreparedVariant, export: Checkout, task: Task, variant: Variant) -> SourceTree | None:
@@ -80,10 +71,8 @@ def _tree_with(today: PreparedVariant, export: Checkout, task: Task, variant: Va
         return None
     if is_a_build(variant.path) and not export.tree.library(variant):
         return None
-    tree, pipelines = (
-        isolate(today.context, export, variant, task.search.autoschedulers),
-        today.context.builder.pipelines,
-    )
+    tree = isolate(today.context, export, variant, task.search.autoschedulers)
+    pipelines = today.context.builder.pipelines
     generators = (
         [pipelines.generator(tree, variant)]
         if tree.library(variant)
@@ -104,11 +93,7 @@ def _with_its_parameters(today: PreparedVariant, export: Checkout, task: Task) -
     then, now = (context.builder_of(bare, source).generator for source in (tree, context.tree))
     gone, params = [name for name in then.parameters if name not in now.parameters], {}
     for name, value in task.variant.params.items():
-        alike = (
-            old_name
-            for old_name in gone
-            if then.parameters[old_name].kind is now.parameters[name].kind and old_name not in params
-        )
+        alike = (old for old in gone if then.parameters[old].kind is now.parameters[name].kind and old not in params)
         if earlier := name if name in then.parameters else next(alike, None):
             params[earlier] = value
     return replace(bare, params=params)
@@ -162,7 +147,7 @@ def _behaviour(cases: CaseFactory, today: PreparedVariant, export: Checkout, tas
 def _tune(then: CaseFactory, today: PreparedVariant, task: Task, incumbent: Recipe | None) -> dict[Role, EarlierCode]:
     workload, own = today.raced.workload, None
     if then.declared.counterparts(workload.shape) is None:
-        own = own_workload(today.context.inspector, today.context.executor, then.code, then.declared, workload, {})
+        own = own_workload(today.context, then.code, then.declared, workload, {})
         if own is None:
             raise TuneError(then.declared.difference(workload.shape))
         workload = own

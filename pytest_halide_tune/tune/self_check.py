@@ -25,11 +25,6 @@ _SECONDS = 0.1
 _AGREEMENT = (0.85, 1.05)
 
 
-def require_cuda_for_cold(backend: Backend, *, cold: bool) -> None:
-    if cold and backend is not Backend.CUDA:
-        raise TuneError("--halide-cold flushes a CUDA device's L2 cache, and needs --halide-device=cuda.")
-
-
 def with_best_timer(context: RunContext, *, cold: bool) -> RunContext:
     if context.device.backend is not Backend.CUDA:
         return context

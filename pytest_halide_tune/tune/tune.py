@@ -75,7 +75,9 @@ def searched(
     if task.gate.revision:
         baseline, (earlier, move) = None, from_revision(cases, prepared, task, task.gate.revision)
     else:
-        baseline, move = predecessors.stored_baseline(prepared, identity, _conditions(prepared, task), task.gate)
+        baseline, move = predecessors.stored_baseline(
+            prepared, identity, _conditions(prepared, task), task.gate.orphans
+        )
         records = baseline.records if baseline else {}
         earlier = {Role(role): EarlierCode(Origin.STORE, record.candidate, record) for role, record in records.items()}
     incumbent = RaceCandidates(manual, (), earlier).earlier_recipe(Role.TUNED) if task.search.searches else None
@@ -96,7 +98,7 @@ def tune(
     The workload goes in `folder`, which the caller clears once it has no more use for the prepared variant.
     """
     identity = Identity(task.stored_as or task.variant, context.device_kind, task.test)
-    present = set() if task.gate.revision else predecessors.objects_present(context.store, identity, task.gate)
+    present = set() if task.gate.revision else predecessors.objects_present(context.store, identity, task.gate.orphans)
     found = searched(context, task, folder, on_prepared)
     cases, prepared, attempt, baseline, move, earlier, incumbent, result, _ = found
     manual, conditions = attempt if isinstance(attempt, Verified) else None, _conditions(prepared, task)
@@ -118,11 +120,9 @@ def tune(
     explainer = Explainer(prepared, task, baseline, candidates.earlier)
     outcome = explainer.with_limit(explainer.with_profiles(explainer.with_costs(outcome)))
     outcome = explainer.with_kernels(explainer.with_advice(outcome))
-    match = (
-        baseline.identity.variant
-        if baseline and baseline.identity != identity and not move.is_another_workload
-        else move.match
-    )
+    match = move.match
+    if baseline and baseline.identity != identity and not move.is_another_workload:
+        match = baseline.identity.variant
     outcome = replace(outcome, predecessors=(*move.candidates, *filter(None, [match])))
     if move.is_ambiguous and not task.gate.update:
         return outcome
@@ -245,14 +245,15 @@ def _judge_fairly(
         outcome = with_finalists(candidates.fallback, *autoscheduled)
     outcome = _with_the_races_gain(outcome)
     decided = vars(replace(outcome, failed_candidates=(*result.failed_candidates, *outcome.failed_candidates)))
-    built = Outcome(
+    return Outcome(
         **decided,
         variant=task.variant,
         params=task.params,
         device=prepared.context.device_kind,
         halide=prepared.builder.halide.version,
+        progress=result.progress,
+        search=result.task,
     )
-    return replace(built, progress=result.progress, search=result.task)
 
 
 def _with_the_races_gain(outcome: Decision) -> Decision:

@@ -57,9 +57,8 @@ class ObsoleteBaselineFinder:
             except (TuneError, OSError):
                 self._partial.add(item.path)
             else:
-                defaults = {
-                    name: parameter.default for name, parameter in of.generator.parameters.items()
-                } | of.generator.preset
+                defaults = {name: parameter.default for name, parameter in of.generator.parameters.items()}
+                defaults |= of.generator.preset
                 self._collected_variants.defaults[of.variant.path, of.variant.generator] = defaults
                 self._collected_variants.add(of.variant, of.test)
                 self._collected.append(of.variant)
@@ -72,7 +71,7 @@ class ObsoleteBaselineFinder:
         root, collected, errors = rootdir(self._config), self._collected_variants, list[str]()
         # Both of these change what a file yields.
         if not (self._config.getoption("lf", False) or self._config.getoption("halide_args")):
-            collected.complete = {os.path.relpath(path, root) for path in set(self._files.values()) - self._partial}
+            collected.complete = {os.path.relpath(path, root) for path in self.files - self._partial}
         collected.generators = self._variants.generators_by_file()
         obsolete, living, stored = {}, set(), defaultdict[object, list[Variant]](list)
 

@@ -140,24 +140,16 @@ class Variants:
             for parameters in self._apply_args(generator, configured or [ParameterSet({})]):
                 # --halide-args can override all that tells a preset from its generator.
                 same = (generator.base or generator.name, sorted((generator.preset | parameters.values).items()))
-                listed.setdefault(
-                    repr(same)
-                    if parameters.ad_hoc and not generator.is_library
-                    else f"{generator.name}[{parameters.id}]",
-                    (generator, parameters),
-                )
+                by_value = parameters.ad_hoc and not generator.is_library
+                key = repr(same) if by_value else f"{generator.name}[{parameters.id}]"
+                listed.setdefault(key, (generator, parameters))
         if all(generator.is_helper for generator in self._catalog(file).generators):
             self._empty_files.append(self._catalog(file).path)
         return list(listed.values())
 
     def oversights(self) -> list[str]:
         """What looks as if it was meant to be gated, and was not."""
-        known = [
-            generator
-            for catalog in self._catalogs.values()
-            if isinstance(catalog, Catalog)
-            for generator in catalog.generators
-        ]
+        known = [generator for catalog in self._loaded() for generator in catalog.generators]
         # A line for another generator, or for any that has the name, may be meant for one that this run leaves out.
         named = {
             key: some
@@ -188,8 +180,10 @@ class Variants:
         ] * bool(names)
 
     def generators_by_file(self) -> dict[str, set[str]]:
-        catalogs = (catalog for catalog in self._catalogs.values() if isinstance(catalog, Catalog))
-        return {catalog.path: {generator.name for generator in catalog.generators} for catalog in catalogs}
+        return {catalog.path: {generator.name for generator in catalog.generators} for catalog in self._loaded()}
+
+    def _loaded(self) -> list[Catalog]:
+        return [catalog for catalog in self._catalogs.values() if isinstance(catalog, Catalog)]
 
     def misspellings(self, with_baselines: set[str]) -> list[str]:
         """A generator that has a baseline exists, even if only an executable that was not named holds it."""
@@ -204,14 +198,10 @@ class Variants:
         return misspellings.find(self._configured, known, self._root, load)
 
     def with_args(self, marked: Marked, sets: list[ParameterSet]) -> list[ParameterSet]:
-        try:
-            return (
-                self._apply_args(self._catalog(marked.file).find(marked.name), sets)
-                if self._args or self._knobs or self._lines.estimates or self._lines.input
-                else sets
-            )
-        except TuneError:
-            return sets  # The test fails with this error when it runs.
+        if self._args or self._knobs or self._lines.estimates or self._lines.input:
+            with suppress(TuneError):  # The test fails with this error when it runs.
+                return self._apply_args(self._catalog(marked.file).find(marked.name), sets)
+        return sets
 
     def _apply_args(self, generator: Generator, sets: list[ParameterSet]) -> list[ParameterSet]:
         """A set goes to each generator that has all its names. One that takes none runs as it would have."""

@@ -38,11 +38,7 @@ GROUPS = {
         ("autoschedulers", "A,B", "Those to try. Default: all that suit the device. 'none' gates manual alone."),
         ("autoscheduler-params", "PARAMS", "Their parameters: 'Adams2019.beam_size=8;parallelism=4'."),
         ("candidates", "N", "Random schedules from the learned autoscheduler, for each variant. Default: 8."),
-        (
-            "edits",
-            "N",
-            "Edited schedules for each variant. Default: all that the budget allows.",
-        ),
+        ("edits", "N", "Edited schedules for each variant. Default: all that the budget allows."),
         ("from-scratch", "", "Learn nothing from the manual schedule. It is still raced and gated."),
         ("knobs", "VALUES", "Generator parameters that only choose a schedule, to search: 'tile=16,32;vec=4,8'."),
     ),
@@ -135,11 +131,5 @@ def starts_a_run(config: pytest.Config) -> bool:
 
 def needing_a_run(config: pytest.Config) -> str | None:
     """An option that makes its user believe that something was gated or recorded. Others may sit in addopts."""
-    return next(
-        (
-            f"--halide-{name}"
-            for name in ("update", "baseline", "strict", "same-outputs", "import-samples", "export")
-            if config.getoption(key(name))
-        ),
-        None,
-    )
+    names = ("update", "baseline", "strict", "same-outputs", "import-samples", "export")
+    return next((f"--halide-{name}" for name in names if config.getoption(key(name))), None)

@@ -8,6 +8,7 @@ from typing import Any
 from pytest_halide_tune.common.failure import TuneError, error_context
 from pytest_halide_tune.frontend import parameter_sets
 from pytest_halide_tune.frontend.variant import Generator, Value
+from pytest_halide_tune.plugin.options import parsers
 
 # By "name", or by "generator.name".
 Given = dict[str, tuple[Any, ...]]
@@ -15,12 +16,7 @@ Given = dict[str, tuple[Any, ...]]
 
 def read(texts: Iterable[str]) -> Given:
     """Brackets and quotes are let through, since a line of the configuration tends to be written as a list."""
-    pairs = (
-        pair
-        for text in texts
-        for assignments in parameter_sets.parse(re.sub(r"\s*[][()]\s*", "", text))
-        for pair in assignments.items()
-    )
+    pairs = parsers.assignments(re.sub(r"\s*[][()]\s*", "", text) for text in texts)
     return {name: _values(name, [value for value in values.split(",") if value]) for name, values in pairs}
 
 

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -39,19 +39,20 @@ def percent(given: Any) -> float:
 
 
 def whole(given: Any) -> int:
-    return int(_number(given, "a whole number from 0 to 99999", _within(0, 99_999)))
+    return _whole(given, 0, 99_999)
 
 
 def seed(given: Any) -> int:
-    return int(_number(given, "a whole number from 0 to 9999", _within(0, 9999)))
+    return _whole(given, 0, 9999)
 
 
 def count(given: Any) -> int:
-    return int(_number(given, "a whole number from 1 to 1000000", _within(1, 1_000_000)))
+    return _whole(given, 1, 1_000_000)
 
 
-def _within(low: int, high: int) -> Callable[[float], bool]:
-    return lambda number: low <= number <= high and number.is_integer()
+def _whole(given: Any, low: int, high: int) -> int:
+    wanted = f"a whole number from {low} to {high}"
+    return int(_number(given, wanted, lambda number: low <= number <= high and number.is_integer()))
 
 
 def in_bytes(gibibytes: float) -> int:
@@ -73,23 +74,19 @@ def device(text: str) -> str:
 
 
 def autoschedulers(text: str) -> tuple[str, ...]:
-    names = filled(text.replace(",", " ")).lower().split()
-    return (
-        ()
-        if names == ["none"]
-        else tuple(dict.fromkeys(autoscheduler_named(name).name for name in text.replace(",", " ").split()))
-    )
+    names = filled(text.replace(",", " ")).split()
+    if [name.lower() for name in names] == ["none"]:
+        return ()
+    return tuple(dict.fromkeys(autoscheduler_named(name).name for name in names))
+
+
+def assignments(texts: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each name with its value, for settings in which a space and a semicolon mean the same."""
+    return (pair for text in texts for some in parameter_sets.parse(text) for pair in some.items())
 
 
 def params(texts: list[str]) -> dict[str, dict[str, str]]:
-    return sort_params(
-        {
-            name: value
-            for text in texts
-            for assignments in parameter_sets.parse(text)
-            for name, value in assignments.items()
-        }
-    )
+    return sort_params(dict(assignments(texts)))
 
 
 def marker_params(given: Any) -> dict[str, dict[str, str]]:
@@ -98,11 +95,10 @@ def marker_params(given: Any) -> dict[str, dict[str, str]]:
         raise TuneError(f"expected a dict such as {{'Adams2019': {{'beam_size': 8}}}}, not {given!r}.")
     flat: dict[str, Any] = {}
     for name, value in given.items():
-        flat |= (
-            {f"{name}.{inner}": setting for inner, setting in value.items()}
-            if isinstance(value, Mapping)
-            else {name: value}
-        )
+        if isinstance(value, Mapping):
+            flat |= {f"{name}.{inner}": setting for inner, setting in value.items()}
+        else:
+            flat[name] = value
     return sort_params(flat)
 
 
@@ -144,7 +140,7 @@ def training(text: str, base: Path) -> TrainingSettings:
         "programs": ("programs", lambda given: base / Path(given).expanduser()),
     }
     values = {}
-    for name, given in (pair for assignments in parameter_sets.parse(text) for pair in assignments.items()):
+    for name, given in assignments([text]):
         if name.lower() not in known:
             raise TuneError(f"there is no setting {name!r}. There are: {', '.join(known)}.")
         field, parse = known[name.lower()]
@@ -157,8 +153,7 @@ def output_file(path: Path) -> Path:
     """Checked before the run, so that an hour's search does not end in a file that can't be written."""
     if path.is_dir():
         raise TuneError(f"{path} is a folder.")
-    if not (existing := next(file for file in path.parents if file.exists())).is_dir() or not os.access(
-        existing, os.W_OK
-    ):
+    existing = next(file for file in path.parents if file.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise TuneError(f"{existing} is not a folder that can be written to.")
     return path

@@ -11,6 +11,7 @@ from typing import Any
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.frontend import parameter_sets
 from pytest_halide_tune.frontend.variant import Generator, Value
+from pytest_halide_tune.plugin.options import parsers
 
 # A library may have any name that CMake allows a target.
 _SELECTOR = r"(?P<name>\w+(?:[-+.]\w+)*)(?:\[(?P<params>[^]]*)\])?"
@@ -30,12 +31,8 @@ class Line:
         """What is said of a generator also holds for its presets and libraries."""
         if self.generator not in ("", generator.base, generator.name):
             return False
-        values = (
-            {name: parameter.default for name, parameter in generator.parameters.items()}
-            | generator.preset
-            | dict(params)
-        )
-        return generator.normalise(self.params).items() <= values.items()
+        defaults = {name: parameter.default for name, parameter in generator.parameters.items()}
+        return generator.normalise(self.params).items() <= (defaults | generator.preset | dict(params)).items()
 
     def is_declared_by(self, generator: Generator) -> bool:
         name = self.argument.partition(".")[0]
@@ -132,8 +129,6 @@ def _read(
         if needs_a_generator and not match["name"]:
             raise TuneError(f"the line {text!r} needs a generator and an argument, like: {example}")
         # As an item's id joins them, or as --halide-args does.
-        sets = (
-            parameter_sets.parse(re.sub(r"[-,]\s*(?=[^\W\d][\w.]*=)", ";", match["params"])) if match["params"] else []
-        )
-        chosen = {name: value for some in sets for name, value in some.items()}
+        joined = re.sub(r"[-,]\s*(?=[^\W\d][\w.]*=)", ";", match["params"] or "")
+        chosen = dict(parsers.assignments([joined])) if joined else {}
         yield Line(match["name"] or "", chosen, match.groupdict().get("argument", ""), value)

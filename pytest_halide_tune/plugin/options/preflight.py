@@ -8,7 +8,6 @@ from pytest_halide_tune.devices.selection import agreed_backend
 from pytest_halide_tune.frontend.git.revisions import Revisions
 from pytest_halide_tune.plugin.options.settings import Settings
 from pytest_halide_tune.store.store import Store
-from pytest_halide_tune.tune.self_check import require_cuda_for_cold
 
 
 def check(settings: Settings, store: Store, revisions: Revisions) -> None:
@@ -32,8 +31,8 @@ def check_for(backend: Backend, settings: Settings, store: Store) -> None:
     """Unless an option names the backend, these must wait for the device."""
     trained = with_cost_model(gpu=backend is not Backend.CPU).name
     settings.suited_to(backend).given_weights(store, trained)
-    if not settings.compile_only:
-        require_cuda_for_cold(backend, cold=settings.cold)
+    if settings.cold and backend is not Backend.CUDA and not settings.compile_only:
+        raise TuneError("--halide-cold flushes a CUDA device's L2 cache, and needs --halide-device=cuda.")
     if settings.training and not settings.compile_only:
         from pytest_halide_tune.retrain.trainer import program
 

@@ -24,7 +24,7 @@ from pytest_halide_tune.frontend.variant import as_text
 from pytest_halide_tune.gate.settings import GateSettings
 from pytest_halide_tune.plugin.options import knobs, parsers, per_generator
 from pytest_halide_tune.plugin.options.declarations import key
-from pytest_halide_tune.plugin.options.per_generator import Line, PerGenerator
+from pytest_halide_tune.plugin.options.per_generator import PerGenerator
 from pytest_halide_tune.plugin.options.rootdir import rootdir
 from pytest_halide_tune.report import usage_file
 from pytest_halide_tune.report.usage_file import Profile
@@ -102,16 +102,10 @@ class Settings:
 
     def suited_to(self, backend: Backend) -> "Settings":
         """Settles the autoschedulers. A list may name some for each kind of device, but not none for this one."""
-        suitable = [
-            autoscheduler.name
-            for autoscheduler in AUTOSCHEDULERS
-            if autoscheduler.suits(gpu=backend is not Backend.CPU)
-        ]
-        asked = (
-            suitable
-            if self.autoschedulers is None
-            else [autoscheduler for autoscheduler in self.autoschedulers if autoscheduler in suitable]
-        )
+        is_gpu = backend is not Backend.CPU
+        suitable = [autoscheduler.name for autoscheduler in AUTOSCHEDULERS if autoscheduler.suits(gpu=is_gpu)]
+        named = suitable if self.autoschedulers is None else self.autoschedulers
+        asked = [name for name in named if name in suitable]
         if self.autoschedulers and not asked:
             raise TuneError(
                 f"{', '.join(self.autoschedulers)} can't schedule for the {backend.value} device. "
@@ -146,14 +140,10 @@ class Settings:
         search, gate = self.search, self.gate
         if "threshold" in marker:
             gate = replace(gate, threshold=_checked("threshold", parsers.percent, marker["threshold"]))
-        for name in marker.keys() & {"memory_threshold", "size_threshold", "compile_threshold"}:
-            percent: Any = None if marker[name] is None else _checked(name, parsers.percent, marker[name])
-            gate = replace(gate, **{name: percent})
-        if "min_speedup" in marker:
-            floor = marker["min_speedup"]
-            gate = replace(
-                gate, min_speedup=None if floor is None else _checked("min_speedup", parsers.positive, floor)
-            )
+        for name in marker.keys() & {"memory_threshold", "size_threshold", "compile_threshold", "min_speedup"}:
+            parse = parsers.positive if name == "min_speedup" else parsers.percent
+            limit: Any = None if marker[name] is None else _checked(name, parse, marker[name])
+            gate = replace(gate, **{name: limit})
         if "autoscheduler_params" in marker:
             own = _checked("autoscheduler_params", parsers.marker_params, marker["autoscheduler_params"])
             search = replace(
@@ -176,12 +166,14 @@ def read(config: pytest.Config) -> Settings:
     def listed(name: str, parse: Callable[[list[str]], Parsed]) -> Parsed:
         return _checked(key(name), parse, _ini(config, name))
 
-    device, target = value("device", parsers.device, None), value("target", str, None)
+    def repeated(name: str, parse: Callable[[list[str]], Parsed]) -> Parsed:
+        return _checked(f"--halide-{name}", parse, config.getoption(key(name)) or [])
+
+    device = value("device", parsers.device, None)
     jobs = value("jobs", parsers.count, None)
     memory = value("memory-limit", lambda text: parsers.in_bytes(parsers.positive(text)), None)
     params = [*_ini(config, "autoscheduler-params"), *(config.getoption(key("autoscheduler-params")) or [])]
-    indices = value("devices", parsers.indices, None)
-    probes, budget = value("candidates", parsers.whole, None), value("budget", parsers.not_negative, None)
+    probes = value("candidates", parsers.whole, None)
 
     def base(name: str) -> Path:
         """A path on the command line is from where the user stands; one in the ini file is from that file."""
@@ -196,25 +188,31 @@ def read(config: pytest.Config) -> Settings:
     training = value("training", lambda text: parsers.training(text, base("training")), TrainingSettings())
     imports = tuple(map(path("import-samples"), config.getoption(key("import-samples")) or ()))
     training = replace(training, imports=imports)
+    export = config.getoption(key("export"))
     _refuse_contradictions(config)
     return Settings(
         backend=None if device in (None, "auto") else Backend(device),
-        indices=indices,
+        indices=value("devices", parsers.indices, None),
         cold=switch("cold"),
         compile_only=config.getoption(key("compile-only")),
         training=training if config.getoption(key("retrain")) else None,
         weights=value("weights", lambda text: (text, path("weights")(text)), None),
         device_option=device,
-        target=target,
+        target=value("target", str, None),
         autoschedulers=value("autoschedulers", parsers.autoschedulers, None),
-        args=[
-            assignments
-            for text in config.getoption(key("args")) or []
-            for assignments in _checked("--halide-args", parameter_sets.parse, text)
-        ],
-        knobs=_checked("--halide-knobs", knobs.read, config.getoption(key("knobs")) or []),
+        args=repeated("args", lambda texts: [some for text in texts for some in parameter_sets.parse(text)]),
+        knobs=repeated("knobs", knobs.read),
         configured_knobs=listed("knobs", knobs.read),
-        per_generator=_per_generator(config),
+        per_generator=PerGenerator(
+            estimates=listed("estimates", per_generator.estimates)
+            + repeated("estimates", partial(per_generator.estimates, needs_a_generator=False)),
+            input=listed("input", partial(per_generator.inputs, base=rootdir(config)))
+            + repeated("input", partial(per_generator.inputs, base=base("input"), needs_a_generator=False)),
+            sizes=listed("sizes", per_generator.sizes),
+            params=listed("params", per_generator.params),
+            features=listed("features", per_generator.features),
+            externs=listed("externs", per_generator.externs),
+        ),
         build=value("build", lambda text: path("build")(text).resolve(), None),
         cxx=listed("cxx", lambda lines: tuple(map(parsers.cxx, lines))),
         halide_root=value("root", lambda text: os.path.normpath(path("root")(text)), ""),
@@ -224,7 +222,7 @@ def read(config: pytest.Config) -> Settings:
             probes=SearchSettings.probes if probes is None else probes,
             tries_all_probes=probes is not None,
             edits=value("edits", parsers.whole, SearchSettings.edits),
-            budget=SearchSettings.budget if budget is None else budget,
+            budget=value("budget", parsers.not_negative, SearchSettings.budget),
             seed=value("seed", parsers.seed, SearchSettings.seed),
             from_scratch=switch("from-scratch"),
         ),
@@ -248,9 +246,7 @@ def read(config: pytest.Config) -> Settings:
         markdown=output_file("markdown"),
         track=output_file("track"),
         bisect=Path(file) if (file := config.getoption(key("bisect"))) else None,
-        export=_checked("--halide-export", path("export"), text)
-        if (text := config.getoption(key("export"))) is not None
-        else None,
+        export=None if export is None else _checked("--halide-export", path("export"), export),
         store=value("store", path("store"), rootdir(config) / DEFAULT_FOLDER).resolve(),
         cache_bytes=parsers.in_bytes(value("cache-limit", parsers.not_negative, _CACHE_GIB)),
         jobs=jobs,
@@ -260,23 +256,6 @@ def read(config: pytest.Config) -> Settings:
             memory or max(2 * _GIB, usable_memory() // 2 // (jobs or usable_cores())),
         ),
         run_limits=Limits(value("run-timeout", parsers.positive, 60.0), memory or usable_memory() * 3 // 4),
-    )
-
-
-def _per_generator(config: pytest.Config) -> PerGenerator:
-    def configured(name: str, parse: Callable[[list[str]], list[Line]]) -> list[Line]:
-        return _checked(key(name), parse, _ini(config, name))
-
-    def typed(name: str, parse: Callable[..., list[Line]]) -> list[Line]:
-        return _checked(f"--halide-{name}", partial(parse, needs_a_generator=False), config.getoption(key(name)) or [])
-
-    return PerGenerator(
-        estimates=[*configured("estimates", per_generator.estimates), *typed("estimates", per_generator.estimates)],
-        input=[
-            *configured("input", partial(per_generator.inputs, base=rootdir(config))),
-            *typed("input", partial(per_generator.inputs, base=config.invocation_params.dir)),
-        ],
-        **{name: configured(name, getattr(per_generator, name)) for name in ("sizes", "params", "features", "externs")},
     )
 
 

@@ -55,9 +55,8 @@ class BenchmarkRows:
             f"--benchmark-{name}" for name in ("compare", "histogram", "columns", "sort", "group-by", "verbose")
         )
         is_wanted = self._config.get_verbosity() > 0 or any(str(word).startswith(asked) for word in given)
-        session.quiet |= not (is_wanted or session.compare or session.histogram) and len(session.benchmarks) == len(
-            self._own
-        )
+        are_all_ours = len(session.benchmarks) == len(self._own)
+        session.quiet |= are_all_ours and not (is_wanted or session.compare or session.histogram)
 
     def as_dicts(self) -> list[dict[str, Any]]:
         """Without their samples."""

@@ -2,31 +2,19 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 from pytest_halide_tune.common.failure import TuneError
-from pytest_halide_tune.common.progress import Progress
 from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.devices import cpu, selection
 from pytest_halide_tune.devices.device import Backend, Device
-from pytest_halide_tune.executor.local.executor import Executor, usable_cores
+from pytest_halide_tune.executor.local.executor import Executor
 from pytest_halide_tune.executor.ray import connection
 from pytest_halide_tune.gate.baselines import Baselines
 from pytest_halide_tune.plugin.options.settings import Settings
 from pytest_halide_tune.store.store import Store
 
 
-class Machines(NamedTuple):
-    executor: Executor
-    device: Device
-
-
-def local_executor(settings: Settings, scratch: Path, progress: Progress, cleanup: ExitStack) -> Executor:
-    return cleanup.enter_context(closing(Executor(scratch, settings.jobs or usable_cores(), progress)))
-
-
-def find(settings: Settings, store: Store, local: Executor, cleanup: ExitStack) -> Machines:
+def find(settings: Settings, store: Store, local: Executor, cleanup: ExitStack) -> tuple[Executor, Device]:
     is_open, reason = settings.leaves_the_device_open, ""
     if is_open and (reason := _why_the_cpu(settings, store)):
         settings = replace(settings, backend=Backend.CPU)
@@ -39,7 +27,7 @@ def find(settings: Settings, store: Store, local: Executor, cleanup: ExitStack) 
         )
     if is_open and not reason:
         reason = "this machine has a GPU; --halide-device=cpu uses the CPU" if device.is_gpu else "no GPU was found"
-    return Machines(executor, replace(device, why_default=reason))
+    return executor, replace(device, why_default=reason)
 
 
 def _why_the_cpu(settings: Settings, store: Store) -> str:
@@ -55,7 +43,7 @@ def _absent(settings: Settings, local: Executor) -> Device | None:
     return None
 
 
-def _on_ray(settings: Settings, address: str, local: Executor, cleanup: ExitStack) -> Machines:
+def _on_ray(settings: Settings, address: str, local: Executor, cleanup: ExitStack) -> tuple[Executor, Device]:
     connection.require_ray()
     local.progress.say("connecting")
     if address == connection.LOCAL:
@@ -84,6 +72,4 @@ def _on_ray(settings: Settings, address: str, local: Executor, cleanup: ExitStac
     where = "a private Ray instance on loopback" if address == connection.LOCAL else f"Ray at {executor.nodes.address}"
     size = f"{counted(len(executor.nodes.admitted()), 'node')}, {counted(executor.workers, 'build')} at a time"
     cautions = tuple(f"{text[0].lower()}{text[1:].rstrip('.')}" for text in refusals)
-    return Machines(
-        executor, replace(device, notes=(f"{where}: {size}", *device.notes), cautions=(*device.cautions, *cautions))
-    )
+    return executor, replace(device, notes=(f"{where}: {size}", *device.notes), cautions=(*device.cautions, *cautions))

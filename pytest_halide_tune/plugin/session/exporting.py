@@ -11,16 +11,14 @@ from pytest_halide_tune.export.export_input import ExportInput
 from pytest_halide_tune.export.exporting import export
 from pytest_halide_tune.export.summary import describe
 from pytest_halide_tune.plugin.output import terminal
-from pytest_halide_tune.plugin.output.progress import TerminalProgress
 from pytest_halide_tune.verify.context import RunContext
 
 
 class ExportPlugin:
-    def __init__(self, context: RunContext, destination: Path, progress: TerminalProgress) -> None:
+    def __init__(self, context: RunContext, destination: Path) -> None:
         self.export_inputs: list[ExportInput] = []
         self.context = context
         self._destination = destination
-        self._progress = progress
         self._lines: list[str] = []
         self._problem = "The run was stopped."
 
@@ -33,11 +31,9 @@ class ExportPlugin:
                 raise TuneError(
                     "A test failed, and a library that lacks its variant, or holds its regression, must not ship."
                 )
-            with self._progress.following("export"):
-                self._lines, self._problem = (
-                    describe(export([(self.context, self.export_inputs)], self._destination)),
-                    "",
-                )
+            with self.context.executor.progress.following("export"):
+                self._lines = describe(export([(self.context, self.export_inputs)], self._destination))
+                self._problem = ""
         except (TuneError, OSError) as error:
             self._problem = explain_error(error)
         return result
@@ -49,7 +45,5 @@ class ExportPlugin:
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section("halide-tune: export")
-        terminal.write(
-            terminalreporter,
-            self._lines or [f"Nothing was exported, and {self._destination} is as it was. {self._problem}"],
-        )
+        nothing = f"Nothing was exported, and {self._destination} is as it was. {self._problem}"
+        terminal.write(terminalreporter, self._lines or [nothing])

@@ -126,14 +126,7 @@ class Reporting:
             *notices.shortcomings(self._entries, self._settings, self._device, self.collection.mistakes),
             *self.collection.remarks,
         )
-        run = Run(
-            self._context.device_kind,
-            self._device.emulated,
-            date,
-            tuple(self._entries),
-            footer,
-            self._uplift(),
-        )
+        run = Run(self._context.device_kind, self._device.emulated, date, tuple(self._entries), footer, self._uplift())
         with suppress(OSError):
             if self._entries:
                 self._context.store.cache.put(LAST_RUNS, run, slot=run.device)
@@ -171,12 +164,7 @@ class Reporting:
         entries = self._entries
         terminalreporter.section(f"halide-tune: {self._device_title}")
         if entries and self._settings.compile_only:
-            for line in [
-                *as_text(compilation.cells(entries)),
-                "",
-                *compilation.on_assembly(self._device.backend),
-            ]:
-                write(line)
+            write(*as_text(compilation.cells(entries)), "", *compilation.on_assembly(self._device.backend))
         elif entries:
             table = summary.cells(entries)
             verdicts = ["", *(line[table[0].index("verdict")] for line in table[1:])]
@@ -192,8 +180,7 @@ class Reporting:
             *self.collection.remarks,
         ]
         saved = self._uplift()
-        for line in [*footer, *self._on_the_report, *[""] * bool(saved.lines), *saved.lines]:
-            write(line)
+        write(*footer, *self._on_the_report, *[""] * bool(saved.lines), *saved.lines)
         for entry in entries:
             warnings = [] if has_warned else entry.remarks.warnings
             if asides := [*warnings, *entry.remarks.notes]:
@@ -202,8 +189,8 @@ class Reporting:
 
     def _tell_github(self, terminalreporter: Any, footer: list[str]) -> None:
         if os.environ.get("GITHUB_ACTIONS") == "true":
-            workspace = os.environ.get("GITHUB_WORKSPACE", rootdir(self._config))
             root = rootdir(self._config)
+            workspace = os.environ.get("GITHUB_WORKSPACE", root)
             for line in github.annotations(self._entries, lambda file: os.path.relpath(root / file, workspace)):
                 terminalreporter.write_line(line)
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):

@@ -6,9 +6,7 @@ from typing import Any
 import pytest
 
 from pytest_halide_tune.common.failure import explain_error
-from pytest_halide_tune.compile.recipe import Autoscheduler
 from pytest_halide_tune.plugin.output import terminal
-from pytest_halide_tune.plugin.output.progress import TerminalProgress
 from pytest_halide_tune.retrain.retraining import Retraining, retrain
 from pytest_halide_tune.retrain.sampling import TrainingVariant
 from pytest_halide_tune.retrain.settings import TrainingSettings
@@ -17,27 +15,19 @@ from pytest_halide_tune.verify.context import RunContext
 
 
 class RetrainingPlugin:
-    def __init__(
-        self,
-        context: RunContext,
-        autoscheduler: Autoscheduler,
-        settings: TrainingSettings,
-        start: str,
-        progress: TerminalProgress,
-    ) -> None:
+    def __init__(self, context: RunContext, autoscheduler: str, settings: TrainingSettings, start: str) -> None:
         self.training_variants: list[TrainingVariant] = []
         self._context = context
-        self._autoscheduler = autoscheduler.name
+        self._autoscheduler = autoscheduler
         self._settings = settings
         self._start = start
-        self._progress = progress
         self._result: Retraining | None = None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         result = yield
         self._context.builder.forget()
-        with self._progress.following("retraining"):
+        with self._context.executor.progress.following("retraining"):
             try:
                 self._result = retrain(
                     self._context, self._autoscheduler, self.training_variants, self._settings, self._start
@@ -53,7 +43,5 @@ class RetrainingPlugin:
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section(f"halide-tune: retraining {self._autoscheduler}")
-        terminal.write(
-            terminalreporter,
-            describe(self._result) if self._result else ["The run was stopped, and no weights changed."],
-        )
+        lines = describe(self._result) if self._result else ["The run was stopped, and no weights changed."]
+        terminal.write(terminalreporter, lines)

@@ -4,7 +4,7 @@ import json
 import signal
 import threading
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from pytest_halide_tune.compile.programs import Programs
 from pytest_halide_tune.compile.recipe import with_cost_model
 from pytest_halide_tune.devices import selection
 from pytest_halide_tune.devices.device import Backend, Device
-from pytest_halide_tune.executor.local.executor import Executor
+from pytest_halide_tune.executor.local.executor import Executor, usable_cores
 from pytest_halide_tune.frontend import inductor
 from pytest_halide_tune.frontend.cmake.library import LISTS
 from pytest_halide_tune.frontend.git.revisions import Revisions
@@ -52,6 +52,7 @@ _TUNER: pytest.StashKey[Tuner] = pytest.StashKey()
 class TuneSession:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        self._is_worker = hasattr(config, "workerinput")
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
         with terminal.as_usage_error():
@@ -74,10 +75,11 @@ class TuneSession:
         with terminal.as_usage_error():
             if self._store.folder.is_file():
                 raise TuneError(f"--halide-store: {self._store.folder} is a file, not a folder.")
-            if not (config.getoption("collectonly") or hasattr(config, "workerinput")):
+            if not (config.getoption("collectonly") or self._is_worker):
                 self._cleanup.callback(self._trim)  # It comes last, when this run's own scratch folder is gone.
             scratch = self._cleanup.enter_context(self._store.scratch())
-            executor, device = executors.local_executor(self._settings, scratch, self._progress, self._cleanup), None
+            executor, device = Executor(scratch, self._settings.jobs or usable_cores(), self._progress), None
+            self._cleanup.enter_context(closing(executor))
             revisions = Revisions(rootdir(config), scratch, partial(revision_settings.configure, config))
             Programs(self._store, executor, self._settings.build_limits).root(
                 SourceTree(rootdir(config), halide_root=self._settings.halide_root)
@@ -90,11 +92,8 @@ class TuneSession:
                     executor, device = executors.find(self._settings, self._store, executor, self._cleanup)
             builder = Builder(self._store, executor, self._settings.build_limits)
             self.variants = Variants(rootdir(config), builder, self._settings, libraries)
-            if (
-                config.getoption("keyword")
-                or config.getoption("deselect")
-                or any("::" in argument for argument in config.args)
-            ):
+            names_items = any("::" in argument for argument in config.args)
+            if names_items or config.getoption("keyword") or config.getoption("deselect"):
                 self.variants.put_off_building()
             self._collected_variants = ObsoleteBaselineFinder(config, self.variants)
             config.pluginmanager.register(self._collected_variants)
@@ -116,23 +115,21 @@ class TuneSession:
             self._store, kind or context.device_kind, trained.name
         )
         self._context = context if given.compile_only else with_best_timer(context, cold=given.cold)
-        shared = self._shared = Shared(self._settings, self._progress, self.variants)
+        shared = self._shared = Shared(self._settings, self.variants)
         shared.host = selection.select(executor, Backend.CPU, None) if given.compile_only else None
-        if not (hasattr(self._config, "workerinput") or given.bisect):
+        if not (self._is_worker or given.bisect):
             self._reporting = reporting.Reporting(self._config, self._settings, self._context, self._rows)
             plugins.register(self._reporting)
         if given.training and not given.compile_only:
             from pytest_halide_tune.plugin.session.retraining import RetrainingPlugin
 
-            retraining = RetrainingPlugin(
-                self._context, trained, given.training, self._settings.search.weights, self._progress
-            )
+            retraining = RetrainingPlugin(self._context, trained.name, given.training, self._settings.search.weights)
             shared.training_variants = retraining.training_variants
             plugins.register(retraining)
         if given.export:
             from pytest_halide_tune.plugin.session.exporting import ExportPlugin
 
-            self._exporting = ExportPlugin(self._context, given.export, self._progress)
+            self._exporting = ExportPlugin(self._context, given.export)
             shared.export_inputs = self._exporting.export_inputs
             plugins.register(self._exporting)
 
@@ -146,18 +143,20 @@ class TuneSession:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.variants.build_for(session.items)
         # Under xdist a worker's usage error is an internal one; there, each test reports it instead.
-        if not hasattr(self._config, "workerinput"):
+        if not self._is_worker:
             with terminal.as_usage_error():
                 self.variants.check_args()
         count = sum(item.get_closest_marker("halide") is not None for item in session.items)
         orphans, obsolete, with_baselines, remarks, spellings = self._collected_variants.count(Baselines(self._store))
-        gate = replace(self._settings.gate, variants_in_run=max(1, count), orphans=orphans)
-        self._settings = replace(self._settings, gate=gate)
         mistakes = self.variants.misspellings(with_baselines)
         for text in mistakes:
             terminal.warn_of_the_run(self._config, text)
         remarks += self.variants.oversights()
         if self._shared:
+            backend = self._context.device.backend.value
+            orphans = tuple(orphan for orphan in orphans if orphan.identity.device.backend == backend)
+            gate = replace(self._settings.gate, variants_in_run=max(1, count), orphans=orphans)
+            self._settings = replace(self._settings, gate=gate)
             # Collection has run the conftest.py files, which may add import paths.
             tree = self.variants.tree
             self._remember(tree)
@@ -173,16 +172,12 @@ class TuneSession:
             Path(listing).write_text(json.dumps(obsolete))
         found = reporting.Collection(remarks, mistakes, obsolete)
         if self._shared and not (self._settings.compile_only or self._settings.bisect):
-            if gate.revision:
-                found.renamed = lost_baselines.since(
-                    self._config, self._context.revisions, gate.revision, self._collected_variants.files
-                )
+            if revision := self._settings.gate.revision:
+                files = self._collected_variants.files
+                found.renamed = lost_baselines.since(self._config, self._context.revisions, revision, files)
             else:
-                own = [
-                    orphan for orphan in orphans if orphan.identity.device.backend == self._context.device.backend.value
-                ]
-                found.orphans = [orphan.identity for orphan in own]
-                found.lost = lost_baselines.in_the_store(self._config, own)
+                found.orphans = [orphan.identity for orphan in orphans]
+                found.lost = lost_baselines.in_the_store(self._config, orphans)
         if self._reporting:
             self._reporting.collection = found
         getattr(self._config, "workeroutput", {})[reporting.COLLECTION] = msgspec.json.encode(found).decode()
@@ -225,9 +220,7 @@ class TuneSession:
     def _look_ahead(self, items: Sequence[pytest.Item]) -> None:
         """An xdist worker does not know which items it will get, and the other workers overlap it anyway."""
         given, at_once = self._settings, searches_at_once(self._context.device, self._context.executor.workers)
-        has_other_work = (
-            given.compile_only or given.bisect or given.gate.revision or hasattr(self._config, "workerinput")
-        )
+        has_other_work = given.compile_only or given.bisect or given.gate.revision or self._is_worker
         if at_once > 1 and given.search.searches and not has_other_work:
             self._lookahead = Lookahead(items, self._tuner_of, self._context.executor, self._progress, at_once)
             self._cleanup.enter_context(self._lookahead.pool)

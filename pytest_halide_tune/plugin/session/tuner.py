@@ -28,7 +28,6 @@ from pytest_halide_tune.plugin.options.rootdir import is_a_guess
 from pytest_halide_tune.plugin.options.settings import Settings
 from pytest_halide_tune.plugin.output import rerun_commands, terminal
 from pytest_halide_tune.plugin.output.annotations import pointed_at_the_func
-from pytest_halide_tune.plugin.output.progress import TerminalProgress
 from pytest_halide_tune.plugin.public import TuneResult
 from pytest_halide_tune.plugin.session import bisecting
 from pytest_halide_tune.report import messages
@@ -52,7 +51,6 @@ class Shared:
     """What the session lends to every test's tuner."""
 
     settings: Settings
-    progress: TerminalProgress
     variants: Variants
     usage: Usage = field(default_factory=Usage)
     # This machine's CPU, with --halide-compile-only.
@@ -96,7 +94,7 @@ class Tuner:
         self._context.builder.forget()
         try:
             task = self._task(keywords, inputs, reference, call)
-            with self._shared.progress.following(entry.name):
+            with self._context.executor.progress.following(entry.name):
                 if self._shared.settings.bisect:
                     bisecting.bisect_into(self._shared.settings.bisect, self._context, task, entry.name)
                 elif self._shared.host:
@@ -133,15 +131,14 @@ class Tuner:
         folder, all_prepared = Path(tempfile.mkdtemp(dir=self._context.executor.scratch)), list[PreparedVariant]()
         search = ""
         try:
-            search = (outcome := tune(self._context, task, folder, all_prepared.append)).search
+            outcome = tune(self._context, task, folder, all_prepared.append)
+            search = outcome.search
         finally:
             if shared.training_variants is not None and all_prepared:
                 trained = with_cost_model(gpu=self._context.device.is_gpu)
-                shared.training_variants.append(
-                    TrainingVariant(
-                        entry.name, all_prepared[0], replace(task, given=WorkloadSpec()), trained, again.repeat, search
-                    )
-                )
+                bare = replace(task, given=WorkloadSpec())
+                variant = TrainingVariant(entry.name, all_prepared[0], bare, trained, again.repeat, search)
+                shared.training_variants.append(variant)
             elif shared.export_inputs is None or not export_input.is_the_users_own(task):
                 shutil.rmtree(folder, ignore_errors=True)
         if shared.export_inputs is not None:
@@ -174,22 +171,22 @@ class Tuner:
             for name, value in inputs.items()
             if isinstance(value, str | os.PathLike)
         }
+        if sizes is None:
+            sizes = [line.value for line in select(lines.sizes, of.generator, of.variant.params)]
         given = WorkloadSpec(
             inputs={**configured(lines.input), **inputs, **files},
             reference=reference,
             estimates={**configured(lines.estimates), **estimates},
-            sizes=[line.value for line in select(lines.sizes, of.generator, of.variant.params)]
-            if sizes is None
-            else sizes,
+            sizes=sizes,
             tolerance=settings.tolerance,
             optional=self._shared.variants.optional([*lines.input, *lines.estimates]),
         )
-        search, factor = settings.search, self._shared.usage.budget_factors.get(self._item.nodeid, 1)
+        factor = self._shared.usage.budget_factors.get(self._item.nodeid, 1)
         search = replace(
-            search, recipes=of.preset_recipes, budget=factor * search.budget, edits=round(factor * search.edits)
-        )
-        search = replace(
-            search,
+            settings.search,
+            recipes=of.preset_recipes,
+            budget=factor * settings.search.budget,
+            edits=round(factor * settings.search.edits),
             is_weighed=self._item.nodeid in self._shared.usage.budget_factors,
             knobs=knobs.fitted(settings.configured_knobs | settings.knobs, keywords.get("knobs", {}), of.generator),
         )
