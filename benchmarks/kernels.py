@@ -18,7 +18,7 @@ from workbench import add_generator_options, settings_for, temporary_context, va
 from pytest_halide_tune.compile.candidate import FailedCandidate
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe, with_cost_model
 from pytest_halide_tune.devices.device import Backend
-from pytest_halide_tune.ir.signature import ArgumentKind, Signature, shape_of
+from pytest_halide_tune.ir.signature import Signature
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.editing import Editor
 from pytest_halide_tune.search.rules import composing
@@ -120,8 +120,8 @@ def counts_of(shape: Signature, launches: list[Counts]) -> Counts:
     def total(key: str) -> float:
         return sum(launch[key] for launch in launches)
 
-    buffers = [*shape.of_kind(ArgumentKind.INPUT), *shape.of_kind(ArgumentKind.OUTPUT)]
-    values = {buffer: math.prod(shape_of(buffer.region or ())) for buffer in buffers}
+    buffers = [*shape.inputs, *shape.outputs]
+    values = {buffer: math.prod(buffer.array_shape) for buffer in buffers}
     least_bytes = sum(count * dtypes.numpy_type(buffer.type).itemsize for buffer, count in values.items())
     return {key: total(key) for key in ("bank_conflicts", "spill_bytes")} | {
         "microseconds": 1e6 * total("seconds"),

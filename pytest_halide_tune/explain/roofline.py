@@ -11,7 +11,7 @@ from pytest_halide_tune.common.failure import Failure, TuneError
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
-from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Estimates, Span, shape_of, with_estimates
+from pytest_halide_tune.ir.signature import Argument, Estimates, Span, with_estimates
 from pytest_halide_tune.ir.work import minimum_work
 from pytest_halide_tune.measure.race import Group
 from pytest_halide_tune.verify.context import RunContext
@@ -60,8 +60,8 @@ def estimate(prepared: PreparedVariant, recipe: Recipe) -> Roofline:
     if isinstance(model, Failure):
         raise TuneError("the pipeline can't be read")
     work = minimum_work(model)
-    read = sum(_bytes(buffer, work.loads.get(buffer.name, 0)) for buffer in shape.of_kind(ArgumentKind.INPUT))
-    written = sum(_bytes(output, math.inf) for output in shape.of_kind(ArgumentKind.OUTPUT))
+    read = sum(_bytes(buffer, work.loads.get(buffer.name, 0)) for buffer in shape.inputs)
+    written = sum(_bytes(output, math.inf) for output in shape.outputs)
     size = 2 ** min(max((read + written).bit_length() - 1, _SIZES[0]), _SIZES[1])
     # What is written beside a read goes at a copy's pace. Nothing goes faster than the better of the two.
     copying, reading = (_peak(context, name, size) for name in ("copy", "read"))
@@ -70,7 +70,7 @@ def estimate(prepared: PreparedVariant, recipe: Recipe) -> Roofline:
 
 
 def _bytes(buffer: Argument, most_values: float) -> int:
-    values = min(math.prod(shape_of(buffer.region or ())), most_values)
+    values = min(math.prod(buffer.array_shape), most_values)
     return int(values) * dtypes.storage_type(buffer.type).itemsize
 
 
@@ -108,7 +108,7 @@ def _fastest(context: RunContext, name: str, estimates: Estimates) -> float:
     code = build.candidate.code
     with tempfile.TemporaryDirectory(dir=context.executor.scratch) as folder:
         workload = Workload(with_estimates(context.inspector.signature(code), estimates), Path(folder), "")
-        for buffer in workload.shape.of_kind(ArgumentKind.INPUT):
+        for buffer in workload.shape.inputs:
             np.save(workload.data(buffer.name), np.ones(1, np.uint32))  # It is broadcast as it is loaded.
         timed = context.measurer.race([Group({name: code}, _SECONDS)], workload, False)
     if isinstance(timed, Failure):

@@ -178,7 +178,7 @@ def seeded_case(verifier: Verifier, code: Code, shape: Signature, folder: Path) 
     """Raises `TuneError` if the code does not run there."""
     workload = seeded_workload(shape, folder)
     reference = verifier.own_outputs(code, workload, Path(tempfile.mkdtemp(dir=folder)))
-    return Case(workload, reference, seeded=tuple(buffer.name for buffer in shape.of_kind(ArgumentKind.INPUT)))
+    return Case(workload, reference, seeded=tuple(buffer.name for buffer in shape.inputs))
 
 
 def _shape_from(workload: str, signature: Signature) -> Signature:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature, shape_of
+from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Region, Signature
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.context import RunContext
 from pytest_halide_tune.workload import dtypes, workload_data
@@ -19,9 +19,9 @@ def own_workload(
     shape, data = context.inspector.cover(code, shape), workload_data.load(today)
     kept = {
         buffer.name: data[buffer.name]
-        for buffer in shape.of_kind(ArgumentKind.INPUT)
+        for buffer in shape.inputs
         if buffer.name in data and getattr(data[buffer.name], "dtype", None) == dtypes.numpy_type(buffer.type)
-        if data[buffer.name].shape == shape_of(buffer.region or ())
+        if data[buffer.name].shape == buffer.array_shape
     }
     with context.executor.claiming():
         return workload_data.save(shape, workload_data.fill(shape, kept, 0), today.folder)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pytest_halide_tune.common.failure import JobError
-from pytest_halide_tune.ir.signature import ArgumentKind, Estimates, Signature, Span, with_estimates
+from pytest_halide_tune.ir.signature import Estimates, Signature, Span, with_estimates
 from pytest_halide_tune.runtime.call import lay_out
 from pytest_halide_tune.runtime.pipeline import Pipeline
 
@@ -16,7 +16,7 @@ def cover(pipeline: Pipeline, shape: Signature) -> Signature:
     required = pipeline.query(shape)
     regions: Estimates = {
         argument.name: tuple(map(Span.union, argument.region or (), required[argument.name].region))
-        for argument in shape.of_kind(ArgumentKind.INPUT)
+        for argument in shape.inputs
     }
     return with_estimates(shape, regions)
 
@@ -85,6 +85,6 @@ def _overreach(pipeline: Pipeline, shape: Signature, low: bool) -> int:
     required = pipeline.query(shape)
     return sum(
         max(0, have.min - need.min if low else need.end - have.end)
-        for argument in shape.of_kind(ArgumentKind.INPUT)
+        for argument in shape.inputs
         for need, have in zip(required[argument.name].region, argument.region or (), strict=True)
     )

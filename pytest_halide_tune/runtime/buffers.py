@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_halide_tune.ir.signature import Argument, Strides, shape_of
+from pytest_halide_tune.ir.signature import Argument, Strides
 from pytest_halide_tune.runtime import abi
 from pytest_halide_tune.runtime.pipeline import Pipeline
 from pytest_halide_tune.workload import dtypes
@@ -43,4 +43,4 @@ def anonymous_memory(argument: Argument, size: int) -> mmap.mmap:
 def view(argument: Argument, strides: Strides, memory: mmap.mmap | dtypes.Array, offset: int = 0) -> dtypes.Array:
     dtype = dtypes.storage_type(argument.type)
     steps = [stride * dtype.itemsize for stride in reversed(strides)]
-    return np.ndarray(shape_of(argument.region or ()), dtype, memory, offset, steps)
+    return np.ndarray(argument.array_shape, dtype, memory, offset, steps)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pytest_halide_tune.common.failure import TuneError
 from pytest_halide_tune.compile.candidate import FailedCandidate
-from pytest_halide_tune.ir.signature import ArgumentKind, Region, Span, with_estimates
+from pytest_halide_tune.ir.signature import Region, Span, with_estimates
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
 from pytest_halide_tune.verify.prepared_variant import PreparedVariant
 from pytest_halide_tune.workload.workload import describe_argument
@@ -19,7 +19,7 @@ def with_padded_inputs(
     declared = {argument.name: argument.region for argument in cases.declared.arguments}
     ours = [
         buffer
-        for buffer in shape.of_kind(ArgumentKind.INPUT)
+        for buffer in shape.inputs
         if buffer.region != declared[buffer.name] and buffer.name not in (*given.inputs, *given.estimates)
     ]
     needed = needs() if ours and given.reference is None else {}

@@ -19,7 +19,7 @@ from pytest_halide_tune.gate.judging import RaceCandidates, judge
 from pytest_halide_tune.gate.moves import Move
 from pytest_halide_tune.gate.recording import Recorder
 from pytest_halide_tune.gate.verdict import Verdict
-from pytest_halide_tune.ir.signature import ArgumentKind, Region
+from pytest_halide_tune.ir.signature import Region
 from pytest_halide_tune.search.result import SearchResult
 from pytest_halide_tune.search.search import overrule, search
 from pytest_halide_tune.store.store import Store
@@ -159,7 +159,7 @@ def _earlier_inputs(cases: CaseFactory, prepared: PreparedVariant, identity: Ide
     if task.gate.revision:
         return inputs_needed(cases, prepared, task, task.gate.revision)
     baseline = None if task.gate.update else Baselines(prepared.context.store).load(identity)
-    outputs = prepared.raced.workload.shape.of_kind(ArgumentKind.OUTPUT)
+    outputs = prepared.raced.workload.shape.outputs
     stored = (regions_in(record.conditions.workload) for record in (baseline.records.values() if baseline else ()))
     return next(
         (regions for regions in stored if all(regions.get(output.name) == output.region for output in outputs)), {}

@@ -102,17 +102,15 @@ def _arguments_for(reference: Callable[..., Any], inputs: Mapping[str, Any]) -> 
     strangers = [
         parameter.name for parameter in named if parameter.name not in inputs and parameter.default is parameter.empty
     ]
-    if not strangers and any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return [], dict(inputs)
     known = [parameter for parameter in named if parameter.name in inputs]
-    if not known and len(inputs) == 1 >= len(strangers) and parameters:
+    takes_all = not strangers and any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    if not (known or takes_all) and len(inputs) == 1 >= len(strangers) and parameters:
         return list(inputs.values()), {}  # With one input there is nothing to confuse: np.sqrt will do.
     if strangers:
         raise TuneError(f"The reference takes {', '.join(strangers)}, but the inputs are {', '.join(inputs)}.")
-    by_position = [inputs[parameter.name] for parameter in known if parameter.kind is parameter.POSITIONAL_ONLY]
-    return by_position, {
-        parameter.name: inputs[parameter.name] for parameter in known if parameter.kind is not parameter.POSITIONAL_ONLY
-    }
+    given = dict(inputs) if takes_all else {parameter.name: inputs[parameter.name] for parameter in known}
+    by_position = [given.pop(parameter.name) for parameter in known if parameter.kind is parameter.POSITIONAL_ONLY]
+    return by_position, given
 
 
 def _expected_array(output: Argument, value: Any) -> Array:

@@ -234,6 +234,15 @@ def test_with_a_new_test_at_another_size_or_a_test_that_no_longer_tunes(project)
     project.tune().expect(1, "never called halide_tune()", "It has a baseline")
 
 
+def test_with_a_test_that_spells_a_default_out_and_no_longer_tunes(project):
+    test = "import pytest\n@pytest.mark.halide('blur.py', params={})\ndef test_it(halide_tune): {}"
+    project.blur("blur.py")
+    project.write("test_it.py", test.format({}, "halide_tune()"))
+    project.tune().expect(0)
+    project.write("test_it.py", test.format({"gain": 1.0}, "pass"))
+    project.tune().expect(1, "never called halide_tune()", "It has a baseline")
+
+
 def set_parameters(project, text):
     project.write("pytest.ini", f"[pytest]\nhalide_params = blur = {text}" if text else "[pytest]")
 

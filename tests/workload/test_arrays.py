@@ -39,6 +39,14 @@ def test_a_mistaken_reference_is_explained(reference, phrase):
         arrays.call_reference(reference, INPUTS, SIGNATURE)
 
 
+def test_a_reference_may_take_some_inputs_by_position_and_the_rest_by_any_name():
+    def reference(image, /, **others):
+        assert list(others) == ["gain"]
+        return image
+
+    assert arrays.call_reference(reference, INPUTS, SIGNATURE)["out"].tolist() == INPUTS["image"].tolist()
+
+
 @pytest.mark.parametrize("axis", [2**31, 10**400, (2**31 - 2, 2), (-(10**400), 1)])
 def test_an_axis_must_fit_halides_coordinates(axis):
     with pytest.raises(TuneError, match="32-bit"):

@@ -1,5 +1,6 @@
 """--halide-usage: connects the profile with the items that were collected."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,7 +13,6 @@ from pytest_halide_tune.plugin.collection.variants import ItemVariant, Variants
 from pytest_halide_tune.report import usage_matching
 from pytest_halide_tune.report.usage_file import Profile
 from pytest_halide_tune.search.plan import budget_factors
-from pytest_halide_tune.store.device_kind import DeviceKind
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,11 @@ class Usage:
 
 
 def weigh(
-    profile: Profile, items: list[pytest.Item], variants: Variants, baselines: Baselines, device: DeviceKind
+    profile: Profile,
+    items: list[pytest.Item],
+    variants: Variants,
+    baselines: Baselines,
+    identity: Callable[[ItemVariant], Identity],
 ) -> Usage:
     known: dict[str, ItemVariant] = {}
     for item in (item for item in items if item.get_closest_marker("halide")):
@@ -40,7 +44,7 @@ def weigh(
     weights = {key: matches.amounts.get(key, 0.0) for key in known}
     if profile.counts_calls:
         # Calls become shares through a time. Until each variant has a baseline, the calls alone must do.
-        seconds = {key: _accepted_seconds(baselines, device, known[key]) for key in matches.amounts}
+        seconds = {key: _accepted_seconds(baselines, identity(known[key])) for key in matches.amounts}
         if all(seconds.values()):
             weights |= {key: weights[key] * call_seconds for key, call_seconds in seconds.items()}
     remarks = []
@@ -51,8 +55,8 @@ def weigh(
     return Usage(matches.amounts, budget_factors(weights), remarks)
 
 
-def _accepted_seconds(baselines: Baselines, device: DeviceKind, of: ItemVariant) -> float:
+def _accepted_seconds(baselines: Baselines, identity: Identity) -> float:
     with suppress(TuneError):
-        if baseline := baselines.load(Identity(of.variant, device, of.test)):
+        if baseline := baselines.load(identity):
             return (baseline.records.get("manual") or baseline.records["tuned"]).history[-1].seconds
     return 0.0

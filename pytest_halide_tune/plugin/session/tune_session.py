@@ -30,7 +30,7 @@ from pytest_halide_tune.plugin.collection import cmake_builds, lost_baselines
 from pytest_halide_tune.plugin.collection.generator_files import GeneratorFile
 from pytest_halide_tune.plugin.collection.obsolete_baselines import ObsoleteBaselineFinder
 from pytest_halide_tune.plugin.collection.usage import weigh
-from pytest_halide_tune.plugin.collection.variants import Variants
+from pytest_halide_tune.plugin.collection.variants import ItemVariant, Variants
 from pytest_halide_tune.plugin.options import preflight, revision_settings, settings
 from pytest_halide_tune.plugin.options.rootdir import rootdir
 from pytest_halide_tune.plugin.output import terminal
@@ -164,8 +164,10 @@ class TuneSession:
             if self._settings.export:
                 self._exporting.context = replace(self._context, tree=tree)
             if self._settings.usage:
-                baselines, device = Baselines(self._store), self._context.device_kind
-                self._shared.usage = weigh(self._settings.usage, session.items, self.variants, baselines, device)
+                baselines = Baselines(self._store)
+                self._shared.usage = weigh(
+                    self._settings.usage, session.items, self.variants, baselines, self._identity
+                )
                 remarks += self._shared.usage.remarks
             self._look_ahead(session.items)
         if listing := self._config.getoption("halide_list_obsolete"):
@@ -261,7 +263,11 @@ class TuneSession:
     def _has_a_baseline(self, item: pytest.Item) -> bool:
         with terminal.as_failure():
             of = self.variants.of_item(item)
-        return Baselines(self._store).path(Identity(of.variant, self._context.device_kind, of.test)).exists()
+        return Baselines(self._store).path(self._identity(of)).exists()
+
+    def _identity(self, of: ItemVariant) -> Identity:
+        assert self._shared
+        return Identity(self._shared.stored_as(of), self._context.device_kind, of.test)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:

@@ -61,6 +61,9 @@ class Shared:
     # For a variant whose baselines spell its parameters otherwise: by its repr, their variant.
     spellings: dict[str, Variant] = field(default_factory=dict)
 
+    def stored_as(self, of: ItemVariant) -> Variant:
+        return self.spellings.get(repr(of.variant), of.variant)
+
 
 class Tuner:
     def __init__(self, item: pytest.Item, of: ItemVariant, context: RunContext, shared: Shared) -> None:
@@ -90,7 +93,7 @@ class Tuner:
         call = f"{CALL_MARK}{len(self.entries) + 1}" if self.entries else ""
         entry = Entry(self._item.name + call, self._of.variant.path, self._of.generator.line, None, Remarks())
         usage = None if self.entries else self._shared.usage.amounts.get(self._item.nodeid)
-        entry = replace(entry, variant=self._of.variant, test=self._of.test + call, usage=usage)
+        entry = replace(entry, variant=self._shared.stored_as(self._of), test=self._of.test + call, usage=usage)
         self._context.builder.forget()
         try:
             task = self._task(keywords, inputs, reference, call)
@@ -193,7 +196,7 @@ class Tuner:
         configuration = of.generator.configuration(of.variant.params)
         task = Task(of.variant, of.params, of.test + call, of.ad_hoc, given, search, settings.gate, configuration)
         self._require_its_files(task)
-        return replace(task, profile=settings.profile, stored_as=self._shared.spellings.get(repr(of.variant)))
+        return replace(task, profile=settings.profile, stored_as=self._shared.stored_as(of))
 
     def _require_its_files(self, task: Task) -> None:
         """Neither would stop the run, which would then gate other code than was meant, or against nothing."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from pytest_halide_tune.ir.signature import ArgumentKind, Signature, Span, with_estimates
+from pytest_halide_tune.ir.signature import Signature, Span, with_estimates
 
 # A part keeps room for large tiles.
 _LEAST_COLUMNS = 512
@@ -14,7 +14,7 @@ _ROWS_FOR_A_CORE = 128
 
 def parts_of(shape: Signature, wanted: float, cores: int) -> Iterator[tuple[Signature, float]]:
     """The outputs cut short, with the share that is left. Shorter rows come last: they would fit a smaller cache."""
-    outputs = shape.of_kind(ArgumentKind.OUTPUT)
+    outputs = shape.outputs
     region, *others = {output.region or () for output in outputs}
     steps = [_LEAST_COLUMNS, *[max(_LEAST_ROWS, _ROWS_FOR_A_CORE * cores)] * len(region)]
     axes = [axis for axis, span in enumerate(region) if span.extent >= 2 * steps[axis] and not others][::-1]
