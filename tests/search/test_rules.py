@@ -113,6 +113,8 @@ def test_vectors_can_turn_to_where_loads_are_dense(context, tmp_path, name, func
     made, stage = repaired(start.tree.with_nodes(option.edit()), start), len(start.tree[func].nests) - 1
     assert start.gathers(func, stage) and not made.gathers(func, stage)
     assert variables_of(made, func, stage, VECTORIZED) == {variable}
+    assert vector_axis.with_fewer_gathers(made) is None
+    assert name != "repeated" or vector_axis.with_fewer_gathers(start) == made.tree
     assert isinstance(built := prepared.attempt(editor.recipe(origin, made.tree)), Verified), built
 
 

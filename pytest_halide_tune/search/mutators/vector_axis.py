@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from pytest_halide_tune.schedule.tree import GUARD, ROOT, SHIFT, UNROLLED, VECTORIZED, Nest, Node, Read
+from pytest_halide_tune.schedule.tree import GUARD, ROOT, SHIFT, UNROLLED, VECTORIZED, Nest, Node, Read, Tree
 from pytest_halide_tune.search.mutators.mutation import Mutation
-from pytest_halide_tune.search.space import layouts, loops, repair
+from pytest_halide_tune.search.space import layouts, loops, repair, validity
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate
 from pytest_halide_tune.search.space.wrappers import copy_for
 
@@ -22,6 +22,16 @@ def options(estimate: Estimate, node: Node) -> Iterator[Mutation]:
         if (source := tree.by_name.get(read.source)) and not (source.is_kept or any(tree.wrappers_of(source.name))):
             for name in [name for name in read.dense if name in node.nests[stage].work.pure][:2]:
                 yield Mutation(f"vectors along {name}", 8, partial(_along, estimate, node, read, name), is_outer=True)
+
+
+def with_fewer_gathers(estimate: Estimate) -> Tree | None:
+    """The one such change that is estimated to save the most. None if none saves anything."""
+    tree = estimate.tree
+    offers = (option for node in tree.nodes if tree.uses[node.name] for option in options(estimate, node))
+    changed = (repair.repaired(tree.with_nodes(option.edit()), estimate) for option in offers)
+    work = {child.tree: sum(child.work.values()) for child in changed if child and validity.is_valid(child, estimate)}
+    best = min(work, key=work.__getitem__, default=None)
+    return best if best and work[best] < sum(estimate.work.values()) else None
 
 
 def _along(estimate: Estimate, node: Node, read: Read, name: str) -> tuple[Node, ...]:

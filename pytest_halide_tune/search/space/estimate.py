@@ -35,6 +35,8 @@ _STORE = 1
 # The same where the caches won't keep it.
 _FAR_STORE = 6
 _CACHE_BYTES = 1 << 20
+# In loads, for each lane: taking its index out of one vector, loading, and putting the value into another.
+_GATHER = 3
 
 
 class Estimate:
@@ -256,7 +258,7 @@ class Estimate:
         return work
 
     def _gathered(self, name: str, stage: int) -> int:
-        return sum(read.count for read in self.gathers(name, stage))
+        return _GATHER * sum(read.count for read in self.gathers(name, stage))
 
     @cached_property
     def code_size(self) -> float:

@@ -9,6 +9,7 @@ from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.schedule.tree import Tree
 from pytest_halide_tune.search.database.transfer import TransferRecords
 from pytest_halide_tune.search.editing import Editor
+from pytest_halide_tune.search.mutators import vector_axis
 from pytest_halide_tune.search.rules import composing
 from pytest_halide_tune.search.space import validity
 from pytest_halide_tune.search.space.estimate import Estimate
@@ -44,9 +45,10 @@ class InitialSchedules:
 
     def by_rules(self) -> Iterator[InitialSchedule]:
         """Each is composed only when it is asked for."""
-        if self.first_by_rules:
-            yield self.first_by_rules
-        yield from (InitialSchedule(self._origin, tree) for tree in self._rest)
+        for tree in itertools.chain([self.first_by_rules.tree] if self.first_by_rules else [], self._rest):
+            yield InitialSchedule(self._origin, tree)
+            if turned := vector_axis.with_fewer_gathers(Estimate(tree, self._editor.machine)):
+                yield InitialSchedule(self._origin, turned)
 
     def unspecialized(self) -> list[InitialSchedule]:
         tree = self._editor.unspecialized() if self.manual else None
