@@ -190,6 +190,10 @@ class Node:
     def with_nest(self, stage: int, nest: Nest) -> "Node":
         return replace(self, nests=(*self.nests[:stage], nest, *self.nests[stage + 1 :]))
 
+    def with_innermost(self, name: str) -> "Node":
+        """Stored with that argument innermost."""
+        return replace(self, storage=tuple(sorted(self.storage, key=lambda dimension: dimension.name != name)))
+
     def inlined(self) -> "Node":
         """With no schedule at all."""
         nests, storage = tuple(Nest.plain(nest.work) for nest in self.nests), plain_storage(self.args)

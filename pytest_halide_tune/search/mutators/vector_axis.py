@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from pytest_halide_tune.schedule.tree import GUARD, ROOT, SHIFT, UNROLLED, VECTORIZED, Nest, Node, Read, Tree
+from pytest_halide_tune.schedule.tree import GUARD, ROOT, SHIFT, VECTORIZED, Nest, Node, Read, Tree
 from pytest_halide_tune.search.mutators.mutation import Mutation
 from pytest_halide_tune.search.space import layouts, loops, repair, validity
 from pytest_halide_tune.search.space.estimate import SHORT_LOOP, Estimate
@@ -63,11 +63,11 @@ def _along(estimate: Estimate, node: Node, read: Read, name: str) -> tuple[Node,
 
 
 def _innermost(node: Node, name: str) -> Node:
-    plain = (replace(dimension, alignment="") for dimension in node.storage)
-    return replace(node, storage=tuple(sorted(plain, key=lambda dimension: dimension.name != name)))
+    plain = tuple(replace(dimension, alignment="") for dimension in node.storage)
+    return replace(node, storage=plain).with_innermost(name)
 
 
 def _narrow(nest: Nest, name: str, lanes: int, across: str, steps: int, tail: str) -> Nest:
-    nest, step = loops.split(Nest.plain(nest.work), across, steps, tail, "u", UNROLLED)
+    nest = loops.unroll_innermost(Nest.plain(nest.work), across, steps, tail)
     nest, lane = loops.split(nest, name, lanes, tail, "v", VECTORIZED)
-    return loops.move(loops.move(nest, step, 0), lane, 0)
+    return loops.move(nest, lane, 0)

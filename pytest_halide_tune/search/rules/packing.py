@@ -1,7 +1,5 @@
 """A product's operand is copied, if its vectors would be gathered, or its rows are far apart and are read often."""
 
-from dataclasses import replace
-
 from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.schedule.tree import ROOT, THREAD, VECTORIZED, Node, Read
 from pytest_halide_tune.search.rules.compute_location import task_of
@@ -38,8 +36,7 @@ def _across(sketch: Sketch, node: Node) -> str:
 def _pack(sketch: Sketch, node: Node, read: Read, across: str) -> None:
     source = sketch.tree[read.source]
     along = next(arg.name for arg, names in zip(source.args, read.variables, strict=True) if across in names)
-    copy = copy_for(source, node.name)
-    copy = replace(copy, storage=tuple(sorted(copy.storage, key=lambda dimension: dimension.name != along)))
+    copy = copy_for(source, node.name).with_innermost(along)
     trial = sketch.trying(copy)
     task = ROOT if sketch.machine.gpu else task_of(sketch, node, node.compute)
     panels = [level for level in repair.legal_locations(trial.placement, copy.name) if level == task != ROOT]

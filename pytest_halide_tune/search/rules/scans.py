@@ -1,7 +1,6 @@
 """A scan or a recursive filter runs many lines at once, and its consumer takes it in strips of whole lines."""
 
 import math
-from dataclasses import replace
 
 from pytest_halide_tune.schedule.tree import Node
 from pytest_halide_tune.search.rules.loop_structure import LoopStructure
@@ -22,7 +21,7 @@ def prepare(sketch: Sketch, node: Node) -> None:
     """The lines lie side by side in memory."""
     lines = lines_of(sketch.estimate, node)
     if lines and not node.is_output and node.storage[0].name != lines:
-        sketch.put(replace(node, storage=tuple(sorted(node.storage, key=lambda dimension: dimension.name != lines))))
+        sketch.put(node.with_innermost(lines))
 
 
 def shape(sketch: Sketch, structure: LoopStructure) -> None:

@@ -254,7 +254,8 @@ class Estimate:
             gathered = sum(self._gathered(node.name, stage) * steps(nest.work) for stage, nest in enumerate(node.nests))
             for host, count in self.copies(node.name).items():
                 work[node.name] += count * vectors[host] * each
-                work[node.name] += gathered and count * (self.points(*host) - vectors[host]) * gathered
+                if gathered:
+                    work[node.name] += count * (self.points(*host) - vectors[host]) * gathered
         return work
 
     def _gathered(self, name: str, stage: int) -> int:

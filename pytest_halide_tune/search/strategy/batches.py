@@ -76,14 +76,17 @@ def score(population: Population, batch: Batch, times: Times, *, is_on_a_part: b
     anchor, results = batch.anchor, {code: found for code, found in times.items() if isinstance(found, ScreenResult)}
     own = results[batch.rivals[anchor].code]
     base = anchor.score if anchor.is_measured or is_on_a_part else math.log(own.anchor_seconds)
-    population.last_anchor, members, gains = population.last_anchor if batch.confirms else anchor, [], []
+    members, gains = [], []
+    if not batch.confirms:
+        population.last_anchor = anchor
     for member, built in batch.rivals.items():
         if found := results.get(built.code):
             latest = base + found.log_ratio + found.error * (member is not anchor)
-            weight = _LATEST if member.is_measured and not batch.confirms else 1
+            if batch.confirms or not member.is_measured:
+                member.score, member.is_measured = latest, True
             # Starts are what all others are held against, and were timed with more care than edits are.
-            weight *= not (member.verified and member.is_measured and batch.children)
-            member.score, member.is_measured = (1 - weight) * member.score + weight * latest, True
+            elif not (member.verified and batch.children):
+                member.score = (1 - _LATEST) * member.score + _LATEST * latest
             member.shares = _shares(member.tree, found) or member.shares
             population.note(member)
     for child in batch.children:
