@@ -111,6 +111,14 @@ def test_a_leader_that_is_wrong_is_dropped_and_reported():
     assert [failed.recipe for failed in world.strategy.failed_candidates] == [leader.recipe]
 
 
+def test_a_new_start_is_given_as_long_to_build_as_an_edit_of_the_leader():
+    world = World(edits=1)
+    world.population.members[0].build_seconds = 30.0
+    world.strategy._local_search.offer(Recipe("Adams2019", by_rules=True), START.tree)
+    proposal = world.strategy.ask(0)
+    assert (proposal.parent, proposal.usual_seconds) == (None, 30.0)
+
+
 def test_a_start_is_timed_unless_its_one_call_was_far_slower_than_the_others():
     world = World(edits=0)
     # The device's time, which may be far less than a verified call takes by the wall clock.

@@ -25,7 +25,7 @@ from pytest_halide_tune.verify.gpu_limits import exceeded_limit, resources_of
 from pytest_halide_tune.verify.prepared_variant import OTHER_ARGUMENTS, PreparedVariant, Verified
 from pytest_halide_tune.verify.thorough_checks import fault_on_other_data
 
-# An edit may take this many times as long to build as its parent did, and at least the seconds below.
+# An edit may take this many times as long to build as is usual, and at least the seconds below.
 _PATIENCE = 3
 _LEAST_SECONDS = 6.0
 # On OpenCL, a build includes its first calls.
@@ -103,9 +103,8 @@ class Evaluator:
         return self.prepared.context.device.is_gpu
 
     def _edit(self, proposal: Proposal, give_up: Callable[[], bool]) -> Built | Failure:
-        executor, parent = self.prepared.context.executor, proposal.parent
-        usual = parent.build_seconds if parent and proposal.kind is Kind.EDIT else math.inf if parent else 0.0
-        patience = max(_PATIENCE * usual, _LEAST_SECONDS_ON_A_GPU if self._is_gpu else _LEAST_SECONDS)
+        executor = self.prepared.context.executor
+        patience = max(_PATIENCE * proposal.usual_seconds, _LEAST_SECONDS_ON_A_GPU if self._is_gpu else _LEAST_SECONDS)
         end = executor.own_clock() + patience
         with self.spending("compiling"):
             build = self._loadable(proposal, lambda: give_up() or executor.own_clock() > end)
@@ -113,7 +112,7 @@ class Evaluator:
             tree = proposal.estimate.tree if proposal.estimate else self.editor.tree_of(proposal.recipe, build)
             return Built(build.candidate.code, build.seconds, tree, proposal.roots)
         if build.kind is FailureKind.BUDGET and not give_up():
-            return Failure(FailureKind.TIMEOUT, f"stopped after {patience:.3g} s, far longer than its parent took")
+            return Failure(FailureKind.TIMEOUT, f"stopped after {patience:.3g} s, far longer than like builds took")
         return build
 
     def _loadable(self, proposal: Proposal, give_up: Callable[[], bool]) -> Build | Failure:

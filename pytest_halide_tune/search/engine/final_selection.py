@@ -23,6 +23,8 @@ from pytest_halide_tune.verify.prepared_variant import Verified
 _CLOSING = (28, 1.0)
 # The largest share of the budget that is set aside for pruning.
 _PRUNING_SHARE = 0.1
+# After a search that stopped gaining, pruning may take this share of the time that that took.
+_PRUNING_RATIO = 0.5
 # As a log ratio. A start that is further behind is not in the last race.
 _PLAYOFF_REACH = 0.25
 # Nor is any whose verified call took this many times the best, and these seconds more.
@@ -108,6 +110,8 @@ class FinalSelection:
         """Pruned if it began as manual, built as it would ship, and verified."""
         recipe, changes, manual = member.recipe, tuple[Change, ...](), self._start_of(member.recipe)
         end = self._evaluator.settings.budget - _closing_seconds(member) / 2
+        if self._evaluator.settings.fills_the_budget:
+            end = min(end, (1 + _PRUNING_RATIO) * self._spent())
         # One more build undoes all that gain nothing.
         builds = int((end - self._spent() - member.build_seconds) / self._to_undo(member)) - 1
         if manual and member.tree and recipe.edited and builds > 0:

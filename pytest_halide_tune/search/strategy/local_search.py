@@ -199,8 +199,8 @@ class LocalSearch:
     def _proposal(
         self, origin: Recipe, family: str, parent: Member | None, estimate: Estimate, moves: tuple[Move, ...] = ()
     ) -> Proposal:
-        recipe = self._recipe_of(origin, estimate.tree)
-        return Proposal(Kind.EDIT, recipe, family, parent, estimate, moves, self._roots_to_time(estimate.tree))
+        recipe, usual = self._recipe_of(origin, estimate.tree), parent.build_seconds if parent else self.build_seconds
+        return Proposal(Kind.EDIT, recipe, family, parent, estimate, moves, self._roots_to_time(estimate.tree), usual)
 
     def _roots_to_time(self, tree: Tree | None) -> tuple[str, ...]:
         roots = tree.roots if tree else ()

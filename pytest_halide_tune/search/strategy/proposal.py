@@ -1,5 +1,6 @@
 """What a strategy and the engine tell each other."""
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Protocol
@@ -69,6 +70,8 @@ class Proposal:
     # Empty for an edit that joins earlier changes.
     moves: tuple[Move, ...] = ()
     roots: tuple[str, ...] = ()
+    # What its parent, or else the leader, took to build.
+    usual_seconds: float = math.inf
 
 
 class Source(Protocol):
