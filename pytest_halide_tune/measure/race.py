@@ -16,7 +16,7 @@ from pytest_halide_tune.executor.local.child import WITH_NUMPY, enter_stage
 from pytest_halide_tune.measure.rounds import rounds
 from pytest_halide_tune.measure.throttle import ThrottleGuard
 from pytest_halide_tune.runtime import abi
-from pytest_halide_tune.runtime.call import Call, DeviceJob, Loader, Sample
+from pytest_halide_tune.runtime.call import LONG_SECONDS, Call, DeviceJob, Loader, Sample
 from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.workload.workload import Workload
 
@@ -24,8 +24,6 @@ from pytest_halide_tune.workload.workload import Workload
 MIN_SAMPLE_SECONDS = 2e-4
 MIN_ROUNDS = 3
 _WARM_UP_SECONDS = 0.01
-# A call this long is its own warm-up, and averages over noise by itself.
-_LONG_SECONDS = 1.0
 # Of the time in samples. Looking at large outputs takes as long as making them, and chills the caches.
 _WATCHING_SHARE = 0.1
 
@@ -107,7 +105,7 @@ class RaceJob(DeviceJob):
     def run(self) -> ProcessSamples:
         entrants = [entrant for group in self.groups for entrant in group.entrants.items()]
         random.Random(self.seed).shuffle(entrants)
-        loader = Loader(self.linker, self.backend)
+        loader = Loader(self.linker, self.backend, for_a_race=True)
         loader.time_by(self.timer_options, self.hardware)
         calls, first_calls, warm = {}, {}, {}
         throttle = ThrottleGuard(self.hardware.card)
@@ -118,7 +116,7 @@ class RaceJob(DeviceJob):
             )
             first = calls[label].time().wall
             first_calls[label] = calls[label].pipeline.query_seconds + first
-            warm[label] = first if first > _LONG_SECONDS else _warm_up(calls[label])
+            warm[label] = first if first > LONG_SECONDS else _warm_up(calls[label])
             throttle.note_clock()
             self._look(label, calls[label])
         batches: dict[str, int] = {}
@@ -189,7 +187,7 @@ def _median(values: list[float]) -> float | None:
 
 
 def _goes_on(group: Group, count: int, spent: float) -> bool:
-    return spent < group.seconds or (count < group.rounds and spent < 2 * _LONG_SECONDS * len(group.entrants))
+    return spent < group.seconds or (count < group.rounds and spent < 2 * LONG_SECONDS * len(group.entrants))
 
 
 def _warm_up(call: Call) -> float:

@@ -60,6 +60,7 @@ class FuncTimer:
             self._library.start_sampling()
 
     def time(self, call: Call, calls: int) -> tuple[Sample, Stages]:
+        call.take_turn()
         self._library.record_into(ctypes.byref(self._table))
         sample, stages = call.time(calls), defaultdict[str, StageMeasurement](StageMeasurement)
         self._library.record_into(None)

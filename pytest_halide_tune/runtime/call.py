@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from pytest_halide_tune.executor.local.child import WITH_NUMPY
 from pytest_halide_tune.ir.signature import Argument, ArgumentKind, Signature, Strides, describe_region
 from pytest_halide_tune.runtime.buffers import BoundBuffer, anonymous_memory, size_in_bytes, view
 from pytest_halide_tune.runtime.cuda_events import CudaEvents
+from pytest_halide_tune.runtime.heap import Heap, has_moving_thresholds
 from pytest_halide_tune.runtime.linking import Linker
 from pytest_halide_tune.runtime.pipeline import Pipeline, RequiredBounds
 from pytest_halide_tune.runtime.runtime import Runtime
@@ -24,6 +26,8 @@ from pytest_halide_tune.workload.workload import Workload
 
 _HARNESS = Path(__file__).with_name("harness.c")
 _CALLS_TO_FILL_A_POOL = 2
+# A call this long is its own warm-up, and averages over noise by itself.
+LONG_SECONDS = 1.0
 # A profiled build calls one of these.
 PROFILER_HOOKS = ("halide_profiler_thread_state", "halide_profiler_enter_stage")
 
@@ -96,8 +100,9 @@ class Call:
         buffers: list[BoundBuffer],
         transfers: bool,
         events: CudaEvents | None = None,
+        heap: Heap | None = None,
     ) -> None:
-        self.runtime = pipeline.runtime
+        self.runtime, self._heap, self._is_long = pipeline.runtime, heap, False
         self.inputs = [bound for bound in buffers if bound.argument.kind is ArgumentKind.INPUT]
         self.outputs = [bound for bound in buffers if bound.argument.kind is ArgumentKind.OUTPUT]
         on_device, library = self.runtime.interface is not None, self.runtime.library
@@ -114,12 +119,20 @@ class Call:
         )
         self.pipeline = pipeline
         self._plan = _Plan(*(ctypes.cast(pointer or 0, ctypes.c_void_p) for pointer in self._referred_to_by_plan))
+        self._key = (self._plan.pipeline, workload.digest, repr(workload.shape))
 
     def time(self, calls: int = 1) -> Sample:
         """Waits for the device after each call."""
+        self.take_turn()
+        with self._heap.counting(self._key, self.runtime.library) if self._heap else nullcontext():
+            return self._time(calls)
+
+    def take_turn(self) -> None:
+        """Undoes what other candidates have done to its memory, which may take calls."""
         if self.runtime.pools.give_to(self):
             self._time(_CALLS_TO_FILL_A_POOL)
-        return self._time(calls)
+        if self._heap:
+            self._heap.give_to(self._key, None if self._is_long else lambda: self._time(1))
 
     def run(self) -> None:
         """One call that is neither timed nor waited for."""
@@ -137,6 +150,7 @@ class Call:
                 raise
             self._time(_CALLS_TO_FILL_A_POOL)
             return self._time(calls)
+        self._is_long = times.wall / calls > LONG_SECONDS
         # Events tick about every half microsecond, so work that is all on the host can take no time by them.
         return Sample(max(times.seconds / calls, 1e-9), times.wall / calls, times.device / calls, times.launch / calls)
 
@@ -162,10 +176,11 @@ def load_profiler(linker: Linker) -> ctypes.CDLL:
 class Loader:
     """Gives all candidates the same buffers where it can, so that none is luckier with its memory."""
 
-    def __init__(self, linker: Linker, backend: Backend) -> None:
+    def __init__(self, linker: Linker, backend: Backend, *, for_a_race: bool = False) -> None:
         self._linker = linker
         self._backend = backend
         self._harness = ctypes.CDLL(str(linker.compile_c(_HARNESS)))
+        self._heap = Heap(self._harness) if for_a_race and has_moving_thresholds() else None
         # None to time by the wall clock.
         self._flushed_bytes: int | None = None
         self._events: CudaEvents | None = None
@@ -204,7 +219,7 @@ class Loader:
         buffers = [self._bind(pipeline, workload, *pair) for pair in lay_out(pipeline, workload.shape)]
         if self._flushed_bytes is not None and self._events is None:
             self._events = CudaEvents.create(self._flushed_bytes)
-        return Call(pipeline, workload, buffers, transfers, self._events)
+        return Call(pipeline, workload, buffers, transfers, self._events, self._heap)
 
     def _bind(self, pipeline: Pipeline, workload: Workload, argument: Argument, strides: Strides) -> BoundBuffer:
         key = (pipeline.runtime, workload.digest, argument, strides)

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdint.h>
 
+#include "heap.h"
 #include "hold.h"
 
 enum { HOST_DIRTY = 1 };

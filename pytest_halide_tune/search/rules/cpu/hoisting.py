@@ -1,7 +1,6 @@
 """Tiles that need much of the heap share their storage, many to a task.
 
-glibc may hand what a tile frees back to the system, and the next tile then faults on every page. Whether it does
-depends on what the process has freed before, so a search's times can't be relied on to show it.
+glibc may hand what a tile frees back to the system, and the next tile then faults on every page.
 """
 
 from dataclasses import replace
