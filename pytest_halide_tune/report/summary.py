@@ -83,7 +83,7 @@ def lines_of(entry: Entry) -> list[dict[str, str]]:
                         for change in outcome.cost_changes.get(role, ())
                         if change.verdict is Verdict.REGRESSED
                     ),
-                    "of peak": costs.share_of(outcome.limit, row.seconds),
+                    "of peak": "" if _elsewhere(row, outcome) else costs.share_of(outcome.limit, row.seconds),
                     "device, launch": ", ".join(map(duration, row.device_and_launch or ())),
                     "first call": duration(row.first_call),
                 }
@@ -104,7 +104,12 @@ def _speedup(outcome: Outcome) -> str:
 
 def _schedule(row: Row, outcome: Outcome) -> str:
     name = "manual" if row.role is Role.MANUAL else f"{row.role.value}: {row.candidate.recipe}"
-    return name if outcome.device.backend == "cpu" else name + _PLACEMENTS[row.placement]
+    return name + _elsewhere(row, outcome)
+
+
+def _elsewhere(row: Row, outcome: Outcome) -> str:
+    """Empty for one that ran on the run's device."""
+    return "" if outcome.device.backend == "cpu" else _PLACEMENTS[row.placement]
 
 
 def legend(entries: Sequence[Entry], revision: str | None) -> list[str]:

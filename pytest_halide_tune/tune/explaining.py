@@ -108,6 +108,7 @@ class Explainer:
             record = replace(record, costs=own)
         if role not in self._profiled:
             self._profiled[role] = None
+            self.prepared.context.say("building a profiled copy for the baseline")
             with suppress(TuneError), _sparing_the_verdict(outcome, f"Recording the stages of {role.value}"):
                 self._profiled[role] = profiled(self.prepared, record.candidate)
         if role is Role.TUNED and self.prepared.tree.file_of(self.prepared.variant).endswith(".py"):

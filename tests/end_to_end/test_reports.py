@@ -47,7 +47,8 @@ def test_transfers_are_reported_apart_or_timed_in(project, opencl):
 def test_a_gpu_schedule_that_stayed_on_the_cpu_is_labelled(project, opencl):
     path = project.blur()
     path.write_text(path.read_text().replace("self.target().has_gpu_feature()", "False"))
-    assert project.tune(opencl).expect(0, "manual (stayed on the CPU)").row("manual")["ran_on"] == "cpu"
+    run = project.tune(opencl, NO_SHORTCUTS="1").expect(0, "manual (stayed on the CPU)")
+    assert run.row("manual")["ran_on"] == "cpu" and run.row("manual")["limit"] and "% of" not in run.text
 
 
 def test_github_gets_a_summary_and_an_annotation(project):

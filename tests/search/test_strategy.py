@@ -141,6 +141,13 @@ def test_a_beam_search_gives_way_to_a_greedy_one_and_the_budget_never_stops_an_i
     assert ([failed.recipe for failed in source.failed_candidates], source.correct) == ([beam, probe], [li])
 
 
+@pytest.mark.parametrize(("spent", "stopped_after"), [(2, 12), (15, 20), (60, 60)])
+def test_with_manual_to_fall_back_on_no_autoscheduler_outlasts_the_budget(spent, stopped_after):
+    source = Autoschedulers([Recipe("Li2018")], [], SearchSettings(budget=20), spent, (0, 0), 1.0)
+    proposal = source.ask(spent)
+    assert [source.is_overdue(proposal, now) for now in (stopped_after, stopped_after + 0.1)] == [False, True]
+
+
 def test_knobs_are_turned_alone_and_then_together_with_the_best_values_first():
     population = Population()
     knobs = KnobSettings(Knobs({"a": (1, 2, 3), "b": (1, 2)}, {"a": 1, "b": 1}), population, end=10)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 
+from pytest_halide_tune.common.units import counted
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.search import plan
 from pytest_halide_tune.search.database import prebuilt
@@ -186,7 +187,7 @@ class TuningTask:
         first = manual or min(population.starts, key=lambda start: start.score, default=best)
         standard = "manual" if manual else "the best unedited schedule"
         speedup = f"{math.exp(first.score - best.score):.2f}x as fast as {standard}"
-        self._prepared.context.say(f"searching, {record.stats.tried} edits tried, the best {speedup}")
+        self._prepared.context.say(f"searching, {counted(record.stats.tried, 'edit')} tried, the best {speedup}")
         if self._early_stopping and not self._has_stopped:
             score = min((member.score for member in measured if member.tree), default=best.score)
             self._has_stopped = not self._early_stopping.should_continue(record.stats.tried, score)
@@ -205,7 +206,7 @@ class TuningTask:
                 "was left. Raise --halide-budget."
             )
         if self._spent_before:
-            tried = f"{stats.tried} edits in {self._spent():.0f} s"
+            tried = f"{counted(stats.tried, 'edit')} in {self._spent():.0f} s"
             self._notes.append(f"The search went on from an earlier one. It has now tried {tried}.")
 
     def _save_news(self) -> None:

@@ -69,10 +69,8 @@ class Autoschedulers:
         self._end, self._last_probe = (start + seconds for seconds in allowed)
         self._beam_end = start + _BEAM_SHARE * allowed[0]
         # From then on, manual will do.
-        patience = (
-            min(_SECONDS_FOR_AN_ANSWER, settings.budget or math.inf) if settings.edits else _SECONDS_FOR_AN_ANSWER
-        )
-        self._fallback_from = start + patience if manual_seconds else math.inf
+        latest = settings.budget if settings.edits and settings.budget else math.inf
+        self._fallback_from = min(start + _SECONDS_FOR_AN_ANSWER, latest) if manual_seconds else math.inf
         # By where they began: the seconds of a call of each answer. Infinite for one that failed.
         self._calls: dict[str, list[float]] = defaultdict(list, {MANUAL.origin: [manual_seconds or math.inf]})
 
