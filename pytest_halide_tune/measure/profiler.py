@@ -31,7 +31,8 @@ class ProfileJob(WorkloadJob):
 
     def run(self) -> list[dict[str, Stages]]:
         timer = KernelTimer(self.linker) if self.by_kernel else FuncTimer(self.linker, sampling=True)
-        loader = Loader(self.linker, self.backend, for_a_race=True)
+        loader = Loader(self.linker, self.backend)
+        loader.share_heap()
         calls = {label: loader.call(code, self.workload) for label, code in self.entrants.items()}
         # A first call can take many times as long, and would make the turns too short to sample.
         warm = {label: min(call.time().wall for _ in range(2)) for label, call in calls.items()}

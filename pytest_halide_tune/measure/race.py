@@ -105,7 +105,8 @@ class RaceJob(DeviceJob):
     def run(self) -> ProcessSamples:
         entrants = [entrant for group in self.groups for entrant in group.entrants.items()]
         random.Random(self.seed).shuffle(entrants)
-        loader = Loader(self.linker, self.backend, for_a_race=True)
+        loader = Loader(self.linker, self.backend)
+        loader.share_heap()
         loader.time_by(self.timer_options, self.hardware)
         calls, first_calls, warm = {}, {}, {}
         throttle = ThrottleGuard(self.hardware.card)

@@ -84,7 +84,9 @@ class _Worker:
 
     def __init__(self, job: "ScreenJob") -> None:
         self.timer = FuncTimer(job.linker, sampling=False) if job.backend is Backend.CPU else KernelTimer(job.linker)
-        self.loader = Loader(job.linker, job.backend, for_a_race=True)
+        self.loader = Loader(job.linker, job.backend)
+        # Edits are too many for the extra calls. Starts, leaders and finalists are timed with their page faults.
+        self.loader.share_heap(trims=not isinstance(job, WorkerJob))
         # A warm call of each, roughly, by the workload that it was made on.
         self.warm: dict[tuple[Code, str, str], Sample] = {}
 

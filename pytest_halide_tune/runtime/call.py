@@ -176,16 +176,20 @@ def load_profiler(linker: Linker) -> ctypes.CDLL:
 class Loader:
     """Gives all candidates the same buffers where it can, so that none is luckier with its memory."""
 
-    def __init__(self, linker: Linker, backend: Backend, *, for_a_race: bool = False) -> None:
+    def __init__(self, linker: Linker, backend: Backend) -> None:
         self._linker = linker
         self._backend = backend
         self._harness = ctypes.CDLL(str(linker.compile_c(_HARNESS)))
-        self._heap = Heap(self._harness) if for_a_race and has_moving_thresholds() else None
+        self._heap: Heap | None = None
         # None to time by the wall clock.
         self._flushed_bytes: int | None = None
         self._events: CudaEvents | None = None
         self._runtimes: dict[str, Runtime] = {}
         self._buffers: dict[tuple[Runtime, str, Argument, Strides], BoundBuffer] = {}
+
+    def share_heap(self, *, trims: bool = True) -> None:
+        """For candidates that take turns."""
+        self._heap = Heap(self._harness, trims=trims) if has_moving_thresholds() else None
 
     def time_by(self, timer_options: TimerOptions, hardware: Hardware) -> None:
         if timer_options.events and hardware.card:

@@ -32,8 +32,10 @@ def has_moving_thresholds() -> bool:
 
 
 class Heap:
-    def __init__(self, harness: ctypes.CDLL) -> None:
-        self._harness = harness
+    """Unless it `trims`, all are timed as if none faulted, which takes no extra calls."""
+
+    def __init__(self, harness: ctypes.CDLL, *, trims: bool) -> None:
+        self._harness, self._trims = harness, trims
         self._uses: dict[Hashable, _Use] = {}
         # Whether it faults by itself, once that is known.
         self._faults: dict[_Use, bool] = {}
@@ -56,7 +58,7 @@ class Heap:
         finally:
             runtime.halide_set_custom_malloc(counted)
         use = self._uses[candidate] = _Use(*counts)
-        if use.total <= _KEPT_BYTES or use.total + _KEPT_BYTES < 2 * use.largest:
+        if not self._trims or use.total <= _KEPT_BYTES or use.total + _KEPT_BYTES < 2 * use.largest:
             self._faults[use] = False
         if self._faults.get(use) is False:
             self._settled.add(use)

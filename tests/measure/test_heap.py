@@ -38,13 +38,14 @@ SHAPES = {"one": (1, 16384), "two": (2, 4096), "three": (3, 4096), "tiny": (2, 3
 def faults_in_turns(linker, codes, workload, for_a_race):
     libc = ctypes.CDLL(None)
     libc.prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))  # Huge pages would make the counts vary.
+    loader = Loader(linker, Backend.CPU)
     if for_a_race:
+        loader.share_heap()
         # As a worker's may be: with raised thresholds, and a hole that any of the small blocks fit in.
         libc.malloc.restype = ctypes.c_void_p
         libc.free(ctypes.c_void_p(libc.malloc(30 << 20)))
         hole, _ = libc.malloc(14 << 20), libc.malloc(14 << 20)
         libc.free(ctypes.c_void_p(hole))
-    loader = Loader(linker, Backend.CPU, for_a_race=for_a_race)
     calls = {name: loader.call(code, workload) for name, code in codes.items()}
     faults = {name: [] for name in codes}
     for name in [*codes, *codes, *reversed(codes)] * 3:

@@ -20,7 +20,7 @@ from pytest_halide_tune.store.objects import Code
 from pytest_halide_tune.verify.prepared_variant import Verified
 
 # The last batch, verifying the winner and the last race take about this many calls, and these seconds more.
-_CLOSING = (28, 1.0)
+_CLOSING = (36, 1.0)
 # The largest share of the budget that is set aside for pruning.
 _PRUNING_SHARE = 0.1
 # After a search that stopped gaining, pruning may take this share of the time that that took.
