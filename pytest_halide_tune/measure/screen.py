@@ -85,8 +85,7 @@ class _Worker:
     def __init__(self, job: "ScreenJob") -> None:
         self.timer = FuncTimer(job.linker, sampling=False) if job.backend is Backend.CPU else KernelTimer(job.linker)
         self.loader = Loader(job.linker, job.backend)
-        # Edits are too many for the extra calls. Starts, leaders and finalists are timed with their page faults.
-        self.loader.share_heap(trims=not isinstance(job, WorkerJob))
+        self.heap = self.loader.share_heap()
         # A warm call of each, roughly, by the workload that it was made on.
         self.warm: dict[tuple[Code, str, str], Sample] = {}
 
@@ -190,6 +189,9 @@ class _Race:
         )
         # The anchor's call wakes the cores. On a GPU, each candidate's fills its pool of allocations.
         sample = known if known and is_on_cpu and self._calls else call.time()
+        if self._worker.heap and not self._calls:
+            # Slow edits are too many for the extra calls. Starts, leaders and finalists always get them.
+            self._worker.heap.trims = not job.options.is_quick or (known or sample).wall < _LONG_SECONDS
         if not known and (sample.wall < _LONG_SECONDS or not is_on_cpu or not self._calls):
             sample = call.time()
         self._warm[label] = self._worker.warm[key] = sample

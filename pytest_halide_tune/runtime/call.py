@@ -187,9 +187,10 @@ class Loader:
         self._runtimes: dict[str, Runtime] = {}
         self._buffers: dict[tuple[Runtime, str, Argument, Strides], BoundBuffer] = {}
 
-    def share_heap(self, *, trims: bool = True) -> None:
+    def share_heap(self) -> Heap | None:
         """For candidates that take turns."""
-        self._heap = Heap(self._harness, trims=trims) if has_moving_thresholds() else None
+        self._heap = Heap(self._harness) if has_moving_thresholds() else None
+        return self._heap
 
     def time_by(self, timer_options: TimerOptions, hardware: Hardware) -> None:
         if timer_options.events and hardware.card:

@@ -32,10 +32,10 @@ def has_moving_thresholds() -> bool:
 
 
 class Heap:
-    """Unless it `trims`, all are timed as if none faulted, which takes no extra calls."""
-
-    def __init__(self, harness: ctypes.CDLL, *, trims: bool) -> None:
-        self._harness, self._trims = harness, trims
+    def __init__(self, harness: ctypes.CDLL) -> None:
+        # Without this, all are timed as if none faulted, which takes no extra calls.
+        self.trims = True
+        self._harness = harness
         self._uses: dict[Hashable, _Use] = {}
         # Whether it faults by itself, once that is known.
         self._faults: dict[_Use, bool] = {}
@@ -58,15 +58,15 @@ class Heap:
         finally:
             runtime.halide_set_custom_malloc(counted)
         use = self._uses[candidate] = _Use(*counts)
-        if not self._trims or use.total <= _KEPT_BYTES or use.total + _KEPT_BYTES < 2 * use.largest:
+        if use.total <= _KEPT_BYTES or use.total + _KEPT_BYTES < 2 * use.largest:
             self._faults[use] = False
         if self._faults.get(use) is False:
             self._settled.add(use)
 
     def give_to(self, candidate: Hashable, call: Callable[[], object] | None) -> None:
         """`call` warms the heap up. It is None for one so long that a heap's worth of faults is lost in it."""
-        if (use := self._uses.get(candidate)) is None:
-            return
+        if not self.trims or (use := self._uses.get(candidate)) is None:
+            return self._stop_trimming()
         if self._faults.get(use, True) and use not in self._settled:
             self._harness.reset_heap(ctypes.c_size_t(use.largest))
             self._settled = {use}

@@ -1,7 +1,7 @@
 """Tiles that need much of the heap share their storage, many to a task.
 
 glibc may hand what a tile frees back to the system, and the next tile then faults on every page. The quick
-timing of edits leaves those faults out.
+timing of slow edits leaves those faults out.
 """
 
 from dataclasses import replace
