@@ -66,7 +66,8 @@ class Heap:
     def give_to(self, candidate: Hashable, call: Callable[[], object] | None) -> None:
         """`call` warms the heap up. It is None for one so long that a heap's worth of faults is lost in it."""
         if not self.trims or (use := self._uses.get(candidate)) is None:
-            return self._stop_trimming()
+            self._stop_trimming()
+            return
         if self._faults.get(use, True) and use not in self._settled:
             self._harness.reset_heap(ctypes.c_size_t(use.largest))
             self._settled = {use}
