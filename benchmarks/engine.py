@@ -5,6 +5,7 @@ Give it small workloads. On the emulated card, run it under scripts/emulated-cud
 
 import argparse
 import time
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -45,12 +46,12 @@ def main() -> None:
             stats = search(
                 prepared, settings_for(context, options.budget, from_scratch=False), by_hand, None, False
             ).stats
-            spent = {name: stats.seconds.get(name, 0.0) for name in ("proposing", "verifying", "compiling", "choosing")}
-            own = context.executor.workers * (spent["proposing"] + spent["verifying"])
-            busy = spent["compiling"] + stats.seconds.get("autoschedulers", 0.0)
+            spent = defaultdict(float, stats.seconds)
+            own = context.executor.workers * (spent["proposing"] + spent["verifying"] + spent["saving"])
+            busy = spent["compiling"] + spent["autoschedulers"]
             print(
                 f"{variant}: {stats.timed} edits timed. For each, {1000 * executor.idle_seconds / stats.timed:.0f} ms "
-                f"in the worker, and {1000 * own / stats.timed:.0f} ms to propose and to verify leaders. The builders "
+                f"in the worker, and {1000 * own / stats.timed:.0f} ms to propose, save and verify. The builders "
                 f"were busy for {busy / (time.monotonic() - start - spent['choosing']):.0%} of the search.",
                 flush=True,
             )

@@ -56,7 +56,7 @@ class Measurer:
         linker, limits, device = self.runner.linker, self.runner.limits, self.device
 
         def job(hardware: Hardware) -> ScreenJob:
-            return (WorkerJob if options.is_quick else ScreenJob)(
+            return (WorkerJob if options.is_quick or device.is_gpu else ScreenJob)(
                 linker, device.backend, workload, entries, options, transfers, device.timer_options, hardware
             )
 

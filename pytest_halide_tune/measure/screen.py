@@ -123,7 +123,10 @@ class ScreenJob(DeviceJob):
 
 
 class WorkerJob(ScreenJob):
-    """For edits. A choice among the last few is made elsewhere, where none has the luck that it had in the worker."""
+    """For edits, and for all of a GPU's screenings, since each new process must make a context and load its code.
+
+    On the CPU the last few are compared elsewhere, where none has the luck that it had with the worker's memory.
+    """
 
     @property
     def keeps_its_worker(self) -> bool:

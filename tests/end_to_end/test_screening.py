@@ -5,11 +5,12 @@ import math
 from pytest_halide_tune.compile.recipe import MANUAL, Recipe
 from pytest_halide_tune.devices.device import Backend
 from pytest_halide_tune.devices.selection import select
+from pytest_halide_tune.executor.local import children
 from pytest_halide_tune.frontend.source_tree import SourceTree
 from pytest_halide_tune.frontend.variant import Variant
 from pytest_halide_tune.measure.screen import Entry, MeasureOptions
 from pytest_halide_tune.search.editing import Editor
-from pytest_halide_tune.search.engine.screening import QUICK, screen
+from pytest_halide_tune.search.engine.screening import FINAL, QUICK, THOROUGH, screen
 from pytest_halide_tune.search.space.placement import Placement
 from pytest_halide_tune.search.strategy import credit_assignment
 from pytest_halide_tune.verify.cases import CaseFactory, WorkloadSpec
@@ -54,9 +55,19 @@ def test_a_clear_loser_is_cut_off_in_its_first_call_and_the_rest_go_on(context, 
     assert times[endless].log_ratio > math.log(20) and times[other].log_ratio < times[endless].log_ratio
 
 
+def test_one_process_does_all_of_a_gpus_screening(context, opencl, tmp_path, monkeypatch):
+    prepared = subject_of(context.on(select(context.executor, Backend.OPENCL, None)), tmp_path, 1)
+    entries = [Entry(prepared.builder.build(Recipe("manual", knobs={"work": work})).candidate.code) for work in (1, 2)]
+    started, start = [], children.Child
+    monkeypatch.setattr(children, "Child", lambda job, *more: started.append(job) or start(job, *more))
+    for options in (THOROUGH, QUICK, THOROUGH, QUICK, FINAL):
+        assert all(result.anchor_seconds for result in screen(prepared, entries, False, options).values())
+    assert len(started) <= 1
+
+
 def test_a_profile_charges_each_root_func_for_its_own_time(context, device, tmp_path):
     context = context.on(select(context.executor, Backend(device.partition("=")[2]), None))
-    prepared = subject_of(context, tmp_path, 2000)
+    prepared = subject_of(context, tmp_path, 500)
     editor = Editor(prepared)
     tree = editor.tree_of(MANUAL)
     code = prepared.builder.build(MANUAL, profiled="" if context.device.is_gpu else "roots").candidate.code

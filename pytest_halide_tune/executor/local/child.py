@@ -15,7 +15,7 @@ JOB_FILE = "job.pickle"
 RESULT_FILE = "result.pickle"
 STAGE_BYTES = 120
 # What jobs that use numpy preload. Naming the same modules lets them share one forkserver.
-WITH_NUMPY = " ".join(
+WITH_NUMPY = "numpy.random " + " ".join(
     f"pytest_halide_tune.{name}"
     for name in ("verify.determinism", "runtime.inspector", "measure.screen", "measure.profiler")
 )

@@ -38,6 +38,8 @@ _QUICK_BUILD_SECONDS = 0.6
 _KNOBS_SHARE = 0.5
 # A search waits for a gain for at least one edit for each this many seconds of its budget.
 _BUDGET_FOR_AN_EDIT = 10
+# A commit waits for the disk, which takes as long as proposing an edit.
+_SAVE_SECONDS = 1.0
 
 
 class TuningTask:
@@ -95,7 +97,7 @@ class TuningTask:
             strategy.add_start(MANUAL.origin, self._evaluator.as_built(self._manual))
         engine = Engine(strategy, self._evaluator, self._prepared.context.executor, self._spent)
         engine.run(self._note_progress, self._save_news)
-        self._save_news()
+        self._save()
 
         tuned = None
         if not self._autoschedulers.disagree_with_manual:
@@ -210,8 +212,9 @@ class TuningTask:
             self._notes.append(f"The search went on from an earlier one. It has now tried {tried}.")
 
     def _save_news(self) -> None:
-        if self._population.unsaved:
-            self._save()
+        if self._population.unsaved and self._spent() > self._record.seconds + _SAVE_SECONDS:
+            with self._evaluator.spending("saving"):
+                self._save()
 
     def _save(self) -> None:
         self._record.seconds, (unsaved, self._population.unsaved) = self._spent(), (self._population.unsaved, [])
