@@ -12,7 +12,7 @@ def test_show_history_and_compare(project):
     project.blur()
     project.tune().expect(0)
     keep("fast.json")
-    project.blur(work=200)
+    project.blur(work=10)
     project.tune("--halide-update").expect(0)
     keep("slow.json")
 

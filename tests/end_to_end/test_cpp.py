@@ -93,7 +93,7 @@ def test_cpp_generators_are_treated_like_python_ones(project):
     assert project.tune("-k", "test_mix and loud or test_mix and false").expect(0).verdicts == {"manual": "unchanged"}
     assert project.builds() == builds
 
-    project.write("my headers/amount.h", "#define WORK 200")
+    project.write("my headers/amount.h", "#define WORK 20")
     project.tune("test_mix.py::test_mix").expect(1, "manual regressed", "produce ballast")
     project.tune("test_mix.py::test_mix", "--halide-baseline=HEAD").expect(1, "manual regressed", "git revision HEAD")
     project.tune("my filters", "--halide-args=gian=2").expect(4, "mix: gain, flip")

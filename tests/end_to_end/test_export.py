@@ -23,7 +23,7 @@ SMOOTH = """
             pair[x, y] = self.image[x, y] + self.image[x + 1, y]
             value = (pair[x, y] + pair[x, y + 1]) * hl.f32(self.gain) + self.offset
             if (self.slow == "tuned") == self.using_autoscheduler():
-                ballast, r = hl.Func("ballast"), hl.RDom([(0, 200)], "r")
+                ballast, r = hl.Func("ballast"), hl.RDom([(0, 100)], "r")
                 ballast[x, y] = value
                 ballast[x, y] = hl.sin(ballast[x, y] + r.x)
                 value = hl.select(ballast[x, y] > 2, 0.0, value)

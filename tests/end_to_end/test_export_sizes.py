@@ -23,7 +23,7 @@ TILED = """
             assert self.has_manual or self.using_autoscheduler()
             value = self.image[x, y] + self.image[x + 1, y]
             if not self.using_autoscheduler():
-                ballast, r = hl.Func("ballast"), hl.RDom([(0, 60)], "r")
+                ballast, r = hl.Func("ballast"), hl.RDom([(0, 10)], "r")
                 ballast[x, y] = value
                 ballast[x, y] = hl.sin(ballast[x, y] + r.x)
                 value = hl.select(ballast[x, y] > 2, 0.0, value)

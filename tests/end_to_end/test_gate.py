@@ -7,7 +7,7 @@ import signal
 import pytest
 
 LI = "--halide-autoschedulers=Li2018"
-SLOW = 100
+SLOW = 40
 # For code that differs only in bytes, so that a busy machine can't make the verdict inconclusive.
 LENIENT = "--halide-threshold=500"
 

@@ -15,7 +15,7 @@ def test_earlier_is_built_from_the_revision_with_its_own_helpers(project):
     run = project.tune(*options, "--halide-strict").expect(0, "the git revision HEAD")
     assert run.verdicts == {"manual": "unchanged", "tuned": "unchanged"}
 
-    project.write("lib/amount.py", "WORK = 50")
+    project.write("lib/amount.py", "WORK = 10")
     project.blur("filters/new_generator.py")
     before = repository_state(project)
     run = project.tune(*options).expect(1, "1 failed, 1 passed")
@@ -29,7 +29,7 @@ def test_a_revision_that_reads_todays_files_is_not_taken_for_earlier(project):
     prelude = f"import sys; sys.path.insert(0, {str(project.folder / 'lib')!r}); import amount"
     project.blur(prelude=prelude, work="amount.WORK")
     project.commit()
-    project.write("lib/amount.py", "WORK = 50")
+    project.write("lib/amount.py", "WORK = 10")
     run = project.tune("--halide-baseline=HEAD").expect(1, "still reads today's lib/amount.py")
     assert run.verdicts == {"manual": "incomparable"}
 
@@ -59,7 +59,7 @@ def test_a_helper_that_pip_installed_comes_from_the_revision(project, tmp_path):
     project.write("src/helpers/amount.py", "WORK = 0")
     project.blur(prelude="import helpers", work="helpers.WORK")
     project.commit()
-    project.write("src/helpers/amount.py", "WORK = 50")
+    project.write("src/helpers/amount.py", "WORK = 10")
     install()
     project.tune("--halide-baseline=HEAD").expect(1, "manual regressed")
 
@@ -74,11 +74,11 @@ def test_a_submodule_comes_from_the_revision_or_is_said_to_be_lacking(project):
     helpers.write("amount.py", "WORK = 0")
     helpers.commit()
     project.write("pytest.ini", "[pytest]\npythonpath = lib")
-    project.blur(prelude="try: from amount import WORK\nexcept ImportError: WORK = 50", work="WORK")
+    project.blur(prelude="try: from amount import WORK\nexcept ImportError: WORK = 10", work="WORK")
     project.git("init", "-q")
     project.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", helpers.folder.as_uri(), "lib")
     project.commit()
-    project.write("lib/amount.py", "WORK = 50")
+    project.write("lib/amount.py", "WORK = 10")
     project.git("-C", "lib", "commit", "-qam", "Slower")
     project.commit()
     project.tune("--halide-baseline=HEAD~1").expect(1, "manual regressed")

@@ -8,10 +8,10 @@ import pytest
 
 LENIENT = "--halide-threshold=1e6"
 WAYS = {
-    "glob": ("import glob", "50 * len(glob.glob('stages/*.txt'))", "stages/new.txt"),
-    "exists": ("import os", "50 * os.path.exists('slow.flag')", "slow.flag"),
+    "glob": ("import glob", "10 * len(glob.glob('stages/*.txt'))", "stages/new.txt"),
+    "exists": ("import os", "10 * os.path.exists('slow.flag')", "slow.flag"),
     "import": ("try: from extra import WORK\nexcept ImportError: WORK = 0", "WORK", "extra.py"),
-    "program": ("import subprocess", "len(subprocess.getoutput('cat work.txt 2>/dev/null')) * 20", "work.txt"),
+    "program": ("import subprocess", "len(subprocess.getoutput('cat work.txt 2>/dev/null')) * 2", "work.txt"),
 }
 CPP = """
     #include "Halide.h"
@@ -63,7 +63,7 @@ def test_through_a_file_that_was_not_there(project, way):
     prelude, work, file = WAYS[way]
     project.blur(prelude=prelude, work=work)
     accepted(project)
-    project.write(file, "WORK = 50")
+    project.write(file, "WORK = 10")
     regresses(project)
 
 
@@ -79,14 +79,14 @@ def test_through_what_a_cpp_generator_reads_links_or_is_compiled_with(project, p
     archive(0)
     accepted(project)
 
-    assert project.tune(WORK="50").expect(1).verdicts == {"manual": "regressed"}
-    file = project.write("work.txt", "50")
+    assert project.tune(WORK="10").expect(1).verdicts == {"manual": "regressed"}
+    file = project.write("work.txt", "10")
     regresses(project)
     file.unlink()
-    archive(50)
+    archive(10)
     regresses(project)
     project.git("checkout", "libwork.a")
-    project.write("pytest.ini", settings.format(50))
+    project.write("pytest.ini", settings.format(10))
     regresses(project)
 
 
@@ -106,7 +106,7 @@ def test_with_a_move(project, path, name, phrase):
     (project.folder / path).parent.mkdir(exist_ok=True)
     if path != "filters/blur_generator.py":
         project.git("mv", "filters/blur_generator.py", path)
-    edit(project.blur(path, work=50), ('"blur"', f'"{name}"'))
+    edit(project.blur(path, work=10), ('"blur"', f'"{name}"'))
     regresses(project, "It was matched with filters/blur_generator.py::blur", phrase, options=[f"{path}::{name}"])
 
     project.cli("prune").expect(0, "Removed 1")
@@ -119,7 +119,7 @@ def test_with_a_renamed_test_at_another_size(project):
     project.blur("blur.py")
     project.write("test_blur.py", test.format(64, "test_blur"))
     accepted(project)
-    project.blur("blur.py", work=50)
+    project.blur("blur.py", work=10)
     project.write("test_blur.py", test.format(48, "test_soft"))
     project.tune("test_blur.py::test_soft").expect(1, "manual regressed", "baseline of test_blur.py::test_blur")
     regresses(project)
@@ -154,7 +154,7 @@ def test_with_a_renamed_test_at_another_size(project):
 def test_with_other_arguments(project, device, pairs, phrase):
     project.blur()
     accepted(project, device)
-    edit(project.blur(work=300), *pairs)
+    edit(project.blur(work=100), *pairs)
     regresses(project, phrase, options=[device, "--halide-same-outputs"])
 
 
@@ -165,7 +165,7 @@ def test_an_ambiguous_move_fails_until_it_is_accepted(project):
     recorded = project.baselines()
     for name in ("first", "second"):
         (project.folder / name / "one_generator.py").unlink()
-    project.blur(work=50)
+    project.blur(work=10)
 
     named = "It may be first/one_generator.py::first or second/one_generator.py::second"
     for options in ([], ["--halide-baseline=HEAD"]):
@@ -178,7 +178,7 @@ def test_an_ambiguous_move_fails_until_it_is_accepted(project):
 def test_a_generator_that_still_exists_is_never_a_match(project):
     project.blur()
     accepted(project)
-    edit(project.blur("copy_generator.py", work=50), ('"blur"', '"copy"'))
+    edit(project.blur("copy_generator.py", work=10), ('"blur"', '"copy"'))
     for options in (["--halide-baseline=HEAD"], []):
         run = project.tune(*options).expect(0)
         assert {row["generator"]: row["verdict"] for row in run.rows if row["verdict"]} == {
@@ -192,7 +192,7 @@ def test_with_a_rename_and_other_outputs(project, path):
     project.blur()
     accepted(project)
     (project.folder / "blur_generator.py").unlink()
-    edit(project.blur(path, work=50, result="3 * value"), ('"blur"', '"other"'))
+    edit(project.blur(path, work=10, result="3 * value"), ('"blur"', '"other"'))
     regresses(project, "It was matched with blur_generator.py::blur")
     project.tune().expect(1, "manual regressed")
 
@@ -222,7 +222,7 @@ def test_with_a_new_test_at_another_size_or_a_test_that_no_longer_tunes(project)
     accepted(project)
     recorded = project.baselines()
     project.write("test_large.py", test.format(48, "halide_tune()"))
-    project.blur("blur.py", work=50)
+    project.blur("blur.py", work=10)
     project.tune("test_large.py").expect(1, "manual regressed", "held to that of blur.py::blur by test_small.py")
     project.blur("blur.py", result="2 * value")
     project.tune("test_large.py", LENIENT).expect(0, "gets no baseline until --halide-update")
@@ -258,7 +258,7 @@ def test_with_a_parameter_that_is_spelled_out_changed_or_renamed(project, before
     project.blur()
     set_parameters(project, before)
     accepted(project)
-    write(50)
+    write(10)
     set_parameters(project, after)
     regresses(project)
 
@@ -286,7 +286,7 @@ def test_pruning_is_not_suggested_while_it_would_hide_a_regression(project):
     project.blur("blur_generator.py")
     accepted(project)
     project.git("mv", "blur_generator.py", "soft_generator.py")
-    project.blur("soft_generator.py", work=50)
+    project.blur("soft_generator.py", work=10)
     assert "prune" not in project.tune().expect(1, "manual regressed").text
     project.tune("--halide-update").expect(0, "1 obsolete baseline")
 
@@ -301,7 +301,7 @@ def test_from_another_folder_with_no_configuration(project):
     (project.folder / "pytest.ini").unlink()
     project.blur("filters/blur_generator.py")
     project.tune().expect(0)
-    project.blur("filters/blur_generator.py", work=50)
+    project.blur("filters/blur_generator.py", work=10)
     tune_in("filters").expect(1, "manual regressed")
     assert not (project.folder / "filters" / ".halide-tune").exists()
 
@@ -323,7 +323,7 @@ def test_with_a_baseline_from_another_model_of_cpu(project):
     project.write("conftest.py", ANOTHER_CPU)
     project.blur()
     project.tune(CPU="Theirs").expect(0)
-    project.blur(work=50)
+    project.blur(work=10)
     recorded = project.baselines()
     run = project.tune().expect(1, "manual regressed", "held to that of Theirs")
     assert run.row("manual")["earlier_from"] == "store" and project.baselines() == recorded
@@ -335,7 +335,7 @@ def test_with_a_baseline_from_another_model_of_cpu(project):
 def test_with_a_baseline_for_another_target_but_not_another_backend(project, opencl):
     project.blur()
     accepted(project, "--halide-target=host-no_bounds_query")
-    project.blur(work=50)
+    project.blur(work=10)
     assert project.tune().expect(1, "manual regressed").row("manual")["earlier_from"] == "rebuilt"
     assert project.tune(opencl).expect(0).verdicts == {"manual": "new"}
 
@@ -344,7 +344,7 @@ def test_with_a_baseline_whose_instructions_this_cpu_lacks(project):
     plainer = f"--halide-target={'x86' if platform.machine() == 'x86_64' else 'arm'}-64-linux"
     project.blur()
     accepted(project)
-    project.blur(work=50)
+    project.blur(work=10)
     assert project.tune(plainer).expect(1, "manual regressed").row("manual")["earlier_from"] == "rebuilt"
     shutil.rmtree(project.folder / ".git")
     assert project.tune(plainer).expect(1, "its objects are for").verdicts == {"manual": "incomparable"}

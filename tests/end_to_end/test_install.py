@@ -49,7 +49,7 @@ def test_the_main_job_runs_from_an_install(project, repository, tmp_path, opencl
     tune(*search, "--halide-export=shipped", "--halide-report=report.html").expect(0, "Exported 1 variant")
     assert tune(*search, opencl).expect(0).row("tuned")["ran_on"] == "device"
     tune("sharpen_generator.cpp::sharpen").expect(0, "1 passed")
-    project.blur(work=200)
+    project.blur(work=100)
     for device in ("--halide-device=cpu", opencl):
         tune("blur_generator.py", device).expect(1, "manual regressed")
 

@@ -38,7 +38,7 @@ def test_the_smallest_cache_still_holds_the_baselines_code(project):
     assert {path.stem for path in project.store.glob("objects/*")} == needed
     assert project.builds() == {}
 
-    project.blur(work=50)
+    project.blur(work=10)
     run = project.tune("--halide-cache-limit=0").expect(1, "manual regressed")
     assert run.row("manual")["earlier_from"] == "store"
     assert project.baselines() == before

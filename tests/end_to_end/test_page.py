@@ -51,7 +51,7 @@ def test_a_regression_is_shown_first_and_names_stay_text(project, program):
     blur(0)
     project.tune(*options).expect(0)
     project.write("usage.csv", "Monday\n\nGenerator;Gain;Share\nblur;2,0;30 %\nBlur;2;10 %\nsharpen;;5 %")
-    blur(200)
+    blur(40)
     options[-1] = "--halide-edits=0"
     run = project.tune(
         *options, "--halide-report=out/report.html", "--halide-usage=usage.csv", "--halide-threshold=300"

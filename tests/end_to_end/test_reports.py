@@ -54,7 +54,7 @@ def test_a_gpu_schedule_that_stayed_on_the_cpu_is_labelled(project, opencl):
 def test_github_gets_a_summary_and_an_annotation(project):
     project.blur("filters/blur_generator.py")
     project.tune().expect(0)
-    project.blur("filters/blur_generator.py", work=50)
+    project.blur("filters/blur_generator.py", work=10)
     summary = project.write("summary.md", "Another step's.")
     github = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(project.folder.parent)}
     run = project.tune(**github, GITHUB_STEP_SUMMARY=str(summary)).expect(1)
@@ -89,13 +89,13 @@ def test_the_actions_script_updates_on_main_and_gates_a_pull_request(project, re
     base = project.git("rev-parse", "HEAD").strip()
     action("false").expect(1, "The cached baselines are gone, and there is no base commit")
     action("true").expect(0, "Recorded the baseline")
-    project.blur("my $(filters)/blur_generator.py", work=50)
+    project.blur("my $(filters)/blur_generator.py", work=10)
     action("false").expect(1, "manual regressed")
     shutil.rmtree(project.folder / ".halide-tune-ci" / "baselines")
     action("false", base).expect(1, "manual regressed", f"git revision {base}")
     project.blur("my $(filters)/blur_generator.py")
     action("true").expect(0)
-    project.blur("my $(filters)/blur_generator.py", work=50)
+    project.blur("my $(filters)/blur_generator.py", work=10)
     action("true").expect(0, "was accepted")
     assert "regressed" in (project.folder / "halide-tune.json").read_text()
 
@@ -110,9 +110,9 @@ def test_users_text_is_never_a_command_to_the_runner(project):
     args = f"--halide-args=label='{nasty}'"
     runs = [project.tune(args).expect(0), project.cli("show"), project.cli("history"), project.cli("export", "out")]
     runs += [project.tune(args, RAISE="1").expect(1, "boo"), project.tune(args, "--halide-args=" + nasty).expect(4)]
-    runs.append(project.tune(args, WORK="50").expect(1, "regressed"))
+    runs.append(project.tune(args, WORK="10").expect(1, "regressed"))
     accept = re.search("To accept this as the baseline: (.*)", runs[-1].text)[1]
-    runs.append(project.run("bash", "-c", accept, WORK="50").expect(0, "was accepted"))
+    runs.append(project.run("bash", "-c", accept, WORK="10").expect(0, "was accepted"))
     path.unlink()
     runs += [project.tune().expect(5, "1 obsolete baseline", r"a\n::error::boo"), project.cli("prune").expect(0, "boo")]
     for run in runs:

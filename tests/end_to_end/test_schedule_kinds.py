@@ -24,8 +24,8 @@ def test_a_generator_with_no_schedule_is_tuned_without_a_wait(project, device):
 
 
 def test_a_slow_inlined_build_is_dropped_unless_it_was_being_gated(project):
-    hasty = "from pytest_halide_tune.verify import cases; cases.UNSCHEDULED_SECONDS = 0.3"
-    path = project.blur(work="0 if self.using_autoscheduler() else 20000")
+    hasty = "from pytest_halide_tune.verify import cases; cases.UNSCHEDULED_SECONDS = 0.06"
+    path = project.blur(work="0 if self.using_autoscheduler() else 4000")
     path.write_text(path.read_text().partition("        if self.using_autoscheduler():")[0])
     project.write("conftest.py", hasty)
     run = project.tune("--halide-autoschedulers=Li2018").expect(0, "no schedule, and fully inlined, a call takes over")
@@ -34,7 +34,7 @@ def test_a_slow_inlined_build_is_dropped_unless_it_was_being_gated(project):
     slow = path.read_text()
     project.blur()
     project.tune().expect(0)
-    path.write_text(slow.replace("20000", "4000"))
+    path.write_text(slow.replace("4000", "800"))
     project.tune().expect(1, "manual regressed")
 
 

@@ -43,7 +43,7 @@ def test_xdist(project):
     for name in "abc":
         project.blur(f"{name}_generator.py")
     assert len(project.tune("-n2").expect(0, "Recorded the baseline of 3 variants").rows) == 3
-    project.blur("b_generator.py", work=50)
+    project.blur("b_generator.py", work=10)
     (project.folder / "c_generator.py").unlink()
     run = project.tune("-n2").expect(1, "1 failed, 1 passed", "manual regressed", "1 obsolete baseline")
     assert sorted((row["path"][0], row["verdict"] or row["role"]) for row in run.rows) == [

@@ -75,11 +75,11 @@ def exported(project, *arguments):
 @pytest.mark.parametrize("changed", ["2 * value", "hl.abs(value)"])
 def test_an_export_ships_the_algorithm_that_was_accepted_last(project, changed):
     # Manual is far slower than tuned, so tuned would win any race.
-    project.blur(work="0 if self.using_autoscheduler() else 50", result="value")
+    project.blur(work="0 if self.using_autoscheduler() else 10", result="value")
     project.tune(LI).expect(0)
     (path,) = project.baselines()
     before = FORMAT.read(path)
-    project.blur(work="0 if self.using_autoscheduler() else 50", result=changed)
+    project.blur(work="0 if self.using_autoscheduler() else 10", result=changed)
     accepted = project.tune("--halide-update").expect(0, "tuned schedule was dropped").row("manual")["object"]
     assert exported(project)[1] == accepted
 
