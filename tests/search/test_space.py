@@ -1,17 +1,20 @@
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from trees import CPU, GPU, two_blurs
+from trees import CPU, GPU, stencil, two_blurs
 
 from pytest_halide_tune.ir.schedule import Level
 from pytest_halide_tune.schedule import descriptions
 from pytest_halide_tune.schedule.differences import differences, with_differences
 from pytest_halide_tune.schedule.rendering import render
+from pytest_halide_tune.schedule.tree import ROOT, Tree
 from pytest_halide_tune.search.database.record import Trial
 from pytest_halide_tune.search.mutators import mutations_of
-from pytest_halide_tune.search.space import repair, validity
+from pytest_halide_tune.search.space import layouts, repair, validity
+from pytest_halide_tune.search.space.estimate import Estimate
 from pytest_halide_tune.search.strategy import credit_assignment
 from pytest_halide_tune.search.strategy.neighbourhood import Neighbourhood, time_shares
 from pytest_halide_tune.search.strategy.priors import MutatorPriors
@@ -36,6 +39,16 @@ def test_a_func_moves_out_when_its_host_is_inlined():
     estimate = after(two_blurs(), ("first", "from  at wide y"))
     assert estimate.tree["first"].compute == Level("wide", "y")
     assert after(estimate, ("wide", "inline")).tree["first"].compute == Level("out", "y")
+
+
+@pytest.mark.parametrize(
+    ("kind", "stays"), [("tile y times 2", False), ("vectors times 2", True), ("tails ShiftInwards", False)]
+)
+def test_funcs_share_loops_only_while_those_are_split_alike(kind, stays):
+    tree = Tree(tuple(replace(stencil(name, "image", down=1, is_output=True), compute=ROOT) for name in "ab"))
+    a, b = (layouts.placed(Estimate(tree, CPU), node, ROOT) for node in tree.nodes)
+    fused = Estimate(Tree((a, b.with_nest(0, replace(b.nests[0], compute_with=Level("a", "y", 0))))), CPU)
+    assert after(fused, ("a", kind)).tree.shares_loops("b") == stays
 
 
 def test_nothing_is_computed_for_all_the_values_that_are_dealt_to_one_thread():

@@ -241,12 +241,15 @@ def can_fuse(tree: Tree, node: Node, nest: Nest, level: Level) -> bool:
     )
 
 
-def _outer_loops(nest: Nest, level: Level) -> list[tuple[str, str]]:
-    return (
-        [(loop.name, loop.kind) for loop in nest.loops[nest.names.index(level.loop) :]]
-        if level.loop in nest.names
-        else []
-    )
+def _outer_loops(nest: Nest, level: Level) -> list[object]:
+    """With the splits that made them. Halide takes shared loops that were split unalike, and may leave values out."""
+    shared = nest.loops[nest.names.index(level.loop) :] if level.loop in nest.names else ()
+    names, found = {loop.name for loop in shared}, list[object]((loop.name, loop.kind) for loop in shared)
+    for split in reversed(nest.splits):
+        if names & {split.old, split.outer, split.inner}:
+            names |= {split.outer, split.inner} if split.kind == "fuse" else {split.old}
+            found.append((split.kind, split.old, split.outer, split.factor, split.tail))
+    return found
 
 
 def with_safe_tails(tree: Tree, fitting: Tree | None = None) -> list[Tree]:
