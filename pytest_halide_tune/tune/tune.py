@@ -1,6 +1,6 @@
 """The whole job for one variant: build, verify, race, judge, record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,8 @@ from pytest_halide_tune.verify.prepared_variant import PreparedVariant, Verified
 from pytest_halide_tune.verify.second_opinion import fault_of_manual
 from pytest_halide_tune.verify.thorough_checks import verify_thoroughly
 from pytest_halide_tune.workload.workload import regions_in
+
+_LEAST_SPEEDUP = 1.01
 
 
 class Searched(NamedTuple):
@@ -240,7 +242,7 @@ def _judge_fairly(
             taken = (incumbent.origin, MANUAL.scheduler)
             others = (verified for verified in candidates.finalists if verified.candidate.recipe.scheduler not in taken)
             outcome = with_finalists(rebuilt, *others)
-    if candidates.fallback and outcome.speedup and outcome.speedup.high < 1:
+    if candidates.fallback and _gives_way(outcome, kept=(incumbent, candidates.fallback.candidate.recipe)):
         autoscheduled = (verified for verified in candidates.finalists[1:] if not verified.candidate.recipe.is_manual)
         outcome = with_finalists(candidates.fallback, *autoscheduled)
     outcome = _with_the_races_gain(outcome)
@@ -254,6 +256,13 @@ def _judge_fairly(
         progress=result.progress,
         search=result.task,
     )
+
+
+def _gives_way(outcome: Decision, kept: Sequence[Recipe | None]) -> bool:
+    """A new schedule must gain something. One that is in use goes only if it clearly loses."""
+    if not (outcome.speedup and (tuned := outcome.row(Role.TUNED))):
+        return False
+    return outcome.speedup.high < 1 or (outcome.speedup.value < _LEAST_SPEEDUP and tuned.candidate.recipe not in kept)
 
 
 def _with_the_races_gain(outcome: Decision) -> Decision:
