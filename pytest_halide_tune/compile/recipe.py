@@ -37,6 +37,10 @@ class Recipe(msgspec.Struct, frozen=True):
         return Recipe(self.scheduler, knobs=self.knobs)
 
     @property
+    def is_autoscheduled(self) -> bool:
+        return not (self.is_manual or self.by_rules)
+
+    @property
     def is_manual(self) -> bool:
         """Whether it starts from the pipeline as the generator makes it with no autoscheduler."""
         return self.scheduler == MANUAL.scheduler

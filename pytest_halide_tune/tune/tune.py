@@ -243,7 +243,7 @@ def _judge_fairly(
             others = (verified for verified in candidates.finalists if verified.candidate.recipe.scheduler not in taken)
             outcome = with_finalists(rebuilt, *others)
     if candidates.fallback and _gives_way(outcome, kept=(incumbent, candidates.fallback.candidate.recipe)):
-        autoscheduled = (verified for verified in candidates.finalists[1:] if not verified.candidate.recipe.is_manual)
+        autoscheduled = (verified for verified in candidates.finalists if verified.candidate.recipe.is_autoscheduled)
         outcome = with_finalists(candidates.fallback, *autoscheduled)
     outcome = _with_the_races_gain(outcome)
     decided = vars(replace(outcome, failed_candidates=(*result.failed_candidates, *outcome.failed_candidates)))

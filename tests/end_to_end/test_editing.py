@@ -205,6 +205,7 @@ def test_a_winner_that_loses_to_manual_in_the_gates_race_gives_way_to_it(project
     for verdict in ("new", "unchanged"):
         run = project.tune(*options).expect(0, "nothing faster than your schedule")
         assert (run.row("tuned")["object"], run.verdicts["tuned"]) == (run.row("manual")["object"], verdict)
+        assert run.row("contender")["schedule"].startswith("Li2018")
         # So that a later run does not depend on the race going the same way.
         (cached,) = project.store.glob("cache/*/cachedsearch/*/*.entry")
         assert json.loads(cached.read_bytes().partition(b"\n")[2])["best"][0]["schedule"] == "manual"

@@ -111,7 +111,7 @@ class TuningTask:
         self._note_the_ending()
         contenders = {tuned.candidate.recipe.origin: tuned} if tuned else {}
         for start, _ in self._selection.ranked_starts(population) if tuned else ():
-            if _is_autoscheduled(start.candidate.recipe):
+            if start.candidate.recipe.is_autoscheduled:
                 contenders.setdefault(start.candidate.recipe.origin, start)
         sources = (knobs, self._autoschedulers, self._local_search, strategy, self._selection)
         return SearchResult(
@@ -229,12 +229,8 @@ class TuningTask:
                 tree=tree,
                 device=self._prepared.context.device.name,
                 seconds=math.exp(min((start.score for start in starts), default=best)),
-                autoschedulers_paid=any(map(_is_autoscheduled, (winner, *near))),
+                autoschedulers_paid=any(recipe.is_autoscheduled for recipe in (winner, *near)),
                 saw_manual=bool(self._manual),
                 edits=self._record.stats.tried + initial.experience[0],
             )
             self._database.save_transfer(self._key, transfer)
-
-
-def _is_autoscheduled(recipe: Recipe) -> bool:
-    return not (recipe.is_manual or recipe.by_rules)
